@@ -1,0 +1,36 @@
+package config
+
+import (
+	"net/netip"
+	"time"
+)
+
+// Address is a set of floating IPs that move together.
+type Address struct {
+	Name      string
+	IPs       []netip.Addr // sorted, so IPv4 comes first; never empty
+	Interface string       // empty: the one whose subnet holds the IPs
+	Where     Selector
+	Prefer    []string // node names, best first
+	Check     *Check   // may this node hold it? nil: yes
+	// Release gives the address up when no node is fit (when_all_fail: release).
+	Release bool
+	Acquire []string // a command, tried again until it succeeds
+	Notify  []string // a command, run on each change of role
+	VRRP    *VRRP
+}
+
+// VRRP makes the cluster one VRRP router among others, such as keepalived.
+type VRRP struct {
+	ID        uint8
+	Version   uint8 // 2 or 3
+	Priority  uint8 // 1 to 254
+	Interval  time.Duration
+	Multicast bool
+	Peers     []netip.Addr // unicast receivers; may include this node
+	Password  string       // version 2 only; at most 8 bytes
+	Preempt   bool
+	// PlainChecksum sends version 3 over IPv4 without a pseudo-header, as
+	// RFC 9568 says, instead of with one, as keepalived expects.
+	PlainChecksum bool
+}

@@ -1,0 +1,78 @@
+package config
+
+import (
+	"net/netip"
+	"time"
+)
+
+// Balancer spreads the connections of its listeners over its backends.
+type Balancer struct {
+	Name     string
+	Listen   []Listen // one for each IP of a floating address
+	Backends []Backend
+	Balance  Balance
+	Check    Check
+	Timeouts Timeouts
+}
+
+// Protocol is a transport protocol.
+type Protocol string
+
+// The protocols of listeners.
+const (
+	TCP Protocol = "tcp"
+	UDP Protocol = "udp"
+)
+
+// Endpoint identifies a listening socket. The IPv6 unspecified address stands
+// for every address of both families (`:PORT`).
+type Endpoint struct {
+	Protocol Protocol       `json:"protocol"`
+	Addr     netip.AddrPort `json:"address"`
+}
+
+// Listen is one place where a part of drover answers.
+type Listen struct {
+	Endpoint
+	Floating string // the floating address that has this IP, if any
+	// Shared leaves the port free for a server bound to the wildcard address.
+	// It is only ever set together with Floating.
+	Shared bool
+}
+
+// Balance is how a backend is chosen.
+type Balance string
+
+// The ways to choose a backend.
+const (
+	RoundRobin       Balance = "round-robin"
+	LeastConnections Balance = "least-connections"
+	Source           Balance = "source"
+)
+
+// BackendKind is where a backend entry gets its hosts from.
+type BackendKind string
+
+// The kinds of backend entry.
+const (
+	BackendStatic BackendKind = "static" // IP
+	BackendName   BackendKind = "name"   // every address of Host
+	BackendNodes  BackendKind = "nodes"  // every node that Nodes selects
+)
+
+// Backend is one entry of a balancer's backends. It may stand for many hosts.
+type Backend struct {
+	Kind   BackendKind
+	IP     netip.Addr
+	Host   string
+	Nodes  Selector
+	Port   uint16
+	Weight int  // 0 to 256; 0 takes no new connections
+	Backup bool // used only while no other backend is up
+}
+
+// Timeouts bound the phases of a balanced connection.
+type Timeouts struct {
+	Connect time.Duration // for each attempt at a backend
+	Idle    time.Duration // 0: never cut
+}

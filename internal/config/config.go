@@ -1,0 +1,63 @@
+// Package config turns a bundle of files into checked, finished types. Every
+// default is filled in and every reference resolved, so no other package
+// parses YAML or validates a setting.
+package config
+
+import (
+	"net/netip"
+	"time"
+)
+
+// Config is one checked drover.yaml. It is the same on every node and is never
+// changed after parsing.
+type Config struct {
+	Cluster    string
+	Nodes      Nodes
+	SecretFile string         // absolute
+	Network    []netip.Prefix // where nodes talk; empty: found out
+	Ports      Ports
+	Labels     LabelRules
+	Election   Election
+	// DrainTimeout bounds how long connections stay with a former holder.
+	DrainTimeout time.Duration
+	Addresses    []Address  // in file order
+	Balancers    []Balancer // in file order
+}
+
+// Nodes names the founders: by a list, or by a count of nodes that find each
+// other on the LAN.
+type Nodes struct {
+	Seeds []string // IP addresses and DNS names; empty when only a count is given
+	Count int      // len(Seeds) for a list
+}
+
+// Election sets how fast a silent holder is replaced.
+type Election struct {
+	Heartbeat time.Duration // between heartbeats to a standby
+	DownAfter time.Duration // silence after which a standby takes over
+}
+
+// Ports is the first port of drover's own block.
+type Ports uint16
+
+// DefaultPorts collides with nothing that a Kubernetes host usually runs.
+const DefaultPorts Ports = 7640
+
+// PortCount is the size of the block.
+const PortCount = 5
+
+// Heartbeat is the UDP port of the election.
+func (p Ports) Heartbeat() uint16 { return uint16(p) }
+
+// SelfCheck is the TCP source port, on loopback, that marks a connection as
+// the keeper's self-check.
+func (p Ports) SelfCheck() uint16 { return uint16(p) }
+
+// Gossip is the TCP and UDP port of the membership protocol.
+func (p Ports) Gossip() uint16 { return uint16(p) + 1 }
+
+// Discovery is the UDP port on which nodes find each other on a LAN.
+func (p Ports) Discovery() uint16 { return uint16(p) + 2 }
+
+// Peer is the TCP port of the node-to-node API.
+func (p Ports) Peer() uint16 { return uint16(p) + 2 }
