@@ -1,0 +1,169 @@
+package election
+
+import "time"
+
+// Local is what this node knows about its own ability to serve an address.
+type Local struct {
+	Fitness Fitness
+	// Patience is how long a standby must stay fitter before it gets the
+	// address. It covers checks whose results reach the nodes at different
+	// times.
+	Patience   time.Duration
+	Preference uint8
+	Ceded      bool
+	Via        Via
+}
+
+// Use is who answers when the link is asked for an address.
+type Use uint8
+
+// The results of asking.
+const (
+	Unasked Use = iota
+	Free
+	ByMember
+	ByStranger
+)
+
+// Survey is what an address's link has lately shown of other hosts.
+type Survey struct {
+	Use   Use
+	Frame time.Time // when any frame last came from another host
+	IP    time.Time // when an IP packet last did
+}
+
+// address is this node's state for one floating address.
+type address struct {
+	key    Key
+	local  Local
+	survey Survey
+
+	role    Role
+	cause   Cause
+	partner NodeID    // the other node concerned in the last change
+	entered time.Time // when the role began
+	term    uint64    // counts changes of role
+	ready   bool
+	readyAt time.Time
+
+	// As the holder.
+	since            time.Time // start of its seniority
+	pinned           bool
+	inherited        bool // the address came straight from a member that had it
+	deaf             bool
+	aloneSince       time.Time
+	hushed           bool      // it may not announce
+	hushedUntil      time.Time // set once something is heard again
+	announcements    uint64
+	owesAnnouncement bool
+	victories        uint64 // conflicts won
+	conflictSince    time.Time
+	better           NodeID
+	betterSince      time.Time
+	next             [2]NodeID
+
+	// About the others.
+	holder      NodeID // in charge by its own or by relayed word; may be this node
+	direct      bool   // the holder is heard directly
+	last        Claim  // the holder's latest claim, kept through a vacancy
+	predecessor NodeID // who made it, while the vacancy is recent
+	hearsay     watch
+	rumoured    NodeID
+	vacantSince time.Time
+	line        []candidate
+	probe, stir bool
+}
+
+// SetLocal tells the engine how this node could serve an address.
+func (e *Engine) SetLocal(key Key, l Local) {
+	if a := e.byKey[key]; a != nil && a.local != l {
+		a.local, e.dirty = l, true
+	}
+}
+
+// SetSurvey tells the engine what an address's link has shown.
+func (e *Engine) SetSurvey(key Key, s Survey) {
+	if a := e.byKey[key]; a != nil {
+		e.dirty = e.dirty || s.Use != a.survey.Use || a.stir && s != a.survey
+		a.survey = s
+	}
+}
+
+// Applied reports that the kernel reflects the View with this term.
+func (e *Engine) Applied(now time.Time, key Key, term uint64) {
+	if a := e.byKey[key]; a != nil && a.term == term && !a.ready {
+		a.ready, a.readyAt, e.dirty = true, now, true
+	}
+}
+
+// Drained reports that the drain with this term has no connection left.
+func (e *Engine) Drained(now time.Time, key Key, term uint64) {
+	if a := e.byKey[key]; a != nil && a.term == term && a.role == Draining {
+		e.become(now, a, Standby, Finished, a.holder)
+	}
+}
+
+func (e *Engine) become(now time.Time, a *address, role Role, cause Cause, partner NodeID) {
+	e.changes = append(e.changes, Change{Key: a.key, From: a.role, To: role, Cause: cause, Peer: partner})
+	a.role, a.cause, a.partner, a.entered = role, cause, partner, now
+	a.term++
+	a.ready, a.probe, a.stir = false, false, false
+	a.conflictSince, a.betterSince, a.vacantSince = time.Time{}, time.Time{}, time.Time{}
+	if !role.InCharge() {
+		a.deaf, a.hushed, a.pinned, a.owesAnnouncement = false, false, false, false
+	}
+	e.dirty = true
+}
+
+// standAnew restarts a holder's seniority, and keeps it from announcing until
+// a rival has had time to speak.
+func (a *address) standAnew(now time.Time, t Timing) {
+	a.since, a.hushed, a.hushedUntil = now, true, now.Add(t.DownAfter)
+}
+
+// findHolder works out who is in charge of an address.
+func (e *Engine) findHolder(now time.Time, a *address) {
+	if a.role.InCharge() {
+		a.holder, a.direct, a.predecessor = e.self, false, 0
+		return
+	}
+	var best *peer
+	for _, p := range e.peers {
+		c, ok := p.claim(a.key)
+		if !ok || !c.Role.InCharge() {
+			continue
+		}
+		if c.Deaf {
+			if !within(now, p.deafSince, e.timing.DownAfter) {
+				continue // it had time to hear this node, so it serves nobody
+			}
+			e.busy = true
+		}
+		if best == nil || outranks(c, best.claims[a.key]) {
+			best = p
+		}
+	}
+	switch {
+	case best != nil:
+		a.holder, a.direct, a.last, a.predecessor = best.id, true, best.claims[a.key], best.id
+	case a.hearsay.alive:
+		a.holder, a.direct, a.predecessor = a.rumoured, false, a.rumoured
+	default:
+		a.holder, a.direct = 0, false
+	}
+}
+
+// outranks picks, of two claims to be in charge, the one that clients use or
+// soon will.
+func outranks(c, other Claim) bool {
+	switch {
+	case c.Deaf != other.Deaf:
+		return other.Deaf
+	case c.Role == Holding && other.Role == Offering:
+		return c.Ready
+	case c.Role == Offering && other.Role == Holding:
+		return !other.Ready
+	default:
+		return c.Tenure > other.Tenure
+	}
+}

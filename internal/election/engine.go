@@ -1,0 +1,181 @@
+// Package election decides which node holds each floating address.
+//
+// It is pure: heartbeats, local facts and the time go in, and heartbeats to
+// send and the wanted state of each address come out. It does no I/O and reads
+// no clock. docs/addresses.md states the rules.
+package election
+
+import (
+	"cmp"
+	"slices"
+	"time"
+)
+
+// Engine is one node's part in the election of all addresses. After any call
+// that gives it news, and at Output.Wake, call Step.
+type Engine struct {
+	self     NodeID
+	timing   Timing
+	expected int // nodes in a complete cluster
+
+	phase     Phase
+	started   time.Time
+	addresses []*address // by key
+	byKey     map[Key]*address
+	peers     []*peer
+	heardPeer time.Time
+	holdUntil time.Time // heartbeats promise nothing before this
+	calmUntil time.Time // after a stall, queued news may be stale
+
+	dirty   bool // something that decisions depend on has changed
+	busy    bool // some decision waits for time to pass
+	changes []Change
+	outbox
+}
+
+// Settings is the election's part of the config.
+type Settings struct {
+	Timing    Timing
+	Nodes     int // how many nodes a starting one waits to hear, itself included
+	Addresses []Key
+}
+
+// Output is the result of a step.
+type Output struct {
+	Sends   []Send
+	Changes []Change
+	// Reviewed is true when any address's View may have changed.
+	Reviewed bool
+	Wake     time.Time
+}
+
+// New returns the engine of a node that has just started.
+func New(now time.Time, self NodeID, s Settings) *Engine {
+	e := &Engine{self: self, started: now}
+	e.Configure(s)
+	return e
+}
+
+// Configure changes the settings. Addresses that stay keep their state.
+func (e *Engine) Configure(s Settings) {
+	e.timing, e.expected, e.dirty = s.Timing, s.Nodes, true
+	old := e.byKey
+	e.addresses, e.byKey = nil, make(map[Key]*address, len(s.Addresses))
+	for _, key := range s.Addresses {
+		a := cmp.Or(old[key], &address{key: key})
+		e.addresses, e.byKey[key] = append(e.addresses, a), a
+	}
+	slices.SortFunc(e.addresses, func(a, b *address) int { return cmp.Compare(a.key, b.key) })
+}
+
+// Checked tells the engine that the fitness it was given is now well founded.
+func (e *Engine) Checked() {
+	if e.phase == Checking {
+		e.phase, e.dirty = Listening, true
+	}
+}
+
+// Hold asks the peers to bear with this node's silence until the given time.
+func (e *Engine) Hold(until time.Time) {
+	e.holdUntil, e.repeats, e.nextBeat = until, repeats+1, time.Time{}
+}
+
+// Leave makes the next step's heartbeats the last. Peers take over at once
+// whatever this node still holds.
+func (e *Engine) Leave() { e.phase, e.dirty = Gone, true }
+
+// Step does what is due.
+func (e *Engine) Step(now time.Time) Output {
+	if !e.wake.IsZero() && now.Sub(e.wake) > e.timing.grace()-e.timing.askEvery() {
+		e.recoverFromStall(now)
+	}
+	e.watchPeers(now)
+	out := Output{Reviewed: e.dirty || e.busy}
+	if out.Reviewed {
+		e.review(now)
+	}
+	out.Sends = e.sends(now)
+	out.Changes, e.changes = e.changes, nil
+	e.wake = e.nextWake(now)
+	out.Wake = e.wake
+	return out
+}
+
+// recoverFromStall handles a pause long enough for a peer to have taken over.
+// That peer has the clients now, so this node's seniority is gone.
+func (e *Engine) recoverFromStall(now time.Time) {
+	e.dirty, e.calmUntil = true, now.Add(e.timing.Heartbeat)
+	for _, a := range e.addresses {
+		a.vacantSince, a.betterSince = time.Time{}, time.Time{}
+		if a.role.InCharge() {
+			a.standAnew(now, e.timing)
+		}
+	}
+	for _, p := range e.peers {
+		p.ask = true
+	}
+}
+
+func (e *Engine) review(now time.Time) {
+	e.dirty, e.busy = false, false
+	e.advancePhase(now)
+	for _, a := range e.addresses {
+		e.findHolder(now, a)
+	}
+	e.lineUp(now)
+	for _, a := range e.addresses {
+		before := a.role
+		switch a.role {
+		case Holding:
+			e.hold(now, a)
+		case Offering:
+			e.offer(now, a)
+		default:
+			e.standBy(now, a)
+		}
+		if a.role != before {
+			e.findHolder(now, a)
+		}
+	}
+	e.compose()
+}
+
+func (e *Engine) advancePhase(now time.Time) {
+	if e.phase != Listening {
+		return
+	}
+	checked, running := 1, false
+	for _, p := range e.peers {
+		if p.alive && p.phase != Checking {
+			checked++
+			running = running || p.phase == Running
+		}
+	}
+	waited := now.Sub(e.started)
+	if waited >= e.timing.startup() || waited >= e.timing.DownAfter && (running || checked >= e.expected) {
+		e.phase = Running
+	} else {
+		e.busy = true
+	}
+}
+
+func (e *Engine) nextWake(now time.Time) time.Time {
+	wake := e.nextBeat
+	if e.busy || e.dirty {
+		wake = earlier(wake, now.Add(e.timing.askEvery()))
+	}
+	for _, p := range e.peers {
+		if p.alive {
+			wake = earlier(wake, p.wake(e.timing))
+		}
+	}
+	for _, a := range e.addresses {
+		if a.hearsay.alive {
+			wake = earlier(wake, a.hearsay.wake(e.timing))
+		}
+	}
+	if wake.Before(now) {
+		return now
+	}
+	return wake
+}

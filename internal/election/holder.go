@@ -1,0 +1,164 @@
+package election
+
+import (
+	"slices"
+	"time"
+)
+
+// hold decides for an address that this node holds.
+func (e *Engine) hold(now time.Time, a *address) {
+	a.next = [2]NodeID{}
+	for i := range min(len(a.line), len(a.next)) {
+		a.next[i] = a.line[i].id
+	}
+	e.listen(now, a)
+	if a.deaf && a.survey.Use == ByMember {
+		e.become(now, a, Standby, Displaced, 0)
+		return
+	}
+	if e.contest(now, a) {
+		return
+	}
+	if e.phase == Running {
+		e.seekBetter(now, a)
+	}
+}
+
+// listen keeps track of whether a holder without peers hears anything at all.
+func (e *Engine) listen(now time.Time, a *address) {
+	lonely := !slices.ContainsFunc(e.peers, func(p *peer) bool { return p.alive })
+	switch {
+	case !lonely:
+		a.aloneSince = time.Time{}
+	case a.aloneSince.IsZero():
+		a.aloneSince = now
+	}
+	hears := !lonely || a.survey.IP.After(a.aloneSince)
+	frames := hears || a.survey.Frame.After(a.aloneSince)
+	a.stir, a.probe = !hears, a.deaf
+	switch {
+	case hears && a.deaf:
+		a.deaf = false
+		e.hearAgain(now, a)
+	case !hears && !a.deaf && now.Sub(a.aloneSince) < e.timing.DownAfter:
+		e.busy = true
+	case !hears && !a.deaf:
+		a.deaf, a.hushed, a.hushedUntil = true, !frames, time.Time{}
+	case frames && a.hushed && a.hushedUntil.IsZero():
+		e.hearAgain(now, a)
+	}
+	if a.hushed && !a.hushedUntil.IsZero() {
+		e.busy = true
+		if !now.Before(a.hushedUntil) {
+			a.hushed, a.hushedUntil, a.owesAnnouncement = false, time.Time{}, true
+		}
+	}
+}
+
+// hearAgain handles the end of a holder's isolation. It served nobody
+// meanwhile, so a node that took over has the better right.
+func (e *Engine) hearAgain(now time.Time, a *address) {
+	a.standAnew(now, e.timing)
+	for _, p := range e.peers {
+		p.ask = true
+	}
+}
+
+// contest settles a conflict with other holders, and reports whether there
+// still is one that this node has lost or must wait out.
+func (e *Engine) contest(now time.Time, a *address) bool {
+	conflict := false
+	for _, p := range e.peers {
+		c, ok := p.claim(a.key)
+		if !ok || c.Role != Holding || c.Deaf {
+			continue
+		}
+		if a.conflictSince.IsZero() {
+			a.conflictSince, p.ask = now, true
+		}
+		if cause := e.losesTo(now, a, p, c); cause != NoCause {
+			e.become(now, a, Standby, cause, p.id)
+			return true
+		}
+		conflict = true
+	}
+	if conflict {
+		e.busy = true
+	} else if !a.conflictSince.IsZero() {
+		a.conflictSince, a.owesAnnouncement = time.Time{}, true
+		a.victories++
+	}
+	return conflict
+}
+
+// losesTo applies the rule that the longer-standing holder stays.
+//
+// Each side sees the other's tenure shortened by the network's delay, so near a
+// tie both could think themselves senior. The margin goes to the better rank
+// and makes it impossible for both to yield; when neither does, the worse rank
+// gives way after a while.
+func (e *Engine) losesTo(now time.Time, a *address, p *peer, c Claim) Cause {
+	lead := p.heard.Sub(a.since) - c.Tenure
+	margin, lasted := e.timing.Heartbeat, now.Sub(a.conflictSince)
+	outranked := rank(a.key, p.id) > rank(a.key, e.self)
+	switch {
+	case lead < -margin, outranked && lead < margin:
+		return Junior
+	case lasted < 3*e.timing.DownAfter || p.suspect(now, e.timing):
+		return NoCause
+	case !p.hearsMe:
+		return Unheard // so it will never be the one to yield
+	case outranked:
+		return Junior
+	}
+	return NoCause
+}
+
+// seekBetter offers the address to a standby that would do better.
+func (e *Engine) seekBetter(now time.Time, a *address) {
+	i := slices.IndexFunc(a.line, func(c candidate) bool { return e.approachable(now, c.id) })
+	if i < 0 {
+		a.betterSince = time.Time{}
+		e.busy = e.busy || len(a.line) > 0
+		waiting := slices.ContainsFunc(a.line, func(c candidate) bool { return !within(now, e.known(c.id).shunned, shunFor) })
+		if a.local.Fitness == Ineligible && !waiting {
+			e.become(now, a, Standby, Unable, 0)
+		}
+		return
+	}
+	e.busy = e.busy || i > 0
+	best := a.line[i]
+	cause, patience := a.reasonToLeave(best)
+	if cause == NoCause {
+		a.betterSince = time.Time{}
+		return
+	}
+	if a.betterSince.IsZero() || a.better != best.id {
+		a.better, a.betterSince = best.id, now
+	}
+	if now.Sub(a.betterSince) < patience {
+		e.busy = true
+		return
+	}
+	e.beginOffer(now, a, best.id, cause)
+}
+
+func (a *address) reasonToLeave(to candidate) (Cause, time.Duration) {
+	switch own := a.local.Fitness; {
+	case own == Ineligible:
+		return Unable, 0
+	case to.fitness > own && own == Drained:
+		return HolderDrained, 0
+	case to.fitness > own:
+		return LessFit, a.local.Patience
+	case to.fitness == own && to.preference > a.local.Preference && !a.pinned:
+		return Preferred, preferAfter
+	}
+	return NoCause, 0
+}
+
+// approachable reports whether an offer to a peer is likely to be taken.
+func (e *Engine) approachable(now time.Time, id NodeID) bool {
+	p := e.known(id)
+	return p.phase == Running && !p.suspect(now, e.timing) && !within(now, p.shunned, shunFor)
+}

@@ -1,0 +1,97 @@
+package election
+
+import (
+	"cmp"
+	"slices"
+	"time"
+)
+
+// candidate is a node that could take an address.
+type candidate struct {
+	id         NodeID
+	fitness    Fitness
+	named      int // 2 and 1 for the last holder's first and second standby
+	preference uint8
+	load       int
+	rank       uint64
+}
+
+func compareCandidates(a, b candidate) int {
+	return cmp.Or(
+		cmp.Compare(b.fitness, a.fitness),
+		cmp.Compare(b.named, a.named),
+		cmp.Compare(b.preference, a.preference),
+		cmp.Compare(a.load, b.load),
+		cmp.Compare(b.rank, a.rank),
+	)
+}
+
+// rank orders nodes differently for each address. It is a bijection of the
+// node's ID, so two nodes never have the same rank.
+func rank(key Key, id NodeID) uint64 {
+	x := uint64(id) ^ uint64(key)*0x9e3779b97f4a7c15
+	x = (x ^ x>>30) * 0xbf58476d1ce4e5b9
+	x = (x ^ x>>27) * 0x94d049bb133111eb
+	return x ^ x>>31
+}
+
+// lineUp orders the candidates of each address that this node holds or that is
+// vacant, so that addresses spread over the nodes.
+//
+// Nodes share out several vacant addresses without talking: each computes the
+// same plan. An address that was only just taken is therefore counted at its
+// place in the order of keys, as it was while vacant, and the plan stays the
+// same while others carry out their part of it.
+func (e *Engine) lineUp(now time.Time) {
+	settled := func(a *address) bool {
+		if a.holder == e.self {
+			return !within(now, a.since, e.timing.turn())
+		}
+		return !a.direct || a.last.Tenure >= e.timing.turn()
+	}
+	vacancies, successions := map[NodeID]int{}, map[NodeID]int{}
+	for _, a := range e.addresses {
+		successions[a.holder]++
+		if settled(a) {
+			vacancies[a.holder]++
+		}
+	}
+	for _, a := range e.addresses {
+		a.line = a.line[:0]
+		if !settled(a) {
+			vacancies[a.holder]++
+		}
+		switch a.holder {
+		case 0:
+			e.queue(a, vacancies)
+		case e.self:
+			e.queue(a, successions)
+		}
+	}
+}
+
+// queue fills an address's line and counts the address as its first one's.
+func (e *Engine) queue(a *address, load map[NodeID]int) {
+	add := func(id NodeID, fitness Fitness, preference uint8) {
+		if fitness == Ineligible {
+			return
+		}
+		c := candidate{id: id, fitness: fitness, preference: preference, load: load[id], rank: rank(a.key, id)}
+		if i := slices.Index(a.last.Next[:], id); i >= 0 && a.predecessor != 0 {
+			c.named = len(a.last.Next) - i
+		}
+		a.line = append(a.line, c)
+	}
+	if a.holder == 0 && e.phase != Checking {
+		add(e.self, a.local.Fitness, a.local.Preference)
+	}
+	for _, p := range e.peers {
+		if c, ok := p.claim(a.key); ok && p.phase != Checking && !c.Role.InCharge() {
+			add(p.id, c.Fitness, c.Preference)
+		}
+	}
+	slices.SortFunc(a.line, compareCandidates)
+	if len(a.line) > 0 {
+		load[a.line[0].id]++
+	}
+}

@@ -1,0 +1,44 @@
+package election
+
+import "time"
+
+// Timing is the election's two settings. All other periods follow from them.
+type Timing struct {
+	Heartbeat time.Duration // between heartbeats among a holder and its standbys
+	DownAfter time.Duration // silence after which such a node counts as dead
+}
+
+const (
+	// asksBeforeDead is how many direct questions must go unanswered. Counting
+	// them, besides watching the clock, keeps a node that was itself stalled
+	// from blaming its peers.
+	asksBeforeDead = 5
+	// repeats is how many heartbeats to every peer follow a change.
+	repeats = 2
+	// preferAfter keeps a flapping preferred node from pulling an address.
+	preferAfter = 3 * time.Second
+	// readyWithin bounds the wait for a successor that has taken an offer but
+	// is still busy, as with a provider's API.
+	readyWithin = 10 * time.Second
+	// shunFor is how long a standby that ignored an offer gets no other.
+	shunFor = 5 * time.Second
+)
+
+// slow is the interval between heartbeats to all other nodes, dead ones too.
+func (t Timing) slow() time.Duration { return max(t.Heartbeat, 400*time.Millisecond) }
+
+// slack is how late a heartbeat may be before its sender is asked.
+func (t Timing) slack() time.Duration { return t.Heartbeat / 2 }
+
+// grace is how late a heartbeat may be before its sender is dead.
+func (t Timing) grace() time.Duration { return t.DownAfter - t.Heartbeat }
+
+// askEvery spreads the questions over the time between slack and grace.
+func (t Timing) askEvery() time.Duration { return (t.grace() - t.slack()) / (asksBeforeDead + 1) }
+
+// turn is how long a node waits for each live node ahead of it in line. It
+// covers the slowest way in which that node can learn of the vacancy.
+func (t Timing) turn() time.Duration { return t.slow() + 2*t.DownAfter }
+
+// startup is how long a starting node waits for peers that it has not heard.
+func (t Timing) startup() time.Duration { return max(2*time.Second, 2*t.DownAfter) }
