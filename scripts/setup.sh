@@ -1,0 +1,55 @@
+# shellcheck shell=bash
+# Sourced by the other scripts: finds or installs what they need, and changes
+# to the repository's root.
+
+cd "$(dirname "${BASH_SOURCE[0]}")/.." || exit
+tools=$PWD/.tools
+PATH=$tools/go/bin:$PATH:/usr/local/go/bin:/usr/sbin:/sbin
+
+die() {
+  echo "$0: $*" >&2
+  exit 1
+}
+
+as_root() {
+  if ((EUID == 0)); then
+    "$@"
+  else
+    command -v sudo >/dev/null || die "run this as root, or install sudo: $*"
+    sudo "$@"
+  fi
+}
+
+# need PROGRAM:PACKAGE... installs the packages whose program is missing.
+need() {
+  local pair missing=()
+  for pair; do
+    command -v "${pair%:*}" >/dev/null || missing+=("${pair#*:}")
+  done
+  ((${#missing[@]})) || return 0
+  command -v apt-get >/dev/null || die "install these packages, then try again: ${missing[*]}"
+  echo "Installing ${missing[*]}" >&2
+  as_root apt-get update -qq >&2
+  as_root env DEBIAN_FRONTEND=noninteractive \
+    apt-get install -qq -y --no-install-recommends "${missing[@]}" >&2
+}
+
+# need_go unpacks Go into .tools, unless there is one from 1.21 on: those fetch
+# the version that go.mod names by themselves.
+need_go() {
+  [[ $(GOTOOLCHAIN=local go version 2>/dev/null) =~ go1\.([0-9]+) ]] && ((BASH_REMATCH[1] >= 21)) && return
+  local arch version
+  case $(uname -m) in
+    x86_64) arch=amd64 ;;
+    aarch64) arch=arm64 ;;
+    *) die "install Go from https://go.dev/dl, then try again" ;;
+  esac
+  version=$(awk '$1 == "go" {print $2}' go.mod)
+  need curl:curl update-ca-certificates:ca-certificates
+  echo "Installing Go $version into $tools" >&2
+  mkdir -p "$tools"
+  curl -fsSL -o "$tools/go.tar.gz" "https://go.dev/dl/go$version.linux-$arch.tar.gz"
+  tar -xzf "$tools/go.tar.gz" -C "$tools"
+  rm "$tools/go.tar.gz"
+  hash -r
+}
