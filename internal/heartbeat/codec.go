@@ -1,0 +1,199 @@
+// Package heartbeat is the signed, versioned and replay-proof wire form of the
+// election's heartbeats. It opens no socket and reads no clock.
+//
+// Each process draws a random boot number and counts the packets it sends.
+// The pair is its mark, and serves as a nonce too: every packet carries its
+// sender's mark and echoes one of the receiver's. A sender is believed once it
+// has echoed a mark that the receiver made after it last heard from that node,
+// and from then on for as long as its count rises. So nothing depends on clocks
+// or disks, and a session that is verified stays so through one-way loss.
+//
+// The handshake is at most three packets long:
+//
+//	hello, or a heartbeat that is not believed  ->
+//	                                            <-  challenge
+//	answer                                      ->
+package heartbeat
+
+import (
+	"crypto/hmac"
+	"crypto/rand"
+	"crypto/sha256"
+	"encoding/binary"
+	"errors"
+	"hash"
+	"slices"
+	"strings"
+
+	"drover/internal/election"
+)
+
+// Why a packet is dropped.
+var (
+	ErrForeign   = errors.New("not signed with this cluster's secret")
+	ErrMalformed = errors.New("signed, but malformed")
+	ErrStale     = errors.New("a duplicate or a replay")
+	ErrVersion   = errors.New("from a version of drover that this one cannot work with")
+	ErrOwn       = errors.New("sent by this process")
+	ErrTwin      = errors.New("another running node has this node's ID, as when a data folder is cloned")
+)
+
+// Limits of an Identity. What exceeds them is not sent.
+const (
+	MaxName = 255 // bytes
+	MaxMACs = 8
+)
+
+// Identity is who a node is.
+type Identity struct {
+	ID   election.NodeID
+	Name string
+	MACs [][6]byte // of the interfaces that carry floating addresses
+}
+
+// Message is an opened packet.
+type Message struct {
+	// From is the signer, who may be long gone unless Fresh is set.
+	From Identity
+	// Fresh says that the packet is new and from a live peer, so its source
+	// address may be noted as the peer's.
+	Fresh bool
+	// Heartbeat is set only in a fresh message, and not in every one.
+	Heartbeat *election.Heartbeat
+	// Reply, if any, is to be sent to the packet's source.
+	Reply []byte
+}
+
+// mark names one packet of one process.
+type mark struct{ boot, count uint64 }
+
+// session is a peer's process that has proven itself.
+type session struct {
+	last mark // of the newest packet accepted
+	// floor is this node's own count at that time. Only a process that was
+	// running later can echo a higher one.
+	floor uint64
+}
+
+// Codec seals and opens one node's packets. Use it from one goroutine.
+type Codec struct {
+	self     Identity
+	mac      hash.Hash
+	sent     mark
+	sessions map[election.NodeID]session // only a holder of the key can add one
+}
+
+// NewCodec returns the codec of a process that has just started.
+func NewCodec(key []byte, self Identity) *Codec {
+	c := &Codec{
+		mac:      hmac.New(sha256.New, key),
+		sent:     mark{boot: newBoot()},
+		sessions: map[election.NodeID]session{},
+	}
+	c.SetIdentity(self)
+	return c
+}
+
+func newBoot() uint64 {
+	var b [8]byte
+	_, _ = rand.Read(b[:]) // documented never to fail
+	return max(binary.BigEndian.Uint64(b[:]), 1)
+}
+
+// SetIdentity changes what later packets say about this node.
+func (c *Codec) SetIdentity(self Identity) {
+	if len(self.Name) > MaxName {
+		self.Name = strings.ToValidUTF8(self.Name[:MaxName], "")
+	}
+	self.MACs = slices.Clone(self.MACs[:min(len(self.MACs), MaxMACs)])
+	c.self = self
+}
+
+// Seal returns the packet of a heartbeat, which only the given node accepts.
+// It may be sent over several paths; the receiver takes the first copy.
+// Tenures and ages are cut to whole milliseconds.
+func (c *Codec) Seal(to election.NodeID, hb election.Heartbeat) []byte {
+	return c.sign(appendHeartbeat(c.begin(kindHeartbeat, to, c.sessions[to].last), hb))
+}
+
+// Hello returns a packet for an address whose node is not known yet. The node's
+// reply opens as a fresh message.
+func (c *Codec) Hello() []byte { return c.sign(c.begin(kindHello, 0, mark{})) }
+
+// Open checks and decodes a packet, and keeps no reference to it. With an error
+// there is nothing to do or send.
+func (c *Codec) Open(packet []byte) (Message, error) {
+	signed, ok := c.verify(packet)
+	if !ok {
+		return Message{}, ErrForeign
+	}
+	h, hb, err := decode(signed)
+	if err != nil {
+		return Message{}, err
+	}
+	if h.mark.boot == c.sent.boot {
+		return Message{}, ErrOwn
+	}
+	if h.echo.boot == c.sent.boot && h.echo.count > c.sent.count {
+		// A peer has seen packets that this process has yet to send: the
+		// machine was reverted to a snapshot. Its counts are spent.
+		c.sent.boot = newBoot()
+	}
+	return c.judge(h, hb)
+}
+
+// judge decides whether a well-formed packet is believed, and what it is told.
+func (c *Codec) judge(h header, hb *election.Heartbeat) (Message, error) {
+	var (
+		m       = Message{From: h.from}
+		s       = c.sessions[h.from.ID]
+		mine    = h.to == c.self.ID && h.kind != kindHello
+		current = h.mark.boot == s.last.boot
+		proven  = h.echo.boot == c.sent.boot && h.echo.count > s.floor
+	)
+	switch {
+	case mine && current && h.mark.count <= s.last.count:
+		return Message{}, ErrStale
+	case mine && (proven || current && h.kind == kindHeartbeat):
+		// A rising count is not enough for a handshake packet: anyone can draw
+		// one by a replay, and pass it on from an address of their own.
+	case h.kind == kindHello || h.kind == kindHeartbeat:
+		m.Reply = c.sign(c.begin(kindChallenge, h.from.ID, h.mark))
+		return m, nil
+	default:
+		return Message{}, ErrStale
+	}
+	if h.from.ID == c.self.ID {
+		c.sessions[h.from.ID] = session{floor: c.sent.count} // a twin proves itself each time
+		return m, ErrTwin
+	}
+	c.sessions[h.from.ID] = session{last: h.mark, floor: c.sent.count}
+	m.Fresh, m.Heartbeat = true, hb
+	if h.kind == kindChallenge {
+		m.Reply = c.sign(c.begin(kindAnswer, h.from.ID, h.mark))
+	}
+	return m, nil
+}
+
+// begin starts this process's next packet.
+func (c *Codec) begin(k kind, to election.NodeID, echo mark) []byte {
+	c.sent.count++
+	return appendHeader(make([]byte, 0, 256), header{kind: k, from: c.self, mark: c.sent, to: to, echo: echo})
+}
+
+func (c *Codec) sign(b []byte) []byte { return append(b, c.tag(b)...) }
+
+// verify returns a packet without its tag, if that is right.
+func (c *Codec) verify(packet []byte) ([]byte, bool) {
+	n := len(packet) - tagSize
+	if n < 0 || !hmac.Equal(packet[n:], c.tag(packet[:n])) {
+		return nil, false
+	}
+	return packet[:n], true
+}
+
+func (c *Codec) tag(b []byte) []byte {
+	c.mac.Reset()
+	c.mac.Write(b)
+	return c.mac.Sum(nil)[:tagSize]
+}

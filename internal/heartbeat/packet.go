@@ -1,0 +1,93 @@
+package heartbeat
+
+import (
+	"encoding/binary"
+	"fmt"
+
+	"drover/internal/election"
+)
+
+// A packet is laid out as below. Fixed-size numbers are big-endian; "v" is an
+// unsigned varint of encoding/binary.
+//
+//	1   version
+//	1   kind
+//	8   sender's ID
+//	8 v sender's mark: boot, count
+//	8   receiver's ID; 0 in a hello
+//	8 v echoed mark; 0 if there is none
+//	1 + sender's name: length, bytes
+//	1 + sender's MACs: number, 6 bytes each
+//	... in a heartbeat, its body (body.go)
+//	... whatever later releases append; skipped
+//	16  the first half of the HMAC-SHA256 of all the above
+//
+// Appending leaves the version as it is. It rises only for a change that older
+// releases must refuse, and even then the first byte and the tag stay in place,
+// so that they can tell such a peer from a stranger.
+const (
+	version = 1
+	tagSize = 16
+)
+
+type kind uint8
+
+const (
+	kindHeartbeat kind = iota
+	kindHello
+	kindChallenge
+	kindAnswer
+)
+
+type header struct {
+	kind kind
+	from Identity
+	mark mark
+	to   election.NodeID
+	echo mark
+}
+
+func appendHeader(b []byte, h header) []byte {
+	b = append(b, version, byte(h.kind))
+	b = appendMark(appendID(b, h.from.ID), h.mark)
+	b = appendMark(appendID(b, h.to), h.echo)
+	b = append(append(b, byte(len(h.from.Name))), h.from.Name...)
+	b = append(b, byte(len(h.from.MACs)))
+	for _, mac := range h.from.MACs {
+		b = append(b, mac[:]...)
+	}
+	return b
+}
+
+func appendID(b []byte, id election.NodeID) []byte {
+	return binary.BigEndian.AppendUint64(b, uint64(id))
+}
+
+func appendMark(b []byte, m mark) []byte {
+	return binary.AppendUvarint(binary.BigEndian.AppendUint64(b, m.boot), m.count)
+}
+
+// decode parses a packet without its tag.
+func decode(signed []byte) (header, *election.Heartbeat, error) {
+	r := &reader{rest: signed}
+	v, k := r.byte(), kind(r.byte())
+	if r.err == nil && (v != version || k > kindAnswer) {
+		return header{}, nil, fmt.Errorf("%w: format %d, kind %d", ErrVersion, v, k)
+	}
+	h := header{kind: k}
+	h.from.ID, h.mark = r.id(), r.mark()
+	h.to, h.echo = r.id(), r.mark()
+	h.from.Name = string(r.bytes(int(r.byte())))
+	macs := r.byte()
+	r.require(macs <= MaxMACs, "too many MACs")
+	for range min(macs, MaxMACs) {
+		h.from.MACs = append(h.from.MACs, [6]byte(r.bytes(6)))
+	}
+	r.require(h.from.ID != 0 && h.mark.boot != 0, "no sender")
+	if k != kindHeartbeat {
+		return h, nil, r.err
+	}
+	hb := r.heartbeat()
+	hb.From = h.from.ID
+	return h, &hb, r.err
+}
