@@ -218,3 +218,21 @@ func alive(pid int) bool {
 	_, err := os.Stat("/proc/" + strconv.Itoa(pid) + "/ns/net")
 	return err == nil
 }
+
+func TestSolicitListsEveryHostThatAnswers(t *testing.T) {
+	l, a, b, c := servers(t)
+	for _, prefix := range []string{"198.51.100.100/24", "2001:db8::100/64"} {
+		var want []*lab.Host
+		for _, next := range []*labtest.Host{b, c} {
+			next.AddAddress(prefix)
+			want = append(want, next.Host)
+			labtest.Eventually(t, next.Name+" to answer for "+prefix, func() bool {
+				got, err := a.Solicit(netip.MustParsePrefix(prefix).Addr())
+				return err == nil && slices.Equal(got, want)
+			})
+		}
+	}
+	if got, err := a.Solicit(l.LAN.Addr(101)); err != nil || len(got) > 0 {
+		t.Errorf("a free address: %v, %v", got, err)
+	}
+}
