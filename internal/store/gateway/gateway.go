@@ -1,0 +1,175 @@
+// Package gateway lets outside clients, such as kube-apiserver and etcdctl, use
+// the store through any node. They see a key space of their own and nothing of
+// drover's.
+package gateway
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"net"
+	"net/http"
+	"time"
+
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
+	"go.etcd.io/etcd/api/v3/version"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/keepalive"
+	"google.golang.org/grpc/metadata"
+	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/proto"
+
+	"drover/internal/store/link"
+)
+
+// Gateway forwards outside clients' calls to a voter.
+type Gateway struct {
+	Upstream  grpc.ClientConnInterface
+	Authority *Authority
+	// Describe returns the name and gateway URL of the node behind a member's name.
+	Describe func(member string) (name, url string)
+	Quorum   func() bool
+}
+
+// Serve serves clients until the listener closes.
+func (g *Gateway) Serve(ctx context.Context, listener net.Listener) {
+	calls, pages := link.NewInbox(), link.NewInbox()
+	server := grpc.NewServer(grpc.UnknownServiceHandler(g.forward),
+		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: 5 * time.Second, PermitWithoutStream: true}))
+	defer server.Stop()
+	web := &http.Server{Handler: g.pages(), ReadHeaderTimeout: 10 * time.Second, IdleTimeout: time.Minute,
+		ErrorLog: slog.NewLogLogger(slog.DiscardHandler, slog.LevelError)}
+	defer web.Close()
+	go func() { _ = server.Serve(calls) }()
+	go func() { _ = web.Serve(pages) }()
+	link.Split(ctx, listener, g.Authority.secure, pages.Put, func(conn net.Conn) { calls.Put(g.Authority.track(conn)) })
+}
+
+// pages are what installers and probes ask of an etcd over plain HTTPS.
+func (g *Gateway) pages() http.Handler {
+	mux := http.NewServeMux()
+	mux.HandleFunc("GET /version", func(w http.ResponseWriter, _ *http.Request) {
+		w.Header().Set("Content-Type", "application/json")
+		fmt.Fprintf(w, `{"etcdserver":%q,"etcdcluster":%q}`, version.Version, version.Cluster(version.Version)+".0")
+	})
+	mux.HandleFunc("GET /health", func(w http.ResponseWriter, _ *http.Request) {
+		w.Header().Set("Content-Type", "application/json")
+		quorum := g.Quorum()
+		if !quorum {
+			w.WriteHeader(http.StatusServiceUnavailable)
+		}
+		fmt.Fprintf(w, `{"health":"%t"}`, quorum)
+	})
+	return mux
+}
+
+// forward carries one call of any shape: a unary one is a stream of one message.
+func (g *Gateway) forward(_ any, client grpc.ServerStream) error {
+	method, _ := grpc.MethodFromServerStream(client)
+	request, response := messagesOf(method)
+	if request == nil {
+		return refusal(method)
+	}
+	ctx, cancel := context.WithCancelCause(client.Context())
+	defer cancel(nil)
+	for _, value := range metadata.ValueFromIncomingContext(ctx, rpctypes.MetadataRequireLeaderKey) {
+		ctx = metadata.AppendToOutgoingContext(ctx, rpctypes.MetadataRequireLeaderKey, value)
+	}
+	voter, err := g.Upstream.NewStream(ctx, &grpc.StreamDesc{ClientStreams: true, ServerStreams: true}, method)
+	if err != nil {
+		return outcome(ctx, err)
+	}
+	go func() {
+		if err := sendRequests(client, voter, request); err != nil {
+			cancel(err)
+		}
+	}()
+	for {
+		message := response.ProtoReflect().New().Interface()
+		if err := voter.RecvMsg(message); err != nil {
+			return outcome(ctx, err)
+		}
+		g.reveal(message)
+		if err := client.SendMsg(message); err != nil {
+			return err
+		}
+	}
+}
+
+func sendRequests(client grpc.ServerStream, voter grpc.ClientStream, kind proto.Message) error {
+	for {
+		message := kind.ProtoReflect().New().Interface()
+		if err := client.RecvMsg(message); errors.Is(err, io.EOF) {
+			return voter.CloseSend()
+		} else if err != nil {
+			return err
+		}
+		if err := confine(message); err != nil {
+			return err
+		}
+		if err := voter.SendMsg(message); errors.Is(err, io.EOF) {
+			return nil // RecvMsg has the reason
+		} else if err != nil {
+			return err
+		}
+	}
+}
+
+// outcome is what the client is told when the voter's side of a call has ended.
+func outcome(ctx context.Context, err error) error {
+	switch {
+	case errors.Is(err, io.EOF):
+		return nil
+	case ctx.Err() != nil:
+		return context.Cause(ctx)
+	case status.Code(err) == codes.Canceled:
+		// Clients resume a watch after this code, and give it up after the other.
+		return status.Error(codes.Unavailable, "drover: the gateway turned to another voter")
+	}
+	return err
+}
+
+func refusal(what string) error {
+	return status.Errorf(codes.PermissionDenied, "drover: outside clients may not use %s", what)
+}
+
+// messagesOf returns the message types of a method that outside clients may call.
+func messagesOf(method string) (request, response proto.Message) {
+	switch method {
+	case pb.KV_Range_FullMethodName:
+		return &pb.RangeRequest{}, &pb.RangeResponse{}
+	case pb.KV_RangeStream_FullMethodName:
+		return &pb.RangeRequest{}, &pb.RangeStreamResponse{}
+	case pb.KV_Put_FullMethodName:
+		return &pb.PutRequest{}, &pb.PutResponse{}
+	case pb.KV_DeleteRange_FullMethodName:
+		return &pb.DeleteRangeRequest{}, &pb.DeleteRangeResponse{}
+	case pb.KV_Txn_FullMethodName:
+		return &pb.TxnRequest{}, &pb.TxnResponse{}
+	case pb.KV_Compact_FullMethodName:
+		return &pb.CompactionRequest{}, &pb.CompactionResponse{}
+	case pb.Watch_Watch_FullMethodName:
+		return &pb.WatchRequest{}, &pb.WatchResponse{}
+	case pb.Lease_LeaseGrant_FullMethodName:
+		return &pb.LeaseGrantRequest{}, &pb.LeaseGrantResponse{}
+	case pb.Lease_LeaseRevoke_FullMethodName:
+		return &pb.LeaseRevokeRequest{}, &pb.LeaseRevokeResponse{}
+	case pb.Lease_LeaseKeepAlive_FullMethodName:
+		return &pb.LeaseKeepAliveRequest{}, &pb.LeaseKeepAliveResponse{}
+	case pb.Lease_LeaseTimeToLive_FullMethodName:
+		return &pb.LeaseTimeToLiveRequest{}, &pb.LeaseTimeToLiveResponse{}
+	case pb.Lease_LeaseLeases_FullMethodName:
+		return &pb.LeaseLeasesRequest{}, &pb.LeaseLeasesResponse{}
+	case pb.Cluster_MemberList_FullMethodName:
+		return &pb.MemberListRequest{}, &pb.MemberListResponse{}
+	case pb.Maintenance_Status_FullMethodName:
+		return &pb.StatusRequest{}, &pb.StatusResponse{}
+	case pb.Maintenance_Alarm_FullMethodName:
+		return &pb.AlarmRequest{}, &pb.AlarmResponse{}
+	}
+	return nil, nil
+}

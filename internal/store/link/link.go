@@ -1,0 +1,167 @@
+// Package link connects the stores of two nodes: mutual TLS from the secret,
+// addressed by node ID, so that no IP address is ever written down.
+package link
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"slices"
+	"sync"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"drover/internal/store/seal"
+)
+
+// The protocols that share a port, told apart by ALPN.
+const (
+	HTTP = "http/1.1"
+	GRPC = "h2"
+)
+
+const (
+	dialTimeout = 2 * time.Second
+	// deadAfter ends a connection whose other end has vanished.
+	deadAfter = 5 * time.Second
+)
+
+// Link is one node's end of all its connections.
+type Link struct {
+	self string
+	port uint16
+
+	mu    sync.Mutex
+	trust *trust
+	addrs map[string]netip.Addr // by node ID, this node's included
+	conns map[*conn]string      // the ID of the key that vouched for the other end
+}
+
+// New makes a link for the node with this ID. Call Update before anything else.
+func New(self string, port uint16) *Link {
+	return &Link{self: self, port: port, conns: map[*conn]string{}}
+}
+
+// Update sets the keys, the one in use first, and where the nodes are. It ends
+// the connections that only a key no longer listed vouched for.
+func (l *Link) Update(keys []seal.Key, addrs map[string]netip.Addr) error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.addrs = addrs
+	ids := keyIDs(keys)
+	if l.trust != nil && slices.Equal(l.trust.ids, ids) {
+		return nil
+	}
+	trust, err := newTrust(l.self, keys)
+	if err != nil {
+		return err
+	}
+	l.trust = trust
+	for c, id := range l.conns {
+		if !slices.Contains(ids, id) {
+			c.Conn.Close()
+		}
+	}
+	return nil
+}
+
+func (l *Link) lookup(node string) (*trust, netip.Addr) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.trust, l.addrs[node]
+}
+
+// Dial connects to a node. The other end sees to as the TLS server name.
+func (l *Link) Dial(ctx context.Context, node, to, protocol string) (net.Conn, error) {
+	_, own := l.lookup(l.self)
+	trust, addr := l.lookup(node)
+	if !addr.IsValid() {
+		return nil, fmt.Errorf("node %s has no known address", node)
+	}
+	ctx, cancel := context.WithTimeout(ctx, dialTimeout)
+	defer cancel()
+	dialer := net.Dialer{KeepAliveConfig: keepAlive(), Control: setUserTimeout}
+	if own.IsValid() && own.Is4() == addr.Is4() {
+		dialer.LocalAddr = net.TCPAddrFromAddrPort(netip.AddrPortFrom(own, 0))
+	}
+	raw, err := dialer.DialContext(ctx, "tcp", netip.AddrPortFrom(addr, l.port).String())
+	if err != nil {
+		return nil, err
+	}
+	c := &conn{Conn: raw, link: l}
+	config := trust.config(func(peer, keyID string) error {
+		if peer != node {
+			return fmt.Errorf("%s is node %s, not %s", addr, peer, node)
+		}
+		return c.vouched(keyID)
+	})
+	config.ServerName, config.NextProtos = to, []string{protocol}
+	secure := tls.Client(c, config)
+	if err := secure.HandshakeContext(ctx); err != nil {
+		c.Close()
+		return nil, err
+	}
+	return secure, nil
+}
+
+// Listen opens the port on this node's address.
+func (l *Link) Listen(ctx context.Context, addr netip.Addr) (net.Listener, error) {
+	config := net.ListenConfig{KeepAliveConfig: keepAlive(), Control: setUserTimeout}
+	return config.Listen(ctx, "tcp", netip.AddrPortFrom(addr, l.port).String())
+}
+
+// Secure is the server's side of Dial. It admits a node only from the address
+// that the member list gives it, which keeps out a copy of its data folder.
+func (l *Link) Secure(raw net.Conn) *tls.Conn {
+	c := &conn{Conn: raw, link: l}
+	trust, _ := l.lookup(l.self)
+	config := trust.config(func(peer, keyID string) error {
+		from, _ := netip.ParseAddrPort(raw.RemoteAddr().String())
+		if _, addr := l.lookup(peer); peer == l.self || addr.WithZone("") != from.Addr().Unmap().WithZone("") {
+			return fmt.Errorf("node %s does not live at %s", peer, from.Addr())
+		}
+		return c.vouched(keyID)
+	})
+	config.NextProtos = []string{HTTP, GRPC}
+	return tls.Server(c, config)
+}
+
+// conn is a connection that the link can end.
+type conn struct {
+	net.Conn
+	link *Link
+}
+
+func (c *conn) vouched(keyID string) error {
+	c.link.mu.Lock()
+	defer c.link.mu.Unlock()
+	if !slices.Contains(c.link.trust.ids, keyID) {
+		return errors.New("its secret was just retired")
+	}
+	c.link.conns[c] = keyID
+	return nil
+}
+
+func (c *conn) Close() error {
+	c.link.mu.Lock()
+	delete(c.link.conns, c)
+	c.link.mu.Unlock()
+	return c.Conn.Close()
+}
+
+func keepAlive() net.KeepAliveConfig {
+	return net.KeepAliveConfig{Enable: true, Idle: deadAfter - time.Second, Interval: time.Second, Count: 3}
+}
+
+func setUserTimeout(_, _ string, raw syscall.RawConn) error {
+	var err error
+	controlErr := raw.Control(func(fd uintptr) {
+		err = unix.SetsockoptInt(int(fd), unix.IPPROTO_TCP, unix.TCP_USER_TIMEOUT, int((deadAfter + time.Second).Milliseconds()))
+	})
+	return errors.Join(controlErr, err)
+}

@@ -1,0 +1,100 @@
+package link
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"net"
+	"os"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+const handshakeTimeout = 10 * time.Second
+
+// Split accepts connections until the listener closes, and hands each to the
+// handler of the protocol that its TLS handshake settles on.
+func Split(ctx context.Context, listener net.Listener, secure func(net.Conn) *tls.Conn, http, grpc func(net.Conn)) {
+	for {
+		raw, err := listener.Accept()
+		if errors.Is(err, net.ErrClosed) {
+			return
+		} else if err != nil {
+			time.Sleep(100 * time.Millisecond) // out of file descriptors
+			continue
+		}
+		go func() {
+			ctx, cancel := context.WithTimeout(ctx, handshakeTimeout)
+			defer cancel()
+			switch conn := secure(raw); {
+			case conn.HandshakeContext(ctx) != nil:
+				conn.Close()
+			case conn.ConnectionState().NegotiatedProtocol == GRPC:
+				grpc(conn)
+			default:
+				http(conn)
+			}
+		}()
+	}
+}
+
+// Inbox is a listener for connections that were accepted elsewhere.
+type Inbox struct {
+	conns  chan net.Conn
+	closed chan struct{}
+	once   sync.Once
+}
+
+// NewInbox makes an empty inbox.
+func NewInbox() *Inbox { return &Inbox{conns: make(chan net.Conn), closed: make(chan struct{})} }
+
+// Put waits until the connection is accepted, or closes it with the inbox.
+func (in *Inbox) Put(conn net.Conn) {
+	select {
+	case in.conns <- conn:
+	case <-in.closed:
+		conn.Close()
+	}
+}
+
+// Accept implements net.Listener.
+func (in *Inbox) Accept() (net.Conn, error) {
+	select {
+	case conn := <-in.conns:
+		return conn, nil
+	case <-in.closed:
+		return nil, net.ErrClosed
+	}
+}
+
+// Close implements net.Listener.
+func (in *Inbox) Close() error {
+	in.once.Do(func() { close(in.closed) })
+	return nil
+}
+
+// Addr implements net.Listener.
+func (in *Inbox) Addr() net.Addr { return &net.UnixAddr{Net: "unix", Name: "inbox"} }
+
+// Pair returns the two ends of a buffered connection within this process.
+func Pair() (net.Conn, net.Conn, error) {
+	fds, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return nil, nil, err
+	}
+	near, far := os.NewFile(uintptr(fds[0]), "near"), os.NewFile(uintptr(fds[1]), "far")
+	defer near.Close()
+	defer far.Close()
+	a, err := net.FileConn(near)
+	if err != nil {
+		return nil, nil, err
+	}
+	b, err := net.FileConn(far)
+	if err != nil {
+		a.Close()
+		return nil, nil, err
+	}
+	return a, b, nil
+}

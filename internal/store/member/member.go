@@ -1,0 +1,218 @@
+// Package member runs one etcd server in this process. It opens no port: its
+// peers reach it through Handler, and its clients through Attach.
+package member
+
+import (
+	"cmp"
+	"context"
+	"log/slog"
+	"math"
+	"net"
+	"net/http"
+	"path/filepath"
+	"slices"
+	"time"
+
+	bolt "go.etcd.io/bbolt"
+	"go.etcd.io/etcd/client/pkg/v3/types"
+	"go.etcd.io/etcd/server/v3/config"
+	"go.etcd.io/etcd/server/v3/etcdserver"
+	"go.etcd.io/etcd/server/v3/etcdserver/api/etcdhttp"
+	"go.etcd.io/etcd/server/v3/etcdserver/api/membership"
+	"go.etcd.io/etcd/server/v3/etcdserver/api/v3rpc"
+	"go.etcd.io/etcd/server/v3/features"
+	"go.etcd.io/etcd/server/v3/storage/wal"
+	"google.golang.org/grpc"
+
+	"drover/internal/store/link"
+)
+
+// Tune sets etcd's process-wide settings. Call it once, before anything else.
+func Tune() {
+	// etcd preallocates two segments, of 64 MB each unless told.
+	wal.SegmentSizeBytes = 8 << 20
+}
+
+// Options describe a member.
+type Options struct {
+	Log   *slog.Logger
+	Dir   string
+	Seat  Seat
+	Quota int64
+	Token string // tells one generation's raft from another's
+	// Join lists every member, this one included. Without it and without data,
+	// the member founds a cluster.
+	Join []Seat
+}
+
+// Member is a running etcd server.
+type Member struct {
+	Seat    Seat
+	Quota   int64
+	Handler http.Handler // raft and the rest of etcd's peer protocol
+
+	server  *etcdserver.EtcdServer
+	grpc    *grpc.Server
+	clients *link.Inbox
+}
+
+// HasData reports whether a member has run in this folder.
+func HasData(dir string) bool { return wal.Exist(filepath.Join(dir, "member", "wal")) }
+
+// Start starts a member. It calls created once the data is on the disk and
+// before the member speaks to any peer. Damaged data may end the process.
+func Start(o Options, created func() error) (*Member, error) {
+	logger := zapTo(o.Log)
+	own := types.URLs{o.Seat.url()}
+	peers := types.URLsMap{string(o.Seat): own}
+	for _, seat := range o.Join {
+		peers[string(seat)] = types.URLs{seat.url()}
+	}
+	server, err := etcdserver.NewServer(config.ServerConfig{
+		Name: string(o.Seat), DataDir: o.Dir, Logger: logger,
+		PeerURLs: own, ClientURLs: own,
+		InitialPeerURLsMap: peers, InitialClusterToken: o.Token, NewCluster: len(o.Join) == 0,
+
+		// An election after 1.2 to 2.4 s, at half of etcd's usual idle traffic.
+		TickMs: 200, ElectionTicks: 6, InitialElectionTickAdvance: true, PreVote: true,
+		BackendBatchInterval: 500 * time.Millisecond, // the log is synced on every write
+		BackendFreelistType:  bolt.FreelistMapType,
+		SnapshotCount:        2000, SnapshotCatchUpEntries: 1000, MaxSnapFiles: 2, MaxWALFiles: 2,
+
+		// The voter plan guards the quorum. etcd's own check would also refuse a
+		// learner while a voter is down, which is when one is needed.
+		StrictReconfigCheck: false,
+		MaxLearners:         64, // must be the same on every member, for ever
+
+		QuotaBackendBytes: o.Quota, MaxTxnOps: 128, MaxRequestBytes: 2 << 20, MaxConcurrentStreams: math.MaxUint32,
+		WatchProgressNotifyInterval: 5 * time.Second, // what kube-apiserver is usually given
+		WarningApplyDuration:        time.Second, WarningUnaryRequestDuration: time.Second,
+		AuthToken: "simple", BcryptCost: 10, TokenTTL: 300, Metrics: "basic",
+		V2Deprecation:     config.V2DeprDefault,
+		ServerFeatureGate: features.NewDefaultServerFeatureGate(string(o.Seat), logger),
+	})
+	if err != nil {
+		return nil, err
+	}
+	if err := created(); err != nil {
+		server.Cleanup()
+		return nil, err
+	}
+	server.Start()
+	m := &Member{
+		Seat: o.Seat, Quota: o.Quota, Handler: etcdhttp.NewPeerHandler(logger, server),
+		server: server, grpc: v3rpc.Server(server, nil, nil), clients: link.NewInbox(),
+	}
+	go func() { _ = m.grpc.Serve(m.clients) }() // until Stop
+	return m, nil
+}
+
+// Attach serves etcd's whole client API on a connection.
+func (m *Member) Attach(conn net.Conn) { m.clients.Put(conn) }
+
+// Stop passes on the lead, if the member has it, and stops.
+func (m *Member) Stop() {
+	if m.Leads() {
+		ctx, cancel := context.WithTimeout(context.Background(), time.Second)
+		go func() {
+			defer cancel()
+			_ = m.server.TryTransferLeadershipOnShutdown() // else there is an election
+		}()
+		<-ctx.Done()
+	}
+	m.server.HardStop()
+	m.grpc.Stop()
+}
+
+// Stopped reports whether the server has ended, as it does when it is removed.
+func (m *Member) Stopped() bool { return closed(m.server.StopNotify()) }
+
+// Serving reports whether the member has caught up and knows a leader.
+func (m *Member) Serving() bool {
+	return closed(m.server.ReadyNotify()) && m.server.Lead() != 0 && !m.Stopped()
+}
+
+// Leads reports whether this member is the leader.
+func (m *Member) Leads() bool { return m.Serving() && m.server.Leader() == m.server.MemberID() }
+
+// Changed waits for the member to become ready, to stop, or to see a new leader.
+func (m *Member) Changed(ctx context.Context) {
+	ready := m.server.ReadyNotify()
+	if closed(ready) {
+		ready = nil
+	}
+	select {
+	case <-ready:
+	case <-m.server.LeaderChangedNotify():
+	case <-m.server.StopNotify():
+	case <-ctx.Done():
+	}
+}
+
+// Entry is one line of the member list.
+type Entry struct {
+	ID      uint64 `json:"id"`
+	Seat    Seat   `json:"seat"`
+	Learner bool   `json:"learner,omitempty"`
+	Started bool   `json:"started,omitempty"`
+}
+
+// Entries returns the member list as this member knows it. It is no older than
+// a Progress read before it.
+func (m *Member) Entries() []Entry {
+	var entries []Entry
+	for _, e := range m.server.Cluster().Members() {
+		entries = append(entries, Entry{uint64(e.ID), seatOf(e.PeerURLs[0]), e.IsLearner, e.IsStarted()})
+	}
+	slices.SortFunc(entries, func(a, b Entry) int { return cmp.Compare(a.Seat, b.Seat) })
+	return entries
+}
+
+// Progress is how far a member has come, and how much it holds.
+type Progress struct {
+	Term     uint64 `json:"term"`
+	Applied  uint64 `json:"applied"`
+	Revision int64  `json:"revision"`
+	Size     int64  `json:"size"`
+	InUse    int64  `json:"in_use"`
+	Quota    int64  `json:"quota"`
+}
+
+// Progress reads the member's counters.
+func (m *Member) Progress() Progress {
+	backend := m.server.Backend()
+	return Progress{m.server.Term(), m.server.AppliedIndex(), m.server.KV().Rev(), backend.Size(), backend.SizeInUse(), m.Quota}
+}
+
+// AddLearner gives a seat an entry.
+func (m *Member) AddLearner(ctx context.Context, seat Seat) error {
+	now := time.Now()
+	_, err := m.server.AddMember(ctx, *membership.NewMemberAsLearner("", types.URLs{seat.url()}, "", &now))
+	return err
+}
+
+// Promote gives a learner a vote, if it has caught up.
+func (m *Member) Promote(ctx context.Context, id uint64) error {
+	_, err := m.server.PromoteMember(ctx, id)
+	return err
+}
+
+// Remove deletes an entry.
+func (m *Member) Remove(ctx context.Context, id uint64) error {
+	_, err := m.server.RemoveMember(ctx, id)
+	return err
+}
+
+// HandOver makes another voter the leader.
+func (m *Member) HandOver(ctx context.Context, id uint64) error {
+	return m.server.MoveLeader(ctx, m.server.Lead(), id)
+}
+
+func closed(c <-chan struct{}) bool {
+	select {
+	case <-c:
+		return true
+	default:
+		return false
+	}
+}

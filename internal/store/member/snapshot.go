@@ -1,0 +1,142 @@
+package member
+
+import (
+	"bytes"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"time"
+
+	bolt "go.etcd.io/bbolt"
+	"go.etcd.io/etcd/api/v3/mvccpb"
+	"go.etcd.io/etcd/etcdutl/v3/snapshot"
+	"go.etcd.io/etcd/server/v3/storage/mvcc"
+	"go.etcd.io/etcd/server/v3/storage/schema"
+	"google.golang.org/protobuf/proto"
+)
+
+// Snapshot writes this member's data in etcd's snapshot format: the database,
+// then its SHA-256. It needs no quorum.
+func (m *Member) Snapshot(w io.Writer) error {
+	// A member that has just started may still be replaying its log.
+	for committed := m.server.CommittedIndex(); m.server.AppliedIndex() < committed; {
+		if m.Stopped() {
+			return errors.New("etcd stopped")
+		}
+		time.Sleep(20 * time.Millisecond)
+	}
+	data := m.server.Backend().Snapshot()
+	defer data.Close()
+	return withChecksum(w, data)
+}
+
+// Salvage writes a snapshot from the folder of a member that does not run. It
+// lacks what had reached only the member's log.
+func Salvage(dir string, w io.Writer) error {
+	db, err := os.Open(filepath.Join(dir, "member", "snap", "db"))
+	if err != nil {
+		return err
+	}
+	defer db.Close()
+	return withChecksum(w, db)
+}
+
+func withChecksum(w io.Writer, data io.WriterTo) error {
+	sum := sha256.New()
+	if _, err := data.WriteTo(io.MultiWriter(w, sum)); err != nil {
+		return err
+	}
+	_, err := w.Write(sum.Sum(nil))
+	return err
+}
+
+// Contents is what Inspect finds in a snapshot.
+type Contents struct {
+	Revision int64
+	Keys     int
+	Values   map[string][]byte // of the keys with the prefix asked for
+}
+
+// Inspect checks a snapshot file and reads the keys with a prefix.
+func Inspect(path, prefix string) (c Contents, err error) {
+	if err := verify(path); err != nil {
+		return c, err
+	}
+	defer func() {
+		if damage := recover(); damage != nil { // how bbolt reports a bad page
+			err = fmt.Errorf("the database is damaged: %v", damage)
+		}
+	}()
+	db, err := bolt.Open(path, 0o400, &bolt.Options{ReadOnly: true, Timeout: time.Second})
+	if err != nil {
+		return c, fmt.Errorf("the database is damaged: %w", err)
+	}
+	defer db.Close()
+	c.Values = map[string][]byte{}
+	live := map[string]bool{}
+	err = db.View(func(tx *bolt.Tx) error {
+		history := tx.Bucket(schema.Key.Name())
+		if history == nil {
+			return errors.New("it is not a database of etcd")
+		}
+		return history.ForEach(func(revision, record []byte) error {
+			var kv mvccpb.KeyValue
+			if err := proto.Unmarshal(record, &kv); err != nil {
+				return fmt.Errorf("the database is damaged: %w", err)
+			}
+			c.Revision = mvcc.BytesToRev(revision).Main
+			switch key := string(kv.Key); {
+			case key == "": // the mark of an earlier restore
+			case mvcc.IsTombstone(revision):
+				delete(live, key)
+				delete(c.Values, key)
+			default:
+				live[key] = true
+				if bytes.HasPrefix(kv.Key, []byte(prefix)) {
+					c.Values[key] = kv.Value
+				}
+			}
+			return nil
+		})
+	})
+	c.Keys = len(live)
+	return c, err
+}
+
+func verify(path string) error {
+	file, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	info, err := file.Stat()
+	if err != nil {
+		return err
+	}
+	sum := sha256.New()
+	if _, err := io.CopyN(sum, file, max(0, info.Size()-sha256.Size)); err != nil {
+		return err
+	}
+	want, err := io.ReadAll(file)
+	if err == nil && !bytes.Equal(want, sum.Sum(nil)) {
+		return errors.New("it is not a whole snapshot: its checksum does not match")
+	}
+	return err
+}
+
+// Restore fills a new folder from a snapshot, for a cluster of this one seat.
+// The revision rises by bump, and all history counts as compacted, so that
+// watchers start afresh.
+func Restore(log *slog.Logger, path, dir string, seat Seat, token string, bump int64) error {
+	peer := seat.url()
+	return snapshot.NewV3(zapTo(log)).Restore(snapshot.RestoreConfig{
+		SnapshotPath: path, OutputDataDir: dir,
+		Name: string(seat), PeerURLs: []string{peer.String()},
+		InitialCluster: string(seat) + "=" + peer.String(), InitialClusterToken: token,
+		RevisionBump: uint64(bump), MarkCompacted: true,
+	})
+}
