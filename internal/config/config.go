@@ -5,6 +5,7 @@ package config
 
 import (
 	"net/netip"
+	"slices"
 	"time"
 )
 
@@ -22,6 +23,41 @@ type Config struct {
 	DrainTimeout time.Duration
 	Addresses    []Address  // in file order
 	Balancers    []Balancer // in file order
+	// Warnings are likely slips that do not refuse the file.
+	Warnings Errors
+}
+
+// Listens returns every listener of every part, in file order.
+func (c *Config) Listens() []Listen {
+	var listens []Listen
+	for _, b := range c.Balancers {
+		listens = append(listens, b.Listen...)
+	}
+	return listens
+}
+
+// Address returns the floating address with this name.
+func (c *Config) Address(name string) (Address, bool) {
+	for _, a := range c.Addresses {
+		if a.Name == name {
+			return a, true
+		}
+	}
+	return Address{}, false
+}
+
+// IsFloating reports whether ip belongs to a floating address.
+func (c *Config) IsFloating(ip netip.Addr) bool { return c.floating(ip) != "" }
+
+// floating returns the name of the address that has ip, or "".
+func (c *Config) floating(ip netip.Addr) string {
+	ip = ip.Unmap().WithZone("")
+	for _, a := range c.Addresses {
+		if slices.Contains(a.IPs, ip) {
+			return a.Name
+		}
+	}
+	return ""
 }
 
 // Nodes names the founders: by a list, or by a count of nodes that find each

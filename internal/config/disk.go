@@ -1,7 +1,6 @@
 package config
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
 	"io"
@@ -56,8 +55,4 @@ func plainly(err error) error {
 		err = pathErr.Err
 	}
 	return fmt.Errorf("cannot be read: %w", err)
-}
-
-func stripBOM(data []byte) []byte {
-	return bytes.TrimPrefix(data, []byte("\ufeff"))
 }

@@ -43,7 +43,7 @@ func (l *LiveFile) Bytes() []byte {
 		return l.data
 	}
 	l.seen = info
-	if data = stripBOM(data); canReplace(l.data, data) {
+	if data = asUTF8(data); canReplace(l.data, data) {
 		l.data = data
 	}
 	return l.data

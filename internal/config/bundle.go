@@ -1,0 +1,33 @@
+package config
+
+import (
+	"crypto/sha256"
+	"encoding/binary"
+	"encoding/hex"
+	"maps"
+	"slices"
+)
+
+// Bundle is a config file and the files that it names, except the secret: all
+// that a node needs to arrive at the same Config.
+type Bundle struct {
+	Name  string            `json:"name"` // of the config file, for messages
+	Main  []byte            `json:"main"`
+	Files map[string][]byte `json:"files,omitempty"` // by path as written in Main
+}
+
+// Digest identifies the content, whatever the Name. Nodes of different versions
+// compare digests, so the way it is computed must never change.
+func (b Bundle) Digest() string {
+	hash := sha256.New()
+	add := func(part []byte) {
+		hash.Write(binary.BigEndian.AppendUint64(nil, uint64(len(part))))
+		hash.Write(part)
+	}
+	add(b.Main)
+	for _, name := range slices.Sorted(maps.Keys(b.Files)) {
+		add([]byte(name))
+		add(b.Files[name])
+	}
+	return hex.EncodeToString(hash.Sum(nil))
+}

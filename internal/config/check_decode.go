@@ -1,0 +1,200 @@
+package config
+
+import (
+	"cmp"
+	"net"
+	"net/url"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+)
+
+// checkFields is a check whose target is still to be read: that part differs
+// between a backend's check and an address's.
+type checkFields struct {
+	Check
+	target value // of the key that gave the kind
+	portAt value
+	sound  bool // no key was unknown or mistaken
+}
+
+func defaultCheck() Check {
+	return Check{Kind: CheckTCP, Interval: time.Second, Timeout: 2 * time.Second, Rise: 2, Fall: 2}
+}
+
+func (v value) checkFields(want string) checkFields {
+	f := v.fields("check", want)
+	before := v.d.errs.count
+	c := checkFields{Check: defaultCheck()}
+	for _, kind := range []value{f.get("tcp"), f.get("tls"), f.get("http"), f.get("https"), f.get("command")} {
+		if kind.given() && c.target.given() {
+			kind.errorf("a check has one kind, and this one is already %s", c.Kind)
+		} else if kind.given() {
+			c.Kind, c.target = CheckKind(kind.key), kind
+		}
+	}
+	// only returns a key's value if the key applies to this kind of check.
+	only := func(key value, kinds ...string) value {
+		if key.given() && !slices.Contains(kinds, string(c.Kind)) {
+			key.errorf("applies only to a check by %s, and this one is by %s", oneOf(kinds), c.Kind)
+			key.node = nil
+		}
+		return key
+	}
+	c.portAt = only(f.get("port"), "tcp", "tls", "http", "https")
+	c.Port = c.portAt.port()
+	c.Host = only(f.get("host"), "tls", "http", "https").hostHeader()
+	c.CA = only(f.get("ca"), "tls", "https").certificates()
+	c.Cert, c.Key = keyPair(only(f.get("cert"), "tls", "https"), only(f.get("key"), "tls", "https"))
+	tokenAt := only(f.get("token_file"), "http", "https")
+	if c.Token = tokenAt.token(); c.Token != nil && c.Kind == CheckHTTP {
+		tokenAt.warnf("an http check sends the token unencrypted; use https")
+	}
+	c.Interval = f.get("interval").duration(c.Interval, 10*time.Millisecond, time.Hour)
+	c.Timeout = f.get("timeout").duration(c.Timeout, 10*time.Millisecond, time.Hour)
+	c.Rise = f.get("rise").integer(c.Rise, 1, 100)
+	c.Fall = f.get("fall").integer(c.Fall, 1, 100)
+	c.sound = f.done() && v.d.errs.count == before
+	return c
+}
+
+// setPort takes a port that was written in the target.
+func (c *checkFields) setPort(port uint16) {
+	if c.Port != 0 && port != 0 && c.Port != port {
+		c.portAt.errorf("is %d, but %s says port %d; keep one", c.Port, c.Kind, port)
+	}
+	c.Port = cmp.Or(port, c.Port)
+}
+
+// backendCheck reads a check that is aimed at each backend in turn.
+func (v value) backendCheck() Check {
+	if v.isWord("tcp") || v.isWord("tls") {
+		c := defaultCheck()
+		c.Kind = choice(v, CheckTCP, CheckTLS)
+		return c
+	}
+	c := v.checkFields("tcp, tls or a map such as {http: /healthz}")
+	switch t := c.target; {
+	case c.Kind == CheckCommand:
+		c.Command = t.command()
+	case c.Kind == CheckHTTP || c.Kind == CheckHTTPS:
+		const want = "a path such as /healthz"
+		if text, ok := t.scalar(want); ok && !strings.HasPrefix(text, "/") {
+			t.errorf("expected %s, not %s; the check goes to each backend, and `port` and `host` set the rest", want, quote(text))
+		} else if ok {
+			c.Path = t.requestPath(text)
+		}
+	case !t.given(), t.is(nullNode), t.isWord("true"), t.isWord("yes"), t.isWord("on"), t.is(mapNode) && len(t.node.entries) == 0:
+	case t.is(scalarNode) && isDigits(t.node.text):
+		c.setPort(t.port())
+	default:
+		t.mismatch("true, or the port to check on each backend")
+	}
+	return c.Check
+}
+
+// addressCheck reads a check that each node runs to learn if it may hold a.
+func (v value) addressCheck(a Address) *Check {
+	if !v.given() {
+		return nil
+	}
+	c := v.checkFields(`a map such as {http: "http://127.0.0.1:8080/healthz"}`)
+	name, ok := "", false
+	switch {
+	case !c.target.given():
+		if c.sound {
+			v.errorf("needs one of the keys tcp, tls, http, https or command")
+		}
+	case c.Kind == CheckCommand:
+		c.Command = c.target.command()
+	case c.Kind == CheckHTTP || c.Kind == CheckHTTPS:
+		name, ok = c.readURL()
+	default:
+		name, ok = c.readHostPort()
+	}
+	if !ok {
+		return &c.Check
+	}
+	if hosts := c.target.hosts(cmp.Or(name, "127.0.0.1")); len(hosts) > 0 {
+		c.Target = net.JoinHostPort(hosts[0].String(), strconv.Itoa(int(c.Port)))
+		if name == a.Name || slices.Contains(a.IPs, hosts[0].ip) {
+			c.target.warnf("asks the floating address itself, so it says nothing about this node; ask 127.0.0.1")
+		}
+	}
+	c.Port = 0 // it is in Target
+	return &c.Check
+}
+
+func (c *checkFields) readHostPort() (name string, ok bool) {
+	t := c.target
+	if c.portAt.given() && (t.is(nullNode) || t.isWord("true")) {
+		return "", true
+	}
+	if t.is(scalarNode) && isDigits(t.node.text) {
+		c.setPort(t.port())
+		return "", true
+	}
+	if t.is(scalarNode) && c.portAt.given() && !strings.Contains(t.node.text, ":") {
+		return t.scalar("a host")
+	}
+	name, port, ok := t.hostPort("HOST:PORT, or a port on 127.0.0.1")
+	c.setPort(port)
+	return name, ok
+}
+
+func (c *checkFields) readURL() (name string, ok bool) {
+	t, scheme := c.target, string(c.Kind)
+	want := "a URL such as " + scheme + "://127.0.0.1:8080/healthz"
+	text, ok := t.scalar(want)
+	if !ok {
+		return "", false
+	}
+	if before, _, _ := strings.Cut(text, "/"); !strings.HasSuffix(before, ":") {
+		text = scheme + "://" + text
+	}
+	u, err := url.Parse(text)
+	switch {
+	case err != nil || u.Opaque != "":
+		t.mismatch(want)
+		return "", false
+	case u.User != nil:
+		t.errorf("a URL cannot have a user or password here; use token_file, or cert and key")
+		return "", false
+	case u.Scheme != scheme:
+		t.errorf("the key says %s, but the URL starts with %s; make them agree", scheme, quote(u.Scheme+"://"))
+		return "", false
+	}
+	if u.Port() != "" {
+		port, _ := t.portIn(u.Port())
+		c.setPort(port)
+	}
+	if c.Kind == CheckHTTPS {
+		c.Port = cmp.Or(c.Port, 443)
+	}
+	c.Port = cmp.Or(c.Port, 80)
+	c.Path = t.requestPath(u.RequestURI())
+	return u.Hostname(), true
+}
+
+// requestPath checks text, which is all or part of v, as a path and query.
+func (v value) requestPath(text string) string {
+	_, err := url.ParseRequestURI(text)
+	if err != nil || strings.ContainsFunc(text, func(r rune) bool { return r <= ' ' || r > '~' || r == '#' }) {
+		v.errorf("%s is not a valid path; write spaces and other special characters as in %%20", quote(text))
+	}
+	return text
+}
+
+func (v value) hostHeader() string {
+	const want = "a host name, such as app.example.com"
+	text, ok := v.scalar(want)
+	name := text
+	if bare, port, err := net.SplitHostPort(text); err == nil && isDigits(port) {
+		name = bare
+	}
+	if ip, isIP := parseIP(name); ok && (ip.Zone() != "" || !isIP && !isHostName(name)) {
+		v.mismatch(want)
+	}
+	return text
+}

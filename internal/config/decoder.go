@@ -1,0 +1,89 @@
+package config
+
+import "path/filepath"
+
+// topScope is the scope of the file's outermost map.
+const topScope = "top"
+
+// decoder fills in one Config.
+type decoder struct {
+	cfg            *Config
+	errs, warnings report
+
+	base       string                            // absolute
+	read       func(name string) ([]byte, error) // a file, by its path as written
+	bundle     Bundle                            // what has been read
+	bundleSize int
+
+	// These remember where things were written, for checks across sections.
+	secretAt  value
+	listeners []placed[Listen]
+	backends  []placed[Backend]
+}
+
+// placed is a setting and the place where it was written.
+type placed[T any] struct {
+	setting T
+	from    value
+}
+
+// sections reads the top-level keys. A section may use what those above it have
+// put in the Config.
+func (d *decoder) sections(top *fields) {
+	d.cfg.Cluster = top.require("cluster").name()
+	d.secretFile(top.require("secret_file"))
+	d.network(top.get("network"))
+	d.nodes(top.require("nodes"))
+	d.ports(top.get("port"))
+	d.election(top.get("election"))
+	d.drainTimeout(top.get("drain_timeout"))
+	d.labels(top.get("labels"))
+	d.addresses(top.get("addresses"))
+	d.balancers(top.get("balancers"))
+}
+
+func newDecoder(name, base string) *decoder {
+	d := &decoder{cfg: &Config{}, bundle: Bundle{Name: name}}
+	if name == "" {
+		name = "drover.yaml"
+	}
+	d.errs.file, d.warnings.file = name, name
+	var err error
+	if d.base, err = filepath.Abs(base); err != nil {
+		d.errs.add(position{}, "", "cannot tell where relative paths start: %v", err)
+	}
+	return d
+}
+
+func (d *decoder) decode(data []byte) {
+	d.bundle.Main, d.bundleSize = data, len(data)
+	body := parseYAML(data, &d.errs)
+	if body == nil {
+		return
+	}
+	root := buildTree(body, &d.errs)
+	if root == nil {
+		return
+	}
+	top := value{d: d, node: root, at: startOf(body)}.fields(topScope, "lines of `key: value`, such as `cluster: lab`")
+	d.sections(top)
+	top.done()
+	d.refuseClashes()
+	d.refuseLoops()
+	d.cfg.Warnings = d.warnings.sorted()
+}
+
+func (d *decoder) result() (*Config, error) {
+	if d.errs.count > 0 {
+		return nil, d.errs.sorted()
+	}
+	return d.cfg, nil
+}
+
+// resolve makes a path of the config absolute.
+func (d *decoder) resolve(path string) string {
+	if filepath.IsAbs(path) {
+		return filepath.Clean(path)
+	}
+	return filepath.Join(d.base, path)
+}

@@ -1,0 +1,134 @@
+package config
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"unicode"
+
+	"github.com/agnivade/levenshtein"
+)
+
+// Error is one mistake in a config, or one warning about it.
+type Error struct {
+	File    string `json:"file"`
+	Line    int    `json:"line"`   // from 1; 0 if it is about the whole file
+	Column  int    `json:"column"` // from 1, in characters
+	Key     string `json:"key"`    // such as balancers.api.listen[0]; may be empty
+	Message string `json:"message"`
+}
+
+// Error gives "file:line:column: key: message", on one line.
+func (e Error) Error() string {
+	s := e.File
+	if e.Line > 0 {
+		s += fmt.Sprintf(":%d:%d", e.Line, e.Column)
+	}
+	if e.Key != "" {
+		s += ": " + e.Key
+	}
+	return printable(s + ": " + e.Message)
+}
+
+// Errors is everything found in a config, in file order.
+type Errors []Error
+
+// Error gives one line for each.
+func (errs Errors) Error() string {
+	lines := make([]string, len(errs))
+	for i, e := range errs {
+		lines[i] = e.Error()
+	}
+	return strings.Join(lines, "\n")
+}
+
+// position is a place in the config file. The zero value is the whole file.
+type position struct{ line, column int }
+
+// report collects errors or warnings.
+type report struct {
+	file string
+	list Errors
+	// count includes those that the list had no room for.
+	count int
+}
+
+func (r *report) add(at position, key, format string, args ...any) {
+	if r.count++; !r.full() {
+		r.list = append(r.list, Error{r.file, at.line, at.column, key, fmt.Sprintf(format, args...)})
+	}
+}
+
+func (r *report) full() bool { return r.count > maxErrors }
+
+func (r *report) sorted() Errors {
+	slices.SortStableFunc(r.list, func(a, b Error) int {
+		return cmp.Or(cmp.Compare(a.Line, b.Line), cmp.Compare(a.Column, b.Column))
+	})
+	list := slices.Compact(r.list)
+	if r.full() {
+		list = append(list, Error{File: r.file, Message: fmt.Sprintf("only the first %d findings are shown", maxErrors)})
+	}
+	return list
+}
+
+// quote shows a user's text in a message, cut to a readable length.
+func quote(s string) string {
+	const room = 80
+	if len(s) > room {
+		return strconv.Quote(strings.ToValidUTF8(s[:room], "")) + "..."
+	}
+	return strconv.Quote(s)
+}
+
+// printable escapes whatever could break a line or steer a terminal.
+func printable(s string) string {
+	var b strings.Builder
+	for _, r := range s {
+		if unicode.IsPrint(r) {
+			b.WriteRune(r)
+		} else {
+			b.WriteString(strings.Trim(strconv.QuoteRune(r), "'"))
+		}
+	}
+	return b.String()
+}
+
+// nearest returns the choice that given is most likely a slip for, or "".
+func nearest(given string, choices []string) string {
+	if len(given) > maxKeySize {
+		return ""
+	}
+	given = strings.ToLower(given)
+	best, least := "", min(len(given)/2, 3)+1
+	for _, choice := range choices {
+		lower := strings.ToLower(choice)
+		distance := levenshtein.ComputeDistance(given, lower)
+		if len(given) >= 4 && len(lower) >= 4 && (strings.HasPrefix(lower, given) || strings.HasPrefix(given, lower)) {
+			distance = min(distance, 2)
+		}
+		if distance < least {
+			best, least = choice, distance
+		}
+	}
+	return best
+}
+
+// didYouMean ends a message with a suggestion, if there is one.
+func didYouMean(given string, choices []string) string {
+	if best := nearest(given, choices); best != "" {
+		return "; did you mean " + quote(best) + "?"
+	}
+	return ""
+}
+
+// oneOf gives "a, b or c".
+func oneOf(choices []string) string {
+	if len(choices) < 2 {
+		return strings.Join(choices, "")
+	}
+	last := len(choices) - 1
+	return strings.Join(choices[:last], ", ") + " or " + choices[last]
+}

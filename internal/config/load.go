@@ -1,0 +1,73 @@
+package config
+
+import (
+	"errors"
+	"os"
+	"path/filepath"
+)
+
+// Load reads and checks the config at path and the files that it names, but not
+// the secret. Relative paths start at base, or at the config's folder if base
+// is empty. Any error is of type Errors.
+func Load(path, base string) (*Config, Bundle, error) {
+	d := load(path, base)
+	cfg, err := d.result()
+	if err != nil {
+		return nil, Bundle{}, err
+	}
+	return cfg, d.bundle, nil
+}
+
+// Verify is Load and ReadSecret in one, with the errors of both in one list. It
+// returns the warnings even if there are errors.
+func Verify(path, base string) (cfg *Config, errs, warnings Errors) {
+	d := load(path, base)
+	if d.cfg.SecretFile != "" {
+		if _, err := ReadSecret(d.cfg.SecretFile); err != nil {
+			d.secretAt.errorf("%v", err)
+		}
+	}
+	if d.errs.count > 0 {
+		return nil, d.errs.sorted(), d.cfg.Warnings
+	}
+	return d.cfg, nil, d.cfg.Warnings
+}
+
+// Parse checks a bundle without touching the disk. Relative paths start at
+// base. Any error is of type Errors.
+func Parse(b Bundle, base string) (*Config, error) {
+	d := newDecoder(b.Name, base)
+	d.read = func(name string) ([]byte, error) {
+		if data, ok := b.Files[name]; ok {
+			return data, nil
+		}
+		return nil, errors.New("is not in the bundle")
+	}
+	d.decode(b.Main)
+	return d.result()
+}
+
+func load(path, base string) *decoder {
+	if base == "" {
+		base = filepath.Dir(path)
+	}
+	d := newDecoder(path, base)
+	d.read = func(name string) ([]byte, error) {
+		if sameFile(d.resolve(name), d.cfg.SecretFile) {
+			return nil, errIsSecret
+		}
+		return readFile(d.resolve(name), MaxFileSize)
+	}
+	if data, err := readFile(path, MaxConfigSize); err != nil {
+		d.errs.add(position{}, "", "%v", err)
+	} else {
+		d.decode(data)
+	}
+	return d
+}
+
+func sameFile(a, b string) bool {
+	infoA, errA := os.Stat(a)
+	infoB, errB := os.Stat(b)
+	return errA == nil && errB == nil && os.SameFile(infoA, infoB)
+}

@@ -1,0 +1,172 @@
+package config
+
+import (
+	"errors"
+	"regexp"
+	"strings"
+
+	"github.com/goccy/go-yaml"
+	"github.com/goccy/go-yaml/ast"
+	"github.com/goccy/go-yaml/lexer"
+	"github.com/goccy/go-yaml/parser"
+	"github.com/goccy/go-yaml/token"
+)
+
+// parseYAML returns the file's one document, or nil after reporting why not.
+func parseYAML(data []byte, errs *report) (body ast.Node) {
+	if len(data) > MaxConfigSize {
+		errs.add(position{}, "", "%v", tooLarge(MaxConfigSize))
+		return nil
+	}
+	lines := cleanLines(data, errs)
+	if errs.count > 0 {
+		return nil
+	}
+	// A reload parses inside the process that holds the addresses, which a
+	// fault of the library on odd input must not end.
+	defer func() {
+		if fault := recover(); fault != nil {
+			errs.add(position{}, "", "is not valid YAML: %v", fault)
+			body = nil
+		}
+	}()
+	tokens := lexer.Tokenize(strings.Join(lines, "\n") + "\n")
+	if !withinLimits(tokens, errs) || !oneDocument(tokens, errs) {
+		return nil
+	}
+	file, err := parser.Parse(tokens, 0, parser.AllowDuplicateMapKey())
+	if err != nil {
+		reportSyntax(err, lines, errs)
+		return nil
+	}
+	for _, doc := range file.Docs {
+		if doc.Body != nil && doc.Body.Type() != ast.DirectiveType {
+			return doc.Body
+		}
+	}
+	errs.add(position{}, "", "is empty; it needs cluster, nodes and secret_file (`drover init` writes a first config)")
+	return nil
+}
+
+func positionOf(tk *token.Token) position {
+	if tk == nil || tk.Position == nil {
+		return position{}
+	}
+	return position{tk.Position.Line, max(tk.Position.Column, 1)}
+}
+
+// withinLimits runs before the parser, which has no limits of its own and
+// takes quadratic time on deep nesting, long keys and long maps.
+func withinLimits(tokens token.Tokens, errs *report) bool {
+	if len(tokens) > maxTokens {
+		errs.add(position{}, "", "has more than the limit of %d keys, values and punctuation marks", maxTokens)
+		return false
+	}
+	type level struct{ column, entries int }
+	var open []level // the indented lists and maps around a token
+	brackets := 0
+	for _, tk := range tokens {
+		switch tk.Type {
+		case token.SequenceStartType, token.MappingStartType:
+			brackets++
+		case token.SequenceEndType, token.MappingEndType:
+			brackets = max(brackets-1, 0)
+		case token.SequenceEntryType, token.MappingKeyType, token.MappingValueType:
+			if tk.Type == token.MappingValueType && tk.Prev != nil {
+				tk = tk.Prev
+			}
+			if len(tk.Value) > maxKeySize {
+				errs.add(positionOf(tk), "", "this key is longer than the limit of %d bytes", maxKeySize)
+				return false
+			}
+			if brackets > 0 {
+				continue
+			}
+			column := tk.Position.Column
+			for len(open) > 0 && open[len(open)-1].column > column {
+				open = open[:len(open)-1]
+			}
+			if len(open) == 0 || open[len(open)-1].column < column {
+				open = append(open, level{column: column})
+			}
+			if tk.Type != token.SequenceEntryType {
+				open[len(open)-1].entries++
+			}
+			if open[len(open)-1].entries > maxEntries {
+				errs.add(positionOf(tk), "", tooLong, maxEntries)
+				return false
+			}
+		}
+		if len(open)+brackets > maxDepth {
+			errs.add(positionOf(tk), "", tooDeep, maxDepth)
+			return false
+		}
+	}
+	return true
+}
+
+const (
+	tooDeep = "lists and maps are nested deeper than the limit of %d"
+	tooLong = "this list or map has more than the limit of %d entries"
+)
+
+func oneDocument(tokens token.Tokens, errs *report) bool {
+	var separator *token.Token
+	started, directiveLine := false, 0
+	for _, tk := range tokens {
+		switch {
+		case tk.Type == token.DirectiveType:
+			directiveLine = tk.Position.Line
+		case tk.Type == token.CommentType || tk.Position.Line == directiveLine:
+		case tk.Type == token.DocumentHeaderType || tk.Type == token.DocumentEndType:
+			if started {
+				separator = tk
+			}
+		case separator != nil:
+			errs.add(positionOf(separator), "", "a second YAML document starts here, but a config is one; remove the %s line", quote(separator.Value))
+			return false
+		default:
+			started = true
+		}
+	}
+	return true
+}
+
+var (
+	bareIPv6Port = regexp.MustCompile(`(^|[^"'/])(\[[0-9a-fA-F:.]+\]:[0-9]+)`)
+	tightColon   = regexp.MustCompile(`^\s*[a-z_]+:[^\s:]`)
+	equalsSign   = regexp.MustCompile(`^\s*[a-z_]+\s*=`)
+)
+
+// reportSyntax adds the likely cause, which the parser's words seldom name.
+func reportSyntax(err error, lines []string, errs *report) {
+	syntax, ok := errors.AsType[yaml.Error](err)
+	if !ok {
+		errs.add(position{}, "", "is not valid YAML: %v", err)
+		return
+	}
+	at, message := positionOf(syntax.GetToken()), syntax.GetMessage()
+	line := ""
+	if at.line >= 1 && at.line <= len(lines) {
+		line = lines[at.line-1]
+	}
+	switch {
+	case strings.Contains(line, "{{") || strings.Contains(line, "{%"):
+		message = "this looks like a template that was not filled in"
+	case strings.HasPrefix(line, "<<<<<<<"):
+		message = "this is the marker of a merge conflict"
+	case bareIPv6Port.MatchString(line):
+		message = "an IPv6 address with a port needs quotes: " + quote(bareIPv6Port.FindStringSubmatch(line)[2])
+	case strings.Contains(line, "${"):
+		message += "; inside [ ] or { }, a value with ${...} needs quotes"
+	case tightColon.MatchString(line):
+		message = "a key's colon needs a space after it"
+	case equalsSign.MatchString(line):
+		message = "write `key: value`, not `key = value`"
+	case strings.Contains(message, "must be specified"):
+		message += "; look for a missing comma, or a bracket left open above"
+	case strings.Contains(message, "in this context") || strings.Contains(message, "non-map value") || strings.Contains(message, "key name"):
+		message += "; check the indentation and the colon of this line and the next"
+	}
+	errs.add(at, "", "not valid YAML: %s", message)
+}

@@ -1,0 +1,16 @@
+package config
+
+// notAvailable reports whether a key or a value belongs to a part of drover
+// that this version lacks. The scope is that of the key's map, or the key that
+// has the value.
+func notAvailable(scope, word string) bool {
+	switch scope + " " + word {
+	case "top store", "top dns", "top services", "top kubernetes", "top dashboard",
+		"balancer routes", "balancer tls",
+		"backend scan", "backend same_hosts_as", "backend service",
+		"mode http", "mode udp",
+		"path kernel":
+		return true
+	}
+	return false
+}
