@@ -1,0 +1,249 @@
+package address
+
+import (
+	"errors"
+	"fmt"
+	"net/netip"
+	"slices"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"drover/internal/election"
+)
+
+// failureLasts is how long a host that could not add an address says so before
+// it may try again.
+const failureLasts = 5 * time.Second
+
+// float is the manager's state for one floating address.
+type float struct {
+	want    Want
+	sites   []site // where its IPs belong; nil if that is not known
+	problem string // found by the last scan
+	failure string // of the last attempt to add it
+	failed  time.Time
+
+	applied Stage
+	placed  []site // the IPs that this host serves
+	routed  []site // the IPv6 ones among them that have a local route
+	mend    bool   // one of them must be put back
+
+	voice
+	probing
+	draining
+}
+
+func (f *float) trouble(now time.Time) string {
+	if f.problem == "" && now.Sub(f.failed) < failureLasts {
+		return f.failure
+	}
+	return f.problem
+}
+
+// onInterface reports whether the IP belongs on its interface in this mode.
+func onInterface(mode Mode, ip netip.Addr) bool { return mode == Held || mode != Released && ip.Is4() }
+
+// scan reads the interfaces again and compares them with what should be there.
+func (m *Manager) scan(now time.Time) {
+	m.scanned = now
+	links, err := scanLinks(m.handle, m.isFloating)
+	if err != nil {
+		m.opts.Log.Warn("cannot read the interfaces", "error", err)
+		m.stepAt(now.Add(scanPause))
+		return
+	}
+	m.links, m.stale = links, false
+	m.opts.Table.Distrust()
+	used := map[int]bool{}
+	for _, f := range m.floats {
+		f.problem = ""
+		if f.sites, err = locate(f.want.Address, links); err != nil {
+			f.problem = err.Error()
+		}
+		for _, s := range f.sites {
+			used[s.link.index] = true
+			if err := m.listenAt(s); err != nil {
+				f.problem = fmt.Sprintf("it cannot listen on %s: %v%s", s.link.name, err, needs(err, "CAP_NET_RAW"))
+			}
+			if !s.link.up {
+				f.problem = fmt.Sprintf("its interface %s is down or has no carrier", s.link.name)
+			}
+			m.inspect(f, s)
+		}
+	}
+	for index, w := range m.wires {
+		if !used[index] {
+			w.close()
+			delete(m.wires, index)
+		}
+	}
+}
+
+func needs(err error, capability string) string {
+	if errors.Is(err, unix.EPERM) {
+		return " (drover needs root or " + capability + ")"
+	}
+	return ""
+}
+
+func (m *Manager) listenAt(s site) error {
+	if !s.link.ethernet {
+		return nil
+	}
+	w := m.wires[s.link.index]
+	if w == nil {
+		w = &wire{}
+		m.wires[s.link.index] = w
+	}
+	w.link = s.link
+	return w.open(s.ip(), m.seen)
+}
+
+// inspect removes a floating IP that should not be on its interface as it is,
+// and notes one that has gone missing.
+func (m *Manager) inspect(f *float, s site) {
+	placed := slices.ContainsFunc(f.placed, s.same) && onInterface(f.applied.Mode, s.ip())
+	present := false
+	for _, a := range s.link.floating {
+		if a.prefix.Addr() != s.ip() {
+			continue
+		}
+		inOrder := a.prefix == s.prefix && (a.secondary || a.prefix.IsSingleIP())
+		if inOrder && (placed || onInterface(f.want.Mode, s.ip())) {
+			present, f.mend = true, f.mend || a.permanent
+			continue
+		}
+		if err := removeAddress(m.handle, s.link, a); err != nil {
+			m.opts.Log.Warn("cannot remove an address", "ip", s.ip(), "interface", s.link.name, "error", err)
+		} else if !placed {
+			m.opts.Event("address-swept", f.want.Name, fmt.Sprintf("removed %s from %s, as this node does not hold it", s.ip(), s.link.name))
+		}
+	}
+	if placed && !present && s.link.up {
+		f.mend, f.owed = true, true
+		m.opts.Event("address-restored", f.want.Name, fmt.Sprintf("%s was deleted from %s or expired there; putting it back", s.ip(), s.link.name))
+	}
+}
+
+// apply brings addresses and rules in line with the plan. An address goes before
+// its rules do, and comes after them.
+func (m *Manager) apply(now time.Time) {
+	for _, f := range m.floats {
+		if f.want.Mode == Released || f.trouble(now) != "" {
+			m.withdraw(f, nil)
+		} else {
+			m.withdraw(f, f.sites)
+		}
+	}
+	m.applyRules()
+	renew := !now.Before(m.renewed.Add(renewEvery))
+	if renew {
+		m.renewed = now
+	}
+	for _, f := range m.floats {
+		if f.want.Mode != Released && f.trouble(now) == "" {
+			m.stepAt(m.renewed.Add(renewEvery))
+			if renew || f.mend || f.applied != f.want.Stage || len(f.placed) != len(f.sites) {
+				if err := m.place(f); err != nil {
+					f.failure, f.failed = fmt.Sprintf("it cannot add the address: %v%s", err, needs(err, "CAP_NET_ADMIN")), now
+					m.stale = true
+					m.stepAt(now)
+					continue
+				}
+			}
+		}
+		if f.applied != f.want.Stage && (f.want.Mode == Released || f.want.Mode == Draining || f.trouble(now) == "") {
+			f.owed = f.owed || f.want.Mode == Held && f.applied.Mode != Held
+			f.applied, f.draining = f.want.Stage, draining{began: now, used: now}
+		}
+	}
+}
+
+// place adds or renews the IPs of an address.
+func (m *Manager) place(f *float) error {
+	mode := f.want.Mode
+	for _, s := range f.sites {
+		fresh := !slices.ContainsFunc(f.placed, s.same)
+		if fresh {
+			f.placed, f.owed = append(f.placed, s), true
+			forgetNeighbour(m.handle, s)
+		}
+		// A new IPv6 address takes in packets only a moment after it is added,
+		// and the route bridges that moment too.
+		if s.ip().Is6() && (fresh || mode != Held || f.applied.Mode != Held) {
+			if err := putLocalRoute(s, Lifetime); err != nil {
+				return err
+			}
+			if !slices.ContainsFunc(f.routed, s.same) {
+				f.routed = append(f.routed, s)
+			}
+		} else if i := slices.IndexFunc(f.routed, s.same); i >= 0 && !f.mend {
+			removeLocalRoute(s)
+			f.routed = slices.Delete(f.routed, i, i+1)
+		}
+		var err error
+		if onInterface(mode, s.ip()) {
+			err = putAddress(m.handle, s, Lifetime)
+		} else if f.applied.Mode == Held {
+			err = removeAddress(m.handle, s.link, assigned{prefix: s.prefix})
+		}
+		if err != nil {
+			return err
+		}
+	}
+	f.mend = false
+	return nil
+}
+
+// withdraw removes the placed IPs that are not among keep, and ends the
+// connections of those that are gone for good.
+func (m *Manager) withdraw(f *float, keep []site) {
+	var gone []site
+	var ips []netip.Addr
+	f.placed = slices.DeleteFunc(f.placed, func(s site) bool {
+		if slices.ContainsFunc(keep, s.same) {
+			return false
+		}
+		if gone = append(gone, s); !slices.ContainsFunc(keep, func(k site) bool { return k.ip() == s.ip() }) {
+			ips = append(ips, s.ip())
+		}
+		return true
+	})
+	// A reset from an address that is not muted could draw clients to this host.
+	silently := f.want.Lost && f.applied.Mode == Held
+	if len(ips) > 0 && !silently && !f.over {
+		m.reset(ips)
+	}
+	for _, s := range gone {
+		if err := removeAddress(m.handle, s.link, assigned{prefix: s.prefix}); err != nil {
+			m.opts.Log.Warn("cannot remove an address; it will expire", "ip", s.ip(), "error", err)
+		}
+		if i := slices.IndexFunc(f.routed, s.same); i >= 0 {
+			removeLocalRoute(s)
+			f.routed = slices.Delete(f.routed, i, i+1)
+		}
+		forgetNeighbour(m.handle, s)
+	}
+	if len(ips) > 0 && silently {
+		m.reset(ips)
+	}
+}
+
+func (m *Manager) state(now time.Time, f *float) State {
+	state := State{Problem: f.trouble(now), Applied: f.applied, Drained: f.over, Connections: f.connections}
+	if len(f.sites) == 0 {
+		return state
+	}
+	l := f.sites[0].link
+	state.Interface, state.Index, state.Bridge, state.Via = l.name, l.index, l.bridge, election.Via{MAC: l.mac}
+	for _, s := range slices.Backward(f.sites) {
+		if s.ip().Is4() {
+			state.Via.V4 = l.source(s.ip())
+		} else {
+			state.Via.V6 = l.source(s.ip())
+		}
+	}
+	m.describeSurvey(now, f, &state)
+	return state
+}

@@ -1,0 +1,216 @@
+package address
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/netip"
+	"slices"
+	"time"
+
+	"github.com/vishvananda/netlink"
+	"golang.org/x/sys/unix"
+
+	"drover/internal/config"
+)
+
+// link is one of the host's interfaces.
+type link struct {
+	index    int
+	name     string
+	mac      [6]byte
+	ethernet bool // it uses ARP and NDP
+	bridge   bool
+	up       bool // with a carrier
+	own      []netip.Prefix
+	floating []assigned
+}
+
+// assigned is a floating IP as found on an interface.
+type assigned struct {
+	prefix    netip.Prefix
+	secondary bool
+	permanent bool
+}
+
+// site is where one floating IP belongs.
+type site struct {
+	prefix netip.Prefix // the IP, with the length that it is added with
+	link   *link
+}
+
+func (s site) ip() netip.Addr { return s.prefix.Addr() }
+
+func (s site) same(other site) bool {
+	return s.prefix == other.prefix && s.link.index == other.link.index
+}
+
+// scanLinks reads the interfaces. It skips loopback, where others may keep a
+// floating IP on purpose.
+func scanLinks(h *netlink.Handle, isFloating func(netip.Addr) bool) ([]*link, error) {
+	found, err := consistently(h.LinkList)
+	if err != nil {
+		return nil, fmt.Errorf("listing interfaces: %w", err)
+	}
+	addrs, err := consistently(func() ([]netlink.Addr, error) { return h.AddrList(nil, netlink.FAMILY_ALL) })
+	if err != nil {
+		return nil, fmt.Errorf("listing addresses: %w", err)
+	}
+	var links []*link
+	byIndex := map[int]*link{}
+	for _, f := range found {
+		attrs := f.Attrs()
+		if attrs.RawFlags&unix.IFF_LOOPBACK != 0 {
+			continue
+		}
+		const running = unix.IFF_UP | unix.IFF_LOWER_UP
+		l := &link{index: attrs.Index, name: attrs.Name, up: attrs.RawFlags&running == running, bridge: f.Type() == "bridge"}
+		if len(attrs.HardwareAddr) == len(l.mac) && attrs.RawFlags&unix.IFF_NOARP == 0 {
+			l.mac, l.ethernet = [6]byte(attrs.HardwareAddr), true
+		}
+		links, byIndex[l.index] = append(links, l), l
+	}
+	for _, a := range addrs {
+		l, prefix := byIndex[a.LinkIndex], prefixOf(a)
+		switch {
+		case l == nil:
+		case isFloating(prefix.Addr()):
+			l.floating = append(l.floating, assigned{prefix, a.Flags&unix.IFA_F_SECONDARY != 0, a.Flags&unix.IFA_F_PERMANENT != 0})
+		case a.Flags&unix.IFA_F_DADFAILED == 0:
+			l.own = append(l.own, prefix)
+		}
+	}
+	return links, nil
+}
+
+// consistently repeats a dump that a change has interrupted.
+func consistently[T any](dump func() ([]T, error)) (list []T, err error) {
+	for range 5 {
+		if list, err = dump(); !errors.Is(err, netlink.ErrDumpInterrupted) {
+			break
+		}
+	}
+	return list, err
+}
+
+func prefixOf(a netlink.Addr) netip.Prefix {
+	ip, _ := netip.AddrFromSlice(a.IP)
+	bits, _ := a.Mask.Size()
+	return netip.PrefixFrom(ip.Unmap(), bits)
+}
+
+// subnet is the narrowest of the link's own subnets that holds ip.
+func (l *link) subnet(ip netip.Addr) (best netip.Prefix) {
+	for _, p := range l.own {
+		if p.Contains(ip) && p.Bits() > best.Bits() {
+			best = p
+		}
+	}
+	return best
+}
+
+// source is the own address with which the host speaks to ip on this link.
+func (l *link) source(ip netip.Addr) (best netip.Addr) {
+	if p := l.subnet(ip); p.IsValid() {
+		return p.Addr()
+	}
+	for _, p := range l.own {
+		if p.Addr().Is4() == ip.Is4() && (!best.IsValid() || best.IsLinkLocalUnicast()) {
+			best = p.Addr()
+		}
+	}
+	return best
+}
+
+// locate finds where each of an address's IPs belongs. An IP outside every
+// subnet goes where its siblings do.
+func locate(a config.Address, links []*link) ([]site, error) {
+	sites := make([]site, len(a.IPs))
+	var fallback *link
+	if a.Interface != "" {
+		i := slices.IndexFunc(links, func(l *link) bool { return l.name == a.Interface })
+		if i < 0 {
+			return nil, fmt.Errorf("it has no interface %q", a.Interface)
+		}
+		fallback, links = links[i], links[i:i+1]
+	}
+	for i, ip := range a.IPs {
+		var subnet netip.Prefix
+		sites[i].prefix = netip.PrefixFrom(ip, ip.BitLen())
+		for _, l := range links {
+			p, best := l.subnet(ip), sites[i].link
+			if p.IsValid() && !ip.IsLinkLocalUnicast() && (best == nil || l.up && !best.up || l.up == best.up && p.Bits() > subnet.Bits()) {
+				sites[i].link, subnet = l, p
+			}
+		}
+		if subnet.IsValid() && ip.Is4() {
+			// As a secondary address it is never chosen as a source.
+			sites[i].prefix = netip.PrefixFrom(ip, subnet.Bits())
+		}
+		if fallback == nil {
+			fallback = sites[i].link
+		}
+	}
+	if fallback == nil {
+		return nil, fmt.Errorf("none of its interfaces has an address in the subnet of %s; if that is meant, set `interface`", a.IPs[0])
+	}
+	for i := range sites {
+		if sites[i].link == nil {
+			sites[i].link = fallback
+		}
+	}
+	return sites, nil
+}
+
+// change is news of an interface or address. The zero value says only that
+// something may have changed.
+type change struct {
+	added netip.Addr // an address that was added or renewed
+	index int
+	usual bool // with the flags and lifetime that drover gives it
+}
+
+// watchKernel reports changes until ctx ends. Where news may have been lost, it
+// reports a change.
+func watchKernel(ctx context.Context, report func(change)) {
+	for ctx.Err() == nil {
+		round, cancel := context.WithCancel(ctx)
+		links, addrs := make(chan netlink.LinkUpdate, 64), make(chan netlink.AddrUpdate, 64)
+		if netlink.LinkSubscribe(links, round.Done()) != nil {
+			close(links)
+		}
+		if netlink.AddrSubscribe(addrs, round.Done()) != nil {
+			close(addrs)
+		}
+		report(change{})
+		for open := true; open; {
+			var u netlink.AddrUpdate
+			select {
+			case _, open = <-links:
+			case u, open = <-addrs:
+			case <-ctx.Done():
+				open = false
+			}
+			var c change
+			if ip, ok := netip.AddrFromSlice(u.LinkAddress.IP); ok && u.NewAddr {
+				bits, size := u.LinkAddress.Mask.Size()
+				c = change{ip.Unmap(), u.LinkIndex, u.Flags&unix.IFA_F_PERMANENT == 0 && (bits == size || u.Flags&unix.IFA_F_SECONDARY != 0)}
+			}
+			report(c)
+		}
+		cancel()
+		go discard(links)
+		go discard(addrs)
+		select {
+		case <-ctx.Done():
+		case <-time.After(200 * time.Millisecond):
+		}
+	}
+}
+
+// discard frees a sender that is stuck on a channel that nobody reads any more.
+func discard[T any](c <-chan T) {
+	for range c {
+		continue
+	}
+}

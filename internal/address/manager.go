@@ -1,0 +1,266 @@
+package address
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"net/netip"
+	"reflect"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/vishvananda/netlink"
+	"golang.org/x/sys/unix"
+
+	"drover/internal/netfilter"
+)
+
+const (
+	// Lifetime is how long the kernel keeps an address that is not renewed.
+	Lifetime   = time.Second
+	renewEvery = Lifetime / 4
+	// lease is how long a Set or Vouch lets the manager renew and announce.
+	lease     = 600 * time.Millisecond
+	scanEvery = 5 * time.Second
+	// scanPause keeps a host with ever-changing interfaces from being read
+	// without rest.
+	scanPause = 50 * time.Millisecond
+)
+
+// Options are what a Manager needs.
+type Options struct {
+	Log   *slog.Logger
+	Table *netfilter.Table // the manager's alone while Run runs
+	Event func(kind, subject, message string)
+	// Cut resets the balancer's connections on the IPs. It is called where the
+	// kernel cannot reset them.
+	Cut func([]netip.Addr)
+}
+
+// Manager makes the kernel follow a Plan. It has a goroutine of its own, because
+// netlink can keep a caller waiting and the election must not wait.
+type Manager struct {
+	opts    Options
+	handle  *netlink.Handle
+	wake    chan struct{}
+	changed chan struct{}
+	seen    chan sighting
+	echoes  chan int
+
+	mu     sync.Mutex // guards the next group
+	next   *Plan
+	until  time.Time // end of the lease
+	news   []change
+	report Report
+
+	// The rest belongs to Run.
+	plan       Plan
+	floats     []*float
+	floating   map[netip.Addr]*float
+	links      []*link
+	stale      bool // links must be read again
+	scanned    time.Time
+	wires      map[int]*wire
+	restore    map[string]func() // by interface: undoes accept_local
+	rulesError error
+	renewed    time.Time
+	counted    time.Time
+	solicited  time.Time
+	due        time.Time
+}
+
+// New returns a manager that touches nothing before its first Set.
+func New(opts Options) (*Manager, error) {
+	handle, err := netlink.NewHandle(unix.NETLINK_ROUTE)
+	if err != nil {
+		return nil, fmt.Errorf("opening netlink: %w", err)
+	}
+	return &Manager{
+		opts: opts, handle: handle, wake: make(chan struct{}, 1), changed: make(chan struct{}, 1),
+		seen: make(chan sighting, 512), echoes: make(chan int, 16),
+		wires: map[int]*wire{}, restore: map[string]func(){},
+	}, nil
+}
+
+// Set replaces the plan, which the caller must not change afterwards.
+func (m *Manager) Set(now time.Time, p Plan) {
+	m.mu.Lock()
+	m.next, m.until = &p, now.Add(lease)
+	m.mu.Unlock()
+	offer(m.wake, struct{}{})
+}
+
+// Vouch says that the plan still holds. Without that, twice a second at least,
+// the addresses expire.
+func (m *Manager) Vouch(now time.Time) {
+	m.mu.Lock()
+	lapsed := now.After(m.until)
+	m.until = now.Add(lease)
+	m.mu.Unlock()
+	if lapsed {
+		offer(m.wake, struct{}{})
+	}
+}
+
+// Changed signals that Report has news.
+func (m *Manager) Changed() <-chan struct{} { return m.changed }
+
+// Report is the latest state. The caller must not change it.
+func (m *Manager) Report() Report {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.report
+}
+
+// Run works until ctx ends. Call Close or Bequeath afterwards, or Run again.
+func (m *Manager) Run(ctx context.Context) {
+	go watchKernel(ctx, m.noteChange)
+	timer := time.NewTimer(scanEvery)
+	defer timer.Stop()
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case s := <-m.seen:
+			if !m.sight(time.Now(), s) {
+				continue
+			}
+		case index := <-m.echoes:
+			if w := m.wires[index]; w != nil {
+				w.ip = time.Now()
+				w.frame = w.ip
+			}
+		case <-m.wake:
+		case <-timer.C:
+		}
+		m.step(time.Now())
+		timer.Reset(time.Until(m.due))
+	}
+}
+
+// noteChange wakes the manager, unless the change is likely its own renewal.
+// That one is looked at in the next step.
+func (m *Manager) noteChange(c change) {
+	m.mu.Lock()
+	if len(m.news) > 1024 {
+		m.news, c = nil, change{}
+	}
+	m.news = append(m.news, c)
+	m.mu.Unlock()
+	if !c.usual {
+		offer(m.wake, struct{}{})
+	}
+}
+
+func (m *Manager) step(now time.Time) {
+	m.mu.Lock()
+	next, news, vouched := m.next, m.news, now.Before(m.until)
+	m.next, m.news = nil, nil
+	m.mu.Unlock()
+
+	m.due = now.Add(time.Second)
+	if next != nil {
+		m.adopt(*next)
+	}
+	if m.floating == nil {
+		return
+	}
+	m.stale = m.stale || now.Sub(m.scanned) >= scanEvery || slices.ContainsFunc(news, m.surprises)
+	if m.stale && m.isDue(now, m.scanned.Add(scanPause)) {
+		m.scan(now)
+	}
+	if vouched {
+		m.apply(now)
+		m.speak(now)
+		m.drain(now)
+	}
+	m.publish(now)
+}
+
+// isDue reports whether a time has come, and otherwise asks for a step then.
+func (m *Manager) isDue(now, at time.Time) bool {
+	if !now.Before(at) {
+		return true
+	}
+	m.stepAt(at)
+	return false
+}
+
+func (m *Manager) stepAt(at time.Time) {
+	if at.Before(m.due) {
+		m.due = at
+	}
+}
+
+func (m *Manager) isFloating(ip netip.Addr) bool { return m.floating[ip] != nil }
+
+func (m *Manager) surprises(c change) bool {
+	f := m.floating[c.added]
+	return f == nil || !c.usual || !slices.ContainsFunc(f.placed, func(s site) bool { return s.ip() == c.added && s.link.index == c.index })
+}
+
+// adopt takes a new plan. Addresses are known by their first IP, so that one
+// can be renamed without being let go.
+func (m *Manager) adopt(p Plan) {
+	old := m.floats
+	m.plan, m.floats, m.floating = p, nil, map[netip.Addr]*float{}
+	for _, want := range p.Wants {
+		f := &float{}
+		if i := slices.IndexFunc(old, func(f *float) bool { return f.want.IPs[0] == want.IPs[0] }); i >= 0 {
+			f, old = old[i], slices.Delete(old, i, i+1)
+		}
+		if !slices.Equal(f.want.IPs, want.IPs) || f.want.Interface != want.Interface {
+			m.stale, m.scanned = true, time.Time{}
+		}
+		f.want, m.floats = want, append(m.floats, f)
+		for _, ip := range want.IPs {
+			m.floating[ip] = f
+		}
+	}
+	for _, f := range old {
+		m.withdraw(f, nil)
+	}
+}
+
+func (m *Manager) publish(now time.Time) {
+	report := Report{States: make(map[string]State, len(m.floats)), RulesError: m.rulesError}
+	for _, f := range m.floats {
+		report.States[f.want.Name] = m.state(now, f)
+	}
+	m.mu.Lock()
+	same := reflect.DeepEqual(report, m.report)
+	m.report = report
+	m.mu.Unlock()
+	if !same {
+		offer(m.changed, struct{}{})
+	}
+}
+
+// Bequeath gives the held addresses a longer life, for a process that is about
+// to execute its successor.
+func (m *Manager) Bequeath(lifetime time.Duration) error {
+	for _, f := range m.floats {
+		for _, s := range f.placed {
+			if err := putAddress(m.handle, s, lifetime); err != nil {
+				return fmt.Errorf("renewing %s: %w", s.ip(), err)
+			}
+		}
+	}
+	return nil
+}
+
+// Close removes all that the manager has added.
+func (m *Manager) Close() error {
+	for _, f := range m.floats {
+		m.withdraw(f, nil)
+	}
+	for _, restore := range m.restore {
+		restore()
+	}
+	for _, w := range m.wires {
+		w.close()
+	}
+	m.handle.Close()
+	return m.opts.Table.Close()
+}

@@ -1,0 +1,90 @@
+// Package address keeps floating addresses in the kernel: it adds, announces,
+// repairs and hands them over, and watches their links for other users.
+package address
+
+import (
+	"net"
+	"net/netip"
+	"time"
+
+	"drover/internal/config"
+	"drover/internal/election"
+	"drover/internal/netfilter"
+)
+
+// Mode is how much of an address this host has.
+type Mode uint8
+
+// The modes.
+const (
+	Released Mode = iota
+	Held          // it answers ARP and NDP, and serves
+	Offered       // it serves, but leaves ARP and NDP to its successor
+	Draining      // as Offered, until its connections have ended
+)
+
+// Stage is one stretch of time in one mode.
+type Stage struct {
+	Mode Mode
+	Term uint64
+}
+
+// Want is the state in which one address should be.
+type Want struct {
+	config.Address
+	Stage
+	// Announcements starts a round of announcements whenever it changes.
+	Announcements uint64
+	Hushed        bool // announce nothing
+	Probe, Stir   bool // as in election.View
+	// Lost is true when another machine has the address, so that not even a
+	// reset may be sent from it.
+	Lost bool
+	// Abort ends a drain now.
+	Abort  bool
+	PassTo []election.Via
+}
+
+// Peer is another member of the cluster.
+type Peer struct {
+	Addr  netip.Addr
+	MACs  [][6]byte
+	Alive bool
+}
+
+// Plan is all that is wanted of the kernel.
+type Plan struct {
+	Wants        []Want
+	Shares       []netfilter.Share
+	Peers        []Peer
+	DrainTimeout time.Duration
+}
+
+// State is what is known of one address on this host.
+type State struct {
+	// Problem is why this host cannot have the address. It is empty if it can.
+	Problem   string
+	Interface string
+	Index     int
+	Via       election.Via
+	Bridge    bool // the interface is a bridge
+
+	Applied     Stage // what the kernel reflects
+	Drained     bool  // Applied is a drain, and it is over
+	Connections int   // while draining
+	Survey      election.Survey
+	// Stranger is a machine outside the cluster that answers for StrangerIP.
+	Stranger   net.HardwareAddr
+	StrangerIP netip.Addr
+}
+
+// Report is the state of all addresses.
+type Report struct {
+	States map[string]State // by name
+	// RulesError is why the packet filter's rules could not be loaded.
+	RulesError error
+}
+
+// movedByOthers reports whether machines outside the cluster rightly answer for
+// the address: VRRP routers, or a provider's gateway.
+func (w Want) movedByOthers() bool { return w.VRRP != nil || len(w.Acquire) > 0 }

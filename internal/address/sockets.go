@@ -1,0 +1,100 @@
+package address
+
+import (
+	"encoding/binary"
+	"errors"
+	"net/netip"
+	"slices"
+
+	"github.com/vishvananda/netlink"
+	"github.com/vishvananda/netlink/nl"
+	"golang.org/x/sys/unix"
+)
+
+// The layout of inet_diag_msg and inet_diag_sockid, from sock_diag(7).
+const (
+	diagID      = 4
+	diagIDSize  = 48
+	diagInode   = 68
+	diagMinSize = 72
+)
+
+// socket is one end of a TCP connection.
+type socket struct {
+	family        uint8
+	id            [diagIDSize]byte
+	local, remote netip.AddrPort
+}
+
+// openSockets lists the connections that may still carry data, of any process.
+// The netlink library would also list every one in TIME_WAIT, and can destroy
+// only IPv4 sockets.
+func openSockets() ([]socket, error) {
+	const states = 0xfff &^ (1<<netlink.TCP_LISTEN | 1<<netlink.TCP_TIME_WAIT | 1<<netlink.TCP_CLOSE)
+	var sockets []socket
+	for _, family := range []uint8{unix.AF_INET, unix.AF_INET6} {
+		req := diagRequest(nl.SOCK_DIAG_BY_FAMILY, unix.NLM_F_DUMP, states, socket{family: family})
+		err := req.ExecuteIter(unix.NETLINK_INET_DIAG, nl.SOCK_DIAG_BY_FAMILY, func(msg []byte) bool {
+			if len(msg) < diagMinSize || msg[1] == netlink.TCP_FIN_WAIT2 && binary.NativeEndian.Uint32(msg[diagInode:]) == 0 {
+				return true // closed by its owner, and all that it sent has arrived
+			}
+			s := socket{family: family, id: [diagIDSize]byte(msg[diagID:])}
+			s.local, s.remote = s.endpoint(0, 4), s.endpoint(2, 20)
+			sockets = append(sockets, s)
+			return true
+		})
+		if err != nil && !errors.Is(err, netlink.ErrDumpInterrupted) {
+			return nil, err
+		}
+	}
+	return sockets, nil
+}
+
+func (s socket) endpoint(port, addr int) netip.AddrPort {
+	ip := netip.AddrFrom4([4]byte(s.id[addr:]))
+	if s.family == unix.AF_INET6 {
+		ip = netip.AddrFrom16([16]byte(s.id[addr:])).Unmap()
+	}
+	return netip.AddrPortFrom(ip, binary.BigEndian.Uint16(s.id[port:]))
+}
+
+func diagRequest(kind, flags int, states uint32, s socket) *nl.NetlinkRequest {
+	req := nl.NewNetlinkRequest(kind, flags)
+	head := binary.NativeEndian.AppendUint32([]byte{s.family, unix.IPPROTO_TCP, 0, 0}, states)
+	req.AddRawData(append(head, s.id[:]...))
+	return req
+}
+
+func servedOn(sockets []socket, ips []netip.Addr) []socket {
+	var served []socket
+	for _, s := range sockets {
+		if slices.Contains(ips, s.local.Addr()) {
+			served = append(served, s)
+		}
+	}
+	return served
+}
+
+// resetConnections aborts every connection that this host serves on the IPs, at
+// both ends if the client is on this host too. It needs a kernel with
+// CONFIG_INET_DIAG_DESTROY.
+func resetConnections(ips []netip.Addr) (int, error) {
+	sockets, err := openSockets()
+	if err != nil {
+		return 0, err
+	}
+	served := map[[2]netip.AddrPort]bool{}
+	for _, s := range servedOn(sockets, ips) {
+		served[[2]netip.AddrPort{s.local, s.remote}] = true
+	}
+	for _, s := range sockets {
+		if !served[[2]netip.AddrPort{s.local, s.remote}] && !served[[2]netip.AddrPort{s.remote, s.local}] {
+			continue
+		}
+		_, err := diagRequest(nl.SOCK_DESTROY, unix.NLM_F_ACK, 0, s).Execute(unix.NETLINK_INET_DIAG, 0)
+		if err != nil && !errors.Is(err, unix.ENOENT) && !errors.Is(err, unix.ESTALE) {
+			return len(served), err
+		}
+	}
+	return len(served), nil
+}

@@ -1,0 +1,139 @@
+package address
+
+import (
+	"context"
+	"net"
+	"net/netip"
+	"slices"
+	"syscall"
+	"time"
+
+	"github.com/vishvananda/netlink"
+	"golang.org/x/net/icmp"
+	"golang.org/x/net/ipv4"
+	"golang.org/x/net/ipv6"
+	"golang.org/x/sys/unix"
+)
+
+// stirring is a node's attempt, while it hears no peer, to find out whether it
+// hears anyone. An ARP reply shows that the link works; the answer to a ping
+// shows that the host's firewall lets packets in too.
+type stirring struct {
+	began, next  time.Time
+	pause        time.Duration
+	ping4, ping6 net.PacketConn
+	swept        time.Time
+}
+
+const (
+	firstStirPause = 25 * time.Millisecond
+	lastStirPause  = 2 * time.Second
+	sweepAfter     = 150 * time.Millisecond
+	sweepEvery     = time.Minute
+)
+
+// stir does what is due. Echo replies arrive as the link's index on heard.
+func (w *wire) stir(now time.Time, h *netlink.Handle, isFloating func(netip.Addr) bool, heard chan<- int) {
+	if w.began.IsZero() {
+		w.began, w.next, w.pause = now, now, firstStirPause
+		w.ping4 = listenForEchoes(w.link, "ip4:icmp", byte(ipv4.ICMPTypeEchoReply), heard)
+		w.ping6 = listenForEchoes(w.link, "ip6:ipv6-icmp", byte(ipv6.ICMPTypeEchoReply), heard)
+	}
+	if now.Before(w.next) {
+		return
+	}
+	w.next, w.pause = now.Add(w.pause), min(2*w.pause, lastStirPause)
+	for _, ip := range w.neighbours(h) {
+		if own := w.link.source(ip); own.IsValid() && !isFloating(ip) {
+			w.send(question(broadcast, w.link.mac, own, ip))
+			w.ping(ip)
+		}
+	}
+	if w.ndp != nil {
+		w.ping(netip.IPv6LinkLocalAllNodes())
+	}
+	if now.Sub(w.began) >= sweepAfter && w.frame.Before(w.began) && now.Sub(w.swept) >= sweepEvery {
+		w.swept = now
+		w.sweep()
+	}
+}
+
+// neighbours lists the hosts most likely to answer.
+func (w *wire) neighbours(h *netlink.Handle) []netip.Addr {
+	hosts := slices.Clone(w.witnesses)
+	cached, _ := h.NeighList(w.link.index, netlink.FAMILY_ALL) // the witnesses alone may do
+	for _, n := range cached {
+		ip, _ := netip.AddrFromSlice(n.IP)
+		if ip = ip.Unmap(); len(hosts) < 2*maxWitnesses && len(n.HardwareAddr) > 0 && n.State&netlink.NUD_NOARP == 0 && !slices.Contains(hosts, ip) {
+			hosts = append(hosts, ip)
+		}
+	}
+	return hosts
+}
+
+// sweep asks for the addresses around the host's own, 256 at most. It is the
+// last resort of a node that has heard no frame at all.
+func (w *wire) sweep() {
+	i := slices.IndexFunc(w.link.own, func(p netip.Prefix) bool { return p.Addr().Is4() })
+	if i < 0 {
+		return
+	}
+	own := w.link.own[i]
+	near := netip.PrefixFrom(own.Addr(), max(own.Bits(), 24)).Masked()
+	for ip := near.Addr(); near.Contains(ip); ip = ip.Next() {
+		if ip != own.Addr() {
+			w.send(question(broadcast, w.link.mac, own.Addr(), ip))
+		}
+	}
+}
+
+func (w *wire) ping(ip netip.Addr) {
+	conn, message := w.ping4, icmp.Message{Type: ipv4.ICMPTypeEcho, Body: &icmp.Echo{Data: []byte("drover")}}
+	if ip.Is6() {
+		conn, message.Type = w.ping6, ipv6.ICMPTypeEchoRequest
+	}
+	if data, err := message.Marshal(nil); err == nil && conn != nil {
+		_ = conn.SetWriteDeadline(time.Now().Add(10 * time.Millisecond))
+		_, _ = conn.WriteTo(data, &net.IPAddr{IP: ip.AsSlice()}) // no answer is an answer too
+	}
+}
+
+// listenForEchoes returns nil on a host without that IP family.
+func listenForEchoes(l *link, network string, echoReply byte, heard chan<- int) net.PacketConn {
+	settings := net.ListenConfig{Control: func(_, _ string, raw syscall.RawConn) (err error) {
+		if failed := raw.Control(func(fd uintptr) {
+			_ = unix.SetsockoptInt(int(fd), unix.IPPROTO_IPV6, unix.IPV6_MULTICAST_LOOP, 0) // fails for IPv4
+			err = unix.BindToDevice(int(fd), l.name)
+		}); failed != nil {
+			return failed
+		}
+		return err
+	}}
+	conn, err := settings.ListenPacket(context.Background(), network, "")
+	if err != nil {
+		return nil
+	}
+	go func() {
+		buf := make([]byte, 128)
+		for {
+			n, _, err := conn.ReadFrom(buf)
+			if err != nil {
+				return
+			}
+			if n > 0 && buf[0] == echoReply {
+				offer(heard, l.index)
+			}
+		}
+	}()
+	return conn
+}
+
+// calm ends the stirring.
+func (w *wire) calm() {
+	for _, conn := range []net.PacketConn{w.ping4, w.ping6} {
+		if conn != nil {
+			conn.Close()
+		}
+	}
+	w.stirring = stirring{swept: w.swept}
+}

@@ -1,0 +1,119 @@
+package address
+
+import (
+	"errors"
+	"net"
+	"net/netip"
+	"slices"
+	"time"
+
+	"github.com/mdlayher/packet"
+	"golang.org/x/net/bpf"
+	"golang.org/x/sys/unix"
+)
+
+// maxWitnesses bounds how many neighbours a wire remembers.
+const maxWitnesses = 16
+
+// wire is this host's ear and voice on one Ethernet link. It works below the
+// firewall.
+type wire struct {
+	link     *link
+	arp, ndp *packet.Conn // ndp is nil on a link without floating IPv6
+
+	frame, ip time.Time    // as in election.Survey
+	witnesses []netip.Addr // the neighbours heard last, newest last
+	stirring
+}
+
+// ndpOnly keeps all other IPv6 traffic in the kernel.
+var ndpOnly = []bpf.Instruction{
+	bpf.LoadAbsolute{Off: ethernetHeader + 6, Size: 1},
+	bpf.JumpIf{Cond: bpf.JumpNotEqual, Val: unix.IPPROTO_ICMPV6, SkipTrue: 4},
+	bpf.LoadAbsolute{Off: ethernetHeader + ipv6Header, Size: 1},
+	bpf.JumpIf{Cond: bpf.JumpLessThan, Val: neighbourSolicitation, SkipTrue: 2},
+	bpf.JumpIf{Cond: bpf.JumpGreaterThan, Val: neighbourAdvertisement, SkipTrue: 1},
+	bpf.RetConstant{Val: 128},
+	bpf.RetConstant{Val: 0},
+}
+
+// open makes sure that the wire listens for ip's family.
+func (w *wire) open(ip netip.Addr, seen chan<- sighting) (err error) {
+	if w.arp == nil {
+		if w.arp, err = listen(w.link.index, unix.ETH_P_ARP, nil, seen); err != nil {
+			return err
+		}
+	}
+	if w.ndp == nil && ip.Is6() {
+		w.ndp, err = listen(w.link.index, unix.ETH_P_IPV6, ndpOnly, seen)
+	}
+	return err
+}
+
+func listen(index, etherType int, program []bpf.Instruction, seen chan<- sighting) (*packet.Conn, error) {
+	filter, err := bpf.Assemble(program)
+	if err != nil {
+		return nil, err
+	}
+	conn, err := packet.Listen(&net.Interface{Index: index}, packet.Raw, etherType, &packet.Config{Filter: filter})
+	if err != nil {
+		return nil, err
+	}
+	go func() {
+		buf := make([]byte, 128)
+		for {
+			n, _, err := conn.ReadFrom(buf)
+			if errors.Is(err, unix.ENETDOWN) {
+				continue // reported once each time the link goes down
+			} else if err != nil {
+				return
+			}
+			if s, ok := parseFrame(buf[:n]); ok {
+				s.index = index
+				offer(seen, s)
+			}
+		}
+	}()
+	return conn, nil
+}
+
+// offer drops news rather than wait, so that a storm costs no memory.
+func offer[T any](c chan<- T, v T) {
+	select {
+	case c <- v:
+	default:
+	}
+}
+
+// send ignores errors: whatever is sent here is sent again, as any frame may be
+// lost.
+func (w *wire) send(frames ...[]byte) {
+	for _, frame := range frames {
+		if frame == nil || w.arp == nil {
+			continue
+		}
+		conn := w.arp
+		if w.ndp != nil && frame[12] == unix.ETH_P_IPV6>>8 {
+			conn = w.ndp
+		}
+		_ = conn.SetWriteDeadline(time.Now().Add(10 * time.Millisecond))
+		_, _ = conn.WriteTo(frame, &packet.Addr{HardwareAddr: frame[:6]})
+	}
+}
+
+func (w *wire) remember(neighbour netip.Addr) {
+	w.witnesses = slices.DeleteFunc(w.witnesses, func(ip netip.Addr) bool { return ip == neighbour })
+	w.witnesses = append(w.witnesses, neighbour)
+	if len(w.witnesses) > maxWitnesses {
+		w.witnesses = slices.Delete(w.witnesses, 0, 1)
+	}
+}
+
+func (w *wire) close() {
+	w.calm()
+	for _, conn := range []*packet.Conn{w.arp, w.ndp} {
+		if conn != nil {
+			go conn.Close() // the kernel takes tens of milliseconds over it
+		}
+	}
+}
