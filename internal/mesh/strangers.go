@@ -1,0 +1,77 @@
+package mesh
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"net/netip"
+	"slices"
+	"time"
+
+	"drover/internal/api"
+)
+
+const (
+	// maxStrangers bounds the memory and the warnings that forged sources cause.
+	maxStrangers  = 16
+	strangerLasts = time.Minute
+)
+
+// strangers are the drovers nearby that are not of this cluster.
+type strangers map[netip.Addr]stranger
+
+type stranger struct {
+	code string
+	seen time.Time
+}
+
+// note records why the drover at addr was refused, and reports whether that is
+// news. Errors that point to no drover are dropped.
+func (s strangers) note(addr netip.Addr, why error, now time.Time) bool {
+	var code string
+	switch {
+	case errors.Is(why, errOtherCluster):
+		code = warnOtherCluster
+	case errors.Is(why, errWrongSecret):
+		code = warnWrongSecret
+	case errors.Is(why, errNewerFormat):
+		code = warnNewerProtocol
+	default:
+		return false
+	}
+	known, isKnown := s[addr]
+	if isKnown && known.code != code || !isKnown && len(s) >= maxStrangers {
+		return false
+	}
+	s[addr] = stranger{code, now}
+	return !isKnown
+}
+
+// warnings drops the strangers that have gone, and reports the others, except
+// at the address of a live member: that one is mended, or was forged.
+func (s strangers) warnings(members []Member, now time.Time) []api.Warning {
+	maps.DeleteFunc(s, func(_ netip.Addr, st stranger) bool { return now.Sub(st.seen) > strangerLasts })
+	var warnings []api.Warning
+	for _, addr := range slices.SortedFunc(maps.Keys(s), netip.Addr.Compare) {
+		if aliveAt(members, addr) {
+			continue
+		}
+		why := "has this cluster's name but another secret; if it should join, give it the same secret file"
+		switch s[addr].code {
+		case warnOtherCluster:
+			why = "belongs to a cluster of another name; if both are meant to run here, give them different ports"
+		case warnNewerProtocol:
+			why = "speaks a newer protocol; upgrade this node"
+		}
+		warnings = append(warnings, api.Warning{Code: s[addr].code, Message: fmt.Sprintf("ignoring the drover at %s, which %s", addr, why)})
+	}
+	return warnings
+}
+
+func (m *Mesh) refused(from netip.Addr, why error) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if now := time.Now(); m.strangers.note(from, why, now) {
+		m.refresh(now)
+	}
+}
