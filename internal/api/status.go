@@ -52,6 +52,7 @@ type Node struct {
 type Store struct {
 	Quorum   bool `json:"quorum"`
 	Survives int  `json:"survives"` // how many more voters may fail
+	StoreDetail
 }
 
 // Address is a floating address and who serves it.

@@ -19,6 +19,7 @@ type Config struct {
 	Ports      Ports
 	Labels     LabelRules
 	Election   Election
+	Store      Store
 	// DrainTimeout bounds how long connections stay with a former holder.
 	DrainTimeout time.Duration
 	Addresses    []Address  // in file order

@@ -38,6 +38,7 @@ func (d *decoder) sections(top *fields) {
 	d.election(top.get("election"))
 	d.drainTimeout(top.get("drain_timeout"))
 	d.labels(top.get("labels"))
+	d.store(top.get("store"))
 	d.addresses(top.get("addresses"))
 	d.balancers(top.get("balancers"))
 }

@@ -132,8 +132,8 @@ func (g *Gateway) reveal(response proto.Message) {
 		r.Leases = slices.DeleteFunc(r.Leases, func(lease *pb.LeaseStatus) bool { return lease.ID < 0 })
 	case *pb.MemberListResponse:
 		for _, member := range r.Members {
-			name, url := g.Describe(member.Name)
-			member.Name, member.PeerURLs, member.ClientURLs = name, nil, nil
+			url := g.Endpoint(member.PeerURLs[0])
+			member.PeerURLs, member.ClientURLs = nil, nil
 			if url != "" {
 				member.ClientURLs = []string{url}
 			}

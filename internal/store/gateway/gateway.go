@@ -30,8 +30,8 @@ import (
 type Gateway struct {
 	Upstream  grpc.ClientConnInterface
 	Authority *Authority
-	// Describe returns the name and gateway URL of the node behind a member's name.
-	Describe func(member string) (name, url string)
+	// Endpoint returns the gateway's URL on the node behind a member's peer URL.
+	Endpoint func(peerURL string) string
 	Quorum   func() bool
 }
 

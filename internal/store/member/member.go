@@ -37,6 +37,7 @@ func Tune() {
 type Options struct {
 	Log   *slog.Logger
 	Dir   string
+	Name  string // the node's
 	Seat  Seat
 	Quota int64
 	Token string // tells one generation's raft from another's
@@ -64,12 +65,14 @@ func HasData(dir string) bool { return wal.Exist(filepath.Join(dir, "member", "w
 func Start(o Options, created func() error) (*Member, error) {
 	logger := zapTo(o.Log)
 	own := types.URLs{o.Seat.url()}
-	peers := types.URLsMap{string(o.Seat): own}
+	peers := types.URLsMap{o.Name: own}
 	for _, seat := range o.Join {
-		peers[string(seat)] = types.URLs{seat.url()}
+		if seat != o.Seat {
+			peers[string(seat)] = types.URLs{seat.url()}
+		}
 	}
 	server, err := etcdserver.NewServer(config.ServerConfig{
-		Name: string(o.Seat), DataDir: o.Dir, Logger: logger,
+		Name: o.Name, DataDir: o.Dir, Logger: logger,
 		PeerURLs: own, ClientURLs: own,
 		InitialPeerURLsMap: peers, InitialClusterToken: o.Token, NewCluster: len(o.Join) == 0,
 
@@ -154,34 +157,34 @@ type Entry struct {
 	ID      uint64 `json:"id"`
 	Seat    Seat   `json:"seat"`
 	Learner bool   `json:"learner,omitempty"`
-	Started bool   `json:"started,omitempty"`
+	Name    string `json:"name,omitempty"` // empty until it has started
 }
 
-// Entries returns the member list as this member knows it. It is no older than
-// a Progress read before it.
+// Entries returns the member list as this member knows it.
 func (m *Member) Entries() []Entry {
 	var entries []Entry
 	for _, e := range m.server.Cluster().Members() {
-		entries = append(entries, Entry{uint64(e.ID), seatOf(e.PeerURLs[0]), e.IsLearner, e.IsStarted()})
+		entries = append(entries, Entry{uint64(e.ID), SeatOf(e.PeerURLs[0]), e.IsLearner, e.Name})
 	}
 	slices.SortFunc(entries, func(a, b Entry) int { return cmp.Compare(a.Seat, b.Seat) })
 	return entries
 }
 
-// Progress is how far a member has come, and how much it holds.
-type Progress struct {
-	Term     uint64 `json:"term"`
-	Applied  uint64 `json:"applied"`
-	Revision int64  `json:"revision"`
-	Size     int64  `json:"size"`
-	InUse    int64  `json:"in_use"`
-	Quota    int64  `json:"quota"`
+// Term is the member's raft term.
+func (m *Member) Term() uint64 { return m.server.Term() }
+
+// Usage is how much a member holds.
+type Usage struct {
+	Revision int64 `json:"revision"`
+	Size     int64 `json:"size"`
+	InUse    int64 `json:"in_use"`
+	Quota    int64 `json:"quota"`
 }
 
-// Progress reads the member's counters.
-func (m *Member) Progress() Progress {
+// Usage reads the database's counters. It waits while the disk does.
+func (m *Member) Usage() Usage {
 	backend := m.server.Backend()
-	return Progress{m.server.Term(), m.server.AppliedIndex(), m.server.KV().Rev(), backend.Size(), backend.SizeInUse(), m.Quota}
+	return Usage{m.server.KV().Rev(), backend.Size(), backend.SizeInUse(), m.Quota}
 }
 
 // AddLearner gives a seat an entry.

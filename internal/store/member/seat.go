@@ -23,6 +23,7 @@ func (s Seat) socket() string { return string(s) + ":0" }
 
 func (s Seat) url() url.URL { return url.URL{Scheme: "unix", Host: s.socket()} }
 
-func seatOf(peerURL string) Seat {
+// SeatOf returns the seat behind a member's peer URL.
+func SeatOf(peerURL string) Seat {
 	return Seat(strings.TrimSuffix(strings.TrimPrefix(peerURL, "unix://"), ":0"))
 }

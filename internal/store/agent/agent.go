@@ -1,0 +1,130 @@
+// Package agent is the store process. It founds or joins the store, runs this
+// node's etcd and the gateway, and while that etcd leads, looks after the whole.
+//
+// It is a few loops, each with one job, that share only values which are
+// replaced whole. So a loop that waits for the disk holds up no other.
+package agent
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+	clientv3 "go.etcd.io/etcd/client/v3"
+
+	"drover/internal/api"
+	"drover/internal/store/gateway"
+	"drover/internal/store/link"
+	"drover/internal/store/member"
+	"drover/internal/store/wire"
+)
+
+// Agent is the state of the store process.
+type Agent struct {
+	log   *slog.Logger
+	dir   string
+	began time.Time
+	out   chan wire.Message
+
+	link      *link.Link
+	relay     member.Relay
+	upstream  gateway.Upstream
+	authority gateway.Authority
+	kv        clientv3.KV
+	peers     peers
+	keyring   keyring
+
+	// own is held while this node's state or etcd is replaced.
+	own   sync.Mutex
+	state atomic.Pointer[state]
+	etcd  atomic.Pointer[member.Member] // nil while none runs
+
+	world   atomic.Pointer[wire.World]
+	shared  atomic.Pointer[shared]
+	seeds   latest[[]string]     // the entries of `nodes` that mean this node
+	usage   latest[member.Usage] // of this node's etcd
+	waiting latest[string]       // why this node is still blank
+	faults  faults
+	changed notifier // follows a change to any of the above
+}
+
+func newAgent(log *slog.Logger, world *wire.World) (*Agent, error) {
+	a := &Agent{
+		log: log, dir: world.Dir, began: time.Now(), out: make(chan wire.Message, 64),
+		link: link.New(world.Self.ID, world.Ports.Store()),
+	}
+	a.peers.boot = random()
+	a.kv = clientv3.NewKVFromKVClient(pb.NewKVClient(&a.upstream), nil)
+	a.relay.Dial = func(ctx context.Context, seat member.Seat) (net.Conn, error) {
+		return a.link.Dial(ctx, seat.Node(), string(seat), link.HTTP)
+	}
+	a.shared.Store(&shared{})
+	if err := a.setWorld(world); err != nil {
+		return nil, err
+	}
+	a.state.Store(loadState(a.dir, world.Self.ID))
+	a.keyring.load(a.dir)
+	return a, nil
+}
+
+// run returns when ctx has ended and etcd has stopped, or etcd cannot start.
+func (a *Agent) run(ctx context.Context) error {
+	// Peers must stay reachable while etcd hands over the lead.
+	lasting := context.WithoutCancel(ctx)
+	go a.servePeers(lasting)
+	go a.serveGateway(lasting)
+	go a.exchangeCards(lasting)
+	go a.report(lasting)
+	for _, loop := range []func(context.Context){a.findSeeds, a.follow, a.lead, a.keepUp, a.takeSnapshots, a.watchDisk} {
+		go loop(ctx)
+	}
+	err := a.keepSeat(ctx)
+	a.own.Lock() // for good
+	a.stopEtcd()
+	return err
+}
+
+func (a *Agent) setWorld(world *wire.World) error {
+	addrs := map[string]netip.Addr{world.Self.ID: world.Self.Addr}
+	for _, node := range world.Nodes {
+		addrs[node.ID] = node.Addr
+	}
+	if err := a.link.Update(world.Keys, addrs); err != nil {
+		return err
+	}
+	a.world.Store(world)
+	a.changed.notify()
+	return nil
+}
+
+// node returns what the keeper knows about a node; its name is its ID if nothing.
+func (a *Agent) node(id string) wire.Node {
+	nodes := a.world.Load().Nodes
+	if i := slices.IndexFunc(nodes, func(n wire.Node) bool { return n.ID == id }); i >= 0 {
+		return nodes[i]
+	}
+	return wire.Node{ID: id, Name: id}
+}
+
+func (a *Agent) event(kind, subject, format string, args ...any) {
+	a.out <- wire.Message{Event: &api.Event{Kind: kind, Subject: subject, Message: fmt.Sprintf(format, args...)}}
+}
+
+// enterRunFolder makes the relay's folder the working folder, which keeps the
+// paths of its sockets short.
+func (a *Agent) enterRunFolder() error {
+	run := filepath.Join(a.dir, "run")
+	if err := os.MkdirAll(run, 0o700); err != nil {
+		return err
+	}
+	return os.Chdir(run)
+}

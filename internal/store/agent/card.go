@@ -1,0 +1,133 @@
+package agent
+
+import (
+	"context"
+	"net"
+	"net/netip"
+	"reflect"
+	"slices"
+	"time"
+
+	"drover/internal/store/founding"
+	"drover/internal/store/member"
+	"drover/internal/store/wire"
+)
+
+const cardFormat = 1
+
+// card is what one node's store tells the others about itself.
+type card struct {
+	Format int    `json:"format"`
+	ID     string `json:"id"`
+	Name   string `json:"name"`
+	founding.Standing
+	Unknown  bool              `json:"unknown,omitempty"` // whether it is blank
+	Seeds    []string          `json:"seeds,omitempty"`
+	Eligible bool              `json:"eligible,omitempty"`
+	Keys     []string          `json:"keys"` // the IDs of its secrets, the one in use first
+	Running  wire.Running      `json:"running"`
+	Faults   map[string]string `json:"faults,omitempty"`
+
+	Seat    member.Seat    `json:"seat,omitempty"`
+	HasData bool           `json:"has_data,omitempty"`
+	Serving bool           `json:"serving,omitempty"`
+	Term    uint64         `json:"term,omitempty"`
+	Entries []member.Entry `json:"entries,omitempty"`
+
+	// Only the leader fills these in.
+	Leads   bool          `json:"leads,omitempty"`
+	Healthy []member.Seat `json:"healthy,omitempty"`
+	Full    bool          `json:"full,omitempty"`
+
+	Passing passing `json:"passing"`
+}
+
+// passing is the part of a card whose changes are not news.
+type passing struct {
+	Boot  string       `json:"boot"` // random for each process
+	Seq   uint64       `json:"seq"`  // rises within it
+	Time  time.Time    `json:"time"`
+	Usage member.Usage `json:"usage"`
+}
+
+func (c card) sameNews(other card) bool {
+	c.Passing, other.Passing = passing{Boot: c.Passing.Boot}, passing{Boot: other.Passing.Boot}
+	return reflect.DeepEqual(c, other)
+}
+
+func (c card) founder() founding.Node {
+	return founding.Node{Standing: c.Standing, ID: c.ID, Name: c.Name, Seeds: c.Seeds, Eligible: c.Eligible, Silent: c.Unknown}
+}
+
+// votes reports whether the node can take a client's request now.
+func (c card) votes() bool {
+	return c.Serving && slices.ContainsFunc(c.Entries, func(e member.Entry) bool { return e.Seat == c.Seat && !e.Learner })
+}
+
+// card describes this node as of now.
+func (a *Agent) card() card {
+	a.peers.issuing.Lock() // a higher Seq must never carry older news
+	defer a.peers.issuing.Unlock()
+	a.peers.seq++
+	world, s := a.world.Load(), a.state.Load()
+	c := card{
+		Format: cardFormat, ID: world.Self.ID, Name: world.Self.Name,
+		Standing: s.Standing, Unknown: s.unreadable != nil, Seeds: a.seeds.get(),
+		Eligible: world.Settings.Where.Matches(world.Self.Labels),
+		Running:  world.Running, Faults: a.faults.all(), Seat: s.Seat, HasData: s.Started,
+		Passing: passing{a.peers.boot, a.peers.seq, time.Now(), a.usage.get()},
+	}
+	for _, key := range world.Keys {
+		c.Keys = append(c.Keys, key.ID())
+	}
+	etcd := a.etcd.Load()
+	if etcd == nil || etcd.Seat != s.Seat {
+		return c
+	}
+	c.Serving, c.Leads, c.Term, c.Entries = etcd.Serving(), etcd.Leads(), etcd.Term(), etcd.Entries()
+	if !c.Leads {
+		return c
+	}
+	c.Full = etcd.Full()
+	for _, entry := range c.Entries {
+		if peer, answers := a.peers.card(entry.Seat.Node()); entry.Seat == c.Seat || (answers && peer.Seat == entry.Seat && peer.Serving) {
+			c.Healthy = append(c.Healthy, entry.Seat)
+		}
+	}
+	return c
+}
+
+// findSeeds works out, while the node is blank, which entries of `nodes` mean it.
+func (a *Agent) findSeeds(ctx context.Context) {
+	a.changed.until(ctx, time.Second, func() bool {
+		if !a.state.Load().Cluster.Blank() {
+			return true
+		}
+		world := a.world.Load()
+		own := []netip.Addr{world.Self.Addr}
+		locals, _ := net.InterfaceAddrs() // the node's own address usually suffices
+		for _, local := range locals {
+			if prefix, err := netip.ParsePrefix(local.String()); err == nil && !prefix.Addr().IsLoopback() {
+				own = append(own, prefix.Addr())
+			}
+		}
+		seeds := slices.DeleteFunc(slices.Clone(world.Founders.Seeds), func(seed string) bool { return !means(ctx, seed, own) })
+		if !slices.Equal(seeds, a.seeds.get()) {
+			a.seeds.set(seeds)
+			a.changed.notify()
+		}
+		return false
+	})
+}
+
+func means(ctx context.Context, seed string, own []netip.Addr) bool {
+	if addr, err := netip.ParseAddr(seed); err == nil {
+		// A lone node may be written as 127.0.0.1.
+		return slices.Contains(own, addr) || (addr.IsLoopback() && !own[0].IsLoopback())
+	}
+	ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
+	defer cancel()
+	addrs, _ := net.DefaultResolver.LookupNetIP(ctx, "ip", seed) // the mesh warns of names that fail
+	// Many systems resolve their own name to a loopback address.
+	return slices.ContainsFunc(addrs, func(a netip.Addr) bool { return a.IsLoopback() || slices.Contains(own, a.Unmap()) })
+}

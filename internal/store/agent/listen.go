@@ -1,0 +1,142 @@
+package agent
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/http"
+	"net/netip"
+	"strconv"
+	"time"
+
+	"drover/internal/store/gateway"
+	"drover/internal/store/link"
+	"drover/internal/store/member"
+)
+
+// servePeers keeps the store's port open on this node's address.
+func (a *Agent) servePeers(ctx context.Context) {
+	mux := http.NewServeMux()
+	mux.HandleFunc("POST "+cardPath, a.answerCard)
+	mux.HandleFunc("POST "+defragmentPath, func(w http.ResponseWriter, _ *http.Request) {
+		if err := a.defragment(); err != nil {
+			http.Error(w, err.Error(), http.StatusInternalServerError)
+		}
+	})
+	mux.HandleFunc("/", func(w http.ResponseWriter, r *http.Request) {
+		// etcd must not see a message for an earlier seat of this node: it would
+		// answer 403, which the sender takes for its own removal.
+		if etcd := a.etcd.Load(); etcd != nil && string(etcd.Seat) == r.TLS.ServerName {
+			etcd.Handler.ServeHTTP(w, r)
+		} else {
+			http.Error(w, "no such member runs here", http.StatusServiceUnavailable)
+		}
+	})
+	requests := link.NewInbox()
+	server := &http.Server{Handler: mux, ReadHeaderTimeout: 10 * time.Second, ErrorLog: slog.NewLogLogger(a.log.Handler(), slog.LevelDebug)}
+	go func() { _ = server.Serve(requests) }() // as long as the process
+
+	var listener net.Listener
+	var bound netip.Addr
+	a.changed.repeat(ctx, time.Second, func() {
+		addr := a.world.Load().Self.Addr
+		if addr == bound {
+			return
+		}
+		if listener != nil {
+			listener.Close()
+		}
+		if listener, bound = nil, (netip.Addr{}); !addr.IsValid() {
+			return
+		}
+		var err error
+		if listener, err = a.link.Listen(ctx, addr); err == nil {
+			bound = addr
+			go link.Split(ctx, listener, a.link.Secure, requests.Put, a.attach)
+		}
+		a.setFault(warnPort, err)
+	})
+}
+
+// attach gives a client's connection to this node's etcd.
+func (a *Agent) attach(conn net.Conn) {
+	if etcd := a.etcd.Load(); etcd != nil {
+		etcd.Attach(conn)
+	} else {
+		conn.Close()
+	}
+}
+
+func (a *Agent) serveGateway(ctx context.Context) {
+	world, host := a.world.Load(), ""
+	if world.GatewayAddr.IsValid() {
+		host = world.GatewayAddr.String()
+	}
+	var listener net.Listener
+	opened := a.changed.until(ctx, time.Second, func() bool {
+		var err error
+		if listener, err = net.Listen("tcp", net.JoinHostPort(host, strconv.Itoa(int(world.Ports.Gateway())))); err != nil {
+			err = fmt.Errorf("the gateway is closed: %w", err)
+		}
+		a.setFault(warnGateway, err)
+		return err == nil
+	})
+	if opened {
+		g := gateway.Gateway{
+			Upstream: &a.upstream, Authority: &a.authority,
+			Endpoint: func(peerURL string) string { return a.endpoint(a.node(member.SeatOf(peerURL).Node()).Addr) },
+			Quorum:   func() bool { return a.view().quorum() },
+		}
+		g.Serve(ctx, listener)
+	}
+}
+
+// endpoint is the URL of the gateway at an address.
+func (a *Agent) endpoint(addr netip.Addr) string {
+	if !addr.IsValid() {
+		return ""
+	}
+	return "https://" + netip.AddrPortFrom(addr, a.world.Load().Ports.Gateway()).String()
+}
+
+// router chooses the voter that this node's requests go to.
+type router struct {
+	*Agent
+	node, generation string
+}
+
+// route prefers this node's own etcd, and otherwise stays with a voter while it
+// serves. While none does, requests wait for an election where they are.
+func (r *router) route(v view) {
+	var best *card
+	for i, c := range v.cards { // this node's comes first
+		if c.votes() && (best == nil || (best.ID != v.own.ID && c.ID == r.node)) {
+			best = &v.cards[i]
+		}
+	}
+	if best == nil {
+		if r.generation != v.own.Cluster.Token {
+			_ = r.upstream.Use("", nil) // closing cannot fail
+		}
+		return
+	}
+	id := best.ID
+	dial := func(ctx context.Context) (net.Conn, error) { return r.link.Dial(ctx, id, "", link.GRPC) }
+	// Moving to a new connection when a secret is switched leaves no call on
+	// the old one when that secret is retired.
+	route := fmt.Sprint(best.Seat, best.Passing.Boot, best.Keys[0], v.own.Keys[0])
+	if id == v.own.ID {
+		route, dial = string(best.Seat), func(context.Context) (net.Conn, error) {
+			near, far, err := link.Pair()
+			if err == nil {
+				go r.attach(far)
+			}
+			return near, err
+		}
+	}
+	if err := r.upstream.Use(route, dial); err != nil {
+		r.log.Warn("cannot turn to a voter", "error", err)
+	}
+	r.node, r.generation = id, v.own.Cluster.Token
+}

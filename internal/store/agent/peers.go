@@ -1,0 +1,209 @@
+package agent
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"fmt"
+	"io"
+	"maps"
+	"net"
+	"net/http"
+	"slices"
+	"sync"
+	"time"
+
+	"drover/internal/store/disk"
+	"drover/internal/store/link"
+	"drover/internal/store/member"
+	"drover/internal/store/wire"
+)
+
+const (
+	cardPath       = "/drover/v1/card"
+	defragmentPath = "/drover/v1/defragment"
+	maxCard        = 1 << 20
+	askTimeout     = 2500 * time.Millisecond
+	// retryAfter is the pause before a node that failed to answer is asked again.
+	retryAfter = 500 * time.Millisecond
+)
+
+// peers is what the other nodes' stores have said.
+type peers struct {
+	boot    string
+	issuing sync.Mutex // guards seq
+	seq     uint64
+
+	mu   sync.Mutex
+	byID map[string]*peer
+}
+
+type peer struct {
+	card    card
+	answers bool
+	heard   time.Time
+	asked   time.Time
+	asking  bool
+	told    card          // this node's card, as the peer last had it
+	skew    time.Duration // of its clock against this node's
+}
+
+// card returns a node's last card, and whether the node still answers.
+func (p *peers) card(id string) (card, bool) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if peer := p.byID[id]; peer != nil {
+		return peer.card, peer.answers
+	}
+	return card{}, false
+}
+
+// answering returns the nodes that answer, in the order of their IDs.
+func (p *peers) answering() (list []peer) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for _, id := range slices.Sorted(maps.Keys(p.byID)) {
+		if p.byID[id].answers {
+			list = append(list, *p.byID[id])
+		}
+	}
+	return list
+}
+
+// update changes the entry of a node that the keeper lists.
+func (p *peers) update(id string, change func(*peer)) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if peer := p.byID[id]; peer != nil {
+		change(peer)
+	}
+}
+
+// hear takes a card, and reports whether it is news.
+func (p *peer) hear(c card) bool {
+	news := !p.answers
+	p.answers, p.heard = true, time.Now()
+	if c.Passing.Boot != p.card.Passing.Boot || c.Passing.Seq > p.card.Passing.Seq {
+		news = news || !c.sameNews(p.card)
+		p.card = c
+	}
+	return news
+}
+
+// due reports whether it is time to swap cards. News goes out at once. Without
+// any, only the leader keeps a close watch, and is closely watched.
+func (p *peer) due(node wire.Node, own card) bool {
+	period := 10 * time.Second
+	switch {
+	case p.asking || (!node.Up && !p.answers):
+		return false
+	case !p.answers:
+		return time.Since(p.asked) >= retryAfter
+	case !own.sameNews(p.told) || time.Since(p.asked) > 30*time.Second:
+		return true
+	case !node.Up, own.Leads && slices.ContainsFunc(own.Entries, func(e member.Entry) bool { return e.Seat.Node() == node.ID }):
+		period = 800 * time.Millisecond
+	case p.card.Leads:
+		period = 1800 * time.Millisecond
+	}
+	return time.Since(p.heard) >= period
+}
+
+func (a *Agent) exchangeCards(ctx context.Context) {
+	client := a.peerClient()
+	a.changed.repeat(ctx, time.Second, func() {
+		own, nodes := a.card(), a.world.Load().Nodes
+		a.peers.mu.Lock()
+		defer a.peers.mu.Unlock()
+		listed := map[string]*peer{}
+		for _, node := range nodes {
+			if node.ID == own.ID {
+				continue
+			}
+			p := a.peers.byID[node.ID]
+			if p == nil {
+				p = &peer{}
+			}
+			if listed[node.ID] = p; p.due(node, own) {
+				p.asking, p.asked = true, time.Now()
+				go a.ask(ctx, client, node.ID, own)
+			}
+		}
+		a.peers.byID = listed
+	})
+}
+
+// ask swaps cards with one node.
+func (a *Agent) ask(ctx context.Context, client *http.Client, id string, own card) {
+	ctx, cancel := context.WithTimeout(ctx, askTimeout)
+	defer cancel()
+	began := time.Now()
+	var theirs card
+	request, _ := json.Marshal(own) // plain data
+	answer, err := callPeer(ctx, client, id, cardPath, request)
+	if err == nil {
+		err = disk.Decode(answer, cardFormat, &theirs)
+	}
+	took, now, news := time.Since(began), a.card(), false
+	a.peers.update(id, func(p *peer) {
+		p.asking = false
+		if err != nil {
+			news, p.answers = p.answers, false
+			return
+		}
+		news, p.told = p.hear(theirs) || !now.sameNews(own), own
+		if took < time.Second {
+			p.skew = theirs.Passing.Time.Sub(began.Add(took / 2))
+		}
+	})
+	if news {
+		a.changed.notify()
+	}
+}
+
+func (a *Agent) answerCard(w http.ResponseWriter, r *http.Request) {
+	var theirs card
+	request, err := io.ReadAll(io.LimitReader(r.Body, maxCard))
+	if err == nil {
+		err = disk.Decode(request, cardFormat, &theirs)
+	}
+	if err != nil {
+		http.Error(w, err.Error(), http.StatusBadRequest)
+		return
+	}
+	news := false
+	a.peers.update(theirs.ID, func(p *peer) { news = p.hear(theirs) })
+	if news {
+		a.changed.notify()
+	}
+	_ = json.NewEncoder(w).Encode(a.card()) // the peer asks again
+}
+
+// peerClient reaches nodes by their IDs, given as the URL's host.
+func (a *Agent) peerClient() *http.Client {
+	return &http.Client{Transport: &http.Transport{
+		IdleConnTimeout: time.Minute, DisableCompression: true,
+		DialContext: func(ctx context.Context, _, addr string) (net.Conn, error) {
+			id, _, _ := net.SplitHostPort(addr)
+			return a.link.Dial(ctx, id, "", link.HTTP)
+		},
+	}}
+}
+
+func callPeer(ctx context.Context, client *http.Client, id, path string, body []byte) ([]byte, error) {
+	request, err := http.NewRequestWithContext(ctx, http.MethodPost, "http://"+id+path, bytes.NewReader(body))
+	if err != nil {
+		return nil, err
+	}
+	request.Header["Idempotency-Key"] = nil // may be sent again if the connection was stale
+	response, err := client.Do(request)
+	if err != nil {
+		return nil, err
+	}
+	defer response.Body.Close()
+	answer, err := io.ReadAll(io.LimitReader(response.Body, maxCard))
+	if err == nil && response.StatusCode != http.StatusOK {
+		err = fmt.Errorf("%s: %s", response.Status, bytes.TrimSpace(answer))
+	}
+	return answer, err
+}

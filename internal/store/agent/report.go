@@ -1,0 +1,210 @@
+package agent
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"reflect"
+	"slices"
+	"strings"
+	"time"
+
+	"drover/internal/api"
+	"drover/internal/store/voters"
+	"drover/internal/store/wire"
+)
+
+// The codes of the store's warnings.
+const (
+	warnUnfounded = "store-unfounded"
+	warnNoQuorum  = "store-no-quorum"
+	warnVoterDown = "store-voter-down"
+	warnTwoNodes  = "store-two-nodes"
+	warnWhere     = "store-where"
+	warnSplit     = "store-split"
+	warnFull      = "store-full"
+	warnForgotten = "node-forgotten"
+	warnSkew      = "clock-skew"
+	warnRotation  = "secret-rotation"
+	// These are faults of one node.
+	warnUnable   = "store-unable"
+	warnPort     = "store-port"
+	warnGateway  = "store-gateway"
+	warnSlowDisk = "slow-disk"
+	warnSnapshot = "store-snapshot"
+	warnRecords  = "store-records"
+)
+
+const (
+	maxSkew = 2 * time.Second
+	// reportEvery tells the keeper that this process is not frozen.
+	reportEvery = 1500 * time.Millisecond
+)
+
+// report keeps the keeper informed and the requests routed.
+func (a *Agent) report(ctx context.Context) {
+	router := router{Agent: a}
+	var last wire.Report
+	var sent time.Time
+	a.changed.repeat(ctx, time.Second, func() {
+		v := a.view()
+		router.route(v)
+		s := survey{view: v, world: a.world.Load(), waiting: a.waiting.get(), shared: a.shared.Load(), skews: map[string]time.Duration{}}
+		for _, peer := range a.peers.answering() {
+			s.skews[peer.card.Name] = peer.skew
+		}
+		if report := s.report(); time.Since(sent) > reportEvery || !reflect.DeepEqual(report, last) {
+			last, sent = report, time.Now()
+			a.out <- wire.Message{Report: &report}
+		}
+	})
+}
+
+// survey is all that a report is made from.
+type survey struct {
+	view
+	world    *wire.World
+	waiting  string
+	shared   *shared
+	skews    map[string]time.Duration // by node name
+	warnings []api.Warning
+}
+
+func (s *survey) warn(code, node, format string, args ...any) {
+	s.warnings = append(s.warnings, api.Warning{Code: code, Node: node, Message: fmt.Sprintf(format, args...)})
+}
+
+func (s *survey) report() wire.Report {
+	all, healthy := s.voters()
+	r := wire.Report{Roles: map[string]api.StoreRole{}, Leads: s.own.Leads}
+	r.Store.ID, r.Store.Generation, r.Store.Voters = s.own.Cluster.ID, s.own.Cluster.Generation, all
+	var missing []string // voters
+	for _, entry := range s.entries {
+		c, answers := s.card(entry.Seat)
+		if entry.Learner {
+			r.Roles[entry.Seat.Node()] = api.StoreLearner
+			continue
+		}
+		r.Roles[entry.Seat.Node()] = api.StoreVoter
+		if s.leader != nil && !slices.Contains(s.leader.Healthy, entry.Seat) || s.leader == nil && (!answers || c.Entries == nil) {
+			missing = append(missing, cmp.Or(entry.Name, entry.Seat.Node()))
+		}
+	}
+	switch {
+	case s.own.Cluster.Blank():
+		r.Store.Summary = "not founded yet"
+		s.warn(warnUnfounded, "", "there is no store yet: %s. If it never comes, run `drover store found` on one node", cmp.Or(s.waiting, "listening for one"))
+	case !s.quorum():
+		r.Store.Summary = "no quorum: changes are frozen, and traffic is served as before"
+		s.warn(warnNoQuorum, "", "the store has no quorum, so changes are frozen%s. `drover apply --local` changes one node; "+
+			"if the missing voters are gone for good, run `drover store recover` on a survivor", listed("; missing: ", missing))
+	default:
+		r.Store.Quorum, r.Store.Survives, r.Store.Leader = true, healthy-voters.Majority(all), s.leader.Name
+		r.Store.Summary = summary(all, healthy)
+		if len(missing) > 0 {
+			s.warn(warnVoterDown, "", "the store has %s%s", r.Store.Summary, listed("; missing: ", missing))
+		}
+		if all == 1 && len(s.entries) == 2 && s.eligible() == 2 {
+			s.warn(warnTwoNodes, "", "two nodes cannot outvote each other: if %s fails, traffic fails over but changes freeze. A third node fixes that", s.leader.Name)
+		}
+		if s.eligible() == 0 {
+			s.warn(warnWhere, "", "store.where selects no node, so the store stays where it is")
+		}
+		if s.leader.Full {
+			s.warn(warnFull, "", "the store has reached its quota and takes no writes but deletions; it reopens by itself once there is room")
+		}
+	}
+	s.warnOfNodes()
+	s.warnOfSecrets()
+	r.Warnings = s.warnings
+	return r
+}
+
+func summary(all, healthy int) string {
+	votes := fmt.Sprintf("%d of %d voters up", healthy, all)
+	if all == 1 {
+		votes = "1 voter"
+	}
+	switch spare := healthy - voters.Majority(all); spare {
+	case 0:
+		return votes + ", and survives no failure of a voter"
+	case 1:
+		return votes + ", and survives 1 failure"
+	default:
+		return fmt.Sprintf("%s, and survives %d failures", votes, spare)
+	}
+}
+
+func (s *survey) eligible() (n int) {
+	for _, node := range s.world.Nodes {
+		if s.world.Settings.Where.Matches(node.Labels) && !s.shared.forgotten(node.ID) {
+			n++
+		}
+	}
+	return n
+}
+
+func (s *survey) warnOfNodes() {
+	for _, c := range s.cards {
+		for _, code := range slices.Sorted(maps.Keys(c.Faults)) {
+			if code == warnUnable {
+				s.warn(code, c.Name, "%s cannot run the store: %s", c.Name, c.Faults[code])
+			} else {
+				s.warn(code, c.Name, "on %s, %s", c.Name, c.Faults[code])
+			}
+		}
+		if s.shared.forgotten(c.ID) {
+			s.warn(warnForgotten, c.Name, "%s was forgotten but still runs: stop it, and empty its data folder before it joins again", c.Name)
+		}
+	}
+	for _, c := range s.strangers {
+		s.warn(warnSplit, c.Name, "%s has another store (%s, generation %d) than this node (%s, generation %d), and they never merge: "+
+			"take a snapshot of the one to give up, then stop its nodes and empty their data folders",
+			c.Name, c.Cluster.ID, c.Cluster.Generation, s.own.Cluster.ID, s.own.Cluster.Generation)
+	}
+	for _, name := range slices.Sorted(maps.Keys(s.skews)) {
+		if skew := s.skews[name]; skew > maxSkew {
+			s.warn(warnSkew, name, "the clock of %s is %s ahead of that of %s", name, skew.Round(time.Second), s.own.Name)
+		} else if skew < -maxSkew {
+			s.warn(warnSkew, name, "the clock of %s is %s behind that of %s", name, -skew.Round(time.Second), s.own.Name)
+		}
+	}
+}
+
+// warnOfSecrets says how far a rotation has come, and who holds it up.
+func (s *survey) warnOfSecrets() {
+	var keys []string
+	for _, c := range s.cards {
+		keys = append(keys, c.Keys...)
+	}
+	slices.Sort(keys)
+	if keys = slices.Compact(keys); len(keys) < 2 {
+		return
+	}
+	groups := map[string][]string{}
+	for _, node := range s.world.Nodes {
+		has := "unknown"
+		if i := slices.IndexFunc(s.cards, func(c card) bool { return c.ID == node.ID }); i >= 0 {
+			has = "uses " + s.cards[i].Keys[0] + listed(" and accepts ", s.cards[i].Keys[1:])
+		}
+		groups[has] = append(groups[has], node.Name)
+	}
+	var parts []string
+	for _, has := range slices.Sorted(maps.Keys(groups)) {
+		parts = append(parts, strings.Join(groups[has], ", ")+": "+has)
+	}
+	advice := "all nodes agree, so take the next step"
+	if len(groups) > 1 {
+		advice = "take no further step until all nodes agree"
+	}
+	s.warn(warnRotation, "", "the secret is being rotated (%s); %s", strings.Join(parts, "; "), advice)
+}
+
+// listed returns the lead-in and the names, or nothing without names.
+func listed(leadIn string, names []string) string {
+	if len(names) == 0 {
+		return ""
+	}
+	return leadIn + strings.Join(names, ", ")
+}

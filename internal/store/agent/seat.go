@@ -1,0 +1,251 @@
+package agent
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"time"
+
+	"drover/internal/store/disk"
+	"drover/internal/store/founding"
+	"drover/internal/store/member"
+)
+
+const (
+	// listenFor is how long a node looks for others before it founds a store, or
+	// starts one whose folder was last used at another address.
+	listenFor = 2 * time.Second
+	// crashLimit crashes in a row mean that the data is damaged.
+	crashLimit = 2
+	// retryDamaged is how long damaged data rests before it is tried again.
+	retryDamaged = 30 * time.Second
+	// unlistedFor covers a new leader that has not yet applied its log.
+	unlistedFor = 1500 * time.Millisecond
+)
+
+// fatal is a failure after which etcd may have left files locked, so that only
+// a new process can try again.
+type fatal struct{ error }
+
+// seatKeeper is the memory of the loop that keeps this node in its seat.
+type seatKeeper struct {
+	*Agent
+	suspect  member.Seat // its data has crashed the process
+	copied   bool        // this folder is a copy of a live node's
+	unlisted time.Time   // since when the leader has not listed the seat
+}
+
+func (a *Agent) keepSeat(ctx context.Context) (err error) {
+	k := seatKeeper{Agent: a}
+	if a.world.Load().Crashes >= crashLimit {
+		k.suspect = a.state.Load().Seat
+	}
+	a.changed.until(ctx, time.Second, func() bool {
+		a.own.Lock()
+		defer a.own.Unlock()
+		failure := k.step(ctx)
+		if errors.As(failure, new(fatal)) {
+			err = failure
+			return true
+		}
+		a.setFault(warnUnable, failure)
+		return false
+	})
+	return err
+}
+
+// step returns why this node cannot run etcd, if it cannot.
+func (k *seatKeeper) step(ctx context.Context) error {
+	if err := k.state.Load().unreadable; errors.Is(err, disk.ErrNewer) {
+		return err
+	}
+	if err := k.refuseCopy(); err != nil {
+		return err
+	}
+	if err := k.chooseCluster(); err != nil {
+		return err
+	}
+	s, leader := *k.state.Load(), k.view().leader
+	if s.Cluster.Blank() {
+		return nil
+	}
+	if k.removed(s, leader) {
+		k.event("store-left", k.world.Load().Self.Name, "this node is no longer a member of the store; its data is kept in %s", keptFolder)
+		return k.switchTo(k.freshState(s.Cluster), "removed")
+	}
+	if etcd := k.etcd.Load(); etcd != nil && !etcd.Stopped() {
+		return k.relay.Serve(ctx, seatsOf(etcd.Entries(), k.view().entries))
+	}
+	k.stopEtcd()
+	if err := roomOnDisk(k.dir); err != nil {
+		return err
+	}
+	if err := k.damage(s); err != nil && leader == nil {
+		return err
+	} else if err != nil {
+		k.event("store-repair", k.world.Load().Self.Name, "%v; taking a new copy from %s", err, leader.Name)
+		return k.switchTo(k.freshState(s.Cluster), "damaged")
+	}
+	return k.start(ctx, s, leader)
+}
+
+// refuseCopy keeps a copied folder's etcd from running. Of two machines with one
+// ID, the original is the one at the address that the folder remembers.
+func (k *seatKeeper) refuseCopy() error {
+	world, s := k.world.Load(), *k.state.Load()
+	moved := s.Addr.IsValid() && world.Self.Addr.IsValid() && s.Addr != world.Self.Addr
+	if k.copied = k.copied || (moved && world.Disputed); k.copied {
+		k.stopEtcd()
+		return fmt.Errorf("its data folder is a copy of that of the node at %s; stop drover, empty the folder and start it again", s.Addr)
+	}
+	if moved && time.Since(k.began) > time.Minute {
+		s.Addr = world.Self.Addr
+		_ = k.save(s) // tried again at every step
+	}
+	return nil
+}
+
+// chooseCluster founds a cluster, joins one, or moves on to its next generation.
+func (k *seatKeeper) chooseCluster() error {
+	world, s := k.world.Load(), *k.state.Load()
+	own := k.card()
+	var others []founding.Node
+	for _, node := range world.Nodes {
+		if card, answers := k.peers.card(node.ID); answers {
+			others = append(others, card.founder())
+		} else if node.Up && node.ID != own.ID {
+			others = append(others, founding.Node{ID: node.ID, Name: node.Name, Silent: true})
+		}
+	}
+	next := founding.Decide(own.founder(), others, founding.Rule(world.Founders), random())
+	k.waiting.set(next.Reason)
+	switch {
+	case s.unreadable != nil && (next.Cluster.Blank() || next.Found):
+		return s.unreadable
+	case next.Found && time.Since(k.began) < listenFor:
+		return nil
+	case next.Cluster.Blank() && next.Standing != s.Standing:
+		s.Standing = next.Standing
+		return k.save(s)
+	case next.Cluster.Blank() || (next.Cluster == s.Cluster && s.Seat != ""):
+		return nil
+	}
+	fresh := k.freshState(next.Cluster)
+	fresh.Founder = next.Found
+	if err := k.switchTo(fresh, "superseded"); err != nil {
+		if !next.Found {
+			// Without a disk, the node can still follow the cluster.
+			k.state.Store(&state{Node: s.Node, Standing: fresh.Standing})
+		}
+		return err
+	}
+	switch {
+	case next.Found:
+		k.event("store-founded", "", "founded the store %s: every founder was blank and promised it", next.Cluster.ID)
+	case !s.Cluster.Blank() && s.Cluster != next.Cluster:
+		k.event("store-superseded", "", "the store was restored or recovered as generation %d; this node stopped generation %d and keeps its data in %s",
+			next.Cluster.Generation, s.Cluster.Generation, keptFolder)
+	}
+	return nil
+}
+
+// removed reports whether the leader has struck this node's seat off its list.
+func (k *seatKeeper) removed(s state, leader *card) bool {
+	if leader == nil || leader.Term < s.Term || !s.Started || slices.ContainsFunc(leader.Entries, func(e member.Entry) bool {
+		return e.Seat == s.Seat && (s.Founder || e.ID == s.Member)
+	}) {
+		k.unlisted = time.Time{}
+		return false
+	}
+	if k.unlisted.IsZero() {
+		k.unlisted = time.Now()
+	}
+	etcd := k.etcd.Load()
+	return (etcd != nil && etcd.Stopped()) || time.Since(k.unlisted) > unlistedFor
+}
+
+func (k *seatKeeper) damage(s state) error {
+	switch {
+	case !s.Started:
+	case !member.HasData(k.dataDir(s.Seat)):
+		return fmt.Errorf("etcd's log is missing from %s", k.dataDir(s.Seat))
+	case k.suspect == s.Seat && time.Since(k.began) < retryDamaged:
+		return fmt.Errorf("etcd's data is damaged (%s)", k.world.Load().LastCrash)
+	}
+	return nil
+}
+
+// start starts etcd if this node has data, is the founder, or has been invited.
+func (k *seatKeeper) start(ctx context.Context, s state, leader *card) error {
+	world := k.world.Load()
+	options := member.Options{
+		Log: k.log, Dir: k.dataDir(s.Seat), Name: world.Self.Name, Seat: s.Seat,
+		Quota: world.Settings.Quota, Token: s.Cluster.Token,
+	}
+	if s.Addr != world.Self.Addr && time.Since(k.began) < listenFor {
+		return nil
+	}
+	if !s.Started && !s.Founder {
+		if leader == nil {
+			return nil
+		}
+		i := slices.IndexFunc(leader.Entries, func(e member.Entry) bool { return e.Seat == s.Seat })
+		if i < 0 {
+			return nil
+		} else if leader.Entries[i].Name != "" { // the folder has been rolled back
+			return k.switchTo(k.freshState(s.Cluster), "removed")
+		}
+		s.Member, s.Term, options.Join = leader.Entries[i].ID, leader.Term, seatsOf(leader.Entries)
+	}
+	if err := k.enterRunFolder(); err != nil {
+		return err
+	}
+	if err := k.relay.Serve(ctx, seatsOf(k.view().entries)); err != nil {
+		return err
+	}
+	if !s.Started {
+		if err := os.RemoveAll(options.Dir); err != nil { // of a start that never spoke to a peer
+			return err
+		}
+	}
+	etcd, err := member.Start(options, func() error {
+		if s.Started {
+			return nil
+		}
+		s.Started = true
+		return k.save(s)
+	})
+	switch {
+	case err != nil && len(options.Join) > 0 && !member.HasData(options.Dir):
+		k.log.Debug("cannot join the store yet", "error", err) // the list changed, or the leader did
+		return nil
+	case err != nil:
+		return fatal{err}
+	}
+	k.etcd.Store(etcd)
+	go func() {
+		for !etcd.Stopped() && ctx.Err() == nil {
+			etcd.Changed(ctx)
+			k.changed.notify()
+		}
+	}()
+	k.changed.notify()
+	return nil
+}
+
+func (a *Agent) stopEtcd() {
+	if etcd := a.etcd.Load(); etcd != nil {
+		etcd.Stop()
+		a.etcd.Store(nil)
+		a.changed.notify()
+	}
+}
+
+func seatsOf(lists ...[]member.Entry) (seats []member.Seat) {
+	for _, entry := range slices.Concat(lists...) {
+		seats = append(seats, entry.Seat)
+	}
+	return seats
+}

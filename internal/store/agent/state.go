@@ -1,0 +1,130 @@
+package agent
+
+import (
+	"errors"
+	"fmt"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"drover/internal/store/disk"
+	"drover/internal/store/founding"
+	"drover/internal/store/member"
+)
+
+const (
+	stateFormat = 1
+	stateFile   = "state.json"
+	keptFolder  = "kept"
+	// keptCopies is how many copies are kept for each reason.
+	keptCopies = 3
+)
+
+// state is this node's place in the store. Writing it is the one step that
+// switches the node from one folder of etcd's data to another.
+type state struct {
+	Format int    `json:"format"`
+	Node   string `json:"node"`
+	founding.Standing
+	Seat    member.Seat `json:"seat,omitempty"`
+	Founder bool        `json:"founder,omitempty"` // the seat is the first of its generation
+	Started bool        `json:"started,omitempty"` // the seat has data
+	Member  uint64      `json:"member,omitempty"`  // etcd's ID for a seat that joined
+	Term    uint64      `json:"term,omitempty"`    // in which it joined
+	Addr    netip.Addr  `json:"address,omitzero"`  // where the folder is at home
+
+	unreadable error // why the file could not be read
+}
+
+func loadState(dir, node string) *state {
+	s := state{Node: node}
+	if err := disk.Load(filepath.Join(dir, stateFile), stateFormat, &s); err != nil {
+		return &state{Node: node, unreadable: err}
+	}
+	if s.Node != node { // the folder has been given a new identity
+		return &state{Node: node, Standing: founding.Standing{Cluster: s.Cluster}}
+	}
+	return &s
+}
+
+func (a *Agent) dataDir(seat member.Seat) string {
+	return filepath.Join(a.dir, "etcd-"+strings.TrimPrefix(string(seat), seat.Node()+"."))
+}
+
+// save makes s the state, once it is on the disk.
+func (a *Agent) save(s state) error {
+	s.Format, s.unreadable = stateFormat, nil
+	if err := disk.Save(filepath.Join(a.dir, stateFile), s); err != nil {
+		return fmt.Errorf("cannot write to its disk: %w", err)
+	}
+	a.state.Store(&s)
+	a.changed.notify()
+	return nil
+}
+
+// freshState is that of a node with an empty seat in a cluster.
+func (a *Agent) freshState(cluster founding.Cluster) state {
+	self := a.world.Load().Self
+	return state{
+		Node: self.ID, Addr: self.Addr, Seat: member.NewSeat(self.ID, random()[:8]),
+		Standing: founding.Standing{Cluster: cluster, Round: a.state.Load().Round},
+	}
+}
+
+// switchTo stops etcd, takes another seat, and keeps the data of earlier ones.
+func (a *Agent) switchTo(s state, why string) error {
+	a.stopEtcd()
+	if err := a.save(s); err != nil {
+		return err
+	}
+	entries, _ := os.ReadDir(a.dir) // what is missed now is moved next time
+	for _, entry := range entries {
+		if old := filepath.Join(a.dir, entry.Name()); strings.HasPrefix(entry.Name(), "etcd-") && old != a.dataDir(s.Seat) {
+			if err := a.keep(why, func(path string) error { return os.Rename(old, path) }); err != nil {
+				a.log.Warn("cannot move the store's former data aside", "error", err)
+			}
+		}
+	}
+	return nil
+}
+
+// keep has put make a copy in the kept folder, and drops the oldest of its kind.
+func (a *Agent) keep(kind string, put func(path string) error) error {
+	folder := filepath.Join(a.dir, keptFolder)
+	if err := os.MkdirAll(folder, 0o700); err != nil {
+		return err
+	}
+	if err := put(filepath.Join(folder, stamp(time.Now())+"-"+kind)); err != nil {
+		return err
+	}
+	return prune(folder, "-"+kind, keptCopies)
+}
+
+const stampLayout = "20060102T150405.000Z"
+
+func stamp(t time.Time) string { return t.UTC().Format(stampLayout) }
+
+// stamped lists, oldest first, the names in a folder that are a stamp and this suffix.
+func stamped(folder, suffix string) []string {
+	entries, _ := os.ReadDir(folder) // none, if it is missing
+	var names []string
+	for _, entry := range entries {
+		rest, ok := strings.CutSuffix(entry.Name(), suffix)
+		if _, err := time.Parse(stampLayout, rest); ok && err == nil {
+			names = append(names, entry.Name())
+		}
+	}
+	slices.Sort(names)
+	return names
+}
+
+func prune(folder, suffix string, keep int) (err error) {
+	names := stamped(folder, suffix)
+	for _, name := range names[:max(0, len(names)-keep)] {
+		err = errors.Join(err, os.RemoveAll(filepath.Join(folder, name)))
+	}
+	return err
+}

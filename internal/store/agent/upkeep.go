@@ -1,0 +1,200 @@
+package agent
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"drover/internal/store/disk"
+	"drover/internal/store/member"
+)
+
+const (
+	// history is how far back clients can read and watch, while there is room.
+	history        = 10 * time.Minute
+	snapshotFolder = "snapshots"
+	// minRoom holds etcd's two log segments and a small database.
+	minRoom = 24 << 20
+	// slowSync is close to the time after which the others elect a new leader.
+	slowSync = time.Second
+)
+
+// upkeeper is the memory of the leader's chores.
+type upkeeper struct {
+	*Agent
+	mark         int64 // the revision at markedAt
+	markedAt     time.Time
+	compacted    int64
+	floor        int64 // the least in use since the last compaction
+	defragmented map[member.Seat]time.Time
+}
+
+// keepUp measures this node's database, and on the leader keeps everyone's small.
+func (a *Agent) keepUp(ctx context.Context) {
+	u := upkeeper{Agent: a, defragmented: map[member.Seat]time.Time{}}
+	a.changed.repeat(ctx, time.Second, func() {
+		etcd := a.etcd.Load()
+		if etcd == nil || etcd.Stopped() {
+			a.usage.set(member.Usage{})
+			return
+		}
+		a.usage.set(etcd.Usage())
+		if !etcd.Leads() {
+			return
+		}
+		if err := errors.Join(u.compact(ctx, etcd), u.reclaim(ctx, etcd)); err != nil && ctx.Err() == nil {
+			a.log.Debug("the store's upkeep is delayed", "error", err)
+		}
+	})
+}
+
+func (u *upkeeper) compact(ctx context.Context, etcd *member.Member) error {
+	usage, upTo := u.usage.get(), int64(0)
+	if time.Since(u.markedAt) > history {
+		upTo, u.mark, u.markedAt = u.mark, usage.Revision, time.Now()
+	}
+	u.floor = min(u.floor, usage.InUse)
+	if etcd.Full() || (usage.InUse > usage.Quota/3 && usage.InUse > u.floor+usage.Quota/10) {
+		upTo = usage.Revision
+	}
+	if upTo <= u.compacted {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, time.Minute)
+	defer cancel()
+	if err := etcd.Compact(ctx, upTo); err != nil {
+		return err
+	}
+	u.compacted, u.floor = upTo, usage.InUse
+	return nil
+}
+
+// reclaim defragments at most one member, the leader last, or lifts the alarm.
+func (u *upkeeper) reclaim(ctx context.Context, etcd *member.Member) error {
+	v, full := u.view(), etcd.Full()
+	if all, healthy := v.voters(); healthy < all && !full {
+		return nil // the quorum may need the member that would pause
+	}
+	roomy := true
+	for _, c := range slices.Backward(v.cards) {
+		usage, rested := c.Passing.Usage, time.Since(u.defragmented[c.Seat])
+		if !c.Serving {
+			continue
+		}
+		free, tight := usage.Size-usage.InUse, usage.Size > usage.Quota*9/10
+		roomy = roomy && !tight
+		worthIt := free > max(usage.InUse, 32<<20) && rested > time.Hour
+		needed := (full || tight) && free > usage.Quota/20 && rested > 3*time.Second
+		if !worthIt && !needed {
+			continue
+		}
+		defer func() { u.defragmented[c.Seat] = time.Now() }()
+		if c.ID == v.own.ID {
+			return u.defragment()
+		}
+		ctx, cancel := context.WithTimeout(ctx, 10*time.Minute)
+		defer cancel()
+		client := u.peerClient()
+		defer client.CloseIdleConnections()
+		_, err := callPeer(ctx, client, c.ID, defragmentPath, nil)
+		return err
+	}
+	if !full || !roomy {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, stepTimeout)
+	defer cancel()
+	err := etcd.Reopen(ctx)
+	if err == nil {
+		u.event("store-reopened", "", "the store is below its quota again and takes writes")
+	}
+	return err
+}
+
+func (a *Agent) defragment() error {
+	etcd := a.etcd.Load()
+	if etcd == nil {
+		return errors.New("no member runs here")
+	}
+	before := etcd.Usage()
+	if free, err := freeSpace(a.dir); err != nil || free < before.InUse+minRoom {
+		return errors.New("the disk has no room for a second copy of the database")
+	}
+	if err := etcd.Defragment(); err != nil {
+		return err
+	}
+	after := etcd.Usage()
+	a.usage.set(after)
+	a.event("store-defragmented", a.world.Load().Self.Name, "the store's database shrank from %d to %d MiB", before.Size>>20, after.Size>>20)
+	return nil
+}
+
+// takeSnapshots has every member keep snapshots of its own, so that they
+// survive with any one disk. An unchanged store does not push out older ones.
+func (a *Agent) takeSnapshots(ctx context.Context) {
+	folder, last, revision := filepath.Join(a.dir, snapshotFolder), a.began, int64(0)
+	if names := stamped(folder, ".db"); len(names) > 0 {
+		last, _ = time.Parse(stampLayout+".db", names[len(names)-1]) // stamped has checked it
+	}
+	a.changed.repeat(ctx, time.Second, func() {
+		schedule, etcd, usage := a.world.Load().Settings.Snapshots, a.etcd.Load(), a.usage.get()
+		if schedule.Keep == 0 || time.Since(last).Abs() < schedule.Every || etcd == nil || !etcd.Serving() || usage.Revision == revision {
+			return
+		}
+		last = time.Now()
+		free, err := freeSpace(a.dir)
+		if err == nil && free < usage.Size+2*minRoom {
+			err = errors.New("the disk has no room for it")
+		}
+		if err == nil {
+			err = disk.Replace(filepath.Join(folder, stamp(last)+".db"), etcd.Snapshot)
+		}
+		if err == nil {
+			revision, err = usage.Revision, prune(folder, ".db", schedule.Keep)
+		}
+		if err != nil {
+			err = fmt.Errorf("the last scheduled snapshot failed: %w", err)
+		}
+		a.setFault(warnSnapshot, err)
+	})
+}
+
+// watchDisk times a synced write now and then, while etcd runs here.
+func (a *Agent) watchDisk(ctx context.Context) {
+	slow := fmt.Errorf("the disk under %s takes more than %s to sync a write, which delays every change", a.dir, slowSync)
+	for ; ctx.Err() == nil; sleep(ctx, 10*time.Second) {
+		if a.etcd.Load() == nil {
+			a.setFault(warnSlowDisk, nil)
+			continue
+		}
+		alarm := time.AfterFunc(slowSync, func() { a.setFault(warnSlowDisk, slow) })
+		// A disk that refuses the write stops etcd too, which is reported.
+		if probe, err := os.OpenFile(filepath.Join(a.dir, "run", "probe"), os.O_WRONLY|os.O_CREATE|os.O_SYNC, 0o600); err == nil {
+			_, _ = probe.Write([]byte{0})
+			probe.Close()
+		}
+		if alarm.Stop() {
+			a.setFault(warnSlowDisk, nil)
+		}
+	}
+}
+
+func freeSpace(dir string) (int64, error) {
+	var fs unix.Statfs_t
+	err := unix.Statfs(dir, &fs)
+	return int64(fs.Bavail) * int64(fs.Bsize), err //nolint:unconvert // Bsize is narrower on 32-bit machines
+}
+
+func roomOnDisk(dir string) error {
+	free, err := freeSpace(dir)
+	if err == nil && free < minRoom {
+		return fmt.Errorf("the disk under %s is full; etcd starts once %d MiB are free", dir, minRoom>>20)
+	}
+	return err
+}

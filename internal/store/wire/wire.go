@@ -1,0 +1,139 @@
+// Package wire is what the keeper and the store process say to each other: JSON
+// over HTTP/2, on a socket pair. Both are the same binary, so it has no version.
+package wire
+
+import (
+	"encoding/json"
+	"net/netip"
+
+	"drover/internal/api"
+	"drover/internal/config"
+	"drover/internal/store/seal"
+)
+
+// FD is the store process's end of the socket pair.
+const FD = 3
+
+// The calls. Session is one request whose body is a stream of World and whose
+// answer is a stream of Message; the process ends with it.
+const (
+	Session     = "/session"
+	Propose     = "/propose"     // Proposal -> Proposed
+	Revisions   = "/revisions"   // -> []api.Revision
+	Read        = "/read"        // a number, 0 for the current one -> Revision
+	Put         = "/put"         // Record -> Goal
+	Await       = "/await"       // Goal -> []api.Lag
+	Forget      = "/forget"      // a node's ID -> Goal
+	Found       = "/found"       // confirmed -> api.Upheaval
+	Recover     = "/recover"     // confirmed -> api.Upheaval
+	Restore     = "/restore"     // a snapshot, with ?confirmed -> api.Upheaval
+	Snapshot    = "/snapshot"    // -> a snapshot
+	Credentials = "/credentials" // api.CredentialsRequest -> api.Credentials
+)
+
+// Node is a node of the cluster, up or not.
+type Node struct {
+	ID, Name string
+	Addr     netip.Addr
+	Labels   config.Labels
+	Up       bool
+}
+
+// World is all that the store needs to know.
+type World struct {
+	Dir      string // the store's own folder; read once
+	Ports    config.Ports
+	Self     Node
+	Nodes    []Node // Self too
+	Founders config.Nodes
+	Settings config.Store
+	Keys     []seal.Key // one for each installed secret, the one in use first
+	Running  Running
+	// Disputed says that another live machine has this node's ID.
+	Disputed bool
+	// GatewayAddr narrows the gateway to one address.
+	GatewayAddr netip.Addr
+
+	// The supervisor fills these in.
+	Crashes   int // in a row
+	LastCrash string
+	Debug     bool
+}
+
+// Running is what a node has put into effect.
+type Running struct {
+	Revision int64  `json:"revision"`
+	Error    string `json:"error,omitempty"` // why it cannot run that revision
+	Index    int64  `json:"index"`           // of the last Records
+}
+
+// Message has one of its fields set.
+type Message struct {
+	Report  *Report    `json:",omitempty"`
+	Head    *Revision  `json:",omitempty"` // number 0: there is no revision yet
+	Records *Records   `json:",omitempty"`
+	Event   *api.Event `json:",omitempty"`
+}
+
+// Report is the whole store as this node sees it.
+type Report struct {
+	Store    api.Store
+	Roles    map[string]api.StoreRole // by node ID
+	Leads    bool                     // this node is the leader
+	Warnings []api.Warning
+}
+
+// Revision is a revision with its content, which the store does not interpret.
+type Revision struct {
+	api.Revision
+	Content []byte `json:"content"`
+}
+
+// Proposal asks for a new revision.
+type Proposal struct {
+	Digest, Note string
+	Content      []byte
+	// Base, if set, must still be the current revision.
+	Base *api.Revision
+}
+
+// Proposed is the current revision after a proposal.
+type Proposed struct {
+	Revision api.Revision
+	Changed  bool
+}
+
+// Record is one cluster-wide fact. Without a value, it is deleted.
+type Record struct {
+	Key   string
+	Value json.RawMessage `json:",omitempty"`
+}
+
+// Records is all of them.
+type Records struct {
+	Index  int64                      `json:"index"` // rises with every change
+	Values map[string]json.RawMessage `json:"values"`
+}
+
+// ForgottenPrefix and a node's ID are the key of the record that it was forgotten.
+const ForgottenPrefix = "forgotten/"
+
+// Goal is what every node is to have put into effect.
+type Goal struct{ Revision, Index int64 }
+
+// Error is a call's failure.
+type Error struct{ Code, Message string }
+
+// The errors that callers tell apart, with errors.Is.
+var (
+	ErrNoQuorum = &Error{"no-quorum", "the store has no quorum"}
+	ErrStale    = &Error{"stale", "the cluster has made another revision meanwhile"}
+)
+
+func (e *Error) Error() string { return e.Message }
+
+// Is compares codes.
+func (e *Error) Is(target error) bool {
+	other, ok := target.(*Error)
+	return ok && e.Code != "" && e.Code == other.Code
+}
