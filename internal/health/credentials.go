@@ -1,0 +1,88 @@
+package health
+
+import (
+	"bytes"
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"strings"
+
+	"drover/internal/config"
+)
+
+// credentials follows a check's files as they are rotated. A file that does not
+// parse, or a certificate whose key has not been written yet, leaves the last
+// good one in use.
+type credentials struct {
+	ca, cert, key, token *followed
+
+	roots *x509.CertPool
+	pair  *tls.Certificate
+}
+
+// followed is a file and the content that was last taken from it.
+type followed struct {
+	file *config.LiveFile
+	data []byte
+}
+
+func follow(file *config.File) *followed {
+	if file == nil {
+		return nil
+	}
+	return &followed{file: file.Watch()}
+}
+
+// refresh reports whether the content is new.
+func (f *followed) refresh() bool {
+	before := f.data
+	f.data = f.file.Bytes()
+	return !bytes.Equal(before, f.data)
+}
+
+func newCredentials(check config.Check) *credentials {
+	return &credentials{
+		ca: follow(check.CA), cert: follow(check.Cert), key: follow(check.Key), token: follow(check.Token),
+	}
+}
+
+func (c *credentials) tlsConfig(serverName string) (*tls.Config, error) {
+	if c.ca == nil {
+		return &tls.Config{ServerName: serverName, InsecureSkipVerify: true}, nil
+	}
+	if c.ca.refresh() {
+		if roots := x509.NewCertPool(); roots.AppendCertsFromPEM(c.ca.data) {
+			c.roots = roots
+		}
+	}
+	if c.roots == nil {
+		return nil, errors.New("the check's CA file holds no certificate")
+	}
+	return &tls.Config{ServerName: serverName, RootCAs: c.roots}, nil
+}
+
+// certificate is the client certificate, or an empty one if there is none.
+func (c *credentials) certificate() (*tls.Certificate, error) {
+	if c.cert == nil || c.key == nil {
+		return &tls.Certificate{}, nil
+	}
+	newCert, newKey := c.cert.refresh(), c.key.refresh()
+	if newCert || newKey || c.pair == nil {
+		pair, err := tls.X509KeyPair(c.cert.data, c.key.data)
+		if err == nil {
+			c.pair = &pair
+		} else if c.pair == nil {
+			return nil, fmt.Errorf("the check's client certificate: %w", err)
+		}
+	}
+	return c.pair, nil
+}
+
+func (c *credentials) bearerToken() string {
+	if c.token == nil {
+		return ""
+	}
+	c.token.refresh()
+	return strings.TrimSpace(strings.TrimPrefix(string(c.token.data), "\uFEFF"))
+}

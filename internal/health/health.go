@@ -1,0 +1,67 @@
+// Package health runs checks and applies their thresholds, for addresses and
+// backends alike.
+package health
+
+import (
+	"context"
+	"math/rand/v2"
+	"net/netip"
+	"time"
+
+	"drover/internal/config"
+)
+
+// State is what a check says about its target.
+type State string
+
+// The states of a target.
+const (
+	Up State = "up"
+	// NotReady is a target that takes the connection and then says no, or
+	// nothing. A command that fails is also NotReady.
+	NotReady State = "not-ready"
+	// Unreachable is a target that cannot be connected to.
+	Unreachable State = "unreachable"
+)
+
+// Result is the outcome of a check.
+type Result struct {
+	State  State
+	Reason string // one printable line; empty for a plain Up
+	// Silent marks an Unreachable target whose host does not answer at all. A
+	// host that refuses is alive, and may still serve the connections it has.
+	Silent bool
+	// ReadinessUnknown marks an Up target that wants credentials which the
+	// check does not have.
+	ReadinessUnknown bool
+}
+
+// Watch checks a target until ctx ends. It reports the first result at once,
+// and a change once check.Rise or check.Fall results in a row agree on it.
+// For an address's check, target is zero and check.Target or check.Command
+// says what to ask. Reports come from the caller's goroutine.
+func Watch(ctx context.Context, check config.Check, target netip.AddrPort, report func(Result)) {
+	probe := newProbe(check, target)
+	verdict := threshold{rise: check.Rise, fall: check.Fall}
+	for {
+		next := time.Now().Add(jitter(check.Interval))
+		result, conclusive := probe.run(ctx)
+		if ctx.Err() != nil {
+			return
+		}
+		if conclusive && verdict.add(result) {
+			report(verdict.current)
+		}
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(time.Until(next)):
+		}
+	}
+}
+
+// jitter varies d by a tenth either way, so that the checks of many nodes and
+// backends drift apart.
+func jitter(d time.Duration) time.Duration {
+	return d - d/10 + rand.N(d/5+1)
+}
