@@ -1,54 +1,194 @@
-// Package balancer spreads connections over healthy backends.
+// Package balancer spreads connections over healthy backends. A Set joins the
+// layers beneath it, each of which knows only those listed before it:
+//
+//	loop       epoll, timers and sockets
+//	pool       backends, their health, and the choice among them
+//	discovery  config entries -> the members of a pool
+//	dial       a connection to some backend, retried and hedged
+//	accept     a loop for each core, and the listeners on them
+//	tcp        the relay: one protocol, as an accept.Service
 package balancer
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"log/slog"
 	"net/netip"
 	"os"
+	"runtime"
+	"slices"
+	"sync"
+	"sync/atomic"
 
+	"drover/internal/balancer/accept"
+	"drover/internal/balancer/discovery"
+	"drover/internal/balancer/tcp"
 	"drover/internal/config"
+	"drover/internal/health"
 )
 
-// Options are the surroundings of a Set.
+// Options are the surroundings of a Set. All may be left out. The functions are
+// called from any goroutine, and may call no method of the Set but Status.
 type Options struct {
-	Log            *slog.Logger
+	Log *slog.Logger
+	// A connection from loopback with this source port is sent the token and
+	// closed. It reaches no backend and is not counted.
 	SelfCheckPort  uint16
 	SelfCheckToken []byte
-	Event          func(kind, subject, message string)
-	Changed        func()
+	// Event reports what happened to the balancer that subject names.
+	Event func(kind, subject, message string)
+	// Changed says that Status has changed in more than its counters. It must
+	// be cheap.
+	Changed func()
 }
 
 // Node is a member of the cluster, as a possible backend.
-type Node struct {
-	Name   string
-	Addr   netip.Addr
-	Labels config.Labels
-}
+type Node = discovery.Node
+
+// ErrStopped is returned by Apply after Drain or Close.
+var ErrStopped = errors.New("the balancers have been stopped")
 
 // Set is all the balancers of a process.
-type Set struct{}
+type Set struct {
+	options  Options
+	names    *discovery.Names
+	shortage shortage
+	// These two are written under mu, and may be read without it.
+	balancers atomic.Pointer[[]*balancer]
+	server    atomic.Pointer[accept.Server] // nil before the first Apply
 
-// New returns a Set with no balancers.
-func New(Options) *Set { return &Set{} }
-
-// Apply starts or reloads the balancers.
-func (s *Set) Apply([]config.Balancer, map[config.Endpoint]*os.File) error {
-	return errors.ErrUnsupported
+	mu        sync.Mutex
+	sources   discovery.Sources
+	listeners map[config.Endpoint]*accept.Listener
+	stopped   bool
 }
 
-// SetNodes feeds the backends of kind nodes.
-func (s *Set) SetNodes([]Node) {}
+// New returns a Set with no balancers.
+func New(options Options) *Set { return newSet(options, discovery.SystemLookup()) }
 
-// Status describes each balancer.
-func (s *Set) Status() []Status { return nil }
+func newSet(options Options, lookup discovery.Lookup) *Set {
+	options.Log = cmp.Or(options.Log, slog.New(slog.DiscardHandler))
+	if options.Event == nil {
+		options.Event = func(string, string, string) {}
+	}
+	if options.Changed == nil {
+		options.Changed = func() {}
+	}
+	s := &Set{options: options}
+	s.balancers.Store(new([]*balancer))
+	s.names = discovery.NewNames(lookup, func() {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		s.discover()
+	})
+	s.sources.Answer = s.names.Answer
+	return s
+}
 
-// Cut resets all connections whose local address is ip.
-func (s *Set) Cut(netip.Addr) {}
+// Apply starts or reloads the balancers. Established connections, health and
+// counters carry over, and those of a balancer that is gone run to their end.
+//
+// The sockets stay the caller's, and may be closed once Apply has returned. An
+// endpoint without one is skipped. If a socket cannot be used, the error names
+// it, and everything else is still applied.
+func (s *Set) Apply(configs []config.Balancer, sockets map[config.Endpoint]*os.File) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.stopped {
+		return ErrStopped
+	}
+	if err := s.startLoops(); err != nil {
+		return err
+	}
+	old := *s.balancers.Load()
+	next := make([]*balancer, len(configs))
+	for i, c := range configs {
+		if at := slices.IndexFunc(old, func(b *balancer) bool { return b.name == c.Name }); at >= 0 {
+			next[i] = old[at]
+		} else {
+			next[i] = newBalancer(s, c.Name)
+		}
+		next[i].config = c
+	}
+	s.names.Follow(discovery.Hosts(configs))
+	s.balancers.Store(&next)
+	s.discover()
+	err := s.listen(next, sockets)
+	for _, b := range old {
+		if !slices.Contains(next, b) {
+			b.pool.Close()
+		}
+	}
+	return err
+}
 
-// Drain stops accepting and waits for the last connection or for ctx.
-func (s *Set) Drain(context.Context) {}
+func (s *Set) startLoops() error {
+	if s.server.Load() != nil {
+		return nil
+	}
+	server, err := accept.Start(accept.Options{
+		Loops:       runtime.GOMAXPROCS(0),
+		SelfCheck:   health.SelfCheck{Port: s.options.SelfCheckPort, Token: s.options.SelfCheckToken},
+		SelfChecker: tcp.Answer(s.options.SelfCheckToken),
+		Shortage:    s.noteShortage,
+	})
+	s.server.Store(server)
+	return err
+}
 
-// Close resets what is left.
-func (s *Set) Close() {}
+// SetNodes feeds the backends of kind nodes. A balancer with such backends is
+// not Checked before the first call.
+func (s *Set) SetNodes(nodes []Node) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.sources.Nodes = slices.SortedFunc(slices.Values(nodes), func(a, b Node) int {
+		return cmp.Or(cmp.Compare(a.Name, b.Name), a.Addr.Compare(b.Addr))
+	})
+	s.sources.NodesKnown = true
+	s.discover()
+}
+
+// discover brings every pool up to date. The caller holds s.mu.
+func (s *Set) discover() {
+	for _, b := range *s.balancers.Load() {
+		b.update(s.sources.Find(b.config))
+	}
+	s.options.Changed()
+}
+
+// Cut resets, on both sides, all connections whose local address is ip.
+func (s *Set) Cut(ip netip.Addr) {
+	ip = ip.Unmap().WithZone("")
+	if count := s.reset(func(c accept.Conn) bool { return c.LocalAddr().Addr() == ip }); count > 0 {
+		s.options.Log.Info("reset the connections to an address", "address", ip, "connections", count)
+	}
+}
+
+func (s *Set) reset(match func(accept.Conn) bool) int {
+	if server := s.server.Load(); server != nil {
+		return server.Reset(match)
+	}
+	return 0
+}
+
+// Drain stops accepting for good, and returns when the last connection has ended
+// or ctx ends.
+func (s *Set) Drain(ctx context.Context) {
+	s.stopListening((*accept.Listener).Retire)
+	if server := s.server.Load(); server != nil {
+		server.Wait(ctx)
+	}
+}
+
+// Close resets the connections that are left, and ends all that the Set runs.
+func (s *Set) Close() {
+	s.stopListening((*accept.Listener).Close)
+	s.names.Close()
+	for _, b := range *s.balancers.Load() {
+		b.pool.Close()
+	}
+	if server := s.server.Load(); server != nil {
+		server.Stop()
+	}
+}

@@ -1,6 +1,19 @@
 package balancer
 
-import "drover/internal/api"
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"drover/internal/api"
+)
+
+// The codes of a balancer's warnings, beside those of package discovery.
+const (
+	WarnNoBackend        = "no-backend-up"
+	WarnReadinessUnknown = "readiness-unknown"
+	WarnDescriptors      = "out-of-descriptors"
+)
 
 // Status is one balancer as this node sees it.
 type Status struct {
@@ -13,4 +26,44 @@ type Status struct {
 	Reachable bool          `json:"reachable"`
 	Backends  []api.Backend `json:"backends"`
 	Warnings  []api.Warning `json:"warnings,omitempty"`
+}
+
+// Status describes each balancer, in config order. It never waits for a loop or
+// a reload.
+func (s *Set) Status() []Status {
+	balancers := *s.balancers.Load()
+	statuses := make([]Status, len(balancers))
+	for i, b := range balancers {
+		statuses[i] = b.status()
+	}
+	return statuses
+}
+
+func (b *balancer) status() Status {
+	pool := b.pool.Status()
+	status := Status{
+		Name: b.name, Connections: int(b.connections.Load()),
+		Checked: pool.Checked, Reachable: pool.Reachable, Backends: pool.Backends,
+		Warnings: slices.Clone(*b.warnings.Load()),
+	}
+	warn := func(code, message string) {
+		status.Warnings = append(status.Warnings,
+			api.Warning{Code: code, Message: fmt.Sprintf("balancer %s: %s", b.name, message)})
+	}
+	switch {
+	case !pool.Checked || pool.Up > 0:
+	case len(pool.Backends) > 0:
+		warn(WarnNoBackend, "no backend is up; new connections try them all the same")
+	case len(status.Warnings) == 0: // otherwise those say why
+		warn(WarnNoBackend, "it has no backend")
+	}
+	if len(pool.ReadinessUnknown) > 0 {
+		warn(WarnReadinessUnknown, fmt.Sprintf(
+			"readiness is unknown for %s: the check needs a token or a client certificate",
+			strings.Join(pool.ReadinessUnknown, ", ")))
+	}
+	if b.set.shortage.ongoing() {
+		warn(WarnDescriptors, shortageMessage)
+	}
+	return status
 }

@@ -1,0 +1,184 @@
+// Package accept runs a loop for each core, takes connections from listening
+// sockets, and gives each to its listener's service on one of the loops.
+package accept
+
+import (
+	"context"
+	"net/netip"
+	"sync/atomic"
+
+	"drover/internal/balancer/loop"
+	"drover/internal/balancer/pool"
+	"drover/internal/health"
+)
+
+// Service speaks a protocol to clients.
+type Service interface {
+	// Serve runs on the client's loop and must not block. It takes over the
+	// descriptor, watches it with a Conn, and calls Done once it is closed.
+	Serve(Client)
+}
+
+// Client is a connection that has just been accepted.
+type Client struct {
+	Ticket
+	FD   int
+	Peer netip.AddrPort
+}
+
+// Ticket is a connection's place on a loop.
+type Ticket struct{ lane *lane }
+
+// Conn is the handler of a client's socket, as far as the server needs it.
+type Conn interface {
+	loop.Handler
+	LocalAddr() netip.AddrPort
+	Uses(*pool.Backend) bool
+	// Reset ends the connection, and those made for it, with a reset.
+	Reset()
+}
+
+// Options configure a Server.
+type Options struct {
+	Loops       int
+	SelfCheck   health.SelfCheck
+	SelfChecker Service // serves the connections that SelfCheck matches
+	Shortage    func()  // see loop.New
+}
+
+// Server is a group of loops.
+type Server struct {
+	options   Options
+	lanes     []*lane
+	checkTurn atomic.Uint32 // which lane gets the next self-check
+	emptied   chan struct{} // a lane has lost its last connection
+}
+
+// lane is a loop and the count of its connections.
+type lane struct {
+	server *Server
+	loop   *loop.Loop
+	open   atomic.Int64
+}
+
+// Start starts the loops.
+func Start(options Options) (*Server, error) {
+	s := &Server{options: options, emptied: make(chan struct{}, 1)}
+	for range options.Loops {
+		l, err := loop.New(options.Shortage)
+		if err != nil {
+			s.Stop()
+			return nil, err
+		}
+		s.lanes = append(s.lanes, &lane{server: s, loop: l})
+		go l.Run()
+	}
+	return s, nil
+}
+
+// Loop is the loop that the connection lives on.
+func (t Ticket) Loop() *loop.Loop { return t.lane.loop }
+
+// Done says that the connection has ended.
+func (t Ticket) Done() {
+	if t.lane.open.Add(-1) == 0 {
+		t.lane.server.signalEmptied()
+	}
+}
+
+func (s *Server) signalEmptied() {
+	select {
+	case s.emptied <- struct{}{}:
+	default:
+	}
+}
+
+// admit gives a new connection to a service. It runs on from's loop.
+func (s *Server) admit(from *lane, fd int, peer netip.AddrPort, service Service) {
+	if s.options.SelfCheck.Matches(peer) {
+		s.admitSelfCheck(fd, peer)
+		return
+	}
+	if !from.loop.Affordable(fd) {
+		// Left in the queue, it would stand in front of the self-check.
+		loop.Abort(fd)
+		from.loop.ReportShortage()
+		return
+	}
+	to := s.laneFor(from)
+	to.open.Add(1)
+	client := Client{Ticket{to}, fd, peer}
+	if to == from {
+		service.Serve(client)
+	} else {
+		to.loop.Post(func() { service.Serve(client) })
+	}
+}
+
+// admitSelfCheck gives self-checks to each loop in turn. Only the loop whose
+// turn it is passes the turn on, so one stuck loop fails every check.
+func (s *Server) admitSelfCheck(fd int, peer netip.AddrPort) {
+	turn := s.checkTurn.Load()
+	to := s.lanes[turn%uint32(len(s.lanes))]
+	to.open.Add(1)
+	to.loop.Post(func() {
+		s.checkTurn.CompareAndSwap(turn, turn+1)
+		s.options.SelfChecker.Serve(Client{Ticket{to}, fd, peer})
+	})
+}
+
+// laneFor keeps a connection on the loop that accepted it, which saves a wake-up,
+// unless another has clearly fewer: the kernel favours the first idle loop.
+func (s *Server) laneFor(from *lane) *lane {
+	least, fewest := from, from.open.Load()
+	own := fewest
+	for _, l := range s.lanes {
+		if open := l.open.Load(); open < fewest {
+			least, fewest = l, open
+		}
+	}
+	if own > fewest+fewest/4+1 {
+		return least
+	}
+	return from
+}
+
+// Reset resets the connections that match, and returns how many.
+func (s *Server) Reset(match func(Conn) bool) int {
+	count := 0
+	for _, l := range s.lanes {
+		l.loop.Call(func() {
+			for handler := range l.loop.Handlers {
+				if conn, ok := handler.(Conn); ok && match(conn) {
+					conn.Reset()
+					count++
+				}
+			}
+		})
+	}
+	return count
+}
+
+// Wait returns when no connection is left, or ctx ends. The listeners must have
+// been closed.
+func (s *Server) Wait(ctx context.Context) {
+	for _, l := range s.lanes {
+		for l.open.Load() > 0 {
+			select {
+			case <-ctx.Done():
+				return
+			case <-s.emptied:
+			}
+		}
+	}
+	s.signalEmptied() // for any other waiter
+}
+
+// Stop resets all connections and ends the loops. The listeners must have been
+// closed.
+func (s *Server) Stop() {
+	s.Reset(func(Conn) bool { return true })
+	for _, l := range s.lanes {
+		l.loop.Stop()
+	}
+}

@@ -1,0 +1,171 @@
+// Package dial connects a client to some backend of a pool. A connect that fails
+// is retried on another backend. One that is overdue is hedged: the next backend
+// is tried beside it, and the first to connect wins.
+package dial
+
+import (
+	"errors"
+	"net/netip"
+	"os"
+	"slices"
+	"time"
+
+	"drover/internal/balancer/loop"
+	"drover/internal/balancer/pool"
+)
+
+const (
+	maxAttempts = 32 // for one client
+	maxParallel = 8
+	// pendingPoll is how often a client looks at a pool that is still finding
+	// its first backends.
+	pendingPoll = 5 * time.Millisecond
+)
+
+// Owner gets the outcome of a Race: one call, unless the race is cancelled.
+type Owner interface {
+	// Connected hands over the socket, which needs a new handler, and the
+	// backend, which must be released.
+	Connected(loop.Socket, *pool.Backend)
+	// Unconnected says that no backend is left to try.
+	Unconnected()
+}
+
+// Race is the attempts to find a backend for one client.
+type Race struct {
+	Loop    *loop.Loop
+	Pool    *pool.Pool
+	Client  netip.Addr
+	Timeout time.Duration // for each attempt
+	Owner   Owner
+
+	started time.Duration
+	tried   []*pool.Backend
+	running []*attempt // the oldest first
+	timer   loop.Timer // while the pool is pending
+}
+
+// attempt is one connect in progress.
+type attempt struct {
+	race     *Race
+	backend  *pool.Backend
+	socket   loop.Socket
+	timer    loop.Timer
+	started  time.Duration
+	patience time.Duration
+	overdue  bool
+}
+
+// Start begins the race. It may call Unconnected before it returns.
+func (r *Race) Start() {
+	r.started = r.Loop.Now()
+	r.advance()
+}
+
+// Cancel gives up all attempts.
+func (r *Race) Cancel() {
+	r.Loop.Cancel(&r.timer)
+	for len(r.running) > 0 {
+		r.running[0].abandon()
+	}
+}
+
+// Expire looks at a pending pool again.
+func (r *Race) Expire() { r.advance() }
+
+// advance starts one more attempt if it can, and ends a race that has none.
+func (r *Race) advance() {
+	if r.launch() || len(r.running) > 0 {
+		return
+	}
+	// Pending is read before a last try, since the pool may settle in between.
+	pending := r.Pool.Pending()
+	switch {
+	case r.launch():
+	case pending && r.Loop.Now()-r.started < r.Timeout:
+		r.Loop.Schedule(&r.timer, pendingPoll, r)
+	default:
+		r.Owner.Unconnected()
+	}
+}
+
+func (r *Race) launch() bool {
+	waiting := make([]*pool.Backend, 0, maxParallel)
+	for _, a := range r.running {
+		waiting = append(waiting, a.backend)
+	}
+	for len(r.tried) < maxAttempts && len(r.running) < maxParallel {
+		backend := r.Pool.Pick(r.Client, r.tried, waiting)
+		if backend == nil {
+			return false
+		}
+		a := &attempt{race: r, backend: backend, started: r.Loop.Now(), patience: backend.Patience()}
+		var err error
+		if a.socket, err = r.Loop.Connect(backend.Addr(), a); errors.Is(err, loop.ErrShortage) {
+			backend.Release()
+			return false
+		}
+		r.tried = append(r.tried, backend)
+		if err != nil {
+			backend.Failed(err)
+			backend.Release()
+			continue
+		}
+		r.running = append(r.running, a)
+		r.Loop.Schedule(&a.timer, min(a.patience, r.Timeout), a)
+		return true
+	}
+	return false
+}
+
+// Ready takes the outcome of the connect.
+func (a *attempt) Ready(events loop.Events) {
+	a.socket.Note(events)
+	switch r := a.race; {
+	case a.socket.Failed():
+		a.fail(a.socket.Err())
+	case a.socket.Writable():
+		a.leave()
+		r.Cancel()
+		a.backend.Connected(r.Loop.Now() - a.started)
+		r.Owner.Connected(a.socket, a.backend)
+	}
+}
+
+// Expire runs each time the attempt has used up its backend's patience.
+func (a *attempt) Expire() {
+	r := a.race
+	left := a.started + r.Timeout - r.Loop.Now()
+	if left <= 0 {
+		a.fail(os.ErrDeadlineExceeded)
+		return
+	}
+	r.Loop.Schedule(&a.timer, min(a.patience, left), a)
+	if !a.overdue {
+		a.overdue = true
+		a.backend.Overdue()
+	}
+	// Only the newest attempt hedges, or their number would double each time.
+	if a == r.running[len(r.running)-1] {
+		r.launch()
+	}
+}
+
+func (a *attempt) fail(err error) {
+	a.backend.Failed(err)
+	a.abandon()
+	a.race.advance()
+}
+
+func (a *attempt) abandon() {
+	a.leave()
+	a.socket.Close()
+	a.backend.Release()
+}
+
+func (a *attempt) leave() {
+	r := a.race
+	r.Loop.Cancel(&a.timer)
+	i := slices.Index(r.running, a)
+	r.running = slices.Delete(r.running, i, i+1)
+}

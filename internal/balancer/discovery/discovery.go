@@ -1,0 +1,142 @@
+// Package discovery turns the backend entries of a config into the hosts that
+// they stand for right now.
+package discovery
+
+import (
+	"fmt"
+	"net"
+	"net/netip"
+	"slices"
+	"strconv"
+
+	"drover/internal/api"
+	"drover/internal/balancer/pool"
+	"drover/internal/config"
+)
+
+// The codes of the warnings that discovery raises.
+const (
+	WarnUnresolved = "backend-unresolved"
+	WarnStale      = "backend-name-stale"
+	WarnLoop       = "backend-loop"
+)
+
+// Node is a member of the cluster.
+type Node struct {
+	Name   string
+	Addr   netip.Addr
+	Labels config.Labels
+}
+
+// Sources is what backend entries are looked up in.
+type Sources struct {
+	Nodes      []Node
+	NodesKnown bool
+	Answer     func(host string) Answer
+}
+
+// Found is the hosts of one balancer.
+type Found struct {
+	Members  []pool.Member
+	Pending  bool // a source has yet to give its first answer
+	Warnings []api.Warning
+}
+
+// Hosts lists the DNS names that the balancers need.
+func Hosts(balancers []config.Balancer) []string {
+	var hosts []string
+	for _, balancer := range balancers {
+		for _, entry := range balancer.Backends {
+			if entry.Kind == config.BackendName {
+				hosts = append(hosts, entry.Host)
+			}
+		}
+	}
+	return hosts
+}
+
+// Find lists a balancer's hosts in the order of its entries. Of two entries that
+// give the same address, the first counts.
+func (s Sources) Find(balancer config.Balancer) Found {
+	search := search{Sources: s, balancer: balancer, seen: map[netip.AddrPort]bool{}}
+	for _, entry := range balancer.Backends {
+		switch entry.Kind {
+		case config.BackendStatic:
+			search.add(entry, entry.IP.String(), entry.IP)
+		case config.BackendName:
+			search.addName(entry)
+		case config.BackendNodes:
+			search.addNodes(entry)
+		}
+	}
+	return search.found
+}
+
+// search is one run of Find.
+type search struct {
+	Sources
+	balancer config.Balancer
+	seen     map[netip.AddrPort]bool
+	found    Found
+}
+
+func (s *search) addName(entry config.Backend) {
+	answer := s.Answer(entry.Host)
+	switch {
+	case answer.Pending:
+		s.found.Pending = true
+	case len(answer.Addrs) == 0:
+		s.warn(WarnUnresolved, "%s has no address: %s", entry.Host, answer.Failure)
+	case answer.Failure != "":
+		s.warn(WarnStale, "%s keeps its last known addresses: %s", entry.Host, answer.Failure)
+	}
+	for _, ip := range answer.Addrs {
+		s.add(entry, entry.Host, ip)
+	}
+}
+
+func (s *search) addNodes(entry config.Backend) {
+	s.found.Pending = s.found.Pending || !s.NodesKnown
+	for _, node := range s.Nodes {
+		if node.Addr.IsValid() && entry.Nodes.Matches(node.Labels) {
+			s.add(entry, node.Name, node.Addr)
+		}
+	}
+}
+
+func (s *search) add(entry config.Backend, name string, ip netip.Addr) {
+	addr := netip.AddrPortFrom(ip.Unmap(), entry.Port)
+	if s.seen[addr] {
+		return
+	}
+	s.seen[addr] = true
+	if s.isListener(addr) {
+		s.warn(WarnLoop, "%s is left out: the balancer itself listens on %s", name, addr)
+		return
+	}
+	s.found.Members = append(s.found.Members, pool.Member{
+		Name: net.JoinHostPort(name, strconv.Itoa(int(entry.Port))),
+		Addr: addr, Host: entry.Host, Weight: entry.Weight, Backup: entry.Backup,
+	})
+}
+
+// isListener reports whether a connection to addr would come back to this
+// balancer, here or on another node, and go round until descriptors run out.
+func (s *search) isListener(addr netip.AddrPort) bool {
+	ip := addr.Addr()
+	return slices.ContainsFunc(s.balancer.Listen, func(listen config.Listen) bool {
+		own := listen.Addr.Addr()
+		if listen.Addr.Port() != addr.Port() {
+			return false
+		}
+		if !own.IsUnspecified() || (own.Is4() && !ip.Is4()) {
+			return own == ip
+		}
+		return ip.IsLoopback() || slices.ContainsFunc(s.Nodes, func(n Node) bool { return n.Addr.Unmap() == ip })
+	})
+}
+
+func (s *search) warn(code, format string, args ...any) {
+	message := fmt.Sprintf("balancer %s: backend ", s.balancer.Name) + fmt.Sprintf(format, args...)
+	s.found.Warnings = append(s.found.Warnings, api.Warning{Code: code, Message: message})
+}

@@ -1,0 +1,160 @@
+// Package loop is an epoll event loop with timers and non-blocking TCP sockets.
+// It knows no protocol. A connection on it costs no goroutine, and holds memory
+// for data only while its peer is slow to read.
+//
+// Apart from Run, Post, Call and Stop, everything in this package must be used
+// from the loop's own goroutine: in a Handler, an Expirer or a posted function.
+package loop
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// maxEvents is how many events one turn of the loop takes.
+const maxEvents = 256
+
+// Events is a set of EPOLL* flags.
+type Events uint32
+
+// Handler is told when its descriptor is ready. It must not block.
+type Handler interface {
+	Ready(Events)
+}
+
+// Slot identifies a watched descriptor. The generation tells it from an earlier
+// user of the index, whose events may still be in the current batch.
+type Slot struct{ index, generation int32 }
+
+type entry struct {
+	handler    Handler
+	generation int32
+}
+
+// Loop runs handlers, timers and posted functions on one goroutine.
+type Loop struct {
+	epoll   int
+	entries []entry
+	free    []int32 // unused indexes of entries
+	again   []Slot  // handlers that yielded with work left
+
+	start  time.Time
+	now    time.Duration
+	timers timerHeap
+
+	inbox   inbox
+	stopped bool
+	done    chan struct{}
+
+	scratch     buffer
+	buffers     bufferStock
+	pipes       pipeStock
+	descriptors descriptorLimit
+}
+
+// New returns a loop that is ready to Run. It calls shortage, which must not
+// block, whenever a client is turned away for lack of descriptors.
+func New(shortage func()) (*Loop, error) {
+	epoll, err := unix.EpollCreate1(unix.EPOLL_CLOEXEC)
+	if err != nil {
+		return nil, os.NewSyscallError("epoll_create1", err)
+	}
+	l := &Loop{epoll: epoll, start: time.Now(), done: make(chan struct{})}
+	l.descriptors.shortage = shortage
+	if err := l.inbox.open(l); err != nil {
+		unix.Close(epoll)
+		return nil, err
+	}
+	return l, nil
+}
+
+// Run turns the loop until Stop.
+func (l *Loop) Run() {
+	defer close(l.done)
+	events := make([]unix.EpollEvent, maxEvents)
+	for !l.stopped {
+		n, err := l.wait(events)
+		if err != nil && !errors.Is(err, unix.EINTR) {
+			panic(fmt.Sprintf("epoll_wait: %v", err)) // only a bug closes or corrupts the descriptor
+		}
+		l.now = time.Since(l.start)
+		yielded := len(l.again)
+		for _, event := range events[:max(n, 0)] {
+			l.dispatch(Slot{event.Fd, event.Pad}, Events(event.Events))
+		}
+		for i := range yielded {
+			l.dispatch(l.again[i], 0)
+		}
+		l.again = append(l.again[:0], l.again[yielded:]...)
+		// Timers come last, so that after a pause what has arrived meanwhile
+		// is seen before it is declared late.
+		l.expireTimers()
+	}
+	l.inbox.close()
+	l.pipes.Expire()
+	unix.Close(l.epoll)
+}
+
+func (l *Loop) wait(events []unix.EpollEvent) (int, error) {
+	if len(l.again) > 0 {
+		return unix.EpollWait(l.epoll, events, 0)
+	}
+	return unix.EpollWait(l.epoll, events, l.millisToNextTimer())
+}
+
+func (l *Loop) dispatch(slot Slot, events Events) {
+	if e := l.entries[slot.index]; e.generation == slot.generation {
+		e.handler.Ready(events)
+	}
+}
+
+// Stop ends Run and waits for it. Watched descriptors stay open.
+func (l *Loop) Stop() {
+	l.Post(func() { l.stopped = true })
+	<-l.done
+}
+
+// Now is the time since the loop was made, as of the start of this turn.
+func (l *Loop) Now() time.Duration { return l.now }
+
+// Watch sends the events of fd to handler.
+func (l *Loop) Watch(fd int, events Events, handler Handler) (Slot, error) {
+	if len(l.free) == 0 {
+		l.free = append(l.free, int32(len(l.entries)))
+		l.entries = append(l.entries, entry{})
+	}
+	index := l.free[len(l.free)-1]
+	slot := Slot{index, l.entries[index].generation}
+	event := unix.EpollEvent{Events: uint32(events), Fd: slot.index, Pad: slot.generation}
+	if err := unix.EpollCtl(l.epoll, unix.EPOLL_CTL_ADD, fd, &event); err != nil {
+		return Slot{}, os.NewSyscallError("epoll_ctl", err)
+	}
+	l.free = l.free[:len(l.free)-1]
+	l.entries[index].handler = handler
+	return slot, nil
+}
+
+// Unwatch undoes Watch. Closing fd is not enough while it has duplicates.
+func (l *Loop) Unwatch(fd int, slot Slot) {
+	_ = unix.EpollCtl(l.epoll, unix.EPOLL_CTL_DEL, fd, nil) // fails only if fd is not watched
+	l.release(slot)
+}
+
+func (l *Loop) release(slot Slot) {
+	l.entries[slot.index] = entry{generation: slot.generation + 1}
+	l.free = append(l.free, slot.index)
+}
+
+// Handlers yields the handler of every watched descriptor. The caller may close
+// sockets as it goes.
+func (l *Loop) Handlers(yield func(Handler) bool) {
+	for i := range len(l.entries) {
+		if handler := l.entries[i].handler; handler != nil && !yield(handler) {
+			return
+		}
+	}
+}

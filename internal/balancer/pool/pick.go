@@ -1,0 +1,156 @@
+package pool
+
+import (
+	"encoding/binary"
+	"math"
+	"net/netip"
+	"slices"
+
+	"drover/internal/config"
+	"drover/internal/health"
+)
+
+// tier orders backends. One of a later tier gets a connection only when all of
+// the earlier tiers have been tried for it, so a pool never refuses untried.
+type tier int
+
+const (
+	tierPrimary tier = iota
+	tierBackup
+	tierFailing // the check says up, but connects fail
+	tierNotReady
+	tierUnreachable
+)
+
+func (b *Backend) tier() tier {
+	switch {
+	case b.result.State == health.Unreachable:
+		return tierUnreachable
+	case b.result.State == health.NotReady:
+		return tierNotReady
+	case b.trouble == failing:
+		return tierFailing
+	case b.member.Backup:
+		return tierBackup
+	default:
+		return tierPrimary
+	}
+}
+
+// rank orders backends by tier, and within one by trouble, then backups last,
+// then those without a result last. Lower is better.
+func (b *Backend) rank() int {
+	rank := int(b.tier())<<4 | int(b.trouble)<<2
+	if b.member.Backup {
+		rank |= 2
+	}
+	if b.result.State == "" {
+		rank |= 1
+	}
+	return rank
+}
+
+// Pick chooses a backend for a client, or returns nil. It never returns one of
+// tried. If the client is still waiting for some backends, it returns none of a
+// later tier than theirs: one lost packet must not send a client to a backup.
+func (p *Pool) Pick(client netip.Addr, tried, waiting []*Backend) *Backend {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	worst := tierUnreachable
+	for _, b := range waiting {
+		worst = min(worst, b.tier())
+	}
+	best, bestRank := p.candidates[:0], math.MaxInt
+	for _, b := range p.backends {
+		rank := b.rank()
+		if rank > bestRank || b.removed || b.member.Weight == 0 || b.tier() > worst || slices.Contains(tried, b) {
+			continue
+		}
+		if rank < bestRank {
+			best, bestRank = best[:0], rank
+		}
+		best = append(best, b)
+	}
+	p.candidates = best
+	if len(best) == 0 {
+		return nil
+	}
+	chosen := p.choose(best, client)
+	chosen.active++
+	return chosen
+}
+
+func (p *Pool) choose(candidates []*Backend, client netip.Addr) *Backend {
+	switch p.balance {
+	case config.Source:
+		return bySource(candidates, client)
+	case config.LeastConnections:
+		return inTurn(leastLoaded(candidates))
+	default:
+		return inTurn(candidates)
+	}
+}
+
+// inTurn is smooth weighted round-robin: weights 2 and 1 give a b a, not a a b.
+func inTurn(candidates []*Backend) *Backend {
+	chosen, total := candidates[0], 0
+	for _, b := range candidates {
+		b.credit += b.member.Weight
+		total += b.member.Weight
+		if b.credit > chosen.credit {
+			chosen = b
+		}
+	}
+	chosen.credit -= total
+	return chosen
+}
+
+// restartRound forgets credit that was earned under other weights or among other
+// backends, which would be paid out in one burst. The caller holds p.mu.
+func (p *Pool) restartRound() {
+	for _, b := range p.backends {
+		b.credit = 0
+	}
+}
+
+// leastLoaded keeps, in place, those with the fewest connections for their weight.
+func leastLoaded(candidates []*Backend) []*Backend {
+	least := candidates[:1]
+	for _, b := range candidates[1:] {
+		switch load, lowest := b.active*least[0].member.Weight, least[0].active*b.member.Weight; {
+		case load < lowest:
+			least = append(least[:0], b)
+		case load == lowest:
+			least = append(least, b)
+		}
+	}
+	return least
+}
+
+// bySource is weighted rendezvous hashing. It depends on nothing but addresses
+// and weights, so all nodes agree, and a backend that leaves moves only its own
+// clients. Nodes of different versions must agree too: never change the hash.
+func bySource(candidates []*Backend, client netip.Addr) *Backend {
+	key := hashAddr(client)
+	var chosen *Backend
+	highest := math.Inf(-1)
+	for _, b := range candidates {
+		uniform := (float64(mix(key^b.seed)>>12) + 0.5) / (1 << 52) // within (0, 1)
+		if score := math.Log(uniform) / float64(b.member.Weight); score > highest {
+			chosen, highest = b, score
+		}
+	}
+	return chosen
+}
+
+func hashAddr(ip netip.Addr) uint64 {
+	bytes := ip.As16()
+	return mix(mix(binary.BigEndian.Uint64(bytes[:8])) ^ binary.BigEndian.Uint64(bytes[8:]))
+}
+
+// mix is the output function of SplitMix64.
+func mix(x uint64) uint64 {
+	x = (x ^ x>>30) * 0xbf58476d1ce4e5b9
+	x = (x ^ x>>27) * 0x94d049bb133111eb
+	return x ^ x>>31
+}

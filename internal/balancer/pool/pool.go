@@ -1,0 +1,152 @@
+// Package pool keeps a balancer's backends and their health, and chooses among
+// them. It is safe for use from all loops at once.
+package pool
+
+import (
+	"context"
+	"net/netip"
+	"reflect"
+	"slices"
+	"sync"
+	"time"
+
+	"drover/internal/config"
+)
+
+// sweepInterval is how often removed backends are looked at, to forget those
+// whose last connection has ended.
+const sweepInterval = time.Second
+
+// Member is a host that should be in a pool.
+type Member struct {
+	Name   string
+	Addr   netip.AddrPort // its identity in the pool
+	Host   string         // the DNS name that it was found by, if any
+	Weight int
+	Backup bool
+}
+
+// Spec is what a pool should be.
+type Spec struct {
+	Members []Member // each address once
+	Pending bool     // more members may be found shortly
+	Balance config.Balance
+	Check   config.Check
+}
+
+// Hooks are how a pool reports. They are called without its lock, from the
+// goroutines of its checks.
+type Hooks struct {
+	Checked func(Change)   // a backend has a new result
+	Cut     func(*Backend) // its host is gone, so its connections must be reset
+}
+
+// Pool is the backends of one balancer.
+type Pool struct {
+	hooks   Hooks
+	ctx     context.Context // ends at Close
+	cancel  context.CancelFunc
+	workers sync.WaitGroup
+
+	mu         sync.Mutex // also guards the fields of each Backend
+	backends   []*Backend // in config order, then the removed ones
+	candidates []*Backend // scratch space of choose
+	pending    bool
+	balance    config.Balance
+	sweeper    *time.Timer
+}
+
+// New returns an empty pool.
+func New(hooks Hooks) *Pool {
+	p := &Pool{hooks: hooks, pending: true}
+	p.ctx, p.cancel = context.WithCancel(context.Background())
+	return p
+}
+
+// Update makes the pool match spec. A backend that stays keeps its health and
+// counters. One that goes is still checked until its last connection has ended.
+func (p *Pool) Update(spec Spec) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.ctx.Err() != nil {
+		return
+	}
+	p.pending, p.balance = spec.Pending, spec.Balance
+
+	unclaimed := make(map[netip.AddrPort]*Backend, len(p.backends))
+	for _, b := range p.backends {
+		unclaimed[b.addr] = b
+	}
+	next := make([]*Backend, 0, len(spec.Members))
+	sharesChanged := false
+	for _, member := range spec.Members {
+		b := unclaimed[member.Addr]
+		delete(unclaimed, member.Addr)
+		if b == nil {
+			b = newBackend(p, member.Addr)
+		}
+		sharesChanged = sharesChanged || b.removed || b.member != member
+		b.member, b.removed = member, false
+		if check := checkFor(member, spec.Check); b.stop == nil || !reflect.DeepEqual(check, b.check) {
+			b.startChecks(check)
+		}
+		next = append(next, b)
+	}
+	for _, b := range p.backends {
+		if unclaimed[b.addr] != nil {
+			sharesChanged = sharesChanged || !b.removed
+			b.removed = true
+			next = append(next, b)
+		}
+	}
+	p.backends = next
+	if sharesChanged {
+		p.restartRound()
+	}
+	p.sweep()
+}
+
+// checkFor asks a host that was found by name under that name.
+func checkFor(member Member, check config.Check) config.Check {
+	if check.Host == "" {
+		check.Host = member.Host
+	}
+	return check
+}
+
+// sweep forgets the removed backends that have no connections. The caller holds
+// p.mu.
+func (p *Pool) sweep() {
+	waiting := false
+	p.backends = slices.DeleteFunc(p.backends, func(b *Backend) bool {
+		if b.removed && b.active == 0 {
+			b.stop()
+			return true
+		}
+		waiting = waiting || b.removed
+		return false
+	})
+	if waiting && p.sweeper == nil && p.ctx.Err() == nil {
+		p.sweeper = time.AfterFunc(sweepInterval, func() {
+			p.mu.Lock()
+			defer p.mu.Unlock()
+			p.sweeper = nil
+			p.sweep()
+		})
+	}
+}
+
+// Pending reports whether more backends may be found shortly.
+func (p *Pool) Pending() bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.pending
+}
+
+// Close ends the checks and waits for them. Connections may outlive it.
+func (p *Pool) Close() {
+	p.mu.Lock()
+	p.cancel() // under the lock, so that no worker starts after it
+	p.mu.Unlock()
+	p.workers.Wait()
+}

@@ -1,0 +1,67 @@
+package pool
+
+import (
+	"drover/internal/api"
+	"drover/internal/health"
+)
+
+// The states of a backend, beside those of package health.
+const (
+	StateUnchecked = "unchecked"
+	StateRemoved   = "removed"
+)
+
+// Status is a pool at one moment.
+type Status struct {
+	Backends  []api.Backend
+	Checked   bool // nothing is pending, and every backend has had a result
+	Reachable bool // the check can connect to some backend
+	Up        int
+	// ReadinessUnknown names the backends that want credentials from the check.
+	ReadinessUnknown []string
+}
+
+// Status describes the pool.
+func (p *Pool) Status() Status {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	status := Status{Checked: !p.pending, Backends: make([]api.Backend, 0, len(p.backends))}
+	for _, b := range p.backends {
+		status.Backends = append(status.Backends, b.status())
+		if b.removed {
+			continue
+		}
+		switch b.result.State {
+		case health.Up:
+			status.Reachable = true
+			status.Up++
+		case health.NotReady:
+			status.Reachable = true
+		case health.Unreachable:
+		default:
+			status.Checked = false
+		}
+		if b.result.ReadinessUnknown {
+			status.ReadinessUnknown = append(status.ReadinessUnknown, b.member.Name)
+		}
+	}
+	return status
+}
+
+func (b *Backend) status() api.Backend {
+	status := api.Backend{
+		Name: b.member.Name, Address: b.addr, Weight: b.member.Weight, Backup: b.member.Backup,
+		State: string(b.result.State), Reason: b.result.Reason, Since: b.since,
+		Connections: b.active, Total: b.total,
+	}
+	if status.State == "" {
+		status.State = StateUnchecked
+	}
+	switch {
+	case b.removed:
+		status.State, status.Reason = StateRemoved, "finishing its connections"
+	case b.inDoubt() && b.result.State != health.NotReady:
+		status.Reason = "passed over for now: " + b.troubleReason
+	}
+	return status
+}
