@@ -33,6 +33,7 @@ type Slot struct{ index, generation int32 }
 type entry struct {
 	handler    Handler
 	generation int32
+	yielded    bool // it is in Loop.again
 }
 
 // Loop runs handlers, timers and posted functions on one goroutine.
@@ -86,8 +87,11 @@ func (l *Loop) Run() {
 		for _, event := range events[:max(n, 0)] {
 			l.dispatch(Slot{event.Fd, event.Pad}, Events(event.Events))
 		}
-		for i := range yielded {
-			l.dispatch(l.again[i], 0)
+		for _, slot := range l.again[:yielded] {
+			if e := &l.entries[slot.index]; e.generation == slot.generation {
+				e.yielded = false
+				e.handler.Ready(0)
+			}
 		}
 		l.again = append(l.again[:0], l.again[yielded:]...)
 		// Timers come last, so that after a pause what has arrived meanwhile

@@ -86,7 +86,12 @@ func (s *Socket) SetHandler(handler Handler) { s.loop.entries[s.slot.index].hand
 
 // Yield has the handler called again in the next turn. A handler that stops with
 // work left, to let others run, gets no new event for that work.
-func (s *Socket) Yield() { s.loop.again = append(s.loop.again, s.slot) }
+func (s *Socket) Yield() {
+	if e := &s.loop.entries[s.slot.index]; !e.yielded {
+		e.yielded = true
+		s.loop.again = append(s.loop.again, s.slot)
+	}
+}
 
 // Note records events.
 func (s *Socket) Note(events Events) {

@@ -26,13 +26,13 @@ const (
 // may be gone afterwards.
 func (s *session) pump() {
 	client, server := &s.client.end, &s.server
-	clientFlushed, serverFlushed := forward(server, client), forward(client, server)
+	clientFlushed := forward(server, client)
+	serverHasAll := s.answering || (forward(client, server) && client.Drained())
 	if server.Failed() && server.Readable() {
 		// A write has just failed. The backend may have said why.
 		clientFlushed = forward(server, client)
 	}
 	clientHasAll := clientFlushed && (server.Drained() || s.answering)
-	serverHasAll := serverFlushed && (client.Drained() || s.answering)
 
 	switch {
 	case client.Failed() && (server.Failed() || s.answering):
