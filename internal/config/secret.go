@@ -14,7 +14,7 @@ import (
 // ReadSecret returns the cluster's secret, at least MinSecretSize bytes. How an
 // editor saved it makes no difference: see canonicalSecret.
 func ReadSecret(path string) ([]byte, error) {
-	shown := shellWord(path)
+	shown := ShellWord(path)
 	create := fmt.Sprintf("(umask 077; head -c 32 /dev/urandom | base64 > %s)", shown)
 	data, err := readFile(path, MaxFileSize)
 	if errors.Is(err, fs.ErrNotExist) {
@@ -66,8 +66,8 @@ func isText(data []byte) bool {
 	return utf8.Valid(data) && !bytes.ContainsFunc(data, func(r rune) bool { return unicode.IsControl(r) && !unicode.IsSpace(r) })
 }
 
-// shellWord quotes a path, if need be, for a command that the user may paste.
-func shellWord(path string) string {
+// ShellWord quotes a path, if need be, for a command that the user may paste.
+func ShellWord(path string) string {
 	if !strings.ContainsFunc(path, func(r rune) bool { return r != '/' && !isNameRune(r) }) {
 		return path
 	}

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"regexp"
 	"strings"
+	"unicode/utf8"
 
 	"github.com/goccy/go-yaml"
 	"github.com/goccy/go-yaml/ast"
@@ -30,7 +31,7 @@ func parseYAML(data []byte, errs *report) (body ast.Node) {
 			body = nil
 		}
 	}()
-	tokens := lexer.Tokenize(strings.Join(lines, "\n") + "\n")
+	tokens := lexer.Tokenize(hideColons(strings.Join(lines, "\n") + "\n"))
 	if !withinLimits(tokens, errs) || !oneDocument(tokens, errs) {
 		return nil
 	}
@@ -47,6 +48,33 @@ func parseYAML(data []byte, errs *report) (body ast.Node) {
 	errs.add(position{}, "", "is empty; it needs cluster, nodes and secret_file (`drover init` writes a first config)")
 	return nil
 }
+
+// hiddenColon is a Unicode noncharacter, which no text has.
+const hiddenColon = "\ufdd0"
+
+// hideColons replaces each colon that cannot end a key. Inside { }, go-yaml
+// v1.19.2 takes nearly any colon for one, and so reads the list in
+// {backends: [host:80]} as [{host: 80}].
+func hideColons(text string) string {
+	text = strings.ReplaceAll(text, hiddenColon, string(utf8.RuneError))
+	var b strings.Builder
+	last := byte(0) // before this byte, spaces aside
+	for i := range len(text) {
+		c := text[i]
+		afterQuote := last == '"' || last == '\'' // as in JSON
+		if c == ':' && !afterQuote && i+1 < len(text) && strings.IndexByte(" \t\n,[]{}", text[i+1]) < 0 {
+			b.WriteString(hiddenColon)
+		} else {
+			b.WriteByte(c)
+		}
+		if c != ' ' {
+			last = c
+		}
+	}
+	return b.String()
+}
+
+func showColons(text string) string { return strings.ReplaceAll(text, hiddenColon, ":") }
 
 func positionOf(tk *token.Token) position {
 	if tk == nil || tk.Position == nil {
@@ -145,7 +173,7 @@ func reportSyntax(err error, lines []string, errs *report) {
 		errs.add(position{}, "", "is not valid YAML: %v", err)
 		return
 	}
-	at, message := positionOf(syntax.GetToken()), syntax.GetMessage()
+	at, message := positionOf(syntax.GetToken()), showColons(syntax.GetMessage())
 	line := ""
 	if at.line >= 1 && at.line <= len(lines) {
 		line = lines[at.line-1]

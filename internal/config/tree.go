@@ -72,7 +72,7 @@ func (b *treeBuilder) build(n ast.Node, path string) *node {
 			return anchor
 		}
 		return b.broken(n, path, "%s is an alias, but no anchor of that name ends above it; put text that starts with * in quotes%s",
-			quote("*"+name), didYouMean(name, slices.Sorted(maps.Keys(b.anchors))))
+			quote("*"+showColons(name)), didYouMean(name, slices.Sorted(maps.Keys(b.anchors))))
 	case *ast.TagNode:
 		if !slices.Contains([]string{"!!str", "!!int", "!!float", "!!bool", "!!null", "!!seq", "!!map", "!!merge"}, n.Start.Value) {
 			return b.broken(n, path, "the YAML tag %s is not supported; put text that starts with ! in quotes", quote(n.Start.Value))
@@ -103,12 +103,17 @@ func (b *treeBuilder) broken(n ast.Node, path, format string, args ...any) *node
 }
 
 func (b *treeBuilder) scalar(n ast.Node, text, path string) *node {
+	text = showColons(text)
 	first, _ := utf8.DecodeRuneInString(text)
+	tk := n.GetToken()
+	plain := tk.Indicator == token.NotIndicator
 	switch {
 	case strings.ContainsRune(text, utf8.RuneError):
 		return b.broken(n, path, "this text is not UTF-8; save the file as UTF-8")
-	case n.GetToken().Type == token.StringType && strings.ContainsRune("“”„‘’", first):
+	case plain && strings.ContainsRune("“”„‘’", first):
 		return b.broken(n, path, `%c is a typographic quote; use " or '`, first)
+	case plain && strings.Contains(strings.TrimSpace(tk.Origin), "\t"): // the library would drop it
+		return b.broken(n, path, "this value has a tab inside; use a space, or put it in quotes")
 	}
 	return &node{kind: scalarNode, text: text, bytes: len(text)}
 }

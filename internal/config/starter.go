@@ -1,0 +1,122 @@
+package config
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"regexp"
+	"strconv"
+	"strings"
+)
+
+// Starter is what a first config is made from, as the user typed it.
+type Starter struct {
+	Cluster    string
+	SecretFile string
+	Nodes      []string // hosts, or one count
+	Address    []string // the IPs of one floating address; may be empty
+	Backends   []string // HOST:PORT, or :PORT for every node; may be empty
+	Port       uint16   // the balancer's; 0: that of the first backend
+}
+
+// Text returns a short commented config that Parse accepts.
+func (s Starter) Text() ([]byte, error) {
+	if s.Port != 0 && len(s.Backends) == 0 {
+		return nil, errors.New("a port to listen on needs at least one backend")
+	}
+	nodes := yamlList(s.Nodes)
+	if len(s.Nodes) == 1 && isDigits(s.Nodes[0]) {
+		nodes = s.Nodes[0]
+	}
+	text := fmt.Appendf(nil, `# Every node gets this same file. After a change, run "drover check" on it.
+
+cluster: %s
+
+# The nodes' own IP addresses or DNS names, or a count of nodes that find each
+# other on the LAN.
+nodes: %s
+
+# Whoever has the secret controls the cluster. Keep it out of version control.
+secret_file: %s
+
+# A floating address is a free IP in the nodes' subnet. One node holds it, and
+# another takes over when that one fails.
+%s
+# A balancer spreads TCP connections over the backends that pass its check.
+%s`, yamlText(s.Cluster), nodes, yamlText(s.SecretFile), s.addresses(), s.balancers())
+
+	d := newDecoder("", "/")
+	if d.decode(text); d.errs.count == 0 {
+		return text, nil
+	}
+	// Lines mean nothing in a file that is never written.
+	var errs []error
+	for _, e := range d.errs.sorted() {
+		errs = append(errs, errors.New(printable(strings.TrimPrefix(e.Key+": "+e.Message, ": "))))
+	}
+	return nil, errors.Join(errs...)
+}
+
+func (s Starter) addresses() string {
+	switch len(s.Address) {
+	case 0:
+		return "#addresses:\n#  front: 192.0.2.100\n"
+	case 1:
+		return "addresses:\n  front: " + yamlText(s.Address[0]) + "\n"
+	}
+	return "addresses:\n  front: " + yamlList(s.Address) + "\n"
+}
+
+func (s Starter) balancers() string {
+	if len(s.Backends) == 0 {
+		return `#balancers:
+#  main:
+#    listen: front:80
+#    backends: [192.0.2.21:80, 192.0.2.22:80]
+#    check: {http: /healthz} # default: a TCP connect
+`
+	}
+	port := s.Port
+	var backends strings.Builder
+	for _, backend := range s.Backends {
+		backend = strings.TrimSpace(backend)
+		digits := backend[strings.LastIndex(backend, ":")+1:]
+		if n, err := strconv.ParseUint(digits, 10, 16); err == nil {
+			port = cmp.Or(port, uint16(n))
+		}
+		if backend == ":"+digits {
+			fmt.Fprintf(&backends, "      - {nodes: all, port: %s}\n", yamlText(digits))
+		} else {
+			fmt.Fprintf(&backends, "      - %s\n", yamlText(backend))
+		}
+	}
+	// With no port, the backends are at fault, and the listener need not be too.
+	listen := fmt.Sprintf(":%d", cmp.Or(port, 80))
+	if len(s.Address) > 0 {
+		listen = "front" + listen
+	}
+	return fmt.Sprintf(`balancers:
+  main:
+    listen: %s
+    backends:
+%s    #check: {http: /healthz} # default: a TCP connect
+`, yamlText(listen), backends.String())
+}
+
+var plainYAML = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._-]*(:[0-9]+)?$`)
+
+// yamlText quotes text unless it is sure to be read back as it is.
+func yamlText(text string) string {
+	if text = strings.TrimSpace(text); plainYAML.MatchString(text) && !strings.EqualFold(text, "null") {
+		return text
+	}
+	return strconv.QuoteToASCII(strings.ToValidUTF8(text, "\ufffd"))
+}
+
+func yamlList(items []string) string {
+	quoted := make([]string, len(items))
+	for i, item := range items {
+		quoted[i] = yamlText(item)
+	}
+	return "[" + strings.Join(quoted, ", ") + "]"
+}
