@@ -32,7 +32,8 @@ func parseYAML(data []byte, errs *report) (body ast.Node) {
 		}
 	}()
 	tokens := lexer.Tokenize(hideColons(strings.Join(lines, "\n") + "\n"))
-	if !withinLimits(tokens, errs) || !oneDocument(tokens, errs) {
+	tokens, ok := oneDocument(tokens, errs)
+	if !ok || !withinLimits(tokens, errs) {
 		return nil
 	}
 	file, err := parser.Parse(tokens, 0, parser.AllowDuplicateMapKey())
@@ -41,7 +42,7 @@ func parseYAML(data []byte, errs *report) (body ast.Node) {
 		return nil
 	}
 	for _, doc := range file.Docs {
-		if doc.Body != nil && doc.Body.Type() != ast.DirectiveType {
+		if doc.Body != nil {
 			return doc.Body
 		}
 	}
@@ -138,26 +139,28 @@ const (
 	tooLong = "this list or map has more than the limit of %d entries"
 )
 
-func oneDocument(tokens token.Tokens, errs *report) bool {
+// oneDocument leaves out comments, the %YAML line and document markers. (The
+// parser would drop whatever follows an empty document.)
+func oneDocument(tokens token.Tokens, errs *report) (content token.Tokens, ok bool) {
 	var separator *token.Token
-	started, directiveLine := false, 0
+	versionLine := 0
 	for _, tk := range tokens {
 		switch {
-		case tk.Type == token.DirectiveType:
-			directiveLine = tk.Position.Line
-		case tk.Type == token.CommentType || tk.Position.Line == directiveLine:
+		case tk.Type == token.DirectiveType && len(content) == 0 && tk.Next != nil && tk.Next.Value == "YAML":
+			versionLine = tk.Position.Line
+		case tk.Type == token.CommentType || tk.Position.Line == versionLine:
 		case tk.Type == token.DocumentHeaderType || tk.Type == token.DocumentEndType:
-			if started {
+			if len(content) > 0 {
 				separator = tk
 			}
 		case separator != nil:
 			errs.add(positionOf(separator), "", "a second YAML document starts here, but a config is one; remove the %s line", quote(separator.Value))
-			return false
+			return nil, false
 		default:
-			started = true
+			content = append(content, tk)
 		}
 	}
-	return true
+	return content, true
 }
 
 var (
