@@ -54,22 +54,29 @@ type address struct {
 	aloneSince       time.Time
 	hushed           bool      // it may not announce
 	hushedUntil      time.Time // set once something is heard again
+	unannounced      bool
 	announcements    uint64
 	owesAnnouncement bool
 	victories        uint64 // conflicts won
 	conflictSince    time.Time
+	rivalled         bool // a peer holds it while deaf, or has just lost it
 	better           NodeID
 	betterSince      time.Time
 	next             [2]NodeID
 
 	// About the others.
-	holder      NodeID // in charge by its own or by relayed word; may be this node
-	direct      bool   // the holder is heard directly
-	last        Claim  // the holder's latest claim, kept through a vacancy
-	predecessor NodeID // who made it, while the vacancy is recent
+	involved    []*peer // those that are more than plain standbys
+	holder      NodeID  // in charge by its own or by relayed word; may be this node
+	direct      bool    // the holder is heard directly
+	last        Claim   // the holder's latest claim, kept through a vacancy
+	predecessor NodeID  // who made it, while the vacancy is recent
 	hearsay     watch
 	rumoured    NodeID
+	witness     NodeID // whose word the hearsay is
+	remote      bool   // the holder has long been heard only through others
 	vacantSince time.Time
+	place       int // in line for the vacancy, from 1; 0 while it cannot take it
+	placeSince  time.Time
 	line        []candidate
 	probe, stir bool
 }
@@ -84,6 +91,9 @@ func (e *Engine) SetLocal(key Key, l Local) {
 // SetSurvey tells the engine what an address's link has shown.
 func (e *Engine) SetSurvey(key Key, s Survey) {
 	if a := e.byKey[key]; a != nil {
+		if !a.probe {
+			s.Use = Unasked // it would be stale by the time it is needed
+		}
 		e.dirty = e.dirty || s.Use != a.survey.Use || a.stir && s != a.survey
 		a.survey = s
 	}
@@ -107,18 +117,18 @@ func (e *Engine) become(now time.Time, a *address, role Role, cause Cause, partn
 	e.changes = append(e.changes, Change{Key: a.key, From: a.role, To: role, Cause: cause, Peer: partner})
 	a.role, a.cause, a.partner, a.entered = role, cause, partner, now
 	a.term++
-	a.ready, a.probe, a.stir = false, false, false
+	a.ready, a.probe, a.stir, a.survey.Use = false, false, false, Unasked
 	a.conflictSince, a.betterSince, a.vacantSince = time.Time{}, time.Time{}, time.Time{}
 	if !role.InCharge() {
-		a.deaf, a.hushed, a.pinned, a.owesAnnouncement = false, false, false, false
+		a.deaf, a.hushed, a.pinned, a.owesAnnouncement, a.unannounced = false, false, false, false, false
 	}
 	e.dirty = true
 }
 
 // standAnew restarts a holder's seniority, and keeps it from announcing until
 // a rival has had time to speak.
-func (a *address) standAnew(now time.Time, t Timing) {
-	a.since, a.hushed, a.hushedUntil = now, true, now.Add(t.DownAfter)
+func (a *address) standAnew(now time.Time, hush time.Duration) {
+	a.since, a.hushed, a.hushedUntil = now, true, now.Add(hush)
 }
 
 // findHolder works out who is in charge of an address.
@@ -128,7 +138,7 @@ func (e *Engine) findHolder(now time.Time, a *address) {
 		return
 	}
 	var best *peer
-	for _, p := range e.peers {
+	for _, p := range a.involved {
 		c, ok := p.claim(a.key)
 		if !ok || !c.Role.InCharge() {
 			continue
@@ -146,6 +156,7 @@ func (e *Engine) findHolder(now time.Time, a *address) {
 	switch {
 	case best != nil:
 		a.holder, a.direct, a.last, a.predecessor = best.id, true, best.claims[a.key], best.id
+		a.remote = false
 	case a.hearsay.alive:
 		a.holder, a.direct, a.predecessor = a.rumoured, false, a.rumoured
 	default:
@@ -159,6 +170,8 @@ func outranks(c, other Claim) bool {
 	switch {
 	case c.Deaf != other.Deaf:
 		return other.Deaf
+	case c.Unannounced != other.Unannounced:
+		return other.Unannounced
 	case c.Role == Holding && other.Role == Offering:
 		return c.Ready
 	case c.Role == Offering && other.Role == Holding:

@@ -57,6 +57,9 @@ func (c Cause) String() string {
 	}
 }
 
+// lost reports whether the cause is that of a holder giving way in a conflict.
+func (c Cause) lost() bool { return c == Junior || c == Unheard || c == Displaced }
+
 // Change reports that this node took a new role for an address.
 type Change struct {
 	Key      Key

@@ -2,7 +2,7 @@
 //
 // It is pure: heartbeats, local facts and the time go in, and heartbeats to
 // send and the wanted state of each address come out. It does no I/O and reads
-// no clock. docs/addresses.md states the rules.
+// no clock. docs/election.md states the rules.
 package election
 
 import (
@@ -61,11 +61,10 @@ func (e *Engine) Configure(s Settings) {
 	e.timing, e.expected, e.dirty = s.Timing, s.Nodes, true
 	old := e.byKey
 	e.addresses, e.byKey = nil, make(map[Key]*address, len(s.Addresses))
-	for _, key := range s.Addresses {
+	for _, key := range slices.Compact(slices.Sorted(slices.Values(s.Addresses))) {
 		a := cmp.Or(old[key], &address{key: key})
 		e.addresses, e.byKey[key] = append(e.addresses, a), a
 	}
-	slices.SortFunc(e.addresses, func(a, b *address) int { return cmp.Compare(a.key, b.key) })
 }
 
 // Checked tells the engine that the fitness it was given is now well founded.
@@ -77,7 +76,7 @@ func (e *Engine) Checked() {
 
 // Hold asks the peers to bear with this node's silence until the given time.
 func (e *Engine) Hold(until time.Time) {
-	e.holdUntil, e.repeats, e.nextBeat = until, repeats+1, time.Time{}
+	e.holdUntil, e.changed = until, true
 }
 
 // Leave makes the next step's heartbeats the last. Peers take over at once
@@ -90,9 +89,14 @@ func (e *Engine) Step(now time.Time) Output {
 		e.recoverFromStall(now)
 	}
 	e.watchPeers(now)
-	out := Output{Reviewed: e.dirty || e.busy}
+	// Slow beats review too, for what is in no hurry, such as the end of a shun.
+	out := Output{Reviewed: e.dirty || e.busy || !now.Before(e.nextSlow)}
 	if out.Reviewed {
 		e.review(now)
+		if e.dirty { // a role has changed, and the new one has its own duties
+			e.review(now)
+		}
+		e.compose(now)
 	}
 	out.Sends = e.sends(now)
 	out.Changes, e.changes = e.changes, nil
@@ -108,7 +112,7 @@ func (e *Engine) recoverFromStall(now time.Time) {
 	for _, a := range e.addresses {
 		a.vacantSince, a.betterSince = time.Time{}, time.Time{}
 		if a.role.InCharge() {
-			a.standAnew(now, e.timing)
+			a.standAnew(now, e.timing.DownAfter)
 		}
 	}
 	for _, p := range e.peers {
@@ -119,6 +123,7 @@ func (e *Engine) recoverFromStall(now time.Time) {
 func (e *Engine) review(now time.Time) {
 	e.dirty, e.busy = false, false
 	e.advancePhase(now)
+	e.findInvolved()
 	for _, a := range e.addresses {
 		e.findHolder(now, a)
 	}
@@ -136,8 +141,24 @@ func (e *Engine) review(now time.Time) {
 		if a.role != before {
 			e.findHolder(now, a)
 		}
+		if !a.probe {
+			a.survey.Use = Unasked
+		}
 	}
-	e.compose()
+}
+
+// findInvolved spares each decision a search through all peers.
+func (e *Engine) findInvolved() {
+	for _, a := range e.addresses {
+		a.involved = a.involved[:0]
+	}
+	for _, p := range e.peers {
+		for _, key := range p.involvedIn {
+			if a := e.byKey[key]; a != nil && p.alive {
+				a.involved = append(a.involved, p)
+			}
+		}
+	}
 }
 
 func (e *Engine) advancePhase(now time.Time) {

@@ -20,7 +20,10 @@ func (e *Engine) Move(now time.Time, key Key, to NodeID) (NodeID, error) {
 	if a == nil || a.role != Holding {
 		return 0, ErrNotHolder
 	}
-	i := slices.IndexFunc(a.line, func(c candidate) bool { return to == 0 || c.id == to })
+	i := slices.IndexFunc(a.line, func(c candidate) bool {
+		p := e.known(c.id)
+		return p != nil && p.phase == Running && !c.doubtful && (c.id == to || to == 0 && !within(now, p.shunned, shunFor))
+	})
 	if i < 0 {
 		return 0, ErrNoStandby
 	}
@@ -44,7 +47,7 @@ func (e *Engine) beginOffer(now time.Time, a *address, to NodeID, cause Cause) {
 func (e *Engine) offer(now time.Time, a *address) {
 	e.busy = true
 	waited := now.Sub(a.entered)
-	for _, p := range e.peers {
+	for _, p := range a.involved {
 		if c, ok := p.claim(a.key); ok && c.Role == Holding && !c.Deaf {
 			if c.Ready || waited > readyWithin {
 				e.become(now, a, Draining, a.cause, p.id)
@@ -54,7 +57,7 @@ func (e *Engine) offer(now time.Time, a *address) {
 	}
 	heir := e.known(a.partner)
 	c, ok := heir.claim(a.key)
-	if ok && c.Role == Offering && c.Tenure < waited {
+	if ok && c.Role == Offering && heir.heard.Add(-c.Tenure).After(a.entered) {
 		// It took the address and is already passing it on.
 		e.become(now, a, Draining, a.cause, heir.id)
 		return

@@ -7,10 +7,7 @@ import (
 
 // hold decides for an address that this node holds.
 func (e *Engine) hold(now time.Time, a *address) {
-	a.next = [2]NodeID{}
-	for i := range min(len(a.line), len(a.next)) {
-		a.next[i] = a.line[i].id
-	}
+	a.next = e.standbys(a)
 	e.listen(now, a)
 	if a.deaf && a.survey.Use == ByMember {
 		e.become(now, a, Standby, Displaced, 0)
@@ -49,6 +46,9 @@ func (e *Engine) listen(now time.Time, a *address) {
 	}
 	if a.hushed && !a.hushedUntil.IsZero() {
 		e.busy = true
+		if !lonely {
+			a.hushedUntil = earlier(a.hushedUntil, now.Add(e.timing.DownAfter))
+		}
 		if !now.Before(a.hushedUntil) {
 			a.hushed, a.hushedUntil, a.owesAnnouncement = false, time.Time{}, true
 		}
@@ -56,9 +56,10 @@ func (e *Engine) listen(now time.Time, a *address) {
 }
 
 // hearAgain handles the end of a holder's isolation. It served nobody
-// meanwhile, so a node that took over has the better right.
+// meanwhile, so a node that took over has the better right. If either has
+// restarted, that node may be heard only at its next slow beat.
 func (e *Engine) hearAgain(now time.Time, a *address) {
-	a.standAnew(now, e.timing)
+	a.standAnew(now, e.timing.slow()+e.timing.DownAfter)
 	for _, p := range e.peers {
 		p.ask = true
 	}
@@ -67,9 +68,10 @@ func (e *Engine) hearAgain(now time.Time, a *address) {
 // contest settles a conflict with other holders, and reports whether there
 // still is one that this node has lost or must wait out.
 func (e *Engine) contest(now time.Time, a *address) bool {
-	conflict := false
-	for _, p := range e.peers {
+	conflict, rivalled := false, false
+	for _, p := range a.involved {
 		c, ok := p.claim(a.key)
+		rivalled = rivalled || c.Deaf || c.Cause.lost()
 		if !ok || c.Role != Holding || c.Deaf {
 			continue
 		}
@@ -82,6 +84,8 @@ func (e *Engine) contest(now time.Time, a *address) bool {
 		}
 		conflict = true
 	}
+	// Such a rival may have announced without ever being seen in a conflict.
+	a.owesAnnouncement, a.rivalled = a.owesAnnouncement || rivalled != a.rivalled, rivalled
 	if conflict {
 		e.busy = true
 	} else if !a.conflictSince.IsZero() {
@@ -97,12 +101,19 @@ func (e *Engine) contest(now time.Time, a *address) bool {
 // tie both could think themselves senior. The margin goes to the better rank
 // and makes it impossible for both to yield; when neither does, the worse rank
 // gives way after a while.
+//
+// A holder that never announced has no clients, and yields to one that did. So
+// an outage of the whole switch moves nothing.
 func (e *Engine) losesTo(now time.Time, a *address, p *peer, c Claim) Cause {
 	lead := p.heard.Sub(a.since) - c.Tenure
 	margin, lasted := e.timing.Heartbeat, now.Sub(a.conflictSince)
 	outranked := rank(a.key, p.id) > rank(a.key, e.self)
+	junior := lead < -margin || outranked && lead < margin
+	if a.unannounced != c.Unannounced {
+		junior = a.unannounced
+	}
 	switch {
-	case lead < -margin, outranked && lead < margin:
+	case junior:
 		return Junior
 	case lasted < 3*e.timing.DownAfter || p.suspect(now, e.timing):
 		return NoCause
@@ -116,17 +127,18 @@ func (e *Engine) losesTo(now time.Time, a *address, p *peer, c Claim) Cause {
 
 // seekBetter offers the address to a standby that would do better.
 func (e *Engine) seekBetter(now time.Time, a *address) {
-	i := slices.IndexFunc(a.line, func(c candidate) bool { return e.approachable(now, c.id) })
+	i := slices.IndexFunc(a.line, func(c candidate) bool { return e.approachable(now, c) })
 	if i < 0 {
 		a.betterSince = time.Time{}
-		e.busy = e.busy || len(a.line) > 0
-		waiting := slices.ContainsFunc(a.line, func(c candidate) bool { return !within(now, e.known(c.id).shunned, shunFor) })
+		waiting := slices.ContainsFunc(a.line, func(c candidate) bool {
+			p := e.known(c.id)
+			return p.hearsMe && !within(now, p.shunned, shunFor)
+		})
 		if a.local.Fitness == Ineligible && !waiting {
 			e.become(now, a, Standby, Unable, 0)
 		}
 		return
 	}
-	e.busy = e.busy || i > 0
 	best := a.line[i]
 	cause, patience := a.reasonToLeave(best)
 	if cause == NoCause {
@@ -158,7 +170,7 @@ func (a *address) reasonToLeave(to candidate) (Cause, time.Duration) {
 }
 
 // approachable reports whether an offer to a peer is likely to be taken.
-func (e *Engine) approachable(now time.Time, id NodeID) bool {
-	p := e.known(id)
-	return p.phase == Running && !p.suspect(now, e.timing) && !within(now, p.shunned, shunFor)
+func (e *Engine) approachable(now time.Time, c candidate) bool {
+	p := e.known(c.id)
+	return !c.doubtful && p.phase == Running && !p.suspect(now, e.timing) && !within(now, p.shunned, shunFor)
 }

@@ -8,7 +8,10 @@ import (
 
 // candidate is a node that could take an address.
 type candidate struct {
-	id         NodeID
+	id NodeID
+	// doubtful is a node that may not act: it has asked for a hold, or does not
+	// hear the holder.
+	doubtful   bool
 	fitness    Fitness
 	named      int // 2 and 1 for the last holder's first and second standby
 	preference uint8
@@ -17,6 +20,12 @@ type candidate struct {
 }
 
 func compareCandidates(a, b candidate) int {
+	if a.doubtful != b.doubtful {
+		if a.doubtful {
+			return 1
+		}
+		return -1
+	}
 	return cmp.Or(
 		cmp.Compare(b.fitness, a.fitness),
 		cmp.Compare(b.named, a.named),
@@ -49,6 +58,9 @@ func (e *Engine) lineUp(now time.Time) {
 		}
 		return !a.direct || a.last.Tenure >= e.timing.turn()
 	}
+	for _, p := range e.peers {
+		p.heir = false
+	}
 	vacancies, successions := map[NodeID]int{}, map[NodeID]int{}
 	for _, a := range e.addresses {
 		successions[a.holder]++
@@ -63,35 +75,58 @@ func (e *Engine) lineUp(now time.Time) {
 		}
 		switch a.holder {
 		case 0:
-			e.queue(a, vacancies)
+			e.queue(now, a, vacancies)
 		case e.self:
-			e.queue(a, successions)
+			e.queue(now, a, successions)
+			if len(a.line) > 0 {
+				e.known(a.line[0].id).heir = true
+			}
 		}
 	}
 }
 
 // queue fills an address's line and counts the address as its first one's.
-func (e *Engine) queue(a *address, load map[NodeID]int) {
-	add := func(id NodeID, fitness Fitness, preference uint8) {
+func (e *Engine) queue(now time.Time, a *address, load map[NodeID]int) {
+	add := func(id NodeID, fitness Fitness, preference uint8, doubtful bool) {
 		if fitness == Ineligible {
 			return
 		}
-		c := candidate{id: id, fitness: fitness, preference: preference, load: load[id], rank: rank(a.key, id)}
+		c := candidate{id: id, doubtful: doubtful, fitness: fitness, preference: preference, load: load[id], rank: rank(a.key, id)}
 		if i := slices.Index(a.last.Next[:], id); i >= 0 && a.predecessor != 0 {
 			c.named = len(a.last.Next) - i
 		}
 		a.line = append(a.line, c)
 	}
 	if a.holder == 0 && e.phase != Checking {
-		add(e.self, a.local.Fitness, a.local.Preference)
+		add(e.self, a.local.Fitness, a.local.Preference, a.remote || now.Before(e.holdUntil))
 	}
 	for _, p := range e.peers {
-		if c, ok := p.claim(a.key); ok && p.phase != Checking && !c.Role.InCharge() {
-			add(p.id, c.Fitness, c.Preference)
+		if c, ok := p.claim(a.key); ok && p.phase != Checking && c.Role != Holding && !c.Deaf {
+			add(p.id, c.Fitness, c.Preference, p.onHold(e.timing) || a.holder == e.self && !p.hearsMe)
 		}
 	}
 	slices.SortFunc(a.line, compareCandidates)
 	if len(a.line) > 0 {
 		load[a.line[0].id]++
 	}
+}
+
+// standbys picks the two nodes that a holder names as its successors. For the
+// second it takes, where that is as good, one that gets its fast heartbeats
+// anyway, which halves the traffic of a large cluster.
+func (e *Engine) standbys(a *address) (next [2]NodeID) {
+	for i := range min(len(a.line), len(next)) {
+		next[i] = a.line[i].id
+	}
+	for i := 1; i < len(a.line); i++ {
+		c, second := a.line[i], a.line[1]
+		if c.doubtful != second.doubtful || c.fitness != second.fitness || c.preference != second.preference {
+			break
+		}
+		if e.known(c.id).heir {
+			next[1] = c.id
+			break
+		}
+	}
+	return next
 }

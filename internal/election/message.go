@@ -84,8 +84,12 @@ type Claim struct {
 	Deaf       bool  // the holder hears no peer and no IP packet
 	Pinned     bool  // an operator chose the holder, which outweighs Preference
 	Ceded      bool  // a router outside the cluster has the address for now
-	Cause      Cause // why it is in this role
-	Tenure     time.Duration
+	// Unannounced is set by a holder that took the address while deaf, until it
+	// has drawn the clients to itself.
+	Unannounced bool
+	// Cause is why it is in charge, or why it has just lost to another holder.
+	Cause  Cause
+	Tenure time.Duration
 	// Holder, from a node that is not in charge, is the node it hears directly
 	// saying that it is.
 	Holder NodeID

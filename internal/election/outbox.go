@@ -10,38 +10,49 @@ type outbox struct {
 	claims    []Claim // as last composed, without tenures
 	published Phase
 	changed   bool // claims or phase differ from what was last sent
+	renamed   bool // so do the standbys that it names
 	repeats   int  // beats that still go to every peer
 	nextBeat  time.Time
 	nextSlow  time.Time
 	wake      time.Time
 }
 
-// compose works out what this node says, and who needs to hear it often.
-func (e *Engine) compose() {
+// compose works out what this node says, and who needs to hear it often: its
+// standbys, and the holders whose standby it is.
+func (e *Engine) compose(now time.Time) {
 	for _, p := range e.peers {
 		p.fast = false
 	}
-	claims := make([]Claim, len(e.addresses))
-	for i, a := range e.addresses {
-		claims[i] = e.claim(a)
-		circle := [3]NodeID{a.holder, a.last.Next[0], a.last.Next[1]}
-		if a.role.InCharge() {
-			circle = [3]NodeID{e.self, a.next[0], a.next[1]}
-		}
-		if a.holder == 0 || !slices.Contains(circle[:], e.self) {
-			continue
-		}
-		for _, p := range e.peers {
-			p.fast = p.fast || p.alive && slices.Contains(circle[:], p.id)
+	hasten := func(id NodeID) {
+		if p := e.known(id); p != nil {
+			p.fast = p.alive
 		}
 	}
-	e.changed = e.changed || e.published != e.phase || !slices.Equal(claims, e.claims)
+	claims := make([]Claim, len(e.addresses))
+	for i, a := range e.addresses {
+		claims[i] = e.claim(now, a)
+		if a.role.InCharge() {
+			hasten(a.next[0])
+			hasten(a.next[1])
+		} else if a.direct && slices.Contains(a.last.Next[:], e.self) {
+			hasten(a.holder)
+		}
+	}
+	e.changed = e.changed || e.published != e.phase || !slices.EqualFunc(claims, e.claims, sameToAll)
+	e.renamed = !slices.EqualFunc(claims, e.claims, func(a, b Claim) bool { return a.Next == b.Next })
 	e.claims, e.published = claims, e.phase
 }
 
-func (e *Engine) claim(a *address) Claim {
-	if a.owesAnnouncement && !a.hushed && a.conflictSince.IsZero() {
-		a.owesAnnouncement = false
+// sameToAll compares what every peer must learn at once. One failure changes
+// Holder or Next on nearly every node, and all would tell all.
+func sameToAll(a, b Claim) bool {
+	a.Holder, a.Next = b.Holder, b.Next
+	return a == b
+}
+
+func (e *Engine) claim(now time.Time, a *address) Claim {
+	if a.owesAnnouncement && a.role == Holding && !a.hushed && a.conflictSince.IsZero() {
+		a.owesAnnouncement, a.unannounced = false, false
 		a.announcements++
 	}
 	c := Claim{Key: a.key, Role: a.role, Fitness: a.local.Fitness, Preference: a.local.Preference}
@@ -52,17 +63,20 @@ func (e *Engine) claim(a *address) Claim {
 		if a.direct && !a.last.Deaf {
 			c.Holder = a.holder
 		}
+		if a.cause.lost() && within(now, a.entered, e.timing.turn()) {
+			c.Cause = a.cause
+		}
 		return c
 	}
 	c.Ready, c.Deaf, c.Pinned, c.Ceded = a.ready, a.deaf, a.pinned, a.local.Ceded
-	c.Cause, c.Next = a.cause, a.next
+	c.Unannounced, c.Cause, c.Next = a.unannounced, a.cause, a.next
 	if a.role == Offering && !a.ready {
 		c.Role = Holding
 	}
 	return c
 }
 
-// sends returns the heartbeats that are due: to a holder's circle on every
+// sends returns the heartbeats that are due: to fast peers on every
 // beat, to all on slow beats and after a change, and to whoever asks or is
 // asked.
 func (e *Engine) sends(now time.Time) []Send {
@@ -74,7 +88,7 @@ func (e *Engine) sends(now time.Time) []Send {
 		e.repeats--
 	}
 	if slow {
-		e.nextSlow, e.dirty = now.Add(e.timing.slow()), true
+		e.nextSlow = now.Add(e.timing.slow())
 	}
 	var (
 		sends []Send
@@ -82,7 +96,8 @@ func (e *Engine) sends(now time.Time) []Send {
 		rapid = e.repeats > 0
 	)
 	for _, p := range e.peers {
-		due := beat && (p.fast || p.promised == e.timing.Heartbeat)
+		wasFast := p.promised < e.timing.slow()
+		due := (beat || e.renamed) && (p.fast || wasFast) || p.fast && p.promised > e.timing.Heartbeat
 		if due || slow || all || p.ask || p.answer {
 			if sends == nil {
 				hb = e.heartbeat(now)
@@ -95,8 +110,9 @@ func (e *Engine) sends(now time.Time) []Send {
 			sends = append(sends, Send{To: p.id, Heartbeat: hb, Urgent: all || hb.Ask || p.answer})
 			p.ask, p.answer = false, false
 		}
-		rapid = rapid || p.promised == e.timing.Heartbeat
+		rapid = rapid || p.promised < e.timing.slow()
 	}
+	e.renamed = false
 	if beat {
 		e.nextBeat = e.nextSlow
 	}
@@ -118,8 +134,8 @@ func (e *Engine) heartbeat(now time.Time) Heartbeat {
 			continue
 		}
 		age := now.Sub(p.heard)
-		if p.interval > e.timing.slow() && age < p.interval {
-			age = 0 // it has asked for a hold
+		if p.onHold(e.timing) && age < p.interval {
+			age = 0
 		}
 		hb.Heard = append(hb.Heard, Heard{Node: p.id, Age: age})
 	}

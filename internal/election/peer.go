@@ -9,14 +9,18 @@ import (
 type peer struct {
 	id NodeID
 	watch
-	phase   Phase
-	claims  map[Key]Claim
-	hearsMe bool
+	phase      Phase
+	claims     map[Key]Claim
+	latest     []Claim // the same, in the order sent
+	involvedIn []Key   // where it is more than a plain standby
+	hearsMe    bool
 	// deafSince is when it began to claim an address while hearing nothing.
 	deafSince time.Time
 	shunned   time.Time
 
-	fast     bool          // it shares an address with this node as holder or standby
+	called   bool          // its interval was cut short by call
+	heir     bool          // it is first in line for an address of this node's
+	fast     bool          // one of the two is a standby of the other
 	promised time.Duration // the interval this node last told it
 	ask      bool          // it is to be asked in this step
 	answer   bool          // it is to be answered in this step
@@ -66,6 +70,18 @@ func (p *peer) claim(key Key) (Claim, bool) {
 	return c, ok
 }
 
+// onHold reports whether the peer has asked this node to bear with its silence.
+func (p *peer) onHold(t Timing) bool { return p.interval > t.slow() }
+
+// call asks a peer and gives it no longer to answer than a standby has, so that
+// a dead one is found out quickly.
+func (p *peer) call(now time.Time, t Timing) {
+	p.ask = true
+	if p.alive && p.interval > t.Heartbeat && !p.onHold(t) && now.Sub(p.heard) < p.interval {
+		p.interval, p.called = now.Sub(p.heard), true
+	}
+}
+
 // Receive takes in a heartbeat. Call Step afterwards.
 func (e *Engine) Receive(now time.Time, hb Heartbeat) {
 	p := e.peer(hb.From)
@@ -78,52 +94,55 @@ func (e *Engine) Receive(now time.Time, hb Heartbeat) {
 		p.alive, p.heard, p.phase = false, now, Gone
 		return
 	}
-	if !p.alive {
+	hearsMe := slices.ContainsFunc(hb.Heard, func(h Heard) bool { return h.Node == e.self })
+	if !p.alive || hearsMe && !p.hearsMe {
 		e.welcome(p)
 	}
-	p.hear(now, hb.Interval)
-	p.answer = p.answer || hb.Ask
-	hearsMe := slices.ContainsFunc(hb.Heard, func(h Heard) bool { return h.Node == e.self })
-	if p.update(now, hb.Claims) || p.phase != hb.Phase || p.hearsMe != hearsMe {
+	suspected, wasOnHold := p.asks > 0, p.onHold(e.timing)
+	p.hear(now, min(hb.Interval, max(maxHold, e.timing.slow())))
+	p.answer, p.called = p.answer || hb.Ask, false
+	if p.update(now, hb.Claims) || p.phase != hb.Phase || p.hearsMe != hearsMe || suspected || p.onHold(e.timing) != wasOnHold {
 		e.dirty = true
 	}
 	p.phase, p.hearsMe = hb.Phase, hearsMe
 	for _, c := range hb.Claims {
 		if a := e.byKey[c.Key]; a != nil && c.Holder != 0 && c.Holder != e.self {
-			e.overhear(now, a, c.Holder, hb.Heard)
+			e.overhear(now, a, c.Holder, hb)
 		}
 	}
 }
 
-// welcome handles a peer that was dead or unknown. While it was away it may
-// have drawn clients to itself without this node's knowing.
+// welcome handles a peer with which contact begins or resumes. Clients on its
+// side may have been drawn away, or have missed this node's announcements.
 func (e *Engine) welcome(p *peer) {
 	e.dirty = true
-	p.answer = true
-	if p.heard.IsZero() || p.phase == Gone {
-		return
-	}
+	p.answer = p.answer || !p.alive
 	for _, a := range e.addresses {
 		a.owesAnnouncement = a.owesAnnouncement || a.role == Holding
 	}
 }
 
-// update stores a peer's claims and reports whether any has changed.
+// update stores a peer's claims and reports whether any has changed in a way
+// that calls for a review.
 func (p *peer) update(now time.Time, claims []Claim) (changed bool) {
-	if changed = len(claims) != len(p.claims); changed || p.claims == nil {
-		p.claims = make(map[Key]Claim, len(claims))
+	if changed = !slices.EqualFunc(claims, p.latest, func(a, b Claim) bool { return a.Key == b.Key }); changed {
+		p.claims, p.latest = make(map[Key]Claim, len(claims)), slices.Clone(claims)
+		for _, c := range claims {
+			p.claims[c.Key] = c
+		}
 	}
 	deaf := false
-	for _, c := range claims {
-		old, ok := p.claims[c.Key]
-		old.Tenure = c.Tenure
-		changed = changed || !ok || old != c
-		p.claims[c.Key] = c
+	p.involvedIn = p.involvedIn[:0]
+	for i, c := range claims {
+		if old := p.latest[i]; old != c {
+			p.claims[c.Key], p.latest[i] = c, c
+			old.Tenure, old.Holder = c.Tenure, c.Holder
+			changed = changed || old != c
+		}
+		if c.Role != Standby || c.Cause.lost() {
+			p.involvedIn = append(p.involvedIn, c.Key)
+		}
 		deaf = deaf || c.Deaf
-	}
-	if len(p.claims) > len(claims) { // one key has replaced another
-		p.claims = nil
-		return p.update(now, claims)
 	}
 	switch {
 	case !deaf:
@@ -132,65 +151,6 @@ func (p *peer) update(now time.Time, claims []Claim) (changed bool) {
 		p.deafSince = now
 	}
 	return changed
-}
-
-// overhear takes a third node's word that holder is in charge. Only direct
-// hearing is relayed, so such word ages and cannot circle.
-func (e *Engine) overhear(now time.Time, a *address, holder NodeID, heard []Heard) {
-	i := slices.IndexFunc(heard, func(h Heard) bool { return h.Node == holder })
-	if i < 0 {
-		return
-	}
-	at, interval := now.Add(-heard[i].Age), e.timing.slow()
-	if p := e.known(holder); p != nil && !p.heard.IsZero() {
-		if !at.After(p.heard.Add(e.timing.slack())) {
-			return // this node has heard as much itself
-		}
-		interval = min(p.interval, interval)
-	}
-	news := watch{alive: true, heard: at, interval: interval}
-	if !at.After(a.hearsay.heard) || !now.Before(news.deadAt(e.timing)) {
-		return
-	}
-	if a.hearsay.alive && news.suspect(now, e.timing) {
-		news.asks, news.asked = a.hearsay.asks, a.hearsay.asked
-	}
-	e.dirty = e.dirty || !a.hearsay.alive || a.rumoured != holder
-	a.hearsay, a.rumoured = news, holder
-}
-
-// watchPeers asks the silent and buries those that do not answer.
-func (e *Engine) watchPeers(now time.Time) {
-	askAll := false
-	for _, p := range e.peers {
-		ask, died := p.advance(now, e.timing)
-		p.ask = p.ask || ask
-		e.dirty = e.dirty || died || ask
-		askAll = askAll || ask && p.inCharge()
-	}
-	for _, a := range e.addresses {
-		if p := e.known(a.rumoured); a.hearsay.alive && p != nil && p.heard.After(a.hearsay.heard) {
-			a.hearsay.alive = false // its own word is newer
-			e.dirty = true
-		}
-		ask, died := a.hearsay.advance(now, e.timing)
-		e.dirty = e.dirty || died
-		askAll = askAll || ask
-	}
-	if askAll {
-		for _, p := range e.peers {
-			p.ask = p.ask || p.alive
-		}
-	}
-}
-
-func (p *peer) inCharge() bool {
-	for _, c := range p.claims {
-		if c.Role.InCharge() {
-			return true
-		}
-	}
-	return false
 }
 
 // alone reports whether no peer is alive and answering.

@@ -12,7 +12,7 @@ func (e *Engine) standBy(now time.Time, a *address) {
 	e.busy = e.busy || now.Before(e.calmUntil)
 	if a.holder != 0 {
 		a.vacantSince = time.Time{}
-		if a.direct && a.last.Role == Offering && a.last.Next[0] == e.self && able && !e.taken(a) {
+		if a.direct && a.last.Role == Offering && a.last.Next[0] == e.self && able && !a.heldBesides(nil) {
 			offer := a.last
 			e.take(now, a, offer.Cause, a.holder)
 			a.pinned = offer.Pinned
@@ -20,45 +20,50 @@ func (e *Engine) standBy(now time.Time, a *address) {
 		}
 		// Whether this node is the one cut off must be known by the time the
 		// holder is declared dead.
-		a.stir = e.alone(now) && e.known(a.holder) != nil && e.known(a.holder).suspect(now, e.timing)
+		if a.direct {
+			a.stir = e.known(a.holder).suspect(now, e.timing)
+		} else {
+			a.stir = a.hearsay.suspect(now, e.timing)
+		}
+		a.stir = a.stir && !within(now, e.heardPeer, e.timing.Heartbeat)
 		return
 	}
+	e.awaitTurn(now, a, able)
+}
 
+// awaitTurn takes a vacant address once those ahead in line have had time to.
+func (e *Engine) awaitTurn(now time.Time, a *address, able bool) {
 	if a.vacantSince.IsZero() {
-		a.vacantSince = now
-		for _, p := range e.peers {
-			e.callOn(now, p)
-		}
+		a.vacantSince, a.place = now, 0
 	}
-	vacant := now.Sub(a.vacantSince)
-	if vacant > e.timing.turn() {
-		a.predecessor = 0 // too long ago to trust that nobody else has it
-		if a.role == Draining {
-			e.become(now, a, Standby, Abandoned, 0)
-			return
-		}
+	stale := now.Sub(a.vacantSince) >= e.timing.turn()
+	if stale && a.role == Draining {
+		e.become(now, a, Standby, Abandoned, 0)
+		return
 	}
-	if a.local.Fitness == Ineligible && e.phase != Checking {
-		if a.role == Draining {
-			e.busy = true
-		} else {
-			a.vacantSince, a.predecessor = time.Time{}, 0
-		}
+	ineligible := a.local.Fitness == Ineligible && e.phase != Checking
+	if stale || ineligible {
+		a.predecessor, a.remote = 0, false // another node may have it by the time this one acts
+	}
+	e.busy = e.busy || a.role == Draining
+	if ineligible {
+		a.place = 0
+		return
+	}
+	deaf := e.hearsNothing(now, a)
+	a.probe, a.stir = a.predecessor == 0 || deaf, deaf || e.alone(now)
+	if !able || a.predecessor == 0 && (a.survey.Use == ByStranger || deaf && a.survey.Use == ByMember) {
+		a.place = 0 // only news can change this, so there is no time to watch
 		return
 	}
 	e.busy = true
-	deaf := e.hearsNothing(now, a)
-	a.probe, a.stir = a.predecessor == 0 || deaf, e.alone(now)
-	if !able || a.predecessor == 0 && a.survey.Use == ByStranger {
-		a.vacantSince = now // everyone's turn counts from when it could begin
-		return
-	}
-	place := slices.IndexFunc(a.line, func(c candidate) bool { return c.id == e.self })
-	if vacant < time.Duration(place)*e.timing.turn() || !e.mayTake(now, a, deaf, vacant) {
+	e.findPlace(now, a)
+	waited := now.Sub(a.placeSince)
+	if waited < time.Duration(a.place-1)*e.timing.turn() || !e.mayTake(now, a, deaf, waited) {
 		return
 	}
 	e.take(now, a, e.vacancyCause(a), a.predecessor)
-	a.deaf = deaf
+	a.deaf, a.unannounced = deaf, deaf
 	if deaf {
 		a.aloneSince = now.Add(-e.timing.DownAfter)
 		a.hushed = !within(now, a.survey.Frame, e.timing.turn())
@@ -66,18 +71,28 @@ func (e *Engine) standBy(now time.Time, a *address) {
 	}
 }
 
-// callOn asks a peer and gives it no longer to answer than a standby has, so
-// that a dead node ahead in line is found out quickly.
-func (e *Engine) callOn(now time.Time, p *peer) {
-	p.ask = true
-	if p.alive && p.interval <= e.timing.slow() {
-		p.interval = min(p.interval, now.Sub(p.heard))
+// findPlace notes this node's place in line, and calls on those that matter.
+//
+// With no predecessor to name the order, a new place starts the wait anew: the
+// node that was ahead may be acting on the old line at this moment.
+func (e *Engine) findPlace(now time.Time, a *address) {
+	ahead := slices.IndexFunc(a.line, func(c candidate) bool { return c.id == e.self })
+	if a.place == 0 {
+		for _, p := range e.peers {
+			if a.predecessor == 0 || slices.ContainsFunc(a.line[:ahead], func(c candidate) bool { return c.id == p.id }) {
+				p.call(now, e.timing)
+			}
+		}
 	}
+	if a.place == 0 || a.place != ahead+1 && a.predecessor == 0 {
+		a.placeSince = now
+	}
+	a.place = ahead + 1
 }
 
 // mayTake is the last check before a vacant address is taken.
-func (e *Engine) mayTake(now time.Time, a *address, deaf bool, vacant time.Duration) bool {
-	if a.predecessor == 0 && (vacant < e.timing.DownAfter || a.survey.Use == Unasked) {
+func (e *Engine) mayTake(now time.Time, a *address, deaf bool, waited time.Duration) bool {
+	if a.predecessor == 0 && (waited < e.timing.DownAfter || a.survey.Use == Unasked) {
 		return false // peers and link have not been asked yet
 	}
 	if !deaf {
@@ -96,7 +111,7 @@ func (e *Engine) hearsNothing(now time.Time, a *address) bool {
 	if a.predecessor == 0 {
 		recently = e.timing.turn()
 	}
-	return e.alone(now) && !within(now, e.heardPeer, recently) && !within(now, a.survey.IP, recently)
+	return !within(now, e.heardPeer, recently) && !within(now, a.survey.IP, recently)
 }
 
 func (e *Engine) vacancyCause(a *address) Cause {
@@ -112,11 +127,11 @@ func (e *Engine) vacancyCause(a *address) Cause {
 	return HolderSilent
 }
 
-// taken reports whether a peer already holds the address.
-func (e *Engine) taken(a *address) bool {
-	return slices.ContainsFunc(e.peers, func(p *peer) bool {
+// heldBesides reports whether any peer but the given one holds the address.
+func (a *address) heldBesides(except *peer) bool {
+	return slices.ContainsFunc(a.involved, func(p *peer) bool {
 		c, ok := p.claim(a.key)
-		return ok && c.Role == Holding && !c.Deaf
+		return ok && p != except && c.Role == Holding && !c.Deaf
 	})
 }
 
@@ -125,5 +140,5 @@ func (e *Engine) take(now time.Time, a *address, cause Cause, from NodeID) {
 	e.become(now, a, Holding, cause, from)
 	a.since, a.owesAnnouncement = now, true
 	a.aloneSince, a.hushedUntil = time.Time{}, time.Time{}
-	a.hearsay.alive, a.next = false, [2]NodeID{}
+	a.hearsay.alive, a.remote, a.next = false, false, [2]NodeID{}
 }

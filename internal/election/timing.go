@@ -22,6 +22,11 @@ const (
 	readyWithin = 10 * time.Second
 	// shunFor is how long a standby that ignored an offer gets no other.
 	shunFor = 5 * time.Second
+	// maxHold bounds the silence that a peer may ask for.
+	maxHold = 10 * time.Second
+	// witnesses is how many nodes, besides its standbys, are asked about a
+	// silent one. Asking all would swamp a large cluster just when it fails over.
+	witnesses = 2
 )
 
 // slow is the interval between heartbeats to all other nodes, dead ones too.
@@ -34,7 +39,9 @@ func (t Timing) slack() time.Duration { return t.Heartbeat / 2 }
 func (t Timing) grace() time.Duration { return t.DownAfter - t.Heartbeat }
 
 // askEvery spreads the questions over the time between slack and grace.
-func (t Timing) askEvery() time.Duration { return (t.grace() - t.slack()) / (asksBeforeDead + 1) }
+func (t Timing) askEvery() time.Duration {
+	return max((t.grace()-t.slack())/(asksBeforeDead+1), time.Millisecond)
+}
 
 // turn is how long a node waits for each live node ahead of it in line. It
 // covers the slowest way in which that node can learn of the vacancy.

@@ -47,7 +47,7 @@ func (e *Engine) View(now time.Time, key Key) View {
 		v.PassTo = e.drainers(a)
 		v.Claim = Claim{
 			Key: key, Role: a.role, Fitness: a.local.Fitness, Ready: a.ready, Deaf: a.deaf, Ceded: a.local.Ceded,
-			Cause: a.cause, Tenure: now.Sub(a.since), Next: a.next,
+			Pinned: a.pinned, Unannounced: a.unannounced, Cause: a.cause, Tenure: now.Sub(a.since), Next: a.next,
 		}
 	case a.direct:
 		v.Claim = a.last
@@ -71,7 +71,7 @@ func (e *Engine) drainers(a *address) []Via {
 		return nil
 	}
 	var vias []Via
-	for _, p := range e.peers {
+	for _, p := range a.involved {
 		if c, ok := p.claim(a.key); ok && (c.Role == Draining || c.Role == Offering) {
 			vias = append(vias, c.Via)
 		}

@@ -26,16 +26,17 @@ const (
 
 // The state byte. Unknown bits are ignored.
 const (
-	stateRole   = 0b11
-	stateReady  = 1 << 2
-	stateDeaf   = 1 << 3
-	statePinned = 1 << 4
-	stateCeded  = 1 << 5
+	stateRole        = 0b11
+	stateReady       = 1 << 2
+	stateDeaf        = 1 << 3
+	statePinned      = 1 << 4
+	stateCeded       = 1 << 5
+	stateUnannounced = 1 << 6
 )
 
 func state(c *election.Claim) byte {
 	return byte(c.Role)&stateRole | bit(c.Ready, stateReady) | bit(c.Deaf, stateDeaf) |
-		bit(c.Pinned, statePinned) | bit(c.Ceded, stateCeded)
+		bit(c.Pinned, statePinned) | bit(c.Ceded, stateCeded) | bit(c.Unannounced, stateUnannounced)
 }
 
 func appendClaims(b []byte, claims []election.Claim, nodes roster) []byte {
@@ -113,6 +114,7 @@ func (r *reader) amend(c *election.Claim, fields byte, nodes roster) {
 		s := r.byte()
 		c.Role, c.Cause = election.Role(s&stateRole), election.Cause(r.byte())
 		c.Ready, c.Deaf, c.Pinned, c.Ceded = s&stateReady != 0, s&stateDeaf != 0, s&statePinned != 0, s&stateCeded != 0
+		c.Unannounced = s&stateUnannounced != 0
 	}
 	if fields&hasFitness != 0 {
 		c.Fitness = election.Fitness(r.byte())
