@@ -1,0 +1,137 @@
+package vrrp
+
+import (
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"slices"
+	"syscall"
+
+	netipv4 "golang.org/x/net/ipv4"
+	netipv6 "golang.org/x/net/ipv6"
+	"golang.org/x/sys/unix"
+)
+
+// maxPacket holds an advert of 255 IPv6 addresses, or any IPv4 header and advert.
+const maxPacket = headerSize + 255*16
+
+// socket is a raw VRRP socket of one IP version on one interface.
+type socket struct {
+	family  family
+	ifindex int
+	conn    *net.IPConn
+	raw     syscall.RawConn
+}
+
+// openSocket joins the multicast group even for unicast, to notice a router
+// that was set up the other way.
+func openSocket(f family, link *net.Interface) (*socket, error) {
+	conn, err := net.ListenIP(fmt.Sprintf("%s:%d", [families]string{"ip4", "ip6"}[f], protocol), nil)
+	if err != nil {
+		return nil, err
+	}
+	s := &socket{family: f, ifindex: link.Index, conn: conn}
+	if s.raw, err = conn.SyscallConn(); err == nil {
+		err = s.control(func(fd int) error { return unix.BindToDevice(fd, link.Name) })
+	}
+	everyRouter := &net.IPAddr{IP: group(f).AsSlice()}
+	if err == nil && f == ipv4 {
+		c := netipv4.NewPacketConn(conn)
+		err = errors.Join(c.JoinGroup(link, everyRouter), c.SetMulticastLoopback(false),
+			c.SetTTL(onLinkHops), c.SetMulticastTTL(onLinkHops), c.SetTOS(droverClass))
+	} else if err == nil {
+		c := netipv6.NewPacketConn(conn)
+		err = errors.Join(c.JoinGroup(link, everyRouter), c.SetMulticastLoopback(false),
+			c.SetHopLimit(onLinkHops), c.SetMulticastHopLimit(onLinkHops), c.SetTrafficClass(droverClass),
+			c.SetControlMessage(netipv6.FlagDst|netipv6.FlagHopLimit|netipv6.FlagTrafficClass, true))
+	}
+	if err != nil {
+		return nil, errors.Join(err, conn.Close())
+	}
+	return s, nil
+}
+
+func (s *socket) control(do func(fd int) error) (err error) {
+	if closed := s.raw.Control(func(fd uintptr) { err = do(int(fd)) }); closed != nil {
+		return closed
+	}
+	return err
+}
+
+// send never waits. It names the source, which the kernel might otherwise take
+// from the floating addresses.
+func (s *socket) send(p packet) error {
+	return s.control(func(fd int) error {
+		if s.family == ipv4 {
+			from := unix.PktInfo4(&unix.Inet4Pktinfo{Ifindex: int32(s.ifindex), Spec_dst: p.from.As4()})
+			return unix.Sendmsg(fd, p.payload, from, &unix.SockaddrInet4{Addr: p.to.As4()}, unix.MSG_DONTWAIT)
+		}
+		from := unix.PktInfo6(&unix.Inet6Pktinfo{Ifindex: uint32(s.ifindex), Addr: p.from.As16()})
+		return unix.Sendmsg(fd, p.payload, from, &unix.SockaddrInet6{Addr: p.to.As16()}, unix.MSG_DONTWAIT)
+	})
+}
+
+// serve hands on each packet until the socket is closed. The payload is valid
+// only during the call.
+func (s *socket) serve(receive func(packet)) {
+	buf, control := make([]byte, maxPacket), make([]byte, 256)
+	for {
+		n, controlSize, _, from, err := s.conn.ReadMsgIP(buf, control)
+		if errors.Is(err, net.ErrClosed) {
+			return
+		} else if err != nil {
+			continue
+		}
+		var p packet
+		if s.family == ipv4 {
+			p, err = parseIPv4(buf[:n])
+		} else {
+			p, err = parseIPv6(buf[:n], control[:controlSize], from.IP)
+		}
+		if err == nil {
+			receive(p)
+		}
+	}
+}
+
+func parseIPv4(b []byte) (packet, error) {
+	h, err := netipv4.ParseHeader(b)
+	if err != nil {
+		return packet{}, err
+	}
+	return packet{route{toAddr(h.Src).Unmap(), toAddr(h.Dst).Unmap()}, h.TTL, h.TOS, b[h.Len:]}, nil
+}
+
+// parseIPv6 reads the header from the control messages, as a raw IPv6 socket
+// does not deliver it.
+func parseIPv6(b, control []byte, from net.IP) (packet, error) {
+	var h netipv6.ControlMessage
+	if err := h.Parse(control); err != nil {
+		return packet{}, err
+	}
+	return packet{route{toAddr(from), toAddr(h.Dst)}, h.HopLimit, h.TrafficClass, b}, nil
+}
+
+func toAddr(ip net.IP) netip.Addr {
+	addr, _ := netip.AddrFromSlice(ip)
+	return addr
+}
+
+// linkLocal is the source that RFC 9568 5.1.2.1 asks for: given if that is
+// link-local, else the interface's, else given after all.
+func linkLocal(link *net.Interface, given netip.Addr, floating []netip.Addr) netip.Addr {
+	if given.IsLinkLocalUnicast() {
+		return given
+	}
+	addrs, _ := link.Addrs()
+	// The kernel lists the newest first, and a floating address is a newcomer.
+	for _, a := range slices.Backward(addrs) {
+		if subnet, ok := a.(*net.IPNet); ok && subnet.IP.To4() == nil {
+			if ip := toAddr(subnet.IP); ip.IsLinkLocalUnicast() && !slices.Contains(floating, ip) {
+				return ip
+			}
+		}
+	}
+	return given
+}
