@@ -7,9 +7,6 @@ import (
 	"unicode"
 )
 
-// maxIPs bounds the IPs of one address.
-const maxIPs = 32
-
 func (d *decoder) addresses(v value) {
 	entries := v.optional().entries("a map from names to addresses, such as {api: 192.0.2.100}")
 	if len(entries) > MaxAddresses {
@@ -63,7 +60,7 @@ func (d *decoder) floatingIPs(v value) []netip.Addr {
 			item.errorf("%s is listed twice", ip)
 		case d.cfg.IsFloating(ip):
 			item.errorf("%s already belongs to the address %s", ip, quote(d.cfg.floating(ip)))
-		case d.isSeed(host{ip: ip}):
+		case d.seeds[host{ip: ip}]:
 			item.errorf("%s is also under `nodes`; a floating address needs an IP that no node has as its own", ip)
 		default:
 			ips = append(ips, ip)

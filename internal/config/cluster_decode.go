@@ -47,7 +47,7 @@ func (d *decoder) nodes(v value) {
 		if !ok {
 			continue
 		}
-		if d.isSeed(h) {
+		if d.seeds[h] {
 			item.errorf("%s is listed twice", quote(text))
 			continue
 		}
@@ -55,12 +55,11 @@ func (d *decoder) nodes(v value) {
 		if h.ip.IsValid() && len(d.cfg.Network) > 0 && !slices.ContainsFunc(d.cfg.Network, inside) {
 			item.warnf("%s is outside `network`, where nodes talk", h)
 		}
+		d.seeds[h] = true
 		nodes.Seeds = append(nodes.Seeds, h.String())
 	}
 	nodes.Count = len(nodes.Seeds)
 }
-
-func (d *decoder) isSeed(h host) bool { return slices.Contains(d.cfg.Nodes.Seeds, h.String()) }
 
 func (d *decoder) ports(v value) {
 	d.cfg.Ports = Ports(v.integer(int(DefaultPorts), 1, 65536-PortCount))

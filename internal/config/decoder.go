@@ -15,10 +15,12 @@ type decoder struct {
 	bundle     Bundle                            // what has been read
 	bundleSize int
 
-	// These remember where things were written, for checks across sections.
-	secretAt  value
-	listeners []placed[Listen]
-	backends  []placed[Backend]
+	// These remember what was written, for checks across sections.
+	secretAt    value
+	seeds       map[host]bool
+	labelValues map[string]map[string]bool // by label name
+	listeners   []placed[Listen]
+	backends    []placed[Backend]
 }
 
 // placed is a setting and the place where it was written.
@@ -43,7 +45,7 @@ func (d *decoder) sections(top *fields) {
 }
 
 func newDecoder(name, base string) *decoder {
-	d := &decoder{cfg: &Config{}, bundle: Bundle{Name: name}}
+	d := &decoder{cfg: &Config{}, bundle: Bundle{Name: name}, seeds: map[host]bool{}, labelValues: map[string]map[string]bool{}}
 	if name == "" {
 		name = "drover.yaml"
 	}

@@ -118,6 +118,7 @@ func TestReferenceStatesTheLimits(t *testing.T) {
 		fmt.Sprintf("| %d values and %d MiB", maxExpanded, maxTextSize>>20),
 		fmt.Sprintf("Nodes | %d |", maxNodes),
 		fmt.Sprintf("Addresses | %d, with %d IPs", MaxAddresses, maxIPs),
+		fmt.Sprintf("IP | %d |", maxListeners),
 		fmt.Sprintf("shown | %d |", maxErrors),
 	} {
 		if !strings.Contains(page, row) {

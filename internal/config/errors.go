@@ -98,12 +98,15 @@ func printable(s string) string {
 
 // nearest returns the choice that given is most likely a slip for, or "".
 func nearest(given string, choices []string) string {
-	if len(given) > maxKeySize {
+	if len(given) > maxNameSize {
 		return ""
 	}
 	given = strings.ToLower(given)
 	best, least := "", min(len(given)/2, 3)+1
 	for _, choice := range choices {
+		if len(choice) > maxNameSize {
+			continue
+		}
 		lower := strings.ToLower(choice)
 		distance := levenshtein.ComputeDistance(given, lower)
 		if len(given) >= 4 && len(lower) >= 4 && (strings.HasPrefix(lower, given) || strings.HasPrefix(given, lower)) {

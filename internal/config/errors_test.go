@@ -84,6 +84,7 @@ func TestRefusedSettings(t *testing.T) {
 		{head + "election: {down_after: 119ms}", "less than 3 heartbeats of 40ms"},
 		{head + "election: {heartbeat:40ms}", "colon needs a space"},
 		{head + `labels: {"n[": {a: b}}`, "a glob"},
+		{head + `labels: {"n1, w*": {a: b}}`, "a glob"},
 		{head + "labels: {n1: role=control}", "expected labels such as"},
 		{head + "labels: {n1: {role: [a, b]}}", "not a list"},
 

@@ -2,6 +2,7 @@ package config
 
 import (
 	"cmp"
+	"maps"
 	"net/netip"
 	"path"
 	"slices"
@@ -15,21 +16,32 @@ func (d *decoder) labels(v value) {
 	for _, e := range v.optional().entries("a map from node names, globs or subnets to labels") {
 		rule := LabelRule{Labels: e.labels()}
 		ip, isIP := parseIP(e.key)
-		_, badGlob := path.Match(e.key, "")
 		switch {
 		case isIP:
 			rule.Subnet = netip.PrefixFrom(ip, ip.BitLen())
 		case strings.Contains(e.key, "/"):
 			rule.Subnet, _ = e.subnet(e.key)
-		case badGlob != nil || !strings.ContainsAny(e.key, globRunes) && !isHostName(e.key):
+		case !isHostName(e.key) && !isGlob(e.key):
 			e.errorf(`expected a node's name, a glob such as "worker-*" or a subnet, not %s%s`, quote(e.key), hostHint(e.key))
 		default:
 			rule.Pattern = e.key
 			e.warnIfNotShort(e.key)
 		}
 		d.cfg.Labels = append(d.cfg.Labels, rule)
+		for name, text := range rule.Labels {
+			if d.labelValues[name] == nil {
+				d.labelValues[name] = map[string]bool{}
+			}
+			d.labelValues[name][text] = true
+		}
 	}
 	slices.SortStableFunc(d.cfg.Labels, func(a, b LabelRule) int { return cmp.Compare(a.rank(), b.rank()) })
+}
+
+func isGlob(s string) bool {
+	_, err := path.Match(s, "")
+	foreign := func(r rune) bool { return !isNameRune(r) && !strings.ContainsRune(globRunes+"]^", r) }
+	return err == nil && strings.ContainsAny(s, globRunes) && !strings.ContainsFunc(s, foreign)
 }
 
 // rank gives the order that LabelRules promises.
@@ -88,23 +100,13 @@ func (v value) selector() Selector {
 
 // warnIfNoNodeHas only warns, because `drover run --label` gives labels too.
 func (v value) warnIfNoNodeHas(name, want string) {
-	var names, values []string
-	for _, rule := range v.d.cfg.Labels {
-		got, ok := rule.Labels[name]
-		if ok && got == want {
-			return
-		}
-		if ok {
-			values = append(values, got)
-		}
-		for other := range rule.Labels {
-			names = append(names, other)
-		}
+	values, known := v.d.labelValues[name]
+	if values[want] {
+		return
 	}
-	hint := didYouMean(want, values)
-	if len(values) == 0 {
-		slices.Sort(names)
-		hint = didYouMean(name, slices.Compact(names))
+	hint := didYouMean(want, slices.Sorted(maps.Keys(values)))
+	if !known {
+		hint = didYouMean(name, slices.Sorted(maps.Keys(v.d.labelValues)))
 	}
 	v.warnf("nothing under `labels` gives a node %s, so only `drover run --label` can%s", quote(name+"="+want), hint)
 }

@@ -15,12 +15,15 @@ const (
 )
 
 const (
-	maxDepth    = 32      // of nested lists and maps, also through aliases
-	maxTokens   = 100_000 // keys, values and punctuation, as written
-	maxExpanded = 100_000 // keys and values, with every alias written out
-	maxEntries  = 4096    // of one list or map
-	maxKeySize  = 255
-	maxTextSize = 4 << 20 // bytes of keys and values, with every alias written out
-	maxNodes    = 1024
-	maxErrors   = 100
+	maxDepth     = 32      // of nested lists and maps, also through aliases
+	maxTokens    = 100_000 // keys, values and punctuation, as written
+	maxExpanded  = 100_000 // keys and values, with every alias written out
+	maxEntries   = 4096    // of one list or map
+	maxKeySize   = 255
+	maxTextSize  = 4 << 20 // bytes of keys and values, with every alias written out
+	maxNameSize  = 63
+	maxIPs       = 32 // of one address
+	maxListeners = 1024
+	maxNodes     = 1024
+	maxErrors    = 100
 )

@@ -20,6 +20,10 @@ func (v value) listens(protocol Protocol) []Listen {
 			continue
 		}
 		for _, ip := range item.listenIPs(name) {
+			if len(v.d.listeners) == maxListeners {
+				v.errorf("passes the limit of %d listeners, counting one for each IP", maxListeners)
+				return listens
+			}
 			l := Listen{Endpoint: Endpoint{protocol, netip.AddrPortFrom(ip, port)}, Floating: v.d.cfg.floating(ip)}
 			listens = append(listens, l)
 			v.d.listeners = append(v.d.listeners, placed[Listen]{l, item})
@@ -122,11 +126,11 @@ func (d *decoder) reaches(b Backend, bound netip.Addr) bool {
 	}
 	switch {
 	case b.Kind == BackendNodes:
-		return bound.IsUnspecified() || len(b.Nodes) == 0 && d.isSeed(host{ip: bound})
+		return bound.IsUnspecified() || len(b.Nodes) == 0 && d.seeds[host{ip: bound}]
 	case !ip.IsValid():
-		return bound.IsUnspecified() && d.isSeed(host{name: b.Host})
+		return bound.IsUnspecified() && d.seeds[host{name: b.Host}]
 	case bound.IsUnspecified():
-		return covers(bound, ip) && (ip.IsLoopback() || d.cfg.IsFloating(ip) || d.isSeed(host{ip: ip}))
+		return covers(bound, ip) && (ip.IsLoopback() || d.cfg.IsFloating(ip) || d.seeds[host{ip: ip}])
 	}
 	return ip == bound
 }

@@ -148,7 +148,7 @@ func isNameRune(r rune) bool {
 }
 
 func isName(s string) bool {
-	return s != "" && len(s) <= 63 && !strings.ContainsAny(s[:1], "-_.") &&
+	return s != "" && len(s) <= maxNameSize && !strings.ContainsAny(s[:1], "-_.") &&
 		!strings.ContainsFunc(s, func(r rune) bool { return !isNameRune(r) })
 }
 

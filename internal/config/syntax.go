@@ -4,7 +4,6 @@ import (
 	"errors"
 	"regexp"
 	"strings"
-	"unicode/utf8"
 
 	"github.com/goccy/go-yaml"
 	"github.com/goccy/go-yaml/ast"
@@ -31,7 +30,7 @@ func parseYAML(data []byte, errs *report) (body ast.Node) {
 			body = nil
 		}
 	}()
-	tokens := lexer.Tokenize(hideColons(strings.Join(lines, "\n") + "\n"))
+	tokens := lexer.Tokenize(mask(strings.Join(lines, "\n") + "\n"))
 	tokens, ok := oneDocument(tokens, errs)
 	if !ok || !withinLimits(tokens, errs) {
 		return nil
@@ -50,33 +49,6 @@ func parseYAML(data []byte, errs *report) (body ast.Node) {
 	return nil
 }
 
-// hiddenColon is a Unicode noncharacter, which no text has.
-const hiddenColon = "\ufdd0"
-
-// hideColons replaces each colon that cannot end a key. Inside { }, go-yaml
-// v1.19.2 takes nearly any colon for one, and so reads the list in
-// {backends: [host:80]} as [{host: 80}].
-func hideColons(text string) string {
-	text = strings.ReplaceAll(text, hiddenColon, string(utf8.RuneError))
-	var b strings.Builder
-	last := byte(0) // before this byte, spaces aside
-	for i := range len(text) {
-		c := text[i]
-		afterQuote := last == '"' || last == '\'' // as in JSON
-		if c == ':' && !afterQuote && i+1 < len(text) && strings.IndexByte(" \t\n,[]{}", text[i+1]) < 0 {
-			b.WriteString(hiddenColon)
-		} else {
-			b.WriteByte(c)
-		}
-		if c != ' ' {
-			last = c
-		}
-	}
-	return b.String()
-}
-
-func showColons(text string) string { return strings.ReplaceAll(text, hiddenColon, ":") }
-
 func positionOf(tk *token.Token) position {
 	if tk == nil || tk.Position == nil {
 		return position{}
@@ -91,7 +63,7 @@ func withinLimits(tokens token.Tokens, errs *report) bool {
 		errs.add(position{}, "", "has more than the limit of %d keys, values and punctuation marks", maxTokens)
 		return false
 	}
-	type level struct{ column, entries int }
+	type level struct{ column, keys, items int }
 	var open []level // the indented lists and maps around a token
 	brackets := 0
 	for _, tk := range tokens {
@@ -104,7 +76,7 @@ func withinLimits(tokens token.Tokens, errs *report) bool {
 			if tk.Type == token.MappingValueType && tk.Prev != nil {
 				tk = tk.Prev
 			}
-			if len(tk.Value) > maxKeySize {
+			if len(unmask(tk.Value)) > maxKeySize {
 				errs.add(positionOf(tk), "", "this key is longer than the limit of %d bytes", maxKeySize)
 				return false
 			}
@@ -118,10 +90,11 @@ func withinLimits(tokens token.Tokens, errs *report) bool {
 			if len(open) == 0 || open[len(open)-1].column < column {
 				open = append(open, level{column: column})
 			}
-			if tk.Type != token.SequenceEntryType {
-				open[len(open)-1].entries++
+			inner := &open[len(open)-1]
+			if inner.items++; tk.Type != token.SequenceEntryType {
+				inner.keys, inner.items = inner.keys+1, 0 // a list may start in its key's column
 			}
-			if open[len(open)-1].entries > maxEntries {
+			if max(inner.keys, inner.items) > maxEntries {
 				errs.add(positionOf(tk), "", tooLong, maxEntries)
 				return false
 			}
@@ -176,7 +149,7 @@ func reportSyntax(err error, lines []string, errs *report) {
 		errs.add(position{}, "", "is not valid YAML: %v", err)
 		return
 	}
-	at, message := positionOf(syntax.GetToken()), showColons(syntax.GetMessage())
+	at, message := positionOf(syntax.GetToken()), unmask(syntax.GetMessage())
 	line := ""
 	if at.line >= 1 && at.line <= len(lines) {
 		line = lines[at.line-1]
@@ -184,8 +157,6 @@ func reportSyntax(err error, lines []string, errs *report) {
 	switch {
 	case strings.Contains(line, "{{") || strings.Contains(line, "{%"):
 		message = "this looks like a template that was not filled in"
-	case strings.HasPrefix(line, "<<<<<<<"):
-		message = "this is the marker of a merge conflict"
 	case bareIPv6Port.MatchString(line):
 		message = "an IPv6 address with a port needs quotes: " + quote(bareIPv6Port.FindStringSubmatch(line)[2])
 	case strings.Contains(line, "${"):

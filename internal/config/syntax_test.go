@@ -112,6 +112,10 @@ func TestAmbiguousFilesNameTheCause(t *testing.T) {
 		{head + "port: 80\t80", "a tab inside"},
 		{head + "port:8000\ndrain_timeout: 1s", "colon needs a space"},
 		{head + "port = 8000", "not `key = value`"},
+		{head + "port:\u00a08000", "followed by U+00A0"},
+		{head + "```", "Markdown"},
+		{head + "<<<<<<< HEAD", "merge conflict"},
+		{head + "y<<: {port: 1}", `"y<<": unknown key`},
 		{head + "port: {{ port }}", "template"},
 		{head + "port: !vault abc", `tag "!vault" is not supported`},
 		{head + "port: “80”", "typographic quote"},
@@ -154,6 +158,9 @@ func TestLimits(t *testing.T) {
 		{head + "x-0: &a {" + repeat(1000, "k$i: 1, ") + "}\nx-1:\n" + strings.Repeat("  <<: *a\n", 1000), "aliases expand"},
 		{head + repeat(20_000, "x-$i:\n"), "limit of 4096 entries"},
 		{head + "x-a: [" + strings.Repeat("1,", maxEntries+1) + "]", "limit of 4096 entries"},
+		{head + "x-a:\n" + strings.Repeat("-\n", 90_000), "limit of 4096 entries"},
+		{head + "port: " + strings.Repeat("<", 250_000), "expected a whole number"},
+		{balancer("backends: a:9999", "listen: ["+repeat(maxListeners+1, "api:$i, ")+"]"), "limit of 1024 listeners"},
 		{head + strings.Repeat("k", 256) + ": 1", "limit of 255 bytes"},
 	} {
 		expectError(t, c.text, c.want)

@@ -55,6 +55,12 @@ func cleanLines(data []byte, errs *report) []string {
 		case len(content) < len(line)-spaces:
 			r, _ := utf8.DecodeRuneInString(line[spaces:])
 			errs.add(at, "", "this line is indented with %U, which only looks like a space; use plain spaces", r)
+		case strings.Contains(line, ":\u00a0") && !strings.Contains(line, ": "):
+			errs.add(at, "", "the colon is followed by U+00A0, which only looks like a space; use a plain space")
+		case strings.HasPrefix(line, "```"):
+			errs.add(at, "", "this line is a Markdown code fence; remove it")
+		case strings.HasPrefix(line, "<<<<<<<"):
+			errs.add(at, "", "this line is the marker of a merge conflict; resolve it")
 		case blockHeader.MatchString(line):
 			blockIndent = spaces
 		}

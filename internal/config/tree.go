@@ -71,8 +71,11 @@ func (b *treeBuilder) build(n ast.Node, path string) *node {
 		if anchor, ok := b.anchors[name]; ok {
 			return anchor
 		}
+		if b.errs.full() { // spare the search for a suggestion
+			return &node{kind: brokenNode}
+		}
 		return b.broken(n, path, "%s is an alias, but no anchor of that name ends above it; put text that starts with * in quotes%s",
-			quote("*"+showColons(name)), didYouMean(name, slices.Sorted(maps.Keys(b.anchors))))
+			quote("*"+unmask(name)), didYouMean(name, slices.Sorted(maps.Keys(b.anchors))))
 	case *ast.TagNode:
 		if !slices.Contains([]string{"!!str", "!!int", "!!float", "!!bool", "!!null", "!!seq", "!!map", "!!merge"}, n.Start.Value) {
 			return b.broken(n, path, "the YAML tag %s is not supported; put text that starts with ! in quotes", quote(n.Start.Value))
@@ -103,7 +106,7 @@ func (b *treeBuilder) broken(n ast.Node, path, format string, args ...any) *node
 }
 
 func (b *treeBuilder) scalar(n ast.Node, text, path string) *node {
-	text = showColons(text)
+	text = unmask(text)
 	first, _ := utf8.DecodeRuneInString(text)
 	tk := n.GetToken()
 	plain := tk.Indicator == token.NotIndicator
