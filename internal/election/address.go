@@ -27,6 +27,8 @@ const (
 
 // Survey is what an address's link has lately shown of other hosts.
 type Survey struct {
+	// Use is the result of the probe that View.Probe now asks for. It must be
+	// Unasked until that is in: an earlier probe's result proves nothing.
 	Use   Use
 	Frame time.Time // when any frame last came from another host
 	IP    time.Time // when an IP packet last did
@@ -77,7 +79,9 @@ type address struct {
 	vacantSince time.Time
 	place       int // in line for the vacancy, from 1; 0 while it cannot take it
 	placeSince  time.Time
-	line        []candidate
+	line        []candidate // sorted while it holds
+	wasDeaf     bool        // as a standby, when it last looked
+	heedUntil   time.Time   // it hears again, and waits for its peers' answers
 	probe, stir bool
 }
 
@@ -94,7 +98,8 @@ func (e *Engine) SetSurvey(key Key, s Survey) {
 		if !a.probe {
 			s.Use = Unasked // it would be stale by the time it is needed
 		}
-		e.dirty = e.dirty || s.Use != a.survey.Use || a.stir && s != a.survey
+		heard := s.IP.After(a.survey.IP) || a.hushed && s.Frame.After(a.survey.Frame)
+		e.dirty = e.dirty || s.Use != a.survey.Use || a.stir && heard
 		a.survey = s
 	}
 }
@@ -118,6 +123,7 @@ func (e *Engine) become(now time.Time, a *address, role Role, cause Cause, partn
 	a.role, a.cause, a.partner, a.entered = role, cause, partner, now
 	a.term++
 	a.ready, a.probe, a.stir, a.survey.Use = false, false, false, Unasked
+	a.wasDeaf = false
 	a.conflictSince, a.betterSince, a.vacantSince = time.Time{}, time.Time{}, time.Time{}
 	if !role.InCharge() {
 		a.deaf, a.hushed, a.pinned, a.owesAnnouncement, a.unannounced = false, false, false, false, false
@@ -149,7 +155,7 @@ func (e *Engine) findHolder(now time.Time, a *address) {
 			}
 			e.busy = true
 		}
-		if best == nil || outranks(c, best.claims[a.key]) {
+		if best == nil || outranks(p, best, a.key) {
 			best = p
 		}
 	}
@@ -166,7 +172,9 @@ func (e *Engine) findHolder(now time.Time, a *address) {
 
 // outranks picks, of two claims to be in charge, the one that clients use or
 // soon will.
-func outranks(c, other Claim) bool {
+func outranks(p, q *peer, key Key) bool {
+	c, other := p.claims[key], q.claims[key]
+	senior := p.heard.Add(-c.Tenure).Before(q.heard.Add(-other.Tenure))
 	switch {
 	case c.Deaf != other.Deaf:
 		return other.Deaf
@@ -176,7 +184,9 @@ func outranks(c, other Claim) bool {
 		return c.Ready
 	case c.Role == Offering && other.Role == Holding:
 		return !other.Ready
+	case c.Role == Offering:
+		return !senior // the older offer has been taken already
 	default:
-		return c.Tenure > other.Tenure
+		return senior
 	}
 }

@@ -27,9 +27,10 @@ type Engine struct {
 	holdUntil time.Time // heartbeats promise nothing before this
 	calmUntil time.Time // after a stall, queued news may be stale
 
-	dirty   bool // something that decisions depend on has changed
-	busy    bool // some decision waits for time to pass
-	changes []Change
+	dirty    bool      // something that decisions depend on has changed
+	busy     bool      // some decision waits for time to pass
+	reviewAt time.Time // when to look at it again
+	changes  []Change
 	outbox
 }
 
@@ -90,7 +91,7 @@ func (e *Engine) Step(now time.Time) Output {
 	}
 	e.watchPeers(now)
 	// Slow beats review too, for what is in no hurry, such as the end of a shun.
-	out := Output{Reviewed: e.dirty || e.busy || !now.Before(e.nextSlow)}
+	out := Output{Reviewed: e.dirty || e.busy && !now.Before(e.reviewAt) || !now.Before(e.nextSlow)}
 	if out.Reviewed {
 		e.review(now)
 		if e.dirty { // a role has changed, and the new one has its own duties
@@ -115,13 +116,11 @@ func (e *Engine) recoverFromStall(now time.Time) {
 			a.standAnew(now, e.timing.DownAfter)
 		}
 	}
-	for _, p := range e.peers {
-		p.ask = true
-	}
+	e.askAll()
 }
 
 func (e *Engine) review(now time.Time) {
-	e.dirty, e.busy = false, false
+	e.dirty, e.busy, e.reviewAt = false, false, now.Add(e.timing.askEvery())
 	e.advancePhase(now)
 	e.findInvolved()
 	for _, a := range e.addresses {
@@ -183,7 +182,7 @@ func (e *Engine) advancePhase(now time.Time) {
 func (e *Engine) nextWake(now time.Time) time.Time {
 	wake := e.nextBeat
 	if e.busy || e.dirty {
-		wake = earlier(wake, now.Add(e.timing.askEvery()))
+		wake = earlier(wake, e.reviewAt)
 	}
 	for _, p := range e.peers {
 		if p.alive {

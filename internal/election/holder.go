@@ -23,7 +23,9 @@ func (e *Engine) hold(now time.Time, a *address) {
 
 // listen keeps track of whether a holder without peers hears anything at all.
 func (e *Engine) listen(now time.Time, a *address) {
-	lonely := !slices.ContainsFunc(e.peers, func(p *peer) bool { return p.alive })
+	// A node may know that it is deaf before its slower peers have timed out.
+	lonely := !slices.ContainsFunc(e.peers, func(p *peer) bool { return p.alive }) ||
+		a.deaf && !e.heardPeer.After(a.aloneSince)
 	switch {
 	case !lonely:
 		a.aloneSince = time.Time{}
@@ -60,9 +62,7 @@ func (e *Engine) listen(now time.Time, a *address) {
 // restarted, that node may be heard only at its next slow beat.
 func (e *Engine) hearAgain(now time.Time, a *address) {
 	a.standAnew(now, e.timing.slow()+e.timing.DownAfter)
-	for _, p := range e.peers {
-		p.ask = true
-	}
+	e.askAll()
 }
 
 // contest settles a conflict with other holders, and reports whether there

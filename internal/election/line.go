@@ -44,7 +44,7 @@ func rank(key Key, id NodeID) uint64 {
 	return x ^ x>>31
 }
 
-// lineUp orders the candidates of each address that this node holds or that is
+// lineUp weighs the candidates of each address that this node holds or that is
 // vacant, so that addresses spread over the nodes.
 //
 // Nodes share out several vacant addresses without talking: each computes the
@@ -68,25 +68,29 @@ func (e *Engine) lineUp(now time.Time) {
 			vacancies[a.holder]++
 		}
 	}
-	for _, a := range e.addresses {
+	for i, a := range e.addresses {
 		a.line = a.line[:0]
 		if !settled(a) {
 			vacancies[a.holder]++
 		}
-		switch a.holder {
-		case 0:
-			e.queue(now, a, vacancies)
-		case e.self:
-			e.queue(now, a, successions)
-			if len(a.line) > 0 {
+		switch {
+		case a.holder == 0 && e.phase == Running:
+			if e.queue(now, i, vacancies); len(a.line) > 0 {
+				vacancies[slices.MinFunc(a.line, compareCandidates).id]++
+			}
+		case a.holder == e.self:
+			if e.queue(now, i, successions); len(a.line) > 0 {
+				slices.SortFunc(a.line, compareCandidates)
+				successions[a.line[0].id]++
 				e.known(a.line[0].id).heir = true
 			}
 		}
 	}
 }
 
-// queue fills an address's line and counts the address as its first one's.
-func (e *Engine) queue(now time.Time, a *address, load map[NodeID]int) {
+// queue fills the line of the address at an index, in no order.
+func (e *Engine) queue(now time.Time, index int, load map[NodeID]int) {
+	a := e.addresses[index]
 	add := func(id NodeID, fitness Fitness, preference uint8, doubtful bool) {
 		if fitness == Ineligible {
 			return
@@ -97,17 +101,13 @@ func (e *Engine) queue(now time.Time, a *address, load map[NodeID]int) {
 		}
 		a.line = append(a.line, c)
 	}
-	if a.holder == 0 && e.phase != Checking {
+	if a.holder == 0 {
 		add(e.self, a.local.Fitness, a.local.Preference, a.remote || now.Before(e.holdUntil))
 	}
 	for _, p := range e.peers {
-		if c, ok := p.claim(a.key); ok && p.phase != Checking && c.Role != Holding && !c.Deaf {
+		if c := p.claimAt(index, a.key); c != nil && p.phase != Checking && c.Role != Holding && !c.Deaf {
 			add(p.id, c.Fitness, c.Preference, p.onHold(e.timing) || a.holder == e.self && !p.hearsMe)
 		}
-	}
-	slices.SortFunc(a.line, compareCandidates)
-	if len(a.line) > 0 {
-		load[a.line[0].id]++
 	}
 }
 

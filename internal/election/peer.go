@@ -70,6 +70,20 @@ func (p *peer) claim(key Key) (Claim, bool) {
 	return c, ok
 }
 
+// claimAt is claim for the loop over all addresses and peers. Nodes that share
+// a config list an address at the same index, which spares the map.
+func (p *peer) claimAt(index int, key Key) *Claim {
+	if !p.alive {
+		return nil
+	}
+	if index >= len(p.latest) || p.latest[index].Key != key {
+		if index = slices.IndexFunc(p.latest, func(c Claim) bool { return c.Key == key }); index < 0 {
+			return nil
+		}
+	}
+	return &p.latest[index]
+}
+
 // onHold reports whether the peer has asked this node to bear with its silence.
 func (p *peer) onHold(t Timing) bool { return p.interval > t.slow() }
 
@@ -89,6 +103,7 @@ func (e *Engine) Receive(now time.Time, hb Heartbeat) {
 		return
 	}
 	e.heardPeer = now
+	e.dirty = e.dirty || slices.ContainsFunc(e.addresses, func(a *address) bool { return a.stir })
 	if hb.Phase == Gone {
 		e.dirty = e.dirty || p.alive
 		p.alive, p.heard, p.phase = false, now, Gone

@@ -207,6 +207,9 @@ func (p *process) repair() {
 }
 
 func (p *process) probe(d *duty) {
+	if !d.view.Probe {
+		d.survey.Use = election.Unasked
+	}
 	if !d.view.Probe || d.probing {
 		return
 	}

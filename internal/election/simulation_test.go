@@ -281,15 +281,7 @@ func chaos(w *world) {
 		n.resume()
 	}
 	w.wait(7 * time.Second) // an ignored offer is not repeated for 5 s
-	for _, cache := range w.caches {
-		for _, key := range w.keys {
-			// No living node may know what a dead one announced, so its clients
-			// depend on the keeper's periodic announcements.
-			if n, holders := cache[key], w.holders(key); n != nil && n.process == nil && len(holders) > 0 {
-				cache[key] = holders[0]
-			}
-		}
-	}
+	w.askAgain()
 	w.throughout(500*ms, all(w.settled, w.fittest))
 }
 
@@ -356,7 +348,7 @@ func TestChecksCatchABrokenEngine(t *testing.T) {
 		{"nothing is relayed", "two holders", cutFromHolder, eachClaim(func(c *election.Claim) { c.Holder = 0 })},
 		{"tenures are inflated", "has moved", partition, eachClaim(func(c *election.Claim) { c.Tenure = time.Hour - c.Tenure*1000 })},
 		{"deafness is hidden", "clients still point", faultyHolder, eachClaim(func(c *election.Claim) { c.Deaf = false })},
-		{"promises are too long", "has 0 holders", failover, eachHeartbeat(func(hb *election.Heartbeat) { hb.Interval += 100 * ms })},
+		{"promises are too long", "has 0 holders", failover, eachHeartbeat(func(hb *election.Heartbeat) { hb.Interval = 400 * ms })},
 		{"every answer asks back", "storm", failover, eachHeartbeat(func(hb *election.Heartbeat) { hb.Ask = true })},
 		{"the timer spins", "busy loop", failover, func(out *election.Output) { out.Wake = time.Time{} }},
 	} {

@@ -26,6 +26,7 @@ func (e *Engine) standBy(now time.Time, a *address) {
 			a.stir = a.hearsay.suspect(now, e.timing)
 		}
 		a.stir = a.stir && !within(now, e.heardPeer, e.timing.Heartbeat)
+		e.noteHearing(now, a, a.stir && !within(now, a.survey.IP, e.timing.lately()))
 		return
 	}
 	e.awaitTurn(now, a, able)
@@ -51,6 +52,7 @@ func (e *Engine) awaitTurn(now time.Time, a *address, able bool) {
 		return
 	}
 	deaf := e.hearsNothing(now, a)
+	e.noteHearing(now, a, deaf)
 	a.probe, a.stir = a.predecessor == 0 || deaf, deaf || e.alone(now)
 	if !able || a.predecessor == 0 && (a.survey.Use == ByStranger || deaf && a.survey.Use == ByMember) {
 		a.place = 0 // only news can change this, so there is no time to watch
@@ -65,7 +67,7 @@ func (e *Engine) awaitTurn(now time.Time, a *address, able bool) {
 	e.take(now, a, e.vacancyCause(a), a.predecessor)
 	a.deaf, a.unannounced = deaf, deaf
 	if deaf {
-		a.aloneSince = now.Add(-e.timing.DownAfter)
+		a.aloneSince = now
 		a.hushed = !within(now, a.survey.Frame, e.timing.turn())
 		a.owesAnnouncement = !a.hushed
 	}
@@ -76,18 +78,23 @@ func (e *Engine) awaitTurn(now time.Time, a *address, able bool) {
 // With no predecessor to name the order, a new place starts the wait anew: the
 // node that was ahead may be acting on the old line at this moment.
 func (e *Engine) findPlace(now time.Time, a *address) {
-	ahead := slices.IndexFunc(a.line, func(c candidate) bool { return c.id == e.self })
-	if a.place == 0 {
-		for _, p := range e.peers {
-			if a.predecessor == 0 || slices.ContainsFunc(a.line[:ahead], func(c candidate) bool { return c.id == p.id }) {
-				p.call(now, e.timing)
-			}
+	self := a.line[slices.IndexFunc(a.line, func(c candidate) bool { return c.id == e.self })]
+	place := 1
+	for _, c := range a.line {
+		if compareCandidates(c, self) >= 0 {
+			continue
+		}
+		if place++; a.place == 0 {
+			e.callOn(now, c.id)
 		}
 	}
-	if a.place == 0 || a.place != ahead+1 && a.predecessor == 0 {
+	if a.place == 0 && a.predecessor == 0 {
+		e.askAll()
+	}
+	if a.place == 0 || a.place != place && a.predecessor == 0 {
 		a.placeSince = now
 	}
-	a.place = ahead + 1
+	a.place = place
 }
 
 // mayTake is the last check before a vacant address is taken.
@@ -96,7 +103,7 @@ func (e *Engine) mayTake(now time.Time, a *address, deaf bool, waited time.Durat
 		return false // peers and link have not been asked yet
 	}
 	if !deaf {
-		return true
+		return !now.Before(a.heedUntil)
 	}
 	// ARP gets past a firewall that drops everything else. A node that hears
 	// only frames is likely the one at fault, unless nobody answers for the
@@ -104,12 +111,22 @@ func (e *Engine) mayTake(now time.Time, a *address, deaf bool, waited time.Durat
 	return a.survey.Use == Free || a.predecessor != 0 && !within(now, a.survey.Frame, e.timing.turn())
 }
 
+// noteHearing makes a standby that hears the link again ask its peers again.
+// The questions that went unanswered while it was deaf prove nothing.
+func (e *Engine) noteHearing(now time.Time, a *address, deaf bool) {
+	if a.wasDeaf && !deaf && !within(now, e.heardPeer, e.timing.Heartbeat) {
+		a.heedUntil = now.Add(e.timing.Heartbeat)
+		e.askAll()
+	}
+	a.wasDeaf = deaf
+}
+
 // hearsNothing reports whether no peer and no IP packet has been heard since
 // the holder fell silent.
 func (e *Engine) hearsNothing(now time.Time, a *address) bool {
-	recently := e.timing.grace() - e.timing.slack()
+	recently := e.timing.lately()
 	if a.predecessor == 0 {
-		recently = e.timing.turn()
+		recently = min(recently+now.Sub(a.vacantSince), e.timing.turn())
 	}
 	return !within(now, e.heardPeer, recently) && !within(now, a.survey.IP, recently)
 }

@@ -31,7 +31,7 @@ func (e *Engine) overhear(now time.Time, a *address, holder NodeID, hb Heartbeat
 		news.asks, news.asked = a.hearsay.asks, a.hearsay.asked
 	}
 	if !a.direct {
-		e.dirty = e.dirty || !a.hearsay.alive || a.rumoured != holder || a.stir
+		e.dirty = e.dirty || !a.hearsay.alive || a.rumoured != holder
 		a.remote = a.remote || remote
 	}
 	a.hearsay, a.rumoured, a.witness = news, holder, hb.From
@@ -100,5 +100,11 @@ func (e *Engine) callWitnesses(now time.Time) {
 func (e *Engine) callOn(now time.Time, id NodeID) {
 	if p := e.known(id); p != nil && p.alive {
 		p.call(now, e.timing)
+	}
+}
+
+func (e *Engine) askAll() {
+	for _, p := range e.peers {
+		p.ask = true
 	}
 }

@@ -32,6 +32,7 @@ type world struct {
 	// caches are the clients' ARP caches. They follow announcements and never
 	// ask again, which is the worst that a client can do.
 	caches [2]map[election.Key]*node
+	unseen [2]bool // a partition healed with no node on that side
 
 	// always holds the invariants that are checked whenever a kernel changes.
 	always  []func() error
@@ -165,10 +166,25 @@ func (w *world) partitioned() bool {
 func (w *world) announce(n *node, key election.Key) {
 	n.announced++
 	for side, cache := range w.caches {
-		if !n.mute && cache[key] != n && (side == n.side || !w.partitioned()) {
+		reached := !n.mute && (side == n.side || !w.partitioned())
+		if reached && cache[key] != n {
 			w.logf("%s draws client %d to %s", n.name, side, w.name(key))
 			cache[key] = n
 			w.audit()
+		}
+	}
+}
+
+// askAgain renews the cache entries that no living node can know to be wrong:
+// those of the dead, and all after a partition that left a side without nodes.
+// On a real link the keeper's periodic announcements do this.
+func (w *world) askAgain() {
+	for side, cache := range w.caches {
+		for _, key := range w.keys {
+			n, holders := cache[key], w.holders(key)
+			if len(holders) > 0 && (w.unseen[side] || n == nil || n.process == nil) {
+				cache[key] = holders[0]
+			}
 		}
 	}
 }
@@ -188,6 +204,11 @@ func (w *world) probe(n *node, key election.Key) election.Use {
 
 func (w *world) heal() {
 	w.logf("the network heals")
+	if w.partitioned() {
+		for side := range w.unseen {
+			w.unseen[side] = w.unseen[side] || !slices.ContainsFunc(w.nodes, func(n *node) bool { return n.side == side && n.process != nil })
+		}
+	}
 	clear(w.cuts)
 	for _, n := range w.nodes {
 		n.side, n.deaf, n.mute, n.firewalled = 0, false, false, false
