@@ -103,6 +103,20 @@ func TestDiscoveryFindsTheSharedLAN(t *testing.T) {
 	await("m1@203.0.113.13 m2@203.0.113.14", n...)
 }
 
+func TestUnlistedNodeJoinsThroughARouter(t *testing.T) {
+	l, n := newNodes(t, 1)
+	far := l.AddLAN("203.0.113.0/24", "2001:db8:1::/64")
+	l.AddRouter("router", l.LAN, far)
+	joiner := &node{Host: l.AddHostOn(l.AddLAN("192.168.1.0/24", "2001:db8:2::/64"), "far"), t: t, spec: n[0].spec}
+	joiner.spec.Dir = joiner.Dir()
+	towardsSeed := joiner.Connect(far)
+	joiner.Run("ip", "route", "add", "default", "via", "192.168.1.1")
+	joiner.Run("ip", "route", "add", "198.51.100.0/24", "via", "203.0.113.1")
+	n[0].start()
+	joiner.start()
+	await("far@"+towardsSeed.IP().String()+" n1@11", n[0], joiner)
+}
+
 func TestIPv6Only(t *testing.T) {
 	_, n := newNodes(t, 3)
 	for _, n := range n {

@@ -172,6 +172,10 @@ func (n *node) start() {
 // stop ends Run's context, and expects a clean exit.
 func (n *node) stop() {
 	n.t.Helper()
+	labtest.Eventually(n.t, "the members to be saved", func() bool { // Run would not wait for a slow disk
+		saved, _ := newMemory(n.spec.Dir).load()
+		return len(saved) == len(n.report().Members)
+	})
 	_ = n.client.Close()
 	ctx, cancel := context.WithTimeout(context.Background(), labtest.Patience)
 	defer cancel()

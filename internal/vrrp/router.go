@@ -78,7 +78,7 @@ type router struct {
 
 // rival is the outside master, until its adverts are overdue.
 type rival struct {
-	claim
+	from  netip.Addr
 	until time.Time
 }
 
@@ -128,11 +128,12 @@ func (r *router) activate(inherit bool, now time.Time) {
 	}
 }
 
-// inherit carries on as master, unless the cluster has lost that meanwhile.
+// inherit carries on as master, unless a backup would be waiting for a router
+// that has been heard since the cluster's last advert.
 func (r *router) inherit(now time.Time) {
 	r.inheritBy = time.Time{}
-	for _, rival := range r.rivals {
-		if now.Before(rival.until) && r.losesTo(rival.claim, now) {
+	for f, rival := range r.rivals {
+		if now.Before(rival.until) && rival.until.Equal(r.downAt[f]) {
 			return
 		}
 	}
@@ -168,7 +169,7 @@ func (r *router) hear(c claim, now time.Time) {
 			r.announce++
 		}
 	default:
-		r.rivals[f] = rival{c, now.Add(r.downInterval(c.interval))}
+		r.rivals[f] = rival{c.from, now.Add(r.downInterval(c.interval))}
 		// A backup never compares addresses.
 		if r.master || !r.Preempt || c.priority >= r.Priority || r.defersTo(c, now) {
 			r.downAt[f] = r.rivals[f].until

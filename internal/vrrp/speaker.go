@@ -112,9 +112,9 @@ func (s *Speaker) checkSources() error {
 }
 
 // Activate makes this node the cluster's speaker. With inherit, the cluster was
-// master, and this node carries on as master at once, unless it has just heard
-// a router that would depose it. Otherwise it is a backup whose timers have run
-// since it began to listen.
+// master, and this node carries on as master at once, unless it hears that an
+// outside router is master after all. Otherwise it is a backup whose timers have
+// run since it began to listen.
 func (s *Speaker) Activate(inherit bool) {
 	s.update(func(now time.Time) { s.instance.activate(inherit, now) })
 }
