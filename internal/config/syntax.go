@@ -30,8 +30,9 @@ func parseYAML(data []byte, errs *report) (body ast.Node) {
 			body = nil
 		}
 	}()
-	tokens := lexer.Tokenize(strings.Join(lines, "\n") + "\n")
-	if !withinLimits(tokens, errs) || !oneDocument(tokens, errs) {
+	tokens := lexer.Tokenize(mask(strings.Join(lines, "\n") + "\n"))
+	tokens, ok := oneDocument(tokens, errs)
+	if !ok || !withinLimits(tokens, errs) {
 		return nil
 	}
 	file, err := parser.Parse(tokens, 0, parser.AllowDuplicateMapKey())
@@ -40,7 +41,7 @@ func parseYAML(data []byte, errs *report) (body ast.Node) {
 		return nil
 	}
 	for _, doc := range file.Docs {
-		if doc.Body != nil && doc.Body.Type() != ast.DirectiveType {
+		if doc.Body != nil {
 			return doc.Body
 		}
 	}
@@ -62,7 +63,7 @@ func withinLimits(tokens token.Tokens, errs *report) bool {
 		errs.add(position{}, "", "has more than the limit of %d keys, values and punctuation marks", maxTokens)
 		return false
 	}
-	type level struct{ column, entries int }
+	type level struct{ column, keys, items int }
 	var open []level // the indented lists and maps around a token
 	brackets := 0
 	for _, tk := range tokens {
@@ -75,7 +76,7 @@ func withinLimits(tokens token.Tokens, errs *report) bool {
 			if tk.Type == token.MappingValueType && tk.Prev != nil {
 				tk = tk.Prev
 			}
-			if len(tk.Value) > maxKeySize {
+			if len(unmask(tk.Value)) > maxKeySize {
 				errs.add(positionOf(tk), "", "this key is longer than the limit of %d bytes", maxKeySize)
 				return false
 			}
@@ -89,10 +90,11 @@ func withinLimits(tokens token.Tokens, errs *report) bool {
 			if len(open) == 0 || open[len(open)-1].column < column {
 				open = append(open, level{column: column})
 			}
-			if tk.Type != token.SequenceEntryType {
-				open[len(open)-1].entries++
+			inner := &open[len(open)-1]
+			if inner.items++; tk.Type != token.SequenceEntryType {
+				inner.keys, inner.items = inner.keys+1, 0 // a list may start in its key's column
 			}
-			if open[len(open)-1].entries > maxEntries {
+			if max(inner.keys, inner.items) > maxEntries {
 				errs.add(positionOf(tk), "", tooLong, maxEntries)
 				return false
 			}
@@ -110,26 +112,28 @@ const (
 	tooLong = "this list or map has more than the limit of %d entries"
 )
 
-func oneDocument(tokens token.Tokens, errs *report) bool {
+// oneDocument leaves out comments, the %YAML line and document markers. (The
+// parser would drop whatever follows an empty document.)
+func oneDocument(tokens token.Tokens, errs *report) (content token.Tokens, ok bool) {
 	var separator *token.Token
-	started, directiveLine := false, 0
+	versionLine := 0
 	for _, tk := range tokens {
 		switch {
-		case tk.Type == token.DirectiveType:
-			directiveLine = tk.Position.Line
-		case tk.Type == token.CommentType || tk.Position.Line == directiveLine:
+		case tk.Type == token.DirectiveType && len(content) == 0 && tk.Next != nil && tk.Next.Value == "YAML":
+			versionLine = tk.Position.Line
+		case tk.Type == token.CommentType || tk.Position.Line == versionLine:
 		case tk.Type == token.DocumentHeaderType || tk.Type == token.DocumentEndType:
-			if started {
+			if len(content) > 0 {
 				separator = tk
 			}
 		case separator != nil:
 			errs.add(positionOf(separator), "", "a second YAML document starts here, but a config is one; remove the %s line", quote(separator.Value))
-			return false
+			return nil, false
 		default:
-			started = true
+			content = append(content, tk)
 		}
 	}
-	return true
+	return content, true
 }
 
 var (
@@ -145,7 +149,7 @@ func reportSyntax(err error, lines []string, errs *report) {
 		errs.add(position{}, "", "is not valid YAML: %v", err)
 		return
 	}
-	at, message := positionOf(syntax.GetToken()), syntax.GetMessage()
+	at, message := positionOf(syntax.GetToken()), unmask(syntax.GetMessage())
 	line := ""
 	if at.line >= 1 && at.line <= len(lines) {
 		line = lines[at.line-1]
@@ -153,8 +157,6 @@ func reportSyntax(err error, lines []string, errs *report) {
 	switch {
 	case strings.Contains(line, "{{") || strings.Contains(line, "{%"):
 		message = "this looks like a template that was not filled in"
-	case strings.HasPrefix(line, "<<<<<<<"):
-		message = "this is the marker of a merge conflict"
 	case bareIPv6Port.MatchString(line):
 		message = "an IPv6 address with a port needs quotes: " + quote(bareIPv6Port.FindStringSubmatch(line)[2])
 	case strings.Contains(line, "${"):

@@ -27,6 +27,8 @@ const (
 
 // Survey is what an address's link has lately shown of other hosts.
 type Survey struct {
+	// Use is the result of the probe that View.Probe now asks for. It must be
+	// Unasked until that is in: an earlier probe's result proves nothing.
 	Use   Use
 	Frame time.Time // when any frame last came from another host
 	IP    time.Time // when an IP packet last did
@@ -54,23 +56,32 @@ type address struct {
 	aloneSince       time.Time
 	hushed           bool      // it may not announce
 	hushedUntil      time.Time // set once something is heard again
+	unannounced      bool
 	announcements    uint64
 	owesAnnouncement bool
 	victories        uint64 // conflicts won
 	conflictSince    time.Time
+	rivalled         bool // a peer holds it while deaf, or has just lost it
 	better           NodeID
 	betterSince      time.Time
 	next             [2]NodeID
 
 	// About the others.
-	holder      NodeID // in charge by its own or by relayed word; may be this node
-	direct      bool   // the holder is heard directly
-	last        Claim  // the holder's latest claim, kept through a vacancy
-	predecessor NodeID // who made it, while the vacancy is recent
+	involved    []*peer // those that are more than plain standbys
+	holder      NodeID  // in charge by its own or by relayed word; may be this node
+	direct      bool    // the holder is heard directly
+	last        Claim   // the holder's latest claim, kept through a vacancy
+	predecessor NodeID  // who made it, while the vacancy is recent
 	hearsay     watch
 	rumoured    NodeID
+	witness     NodeID // whose word the hearsay is
+	remote      bool   // the holder has long been heard only through others
 	vacantSince time.Time
-	line        []candidate
+	place       int // in line for the vacancy, from 1; 0 while it cannot take it
+	placeSince  time.Time
+	line        []candidate // sorted while it holds
+	wasDeaf     bool        // as a standby, when it last looked
+	heedUntil   time.Time   // it hears again, and waits for its peers' answers
 	probe, stir bool
 }
 
@@ -84,7 +95,11 @@ func (e *Engine) SetLocal(key Key, l Local) {
 // SetSurvey tells the engine what an address's link has shown.
 func (e *Engine) SetSurvey(key Key, s Survey) {
 	if a := e.byKey[key]; a != nil {
-		e.dirty = e.dirty || s.Use != a.survey.Use || a.stir && s != a.survey
+		if !a.probe {
+			s.Use = Unasked // it would be stale by the time it is needed
+		}
+		heard := s.IP.After(a.survey.IP) || a.hushed && s.Frame.After(a.survey.Frame)
+		e.dirty = e.dirty || s.Use != a.survey.Use || a.stir && heard
 		a.survey = s
 	}
 }
@@ -107,18 +122,19 @@ func (e *Engine) become(now time.Time, a *address, role Role, cause Cause, partn
 	e.changes = append(e.changes, Change{Key: a.key, From: a.role, To: role, Cause: cause, Peer: partner})
 	a.role, a.cause, a.partner, a.entered = role, cause, partner, now
 	a.term++
-	a.ready, a.probe, a.stir = false, false, false
+	a.ready, a.probe, a.stir, a.survey.Use = false, false, false, Unasked
+	a.wasDeaf = false
 	a.conflictSince, a.betterSince, a.vacantSince = time.Time{}, time.Time{}, time.Time{}
 	if !role.InCharge() {
-		a.deaf, a.hushed, a.pinned, a.owesAnnouncement = false, false, false, false
+		a.deaf, a.hushed, a.pinned, a.owesAnnouncement, a.unannounced = false, false, false, false, false
 	}
 	e.dirty = true
 }
 
 // standAnew restarts a holder's seniority, and keeps it from announcing until
 // a rival has had time to speak.
-func (a *address) standAnew(now time.Time, t Timing) {
-	a.since, a.hushed, a.hushedUntil = now, true, now.Add(t.DownAfter)
+func (a *address) standAnew(now time.Time, hush time.Duration) {
+	a.since, a.hushed, a.hushedUntil = now, true, now.Add(hush)
 }
 
 // findHolder works out who is in charge of an address.
@@ -128,7 +144,7 @@ func (e *Engine) findHolder(now time.Time, a *address) {
 		return
 	}
 	var best *peer
-	for _, p := range e.peers {
+	for _, p := range a.involved {
 		c, ok := p.claim(a.key)
 		if !ok || !c.Role.InCharge() {
 			continue
@@ -139,13 +155,14 @@ func (e *Engine) findHolder(now time.Time, a *address) {
 			}
 			e.busy = true
 		}
-		if best == nil || outranks(c, best.claims[a.key]) {
+		if best == nil || outranks(p, best, a.key) {
 			best = p
 		}
 	}
 	switch {
 	case best != nil:
 		a.holder, a.direct, a.last, a.predecessor = best.id, true, best.claims[a.key], best.id
+		a.remote = false
 	case a.hearsay.alive:
 		a.holder, a.direct, a.predecessor = a.rumoured, false, a.rumoured
 	default:
@@ -155,15 +172,21 @@ func (e *Engine) findHolder(now time.Time, a *address) {
 
 // outranks picks, of two claims to be in charge, the one that clients use or
 // soon will.
-func outranks(c, other Claim) bool {
+func outranks(p, q *peer, key Key) bool {
+	c, other := p.claims[key], q.claims[key]
+	senior := p.heard.Add(-c.Tenure).Before(q.heard.Add(-other.Tenure))
 	switch {
 	case c.Deaf != other.Deaf:
 		return other.Deaf
+	case c.Unannounced != other.Unannounced:
+		return other.Unannounced
 	case c.Role == Holding && other.Role == Offering:
 		return c.Ready
 	case c.Role == Offering && other.Role == Holding:
 		return !other.Ready
+	case c.Role == Offering:
+		return !senior // the older offer has been taken already
 	default:
-		return c.Tenure > other.Tenure
+		return senior
 	}
 }

@@ -8,7 +8,10 @@ import (
 
 // candidate is a node that could take an address.
 type candidate struct {
-	id         NodeID
+	id NodeID
+	// doubtful is a node that may not act: it has asked for a hold, or does not
+	// hear the holder.
+	doubtful   bool
 	fitness    Fitness
 	named      int // 2 and 1 for the last holder's first and second standby
 	preference uint8
@@ -17,6 +20,12 @@ type candidate struct {
 }
 
 func compareCandidates(a, b candidate) int {
+	if a.doubtful != b.doubtful {
+		if a.doubtful {
+			return 1
+		}
+		return -1
+	}
 	return cmp.Or(
 		cmp.Compare(b.fitness, a.fitness),
 		cmp.Compare(b.named, a.named),
@@ -35,7 +44,7 @@ func rank(key Key, id NodeID) uint64 {
 	return x ^ x>>31
 }
 
-// lineUp orders the candidates of each address that this node holds or that is
+// lineUp weighs the candidates of each address that this node holds or that is
 // vacant, so that addresses spread over the nodes.
 //
 // Nodes share out several vacant addresses without talking: each computes the
@@ -49,6 +58,9 @@ func (e *Engine) lineUp(now time.Time) {
 		}
 		return !a.direct || a.last.Tenure >= e.timing.turn()
 	}
+	for _, p := range e.peers {
+		p.heir = false
+	}
 	vacancies, successions := map[NodeID]int{}, map[NodeID]int{}
 	for _, a := range e.addresses {
 		successions[a.holder]++
@@ -56,42 +68,65 @@ func (e *Engine) lineUp(now time.Time) {
 			vacancies[a.holder]++
 		}
 	}
-	for _, a := range e.addresses {
+	for i, a := range e.addresses {
 		a.line = a.line[:0]
 		if !settled(a) {
 			vacancies[a.holder]++
 		}
-		switch a.holder {
-		case 0:
-			e.queue(a, vacancies)
-		case e.self:
-			e.queue(a, successions)
+		switch {
+		case a.holder == 0 && e.phase == Running:
+			if e.queue(now, i, vacancies); len(a.line) > 0 {
+				vacancies[slices.MinFunc(a.line, compareCandidates).id]++
+			}
+		case a.holder == e.self:
+			if e.queue(now, i, successions); len(a.line) > 0 {
+				slices.SortFunc(a.line, compareCandidates)
+				successions[a.line[0].id]++
+				e.known(a.line[0].id).heir = true
+			}
 		}
 	}
 }
 
-// queue fills an address's line and counts the address as its first one's.
-func (e *Engine) queue(a *address, load map[NodeID]int) {
-	add := func(id NodeID, fitness Fitness, preference uint8) {
+// queue fills the line of the address at an index, in no order.
+func (e *Engine) queue(now time.Time, index int, load map[NodeID]int) {
+	a := e.addresses[index]
+	add := func(id NodeID, fitness Fitness, preference uint8, doubtful bool) {
 		if fitness == Ineligible {
 			return
 		}
-		c := candidate{id: id, fitness: fitness, preference: preference, load: load[id], rank: rank(a.key, id)}
+		c := candidate{id: id, doubtful: doubtful, fitness: fitness, preference: preference, load: load[id], rank: rank(a.key, id)}
 		if i := slices.Index(a.last.Next[:], id); i >= 0 && a.predecessor != 0 {
 			c.named = len(a.last.Next) - i
 		}
 		a.line = append(a.line, c)
 	}
-	if a.holder == 0 && e.phase != Checking {
-		add(e.self, a.local.Fitness, a.local.Preference)
+	if a.holder == 0 {
+		add(e.self, a.local.Fitness, a.local.Preference, a.remote || now.Before(e.holdUntil))
 	}
 	for _, p := range e.peers {
-		if c, ok := p.claim(a.key); ok && p.phase != Checking && !c.Role.InCharge() {
-			add(p.id, c.Fitness, c.Preference)
+		if c := p.claimAt(index, a.key); c != nil && p.phase != Checking && c.Role != Holding && !c.Deaf {
+			add(p.id, c.Fitness, c.Preference, p.onHold(e.timing) || a.holder == e.self && !p.hearsMe)
 		}
 	}
-	slices.SortFunc(a.line, compareCandidates)
-	if len(a.line) > 0 {
-		load[a.line[0].id]++
+}
+
+// standbys picks the two nodes that a holder names as its successors. For the
+// second it takes, where that is as good, one that gets its fast heartbeats
+// anyway, which halves the traffic of a large cluster.
+func (e *Engine) standbys(a *address) (next [2]NodeID) {
+	for i := range min(len(a.line), len(next)) {
+		next[i] = a.line[i].id
 	}
+	for i := 1; i < len(a.line); i++ {
+		c, second := a.line[i], a.line[1]
+		if c.doubtful != second.doubtful || c.fitness != second.fitness || c.preference != second.preference {
+			break
+		}
+		if e.known(c.id).heir {
+			next[1] = c.id
+			break
+		}
+	}
+	return next
 }
