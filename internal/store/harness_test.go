@@ -1,0 +1,151 @@
+package store_test
+
+import (
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"fmt"
+	"log/slog"
+	"math/rand/v2"
+	"net/netip"
+	"os"
+	"os/exec"
+	"slices"
+	"sync"
+	"testing"
+	"time"
+
+	clientv3 "go.etcd.io/etcd/client/v3"
+	"go.uber.org/zap"
+
+	"drover/internal/api"
+	"drover/internal/config"
+	"drover/internal/store"
+	"drover/internal/store/seal"
+	"drover/internal/store/wire"
+)
+
+const childEnv = "DROVER_TEST_STORE_CHILD"
+
+func TestMain(m *testing.M) {
+	if os.Getenv(childEnv) == "" {
+		os.Exit(m.Run())
+	}
+	if err := store.Child(context.Background()); err != nil {
+		fmt.Fprintln(os.Stderr, "drover:", err)
+		os.Exit(1)
+	}
+}
+
+// node is a real store process on a loopback address, with this as its keeper.
+type node struct {
+	*store.Store
+	stop func()
+
+	mu      sync.Mutex
+	world   wire.World
+	records wire.Records
+	head    wire.Revision
+}
+
+// newNodes starts blank nodes that found a store, and waits until it is whole.
+func newNodes(t *testing.T, count int, settings config.Store) []*node {
+	t.Helper()
+	t.Parallel()
+	world := wire.World{Ports: 17640, Founders: config.Nodes{Count: count}, Settings: settings, Keys: []seal.Key{seal.NewKey()}}
+	subnet := [4]byte{127, byte(1 + rand.IntN(250)), byte(rand.IntN(256))}
+	for i := range count {
+		subnet[3]++
+		world.Nodes = append(world.Nodes, wire.Node{ID: fmt.Sprintf("%016x", i+1), Name: fmt.Sprint("n", i+1), Addr: netip.AddrFrom4(subnet), Up: true})
+	}
+	var nodes []*node
+	for _, self := range world.Nodes {
+		world.Self, world.GatewayAddr, world.Dir = self, self.Addr, t.TempDir()
+		n := &node{world: world}
+		n.start(t)
+		nodes = append(nodes, n)
+	}
+	for _, n := range nodes {
+		n.await(t, "a whole store", func(r wire.Report) bool {
+			return r.Store.Quorum && len(r.Roles) == count && r.Store.Survives == (count-1)/2
+		})
+	}
+	return nodes
+}
+
+func (n *node) start(t *testing.T) {
+	options := &slog.HandlerOptions{}
+	if os.Getenv("DROVER_DEBUG") != "" {
+		options.Level = slog.LevelDebug
+	}
+	log := slog.New(slog.NewTextHandler(t.Output(), options)).With("node", n.world.Self.Name)
+	n.Store = store.New(store.Options{
+		Log: log,
+		Command: func() *exec.Cmd {
+			cmd := exec.Command(os.Args[0])
+			cmd.Env = append(os.Environ(), childEnv+"=1")
+			return cmd
+		},
+		Head: func(head wire.Revision) {
+			n.change(func(w *wire.World) { n.head, w.Running.Revision = head, head.Number })
+		},
+		Records: func(records wire.Records) {
+			n.change(func(w *wire.World) { n.records, w.Running.Index = records, records.Index })
+		},
+		Changed: func() {},
+		Event:   func(_, _, message string) { log.Info(message) },
+	}, n.world)
+	ctx, cancel := context.WithCancel(context.Background())
+	var running sync.WaitGroup
+	running.Go(func() { n.Run(ctx) })
+	n.stop = func() { cancel(); running.Wait() }
+	t.Cleanup(n.stop)
+}
+
+func (n *node) change(change func(*wire.World)) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	change(&n.world)
+	n.Update(n.world)
+}
+
+func (n *node) await(t *testing.T, what string, done func(wire.Report) bool) {
+	t.Helper()
+	for deadline := time.Now().Add(time.Minute); !done(n.Report()); time.Sleep(50 * time.Millisecond) {
+		if time.Now().After(deadline) {
+			t.Fatalf("no sign of %s: %+v", what, n.Report())
+		}
+	}
+}
+
+func warns(code string) func(wire.Report) bool {
+	return func(r wire.Report) bool {
+		return slices.ContainsFunc(r.Warnings, func(w api.Warning) bool { return w.Code == code })
+	}
+}
+
+func must[T any](value T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return value
+}
+
+func (n *node) credentials(t *testing.T, revoke bool) *tls.Config {
+	issued := must(n.Credentials(t.Context(), api.CredentialsRequest{Name: "test", Valid: time.Hour, Revoke: revoke}))
+	config := &tls.Config{RootCAs: x509.NewCertPool(), Certificates: []tls.Certificate{must(tls.X509KeyPair(issued.Cert, issued.Key))}}
+	config.RootCAs.AppendCertsFromPEM(issued.CA)
+	return config
+}
+
+func (n *node) address(port uint16) string {
+	return netip.AddrPortFrom(n.world.Self.Addr, port).String()
+}
+
+func (n *node) client(t *testing.T, config *tls.Config) *clientv3.Client {
+	client := must(clientv3.New(clientv3.Config{
+		Endpoints: []string{"https://" + n.address(n.world.Ports.Gateway())}, TLS: config, Logger: zap.NewNop(),
+	}))
+	t.Cleanup(func() { client.Close() })
+	return client
+}
