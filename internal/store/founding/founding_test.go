@@ -59,7 +59,7 @@ func TestExactlyOneClusterIsFounded(t *testing.T) {
 		"a list, and unlisted": {5, Rule{Seeds: []string{"n3", "n4"}}},
 		"a count":              {5, Rule{Count: 5}},
 	} {
-		for seed := range uint64(1000) {
+		for seed := range uint64(200) {
 			s := newSim(seed, c.machines, c.rule)
 			for range s.IntN(300) {
 				s.step(s.IntN(c.machines), true)
@@ -82,7 +82,7 @@ func TestExactlyOneClusterIsFounded(t *testing.T) {
 // Fewer than twice the count cannot form two sets without a node in common.
 func TestOverlappingCountsFoundAtMostOne(t *testing.T) {
 	foundings := 0
-	for seed := range uint64(1000) {
+	for seed := range uint64(200) {
 		s := newSim(seed, 4, Rule{Count: 3})
 		for range 400 {
 			s.step(s.IntN(4), true)

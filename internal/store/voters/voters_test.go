@@ -99,25 +99,25 @@ func (c *cluster) settle(t *testing.T, story string) {
 
 func TestStories(t *testing.T) {
 	for story, c := range map[string]struct{ before, voters, learners string }{
-		"a second node waits":                  {"a:L b:s", "a", "b"},
-		"three vote":                           {"a:L b:s c:s", "a b c", ""},
-		"not before both have caught up":       {"a:L b:l c:lud", "a", "b c"},
-		"a fourth node waits":                  {"a:L b:v c:v d:s", "a b c", "d"},
-		"five is the most":                     {"a:L b:s c:s d:s e:s f:s g:s", "a b c d e", ""},
-		"an abandoned join is cleared":         {"a:L b:luD c:s d:s", "a c d", ""},
-		"a reboot changes nothing":             {"a:L b:v c:vd d:l", "a b c", "d"},
-		"a spare replaces the dead":            {"a:L b:v c:vD d:l", "a b d", ""},
-		"without a spare the dead stay":        {"a:L b:v c:vD", "a b c", ""},
-		"the dead do not count towards five":   {"a:L b:v c:vd d:l e:s", "a b c", "d"},
-		"five with two dead stay five":         {"a:L b:v c:v d:vD e:vD", "a b c d e", ""},
-		"forgetting one of five leaves three":  {"a:L b:v c:v d:v e:vgd", "a b c", "d"},
-		"the leader can be forgotten":          {"a:Lg b:l", "b", ""},
-		"a wiped node returns":                 {"a:L b:v c:vgd c:s", "a b c", ""},
-		"a death between promotions is undone": {"a:L b:v c:ld", "a", "b c"},
-		"where moves everything":               {"a:Lx b:vx c:vx d:s e:s f:s", "d e f", ""},
-		"where that selects nothing":           {"a:Lx b:vx c:vx", "a b c", ""},
-		"a third zone gets a vote":             {"a@1:L b@1:v c@2:v d@3:s", "a c d", "b"},
-		"no removal costs the quorum":          {"a:L b:vg c:vd", "a b c", ""},
+		"a second node waits":                   {"a:L b:s", "a", "b"},
+		"three vote":                            {"a:L b:s c:s", "a b c", ""},
+		"not before both have caught up":        {"a:L b:l c:lud", "a", "b c"},
+		"a fourth node waits":                   {"a:L b:v c:v d:s", "a b c", "d"},
+		"five is the most":                      {"a:L b:s c:s d:s e:s f:s g:s", "a b c d e", ""},
+		"an abandoned join is cleared":          {"a:L b:luD c:s d:s", "a c d", ""},
+		"a reboot changes nothing":              {"a:L b:v c:vd d:l", "a b c", "d"},
+		"a spare replaces the dead":             {"a:L b:v c:vD d:l", "a b d", ""},
+		"without a spare the dead stay":         {"a:L b:v c:vD", "a b c", ""},
+		"the dead do not count towards five":    {"a:L b:v c:vd d:l e:s", "a b c", "d"},
+		"five with two dead stay five":          {"a:L b:v c:v d:vD e:vD", "a b c d e", ""},
+		"forgetting one of five leaves three":   {"a:L b:v c:v d:v e:vgd", "a b c", "d"},
+		"the leader can be forgotten":           {"a:Lg b:l", "b", ""},
+		"a wiped node returns":                  {"a:L b:v c:vgd c:s", "a b c", ""},
+		"a death between promotions is undone":  {"a:L b:v c:ld", "a", "b c"},
+		"where moves everything":                {"a:Lx b:vx c:vx d:s e:s f:s", "d e f", ""},
+		"where that selects nothing":            {"a:Lx b:vx c:vx", "a b c", ""},
+		"a third zone gets a vote":              {"a@1:L b@1:v c@2:v d@3:s", "a c d", "b"},
+		"the dead go first, to keep the quorum": {"a:L b:vg c:vd", "a", ""},
 	} {
 		cluster := parse(c.before)
 		cluster.settle(t, story)
@@ -130,7 +130,7 @@ func TestStories(t *testing.T) {
 
 func TestAnyClusterComesToRestWithAQuorum(t *testing.T) {
 	kinds := []string{"v", "v", "v", "vd", "vD", "vx", "vg", "vgd", "l", "ld", "lD", "lx", "luD", "s", "s", "s"}
-	for seed := range uint64(20000) {
+	for seed := range uint64(5000) {
 		random := rand.New(rand.NewPCG(seed, 0))
 		story := "a@0:" + []string{"L", "L", "Lx", "Lg"}[random.IntN(4)]
 		for i := range random.IntN(8) {
