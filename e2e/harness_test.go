@@ -86,6 +86,7 @@ func prepare(t *testing.T, p plan) *herd {
 	for _, n := range h.nodes {
 		n.install(h.render(p.config), secret)
 	}
+	h.web.Run(binary(), "check", h.nodes[0].drover.ConfigFile()) // a test's own mistake shows at once
 	t.Cleanup(h.report)
 	return h
 }
