@@ -65,9 +65,7 @@ type Set struct {
 }
 
 // New returns a Set with no balancers.
-func New(options Options) *Set { return newSet(options, discovery.SystemLookup()) }
-
-func newSet(options Options, lookup discovery.Lookup) *Set {
+func New(options Options) *Set {
 	options.Log = cmp.Or(options.Log, slog.New(slog.DiscardHandler))
 	if options.Event == nil {
 		options.Event = func(string, string, string) {}
@@ -77,7 +75,7 @@ func newSet(options Options, lookup discovery.Lookup) *Set {
 	}
 	s := &Set{options: options}
 	s.balancers.Store(new([]*balancer))
-	s.names = discovery.NewNames(lookup, func() {
+	s.names = discovery.NewNames(discovery.SystemLookup(), func() {
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		s.discover()
@@ -92,6 +90,8 @@ func newSet(options Options, lookup discovery.Lookup) *Set {
 // The sockets stay the caller's, and may be closed once Apply has returned. An
 // endpoint without one is skipped. If a socket cannot be used, the error names
 // it, and everything else is still applied.
+//
+// The first call starts a loop for each core, and raises GOMAXPROCS a little.
 func (s *Set) Apply(configs []config.Balancer, sockets map[config.Endpoint]*os.File) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -128,13 +128,24 @@ func (s *Set) startLoops() error {
 		return nil
 	}
 	server, err := accept.Start(accept.Options{
-		Loops:       runtime.GOMAXPROCS(0),
+		Loops:       claimCores(),
 		SelfCheck:   health.SelfCheck{Port: s.options.SelfCheckPort, Token: s.options.SelfCheckToken},
 		SelfChecker: tcp.Answer(s.options.SelfCheckToken),
 		Shortage:    s.noteShortage,
 	})
 	s.server.Store(server)
 	return err
+}
+
+// claimCores returns how many loops to run, and gives the Go scheduler room beside
+// them. With no idle P, checks queue behind busy loops, and the runtime takes the
+// P from every loop that waits in epoll, which costs about 6% of the throughput.
+func claimCores() int {
+	const spare = 2
+	procs := runtime.GOMAXPROCS(0)
+	loops := min(procs, runtime.NumCPU())
+	runtime.GOMAXPROCS(max(procs, loops+spare))
+	return loops
 }
 
 // SetNodes feeds the backends of kind nodes. A balancer with such backends is
