@@ -23,7 +23,7 @@ func Load(path, base string) (*Config, Bundle, error) {
 func Verify(path, base string) (cfg *Config, errs, warnings Errors) {
 	d := load(path, base)
 	if d.cfg.SecretFile != "" {
-		if _, err := ReadSecret(d.cfg.SecretFile); err != nil {
+		if _, err := ReadSecrets(d.cfg.SecretFile); err != nil {
 			d.secretAt.errorf("%v", err)
 		}
 	}
@@ -53,7 +53,7 @@ func load(path, base string) *decoder {
 	}
 	d := newDecoder(path, base)
 	d.read = func(name string) ([]byte, error) {
-		if sameFile(d.resolve(name), d.cfg.SecretFile) {
+		if sameFile(d.resolve(name), d.cfg.SecretFile) || sameFile(d.resolve(name), d.cfg.SecretFile+SecondSecretSuffix) {
 			return nil, errIsSecret
 		}
 		return readFile(d.resolve(name), MaxFileSize)

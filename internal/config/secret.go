@@ -46,6 +46,25 @@ func ReadSecret(path string) ([]byte, error) {
 	return secret, nil
 }
 
+// SecondSecretSuffix, after the secret's path, names a secret that is accepted
+// but not used. It exists only while the secret is being rotated.
+const SecondSecretSuffix = ".second"
+
+// ReadSecrets returns the secret at path, and then the second one if there is any.
+func ReadSecrets(path string) ([][]byte, error) {
+	first, err := ReadSecret(path)
+	if err != nil {
+		return nil, err
+	}
+	second, err := ReadSecret(path + SecondSecretSuffix)
+	if errors.Is(err, fs.ErrNotExist) || bytes.Equal(first, second) {
+		return [][]byte{first}, nil
+	} else if err != nil {
+		return nil, err
+	}
+	return [][]byte{first, second}, nil
+}
+
 // canonicalSecret drops a byte order mark and final line ends, and in text
 // turns CRLF into LF. Every key derives from the result, so the rules must
 // never change.

@@ -78,7 +78,7 @@ type session struct {
 // Codec seals and opens one node's packets. Use it from one goroutine.
 type Codec struct {
 	self     Identity
-	mac      hash.Hash
+	macs     []hash.Hash // the first signs; all are accepted
 	sent     mark
 	sessions map[election.NodeID]session // only a holder of the key can add one
 }
@@ -86,12 +86,20 @@ type Codec struct {
 // NewCodec returns the codec of a process that has just started.
 func NewCodec(key []byte, self Identity) *Codec {
 	c := &Codec{
-		mac:      hmac.New(sha256.New, key),
 		sent:     mark{boot: newBoot()},
 		sessions: map[election.NodeID]session{},
 	}
+	c.SetKeys(key)
 	c.SetIdentity(self)
 	return c
+}
+
+// SetKeys makes the codec sign with the first key and accept them all.
+func (c *Codec) SetKeys(keys ...[]byte) {
+	c.macs = nil
+	for _, key := range keys {
+		c.macs = append(c.macs, hmac.New(sha256.New, key))
+	}
 }
 
 func newBoot() uint64 {
@@ -181,19 +189,19 @@ func (c *Codec) begin(k kind, to election.NodeID, echo mark) []byte {
 	return appendHeader(make([]byte, 0, 256), header{kind: k, from: c.self, mark: c.sent, to: to, echo: echo})
 }
 
-func (c *Codec) sign(b []byte) []byte { return append(b, c.tag(b)...) }
+func (c *Codec) sign(b []byte) []byte { return append(b, tag(c.macs[0], b)...) }
 
 // verify returns a packet without its tag, if that is right.
 func (c *Codec) verify(packet []byte) ([]byte, bool) {
 	n := len(packet) - tagSize
-	if n < 0 || !hmac.Equal(packet[n:], c.tag(packet[:n])) {
+	if n < 0 || !slices.ContainsFunc(c.macs, func(mac hash.Hash) bool { return hmac.Equal(packet[n:], tag(mac, packet[:n])) }) {
 		return nil, false
 	}
 	return packet[:n], true
 }
 
-func (c *Codec) tag(b []byte) []byte {
-	c.mac.Reset()
-	c.mac.Write(b)
-	return c.mac.Sum(nil)[:tagSize]
+func tag(mac hash.Hash, b []byte) []byte {
+	mac.Reset()
+	mac.Write(b)
+	return mac.Sum(nil)[:tagSize]
 }

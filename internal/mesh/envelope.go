@@ -46,7 +46,7 @@ func (k *Keys) seal(kind kind, body []byte) []byte {
 	copy(header[tagAt:], k.tag[:])
 	rand.Read(header[nonceAt:])
 	out := append(make([]byte, 0, bodyAt+len(body)+chacha20poly1305.Overhead), header[:]...)
-	return k.datagrams.Seal(out, header[nonceAt:], body, header[:nonceAt])
+	return k.inUse().datagrams.Seal(out, header[nonceAt:], body, header[:nonceAt])
 }
 
 // open returns a body that shares no memory with the datagram.
@@ -59,9 +59,10 @@ func (k *Keys) open(datagram []byte) (kind, []byte, error) {
 	case clusterTag(datagram[tagAt:]) != k.tag:
 		return 0, nil, errOtherCluster
 	}
-	body, err := k.datagrams.Open(nil, datagram[nonceAt:bodyAt], datagram[bodyAt:], datagram[:nonceAt])
-	if err != nil {
-		return 0, nil, errWrongSecret
+	for _, secret := range *k.secrets.Load() {
+		if body, err := secret.datagrams.Open(nil, datagram[nonceAt:bodyAt], datagram[bodyAt:], datagram[:nonceAt]); err == nil {
+			return kind(datagram[kindAt]), body, nil
+		}
 	}
-	return kind(datagram[kindAt]), body, nil
+	return 0, nil, errWrongSecret
 }

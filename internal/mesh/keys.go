@@ -14,6 +14,7 @@ import (
 	"fmt"
 	"math/big"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/crypto/chacha20poly1305"
@@ -36,16 +37,51 @@ func (t clusterTag) String() string { return hex.EncodeToString(t[:]) }
 // Keys is everything that derives from the cluster's secret. It is safe for
 // concurrent use.
 type Keys struct {
+	cluster string
+	tag     clusterTag
+	secrets atomic.Pointer[[]*secretKeys] // the one in use first; the others are only accepted
+}
+
+// secretKeys derive from one secret.
+type secretKeys struct {
 	tag       clusterTag
 	root      []byte // HKDF's pseudorandom key
 	datagrams cipher.AEAD
-	authority *x509.CertPool
+	authority *x509.Certificate
 	leaf      tls.Certificate
 }
 
 // DeriveKeys derives a cluster's keys. Clusters with one secret and different
 // names share none.
-func DeriveKeys(cluster string, secret []byte) (*Keys, error) {
+func DeriveKeys(cluster string, secrets ...[]byte) (*Keys, error) {
+	k := &Keys{cluster: cluster}
+	if err := k.Install(secrets...); err != nil {
+		return nil, err
+	}
+	k.tag = k.inUse().tag
+	return k, nil
+}
+
+// Install replaces the secrets, also for the TLS configs already handed out. The
+// first is used, and all are accepted.
+func (k *Keys) Install(secrets ...[]byte) error {
+	if len(secrets) == 0 {
+		return errors.New("there is no secret")
+	}
+	derived := make([]*secretKeys, len(secrets))
+	for i, secret := range secrets {
+		var err error
+		if derived[i], err = deriveSecretKeys(k.cluster, secret); err != nil {
+			return err
+		}
+	}
+	k.secrets.Store(&derived)
+	return nil
+}
+
+func (k *Keys) inUse() *secretKeys { return (*k.secrets.Load())[0] }
+
+func deriveSecretKeys(cluster string, secret []byte) (*secretKeys, error) {
 	if len(secret) < minSecret {
 		return nil, fmt.Errorf("the secret has %d bytes; it needs at least %d", len(secret), minSecret)
 	}
@@ -54,9 +90,9 @@ func DeriveKeys(cluster string, secret []byte) (*Keys, error) {
 	if err != nil {
 		return nil, err
 	}
-	k := &Keys{tag: clusterTag(salt[:]), root: root}
+	k := &secretKeys{tag: clusterTag(salt[:]), root: root}
 	// XChaCha's nonces are long enough to pick at random for ever.
-	if k.datagrams, err = chacha20poly1305.NewX(k.Derive("mesh datagrams")); err != nil {
+	if k.datagrams, err = chacha20poly1305.NewX(k.derive("mesh datagrams")); err != nil {
 		return nil, err
 	}
 	if err := k.issue(); err != nil {
@@ -67,7 +103,17 @@ func DeriveKeys(cluster string, secret []byte) (*Keys, error) {
 
 // Derive returns the 32-byte key for a purpose. It is the same on every node,
 // and says nothing about the key for any other purpose.
-func (k *Keys) Derive(purpose string) []byte {
+func (k *Keys) Derive(purpose string) []byte { return k.inUse().derive(purpose) }
+
+// DeriveAll is Derive for every installed secret, the one in use first.
+func (k *Keys) DeriveAll(purpose string) (keys [][]byte) {
+	for _, secret := range *k.secrets.Load() {
+		keys = append(keys, secret.derive(purpose))
+	}
+	return keys
+}
+
+func (k *secretKeys) derive(purpose string) []byte {
 	key, err := hkdf.Expand(sha256.New, k.root, "drover v1 "+purpose, keySize)
 	if err != nil {
 		panic(err) // only for a length that HKDF cannot give
@@ -78,24 +124,41 @@ func (k *Keys) Derive(purpose string) []byte {
 // ServerTLS accepts only clients that have the secret.
 func (k *Keys) ServerTLS() *tls.Config {
 	c := k.baseTLS()
-	c.ClientCAs, c.ClientAuth = k.authority, tls.RequireAndVerifyClientCert
+	c.ClientAuth = tls.RequireAnyClientCert
+	c.GetCertificate = func(*tls.ClientHelloInfo) (*tls.Certificate, error) { return &k.inUse().leaf, nil }
 	return c
 }
 
 // ClientTLS accepts only servers that have the secret, at any address.
 func (k *Keys) ClientTLS() *tls.Config {
 	c := k.baseTLS()
-	c.RootCAs, c.ServerName = k.authority, peerName
+	c.ServerName, c.InsecureSkipVerify = peerName, true // verify does it
+	c.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return &k.inUse().leaf, nil }
 	return c
 }
 
 func (k *Keys) baseTLS() *tls.Config {
 	return &tls.Config{
 		MinVersion:             tls.VersionTLS13,
-		Certificates:           []tls.Certificate{k.leaf},
-		Time:                   certificateTime,
-		SessionTicketsDisabled: true, // they could not expire on a clock that stands still
+		VerifyConnection:       k.verify,
+		SessionTicketsDisabled: true, // they would outlive a retired secret
 	}
+}
+
+// verify checks the other end against the secrets that are installed right now.
+func (k *Keys) verify(state tls.ConnectionState) error {
+	if len(state.PeerCertificates) == 0 {
+		return errors.New("it showed no certificate")
+	}
+	authorities := x509.NewCertPool()
+	for _, secret := range *k.secrets.Load() {
+		authorities.AddCert(secret.authority)
+	}
+	_, err := state.PeerCertificates[0].Verify(x509.VerifyOptions{Roots: authorities, DNSName: peerName, CurrentTime: certificateTime()})
+	if err != nil {
+		return &tls.CertificateVerificationError{UnverifiedCertificates: state.PeerCertificates, Err: err}
+	}
+	return nil
 }
 
 // certificateTime stands in for the clock, which on a machine without a
@@ -105,7 +168,7 @@ func certificateTime() time.Time { return time.Date(2000, 1, 1, 0, 0, 0, 0, time
 
 // issue makes the authority, which is the same on every node, and a
 // certificate for a key that never leaves this process.
-func (k *Keys) issue() error {
+func (k *secretKeys) issue() error {
 	template := func(serial int64, name string) *x509.Certificate {
 		return &x509.Certificate{
 			SerialNumber:          big.NewInt(serial),
@@ -115,7 +178,7 @@ func (k *Keys) issue() error {
 			BasicConstraintsValid: true,
 		}
 	}
-	signer := ed25519.NewKeyFromSeed(k.Derive("mesh authority"))
+	signer := ed25519.NewKeyFromSeed(k.derive("mesh authority"))
 	ca := template(1, "drover authority")
 	ca.IsCA, ca.MaxPathLenZero, ca.KeyUsage = true, true, x509.KeyUsageCertSign
 	der, err := x509.CreateCertificate(rand.Reader, ca, ca, signer.Public(), signer)
@@ -125,8 +188,7 @@ func (k *Keys) issue() error {
 	if ca, err = x509.ParseCertificate(der); err != nil {
 		return err
 	}
-	k.authority = x509.NewCertPool()
-	k.authority.AddCert(ca)
+	k.authority = ca
 
 	public, private, err := ed25519.GenerateKey(rand.Reader)
 	if err != nil {

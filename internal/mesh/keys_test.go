@@ -51,16 +51,36 @@ func TestTLSNeedsTheSecretOnBothSides(t *testing.T) {
 			t.Errorf("a client says %v, want %v", err, want)
 		}
 		careless := other.ClientTLS()
-		careless.InsecureSkipVerify = true
-		careless.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return &other.leaf, nil }
+		careless.VerifyConnection = nil
 		if _, err := handshake(t, careless, k.ServerTLS()); err == nil {
 			t.Errorf("a server accepts a client although %v", want)
 		}
 	}
 	anonymous := k.ClientTLS()
-	anonymous.Certificates = nil
+	anonymous.GetClientCertificate = nil
 	if _, err := handshake(t, anonymous, k.ServerTLS()); err == nil {
 		t.Error("a server accepts a client with no certificate")
+	}
+}
+
+func TestNodesOneStepApartInARotationUnderstandEachOther(t *testing.T) {
+	old, next := []byte(testSecret), []byte(testSecret+"x")
+	ahead, behind := testKeys("lab", testSecret), testKeys("lab", testSecret)
+	client, server := ahead.ClientTLS(), behind.ServerTLS()
+	for _, secrets := range [][][]byte{{old, next}, {next, old}, {next}} {
+		for _, k := range []*Keys{ahead, behind} {
+			err := k.Install(secrets...)
+			_, _, there := behind.open(ahead.seal(kindGossip, nil))
+			_, _, back := ahead.open(behind.seal(kindGossip, nil))
+			if err := errors.Join(err, there, back, errors.Join(handshake(t, client, server))); err != nil {
+				t.Fatal(err)
+			}
+		}
+	}
+	retired := testKeys("lab", testSecret).ClientTLS()
+	retired.VerifyConnection = nil
+	if _, err := handshake(t, retired, server); err == nil {
+		t.Error("a server accepts the retired secret")
 	}
 }
 

@@ -103,7 +103,7 @@ func New(opts Options) (*Mesh, error) {
 	return m, nil
 }
 
-// Configure applies a new config. The keys stay as they are.
+// Configure applies a new config. The keys change through Keys.Install.
 func (m *Mesh) Configure(c *config.Config) {
 	m.update(func() {
 		m.setConfig(c)

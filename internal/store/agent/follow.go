@@ -149,7 +149,10 @@ func (f *follower) read(ctx context.Context) (revision int64, err error) {
 	if f.head == nil || !f.head.Is(next.head) {
 		var head wire.Revision
 		if next.head.Number > 0 {
-			if head, err = f.fetch(ctx, next.head.Number); err != nil {
+			if head, err = f.fetch(ctx, next.head.Number); errors.Is(err, seal.ErrNoKey) {
+				f.out <- wire.Message{Head: &head} // without content; the keeper may have a successor
+			}
+			if err != nil {
 				return 0, err
 			}
 		}
