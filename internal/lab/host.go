@@ -191,7 +191,11 @@ func (h *Host) PowerOff() error {
 	}
 	errs := []error{h.machine.Swap(nil).halt()}
 	for _, i := range h.interfaces {
-		errs = append(errs, i.onPort(netlink.LinkDel))
+		// The kernel removes the cable too, once nothing holds the host's namespace.
+		err := i.onPort(netlink.LinkDel)
+		if !errors.As(err, new(netlink.LinkNotFoundError)) && !errors.Is(err, unix.ENODEV) {
+			errs = append(errs, err)
+		}
 	}
 	return errors.Join(errs...)
 }

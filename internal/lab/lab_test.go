@@ -236,3 +236,14 @@ func TestSolicitListsEveryHostThatAnswers(t *testing.T) {
 		t.Errorf("a free address: %v, %v", got, err)
 	}
 }
+
+// With no socket open on it, a host's namespace goes while PowerOff still works.
+func TestIdleHostSurvivesManyPowerCycles(t *testing.T) {
+	l, a, _, _ := servers(t)
+	idle := l.AddHost("idle")
+	for range 20 {
+		idle.PowerOff()
+		idle.PowerOn()
+	}
+	wantReach(t, idle, a)
+}
