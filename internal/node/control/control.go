@@ -1,0 +1,192 @@
+// Package control is the keeper's end of the control plane. It feeds the store
+// process, decides which config the node runs, keeps that and the cluster's
+// records on disk, and serves the commands that change them.
+//
+// The keeper never waits for it: of its methods, only those that take a context
+// wait for the store, the disk or the network.
+package control
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"sync"
+
+	"drover/internal/api"
+	"drover/internal/config"
+	"drover/internal/mesh"
+	"drover/internal/store"
+	"drover/internal/store/seal"
+	"drover/internal/store/wire"
+)
+
+// Options configure a Control. The callbacks are called only while Run runs.
+type Options struct {
+	Log     *slog.Logger
+	DataDir string
+	Origin  Origin
+	Keys    *mesh.Keys
+	Mesh    *mesh.Mesh
+	// Command returns a command that runs the store process.
+	Command func() *exec.Cmd
+	// Configure puts a config into effect, or fails and leaves the old one.
+	Configure func(context.Context, *config.Config) error
+	// Rekeyed follows a change of Keys.
+	Rekeyed func()
+	// Recorded puts changed Records into effect.
+	Recorded func(context.Context)
+	Event    func(kind, subject, message string)
+}
+
+// Control is one node's control plane.
+type Control struct {
+	opts                     Options
+	store                    *store.Store
+	wakeConfig, wakeRecorder chan struct{}
+
+	// changing is held while the config that runs is replaced. Take it before mu.
+	changing sync.Mutex
+
+	mu       sync.Mutex // never held across I/O or a callback
+	origin   Origin
+	head     *wire.Revision // nil until the store has been heard
+	offer    *config.Bundle // reloaded, and yet to be proposed
+	cannot   string         // why the node does not run head
+	records  wire.Records
+	recorded int64             // the index of the records in effect
+	unsaved  map[string]string // why a file could not be written, by its name
+}
+
+// New makes a Control that has the records which the node had last.
+func New(opts Options) (*Control, error) {
+	c := &Control{
+		opts: opts, origin: opts.Origin, unsaved: map[string]string{},
+		wakeConfig: make(chan struct{}, 1), wakeRecorder: make(chan struct{}, 1),
+	}
+	if err := c.loadRecords(); err != nil {
+		return nil, err
+	}
+	c.store = store.New(store.Options{
+		Log: opts.Log, Command: opts.Command, Event: opts.Event,
+		Changed: func() { wake(c.wakeConfig) },
+		Head: func(head wire.Revision) {
+			c.update(func() { c.head = &head })
+			wake(c.wakeConfig)
+		},
+		Records: func(records wire.Records) {
+			c.update(func() { c.records = records })
+			wake(c.wakeRecorder)
+		},
+	}, c.world())
+	return c, nil
+}
+
+// Run runs the control plane until ctx ends, and returns when the store process has.
+func (c *Control) Run(ctx context.Context) {
+	go c.followConfig(ctx)
+	go c.followRecords(ctx)
+	c.store.Run(ctx)
+}
+
+// MembersChanged must follow every change of the mesh.
+func (c *Control) MembersChanged() {
+	c.update(func() {})
+	wake(c.wakeRecorder)
+}
+
+// update makes a change under the lock, and tells the store.
+func (c *Control) update(change func()) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	change()
+	c.store.Update(c.world())
+}
+
+func (c *Control) current() Origin {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.origin
+}
+
+func (c *Control) world() wire.World {
+	node := func(m mesh.Member) wire.Node {
+		return wire.Node{ID: m.ID.String(), Name: m.Name, Addr: m.Addr, Labels: m.Labels, Up: m.Alive}
+	}
+	cfg, state := c.origin.Config, c.origin.state
+	world := wire.World{
+		Dir: filepath.Join(c.opts.DataDir, "store"), Ports: cfg.Ports, Founders: cfg.Nodes, Settings: cfg.Store,
+		Self: node(c.opts.Mesh.Self()), Disputed: c.opts.Mesh.Cloned(),
+		Running: wire.Running{Revision: state.Cluster.Number, Error: c.cannot, Index: c.recorded},
+	}
+	if state.Local && !state.Pending {
+		world.Running.Error = "it runs a local config; `drover apply` on that node ends this"
+	}
+	for _, member := range c.opts.Mesh.Members() {
+		world.Nodes = append(world.Nodes, node(member))
+	}
+	for _, key := range c.opts.Keys.DeriveAll("store") {
+		world.Keys = append(world.Keys, seal.Key(key))
+	}
+	return world
+}
+
+// Describe adds the store and the revision to a status that has its nodes.
+func (c *Control) Describe(status *api.Status) {
+	report := c.store.Report()
+	status.Store, status.Revision = report.Store, c.current().state.Cluster.Number
+	for i, node := range status.Nodes {
+		if role, ok := report.Roles[node.ID]; ok {
+			status.Nodes[i].Store = role
+		}
+	}
+	status.Warnings = append(status.Warnings, report.Warnings...)
+}
+
+// Warnings lists what is amiss with this node's own config.
+func (c *Control) Warnings() (warnings []api.Warning) {
+	quorum, name := c.store.Report().Store.Quorum, c.opts.Mesh.Self().Name
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	warn := func(code, format string, args ...any) {
+		warnings = append(warnings, api.Warning{Code: code, Node: name, Message: fmt.Sprintf(format, args...)})
+	}
+	switch state := c.origin.state; {
+	case c.cannot != "":
+		warn("config-behind", "%s cannot run revision %d and keeps its earlier config: %s", name, state.Cluster.Number, c.cannot)
+	case state.Cluster.Number == 0 || (state.Pending && quorum):
+	case state.Pending:
+		warn("config-local", "%s runs its changed files, which become a revision if the store returns without a newer one", name)
+	case state.Local:
+		warn("config-local", "%s runs a config of its own until the next revision; `drover apply` makes one once the store has a quorum", name)
+	case state.Drifted():
+		warn("config-drift", "%s on %s differs from revision %d, which the node runs; `drover config` prints that", c.origin.path, name, state.Cluster.Number)
+	}
+	if c.origin.refusal != "" {
+		warn("config-refused", "%s refused its files and keeps its earlier config: %s", name, c.origin.refusal)
+	}
+	for _, file := range []string{cacheFile, recordsFile} {
+		if why := c.unsaved[file]; why != "" {
+			warn("config-not-saved", "%s cannot write %s, so a restart would begin with older settings: %s", name, file, why)
+		}
+	}
+	return slices.Clip(warnings)
+}
+
+// saved notes how writing a file went.
+func (c *Control) saved(file string, err error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if delete(c.unsaved, file); err != nil {
+		c.unsaved[file] = err.Error()
+	}
+}
+
+func wake(c chan struct{}) {
+	select {
+	case c <- struct{}{}:
+	default:
+	}
+}

@@ -1,0 +1,169 @@
+package control
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"maps"
+	"reflect"
+	"slices"
+	"strings"
+
+	"github.com/rogpeppe/go-internal/diff"
+
+	"drover/internal/api"
+	"drover/internal/config"
+	"drover/internal/mesh"
+)
+
+// plan compares a config with the current revision or, without a quorum, with
+// what this node runs.
+func (c *Control) plan(ctx context.Context, next config.Bundle) (api.Plan, error) {
+	now := c.current()
+	after, err := now.parse(next)
+	if err != nil {
+		return api.Plan{}, err
+	}
+	base, bundle, before := now.state.Cluster, now.bundle, now.Config
+	if c.store.Report().Store.Quorum {
+		if head, stored, err := c.revision(ctx, 0); err == nil {
+			if cfg, err := now.parse(stored); err == nil {
+				base, bundle, before = head, stored, cfg
+			}
+		}
+	}
+	return api.Plan{
+		Base: base, Changed: bundle.Digest() != next.Digest(),
+		Diff:         string(diff.Diff(fmt.Sprint("revision ", base.Number), bundle.Main, next.Name, next.Main)),
+		Consequences: append(fileChanges(bundle, next), consequences(before, after, c.opts.Mesh.Members())...),
+	}, nil
+}
+
+// fileChanges never shows content, which may be a private key.
+func fileChanges(before, after config.Bundle) []string {
+	said := []string{}
+	for _, name := range slices.Sorted(maps.Keys(after.Files)) {
+		if old, had := before.Files[name]; had && !bytes.Equal(old, after.Files[name]) {
+			said = append(said, fmt.Sprintf("the file %q has new content", name))
+		}
+	}
+	return said
+}
+
+// consequences says in words what going from one config to another does.
+func consequences(before, after *config.Config, members []mesh.Member) (said []string) {
+	say := func(format string, args ...any) { said = append(said, fmt.Sprintf(format, args...)) }
+	if before.Cluster != after.Cluster || before.Ports != after.Ports || before.SecretFile != after.SecretFile {
+		say("apply will refuse this: cluster, port and secret_file change only by editing the file on every node and restarting")
+	}
+	if !reflect.DeepEqual(before.Nodes, after.Nodes) {
+		say("the founders change; a new machine joins when it starts, and a node leaves only by `drover forget`")
+	}
+	selected := func(cfg *config.Config, where config.Selector) string {
+		var names []string
+		for _, m := range members {
+			// What the present rules do not explain is from the node's command line.
+			labels, ruled := cfg.Labels.For(m.Name, m.Addr), before.Labels.For(m.Name, m.Addr)
+			for name, value := range m.Labels {
+				if ruled[name] != value {
+					labels[name] = value
+				}
+			}
+			if where.Matches(labels) {
+				names = append(names, m.Name)
+			}
+		}
+		if len(names) == 0 {
+			return "no node"
+		}
+		return strings.Join(names, ", ")
+	}
+	if was, is := selected(before, before.Store.Where), selected(after, after.Store.Where); was != is {
+		say("the store may run on %s instead of %s, and moves while it runs", is, was)
+	}
+	if before.Store.Quota != after.Store.Quota {
+		say("the store's quota changes on each node when drover next starts there")
+	}
+	compare(before.Addresses, after.Addresses, func(a config.Address) string { return a.Name }, func(name string, was, is *config.Address) {
+		switch {
+		case was == nil:
+			say("address %s: %s is taken by one of %s", name, list(is.IPs), selected(after, is.Where))
+		case is == nil:
+			say("address %s: %s is released, and connections to it end", name, list(was.IPs))
+		case !slices.Equal(was.IPs, is.IPs):
+			say("address %s: %s becomes %s, and connections to a dropped IP end", name, list(was.IPs), list(is.IPs))
+		case selected(before, was.Where) != selected(after, is.Where):
+			say("address %s: may be held by %s, and moves if its holder is not among them", name, selected(after, is.Where))
+		case !reflect.DeepEqual(was, is):
+			say("address %s: %s change, which may move it", name, differing(*was, *is))
+		}
+	})
+	compare(before.Balancers, after.Balancers, func(b config.Balancer) string { return b.Name }, func(name string, was, is *config.Balancer) {
+		switch {
+		case was == nil:
+			say("balancer %s: starts listening on %s", name, listeners(is))
+		case is == nil:
+			say("balancer %s: stops listening on %s", name, listeners(was))
+		case listeners(was) != listeners(is):
+			say("balancer %s: listens on %s instead of %s", name, listeners(is), listeners(was))
+		case !reflect.DeepEqual(was, is):
+			say("balancer %s: %s change; established connections stay", name, differing(*was, *is))
+		}
+	})
+	// The rest is named without comment, so that no section can go unmentioned.
+	a, b := *before, *after
+	b.Cluster, b.Ports, b.SecretFile, b.Nodes, b.Store.Where, b.Store.Quota = a.Cluster, a.Ports, a.SecretFile, a.Nodes, a.Store.Where, a.Store.Quota
+	b.Addresses, b.Balancers, b.Warnings = a.Addresses, a.Balancers, a.Warnings
+	if rest := differing(a, b); rest != "" {
+		say("%s change", rest)
+	}
+	return said
+}
+
+// compare pairs the items of two lists by name; a missing one is nil.
+func compare[T any](before, after []T, nameOf func(T) string, visit func(name string, was, is *T)) {
+	find := func(items []T, name string) *T {
+		if i := slices.IndexFunc(items, func(item T) bool { return nameOf(item) == name }); i >= 0 {
+			return &items[i]
+		}
+		return nil
+	}
+	for i, item := range after {
+		visit(nameOf(item), find(before, nameOf(item)), &after[i])
+	}
+	for i, item := range before {
+		if find(after, nameOf(item)) == nil {
+			visit(nameOf(item), &before[i], nil)
+		}
+	}
+}
+
+// differing names the fields in which two structs differ.
+func differing[T any](a, b T) string {
+	var names []string
+	for field, value := range reflect.ValueOf(a).Fields() {
+		if field.IsExported() && !reflect.DeepEqual(value.Interface(), reflect.ValueOf(b).FieldByIndex(field.Index).Interface()) {
+			names = append(names, strings.ToLower(field.Name))
+		}
+	}
+	if len(names) == 0 {
+		return ""
+	}
+	return "the settings for " + strings.Join(names, ", ")
+}
+
+func listeners(b *config.Balancer) string {
+	var addrs []fmt.Stringer
+	for _, l := range b.Listen {
+		addrs = append(addrs, l.Addr)
+	}
+	return list(addrs)
+}
+
+func list[T fmt.Stringer](items []T) string {
+	words := make([]string, len(items))
+	for i, item := range items {
+		words[i] = item.String()
+	}
+	return strings.Join(words, ", ")
+}

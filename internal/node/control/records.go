@@ -1,0 +1,121 @@
+package control
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"path/filepath"
+	"reflect"
+	"strings"
+	"time"
+
+	"drover/internal/api"
+	"drover/internal/store/disk"
+	"drover/internal/store/wire"
+)
+
+const (
+	recordsFormat = 1
+	recordsFile   = "records.json"
+)
+
+// Table is one kind of cluster-wide record, named by the prefix of its keys.
+// Every node has all records, on its disk too, so reading needs no quorum.
+// Records are not encrypted, and are meant to be small.
+type Table[T any] string
+
+// All returns the records by name. It skips any that is not a T.
+func (t Table[T]) All(c *Control) map[string]T {
+	c.mu.Lock()
+	values := c.records.Values
+	c.mu.Unlock()
+	all := map[string]T{}
+	for key, data := range values {
+		var value T
+		if name, ok := strings.CutPrefix(key, string(t)); ok && json.Unmarshal(data, &value) == nil {
+			all[name] = value
+		}
+	}
+	return all
+}
+
+// Set stores a record, and returns once Options.Recorded has run on every node,
+// with the nodes on which it has not. Without a quorum it fails with ErrNoQuorum.
+func (t Table[T]) Set(ctx context.Context, c *Control, name string, value T) ([]api.Lag, error) {
+	data, err := json.Marshal(value)
+	if err != nil {
+		return nil, err
+	}
+	return c.put(ctx, wire.Record{Key: string(t) + name, Value: data})
+}
+
+// Delete is Set for removing a record.
+func (t Table[T]) Delete(ctx context.Context, c *Control, name string) ([]api.Lag, error) {
+	return c.put(ctx, wire.Record{Key: string(t) + name})
+}
+
+// ErrNoQuorum is, for errors.Is, the failure of a change that needs a quorum.
+var ErrNoQuorum error = wire.ErrNoQuorum
+
+// forgotten has the IDs of the nodes that `drover forget` has named.
+const forgotten = Table[bool](wire.ForgottenPrefix)
+
+func (c *Control) put(ctx context.Context, record wire.Record) ([]api.Lag, error) {
+	goal, err := c.store.Put(ctx, record)
+	if err != nil {
+		return nil, err
+	}
+	return c.store.Await(ctx, goal)
+}
+
+type recordsCache struct {
+	Format int                        `json:"format"`
+	Values map[string]json.RawMessage `json:"values"`
+}
+
+func (c *Control) loadRecords() error {
+	var cached recordsCache
+	err := disk.Load(filepath.Join(c.opts.DataDir, recordsFile), recordsFormat, &cached)
+	if errors.Is(err, disk.ErrNewer) {
+		return err
+	} else if err != nil {
+		c.opts.Log.Warn("starting without the cluster's records, until the store sends them", "error", err)
+	}
+	c.records.Values = cached.Values
+	return nil
+}
+
+func (c *Control) followRecords(ctx context.Context) {
+	var applied, saved map[string]json.RawMessage
+	for {
+		c.mu.Lock()
+		records := c.records
+		c.mu.Unlock()
+		if !reflect.DeepEqual(records.Values, applied) {
+			c.opts.Recorded(ctx)
+			applied = records.Values
+		}
+		gone := forgotten.All(c)
+		for _, member := range c.opts.Mesh.Members() {
+			if gone[member.ID.String()] && !member.Alive {
+				c.opts.Mesh.Forget(member.ID)
+			}
+		}
+		var retry <-chan time.Time
+		if !reflect.DeepEqual(records.Values, saved) {
+			err := disk.Save(filepath.Join(c.opts.DataDir, recordsFile), recordsCache{recordsFormat, records.Values})
+			if c.saved(recordsFile, err); err == nil {
+				saved = records.Values
+			} else {
+				retry = time.After(retryEvery)
+			}
+		}
+		c.update(func() { c.recorded = records.Index })
+		select {
+		case <-ctx.Done():
+			return
+		case <-c.wakeRecorder:
+		case <-retry:
+		}
+	}
+}
