@@ -61,6 +61,7 @@ type address struct {
 	owesAnnouncement bool
 	victories        uint64 // conflicts won
 	conflictSince    time.Time
+	displacedSince   time.Time
 	rivalled         bool // a peer holds it while deaf, or has just lost it
 	better           NodeID
 	betterSince      time.Time
@@ -123,7 +124,7 @@ func (e *Engine) become(now time.Time, a *address, role Role, cause Cause, partn
 	a.role, a.cause, a.partner, a.entered = role, cause, partner, now
 	a.term++
 	a.ready, a.probe, a.stir, a.survey.Use = false, false, false, Unasked
-	a.wasDeaf = false
+	a.wasDeaf, a.displacedSince = false, time.Time{}
 	a.conflictSince, a.betterSince, a.vacantSince = time.Time{}, time.Time{}, time.Time{}
 	if !role.InCharge() {
 		a.deaf, a.hushed, a.pinned, a.owesAnnouncement, a.unannounced = false, false, false, false, false

@@ -9,7 +9,7 @@ import (
 func (e *Engine) hold(now time.Time, a *address) {
 	a.next = e.standbys(a)
 	e.listen(now, a)
-	if a.deaf && a.survey.Use == ByMember {
+	if e.displaced(now, a) {
 		e.become(now, a, Standby, Displaced, 0)
 		return
 	}
@@ -55,6 +55,21 @@ func (e *Engine) listen(now time.Time, a *address) {
 			a.hushed, a.hushedUntil, a.owesAnnouncement = false, time.Time{}, true
 		}
 	}
+}
+
+// displaced reports whether a deaf holder must give way to a member that answers
+// for the address. One with clients first waits to hear more: ARP may just be
+// the first thing to get through after an outage of the whole link.
+func (e *Engine) displaced(now time.Time, a *address) bool {
+	if !a.deaf || a.survey.Use != ByMember {
+		a.displacedSince = time.Time{}
+		return false
+	}
+	if a.displacedSince.IsZero() {
+		a.displacedSince = now
+	}
+	e.busy = true
+	return a.unannounced || now.Sub(a.displacedSince) >= e.timing.DownAfter
 }
 
 // hearAgain handles the end of a holder's isolation. It served nobody

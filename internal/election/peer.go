@@ -105,8 +105,11 @@ func (e *Engine) Receive(now time.Time, hb Heartbeat) {
 	e.heardPeer = now
 	e.dirty = e.dirty || slices.ContainsFunc(e.addresses, func(a *address) bool { return a.stir })
 	if hb.Phase == Gone {
+		if !p.alive && p.phase != Gone {
+			e.welcome(p)
+		}
 		e.dirty = e.dirty || p.alive
-		p.alive, p.heard, p.phase = false, now, Gone
+		p.alive, p.answer, p.heard, p.phase = false, false, now, Gone
 		return
 	}
 	hearsMe := slices.ContainsFunc(hb.Heard, func(h Heard) bool { return h.Node == e.self })

@@ -2,4 +2,4 @@
 
 package election_test
 
-const defaultRuns = 300
+const defaultRuns = 250

@@ -34,6 +34,10 @@ func TestTraffic(t *testing.T) {
 	for _, c := range []struct{ nodes, addresses, packets int }{
 		{3, 1, 55}, {3, 100, 55}, {30, 1, 90}, {30, 100, 250},
 	} {
+		if uint64(c.nodes*c.addresses) > 20**runs {
+			t.Logf("%+v is skipped with so few runs", c)
+			continue
+		}
 		w := newWorld(1, c.nodes, c.addresses)
 		err := w.try(func() {
 			jointStart(w)

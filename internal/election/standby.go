@@ -68,7 +68,7 @@ func (e *Engine) awaitTurn(now time.Time, a *address, able bool) {
 	a.deaf, a.unannounced = deaf, deaf
 	if deaf {
 		a.aloneSince = now
-		a.hushed = !within(now, a.survey.Frame, e.timing.turn())
+		a.hushed = !e.recent(now, a, a.survey.Frame)
 		a.owesAnnouncement = !a.hushed
 	}
 }
@@ -108,7 +108,7 @@ func (e *Engine) mayTake(now time.Time, a *address, deaf bool, waited time.Durat
 	// ARP gets past a firewall that drops everything else. A node that hears
 	// only frames is likely the one at fault, unless nobody answers for the
 	// address.
-	return a.survey.Use == Free || a.predecessor != 0 && !within(now, a.survey.Frame, e.timing.turn())
+	return a.survey.Use == Free || a.predecessor != 0 && !e.recent(now, a, a.survey.Frame)
 }
 
 // noteHearing makes a standby that hears the link again ask its peers again.
@@ -124,11 +124,16 @@ func (e *Engine) noteHearing(now time.Time, a *address, deaf bool) {
 // hearsNothing reports whether no peer and no IP packet has been heard since
 // the holder fell silent.
 func (e *Engine) hearsNothing(now time.Time, a *address) bool {
-	recently := e.timing.lately()
+	return !e.recent(now, a, e.heardPeer) && !e.recent(now, a, a.survey.IP)
+}
+
+// recent reports whether a sign of life is new enough to count in a vacancy.
+func (e *Engine) recent(now time.Time, a *address, sign time.Time) bool {
+	window := e.timing.lately()
 	if a.predecessor == 0 {
-		recently = min(recently+now.Sub(a.vacantSince), e.timing.turn())
+		window = min(window+now.Sub(a.vacantSince), e.timing.turn())
 	}
-	return !within(now, e.heardPeer, recently) && !within(now, a.survey.IP, recently)
+	return within(now, sign, window)
 }
 
 func (e *Engine) vacancyCause(a *address) Cause {

@@ -126,7 +126,7 @@ func largeHeartbeat(nodes, holdsEvery int) election.Heartbeat {
 	for i := range 128 {
 		c := election.Claim{Key: election.Key(rng.Uint32()), Fitness: election.Fit, Holder: peer()}
 		if i%holdsEvery == 0 {
-			c.Role, c.Ready, c.Cause, c.Holder = election.Holding, true, election.Vacant, 0
+			c.Role, c.Ready, c.Unannounced, c.Cause, c.Holder = election.Holding, true, true, election.Vacant, 0
 			c.Tenure, c.Next = time.Duration(rng.IntN(2e9))*time.Millisecond, [2]election.NodeID{peer(), peer()}
 		}
 		hb.Claims = append(hb.Claims, c)
