@@ -161,6 +161,16 @@ func TestResetReachesAPeerThatDoesNotRead(t *testing.T) {
 	})
 }
 
+func TestResetReachesAPeerThatIsStuckWriting(t *testing.T) {
+	bothWays(t, func(t *testing.T, r *rig, a, b *net.TCPConn) {
+		must(a.Write(make([]byte, 400<<10)))
+		_ = a.CloseWrite()
+		stall(b, make([]byte, 64<<20))
+		abort(a)
+		r.awaitConnections(0)
+	})
+}
+
 // A client that writes to a backend that has sent all and closed, as HTTP/2 does
 // with window updates, draws a reset. That must not cost it the download.
 func TestCompletedStreamSurvivesALateReset(t *testing.T) {

@@ -138,8 +138,8 @@ func (s *Set) startLoops() error {
 }
 
 // claimCores returns how many loops to run, and gives the Go scheduler room beside
-// them. With no idle P, checks queue behind busy loops, and the runtime takes the
-// P from every loop that waits in epoll, which costs about 6% of the throughput.
+// them. With no idle P, the process's other goroutines would queue behind busy
+// loops, and the runtime would keep moving loops between threads.
 func claimCores() int {
 	const spare = 2
 	procs := runtime.GOMAXPROCS(0)

@@ -7,7 +7,6 @@
 package loop
 
 import (
-	"errors"
 	"fmt"
 	"os"
 	"time"
@@ -15,8 +14,12 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// maxEvents is how many events one turn of the loop takes.
-const maxEvents = 256
+const (
+	// maxEvents is how many events one turn of the loop takes.
+	maxEvents = 256
+	// busyWaitMillis is how long after an event the loop counts as busy.
+	busyWaitMillis = 5
+)
 
 // Events is a set of EPOLL* flags.
 type Events uint32
@@ -77,14 +80,11 @@ func New(shortage func()) (*Loop, error) {
 func (l *Loop) Run() {
 	defer close(l.done)
 	events := make([]unix.EpollEvent, maxEvents)
-	for !l.stopped {
-		n, err := l.wait(events)
-		if err != nil && !errors.Is(err, unix.EINTR) {
-			panic(fmt.Sprintf("epoll_wait: %v", err)) // only a bug closes or corrupts the descriptor
-		}
+	for n := 0; !l.stopped; {
+		n = l.wait(events, n > 0)
 		l.now = time.Since(l.start)
 		yielded := len(l.again)
-		for _, event := range events[:max(n, 0)] {
+		for _, event := range events[:n] {
 			l.dispatch(Slot{event.Fd, event.Pad}, Events(event.Events))
 		}
 		for _, slot := range l.again[:yielded] {
@@ -103,11 +103,25 @@ func (l *Loop) Run() {
 	unix.Close(l.epoll)
 }
 
-func (l *Loop) wait(events []unix.EpollEvent) (int, error) {
+// wait returns how many events it has filled in. A busy loop waits briefly and
+// behind the Go scheduler's back, which would otherwise pass its P to another
+// thread at every pause. A signal ends that wait when the runtime needs the P.
+func (l *Loop) wait(events []unix.EpollEvent, busy bool) int {
+	millis := l.millisToNextTimer()
 	if len(l.again) > 0 {
-		return unix.EpollWait(l.epoll, events, 0)
+		millis = 0
 	}
-	return unix.EpollWait(l.epoll, events, l.millisToNextTimer())
+	if busy && (millis < 0 || millis > busyWaitMillis) {
+		millis = busyWaitMillis
+	}
+	n, errno := epollWait(l.epoll, events, millis, !busy && millis != 0)
+	if errno == unix.EINTR {
+		return 0
+	}
+	if errno != 0 {
+		panic(fmt.Sprintf("epoll_wait: %v", errno)) // only a bug closes or corrupts the descriptor
+	}
+	return n
 }
 
 func (l *Loop) dispatch(slot Slot, events Events) {

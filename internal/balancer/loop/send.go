@@ -86,7 +86,7 @@ func (s *Socket) SpliceTo(to *Socket) bool {
 
 func (s *Socket) write(p []byte) (rest []byte) {
 	for len(p) > 0 && s.writable && !s.failed {
-		p = p[s.wrote(send(s.fd, p)):]
+		p = p[s.wrote(send(s.fd, p, s.closing)):]
 	}
 	return p
 }

@@ -37,6 +37,7 @@ type Socket struct {
 	thorough bool
 	finished bool // a FIN was seen while all was well
 	drained  bool
+	closing  bool // a FIN is about to follow what is sent
 	shut     bool
 	failed   bool
 }
@@ -160,6 +161,10 @@ func (s *Socket) Receive() []byte {
 	return nil
 }
 
+// ExpectClose promises that CloseWrite or Close follows the next data at once, so
+// that the last of it can share a packet with the FIN.
+func (s *Socket) ExpectClose() { s.closing = true }
+
 // CloseWrite sends a FIN, once. Flush must have returned true.
 func (s *Socket) CloseWrite() {
 	if s.loop != nil && !s.shut {
@@ -169,8 +174,13 @@ func (s *Socket) CloseWrite() {
 }
 
 // Unacknowledged is how many bytes the kernel still has to get to the peer.
-func (s *Socket) Unacknowledged() int {
-	n, err := unix.IoctlGetUint32(int(s.fd), unix.SIOCOUTQ)
+func (s *Socket) Unacknowledged() int { return s.queued(unix.SIOCOUTQ) }
+
+// Unread is how many bytes wait for Receive.
+func (s *Socket) Unread() int { return s.queued(unix.SIOCINQ) }
+
+func (s *Socket) queued(request uint) int {
+	n, err := unix.IoctlGetUint32(int(s.fd), request)
 	if err != nil {
 		return 0
 	}

@@ -10,7 +10,18 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// The calls here never block, so they bypass the Go scheduler, and they allocate
+// epollWait lets the scheduler use the caller's P meanwhile only if park is set.
+func epollWait(epoll int, events []unix.EpollEvent, millis int, park bool) (int, unix.Errno) {
+	first, size := unsafe.Pointer(unsafe.SliceData(events)), uintptr(len(events))
+	if park {
+		n, _, errno := unix.Syscall6(unix.SYS_EPOLL_PWAIT, uintptr(epoll), uintptr(first), size, uintptr(millis), 0, 0)
+		return int(n), errno
+	}
+	n, _, errno := unix.RawSyscall6(unix.SYS_EPOLL_PWAIT, uintptr(epoll), uintptr(first), size, uintptr(millis), 0, 0)
+	return int(n), errno
+}
+
+// The calls below never block, so they bypass the Go scheduler, and they allocate
 // nothing. recvfrom and sendto skip the file layer that read and write cross.
 
 func recv(fd int32, p []byte) (int, unix.Errno) {
@@ -19,9 +30,13 @@ func recv(fd int32, p []byte) (int, unix.Errno) {
 	return int(n), errno
 }
 
-func send(fd int32, p []byte) (int, unix.Errno) {
+func send(fd int32, p []byte, more bool) (int, unix.Errno) {
+	flags := uintptr(unix.MSG_NOSIGNAL)
+	if more {
+		flags |= unix.MSG_MORE
+	}
 	n, _, errno := unix.RawSyscall6(unix.SYS_SENDTO,
-		uintptr(fd), uintptr(unsafe.Pointer(unsafe.SliceData(p))), uintptr(len(p)), unix.MSG_NOSIGNAL, 0, 0)
+		uintptr(fd), uintptr(unsafe.Pointer(unsafe.SliceData(p))), uintptr(len(p)), flags, 0, 0)
 	return int(n), errno
 }
 

@@ -56,6 +56,9 @@ func (s *session) pump() {
 // forward moves data one way, and reports whether nothing is left over. A small
 // message costs one read and one write.
 func forward(from, to *end) (flushed bool) {
+	if from.Finished() {
+		to.ExpectClose()
+	}
 	for range burst {
 		if !to.Flush() {
 			return false
@@ -77,12 +80,13 @@ func forward(from, to *end) (flushed bool) {
 // passReset resets the session once the surviving side has what the failed one
 // sent, such as the error message of a server that then hung up.
 func (s *session) passReset(failed, survivor *end, hasAll bool) {
+	if failed.Finished() && hasAll {
+		survivor.CloseWrite()
+	}
+	// A survivor that sends in earnest may be stuck in a write, and never read.
 	grace := brokenGrace
-	if failed.Finished() {
+	if failed.Finished() && survivor.Unread() < loop.BufferSize {
 		grace = completedGrace
-		if hasAll {
-			survivor.CloseWrite()
-		}
 	}
 	if (s.delivered(survivor) && hasAll) || s.quiet() >= grace {
 		s.reset()
