@@ -1,0 +1,39 @@
+package api
+
+// None is the body of a request or answer that says nothing.
+type None struct{}
+
+// MoveRequest asks for a planned move of a floating address.
+type MoveRequest struct {
+	Address string `json:"address"`      // its name, or one of its IPs
+	To      string `json:"to,omitempty"` // empty: the first standby
+}
+
+// Move is a finished move. From equals To if there was nothing to do.
+type Move struct {
+	Address string `json:"address"`
+	From    string `json:"from"`
+	To      string `json:"to"`
+}
+
+// DrainRequest asks a node to give up its addresses, or to take part again.
+type DrainRequest struct {
+	Node   string `json:"node"`
+	Resume bool   `json:"resume,omitempty"`
+}
+
+// DrainResult says where a drained node's addresses went.
+type DrainResult struct {
+	Node  string   `json:"node"`
+	Moves []Move   `json:"moves"`
+	Kept  []string `json:"kept"` // addresses that no other node could serve as well
+}
+
+// Process describes the keeper that answers.
+type Process struct {
+	PID     int    `json:"pid"`
+	Version string `json:"version"`
+	// Upgrades counts the upgrades that have ended, well or not.
+	Upgrades     int    `json:"upgrades"`
+	UpgradeError string `json:"upgrade_error,omitempty"` // why the last one failed
+}

@@ -1,0 +1,84 @@
+package worker
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"drover/internal/api"
+	"drover/internal/config"
+	"drover/internal/netfilter"
+)
+
+// Health is how well this node's data path would serve one floating address.
+type Health struct {
+	Checked bool   // the rest is well founded
+	Broken  string // why it would not serve at all; empty if it would
+	Stuck   bool   // so long that its connections are not worth waiting for
+	// CutOff lists the address's balancers that reach no backend.
+	CutOff []string
+}
+
+// Health judges an address. One that no part of drover listens on does not
+// depend on the worker.
+func (s *Supervisor) Health(a config.Address) Health {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	serves := func(l config.Listen) bool { return slices.ContainsFunc(a.IPs, l.Covers) }
+	h := Health{Checked: true}
+	if s.cfg == nil {
+		return Health{}
+	}
+	if !slices.ContainsFunc(s.cfg.Listens(), serves) {
+		return h
+	}
+	h.Checked = s.verdict.checked
+	for _, b := range s.cfg.Balancers {
+		if reach := s.reach[b.Name]; slices.ContainsFunc(b.Listen, serves) {
+			if h.Checked = h.Checked && reach.Checked; reach.Checked && !reach.Reachable {
+				h.CutOff = append(h.CutOff, b.Name)
+			}
+		}
+	}
+	for _, ip := range a.IPs {
+		if f := s.verdict.paths[ip]; time.Now().Before(f.until) {
+			h.Broken = f.why.Error()
+		}
+	}
+	for _, l := range s.cfg.Listens() {
+		if err := s.unbound[l]; err != nil && serves(l) {
+			h.Broken = "it " + err.Error()
+		}
+	}
+	if s.verdict.failures > 0 {
+		h.Broken, h.Stuck = fmt.Sprintf("its worker fails the self-check: %v", s.verdict.why), s.verdict.failures >= stuckAfter
+	}
+	return h
+}
+
+// Shares lists the listeners that need the packet filter.
+func (s *Supervisor) Shares() (shares []netfilter.Share) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, socket := range s.sockets {
+		if socket.Private.IsValid() {
+			shares = append(shares, netfilter.Share{Floating: socket.Listen.Addr, Private: socket.Private})
+		}
+	}
+	return shares
+}
+
+// Warnings lists what an operator should look at.
+func (s *Supervisor) Warnings() (warnings []api.Warning) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, l := range s.cfg.Listens() {
+		if err := s.unbound[l]; err != nil {
+			warnings = append(warnings, api.Warning{Code: "listen-failed", Message: err.Error()})
+		}
+	}
+	if s.verdict.failures > 0 {
+		warnings = append(warnings, api.Warning{Code: "self-check-failed", Message: fmt.Sprintf("the worker fails the self-check: %v", s.verdict.why)})
+	}
+	return warnings
+}

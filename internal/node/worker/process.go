@@ -1,0 +1,165 @@
+package worker
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"sync"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// callTimeout bounds a call to a worker that may be frozen.
+const callTimeout = 10 * time.Second
+
+// process is the keeper's handle on one worker.
+type process struct {
+	os   *os.Process
+	done chan struct{}
+	exit string // how it ended; set before done closes
+
+	mu      sync.RWMutex
+	control int // -1 once it has ended
+}
+
+// startProcess runs a worker from the binary at path.
+func startProcess(path string, opts Options) (*process, error) {
+	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_SEQPACKET|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return nil, err
+	}
+	theirs := os.NewFile(uintptr(pair[1]), "control")
+	defer theirs.Close()
+	cmd := &exec.Cmd{
+		Path: path, Args: append([]string{os.Args[0], "worker"}, opts.Args...),
+		Stdout: os.Stderr, Stderr: os.Stderr, ExtraFiles: []*os.File{theirs},
+		SysProcAttr: &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL},
+	}
+	if err := opts.Spawn(cmd); err != nil {
+		unix.Close(pair[0])
+		return nil, err
+	}
+	return watchProcess(cmd.Process, pair[0]), nil
+}
+
+func watchProcess(child *os.Process, control int) *process {
+	p := &process{os: child, control: control, done: make(chan struct{})}
+	go func() {
+		if state, err := child.Wait(); err != nil {
+			p.exit = err.Error()
+		} else {
+			p.exit = state.String()
+		}
+		p.mu.Lock()
+		unix.Close(p.control)
+		p.control = -1
+		p.mu.Unlock()
+		close(p.done)
+	}()
+	return p
+}
+
+func (p *process) ended() bool {
+	select {
+	case <-p.done:
+		return true
+	default:
+		return false
+	}
+}
+
+func (p *process) kill() { _ = p.os.Kill() } // it may have ended already
+
+// send passes a descriptor to the worker.
+func (p *process) send(ctx context.Context, h header, fd int) error {
+	h.Version = protocolVersion
+	packet, err := json.Marshal(h)
+	if err != nil {
+		return err
+	}
+	for {
+		p.mu.RLock()
+		err := unix.Sendmsg(p.control, packet, unix.UnixRights(fd), nil, unix.MSG_DONTWAIT|unix.MSG_NOSIGNAL)
+		p.mu.RUnlock()
+		if !errors.Is(err, unix.EAGAIN) && !errors.Is(err, unix.EINTR) {
+			return err
+		}
+		select {
+		case <-ctx.Done():
+			return ctx.Err()
+		case <-time.After(5 * time.Millisecond):
+		}
+	}
+}
+
+// open starts an operation and returns its stream.
+func (p *process) open(ctx context.Context, op operation) (net.Conn, error) {
+	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return nil, err
+	}
+	defer unix.Close(pair[1])
+	stream, err := unixConn(pair[0])
+	if err != nil {
+		return nil, err
+	}
+	if err := p.send(ctx, header{Op: op}, pair[1]); err != nil {
+		stream.Close()
+		return nil, err
+	}
+	return stream, nil
+}
+
+func call[Value, Request any](ctx context.Context, p *process, op operation, request Request) (Value, error) {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	var a answer[Value]
+	stream, err := p.open(ctx, op)
+	if err == nil {
+		context.AfterFunc(ctx, func() { stream.Close() })
+		if err = json.NewEncoder(stream).Encode(request); err == nil {
+			err = json.NewDecoder(stream).Decode(&a)
+		}
+	}
+	if err != nil {
+		return a.Value, p.explain(ctx, err)
+	}
+	if a.Error != "" {
+		return a.Value, errors.New(a.Error)
+	}
+	return a.Value, nil
+}
+
+// explain names the likely cause of a failed exchange.
+func (p *process) explain(ctx context.Context, err error) error {
+	if ctx.Err() != nil {
+		return errors.New("the worker does not answer")
+	}
+	select {
+	case <-p.done:
+		return fmt.Errorf("the worker ended (%s)", p.exit)
+	case <-time.After(200 * time.Millisecond):
+		return fmt.Errorf("talking to the worker: %w", err)
+	}
+}
+
+// busy reports whether the worker has a thread that is running or waits for a
+// CPU. Such a worker is slow, not stuck, and a move would not help it.
+func (p *process) busy() bool {
+	stats, _ := filepath.Glob(fmt.Sprintf("/proc/%d/task/*/stat", p.os.Pid)) // the pattern is well formed
+	for _, path := range stats {
+		stat, err := os.ReadFile(path)
+		if i := bytes.LastIndexByte(stat, ')'); err == nil && i >= 0 && bytes.HasPrefix(stat[i:], []byte(") R")) {
+			return true
+		}
+	}
+	return false
+}

@@ -1,0 +1,273 @@
+package worker
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"maps"
+	"net"
+	"net/netip"
+	"os"
+	"os/signal"
+	"slices"
+	"sync"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"drover/internal/api"
+	"drover/internal/balancer"
+	"drover/internal/config"
+	"drover/internal/version"
+)
+
+// privateName names the balancer behind the private listener. No config can.
+const privateName = "(self-check)"
+
+// server is the worker process.
+type server struct {
+	log     *slog.Logger
+	exit    context.CancelCauseFunc
+	events  chan api.Event
+	changed chan struct{}
+
+	mu          sync.Mutex
+	set         *balancer.Set // nil before the first configure
+	stopWatcher context.CancelFunc
+}
+
+var errRetired = errors.New("retired")
+
+// Serve is the body of the worker process. It returns when the worker has
+// retired or its keeper is gone.
+func Serve(ctx context.Context, log *slog.Logger) error {
+	control, err := unixConn(controlFD)
+	if err != nil {
+		return errors.New("the worker is started by `drover run`, not by hand")
+	}
+	// Signals to the whole process group are the keeper's to act on.
+	signal.Notify(make(chan os.Signal, 1), syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGPIPE)
+	ctx, exit := context.WithCancelCause(ctx)
+	s := &server{log: log, exit: exit, events: make(chan api.Event, 256), changed: make(chan struct{}, 1)}
+	go func() { exit(s.receive(ctx, control)) }()
+	<-ctx.Done()
+	if set := s.balancers(); set != nil {
+		set.Close()
+	}
+	if err := context.Cause(ctx); !errors.Is(err, errRetired) && !errors.Is(err, io.EOF) {
+		return err
+	}
+	return nil
+}
+
+// unixConn takes over a descriptor.
+func unixConn(fd int) (*net.UnixConn, error) {
+	file := os.NewFile(uintptr(fd), "socket")
+	defer file.Close()
+	conn, err := net.FileConn(file)
+	if err != nil {
+		return nil, err
+	}
+	if c, ok := conn.(*net.UnixConn); ok {
+		return c, nil
+	}
+	conn.Close()
+	return nil, errors.New("not a Unix socket")
+}
+
+func (s *server) receive(ctx context.Context, control *net.UnixConn) error {
+	sockets := map[config.Endpoint]*os.File{}
+	buf, oob := make([]byte, 4096), make([]byte, unix.CmsgSpace(4))
+	for {
+		n, oobn, _, _, err := control.ReadMsgUnix(buf, oob)
+		if err != nil {
+			return err
+		}
+		var h header
+		if err := json.Unmarshal(buf[:n], &h); err != nil || h.Version != protocolVersion {
+			return fmt.Errorf("this worker speaks protocol %d, which its keeper does not", protocolVersion)
+		}
+		fd, ok := passedFD(oob[:oobn])
+		if !ok {
+			s.log.Warn("a request of the keeper was lost for want of a file descriptor", "op", h.Op)
+			continue
+		}
+		if h.Op == opSocket {
+			if old := sockets[h.Endpoint]; old != nil {
+				old.Close()
+			}
+			sockets[h.Endpoint] = os.NewFile(uintptr(fd), h.Endpoint.Addr.String())
+			continue
+		}
+		stream, err := unixConn(fd)
+		if err != nil {
+			continue // the keeper sees its stream end
+		}
+		if h.Op != opConfigure {
+			go s.handle(ctx, h.Op, stream)
+			continue
+		}
+		respond(stream, func(su setup) (greeting, error) { return s.configure(su, sockets) })
+		for _, file := range sockets {
+			file.Close()
+		}
+		clear(sockets)
+	}
+}
+
+func passedFD(oob []byte) (int, bool) {
+	messages, err := unix.ParseSocketControlMessage(oob)
+	if err != nil || len(messages) != 1 {
+		return 0, false
+	}
+	fds, err := unix.ParseUnixRights(&messages[0])
+	if err != nil || len(fds) != 1 {
+		return 0, false
+	}
+	return fds[0], true
+}
+
+func respond[Request, Value any](stream net.Conn, do func(Request) (Value, error)) {
+	defer stream.Close()
+	var (
+		request Request
+		a       answer[Value]
+	)
+	err := json.NewDecoder(stream).Decode(&request)
+	if err == nil {
+		a.Value, err = do(request)
+	}
+	if err != nil {
+		a.Error = err.Error()
+	}
+	_ = json.NewEncoder(stream).Encode(a) // the keeper has given up waiting
+}
+
+func (s *server) handle(ctx context.Context, op operation, stream net.Conn) {
+	set := s.balancers()
+	switch {
+	case set == nil:
+		stream.Close()
+	case op == opWatch:
+		s.watch(ctx, set, stream)
+	case op == opStatus:
+		respond(stream, func(nothing) ([]balancer.Status, error) { return status(set), nil })
+	case op == opNodes:
+		respond(stream, func(nodes []balancer.Node) (nothing, error) {
+			set.SetNodes(nodes)
+			return nothing{}, nil
+		})
+	case op == opCut:
+		respond(stream, func(ips []netip.Addr) (nothing, error) {
+			for _, ip := range ips {
+				set.Cut(ip)
+			}
+			return nothing{}, nil
+		})
+	case op == opRetire:
+		respond(stream, func(r retirement) (nothing, error) {
+			go s.retire(ctx, set, time.Duration(r.GraceMillis)*time.Millisecond)
+			return nothing{}, nil
+		})
+	default:
+		respond(stream, func(json.RawMessage) (nothing, error) {
+			return nothing{}, fmt.Errorf("this worker does not know the operation %q", op)
+		})
+	}
+}
+
+func (s *server) balancers() *balancer.Set {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.set
+}
+
+func (s *server) configure(su setup, sockets map[config.Endpoint]*os.File) (greeting, error) {
+	cfg, err := config.Parse(su.Bundle, su.Base)
+	if err != nil {
+		return greeting{}, err
+	}
+	s.mu.Lock()
+	if s.set == nil {
+		s.set = balancer.New(balancer.Options{
+			Log: s.log, SelfCheckPort: su.SelfCheck.Port, SelfCheckToken: su.SelfCheck.Token,
+			Event: func(kind, subject, message string) {
+				offer(s.events, api.Event{Kind: kind, Subject: subject, Message: message})
+			},
+			Changed: func() { offer(s.changed, struct{}{}) },
+		})
+	}
+	set := s.set
+	s.mu.Unlock()
+	private := config.Balancer{
+		Name: privateName, Balance: config.RoundRobin,
+		Listen: []config.Listen{{Endpoint: config.Endpoint{Protocol: config.TCP, Addr: su.Private}}},
+	}
+	set.SetNodes(su.Nodes)
+	defer offer(s.changed, struct{}{})
+	return greeting{version.String()}, set.Apply(append(slices.Clone(cfg.Balancers), private), sockets)
+}
+
+func status(set *balancer.Set) []balancer.Status {
+	return slices.DeleteFunc(set.Status(), func(b balancer.Status) bool { return b.Name == privateName })
+}
+
+// watch streams news until the next watcher comes.
+func (s *server) watch(ctx context.Context, set *balancer.Set, stream net.Conn) {
+	defer stream.Close()
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	s.mu.Lock()
+	if s.stopWatcher != nil {
+		s.stopWatcher()
+	}
+	s.stopWatcher = cancel
+	s.mu.Unlock()
+
+	var last map[string]Reach
+	for encoder := json.NewEncoder(stream); ; {
+		reach := map[string]Reach{}
+		for _, b := range set.Status() {
+			reach[b.Name] = Reach{b.Checked, b.Reachable}
+		}
+		if !maps.Equal(reach, last) && encoder.Encode(news{Reach: reach}) != nil {
+			return
+		}
+		last = reach
+		for changed := false; !changed; {
+			select {
+			case <-ctx.Done():
+				offer(s.changed, struct{}{}) // in case this watcher took its successor's signal
+				return
+			case <-s.changed:
+				changed = true
+			case event := <-s.events:
+				if encoder.Encode(news{Event: &event}) != nil {
+					return
+				}
+			}
+		}
+	}
+}
+
+func (s *server) retire(ctx context.Context, set *balancer.Set, grace time.Duration) {
+	if grace > 0 {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, grace)
+		defer cancel()
+	}
+	set.Drain(ctx)
+	s.exit(errRetired)
+}
+
+// offer drops a value rather than wait.
+func offer[T any](c chan<- T, v T) {
+	select {
+	case c <- v:
+	default:
+	}
+}

@@ -1,0 +1,109 @@
+package worker
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+
+	"drover/internal/health"
+)
+
+// Handoff is what a keeper leaves to the one that it executes.
+type Handoff struct {
+	SelfCheck health.SelfCheck `json:"self_check"`
+	Private   Socket           `json:"private"`
+	Sockets   []Socket         `json:"sockets"`
+	Workers   []Child          `json:"workers"` // the current one first
+}
+
+// Child is a running worker.
+type Child struct {
+	PID     int `json:"pid"`
+	Control int `json:"control"`
+}
+
+// FDs lists the descriptors that must stay open across the exec.
+func (h *Handoff) FDs() []int {
+	fds := []int{h.Private.FD}
+	for _, s := range h.Sockets {
+		fds = append(fds, s.FD)
+	}
+	for _, w := range h.Workers {
+		fds = append(fds, w.Control)
+	}
+	return fds
+}
+
+// Replace starts a worker from the binary at path and, once that one serves,
+// lets the old one finish its connections. It returns the new one's version. On
+// an error the old one goes on serving.
+func (s *Supervisor) Replace(ctx context.Context, path string) (string, error) {
+	s.work.Lock()
+	defer s.work.Unlock()
+	p, err := startProcess(path, s.opts)
+	if err != nil {
+		return "", err
+	}
+	hello, err := s.configure(ctx, p)
+	if err != nil {
+		p.kill()
+		return "", err
+	}
+	s.mu.Lock()
+	old := s.current
+	if s.current = p; old != nil {
+		s.retired = append(s.retired, old)
+	}
+	s.mu.Unlock()
+	go s.follow(p)
+	offer(s.wake, struct{}{})
+	if old != nil {
+		if _, err := call[nothing](context.WithoutCancel(ctx), old, opRetire, retirement{}); err != nil {
+			old.kill()
+		}
+	}
+	return hello.Version, nil
+}
+
+// Suspend calls exec while no worker or socket can change.
+func (s *Supervisor) Suspend(exec func(*Handoff) error) error {
+	s.work.Lock()
+	defer s.work.Unlock()
+	workers := s.workers()
+	s.mu.Lock()
+	h := &Handoff{SelfCheck: s.selfCheck, Private: s.private, Sockets: slices.Clone(s.sockets)}
+	serving := len(workers) > 0 && workers[0] == s.current
+	s.mu.Unlock()
+	if !serving {
+		return errors.New("the worker has ended")
+	}
+	for _, p := range workers {
+		p.mu.RLock()
+		defer p.mu.RUnlock()
+		if p.control >= 0 {
+			h.Workers = append(h.Workers, Child{p.os.Pid, p.control})
+		}
+	}
+	return exec(h)
+}
+
+func (s *Supervisor) inherit(h *Handoff) error {
+	s.selfCheck, s.private, s.sockets = h.SelfCheck, h.Private, h.Sockets
+	for i, w := range h.Workers {
+		child, err := os.FindProcess(w.PID)
+		if err != nil {
+			return fmt.Errorf("finding the worker: %w", err)
+		}
+		if p := watchProcess(child, w.Control); i == 0 {
+			s.current = p
+		} else {
+			s.retired = append(s.retired, p)
+		}
+	}
+	if s.current != nil {
+		go s.follow(s.current)
+	}
+	return nil
+}
