@@ -154,6 +154,18 @@ func (m *Mesh) Warnings() []api.Warning {
 	return slices.Clone(m.view.warnings)
 }
 
+// HasClone reports whether another live machine has this node's ID.
+func (m *Mesh) HasClone() bool {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	for _, s := range m.roster.sightings {
+		if s.id == m.opts.ID && s.gossip && s.addr != m.roster.self.Addr && s.proved(time.Now()) {
+			return true
+		}
+	}
+	return false
+}
+
 // Send sends one datagram of at most MaxPayload bytes to the gossip port of a
 // node, whatever gossip thinks of that node. It may be lost; it never waits.
 func (m *Mesh) Send(to netip.Addr, payload []byte) {

@@ -61,6 +61,8 @@ func (s *sighting) beats(o *sighting, now time.Time) bool {
 	switch {
 	case s.id == o.id && s.gossip != o.gossip:
 		return s.gossip // a heartbeat may have come from another of the node's addresses
+	case s.coexists(o, now) && s.id == o.id && s.since.Sub(o.since).Abs() > proofLasts:
+		return s.since.Before(o.since) // a copy does not push its original aside
 	case s.coexists(o, now):
 		return s.compare(o.place) < 0 // the same on every node
 	default:

@@ -9,7 +9,6 @@ import (
 	"math/rand/v2"
 	"net/netip"
 	"os"
-	"os/exec"
 	"slices"
 	"sync"
 	"testing"
@@ -25,10 +24,8 @@ import (
 	"drover/internal/store/wire"
 )
 
-const childEnv = "DROVER_TEST_STORE_CHILD"
-
 func TestMain(m *testing.M) {
-	if os.Getenv(childEnv) == "" {
+	if !slices.Contains(os.Args, store.ChildCommand) {
 		os.Exit(m.Run())
 	}
 	if err := store.Child(context.Background()); err != nil {
@@ -81,11 +78,6 @@ func (n *node) start(t *testing.T) {
 	log := slog.New(slog.NewTextHandler(t.Output(), options)).With("node", n.world.Self.Name)
 	n.Store = store.New(store.Options{
 		Log: log,
-		Command: func() *exec.Cmd {
-			cmd := exec.Command(os.Args[0])
-			cmd.Env = append(os.Environ(), childEnv+"=1")
-			return cmd
-		},
 		Head: func(head wire.Revision) {
 			n.change(func(w *wire.World) { n.head, w.Running.Revision = head, head.Number })
 		},

@@ -11,7 +11,6 @@ import (
 	"net"
 	"net/http"
 	"os"
-	"os/exec"
 	"os/signal"
 	"reflect"
 	"sync"
@@ -23,15 +22,16 @@ import (
 	"drover/internal/store/wire"
 )
 
+// ChildCommand is the hidden command that must run Child.
+const ChildCommand = "store-process"
+
 // stalledAfter is the silence after which the child's last report no longer counts.
 const stalledAfter = 5 * time.Second
 
 // Options configure a Store. The callbacks are called one at a time, only
 // while Run runs, and must not wait for the store.
 type Options struct {
-	Log *slog.Logger
-	// Command returns a command that runs Child in this binary.
-	Command func() *exec.Cmd
+	Log     *slog.Logger
 	Head    func(wire.Revision) // the current revision; number 0 if there is none yet
 	Records func(wire.Records)
 	Changed func() // follows a change of Report
@@ -42,6 +42,7 @@ type Options struct {
 type Store struct {
 	opts    Options
 	updated chan struct{}
+	pauses  chan func()
 
 	mu        sync.Mutex
 	world     wire.World
@@ -54,7 +55,7 @@ type Store struct {
 
 // New makes a Store that is to run in this world.
 func New(opts Options, world wire.World) *Store {
-	return &Store{opts: opts, world: world, updated: make(chan struct{}, 1)}
+	return &Store{opts: opts, world: world, updated: make(chan struct{}, 1), pauses: make(chan func())}
 }
 
 // Update tells the store of a change. It never waits.
@@ -95,7 +96,9 @@ func (s *Store) Report() wire.Report {
 
 // Child is the main function of the store process.
 func Child(ctx context.Context) error {
-	signal.Ignore(syscall.SIGHUP)
+	// A signal to the whole service must not end the store before the keeper has
+	// handed over; the keeper's own end closes the socket.
+	signal.Ignore(syscall.SIGHUP, syscall.SIGINT, syscall.SIGTERM)
 	file := os.NewFile(wire.FD, "keeper")
 	conn, err := net.FileConn(file)
 	if err != nil {

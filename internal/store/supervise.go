@@ -11,6 +11,7 @@ import (
 	"net"
 	"net/http"
 	"os"
+	"os/exec"
 	"reflect"
 	"runtime"
 	"strings"
@@ -37,8 +38,23 @@ func (s *Store) Run(ctx context.Context) {
 	defer runtime.UnlockOSThread()
 	for ctx.Err() == nil {
 		began := time.Now()
-		reason, crashed := s.runChild(ctx)
-		if ctx.Err() != nil {
+		child, stop := context.WithCancel(ctx)
+		paused := make(chan func(), 1)
+		go func() {
+			defer close(paused)
+			select {
+			case during := <-s.pauses:
+				paused <- during
+				stop()
+			case <-child.Done():
+			}
+		}()
+		reason, crashed := s.runChild(child)
+		stop()
+		if during := <-paused; during != nil {
+			during()
+			continue
+		} else if ctx.Err() != nil {
 			return
 		}
 		s.mu.Lock()
@@ -54,8 +70,21 @@ func (s *Store) Run(ctx context.Context) {
 		s.opts.Changed()
 		select {
 		case <-ctx.Done():
+		case during := <-s.pauses:
+			during()
 		case <-time.After(pause):
 		}
+	}
+}
+
+// Without stops the store process, calls during, and starts a new one.
+func (s *Store) Without(ctx context.Context, during func() error) error {
+	done := make(chan error)
+	select {
+	case s.pauses <- func() { done <- during() }:
+		return <-done
+	case <-ctx.Done():
+		return context.Cause(ctx)
 	}
 }
 
@@ -71,7 +100,8 @@ func (s *Store) runChild(ctx context.Context) (reason string, crashed bool) {
 	if err != nil {
 		return err.Error(), false
 	}
-	cmd := s.opts.Command()
+	// This binary, even if an upgrade has put another at its path.
+	cmd := &exec.Cmd{Path: "/proc/self/exe", Args: []string{os.Args[0], ChildCommand}}
 	cmd.ExtraFiles = []*os.File{file}
 	// The child stops when its socket closes. The signal covers one that is frozen.
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGKILL}
@@ -106,6 +136,10 @@ func (s *Store) runChild(ctx context.Context) (reason string, crashed bool) {
 	select {
 	case <-ended:
 	case <-ctx.Done():
+		select {
+		case <-ended:
+		case <-time.After(stopWithin):
+		}
 	}
 	return "it did not answer for " + killAfter.String(), false
 }

@@ -28,26 +28,23 @@ type cache struct {
 // Origin is the config that a node runs, and where it came from.
 type Origin struct {
 	Config  *config.Config
+	Bundle  config.Bundle
 	Secrets [][]byte // the one in use first
 
 	path    string // of the node's own config file
-	bundle  config.Bundle
-	digest  string // of bundle
+	digest  string // of Bundle
 	state   revision.State
 	refusal string // why the node's files were last refused
 }
 
 // Boot chooses the config to start on: the node's files if they have changed
 // since it last read them, and otherwise what it ran last. It asks no other node.
+// The path is absolute.
 func Boot(path, dataDir string) (Origin, error) {
-	path, err := filepath.Abs(path)
-	if err != nil {
-		return Origin{}, err
-	}
 	files := Origin{path: path}
 	var filesErr error
-	if files.Config, files.bundle, filesErr = config.Load(path, ""); filesErr == nil {
-		files.digest = files.bundle.Digest()
+	if files.Config, files.Bundle, filesErr = config.Load(path, ""); filesErr == nil {
+		files.digest = files.Bundle.Digest()
 		files.Secrets, filesErr = config.ReadSecrets(files.Config.SecretFile)
 	}
 	var cached cache
@@ -72,6 +69,16 @@ func Boot(path, dataDir string) (Origin, error) {
 	return last, nil
 }
 
+// Resume is Boot for a keeper that takes over from another in an upgrade.
+func Resume(path string, bundle config.Bundle, secrets [][]byte, state revision.State) (o Origin, err error) {
+	o = Origin{Bundle: bundle, Secrets: secrets, path: path, digest: bundle.Digest(), state: state}
+	if state.Seen == "" { // the keeper before had no store
+		o.state = state.Started(o.digest)
+	}
+	o.Config, err = o.parse(bundle)
+	return o, err
+}
+
 func (c cache) open(path string) (o Origin, err error) {
 	o.path, o.state = path, c.State
 	if o.Secrets, err = config.ReadSecrets(c.SecretFile); err != nil {
@@ -81,18 +88,18 @@ func (c cache) open(path string) (o Origin, err error) {
 	if err != nil {
 		return o, err
 	}
-	if o.bundle, err = unpack(content); err != nil {
+	if o.Bundle, err = unpack(content); err != nil {
 		return o, err
 	}
-	o.digest = o.bundle.Digest()
-	if o.Config, err = o.parse(o.bundle); err == nil && o.Config.SecretFile != c.SecretFile {
+	o.digest = o.Bundle.Digest()
+	if o.Config, err = o.parse(o.Bundle); err == nil && o.Config.SecretFile != c.SecretFile {
 		o.Secrets, err = config.ReadSecrets(o.Config.SecretFile) // the config has moved to another folder
 	}
 	return o, err
 }
 
 func (o Origin) save(dataDir string) error {
-	box := cacheKeys(o.Secrets)[0].Seal(pack(o.bundle))
+	box := cacheKeys(o.Secrets)[0].Seal(pack(o.Bundle))
 	return disk.Save(filepath.Join(dataDir, cacheFile), cache{cacheFormat, o.state, o.Config.SecretFile, box})
 }
 

@@ -95,7 +95,7 @@ func (c *Control) tryAndPropose(ctx context.Context, bundle config.Bundle, note 
 	}
 	made, err := c.propose(ctx, bundle, note, base)
 	if err != nil {
-		return made, errors.Join(err, c.run(ctx, before.bundle))
+		return made, errors.Join(err, c.run(ctx, before.Bundle))
 	}
 	c.update(func() { c.origin.state.Local, c.origin.state.Pending, c.offer, c.cannot = false, false, nil, "" })
 	return made, nil
@@ -130,7 +130,7 @@ func (c *Control) revision(ctx context.Context, number int64) (api.Revision, con
 
 func (c *Control) show(ctx context.Context, request api.RevisionRequest) (shown api.Config, err error) {
 	now := c.current()
-	bundle := now.bundle
+	bundle := now.Bundle
 	shown.Revision, shown.Local = now.state.Cluster, now.digest != now.state.Cluster.Digest
 	if request.Number > 0 {
 		shown.Local = false

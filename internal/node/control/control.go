@@ -10,15 +10,14 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
-	"os/exec"
 	"path/filepath"
-	"slices"
 	"sync"
 
 	"drover/internal/api"
 	"drover/internal/config"
 	"drover/internal/mesh"
 	"drover/internal/store"
+	"drover/internal/store/revision"
 	"drover/internal/store/seal"
 	"drover/internal/store/wire"
 )
@@ -30,13 +29,11 @@ type Options struct {
 	Origin  Origin
 	Keys    *mesh.Keys
 	Mesh    *mesh.Mesh
-	// Command returns a command that runs the store process.
-	Command func() *exec.Cmd
 	// Configure puts a config into effect, or fails and leaves the old one.
-	Configure func(context.Context, *config.Config) error
+	Configure func(context.Context, *config.Config, config.Bundle) error
 	// Rekeyed follows a change of Keys.
-	Rekeyed func()
-	// Recorded puts changed Records into effect.
+	Rekeyed func(context.Context) error
+	// Recorded puts changed Records into effect. It may be nil.
 	Recorded func(context.Context)
 	Event    func(kind, subject, message string)
 }
@@ -70,7 +67,7 @@ func New(opts Options) (*Control, error) {
 		return nil, err
 	}
 	c.store = store.New(store.Options{
-		Log: opts.Log, Command: opts.Command, Event: opts.Event,
+		Log: opts.Log, Event: opts.Event,
 		Changed: func() { wake(c.wakeConfig) },
 		Head: func(head wire.Revision) {
 			c.update(func() { c.head = &head })
@@ -89,6 +86,15 @@ func (c *Control) Run(ctx context.Context) {
 	go c.followConfig(ctx)
 	go c.followRecords(ctx)
 	c.store.Run(ctx)
+}
+
+// Suspend stops the store process and holds off every change while during runs.
+// That gets what Resume needs in the next keeper.
+func (c *Control) Suspend(ctx context.Context, during func(secrets [][]byte, state revision.State) error) error {
+	c.changing.Lock()
+	defer c.changing.Unlock()
+	now := c.current()
+	return c.store.Without(ctx, func() error { return during(now.Secrets, now.state) })
 }
 
 // MembersChanged must follow every change of the mesh.
@@ -118,7 +124,7 @@ func (c *Control) world() wire.World {
 	cfg, state := c.origin.Config, c.origin.state
 	world := wire.World{
 		Dir: filepath.Join(c.opts.DataDir, "store"), Ports: cfg.Ports, Founders: cfg.Nodes, Settings: cfg.Store,
-		Self: node(c.opts.Mesh.Self()), Disputed: c.opts.Mesh.Cloned(),
+		Self: node(c.opts.Mesh.Self()), Disputed: c.opts.Mesh.HasClone(),
 		Running: wire.Running{Revision: state.Cluster.Number, Error: c.cannot, Index: c.recorded},
 	}
 	if state.Local && !state.Pending {
@@ -147,32 +153,32 @@ func (c *Control) Describe(status *api.Status) {
 
 // Warnings lists what is amiss with this node's own config.
 func (c *Control) Warnings() (warnings []api.Warning) {
-	quorum, name := c.store.Report().Store.Quorum, c.opts.Mesh.Self().Name
+	quorum := c.store.Report().Store.Quorum
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	warn := func(code, format string, args ...any) {
-		warnings = append(warnings, api.Warning{Code: code, Node: name, Message: fmt.Sprintf(format, args...)})
+		warnings = append(warnings, api.Warning{Code: code, Message: fmt.Sprintf(format, args...)})
 	}
 	switch state := c.origin.state; {
 	case c.cannot != "":
-		warn("config-behind", "%s cannot run revision %d and keeps its earlier config: %s", name, state.Cluster.Number, c.cannot)
+		warn("config-behind", "cannot run revision %d, and the config before it runs on: %s", state.Cluster.Number, c.cannot)
 	case state.Cluster.Number == 0 || (state.Pending && quorum):
 	case state.Pending:
-		warn("config-local", "%s runs its changed files, which become a revision if the store returns without a newer one", name)
+		warn("config-local", "runs its changed files, which become a revision if the store returns without a newer one")
 	case state.Local:
-		warn("config-local", "%s runs a config of its own until the next revision; `drover apply` makes one once the store has a quorum", name)
+		warn("config-local", "runs a config of its own until the next revision; `drover apply` makes one once the store has a quorum")
 	case state.Drifted():
-		warn("config-drift", "%s on %s differs from revision %d, which the node runs; `drover config` prints that", c.origin.path, name, state.Cluster.Number)
+		warn("config-drift", "%s differs from revision %d, which runs instead; `drover config` prints that", c.origin.path, state.Cluster.Number)
 	}
 	if c.origin.refusal != "" {
-		warn("config-refused", "%s refused its files and keeps its earlier config: %s", name, c.origin.refusal)
+		warn("config-refused", "the last reload was refused, and the config before it runs on: %s", c.origin.refusal)
 	}
 	for _, file := range []string{cacheFile, recordsFile} {
 		if why := c.unsaved[file]; why != "" {
-			warn("config-not-saved", "%s cannot write %s, so a restart would begin with older settings: %s", name, file, why)
+			warn("config-not-saved", "cannot write %s, so a restart would begin with older settings: %s", file, why)
 		}
 	}
-	return slices.Clip(warnings)
+	return warnings
 }
 
 // saved notes how writing a file went.

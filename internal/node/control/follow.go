@@ -75,7 +75,7 @@ func (c *Control) reconcile(ctx context.Context) (base api.Revision, offer *conf
 	}
 	c.update(func() { c.origin.state, c.cannot = state, cannot })
 	if action == revision.Propose && report.Store.Quorum {
-		return head.Revision, &now.bundle
+		return head.Revision, &now.Bundle
 	}
 	return base, nil
 }
@@ -87,11 +87,16 @@ func (c *Control) run(ctx context.Context, bundle config.Bundle) error {
 		return nil
 	}
 	cfg, err := now.parse(bundle)
-	if err == nil {
-		err = c.opts.Configure(ctx, cfg)
+	if err == nil && cfg.SecretFile != now.Config.SecretFile {
+		if secrets, _ := config.ReadSecrets(cfg.SecretFile); !sameSecrets(secrets, now.Secrets) { // unreadable differs too
+			err = fmt.Errorf("`secret_file` has changed, and %s does not hold the secret in use", cfg.SecretFile)
+		}
 	}
 	if err == nil {
-		c.update(func() { c.origin.Config, c.origin.bundle, c.origin.digest = cfg, bundle, digest })
+		err = c.opts.Configure(ctx, cfg, bundle)
+	}
+	if err == nil {
+		c.update(func() { c.origin.Config, c.origin.Bundle, c.origin.digest = cfg, bundle, digest })
 	}
 	return err
 }
@@ -120,30 +125,33 @@ func (c *Control) Reload(ctx context.Context) {
 	refusal := ""
 	if err := c.reload(ctx); err != nil {
 		refusal = err.Error()
-		c.opts.Event("config-refused", "", "the reload is refused, and the config stays as it was: "+refusal)
+		c.opts.Event("config-refused", "", "the config was not reloaded: "+refusal)
 	}
 	c.update(func() { c.origin.refusal = refusal })
 }
 
 func (c *Control) reload(ctx context.Context) error {
 	now := c.current()
-	if err := c.rekey(now); err != nil {
+	if err := c.rekey(ctx, now); err != nil {
 		return err
 	}
-	_, files, err := config.Load(now.path, "")
+	cfg, files, err := config.Load(now.path, "")
 	if err != nil {
 		return err
 	}
+	for _, warning := range cfg.Warnings {
+		c.opts.Log.Warn(warning.Error())
+	}
 	digest := files.Digest()
 	if !now.state.Changed(digest) {
-		c.opts.Event("config-unchanged", "", "the files have not changed since they were last read, so the config stays as it is")
+		c.opts.Log.Info("the config is unchanged: the files are as they were last read")
 		return nil
 	}
 	if err := c.run(ctx, files); err != nil {
 		return err
 	}
 	c.update(func() { c.origin.state, c.offer, c.cannot = now.state.Started(digest), &files, "" })
-	c.opts.Event("config-reloaded", "", "reloaded "+now.path)
+	c.opts.Event("config-applied", "", "reloaded "+now.path)
 	return nil
 }
 
@@ -167,7 +175,7 @@ func (c *Control) proposeReloaded(ctx context.Context) {
 	}
 }
 
-func (c *Control) rekey(now Origin) error {
+func (c *Control) rekey(ctx context.Context, now Origin) error {
 	secrets, err := config.ReadSecrets(now.Config.SecretFile)
 	if err != nil || sameSecrets(secrets, now.Secrets) {
 		return err
@@ -183,7 +191,9 @@ func (c *Control) rekey(now Origin) error {
 	if err := c.opts.Keys.Install(secrets...); err != nil {
 		return err
 	}
-	c.opts.Rekeyed()
+	if err := c.opts.Rekeyed(ctx); err != nil {
+		return err
+	}
 	c.update(func() { c.origin.Secrets = secrets })
 	step := "accepts a second secret"
 	if len(secrets) == 1 {

@@ -24,7 +24,7 @@ func (c *Control) plan(ctx context.Context, next config.Bundle) (api.Plan, error
 	if err != nil {
 		return api.Plan{}, err
 	}
-	base, bundle, before := now.state.Cluster, now.bundle, now.Config
+	base, bundle, before := now.state.Cluster, now.Bundle, now.Config
 	if c.store.Report().Store.Quorum {
 		if head, stored, err := c.revision(ctx, 0); err == nil {
 			if cfg, err := now.parse(stored); err == nil {
@@ -53,8 +53,8 @@ func fileChanges(before, after config.Bundle) []string {
 // consequences says in words what going from one config to another does.
 func consequences(before, after *config.Config, members []mesh.Member) (said []string) {
 	say := func(format string, args ...any) { said = append(said, fmt.Sprintf(format, args...)) }
-	if before.Cluster != after.Cluster || before.Ports != after.Ports || before.SecretFile != after.SecretFile {
-		say("apply will refuse this: cluster, port and secret_file change only by editing the file on every node and restarting")
+	if before.Cluster != after.Cluster || before.Ports != after.Ports {
+		say("apply will refuse this: cluster and port change only by editing the file on every node and restarting")
 	}
 	if !reflect.DeepEqual(before.Nodes, after.Nodes) {
 		say("the founders change; a new machine joins when it starts, and a node leaves only by `drover forget`")
@@ -112,7 +112,7 @@ func consequences(before, after *config.Config, members []mesh.Member) (said []s
 	})
 	// The rest is named without comment, so that no section can go unmentioned.
 	a, b := *before, *after
-	b.Cluster, b.Ports, b.SecretFile, b.Nodes, b.Store.Where, b.Store.Quota = a.Cluster, a.Ports, a.SecretFile, a.Nodes, a.Store.Where, a.Store.Quota
+	b.Cluster, b.Ports, b.Nodes, b.Store.Where, b.Store.Quota = a.Cluster, a.Ports, a.Nodes, a.Store.Where, a.Store.Quota
 	b.Addresses, b.Balancers, b.Warnings = a.Addresses, a.Balancers, a.Warnings
 	if rest := differing(a, b); rest != "" {
 		say("%s change", rest)

@@ -91,7 +91,7 @@ func (c *Control) followRecords(ctx context.Context) {
 		c.mu.Lock()
 		records := c.records
 		c.mu.Unlock()
-		if !reflect.DeepEqual(records.Values, applied) {
+		if c.opts.Recorded != nil && !reflect.DeepEqual(records.Values, applied) {
 			c.opts.Recorded(ctx)
 			applied = records.Values
 		}
