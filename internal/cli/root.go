@@ -50,7 +50,11 @@ func newRootCommand() *cobra.Command {
 		SilenceUsage:  true,
 		SilenceErrors: true,
 	}
-	root.AddCommand(newDemoCommand(), newInitCommand(), newCheckCommand())
+	root.AddCommand(
+		newDemoCommand(), newInitCommand(), newCheckCommand(), newRunCommand(),
+		newWorkerCommand(), newUpgradeCommand(), newVersionCommand(),
+		newStatusCommand(), newEventsCommand(), newMoveCommand(), newDrainCommand(), newResumeCommand(),
+	)
 	return root
 }
 

@@ -1,0 +1,135 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"slices"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"drover/internal/api"
+	"drover/internal/version"
+)
+
+func newMoveCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "move ADDRESS [NODE]",
+		Short: "Move a floating address, keeping its connections",
+		Long: `Move a floating address to NODE, or to its first standby. Established
+connections stay with the old holder until they end or drain_timeout passes.`,
+		Args: cobra.RangeArgs(1, 2),
+	}
+	client := clientFlag(cmd)
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		request := api.MoveRequest{Address: args[0]}
+		if len(args) > 1 {
+			request.To = args[1]
+		}
+		move, err := api.Do(cmd.Context(), client(), api.PostMove, request)
+		if err == nil {
+			writeMove(cmd.OutOrStdout(), move)
+		}
+		return err
+	}
+	return cmd
+}
+
+func writeMove(w io.Writer, m api.Move) {
+	if m.From == m.To {
+		fmt.Fprintln(w, printable(fmt.Sprintf("%s is already on %s", m.Address, m.To)))
+	} else {
+		fmt.Fprintln(w, printable(fmt.Sprintf("%s moved from %s to %s", m.Address, m.From, m.To)))
+	}
+}
+
+func newDrainCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "drain NODE",
+		Short: "Move everything off a node, until it is resumed",
+		Long: `Move a node's addresses to other nodes, keeping their connections. The node
+stays drained, also across a restart, until "drover resume". It still takes an
+address that no other node can serve.`,
+		Args: cobra.ExactArgs(1),
+	}
+	client, wait := clientFlag(cmd), cmd.Flags().Bool("wait", false, "also wait until its connections have ended")
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		result, err := api.Do(cmd.Context(), client(), api.PostDrain, api.DrainRequest{Node: args[0]})
+		if err != nil {
+			return err
+		}
+		for _, move := range result.Moves {
+			writeMove(cmd.OutOrStdout(), move)
+		}
+		for _, name := range result.Kept {
+			fmt.Fprintln(cmd.ErrOrStderr(), printable(fmt.Sprintf("%s stays on %s, as no other node can serve it", name, result.Node)))
+		}
+		if *wait {
+			if err := awaitDrained(cmd.Context(), client(), result.Node); err != nil {
+				return err
+			}
+		}
+		fmt.Fprintln(cmd.OutOrStdout(), printable(result.Node+" is drained"))
+		return nil
+	}
+	return cmd
+}
+
+func awaitDrained(ctx context.Context, client *api.Client, node string) error {
+	for {
+		status, err := client.Status(ctx)
+		if err != nil || !slices.ContainsFunc(status.Nodes, func(n api.Node) bool { return n.Name == node && n.State == api.NodeDraining }) {
+			return err
+		}
+		time.Sleep(200 * time.Millisecond)
+	}
+}
+
+func newResumeCommand() *cobra.Command {
+	cmd := &cobra.Command{Use: "resume NODE", Short: "Let a drained node take part again", Args: cobra.ExactArgs(1)}
+	client := clientFlag(cmd)
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		result, err := api.Do(cmd.Context(), client(), api.PostDrain, api.DrainRequest{Node: args[0], Resume: true})
+		if err == nil {
+			fmt.Fprintln(cmd.OutOrStdout(), printable(result.Node+" takes part again"))
+		}
+		return err
+	}
+	return cmd
+}
+
+func newUpgradeCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "upgrade",
+		Short: "Switch this node to a new binary, keeping its connections",
+		Long: `Switch this machine's node to the binary that is now at the path it was started
+from. No connection breaks, no address moves, and the config stays as it is. If
+the new binary fails to start, the old one serves on.`,
+		Args: cobra.NoArgs,
+	}
+	client := clientFlag(cmd)
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		before, after, err := client().Upgrade(cmd.Context())
+		if err == nil {
+			fmt.Fprintln(cmd.OutOrStdout(), printable(fmt.Sprintf("upgraded from %s to %s", before.Version, after.Version)))
+		}
+		return err
+	}
+	return cmd
+}
+
+func newVersionCommand() *cobra.Command {
+	cmd := &cobra.Command{Use: "version", Short: "Print this binary's version", Args: cobra.NoArgs}
+	asJSON := cmd.Flags().Bool("json", false, "print JSON")
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		if *asJSON {
+			return writeJSON(cmd.OutOrStdout(), struct {
+				Version string `json:"version"`
+			}{version.String()})
+		}
+		_, err := fmt.Fprintln(cmd.OutOrStdout(), "drover", version.String())
+		return err
+	}
+	return cmd
+}

@@ -1,0 +1,106 @@
+package cli
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"drover/internal/api"
+	"drover/internal/config"
+	"drover/internal/node"
+	"drover/internal/node/journal"
+	"drover/internal/node/worker"
+)
+
+const (
+	defaultConfig = "/etc/drover/drover.yaml"
+	defaultData   = "/var/lib/drover"
+)
+
+// dataFlag adds --data to a command.
+func dataFlag(cmd *cobra.Command) *string {
+	dir := cmd.Flags().String("data", cmp.Or(os.Getenv("DROVER_DATA"), defaultData), "the node's data `folder` (or set DROVER_DATA)")
+	_ = cmd.MarkFlagDirname("data") // fails only for an unknown flag
+	return dir
+}
+
+// clientFlag adds --data to a command, and returns what connects to that node.
+func clientFlag(cmd *cobra.Command) func() *api.Client {
+	dir := dataFlag(cmd)
+	return func() *api.Client { return api.NewClient(*dir) }
+}
+
+// logFlags adds the flags of journal.LogSettings, and returns what reads them.
+func logFlags(cmd *cobra.Command) func() (journal.LogSettings, error) {
+	format := cmd.Flags().String("log-format", string(journal.Text), "text or json")
+	level := cmd.Flags().String("log-level", "info", "debug, info, warn or error")
+	return func() (s journal.LogSettings, err error) {
+		if s.Format = journal.Format(strings.ToLower(*format)); s.Format != journal.Text && s.Format != journal.JSON {
+			return s, usageError{fmt.Errorf("--log-format is text or json, not %q", *format)}
+		}
+		if s.Level.UnmarshalText([]byte(*level)) != nil {
+			return s, usageError{fmt.Errorf("--log-level is debug, info, warn or error, not %q", *level)}
+		}
+		return s, nil
+	}
+}
+
+func newRunCommand() *cobra.Command {
+	var (
+		opts   node.Options
+		labels []string
+	)
+	cmd := &cobra.Command{
+		Use:   "run",
+		Short: "Run this machine's node",
+		Long: `Run this machine's node until SIGTERM or SIGINT, which hand its addresses to
+other nodes and wait for its connections. A second signal stops it at once.
+SIGHUP reloads the config.`,
+		Args: cobra.NoArgs,
+	}
+	cmd.Flags().StringVar(&opts.ConfigPath, "config", defaultConfig, "the config `file`")
+	cmd.Flags().StringArrayVar(&labels, "label", nil, "give this node a label, as `name=value` (repeatable)")
+	cmd.Flags().BoolVar(&opts.NoExec, "no-exec", false, "run no command that the config names")
+	data, logging := dataFlag(cmd), logFlags(cmd)
+	cmd.RunE = func(cmd *cobra.Command, _ []string) (err error) {
+		opts.DataDir, opts.Labels = *data, config.Labels{}
+		for _, label := range labels {
+			name, value, ok := strings.Cut(label, "=")
+			if !ok || name == "" {
+				return usageError{fmt.Errorf("--label takes name=value, not %q", label)}
+			}
+			opts.Labels[name] = value
+		}
+		if opts.Logging, err = logging(); err != nil {
+			return err
+		}
+		err = node.Run(cmd.Context(), opts)
+		if mistakes := config.Errors(nil); errors.As(err, &mistakes) {
+			fmt.Fprintln(cmd.ErrOrStderr(), mistakes)
+			return errSilent
+		}
+		return err
+	}
+	return cmd
+}
+
+func newWorkerCommand() *cobra.Command {
+	cmd := &cobra.Command{Use: "worker", Hidden: true, Args: cobra.NoArgs}
+	cmd.FParseErrWhitelist.UnknownFlags = true // its keeper may be of another version
+	logging := logFlags(cmd)
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		settings, err := logging()
+		if err != nil {
+			return err
+		}
+		_ = os.WriteFile("/proc/self/comm", []byte("drover-worker"), 0) // else ps calls it "exe"
+		log := journal.NewLog(cmd.ErrOrStderr(), settings)
+		defer log.Flush()
+		return worker.Serve(cmd.Context(), log.With("process", "worker"))
+	}
+	return cmd
+}

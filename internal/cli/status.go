@@ -1,0 +1,159 @@
+package cli
+
+import (
+	"cmp"
+	"fmt"
+	"io"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"drover/internal/api"
+)
+
+func newStatusCommand() *cobra.Command {
+	cmd := &cobra.Command{Use: "status", Short: "Show the whole cluster", Args: cobra.NoArgs}
+	client, asJSON := clientFlag(cmd), cmd.Flags().Bool("json", false, "print JSON")
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		status, err := client().Status(cmd.Context())
+		if err != nil {
+			return err
+		}
+		if *asJSON {
+			return writeJSON(cmd.OutOrStdout(), status)
+		}
+		writeStatus(cmd.OutOrStdout(), status, time.Now())
+		return nil
+	}
+	return cmd
+}
+
+func writeStatus(w io.Writer, s api.Status, now time.Time) {
+	up := 0
+	for _, n := range s.Nodes {
+		if n.State != api.NodeDown {
+			up++
+		}
+	}
+	fmt.Fprintln(w, printable(fmt.Sprintf("Cluster %s, seen from %s: %d of %d nodes up", s.Cluster, s.Node, up, len(s.Nodes))))
+	section := func(rows [][]string, notes []string) {
+		if len(rows) > 1 {
+			fmt.Fprintln(w)
+			writeTable(w, rows)
+		}
+		writeNotes(w, notes)
+	}
+	section(nodeRows(s.Nodes), nil)
+	section(addressRows(s.Addresses, now))
+	section(balancerRows(s.Balancers, now))
+	if len(s.Warnings) > 0 {
+		fmt.Fprintln(w, "\nWARNINGS")
+		writeNotes(w, warningNotes(s.Warnings))
+	}
+}
+
+// writeNotes keeps the status to one screen.
+func writeNotes(w io.Writer, notes []string) {
+	const most = 10
+	for _, note := range notes[:min(len(notes), most)] {
+		fmt.Fprintln(w, "  "+printable(note))
+	}
+	if len(notes) > most {
+		fmt.Fprintf(w, "  and %d more; see --json\n", len(notes)-most)
+	}
+}
+
+func nodeRows(nodes []api.Node) [][]string {
+	rows := [][]string{{"NODE", "ADDRESS", "STATE", "VERSION", "LABELS"}}
+	mixed := slices.ContainsFunc(nodes, func(n api.Node) bool { return n.Version != "" && n.Version != nodes[0].Version })
+	for _, n := range nodes {
+		row := []string{n.Name, "-", string(n.State), "", ""}
+		if n.Address.IsValid() {
+			row[1] = n.Address.String()
+		}
+		if mixed {
+			row[3] = n.Version
+		}
+		for _, name := range slices.Sorted(maps.Keys(n.Labels)) {
+			row[4] += name + "=" + n.Labels[name] + " "
+		}
+		rows = append(rows, row)
+	}
+	return rows
+}
+
+func addressRows(addresses []api.Address, now time.Time) (rows [][]string, notes []string) {
+	rows = [][]string{{"ADDRESS", "IP", "HOLDER", "STANDBYS", "FOR", "WHY"}}
+	for _, a := range addresses {
+		ips, held := make([]string, len(a.IPs)), ""
+		for i, ip := range a.IPs {
+			ips[i] = ip.String()
+		}
+		if !a.Since.IsZero() {
+			held = age(now.Sub(a.Since))
+		}
+		standbys := strings.Join(a.Standbys[:min(len(a.Standbys), 3)], " ")
+		if len(a.Standbys) > 3 {
+			standbys += fmt.Sprintf(" +%d", len(a.Standbys)-3)
+		}
+		rows = append(rows, []string{a.Name, strings.Join(ips, " "), cmp.Or(a.Holder, "none"), cmp.Or(standbys, "none"), held, a.Reason})
+		for _, d := range a.Draining {
+			notes = append(notes, fmt.Sprintf("%s: %s is draining (connections left: %d)", a.Name, d.Node, d.Connections))
+		}
+		for _, g := range groupNodes(a.Unfit, func(u api.Unfit) (string, string) { return u.Node, u.Reason }) {
+			notes = append(notes, fmt.Sprintf("%s: %s not fit: %s", a.Name, g.nodes, g.text))
+		}
+	}
+	return rows, notes
+}
+
+func balancerRows(balancers []api.Balancer, now time.Time) (rows [][]string, notes []string) {
+	rows = [][]string{{"BALANCER", "LISTEN", "ON", "BACKENDS", "CONNECTIONS"}}
+	for _, b := range balancers {
+		up := 0
+		for _, backend := range b.Backends {
+			if backend.State == "up" {
+				up++
+				continue
+			}
+			note := fmt.Sprintf("%s: %s is %s", b.Name, backend.Name, backend.State)
+			if !backend.Since.IsZero() {
+				note += " for " + age(now.Sub(backend.Since))
+			}
+			if backend.Reason != "" {
+				note += ": " + backend.Reason
+			}
+			notes = append(notes, note)
+		}
+		rows = append(rows, []string{b.Name, strings.Join(b.Listen, " "), b.Node, fmt.Sprintf("%d of %d up", up, len(b.Backends)), strconv.Itoa(b.Connections)})
+	}
+	return rows, notes
+}
+
+func warningNotes(warnings []api.Warning) (notes []string) {
+	for _, g := range groupNodes(warnings, func(w api.Warning) (string, string) {
+		return w.Node, strings.ReplaceAll(w.Message, "\n", "; ") + " [" + w.Code + "]"
+	}) {
+		notes = append(notes, strings.TrimPrefix(g.nodes+": ", ": ")+g.text)
+	}
+	return notes
+}
+
+type nodeGroup struct{ nodes, text string }
+
+// groupNodes gathers the nodes that say the same.
+func groupNodes[T any](items []T, split func(T) (node, text string)) (groups []nodeGroup) {
+	for _, item := range items {
+		node, text := split(item)
+		if i := slices.IndexFunc(groups, func(g nodeGroup) bool { return g.text == text }); i >= 0 {
+			groups[i].nodes += ", " + node
+		} else {
+			groups = append(groups, nodeGroup{node, text})
+		}
+	}
+	return groups
+}

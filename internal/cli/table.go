@@ -1,0 +1,59 @@
+package cli
+
+import (
+	"fmt"
+	"io"
+	"strconv"
+	"strings"
+	"time"
+	"unicode"
+	"unicode/utf8"
+)
+
+// printable escapes what a terminal would act on, in text from other machines.
+func printable(text string) string {
+	var b strings.Builder
+	for _, r := range text {
+		if unicode.IsPrint(r) {
+			b.WriteRune(r)
+		} else {
+			b.WriteString(strings.Trim(strconv.QuoteRune(r), "'"))
+		}
+	}
+	return b.String()
+}
+
+// writeTable aligns rows under the first, and leaves out the columns that are
+// empty below it.
+func writeTable(w io.Writer, rows [][]string) {
+	widths, used := make([]int, len(rows[0])), make([]bool, len(rows[0]))
+	for i, row := range rows {
+		for column, cell := range row {
+			row[column] = printable(cell)
+			widths[column] = max(widths[column], utf8.RuneCountInString(row[column]))
+			used[column] = used[column] || i > 0 && cell != ""
+		}
+	}
+	for _, row := range rows {
+		var line strings.Builder
+		for column, cell := range row {
+			if used[column] {
+				fmt.Fprintf(&line, "%-*s  ", widths[column], cell)
+			}
+		}
+		fmt.Fprintln(w, strings.TrimRight(line.String(), " "))
+	}
+}
+
+// age writes a duration with one unit.
+func age(d time.Duration) string {
+	switch {
+	case d < 2*time.Minute:
+		return fmt.Sprintf("%ds", max(0, int(d.Seconds())))
+	case d < 2*time.Hour:
+		return fmt.Sprintf("%dm", int(d.Minutes()))
+	case d < 48*time.Hour:
+		return fmt.Sprintf("%dh", int(d.Hours()))
+	}
+	return fmt.Sprintf("%dd", int(d.Hours()/24))
+}

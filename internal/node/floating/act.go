@@ -1,0 +1,99 @@
+package floating
+
+import (
+	"fmt"
+	"net/netip"
+	"reflect"
+	"time"
+
+	"drover/internal/address"
+	"drover/internal/election"
+)
+
+// act carries out the engine's decisions.
+func (l *Loop) act(now time.Time) {
+	plan := address.Plan{Shares: l.opts.Workers.Shares(), DrainTimeout: l.cfg.DrainTimeout}
+	var members, held []netip.Addr
+	plan.Peers, members = l.neighbours()
+	for _, e := range l.entries {
+		state := l.report.States[e.Name]
+		e.view = l.engine.View(now, e.key)
+		e.router.follow(e.view, state, members)
+		want := e.want()
+		if want.Stage != e.stage || e.local.Ceded != e.router.ceded() {
+			e.stage, l.stale = want.Stage, true
+		}
+		plan.Wants = append(plan.Wants, want)
+		holding := want.Mode == address.Held && state.Applied.Mode == address.Held && state.Problem == ""
+		if holding {
+			held = append(held, e.IPs...)
+		}
+		l.acquire(e, holding)
+		l.notify(e, holding)
+	}
+	l.opts.Workers.SetHeld(held)
+	if !reflect.DeepEqual(plan, l.plan) {
+		l.plan = plan
+		l.kernel.Set(now, plan)
+	}
+	if l.engine.Phase() == election.Checking && now.Sub(l.started) >= checksWithin {
+		l.stale = true
+	}
+}
+
+// want is what the kernel should do for the address's role.
+func (e *entry) want() address.Want {
+	v := e.view
+	want := address.Want{
+		Address: e.Address, Stage: address.Stage{Term: v.Term}, Announcements: v.Announcements + e.router.state.Announce,
+		Hushed: v.Hushed, Probe: v.Probe, Stir: v.Stir, PassTo: v.PassTo, Abort: e.stuck,
+	}
+	switch {
+	case v.Role == election.Standby:
+		want.Lost = v.Holder != 0 || v.Partner != 0 || e.local.Fitness != election.Ineligible
+	case e.router.ceded(), v.Role != election.Holding && e.stage.Mode == address.Released:
+		want.Lost = true
+	case v.Role == election.Holding:
+		want.Mode = address.Held
+	case v.Role == election.Offering:
+		want.Mode = address.Offered
+	default:
+		want.Mode = address.Draining
+	}
+	return want
+}
+
+// record tells the story of a change of role.
+func (l *Loop) record(c election.Change) {
+	var e *entry
+	for _, candidate := range l.entries {
+		if candidate.key == c.Key {
+			e = candidate
+		}
+	}
+	if e == nil {
+		return
+	}
+	why, other := c.Cause.String(), l.name(c.Peer)
+	if c.From == election.Holding && e.reason != "" && (c.Cause == election.LessFit || c.Cause == election.Unable) {
+		why = e.reason
+	}
+	switch {
+	case c.To == election.Offering:
+		e.parting = why
+	case c.To == election.Draining:
+		l.opts.Event("address-handed-over", e.Name, fmt.Sprintf("handed %s to %s: %s", e.Name, other, e.parting))
+	case c.From == election.Offering && c.To == election.Holding:
+		l.opts.Event("address-kept", e.Name, fmt.Sprintf("kept %s: %s did not take over", e.Name, other))
+	case c.To == election.Holding && c.Peer != 0:
+		l.opts.Event("address-taken", e.Name, fmt.Sprintf("took %s from %s: %s", e.Name, other, why))
+	case c.To == election.Holding:
+		l.opts.Event("address-taken", e.Name, fmt.Sprintf("took %s: %s", e.Name, why))
+	case c.From == election.Draining:
+		l.opts.Event("address-drained", e.Name, fmt.Sprintf("let go of %s: %s", e.Name, why))
+	case c.Peer != 0:
+		l.opts.Event("address-released", e.Name, fmt.Sprintf("left %s to %s: %s", e.Name, other, why))
+	default:
+		l.opts.Event("address-released", e.Name, fmt.Sprintf("gave up %s: %s", e.Name, why))
+	}
+}

@@ -1,0 +1,111 @@
+package floating
+
+import (
+	"context"
+	"encoding/binary"
+	"hash/fnv"
+	"net/netip"
+	"reflect"
+	"slices"
+
+	"drover/internal/address"
+	"drover/internal/config"
+	"drover/internal/election"
+	"drover/internal/health"
+)
+
+// entry is the loop's state for one floating address.
+type entry struct {
+	config.Address
+	key election.Key
+
+	local   election.Local
+	reason  string // why this node is less than fit
+	stuck   bool   // its worker will not finish any connection
+	parting string // why it last offered the address
+	view    election.View
+	stage   address.Stage // what the kernel was last asked for
+
+	result    *health.Result // of its check; nil before the first
+	stopCheck context.CancelFunc
+	router    router
+	acquirer  acquirer
+	notifier  notifier
+}
+
+// keyOf names an address among the nodes by its first IP, so that nodes agree on
+// it while a rename reaches one after another.
+func keyOf(a config.Address) election.Key {
+	ip := a.IPs[0].AsSlice()
+	if len(ip) == 4 {
+		return election.Key(binary.BigEndian.Uint32(ip))
+	}
+	hash := fnv.New32a()
+	hash.Write(ip)
+	return election.Key(hash.Sum32())
+}
+
+// configure takes a config. Addresses that stay keep their state.
+func (l *Loop) configure(cfg *config.Config) {
+	old := l.entries
+	l.cfg, l.entries, l.stale = cfg, nil, true
+	settings := election.Settings{Timing: election.Timing(cfg.Election), Nodes: cfg.Nodes.Count}
+	for _, a := range cfg.Addresses {
+		e := &entry{key: keyOf(a)}
+		if i := slices.IndexFunc(old, func(o *entry) bool { return o.key == e.key }); i >= 0 {
+			e, old = old[i], slices.Delete(old, i, i+1)
+		}
+		was := e.Address
+		e.Address = a
+		if !reflect.DeepEqual(was.Check, a.Check) {
+			l.startCheck(e)
+		}
+		if !reflect.DeepEqual(was.VRRP, a.VRRP) || !slices.Equal(was.IPs, a.IPs) {
+			l.startRouter(e)
+		}
+		if !slices.Equal(was.Acquire, a.Acquire) {
+			e.acquirer.reset()
+		}
+		l.entries, settings.Addresses = append(l.entries, e), append(settings.Addresses, e.key)
+	}
+	for _, e := range old {
+		e.retire()
+	}
+	l.engine.Configure(settings)
+}
+
+func (l *Loop) startCheck(e *entry) {
+	if e.stopCheck != nil {
+		e.stopCheck()
+	}
+	if e.Check == nil || l.opts.NoExec && e.Check.Kind == config.CheckCommand {
+		e.result = nil
+		return
+	}
+	var ctx context.Context
+	ctx, e.stopCheck = context.WithCancel(l.ctx)
+	check := *e.Check
+	l.background.Go(func() {
+		health.Watch(ctx, check, netip.AddrPort{}, func(r health.Result) { l.post(ctx, func() { e.result = &r }) })
+	})
+}
+
+// retire ends the background work of an address that is gone.
+func (e *entry) retire() {
+	if e.stopCheck != nil {
+		e.stopCheck()
+	}
+	e.router.close()
+	e.acquirer.reset()
+	e.notifier.close()
+}
+
+func (l *Loop) find(name string) *entry {
+	ip, _ := netip.ParseAddr(name)
+	for _, e := range l.entries {
+		if e.Name == name || slices.Contains(e.IPs, ip) {
+			return e
+		}
+	}
+	return nil
+}

@@ -1,0 +1,171 @@
+package floating
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"net/netip"
+	"os"
+	"slices"
+	"strings"
+	"time"
+
+	"drover/internal/api"
+	"drover/internal/election"
+	"drover/internal/mesh"
+)
+
+// Snapshot is the election as this node sees it.
+type Snapshot struct {
+	// Addresses lack what only other nodes know: their reasons and connections.
+	Addresses []api.Address
+	Holders   map[string]mesh.ID // by address
+	Own       map[string]Own     // likewise
+	Alive     map[mesh.ID]netip.Addr
+	Drained   bool
+	Warnings  []api.Warning
+}
+
+// Own is what a node knows of itself, for one address.
+type Own struct {
+	Unfit       string `json:"unfit,omitempty"`
+	Draining    bool   `json:"draining,omitempty"`
+	Connections int    `json:"connections,omitempty"`
+}
+
+// Snapshot describes the present state.
+func (l *Loop) Snapshot(ctx context.Context) (s Snapshot, err error) {
+	err = l.do(ctx, func(now time.Time) {
+		s = Snapshot{
+			Addresses: []api.Address{}, Holders: map[string]mesh.ID{}, Own: map[string]Own{},
+			Alive: map[mesh.ID]netip.Addr{}, Drained: l.drained || l.leaving,
+		}
+		peers := l.engine.Peers()
+		for _, p := range peers {
+			if p.Alive {
+				s.Alive[mesh.ID(p.ID)] = l.link.peer(p.ID).addr
+			}
+		}
+		s.Warnings = l.peerWarnings(now)
+		for _, e := range l.entries {
+			v := l.engine.View(now, e.key)
+			s.Addresses, s.Holders[e.Name] = append(s.Addresses, l.describe(now, e, v, peers)), mesh.ID(v.Holder)
+			s.Own[e.Name] = Own{e.reason, v.Role == election.Draining, l.report.States[e.Name].Connections}
+			s.Warnings = append(s.Warnings, l.addressWarnings(e, v)...)
+		}
+	})
+	return s, err
+}
+
+func (l *Loop) describe(now time.Time, e *entry, v election.View, peers []election.Peer) api.Address {
+	a := api.Address{Name: e.Name, IPs: e.IPs, Standbys: []string{}}
+	state := l.report.States[e.Name]
+	switch {
+	case v.Claim.Ceded && e.router.state.Rival.IsValid():
+		a.Reason = fmt.Sprintf("the VRRP router %s has it", e.router.state.Rival)
+	case v.Claim.Ceded:
+		a.Reason = "it waits for its turn as a VRRP backup"
+	case v.Relayed:
+		a.Holder, a.Reason = l.name(v.Holder), "so other nodes say"
+	case v.Holder != 0:
+		a.Holder, a.Reason = l.name(v.Holder), v.Claim.Cause.String()
+		a.Since = now.Add(-v.Claim.Tenure).Round(time.Millisecond)
+	case l.engine.Phase() != election.Running:
+		a.Reason = "this node is starting"
+	case state.Stranger != nil:
+		a.Reason = "a machine outside the cluster uses it"
+	default:
+		a.Reason = "no node can hold it"
+	}
+
+	fitness := map[election.NodeID]election.Fitness{l.self: e.local.Fitness}
+	for _, p := range peers {
+		if c, ok := p.Claims[e.key]; ok && p.Phase != election.Checking {
+			fitness[p.ID] = c.Fitness
+		}
+	}
+	place := func(id election.NodeID) uint { return uint(slices.Index(v.Claim.Next[:], id)) } // the unnamed come last
+	for _, id := range slices.SortedFunc(maps.Keys(fitness), func(a, b election.NodeID) int {
+		return cmp.Or(cmp.Compare(place(a), place(b)), strings.Compare(l.name(a), l.name(b)))
+	}) {
+		if fitness[id] > election.Drained && id != v.Holder {
+			a.Standbys = append(a.Standbys, l.name(id))
+		}
+		if fitness[id] != election.Fit {
+			a.Unfit = append(a.Unfit, api.Unfit{Node: l.name(id), Reason: "it says that it is not fit"})
+		}
+	}
+	return a
+}
+
+// warnAfter keeps passing states out of the warnings.
+const warnAfter = 2 * time.Second
+
+func (l *Loop) peerWarnings(now time.Time) (warnings []api.Warning) {
+	warn := func(code, message string) { warnings = append(warnings, api.Warning{Code: code, Message: message}) }
+	for id, p := range l.link.peers {
+		switch name := l.name(id); {
+		case !p.alive || now.Sub(p.aliveSince) < warnAfter:
+		case now.Sub(p.hearsMe) > warnAfter:
+			warn("one-way-loss", fmt.Sprintf("hears %s, but %s does not hear it; check the firewall on %s, and the network", name, name, name))
+		case now.Sub(p.direct) > warnAfter:
+			warn("heartbeats-blocked", fmt.Sprintf("gets the heartbeats of %s only by way of the gossip port; open UDP port %d", name, l.link.port))
+		}
+	}
+	if now.Sub(l.link.twin) < 5*warnAfter {
+		warn("cloned-data", "another running node has this node's ID; stop the clone and empty its data folder")
+	}
+	if now.Sub(l.link.alien) < 5*warnAfter {
+		warn("incompatible-version", "hears a node whose version of drover it cannot work with; upgrade one version at a time")
+	}
+	if err := l.report.RulesError; err != nil {
+		warn("packet-filter", fmt.Sprintf("shared ports and planned moves need nftables: %v", err))
+	}
+	slices.SortFunc(warnings, func(a, b api.Warning) int { return strings.Compare(a.Message, b.Message) })
+	return warnings
+}
+
+func (l *Loop) addressWarnings(e *entry, v election.View) (warnings []api.Warning) {
+	warn := func(code, message string) { warnings = append(warnings, api.Warning{Code: code, Message: message}) }
+	state := l.report.States[e.Name]
+	if state.Stranger != nil && (v.Holder == 0 || v.Holder == l.self) {
+		warn("address-in-use", fmt.Sprintf("%s (%s) is used by %s, which is not in the cluster", state.StrangerIP, e.Name, state.Stranger))
+	}
+	if v.Relayed {
+		warn("holder-unheard", fmt.Sprintf("does not hear %s, which holds %s, though other nodes do; check UDP port %d and the network between them", l.name(v.Holder), e.Name, l.link.port))
+	}
+	if v.Holder == l.self && v.Hushed && v.Claim.Deaf {
+		warn("isolated", fmt.Sprintf("hears no other host on %s, so it holds %s without announcing it", state.Interface, e.Name))
+	} else if v.Holder == 0 && state.Survey.Use == election.ByMember {
+		warn("isolated", fmt.Sprintf("hears no heartbeat, though a member answers for %s; open UDP port %d", e.Name, l.link.port))
+	}
+	if err := e.acquirer.failure; err != nil {
+		warn("acquire-failed", fmt.Sprintf("the acquire command of %s fails: %v", e.Name, err))
+	}
+	if state.Bridge && l.shares(e) && bridgesAreFiltered(e.IPs[0]) {
+		warn("sharing-on-bridge", fmt.Sprintf("%s is a bridge and br_netfilter is on, so a shared port of %s is not balanced", state.Interface, e.Name))
+	}
+	if e.router.speaker != nil {
+		warnings = append(warnings, e.router.speaker.Warnings()...)
+	}
+	return warnings
+}
+
+func (l *Loop) shares(e *entry) bool {
+	for _, s := range l.plan.Shares {
+		if slices.Contains(e.IPs, s.Floating.Addr()) {
+			return true
+		}
+	}
+	return false
+}
+
+func bridgesAreFiltered(ip netip.Addr) bool {
+	setting := "/proc/sys/net/bridge/bridge-nf-call-iptables"
+	if ip.Is6() {
+		setting = "/proc/sys/net/bridge/bridge-nf-call-ip6tables"
+	}
+	value, err := os.ReadFile(setting)
+	return err == nil && strings.TrimSpace(string(value)) == "1"
+}

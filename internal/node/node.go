@@ -1,0 +1,248 @@
+// Package node is the keeper: it starts the parts and its children, connects
+// them, and answers the control API.
+package node
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"os/signal"
+	"path/filepath"
+	"strings"
+	"sync"
+	"syscall"
+
+	"drover/internal/balancer"
+	"drover/internal/config"
+	"drover/internal/mesh"
+	"drover/internal/node/floating"
+	"drover/internal/node/journal"
+	"drover/internal/node/worker"
+	"drover/internal/version"
+)
+
+// Options are the settings of `drover run`.
+type Options struct {
+	ConfigPath string
+	DataDir    string
+	Labels     config.Labels
+	NoExec     bool
+	Logging    journal.LogSettings
+}
+
+// node is a running keeper.
+type node struct {
+	opts    Options
+	log     *journal.Log
+	journal *journal.Journal
+	main    mainThread
+	data    *dataDir
+	secret  []byte
+	keys    *mesh.Keys
+	mesh    *mesh.Mesh
+	workers *worker.Supervisor
+	loop    *floating.Loop
+	peers   *peerClient
+	control *net.UnixListener
+
+	membersChanged chan struct{}
+	configs
+	upgrades
+}
+
+// Run is the keeper. It returns after SIGTERM or SIGINT, or when ctx ends. It
+// must be called on the process's main thread.
+func Run(ctx context.Context, opts Options) (err error) {
+	signals := make(chan os.Signal, 8)
+	signal.Notify(signals, syscall.SIGHUP, syscall.SIGINT, syscall.SIGTERM)
+	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE) // a closed log is no reason to die
+	n := &node{opts: opts, log: journal.NewLog(os.Stderr, opts.Logging), main: make(mainThread), membersChanged: make(chan struct{}, 1)}
+	defer n.log.Flush()
+	from, err := takeHandoff()
+	if err == nil {
+		err = n.open(from)
+	}
+	if err != nil {
+		return from.goBack(n.log, err)
+	}
+	from.accept()
+	return n.main.serve(func() error { return n.run(ctx, signals) })
+}
+
+// open makes the parts. Nothing runs yet.
+func (n *node) open(from *handoff) (err error) {
+	if n.opts.ConfigPath, err = filepath.Abs(n.opts.ConfigPath); err != nil {
+		return err
+	}
+	if err := n.firstConfig(from); err != nil {
+		return err
+	}
+	cfg := n.running().cfg
+	if n.keys, err = mesh.DeriveKeys(cfg.Cluster, n.secret); err != nil {
+		return err
+	}
+	if from == nil {
+		from = &handoff{Lock: -1, Control: -1, Binary: binaryPath()}
+	}
+	n.journal = journal.New(n.log.Logger, from.Events)
+	n.upgrades.continueFrom(from)
+	if n.data, err = openDataDir(n.opts.DataDir, from.Lock); err != nil {
+		return err
+	}
+	id, err := mesh.LoadIdentity(n.data.path)
+	if err != nil {
+		return err
+	}
+	state, err := n.data.readState()
+	if err != nil {
+		return err
+	}
+	host, err := os.Hostname()
+	if err != nil {
+		return fmt.Errorf("reading the host name: %w", err)
+	}
+	name, _, _ := strings.Cut(host, ".")
+
+	inbox := floating.NewInbox()
+	n.mesh, err = mesh.New(mesh.Options{
+		Log: n.log.Logger, DataDir: n.data.path, ID: id, Name: name, Version: version.String(), Labels: n.opts.Labels,
+		Keys: n.keys, Config: cfg, Packet: inbox.Relayed, Event: n.journal.Record,
+		Changed: func() {
+			inbox.Poke()
+			offer(n.membersChanged)
+		},
+	})
+	if err != nil {
+		return err
+	}
+	n.workers, err = worker.NewSupervisor(worker.Options{
+		Log: n.log.Logger, Args: n.opts.Logging.Args(), Spawn: n.main.spawn, Event: n.journal.Record, Changed: inbox.Poke,
+	}, cfg.Ports, from.Workers)
+	if err != nil {
+		return err
+	}
+	n.loop, err = floating.New(floating.Options{
+		Log: n.log.Logger, Config: cfg, Key: n.keys.Derive("heartbeat"), Mesh: n.mesh, Workers: n.workers, Inbox: inbox,
+		Event: n.journal.Record, NoExec: n.opts.NoExec, Drained: state.Drained, From: from.Floating,
+	})
+	if err != nil {
+		return err
+	}
+	n.peers = newPeerClient(n.keys, cfg.Ports)
+	n.control, err = n.data.listen(from.Control)
+	return err
+}
+
+// run runs the parts, and stops them in an order that drops no connection.
+func (n *node) run(ctx context.Context, signals <-chan os.Signal) error {
+	defer n.data.close()
+	parts, stop := context.WithCancelCause(context.WithoutCancel(ctx))
+	var running sync.WaitGroup
+	start := func(part func(context.Context) error) {
+		running.Go(func() {
+			if err := part(parts); err != nil && parts.Err() == nil {
+				stop(err)
+			} else if err != nil && !errors.Is(err, context.Canceled) {
+				n.log.Warn("stopping", "error", err)
+			}
+		})
+	}
+	n.announceStart()
+	start(n.loop.Run)
+	start(n.mesh.Run)
+	start(n.runWorkers)
+	start(n.serveControl)
+	start(n.servePeers)
+	start(func(ctx context.Context) error { return keepPriority(ctx, n.log.Logger) })
+
+	reloads := make(chan struct{}, 1)
+	start(func(ctx context.Context) error { return n.reloadOn(ctx, reloads) })
+	tellSystemd(readyState)
+	for stopping := false; !stopping; {
+		select {
+		case sig := <-signals:
+			if stopping = sig != syscall.SIGHUP; !stopping {
+				offer(reloads)
+			}
+		case <-ctx.Done():
+			stopping = true
+		case <-parts.Done():
+			stopping = true
+		}
+	}
+	tellSystemd(stoppingState)
+	n.leave(parts, signals)
+	stop(nil)
+	running.Wait()
+	n.log.Info("stopped")
+	if err := context.Cause(parts); !errors.Is(err, context.Canceled) {
+		return err
+	}
+	return nil
+}
+
+// leave hands the addresses over. A second signal cuts the wait short.
+func (n *node) leave(ctx context.Context, signals <-chan os.Signal) {
+	n.journal.Record("node-stopping", n.mesh.Self().Name, "stopping")
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	go func() {
+		for ctx.Err() == nil {
+			select {
+			case sig := <-signals:
+				if sig != syscall.SIGHUP {
+					cancel()
+				}
+			case <-ctx.Done():
+			}
+		}
+	}()
+	if err := n.loop.Leave(ctx); err != nil {
+		n.log.Warn("stopping before all connections have ended")
+	}
+}
+
+func (n *node) runWorkers(ctx context.Context) error {
+	n.tellNodes()
+	n.changing.Lock()
+	current := n.running()
+	err := n.workers.Configure(ctx, current.cfg, current.bundle, n.base())
+	n.changing.Unlock()
+	if err != nil {
+		n.log.Error("the worker did not start", "error", err)
+	}
+	go func() {
+		for {
+			select {
+			case <-ctx.Done():
+				return
+			case <-n.membersChanged:
+				n.tellNodes()
+			}
+		}
+	}()
+	n.workers.Run(ctx)
+	n.workers.Stop()
+	return nil
+}
+
+// tellNodes offers the members as backends. Dead ones stay, for the health
+// checks to judge: a server may well outlive the drover beside it.
+func (n *node) tellNodes() {
+	var nodes []balancer.Node
+	for _, m := range n.mesh.Members() {
+		if m.Addr.IsValid() {
+			nodes = append(nodes, balancer.Node{Name: m.Name, Addr: m.Addr, Labels: m.Labels})
+		}
+	}
+	n.workers.SetNodes(nodes)
+}
+
+func offer(c chan<- struct{}) {
+	select {
+	case c <- struct{}{}:
+	default:
+	}
+}
