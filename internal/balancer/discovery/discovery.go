@@ -23,9 +23,9 @@ const (
 
 // Node is a member of the cluster.
 type Node struct {
-	Name   string
-	Addr   netip.Addr
-	Labels config.Labels
+	Name   string        `json:"name"`
+	Addr   netip.Addr    `json:"addr"`
+	Labels config.Labels `json:"labels,omitempty"`
 }
 
 // Sources is what backend entries are looked up in.

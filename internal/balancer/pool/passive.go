@@ -83,7 +83,9 @@ func (b *Backend) confirmTrouble() {
 	laterTimeout := max(timeout, b.check.Timeout)
 	b.pool.workers.Go(func() {
 		for pause := minPatience; ; pause = min(2*pause, maxConfirmPause) {
-			b.tryConnect(ctx, timeout)
+			if b.tryConnect(ctx, timeout) {
+				pause = minPatience
+			}
 			if !sleep(ctx, pause) || !b.keepConfirming(ctx) {
 				return
 			}
@@ -102,7 +104,7 @@ func (b *Backend) keepConfirming(ctx context.Context) bool {
 	return b.confirming
 }
 
-func (b *Backend) tryConnect(ctx context.Context, timeout time.Duration) {
+func (b *Backend) tryConnect(ctx context.Context, timeout time.Duration) (connected bool) {
 	start := time.Now()
 	dialer := net.Dialer{Timeout: timeout}
 	conn, err := dialer.DialContext(ctx, "tcp", b.addr.String())
@@ -110,13 +112,14 @@ func (b *Backend) tryConnect(ctx context.Context, timeout time.Duration) {
 		if ctx.Err() == nil && !errors.Is(err, syscall.EMFILE) && !errors.Is(err, syscall.ENFILE) {
 			b.Failed(err)
 		}
-		return
+		return false
 	}
 	took := time.Since(start)
 	conn.Close()
 	b.pool.mu.Lock()
 	defer b.pool.mu.Unlock()
 	b.answered(took)
+	return true
 }
 
 func describe(err error) string {
