@@ -55,6 +55,10 @@ func newRootCommand() *cobra.Command {
 		newWorkerCommand(), newUpgradeCommand(), newVersionCommand(),
 		newStatusCommand(), newEventsCommand(), newMoveCommand(), newDrainCommand(), newResumeCommand(),
 	)
+	root.AddCommand(
+		newPlanCommand(), newApplyCommand(), newConfigCommand(), newRollbackCommand(),
+		newForgetCommand(), newStoreCommand(), newStoreProcessCommand(),
+	)
 	return root
 }
 

@@ -40,6 +40,9 @@ func writeStatus(w io.Writer, s api.Status, now time.Time) {
 		}
 	}
 	fmt.Fprintln(w, printable(fmt.Sprintf("Cluster %s, seen from %s: %d of %d nodes up", s.Cluster, s.Node, up, len(s.Nodes))))
+	if s.Store.Summary != "" {
+		fmt.Fprintln(w, printable(fmt.Sprintf("Revision %d. Store: %s", s.Revision, s.Store.Summary)))
+	}
 	section := func(rows [][]string, notes []string) {
 		if len(rows) > 1 {
 			fmt.Fprintln(w)
@@ -68,18 +71,21 @@ func writeNotes(w io.Writer, notes []string) {
 }
 
 func nodeRows(nodes []api.Node) [][]string {
-	rows := [][]string{{"NODE", "ADDRESS", "STATE", "VERSION", "LABELS"}}
+	rows := [][]string{{"NODE", "ADDRESS", "STATE", "STORE", "VERSION", "LABELS"}}
 	mixed := slices.ContainsFunc(nodes, func(n api.Node) bool { return n.Version != "" && n.Version != nodes[0].Version })
 	for _, n := range nodes {
-		row := []string{n.Name, "-", string(n.State), "", ""}
+		row := []string{n.Name, "-", string(n.State), "", "", ""}
+		if n.Store != api.StoreNone {
+			row[3] = string(n.Store)
+		}
 		if n.Address.IsValid() {
 			row[1] = n.Address.String()
 		}
 		if mixed {
-			row[3] = n.Version
+			row[4] = n.Version
 		}
 		for _, name := range slices.Sorted(maps.Keys(n.Labels)) {
-			row[4] += name + "=" + n.Labels[name] + " "
+			row[5] += name + "=" + n.Labels[name] + " "
 		}
 		rows = append(rows, row)
 	}

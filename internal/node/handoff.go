@@ -16,6 +16,7 @@ import (
 	"drover/internal/node/floating"
 	"drover/internal/node/journal"
 	"drover/internal/node/worker"
+	"drover/internal/store/revision"
 )
 
 const (
@@ -32,6 +33,8 @@ type handoff struct {
 	Binary   string            `json:"binary"` // the path that upgrades look at
 	Bundle   config.Bundle     `json:"bundle"`
 	Secret   []byte            `json:"secret"`
+	Accepted [][]byte          `json:"accepted,omitempty"` // further secrets
+	Revision revision.State    `json:"revision"`
 	Events   []api.Event       `json:"events"`
 	Lock     int               `json:"lock"`
 	Control  int               `json:"control"`

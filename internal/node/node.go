@@ -17,6 +17,7 @@ import (
 	"drover/internal/balancer"
 	"drover/internal/config"
 	"drover/internal/mesh"
+	"drover/internal/node/control"
 	"drover/internal/node/floating"
 	"drover/internal/node/journal"
 	"drover/internal/node/worker"
@@ -39,7 +40,7 @@ type node struct {
 	journal *journal.Journal
 	main    mainThread
 	data    *dataDir
-	secret  []byte
+	plane   *control.Control
 	keys    *mesh.Keys
 	mesh    *mesh.Mesh
 	workers *worker.Supervisor
@@ -76,11 +77,12 @@ func (n *node) open(from *handoff) (err error) {
 	if n.opts.ConfigPath, err = filepath.Abs(n.opts.ConfigPath); err != nil {
 		return err
 	}
-	if err := n.firstConfig(from); err != nil {
+	origin, err := n.firstConfig(from)
+	if err != nil {
 		return err
 	}
 	cfg := n.running().cfg
-	if n.keys, err = mesh.DeriveKeys(cfg.Cluster, n.secret); err != nil {
+	if n.keys, err = mesh.DeriveKeys(cfg.Cluster, origin.Secrets...); err != nil {
 		return err
 	}
 	if from == nil {
@@ -124,8 +126,16 @@ func (n *node) open(from *handoff) (err error) {
 		return err
 	}
 	n.loop, err = floating.New(floating.Options{
-		Log: n.log.Logger, Config: cfg, Key: n.keys.Derive("heartbeat"), Mesh: n.mesh, Workers: n.workers, Inbox: inbox,
+		Log: n.log.Logger, Config: cfg, Keys: n.keys.DeriveAll("heartbeat"), Mesh: n.mesh, Workers: n.workers, Inbox: inbox,
 		Event: n.journal.Record, NoExec: n.opts.NoExec, Drained: state.Drained, From: from.Floating,
+	})
+	if err != nil {
+		return err
+	}
+	n.plane, err = control.New(control.Options{
+		Log: n.log.Logger, DataDir: n.data.path, Origin: origin, Keys: n.keys, Mesh: n.mesh, Event: n.journal.Record,
+		Configure: n.apply, Impaired: n.impaired,
+		Rekeyed: func(ctx context.Context) error { return n.loop.SetKeys(ctx, n.keys.DeriveAll("heartbeat")) },
 	})
 	if err != nil {
 		return err
@@ -153,6 +163,7 @@ func (n *node) run(ctx context.Context, signals <-chan os.Signal) error {
 	start(n.loop.Run)
 	start(n.mesh.Run)
 	start(n.runWorkers)
+	start(n.plane.Run)
 	start(n.serveControl)
 	start(n.servePeers)
 	start(func(ctx context.Context) error { return keepPriority(ctx, n.log.Logger) })
@@ -219,6 +230,7 @@ func (n *node) runWorkers(ctx context.Context) error {
 			case <-ctx.Done():
 				return
 			case <-n.membersChanged:
+				n.plane.MembersChanged()
 				n.tellNodes()
 			}
 		}

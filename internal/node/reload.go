@@ -1,16 +1,15 @@
 package node
 
 import (
-	"bytes"
 	"context"
 	"errors"
-	"fmt"
 	"path/filepath"
+	"strings"
 	"sync"
 	"sync/atomic"
 
-	"drover/internal/api"
 	"drover/internal/config"
+	"drover/internal/node/control"
 )
 
 // loaded is a config and the files that it came from.
@@ -24,43 +23,28 @@ type configs struct {
 	// changing is held while a config is applied, and across an upgrade.
 	changing sync.Mutex
 	current  atomic.Pointer[loaded]
-	refused  atomic.Pointer[error] // why the last reload changed nothing
 }
 
 func (c *configs) running() loaded { return *c.current.Load() }
 
-func (c *configs) configWarnings() []api.Warning {
-	if err := c.refused.Load(); err != nil {
-		return []api.Warning{{Code: "config-refused", Message: fmt.Sprintf("the last reload was refused, and the config before it runs on: %v", *err)}}
-	}
-	return nil
-}
-
 // base is the folder at which relative paths in the config start.
 func (n *node) base() string { return filepath.Dir(n.opts.ConfigPath) }
 
-// firstConfig reads the files, or after an upgrade takes what ran before it.
-func (n *node) firstConfig(from *handoff) (err error) {
-	var first loaded
+// firstConfig chooses what to start on, or after an upgrade takes what ran before it.
+func (n *node) firstConfig(from *handoff) (origin control.Origin, err error) {
 	if from != nil {
-		n.secret, first.bundle = from.Secret, from.Bundle
-		first.cfg, err = config.Parse(from.Bundle, n.base())
+		origin, err = control.Resume(n.opts.ConfigPath, from.Bundle, append([][]byte{from.Secret}, from.Accepted...), from.Revision)
 	} else {
-		first, n.secret, err = n.readFiles()
+		origin, err = control.Boot(n.opts.ConfigPath, n.opts.DataDir)
 	}
-	n.current.Store(&first)
-	return err
-}
-
-func (n *node) readFiles() (l loaded, secret []byte, err error) {
-	if l.cfg, l.bundle, err = config.Load(n.opts.ConfigPath, ""); err != nil {
-		return l, nil, err
+	if err != nil {
+		return origin, err
 	}
-	for _, warning := range l.cfg.Warnings {
+	for _, warning := range origin.Config.Warnings {
 		n.log.Warn(warning.Error())
 	}
-	secret, err = config.ReadSecret(l.cfg.SecretFile)
-	return l, secret, err
+	n.current.Store(&loaded{origin.Config, origin.Bundle})
+	return origin, nil
 }
 
 func (n *node) reloadOn(ctx context.Context, requests <-chan struct{}) error {
@@ -69,38 +53,23 @@ func (n *node) reloadOn(ctx context.Context, requests <-chan struct{}) error {
 		case <-ctx.Done():
 			return nil
 		case <-requests:
-		}
-		if err := n.reload(ctx); err != nil {
-			n.refused.Store(&err)
-			n.journal.Record("config-refused", "", fmt.Sprintf("the config was not reloaded: %v", err))
-		} else {
-			n.refused.Store(nil)
+			n.plane.Reload(ctx)
 		}
 	}
 }
 
-// reload applies this node's files, if they have changed.
-func (n *node) reload(ctx context.Context) error {
-	next, secret, err := n.readFiles()
-	if err != nil {
-		return err
+// impaired says which part of its config this node fails to serve, if any.
+func (n *node) impaired() string {
+	var reasons []string
+	for _, warning := range n.workers.Warnings() {
+		reasons = append(reasons, warning.Message)
 	}
-	if !bytes.Equal(secret, n.secret) {
-		return errors.New("the secret has changed, which takes a restart of every node")
-	}
-	if next.bundle.Digest() == n.running().bundle.Digest() {
-		n.log.Info("the config is unchanged")
-		return nil
-	}
-	if err := n.apply(ctx, next); err != nil {
-		return err
-	}
-	n.journal.Record("config-applied", "", "reloaded "+n.opts.ConfigPath)
-	return nil
+	return strings.Join(reasons, "; ")
 }
 
 // apply makes every part run a config. On an error, none does.
-func (n *node) apply(ctx context.Context, next loaded) error {
+func (n *node) apply(ctx context.Context, cfg *config.Config, bundle config.Bundle) error {
+	next := loaded{cfg, bundle}
 	n.changing.Lock()
 	defer n.changing.Unlock()
 	switch old := n.running().cfg; {

@@ -38,6 +38,7 @@ func (n *node) serveControl(ctx context.Context) error {
 	api.PostMove.Serve(mux, n.move)
 	api.PostDrain.Serve(mux, n.drain)
 	api.PostUpgrade.Serve(mux, n.upgrade)
+	n.plane.Routes(mux)
 	return n.serve(ctx, n.control, mux)
 }
 

@@ -35,7 +35,7 @@ func (n *node) report(ctx context.Context, _ api.None) (report, error) {
 	seen, err := n.loop.Snapshot(ctx)
 	r := report{
 		ID: n.mesh.Self().ID, Digest: n.running().bundle.Digest(), Drained: seen.Drained, Addresses: seen.Own,
-		Warnings: slices.Concat(n.configWarnings(), n.mesh.Warnings(), seen.Warnings, n.workers.Warnings()),
+		Warnings: slices.Concat(n.plane.Warnings(), n.mesh.Warnings(), seen.Warnings, n.workers.Warnings()),
 	}
 	r.Balancers, _ = n.workers.Status(ctx) // the self-check tells of a worker that does not answer
 	for _, b := range r.Balancers {
@@ -107,7 +107,7 @@ func (n *node) status(ctx context.Context, _ api.None) (api.Status, error) {
 			continue
 		}
 		reports[r.from.Name] = r.answer
-		if r.answer.Digest != current.bundle.Digest() {
+		if r.answer.Digest != current.bundle.Digest() && n.plane.Revision() == 0 { // later, each node knows its own drift
 			status.Warnings = append(status.Warnings, api.Warning{
 				Code: "config-drift", Node: r.from.Name, Message: fmt.Sprintf("runs another config than %s; give every node the same files and reload", self.Name),
 			})
@@ -123,6 +123,7 @@ func (n *node) status(ctx context.Context, _ api.None) (api.Status, error) {
 			Version: m.Version, Labels: m.Labels,
 		})
 	}
+	n.plane.Describe(&status)
 	for i := range status.Addresses {
 		addReports(&status.Addresses[i], members, reports)
 	}

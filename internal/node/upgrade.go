@@ -15,6 +15,7 @@ import (
 	"drover/internal/api"
 	"drover/internal/node/floating"
 	"drover/internal/node/worker"
+	"drover/internal/store/revision"
 	"drover/internal/version"
 )
 
@@ -106,6 +107,12 @@ func (n *node) endUpgrade(err error) {
 func (n *node) reexecute(upgrades int) error {
 	ctx, cancel := context.WithTimeoutCause(context.Background(), 10*time.Second, errors.New("an address began to move"))
 	defer cancel()
+	return n.plane.Suspend(ctx, func(secrets [][]byte, state revision.State) error {
+		return n.execute(ctx, upgrades, secrets, state)
+	})
+}
+
+func (n *node) execute(ctx context.Context, upgrades int, secrets [][]byte, state revision.State) error {
 	n.changing.Lock()
 	defer n.changing.Unlock()
 	previous, err := unix.Open("/proc/self/exe", unix.O_RDONLY|unix.O_CLOEXEC, 0)
@@ -114,7 +121,8 @@ func (n *node) reexecute(upgrades int) error {
 	}
 	defer unix.Close(previous)
 	h := &handoff{
-		Format: handoffFormat, Binary: n.binary, Bundle: n.running().bundle, Secret: n.secret, Lock: n.data.lock,
+		Format: handoffFormat, Binary: n.binary, Bundle: n.running().bundle, Lock: n.data.lock,
+		Secret: secrets[0], Accepted: secrets[1:], Revision: state,
 		Upgrades: upgrades, Version: version.String(), Previous: previous,
 	}
 	control, err := n.control.SyscallConn()

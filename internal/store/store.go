@@ -84,7 +84,7 @@ func (s *Store) Report() wire.Report {
 	report.Store.Summary = "unknown: this node's store process is starting"
 	warn := func(code, message string) {
 		report.Store.Summary = "unknown: this node's store process does not answer"
-		report.Warnings = []api.Warning{{Code: code, Node: s.world.Self.Name, Message: fmt.Sprintf("the store process on %s %s", s.world.Self.Name, message)}}
+		report.Warnings = []api.Warning{{Code: code, Node: s.world.Self.Name, Message: "the store process " + message}}
 	}
 	if s.conn != nil && time.Since(s.heard) >= stalledAfter {
 		warn("store-stalled", "does not answer, and is restarted if that lasts")

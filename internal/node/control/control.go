@@ -7,6 +7,7 @@
 package control
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"log/slog"
@@ -31,6 +32,8 @@ type Options struct {
 	Mesh    *mesh.Mesh
 	// Configure puts a config into effect, or fails and leaves the old one.
 	Configure func(context.Context, *config.Config, config.Bundle) error
+	// Impaired says which part of that config the node fails to serve, if any.
+	Impaired func() string
 	// Rekeyed follows a change of Keys.
 	Rekeyed func(context.Context) error
 	// Recorded puts changed Records into effect. It may be nil.
@@ -52,6 +55,7 @@ type Control struct {
 	head     *wire.Revision // nil until the store has been heard
 	offer    *config.Bundle // reloaded, and yet to be proposed
 	cannot   string         // why the node does not run head
+	impaired string
 	records  wire.Records
 	recorded int64             // the index of the records in effect
 	unsaved  map[string]string // why a file could not be written, by its name
@@ -82,10 +86,11 @@ func New(opts Options) (*Control, error) {
 }
 
 // Run runs the control plane until ctx ends, and returns when the store process has.
-func (c *Control) Run(ctx context.Context) {
+func (c *Control) Run(ctx context.Context) error {
 	go c.followConfig(ctx)
 	go c.followRecords(ctx)
 	c.store.Run(ctx)
+	return nil
 }
 
 // Suspend stops the store process and holds off every change while during runs.
@@ -125,7 +130,7 @@ func (c *Control) world() wire.World {
 	world := wire.World{
 		Dir: filepath.Join(c.opts.DataDir, "store"), Ports: cfg.Ports, Founders: cfg.Nodes, Settings: cfg.Store,
 		Self: node(c.opts.Mesh.Self()), Disputed: c.opts.Mesh.HasClone(),
-		Running: wire.Running{Revision: state.Cluster.Number, Error: c.cannot, Index: c.recorded},
+		Running: wire.Running{Revision: state.Cluster.Number, Error: cmp.Or(c.cannot, c.impaired), Index: c.recorded},
 	}
 	if state.Local && !state.Pending {
 		world.Running.Error = "it runs a local config; `drover apply` on that node ends this"
@@ -139,10 +144,13 @@ func (c *Control) world() wire.World {
 	return world
 }
 
+// Revision is the number of the last revision that the node has heard of.
+func (c *Control) Revision() int64 { return c.current().state.Cluster.Number }
+
 // Describe adds the store and the revision to a status that has its nodes.
 func (c *Control) Describe(status *api.Status) {
 	report := c.store.Report()
-	status.Store, status.Revision = report.Store, c.current().state.Cluster.Number
+	status.Store, status.Revision = report.Store, c.Revision()
 	for i, node := range status.Nodes {
 		if role, ok := report.Roles[node.ID]; ok {
 			status.Nodes[i].Store = role

@@ -73,7 +73,8 @@ func (c *Control) reconcile(ctx context.Context) (base api.Revision, offer *conf
 	case cannot == "" && (action == revision.Follow || !state.Cluster.Is(now.state.Cluster)):
 		c.opts.Event("revision", "", fmt.Sprintf("runs revision %d, made on %s by %s", head.Number, head.Node, head.Note))
 	}
-	c.update(func() { c.origin.state, c.cannot = state, cannot })
+	impaired := c.opts.Impaired()
+	c.update(func() { c.origin.state, c.cannot, c.impaired = state, cannot, impaired })
 	if action == revision.Propose && report.Store.Quorum {
 		return head.Revision, &now.Bundle
 	}
@@ -93,7 +94,7 @@ func (c *Control) run(ctx context.Context, bundle config.Bundle) error {
 		}
 	}
 	if err == nil {
-		err = c.opts.Configure(ctx, cfg, bundle)
+		err = c.opts.Configure(context.WithoutCancel(ctx), cfg, bundle) // never half of it
 	}
 	if err == nil {
 		c.update(func() { c.origin.Config, c.origin.Bundle, c.origin.digest = cfg, bundle, digest })

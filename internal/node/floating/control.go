@@ -31,6 +31,11 @@ func (l *Loop) Configure(ctx context.Context, cfg *config.Config) error {
 	})
 }
 
+// SetKeys replaces Options.Keys.
+func (l *Loop) SetKeys(ctx context.Context, keys [][]byte) error {
+	return l.do(ctx, func(time.Time) { l.link.codec.SetKeys(keys...) })
+}
+
 // Move hands an address that this node holds to another node, or to the first
 // standby if to is zero. It returns once that node serves it.
 func (l *Loop) Move(ctx context.Context, name string, to mesh.ID) (move api.Move, err error) {

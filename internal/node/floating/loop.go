@@ -25,7 +25,7 @@ import (
 type Options struct {
 	Log     *slog.Logger
 	Config  *config.Config
-	Key     []byte // signs heartbeats
+	Keys    [][]byte // the first signs heartbeats, and all are accepted
 	Mesh    *mesh.Mesh
 	Workers *worker.Supervisor
 	Inbox   *Inbox
@@ -67,7 +67,8 @@ func New(opts Options) (*Loop, error) {
 		calls: make(chan func(time.Time), 64), ended: make(chan struct{}),
 	}
 	var err error
-	codec := heartbeat.NewCodec(opts.Key, heartbeat.Identity{ID: l.self, Name: self.Name})
+	codec := heartbeat.NewCodec(opts.Keys[0], heartbeat.Identity{ID: l.self, Name: self.Name})
+	codec.SetKeys(opts.Keys...)
 	if l.link, err = newTransport(opts, codec); err != nil {
 		return nil, err
 	}

@@ -149,25 +149,25 @@ func (s *survey) warnOfNodes() {
 	for _, c := range s.cards {
 		for _, code := range slices.Sorted(maps.Keys(c.Faults)) {
 			if code == warnUnable {
-				s.warn(code, c.Name, "%s cannot run the store: %s", c.Name, c.Faults[code])
+				s.warn(code, c.Name, "cannot run the store: %s", c.Faults[code])
 			} else {
-				s.warn(code, c.Name, "on %s, %s", c.Name, c.Faults[code])
+				s.warn(code, c.Name, "%s", c.Faults[code])
 			}
 		}
 		if s.shared.forgotten(c.ID) {
-			s.warn(warnForgotten, c.Name, "%s was forgotten but still runs: stop it, and empty its data folder before it joins again", c.Name)
+			s.warn(warnForgotten, c.Name, "was forgotten but still runs: stop it, and empty its data folder before it joins again")
 		}
 	}
 	for _, c := range s.strangers {
-		s.warn(warnSplit, c.Name, "%s has another store (%s, generation %d) than this node (%s, generation %d), and they never merge: "+
+		s.warn(warnSplit, c.Name, "has another store (%s, generation %d) than the node asked (%s, generation %d), and they never merge: "+
 			"take a snapshot of the one to give up, then stop its nodes and empty their data folders",
-			c.Name, c.Cluster.ID, c.Cluster.Generation, s.own.Cluster.ID, s.own.Cluster.Generation)
+			c.Cluster.ID, c.Cluster.Generation, s.own.Cluster.ID, s.own.Cluster.Generation)
 	}
 	for _, name := range slices.Sorted(maps.Keys(s.skews)) {
 		if skew := s.skews[name]; skew > maxSkew {
-			s.warn(warnSkew, name, "the clock of %s is %s ahead of that of %s", name, skew.Round(time.Second), s.own.Name)
+			s.warn(warnSkew, name, "its clock is %s ahead of that of %s", skew.Round(time.Second), s.own.Name)
 		} else if skew < -maxSkew {
-			s.warn(warnSkew, name, "the clock of %s is %s behind that of %s", name, -skew.Round(time.Second), s.own.Name)
+			s.warn(warnSkew, name, "its clock is %s behind that of %s", -skew.Round(time.Second), s.own.Name)
 		}
 	}
 }
