@@ -208,7 +208,8 @@ func (m *Manager) adopt(p Plan) {
 	for _, want := range p.Wants {
 		f := &float{}
 		if i := slices.IndexFunc(old, func(f *float) bool { return f.want.IPs[0] == want.IPs[0] }); i >= 0 {
-			f, old = old[i], slices.Delete(old, i, i+1)
+			f = old[i]
+			old = slices.Delete(old, i, i+1)
 		}
 		if !slices.Equal(f.want.IPs, want.IPs) || f.want.Interface != want.Interface {
 			m.stale, m.scanned = true, time.Time{}

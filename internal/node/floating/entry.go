@@ -53,7 +53,8 @@ func (l *Loop) configure(cfg *config.Config) {
 	for _, a := range cfg.Addresses {
 		e := &entry{key: keyOf(a)}
 		if i := slices.IndexFunc(old, func(o *entry) bool { return o.key == e.key }); i >= 0 {
-			e, old = old[i], slices.Delete(old, i, i+1)
+			e = old[i]
+			old = slices.Delete(old, i, i+1)
 		}
 		was := e.Address
 		e.Address = a

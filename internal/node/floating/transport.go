@@ -73,6 +73,7 @@ type peer struct {
 	everHeard  bool
 	aliveSince time.Time
 	direct     time.Time // its last heartbeat on the heartbeat port
+	observed   time.Time // when the mesh was last told of one
 	hearsMe    time.Time // when it last said that it hears this node
 }
 
@@ -176,8 +177,11 @@ func (l *Loop) receive(now time.Time, in packet) {
 	p = t.peer(m.From.ID)
 	if in.source.IsValid() {
 		p.direct = now
-		if !p.gossiping && !l.cfg.IsFloating(in.source) && (in.source != p.addr || !p.alive) {
+		if (!p.gossiping || !p.alive) && !l.cfg.IsFloating(in.source) {
 			p.addr = in.source
+		}
+		if in.source == p.addr && now.Sub(p.observed) >= time.Second {
+			p.observed = now
 			t.mesh.Observe(mesh.ID(m.From.ID), m.From.Name, in.source)
 		}
 	}

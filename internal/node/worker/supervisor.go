@@ -191,7 +191,8 @@ func (s *Supervisor) openSockets() {
 	for _, l := range cfg.Listens() {
 		if i := slices.IndexFunc(old, func(o Socket) bool { return o.Listen.Endpoint == l.Endpoint && (o.Private.IsValid() || !l.Shared) }); i >= 0 {
 			old[i].Listen = l
-			sockets, old = append(sockets, old[i]), slices.Delete(old, i, i+1)
+			sockets = append(sockets, old[i])
+			old = slices.Delete(old, i, i+1)
 		} else if socket, err := openSocket(l); err == nil {
 			sockets, s.synced = append(sockets, socket), false
 		} else {
