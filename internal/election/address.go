@@ -75,8 +75,9 @@ type address struct {
 	predecessor NodeID  // who made it, while the vacancy is recent
 	hearsay     watch
 	rumoured    NodeID
-	witness     NodeID // whose word the hearsay is
-	remote      bool   // the holder has long been heard only through others
+	witness     NodeID    // whose word the hearsay is
+	remote      bool      // the holder has long been heard only through others
+	doubtSince  time.Time // when the holder was first missed
 	vacantSince time.Time
 	place       int // in line for the vacancy, from 1; 0 while it cannot take it
 	placeSince  time.Time
@@ -96,9 +97,6 @@ func (e *Engine) SetLocal(key Key, l Local) {
 // SetSurvey tells the engine what an address's link has shown.
 func (e *Engine) SetSurvey(key Key, s Survey) {
 	if a := e.byKey[key]; a != nil {
-		if !a.probe {
-			s.Use = Unasked // it would be stale by the time it is needed
-		}
 		heard := s.IP.After(a.survey.IP) || a.hushed && s.Frame.After(a.survey.Frame)
 		e.dirty = e.dirty || s.Use != a.survey.Use || a.stir && heard
 		a.survey = s
@@ -123,8 +121,8 @@ func (e *Engine) become(now time.Time, a *address, role Role, cause Cause, partn
 	e.changes = append(e.changes, Change{Key: a.key, From: a.role, To: role, Cause: cause, Peer: partner})
 	a.role, a.cause, a.partner, a.entered = role, cause, partner, now
 	a.term++
-	a.ready, a.probe, a.stir, a.survey.Use = false, false, false, Unasked
-	a.wasDeaf, a.displacedSince = false, time.Time{}
+	a.ready, a.probe, a.stir = false, false, false
+	a.wasDeaf, a.doubtSince, a.displacedSince = false, time.Time{}, time.Time{}
 	a.conflictSince, a.betterSince, a.vacantSince = time.Time{}, time.Time{}, time.Time{}
 	if !role.InCharge() {
 		a.deaf, a.hushed, a.pinned, a.owesAnnouncement, a.unannounced = false, false, false, false, false

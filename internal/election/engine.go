@@ -140,9 +140,6 @@ func (e *Engine) review(now time.Time) {
 		if a.role != before {
 			e.findHolder(now, a)
 		}
-		if !a.probe {
-			a.survey.Use = Unasked
-		}
 	}
 }
 

@@ -73,10 +73,10 @@ func (e *Engine) displaced(now time.Time, a *address) bool {
 }
 
 // hearAgain handles the end of a holder's isolation. It served nobody
-// meanwhile, so a node that took over has the better right. If either has
-// restarted, that node may be heard only at its next slow beat.
+// meanwhile, so a node that took over has the better right. After a long
+// isolation either may have restarted, and is then heard only at a slow beat.
 func (e *Engine) hearAgain(now time.Time, a *address) {
-	a.standAnew(now, e.timing.slow()+e.timing.DownAfter)
+	a.standAnew(now, e.timing.DownAfter+min(now.Sub(a.aloneSince), e.timing.slow()))
 	e.askAll()
 }
 

@@ -30,6 +30,7 @@ type duty struct {
 	term, announced   uint64
 	survey            election.Survey
 	probing, stirring bool
+	stirs             int
 }
 
 func (n *node) launch(held []election.Tenure) {
@@ -57,7 +58,7 @@ func (n *node) launch(held []election.Tenure) {
 // do gives the engine an input and steps it.
 func (p *process) do(input func()) {
 	switch {
-	case p.node.process != p:
+	case p.process != p:
 	case p.paused:
 		p.backlog = append(p.backlog, input)
 	default:
@@ -91,6 +92,14 @@ func (p *process) publish() {
 	}
 }
 
+// configure applies settings whose last address is new.
+func (p *process) configure(s election.Settings) {
+	key := s.Addresses[len(s.Addresses)-1]
+	p.engine.Configure(s)
+	p.engine.SetLocal(key, election.Local{Fitness: election.Fit})
+	p.local[key], p.addresses = election.Local{Fitness: election.Fit}, append(p.addresses, &duty{key: key})
+}
+
 func (p *process) receive(from *node, packet []byte) {
 	m, _ := p.codec.Open(packet)
 	if m.Reply != nil {
@@ -121,7 +130,7 @@ func (p *process) step() {
 	p.changes = append(p.changes, out.Changes...)
 	if p.engine.Phase() == election.Gone {
 		w.logf("%s exits", p.name)
-		p.node.process = nil
+		p.process = nil
 		clear(p.kernel)
 		w.audit()
 		return
@@ -161,7 +170,11 @@ func (p *process) count(out election.Output) {
 func (p *process) obey() {
 	idle := true
 	for _, d := range p.addresses {
+		was := d.view
 		d.view = p.engine.View(p.w.now(), d.key)
+		if v := d.view; v.Role == election.Holding && (v.Hushed != was.Hushed || v.Claim.Deaf != was.Claim.Deaf) {
+			p.w.logf("%s holds %s: hushed %v, deaf %v", p.name, p.w.name(d.key), v.Hushed, v.Claim.Deaf)
+		}
 		idle = idle && d.view.Role == election.Standby
 		if d.view.Term != d.term {
 			d.term = d.view.Term
@@ -209,6 +222,7 @@ func (p *process) repair() {
 func (p *process) probe(d *duty) {
 	if !d.view.Probe {
 		d.survey.Use = election.Unasked
+		p.engine.SetSurvey(d.key, d.survey)
 	}
 	if !d.view.Probe || d.probing {
 		return
@@ -225,10 +239,20 @@ func (p *process) probe(d *duty) {
 }
 
 func (p *process) stir(d *duty) {
+	if !d.view.Stir {
+		d.stirring = false
+	}
 	if !d.view.Stir || d.stirring {
 		return
 	}
 	d.stirring = true
+	p.poke(d, 25*ms)
+}
+
+// poke stirs the link at growing intervals.
+func (p *process) poke(d *duty, pause time.Duration) {
+	d.stirs++
+	stirs := d.stirs
 	p.after(p.w.delay, func() {
 		if !p.deaf && !p.mute && !p.w.deserted {
 			d.survey.Frame = p.w.now()
@@ -238,5 +262,9 @@ func (p *process) stir(d *duty) {
 			p.engine.SetSurvey(d.key, d.survey)
 		}
 	})
-	p.after(p.w.timing.Heartbeat, func() { d.stirring = false; p.stir(d) })
+	p.after(pause, func() {
+		if d.stirring && d.stirs == stirs {
+			p.poke(d, min(2*pause, 2*time.Second))
+		}
+	})
 }

@@ -3,6 +3,7 @@ package election_test
 import (
 	"flag"
 	"fmt"
+	"runtime/debug"
 	"slices"
 	"strings"
 	"testing"
@@ -15,6 +16,11 @@ var (
 	runs  = flag.Uint64("runs", defaultRuns, "simulated runs of each scenario")
 	first = flag.Uint64("seed", 0, "seed of the first simulated run")
 )
+
+func TestMain(m *testing.M) {
+	debug.SetGCPercent(1000) // the heap is tiny, and every packet is garbage
+	m.Run()
+}
 
 // scenario is a kind of simulated run, whose details come from the seed.
 type scenario struct {
@@ -265,7 +271,12 @@ func partition(w *world) {
 
 // chaos piles up faults of every kind, and then ends them.
 func chaos(w *world) {
-	w.timing = []election.Timing{w.timing, w.timing, {Heartbeat: 15 * ms, DownAfter: 45 * ms}, {Heartbeat: 100 * ms, DownAfter: 400 * ms}}[w.rng.IntN(4)]
+	w.timing = []election.Timing{
+		w.timing, w.timing,
+		{Heartbeat: 15 * ms, DownAfter: 45 * ms},
+		{Heartbeat: 100 * ms, DownAfter: 400 * ms},
+		{Heartbeat: 500 * ms, DownAfter: 1500 * ms},
+	}[w.rng.IntN(5)]
 	w.loss, w.delay = []float64{0, 0.01, 0.2}[w.rng.IntN(3)], w.between(ms, 30*ms)
 	for _, n := range w.nodes {
 		n.start()
@@ -280,7 +291,7 @@ func chaos(w *world) {
 	for _, n := range w.nodes {
 		n.resume()
 	}
-	w.wait(7 * time.Second) // an ignored offer is not repeated for 5 s
+	w.wait(6*time.Second + 6*w.timing.DownAfter) // an ignored offer is not repeated for 5 s
 	w.askAgain()
 	w.throughout(500*ms, all(w.settled, w.fittest))
 }
@@ -321,6 +332,34 @@ func (n *node) suffer() {
 		}
 	case 13:
 		n.set(w.anyKey(), func(l *election.Local) { l.Preference = uint8(w.rng.IntN(3)) })
+	}
+}
+
+// A revision reaches the nodes one by one. It changes the timing, removes an
+// address and adds another, which must disturb no address that stays.
+func TestReconfiguration(t *testing.T) {
+	for seed := range *runs / 5 {
+		w := newWorld(seed, 2+int(seed%4), 4)
+		err := w.try(func() {
+			jointStart(w)
+			for _, beat := range []time.Duration{600 * ms, 15 * ms, 40 * ms} {
+				w.keys = w.keys[1:]
+				unmoved, added := w.unmoved(), election.Key(w.rng.Uint32())
+				s := election.Settings{
+					Timing: election.Timing{Heartbeat: beat, DownAfter: 4 * beat},
+					Nodes:  len(w.nodes), Addresses: append(slices.Clone(w.keys), added),
+				}
+				for _, n := range w.nodes {
+					n.process.after(w.between(0, 200*ms), func() { n.process.configure(s) })
+				}
+				w.throughout(time.Second+5*beat, all(w.neverTwo, unmoved))
+				w.keys = s.Addresses
+				w.must(w.settled())
+			}
+		})
+		if err != nil {
+			t.Fatalf("seed %d: %v", seed, err)
+		}
 	}
 }
 

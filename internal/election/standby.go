@@ -18,24 +18,35 @@ func (e *Engine) standBy(now time.Time, a *address) {
 			a.pinned = offer.Pinned
 			return
 		}
-		// Whether this node is the one cut off must be known by the time the
-		// holder is declared dead.
-		if a.direct {
-			a.stir = e.known(a.holder).suspect(now, e.timing)
-		} else {
-			a.stir = a.hearsay.suspect(now, e.timing)
-		}
-		a.stir = a.stir && !within(now, e.heardPeer, e.timing.Heartbeat)
-		e.noteHearing(now, a, a.stir && !within(now, a.survey.IP, e.timing.lately()))
+		e.watchHolder(now, a)
 		return
 	}
 	e.awaitTurn(now, a, able)
+}
+
+// watchHolder stirs the link while the holder is missed, so that this node
+// knows whether it is the one cut off by the time the holder is declared dead.
+func (e *Engine) watchHolder(now time.Time, a *address) {
+	missed := a.hearsay.suspect(now, e.timing)
+	if a.direct {
+		missed = e.known(a.holder).suspect(now, e.timing)
+	}
+	if !missed {
+		a.doubtSince = time.Time{}
+	} else if a.doubtSince.IsZero() {
+		a.doubtSince = now
+	}
+	a.stir = missed && !within(now, e.heardPeer, e.timing.Heartbeat)
+	e.noteHearing(now, a, a.stir && !a.survey.IP.After(a.doubtSince))
 }
 
 // awaitTurn takes a vacant address once those ahead in line have had time to.
 func (e *Engine) awaitTurn(now time.Time, a *address, able bool) {
 	if a.vacantSince.IsZero() {
 		a.vacantSince, a.place = now, 0
+		if a.doubtSince.IsZero() {
+			a.doubtSince = now.Add(-e.timing.turn()) // nobody was missed, so any recent sign will do
+		}
 	}
 	stale := now.Sub(a.vacantSince) >= e.timing.turn()
 	if stale && a.role == Draining {
@@ -53,7 +64,9 @@ func (e *Engine) awaitTurn(now time.Time, a *address, able bool) {
 	}
 	deaf := e.hearsNothing(now, a)
 	e.noteHearing(now, a, deaf)
-	a.probe, a.stir = a.predecessor == 0 || deaf, deaf || e.alone(now)
+	a.probe = a.predecessor == 0 || deaf
+	// A stir slows down as it lasts, so a new one is begun for each new sign.
+	a.stir = deaf || e.alone(now) && !within(now, a.survey.IP, e.timing.turn()/2)
 	if !able || a.predecessor == 0 && (a.survey.Use == ByStranger || deaf && a.survey.Use == ByMember) {
 		a.place = 0 // only news can change this, so there is no time to watch
 		return
@@ -129,11 +142,7 @@ func (e *Engine) hearsNothing(now time.Time, a *address) bool {
 
 // recent reports whether a sign of life is new enough to count in a vacancy.
 func (e *Engine) recent(now time.Time, a *address, sign time.Time) bool {
-	window := e.timing.lately()
-	if a.predecessor == 0 {
-		window = min(window+now.Sub(a.vacantSince), e.timing.turn())
-	}
-	return within(now, sign, window)
+	return sign.After(a.doubtSince) && within(now, sign, e.timing.turn())
 }
 
 func (e *Engine) vacancyCause(a *address) Cause {

@@ -43,10 +43,6 @@ func (t Timing) askEvery() time.Duration {
 	return max((t.grace()-t.slack())/(asksBeforeDead+1), time.Millisecond)
 }
 
-// lately is how far back a node looks for signs that it can hear, when it has
-// just declared a holder dead: to the time of its first question.
-func (t Timing) lately() time.Duration { return t.grace() - t.slack() }
-
 // turn is how long a node waits for each live node ahead of it in line. It
 // covers the slowest way in which that node can learn of the vacancy.
 func (t Timing) turn() time.Duration { return t.slow() + 2*t.DownAfter }
