@@ -77,12 +77,12 @@ func (e *Engine) awaitTurn(now time.Time, a *address, able bool) {
 	if waited < time.Duration(a.place-1)*e.timing.turn() || !e.mayTake(now, a, deaf, waited) {
 		return
 	}
+	frames := e.recent(now, a, a.survey.Frame)
 	e.take(now, a, e.vacancyCause(a), a.predecessor)
 	a.deaf, a.unannounced = deaf, deaf
 	if deaf {
 		a.aloneSince = now
-		a.hushed = !e.recent(now, a, a.survey.Frame)
-		a.owesAnnouncement = !a.hushed
+		a.hushed, a.owesAnnouncement = !frames, frames
 	}
 }
 
