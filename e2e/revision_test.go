@@ -59,7 +59,7 @@ func TestPlanApplyAndRollback(t *testing.T) {
 	n1.awaitStatus("no warning", func(s api.Status) bool { return len(s.Warnings) == 0 })
 
 	n3.Listen("tcp", ":83")
-	says(t, n1.refuses("apply", h.file(h.render(oneAddress+`  extra: {listen: "127.0.0.1:83", backends: ["$WEB"]}`))), "n3 does not run it", "in use")
+	says(t, n1.refuses("apply", h.file(h.render(oneAddress+`  extra: {listen: "127.0.0.1:83", backends: ["$WEB"]}`))), "n3 does not run it: cannot listen")
 	unnoticed()
 }
 

@@ -124,8 +124,9 @@ func TestRecoverAndRestoreRaiseTheGeneration(t *testing.T) {
 
 	// The lost majority lives on, and goes on writing.
 	h.Partition(hostsOf(n1), hostsOf(lost...))
+	other := h.outsider(credentials, lost[0])
 	for range 20 {
-		revision = h.outsider(credentials, lost[0]).put("k", "on the other side")
+		revision = other.put("k", "on the other side")
 	}
 	n1.awaitWarning("store-no-quorum", nil)
 	n1.cli("store", "recover", "--dry-run")
@@ -135,7 +136,7 @@ func TestRecoverAndRestoreRaiseTheGeneration(t *testing.T) {
 	if got := h.awaitStore(3, 0).Store; got.Generation != 2 {
 		t.Fatalf("the store is %+v", got)
 	}
-	h.outsider(credentials, lost[0]).expect("k", "later")
+	other.expect("k", "later")
 	if kept, _ := filepath.Glob(filepath.Join(lost[0].drover.DataDir(), "store/kept/*-superseded")); len(kept) != 1 {
 		t.Errorf("an old member kept %v", kept)
 	}

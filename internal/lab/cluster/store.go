@@ -25,7 +25,9 @@ import (
 )
 
 // Ask is Status without the cost of a process.
-func (n *Node) Ask(ctx context.Context) (api.Status, error) { return api.NewClient(n.DataDir()).Status(ctx) }
+func (n *Node) Ask(ctx context.Context) (api.Status, error) {
+	return api.NewClient(n.DataDir()).Status(ctx)
+}
 
 // Stores lists the store processes: one, or none between two.
 func (n *Node) Stores() ([]int, error) { return n.Keeper.Children("store-process") }

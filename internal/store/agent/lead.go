@@ -65,6 +65,9 @@ func (a *Agent) members(v view, shared *shared, wasDown map[uint64]time.Time) (m
 				m.Name = entry.Name
 			}
 		}
+		if c, answers := v.card(entry.Seat); answers {
+			m.Answers = c.Faults[warnUnable] == ""
+		}
 		if !m.Healthy {
 			if down[m.ID] = wasDown[m.ID]; down[m.ID].IsZero() {
 				down[m.ID] = time.Now()

@@ -123,9 +123,7 @@ func (r *router) route(v view) {
 	}
 	id := best.ID
 	dial := func(ctx context.Context) (net.Conn, error) { return r.link.Dial(ctx, id, "", link.GRPC) }
-	// Moving to a new connection when a secret is switched leaves no call on
-	// the old one when that secret is retired.
-	route := fmt.Sprint(best.Seat, best.Passing.Boot, best.Keys[0], v.own.Keys[0])
+	route := string(best.Seat) + best.Passing.Boot
 	if id == v.own.ID {
 		route, dial = string(best.Seat), func(context.Context) (net.Conn, error) {
 			near, far, err := link.Pair()

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 	"slices"
 	"time"
 
@@ -72,7 +73,7 @@ func (k *seatKeeper) step(ctx context.Context) error {
 		return nil
 	}
 	if k.removed(s, leader) {
-		k.event("store-left", k.world.Load().Self.Name, "this node is no longer a member of the store; its data is kept in %s", keptFolder)
+		k.event("store-left", k.world.Load().Self.Name, "this node is no longer a member of the store; its data is kept in %s", filepath.Join(k.dir, keptFolder))
 		return k.switchTo(k.freshState(s.Cluster), "removed")
 	}
 	if etcd := k.etcd.Load(); etcd != nil && !etcd.Stopped() {
@@ -146,7 +147,7 @@ func (k *seatKeeper) chooseCluster() error {
 		k.event("store-founded", "", "founded the store %s: every founder was blank and promised it", next.Cluster.ID)
 	case !s.Cluster.Blank() && s.Cluster != next.Cluster:
 		k.event("store-superseded", "", "the store was restored or recovered as generation %d; this node stopped generation %d and keeps its data in %s",
-			next.Cluster.Generation, s.Cluster.Generation, keptFolder)
+			next.Cluster.Generation, s.Cluster.Generation, filepath.Join(k.dir, keptFolder))
 	}
 	return nil
 }

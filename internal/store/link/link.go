@@ -39,16 +39,18 @@ type Link struct {
 	mu    sync.Mutex
 	trust *trust
 	addrs map[string]netip.Addr // by node ID, this node's included
-	conns map[*conn]string      // the ID of the key that vouched for the other end
+	conns map[*conn]voucher
 }
+
+// voucher is who is at the other end, and the ID of the key that proved it.
+type voucher struct{ node, keyID string }
 
 // New makes a link for the node with this ID. Call Update before anything else.
 func New(self string, port uint16) *Link {
-	return &Link{self: self, port: port, conns: map[*conn]string{}}
+	return &Link{self: self, port: port, conns: map[*conn]voucher{}}
 }
 
-// Update sets the keys, the one in use first, and where the nodes are. It ends
-// the connections that only a key no longer listed vouched for.
+// Update sets the keys, the one in use first, and where the nodes are.
 func (l *Link) Update(keys []seal.Key, addrs map[string]netip.Addr) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -62,12 +64,28 @@ func (l *Link) Update(keys []seal.Key, addrs map[string]netip.Addr) error {
 		return err
 	}
 	l.trust = trust
-	for c, id := range l.conns {
-		if !slices.Contains(ids, id) {
-			c.Conn.Close()
+	doubted := map[string][]*conn{}
+	for c, v := range l.conns {
+		if !slices.Contains(ids, v.keyID) {
+			doubted[v.node] = append(doubted[v.node], c)
 		}
 	}
+	for node, conns := range doubted {
+		go l.reprove(node, conns)
+	}
 	return nil
+}
+
+// reprove ends connections that a retired key vouched for, unless their node
+// shows that it has a current one. Ending them all would lose writes under way.
+func (l *Link) reprove(node string, conns []*conn) {
+	if proof, err := l.Dial(context.Background(), node, "", HTTP); err == nil {
+		proof.Close()
+		return
+	}
+	for _, c := range conns {
+		c.Close()
+	}
 }
 
 func (l *Link) lookup(node string) (*trust, netip.Addr) {
@@ -98,7 +116,7 @@ func (l *Link) Dial(ctx context.Context, node, to, protocol string) (net.Conn, e
 		if peer != node {
 			return fmt.Errorf("%s is node %s, not %s", addr, peer, node)
 		}
-		return c.vouched(keyID)
+		return c.vouched(voucher{peer, keyID})
 	})
 	config.ServerName, config.NextProtos = to, []string{protocol}
 	secure := tls.Client(c, config)
@@ -125,7 +143,7 @@ func (l *Link) Secure(raw net.Conn) *tls.Conn {
 		if _, addr := l.lookup(peer); peer == l.self || addr.WithZone("") != from.Addr().Unmap().WithZone("") {
 			return fmt.Errorf("node %s does not live at %s", peer, from.Addr())
 		}
-		return c.vouched(keyID)
+		return c.vouched(voucher{peer, keyID})
 	})
 	config.NextProtos = []string{HTTP, GRPC}
 	return tls.Server(c, config)
@@ -137,13 +155,13 @@ type conn struct {
 	link *Link
 }
 
-func (c *conn) vouched(keyID string) error {
+func (c *conn) vouched(v voucher) error {
 	c.link.mu.Lock()
 	defer c.link.mu.Unlock()
-	if !slices.Contains(c.link.trust.ids, keyID) {
+	if !slices.Contains(c.link.trust.ids, v.keyID) {
 		return errors.New("its secret was just retired")
 	}
-	c.link.conns[c] = keyID
+	c.link.conns[c] = v
 	return nil
 }
 

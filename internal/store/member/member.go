@@ -130,9 +130,11 @@ func (m *Member) Stop() {
 // Stopped reports whether the server has ended, as it does when it is removed.
 func (m *Member) Stopped() bool { return closed(m.server.StopNotify()) }
 
-// Serving reports whether the member has caught up and knows a leader.
+// Serving reports whether the member has joined and knows a leader. etcd's own
+// word for that comes seconds late when a member is sent a snapshot.
 func (m *Member) Serving() bool {
-	return closed(m.server.ReadyNotify()) && m.server.Lead() != 0 && !m.Stopped()
+	self := m.server.Cluster().Member(m.server.MemberID())
+	return self != nil && self.IsStarted() && m.server.Lead() != 0 && !m.Stopped()
 }
 
 // Leads reports whether this member is the leader.

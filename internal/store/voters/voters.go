@@ -8,8 +8,11 @@ import (
 	"time"
 )
 
-// JoinTimeout is how long a learner that never started keeps its entry.
-const JoinTimeout = 20 * time.Second
+// How long a learner that does not serve yet keeps its entry.
+const (
+	joinTimeout = 20 * time.Second
+	copyTimeout = 10 * time.Minute // while its node answers, for a large database
+)
 
 // Member is one entry of etcd's member list.
 type Member struct {
@@ -19,6 +22,7 @@ type Member struct {
 	Learner    bool
 	Leader     bool
 	Started    bool // has joined at least once
+	Answers    bool // its node does, and reports no fault
 	Eligible   bool
 	Healthy    bool
 	DownFor    time.Duration
@@ -179,7 +183,9 @@ func rank(pool []Member, grace time.Duration) []Member {
 	return pool
 }
 
-func (m Member) joining() bool { return !m.Started && m.DownFor < JoinTimeout }
+func (m Member) joining() bool {
+	return (!m.Started && m.DownFor < joinTimeout) || (m.Answers && m.DownFor < copyTimeout)
+}
 
 // first orders true before false.
 func first(a, b bool) int {

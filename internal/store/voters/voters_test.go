@@ -19,7 +19,8 @@ type cluster struct {
 }
 
 // parse reads nodes as NAME[@ZONE]:FLAGS. L leads, v votes, l learns, s is spare;
-// d is down, D for longer than the grace; x is not eligible, g gone, u never started.
+// d is down, D for longer than the grace; x is not eligible, g gone, u never started;
+// a answers although it does not serve.
 func parse(text string) *cluster {
 	c := &cluster{}
 	for _, word := range strings.Fields(text) {
@@ -32,7 +33,7 @@ func parse(text string) *cluster {
 		}
 		c.nextID++
 		m := Member{ID: c.nextID, Node: name, Name: name, Zone: zone, Learner: has("l"), Leader: has("L"),
-			Started: !has("u"), Eligible: !has("x"), Healthy: !has("dD")}
+			Answers: has("a"), Started: !has("u"), Eligible: !has("x"), Healthy: !has("dD")}
 		if has("D") {
 			m.DownFor = grace
 		}
@@ -102,6 +103,7 @@ func TestStories(t *testing.T) {
 		"a second node waits":                   {"a:L b:s", "a", "b"},
 		"three vote":                            {"a:L b:s c:s", "a b c", ""},
 		"not before both have caught up":        {"a:L b:l c:lud", "a", "b c"},
+		"a long copy is not cut short":          {"a:L b:l c:lDa d:s", "a", "b c d"},
 		"a fourth node waits":                   {"a:L b:v c:v d:s", "a b c", "d"},
 		"five is the most":                      {"a:L b:s c:s d:s e:s f:s g:s", "a b c d e", ""},
 		"an abandoned join is cleared":          {"a:L b:luD c:s d:s", "a c d", ""},
