@@ -7,7 +7,9 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
+	"drover/internal/api"
 	"drover/internal/lab/labtest"
 )
 
@@ -64,6 +66,37 @@ func TestUpgradeInPlaceGoesUnnoticed(t *testing.T) {
 	old := h.holder(front)
 	old.PowerOff()
 	h.successor(old)
+}
+
+func TestKeeperThatFailsAfterItsWorkerStartedGoesBack(t *testing.T) {
+	h := upgradable(t)
+	holder := h.holder(front)
+	unnoticed := h.calm()
+	tooLong := "--label=a=" + strings.Repeat("x", 1000) // a worker skips it, a keeper refuses it
+	h.write("picky", fmt.Sprintf("#!/bin/sh\nexec %s \"$@\" %s\n", binary(), tooLong))
+	holder.replaceBinary(filepath.Join(h.Dir(), "picky"))
+	if said := holder.refuses("upgrade"); !strings.Contains(said, "the old keeper serves on") {
+		t.Errorf("upgrade said %q", said)
+	}
+	holder.replaceBinary(binary())
+	holder.cli("upgrade")
+	h.settle()
+	unnoticed()
+}
+
+func TestUpgradeKeepsADrainAndASharedPort(t *testing.T) {
+	h := prepare(t, plan{config: strings.Replace(oneAddress, "backends", "share_port: true, backends", 1)})
+	h.start()
+	h.settle()
+	unnoticed := h.calm()
+	holder, standby, _ := h.roles()
+	standby.cli("drain", standby.Name)
+	for _, n := range h.nodes {
+		n.cli("upgrade")
+	}
+	holder.awaitState(standby, api.NodeDrained)
+	time.Sleep(aWhile)
+	unnoticed()
 }
 
 func TestBrokenNewBinaryLeavesTheOldOneServing(t *testing.T) {

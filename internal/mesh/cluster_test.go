@@ -71,7 +71,6 @@ func TestDeadNodeIsRememberedUntilForgotten(t *testing.T) {
 
 	n[2].PowerOff()
 	await("n1@11 n2@12 n3@13!", n[0])
-	labtest.Eventually(t, "the event", func() bool { return slices.Contains(n[0].report().Events, "node-down n3") })
 	await("n1@11 n2@12 n3@13!", n[1])
 	do(n[0], "Forget", id)
 	n[0].stop()

@@ -81,6 +81,7 @@ func (m *Mesh) warnings(v view, now time.Time) []api.Warning {
 	return warnings
 }
 
+// memberEvents leaves it to the election, which knows sooner, to say who is up.
 func memberEvents(old, next []Member) []event {
 	var events []event
 	add := func(kind string, m Member, format string, args ...any) {
@@ -91,10 +92,6 @@ func memberEvents(old, next []Member) []event {
 		switch {
 		case !known:
 			add("node-joined", is, "joined at %s", is.Addr)
-		case is.Alive && !was.Alive:
-			add("node-up", is, "is up at %s", is.Addr)
-		case was.Alive && !is.Alive:
-			add("node-down", is, "no longer answers at %s", is.Addr)
 		case was.Addr != is.Addr && is.Addr.IsValid():
 			add("node-address", is, "now has the address %s", is.Addr)
 		case was.Addr != is.Addr:

@@ -13,6 +13,7 @@ import (
 
 	"drover/internal/api"
 	"drover/internal/config"
+	"drover/internal/mesh"
 	"drover/internal/node/floating"
 	"drover/internal/node/journal"
 	"drover/internal/node/worker"
@@ -30,6 +31,8 @@ const (
 type handoff struct {
 	Format   int               `json:"format"`
 	Binary   string            `json:"binary"` // the path that upgrades look at
+	Args     []string          `json:"args"`
+	ID       mesh.ID           `json:"id"`
 	Bundle   config.Bundle     `json:"bundle"`
 	Secret   []byte            `json:"secret"`
 	Events   []api.Event       `json:"events"`
@@ -76,7 +79,7 @@ func (h *handoff) exec(path string) error {
 	fds := append(h.fds(), fd)
 	inherit(fds, true)
 	defer inherit(fds, false)
-	return syscall.Exec(path, os.Args, append(os.Environ(), fmt.Sprintf("%s=%d", handoffVariable, fd)))
+	return syscall.Exec(path, h.Args, append(os.Environ(), fmt.Sprintf("%s=%d", handoffVariable, fd)))
 }
 
 // takeHandoff returns nil on a fresh start.

@@ -91,13 +91,15 @@ func (n *node) open(from *handoff) (err error) {
 	if n.data, err = openDataDir(n.opts.DataDir, from.Lock); err != nil {
 		return err
 	}
-	id, err := mesh.LoadIdentity(n.data.path)
-	if err != nil {
-		return err
-	}
-	state, err := n.data.readState()
-	if err != nil {
-		return err
+	// After an upgrade, a damaged disk must not stop a node that was serving.
+	id, state := from.ID, state{Drained: from.Floating != nil && from.Floating.Drained}
+	if id == 0 {
+		if id, err = mesh.LoadIdentity(n.data.path); err != nil {
+			return err
+		}
+		if state, err = n.data.readState(); err != nil {
+			return err
+		}
 	}
 	host, err := os.Hostname()
 	if err != nil {

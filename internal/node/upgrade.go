@@ -114,7 +114,8 @@ func (n *node) reexecute(upgrades int) error {
 	}
 	defer unix.Close(previous)
 	h := &handoff{
-		Format: handoffFormat, Binary: n.binary, Bundle: n.running().bundle, Secret: n.secret, Lock: n.data.lock,
+		Format: handoffFormat, Binary: n.binary, Args: os.Args, ID: n.mesh.Self().ID,
+		Bundle: n.running().bundle, Secret: n.secret, Lock: n.data.lock,
 		Upgrades: upgrades, Version: version.String(), Previous: previous,
 	}
 	control, err := n.control.SyscallConn()

@@ -64,6 +64,7 @@ type router struct {
 	sources [families]netip.Addr
 
 	up, active, master bool
+	yielding           bool // it is master only for want of another
 	announce           uint64
 
 	downAt     [families]time.Time // when a backup stops waiting for the master
@@ -187,8 +188,10 @@ func (r *router) losesTo(c claim, now time.Time) bool {
 		c.priority == r.Priority && c.from.Compare(r.sources[familyOf(c.from)]) > 0
 }
 
-// defersTo reports whether c's sender cannot be told to step down.
-func (r *router) defersTo(c claim, now time.Time) bool { return c.deaf || now.Before(r.quietUntil) }
+// defersTo reports whether c's sender cannot or should not be told to step down.
+func (r *router) defersTo(c claim, now time.Time) bool {
+	return c.deaf || r.yielding || now.Before(r.quietUntil)
+}
 
 func (r *router) tick(now time.Time) {
 	switch {
@@ -268,6 +271,9 @@ func (r *router) answer(now time.Time) bool {
 
 func (r *router) send(priority uint8, now time.Time) {
 	r.advertAt = now.Add(r.Interval)
+	if r.yielding {
+		priority = priorityResign
+	}
 	if !now.Before(r.quietUntil) {
 		r.out.adverts = append(r.out.adverts, priority)
 	}

@@ -125,6 +125,18 @@ func (s *Speaker) Deactivate(resign bool) {
 	s.update(func(now time.Time) { s.instance.deactivate(resign, now) })
 }
 
+// SetYielding makes the cluster the last choice among the routers. As master it
+// keeps the address but resigns in every advert, so any backup takes over.
+func (s *Speaker) SetYielding(yielding bool) {
+	s.update(func(now time.Time) {
+		if r := s.instance; r.yielding != yielding {
+			if r.yielding = yielding; r.master {
+				r.send(r.Priority, now)
+			}
+		}
+	})
+}
+
 // SetMembers names the cluster's nodes, whose adverts are never a rival's. Leave
 // the dead ones out: their machines may be running keepalived again.
 func (s *Speaker) SetMembers(members []netip.Addr) {

@@ -18,7 +18,7 @@ func (l *Loop) act(now time.Time) {
 	for _, e := range l.entries {
 		state := l.report.States[e.Name]
 		e.view = l.engine.View(now, e.key)
-		e.router.follow(e.view, state, members)
+		l.route(e, state, members)
 		want := e.want()
 		if want.Stage != e.stage || e.local.Ceded != e.router.ceded() {
 			e.stage, l.stale = want.Stage, true

@@ -51,7 +51,7 @@ func (l *Loop) watchPeers(now time.Time) {
 		case p.alive && p.everHeard:
 			l.opts.Event("node-up", name, name+" is back")
 		case p.alive:
-			l.opts.Event("node-up", name, name+" is up")
+			l.opts.Log.Info("heard a node", "node", name)
 		case seen.Phase == election.Gone:
 			l.opts.Event("node-down", name, name+" has stopped")
 		default:

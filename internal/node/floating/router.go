@@ -40,11 +40,14 @@ func (l *Loop) startRouter(e *entry) {
 	})
 }
 
-// follow makes the speaker speak while this node is in charge.
-func (r *router) follow(v election.View, state address.State, members []netip.Addr) {
+// route makes the speaker speak while this node is in charge.
+func (l *Loop) route(e *entry, state address.State, members []netip.Addr) {
+	r, v := &e.router, e.view
 	if r.speaker == nil {
 		return
 	}
+	// When the cluster's best node cannot serve, an outside router may do better.
+	r.speaker.SetYielding(v.Role == election.Holding && e.local.Fitness <= election.Drained && !l.aboutToMove(e))
 	index := state.Index
 	if state.Problem != "" {
 		index = 0

@@ -18,6 +18,7 @@ const holdFor = 3 * time.Second
 type Handoff struct {
 	Tenures []election.Tenure       `json:"tenures"`
 	Notices map[election.Key]Notice `json:"notices"`
+	Drained bool                    `json:"drained"`
 	Table   int                     `json:"table"` // the socket that owns the nftables tables, or -1
 }
 
@@ -54,7 +55,7 @@ func (l *Loop) Suspend(ctx context.Context, exec func(*Handoff) error) (err erro
 		}
 		l.kernel.stop()
 		defer l.kernel.start()
-		h := &Handoff{Tenures: l.engine.Tenures(now), Table: l.kernel.table.FD(), Notices: map[election.Key]Notice{}}
+		h := &Handoff{Tenures: l.engine.Tenures(now), Drained: l.drained, Table: l.kernel.table.FD(), Notices: map[election.Key]Notice{}}
 		for _, e := range l.entries {
 			h.Notices[e.key] = e.notifier.last
 		}
