@@ -77,6 +77,7 @@ func TestHandoverAcrossFirewallReloads(t *testing.T) {
 	h.move(next)
 	for _, n := range h.nodes {
 		n.Nft(firewall)
+		n.Nft(ruleset)
 	}
 	h.wantShared()
 	noneBroke()

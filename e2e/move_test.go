@@ -6,6 +6,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"drover/internal/api"
 	"drover/internal/lab/traffic"
@@ -140,4 +141,13 @@ func TestImpossibleMoveIsRefusedWithItsReason(t *testing.T) {
 		}
 	}
 	unnoticed()
+}
+
+func TestMoveKeepsConnectionsFromPodsOnTheNodes(t *testing.T) {
+	h := running(t, oneAddress)
+	old, next, third := h.roles()
+	noneLost := h.load(h.from(h.addPod(old, 0), front), h.from(h.addPod(next, 1), front), h.from(h.addPod(third, 2), front))
+	h.move(next)
+	time.Sleep(aWhile)
+	noneLost()
 }

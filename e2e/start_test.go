@@ -75,8 +75,20 @@ func TestClonesWithOneHostNameWorkAndAreReported(t *testing.T) {
 	h.successor(old)
 }
 
+const preferN1 = "addresses: {front: {ip: 198.51.100.100, prefer: [n1]}}"
+
+func TestOccupiedPortOfAFloatingAddressIsSharedWithAWarning(t *testing.T) {
+	h := prepare(t, plan{config: preferN1 + webBalancer})
+	n1 := h.nodes[0]
+	h.serve(n1.Host, 80)
+	h.start()
+	h.servedThrough(n1, h.from(h.client, front))
+	h.spreadOver(h.from(h.client, n1.IP()), "n1")
+	h.warns(n1, "share_port")
+}
+
 func TestOccupiedPortKeepsANodeOutOfTheElection(t *testing.T) {
-	h := prepare(t, plan{config: "addresses: {front: {ip: 198.51.100.100, prefer: [n1]}}" + webBalancer})
+	h := prepare(t, plan{config: preferN1 + "\nbalancers: {web: {listen: ':80', backends: ['$WEB']}}"})
 	n1, n2 := h.nodes[0], h.nodes[1]
 	squatter := h.serve(n1.Host, 80)
 	h.start()

@@ -16,9 +16,10 @@ func (l *Loop) act(now time.Time) {
 	var members, held []netip.Addr
 	plan.Peers, members = l.neighbours()
 	for _, e := range l.entries {
-		state := l.report.States[e.Name]
-		e.view = l.engine.View(now, e.key)
-		l.route(e, state, members)
+		state, known := l.report.States[e.Name]
+		if e.view = l.engine.View(now, e.key); known {
+			l.route(e, state, members)
+		}
 		want := e.want()
 		if want.Stage != e.stage || e.local.Ceded != e.router.ceded() {
 			e.stage, l.stale = want.Stage, true

@@ -18,6 +18,8 @@ type router struct {
 	active  bool
 	// wasMaster is set when a reload replaces the speaker under a holder.
 	wasMaster bool
+	// wasCeded stands in for state from an upgrade until the link is known.
+	wasCeded bool
 	state     vrrp.State
 }
 
@@ -60,11 +62,11 @@ func (l *Loop) route(e *entry, state address.State, members []netip.Addr) {
 	case !speak && r.active:
 		r.speaker.Deactivate(v.Holder == 0 && v.Partner == 0)
 	}
-	r.active, r.wasMaster, r.state = v.Role.InCharge(), false, r.speaker.State()
+	r.active, r.wasMaster, r.wasCeded, r.state = v.Role.InCharge(), false, false, r.speaker.State()
 }
 
 // ceded reports whether this node is in charge, but not the VRRP master.
-func (r *router) ceded() bool { return r.active && !r.state.Master }
+func (r *router) ceded() bool { return r.wasCeded || r.active && !r.state.Master }
 
 func (r *router) close() {
 	if r.speaker != nil {

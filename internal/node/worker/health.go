@@ -77,6 +77,13 @@ func (s *Supervisor) Warnings() (warnings []api.Warning) {
 			warnings = append(warnings, api.Warning{Code: "listen-failed", Message: err.Error()})
 		}
 	}
+	for _, socket := range s.sockets {
+		if l := socket.Listen; socket.Occupied && !l.Shared {
+			warnings = append(warnings, api.Warning{Code: "port-occupied", Message: fmt.Sprintf(
+				"another program had port %d, so %s is shared with it; set `share_port: true`, or that program cannot start after drover",
+				l.Addr.Port(), l.Describe())})
+		}
+	}
 	if s.verdict.failures > 0 {
 		warnings = append(warnings, api.Warning{Code: "self-check-failed", Message: fmt.Sprintf("the worker fails the self-check: %v", s.verdict.why)})
 	}

@@ -18,6 +18,8 @@ type Socket struct {
 	// Private is where the socket really is, if the packet filter must bring it
 	// the connections to Listen.
 	Private netip.AddrPort `json:"private,omitzero"`
+	// Occupied is set if it is private only because the port was taken.
+	Occupied bool `json:"occupied,omitempty"`
 }
 
 // openSocket binds a listener, also to an address that this host does not have
@@ -28,7 +30,7 @@ func openSocket(l config.Listen) (Socket, error) {
 	var err error
 	if !l.Shared {
 		s.FD, _, err = bind(l.Endpoint, false)
-		if err == nil || l.Floating == "" || l.Protocol != config.TCP || errors.Is(err, unix.EACCES) {
+		if s.Occupied = errors.Is(err, unix.EADDRINUSE); !s.Occupied || l.Floating == "" || l.Protocol != config.TCP {
 			return s, explainBind(l, err)
 		}
 	}

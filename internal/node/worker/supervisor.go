@@ -194,6 +194,8 @@ func (s *Supervisor) openSockets() {
 			sockets = append(sockets, old[i])
 			old = slices.Delete(old, i, i+1)
 		} else if socket, err := openSocket(l); err == nil {
+			// The port may be taken by a wider listener that this reload drops.
+			socket.Occupied = socket.Occupied && !slices.ContainsFunc(old, func(o Socket) bool { return o.Listen.Addr.Port() == l.Addr.Port() })
 			sockets, s.synced = append(sockets, socket), false
 		} else {
 			if unbound[l] = err; failed[l] == nil && len(old) == 0 {
