@@ -121,8 +121,8 @@ func (n *node) execute(ctx context.Context, upgrades int, secrets [][]byte, stat
 	}
 	defer unix.Close(previous)
 	h := &handoff{
-		Format: handoffFormat, Binary: n.binary, Bundle: n.running().bundle, Lock: n.data.lock,
-		Secret: secrets[0], Accepted: secrets[1:], Revision: state,
+		Format: handoffFormat, Binary: n.binary, Args: os.Args, ID: n.mesh.Self().ID,
+		Bundle: n.running().bundle, Secret: secrets[0], Accepted: secrets[1:], Revision: state, Lock: n.data.lock,
 		Upgrades: upgrades, Version: version.String(), Previous: previous,
 	}
 	control, err := n.control.SyscallConn()

@@ -18,6 +18,8 @@ type router struct {
 	active  bool
 	// wasMaster is set when a reload replaces the speaker under a holder.
 	wasMaster bool
+	// wasCeded stands in for state from an upgrade until the link is known.
+	wasCeded bool
 	state     vrrp.State
 }
 
@@ -40,11 +42,14 @@ func (l *Loop) startRouter(e *entry) {
 	})
 }
 
-// follow makes the speaker speak while this node is in charge.
-func (r *router) follow(v election.View, state address.State, members []netip.Addr) {
+// route makes the speaker speak while this node is in charge.
+func (l *Loop) route(e *entry, state address.State, members []netip.Addr) {
+	r, v := &e.router, e.view
 	if r.speaker == nil {
 		return
 	}
+	// When the cluster's best node cannot serve, an outside router may do better.
+	r.speaker.SetYielding(v.Role == election.Holding && e.local.Fitness <= election.Drained && !l.aboutToMove(e))
 	index := state.Index
 	if state.Problem != "" {
 		index = 0
@@ -57,11 +62,11 @@ func (r *router) follow(v election.View, state address.State, members []netip.Ad
 	case !speak && r.active:
 		r.speaker.Deactivate(v.Holder == 0 && v.Partner == 0)
 	}
-	r.active, r.wasMaster, r.state = v.Role.InCharge(), false, r.speaker.State()
+	r.active, r.wasMaster, r.wasCeded, r.state = v.Role.InCharge(), false, false, r.speaker.State()
 }
 
 // ceded reports whether this node is in charge, but not the VRRP master.
-func (r *router) ceded() bool { return r.active && !r.state.Master }
+func (r *router) ceded() bool { return r.wasCeded || r.active && !r.state.Master }
 
 func (r *router) close() {
 	if r.speaker != nil {
