@@ -1,14 +1,19 @@
 package member
 
 import (
+	"bufio"
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"net"
+	"net/http"
 	"os"
 	"slices"
 	"sync"
 	"time"
+
+	"go.etcd.io/etcd/server/v3/etcdserver/api/rafthttp"
 )
 
 // Relay carries etcd's outgoing peer connections. etcd has no hook for dialing,
@@ -64,6 +69,15 @@ func (r *Relay) accept(ctx context.Context, listener net.Listener, seat Seat) {
 
 func (r *Relay) carry(ctx context.Context, local net.Conn, seat Seat) {
 	defer local.Close()
+	request := bufio.NewReader(local)
+	if probe := "GET " + rafthttp.ProbingPrefix + " "; startsWith(request, probe) {
+		// etcd probes each peer twice every 5 s, only for its log and metrics.
+		// Passed on, each would cost a TLS handshake: a quarter of the idle load.
+		if _, err := http.ReadRequest(request); err == nil {
+			fmt.Fprintf(local, "HTTP/1.0 200 OK\r\n\r\n{\"OK\":true,\"Now\":%q}", time.Now().Format(time.RFC3339Nano))
+		}
+		return
+	}
 	remote, err := r.Dial(ctx, seat)
 	if err != nil {
 		// etcd tries again at once and for ever: make a dead peer cheap.
@@ -72,8 +86,13 @@ func (r *Relay) carry(ctx context.Context, local net.Conn, seat Seat) {
 	}
 	defer remote.Close()
 	go func() {
-		_, _ = io.Copy(remote, local)
+		_, _ = io.Copy(remote, request)
 		remote.Close()
 	}()
 	_, _ = io.Copy(local, remote)
+}
+
+func startsWith(r *bufio.Reader, prefix string) bool {
+	head, _ := r.Peek(len(prefix)) // a shorter one differs
+	return string(head) == prefix
 }
