@@ -87,7 +87,7 @@ func (n *node) open(from *handoff) (err error) {
 		from = &handoff{Lock: -1, Control: -1, Binary: binaryPath()}
 	}
 	n.journal = journal.New(n.log.Logger, from.Events)
-	n.upgrades.continueFrom(from)
+	n.continueFrom(from)
 	if n.data, err = openDataDir(n.opts.DataDir, from.Lock); err != nil {
 		return err
 	}
