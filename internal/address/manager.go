@@ -19,7 +19,7 @@ import (
 const (
 	// Lifetime is how long the kernel keeps an address that is not renewed.
 	Lifetime   = time.Second
-	renewEvery = Lifetime / 4
+	renewEvery = Lifetime / 3
 	// lease is how long a Set or Vouch lets the manager renew and announce.
 	lease     = 600 * time.Millisecond
 	scanEvery = 5 * time.Second
@@ -33,6 +33,8 @@ type Options struct {
 	Log   *slog.Logger
 	Table *netfilter.Table // the manager's alone while Run runs
 	Event func(kind, subject, message string)
+	// Changed says that Report has news. It must not block.
+	Changed func()
 	// Cut resets the balancer's connections on the IPs. It is called where the
 	// kernel cannot reset them.
 	Cut func([]netip.Addr)
@@ -41,12 +43,11 @@ type Options struct {
 // Manager makes the kernel follow a Plan. It has a goroutine of its own, because
 // netlink can keep a caller waiting and the election must not wait.
 type Manager struct {
-	opts    Options
-	handle  *netlink.Handle
-	wake    chan struct{}
-	changed chan struct{}
-	seen    chan sighting
-	echoes  chan int
+	opts   Options
+	handle *netlink.Handle
+	wake   chan struct{}
+	seen   chan sighting
+	echoes chan int
 
 	mu     sync.Mutex // guards the next group
 	next   *Plan
@@ -77,7 +78,7 @@ func New(opts Options) (*Manager, error) {
 		return nil, fmt.Errorf("opening netlink: %w", err)
 	}
 	return &Manager{
-		opts: opts, handle: handle, wake: make(chan struct{}, 1), changed: make(chan struct{}, 1),
+		opts: opts, handle: handle, wake: make(chan struct{}, 1),
 		seen: make(chan sighting, 512), echoes: make(chan int, 16),
 		wires: map[int]*wire{}, restore: map[string]func(){},
 	}, nil
@@ -102,9 +103,6 @@ func (m *Manager) Vouch(now time.Time) {
 		offer(m.wake, struct{}{})
 	}
 }
-
-// Changed signals that Report has news.
-func (m *Manager) Changed() <-chan struct{} { return m.changed }
 
 // Report is the latest state. The caller must not change it.
 func (m *Manager) Report() Report {
@@ -159,7 +157,7 @@ func (m *Manager) step(now time.Time) {
 	m.next, m.news = nil, nil
 	m.mu.Unlock()
 
-	m.due = now.Add(time.Second)
+	m.due = now.Add(scanEvery / 2)
 	if next != nil {
 		m.adopt(*next)
 	}
@@ -234,7 +232,7 @@ func (m *Manager) publish(now time.Time) {
 	m.report = report
 	m.mu.Unlock()
 	if !same {
-		offer(m.changed, struct{}{})
+		m.opts.Changed()
 	}
 }
 

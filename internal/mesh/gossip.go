@@ -93,6 +93,7 @@ func (m *Mesh) startSession(own netip.AddrPort, self profile) (*session, error) 
 	c.Transport, c.BindPort = t, int(own.Port())
 	c.Delegate, c.Events = s, s
 	c.Logger = slog.NewLogLogger(m.log.Handler(), slog.LevelDebug)
+	c.GossipInterval = 500 * time.Millisecond // it ticks on an idle node too; failover does not wait for it
 	c.TCPTimeout = streamTimeout
 	c.EnableCompression = false   // it costs more than these few bytes do
 	c.UDPBufferSize = 1180        // sealed, this fits IPv6's smallest MTU

@@ -107,7 +107,10 @@ func (n *node) open(from *handoff) (err error) {
 	}
 	name, _, _ := strings.Cut(host, ".")
 
-	inbox := floating.NewInbox()
+	inbox, err := floating.NewInbox()
+	if err != nil {
+		return err
+	}
 	n.mesh, err = mesh.New(mesh.Options{
 		Log: n.log.Logger, DataDir: n.data.path, ID: id, Name: name, Version: version.String(), Labels: n.opts.Labels,
 		Keys: n.keys, Config: cfg, Packet: inbox.Relayed, Event: n.journal.Record,

@@ -9,9 +9,12 @@ package loop
 import (
 	"fmt"
 	"os"
+	"runtime"
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"drover/internal/doze"
 )
 
 const (
@@ -42,6 +45,7 @@ type entry struct {
 // Loop runs handlers, timers and posted functions on one goroutine.
 type Loop struct {
 	epoll   int
+	sleeper *doze.Sleeper
 	entries []entry
 	free    []int32 // unused indexes of entries
 	again   []Slot  // handlers that yielded with work left
@@ -69,7 +73,12 @@ func New(shortage func()) (*Loop, error) {
 	}
 	l := &Loop{epoll: epoll, start: time.Now(), done: make(chan struct{})}
 	l.descriptors.shortage = shortage
+	if l.sleeper, err = doze.New(epoll); err != nil {
+		unix.Close(epoll)
+		return nil, err
+	}
 	if err := l.inbox.open(l); err != nil {
+		l.sleeper.Close()
 		unix.Close(epoll)
 		return nil, err
 	}
@@ -100,6 +109,7 @@ func (l *Loop) Run() {
 	}
 	l.inbox.close()
 	l.pipes.Expire()
+	l.sleeper.Close()
 	unix.Close(l.epoll)
 }
 
@@ -114,7 +124,11 @@ func (l *Loop) wait(events []unix.EpollEvent, busy bool) int {
 	if busy && (millis < 0 || millis > busyWaitMillis) {
 		millis = busyWaitMillis
 	}
-	n, errno := epollWait(l.epoll, events, millis, !busy && millis != 0)
+	if !busy && millis != 0 {
+		l.sleep(millis)
+		millis = 0
+	}
+	n, errno := epollWait(l.epoll, events, millis)
 	if errno == unix.EINTR {
 		return 0
 	}
@@ -122,6 +136,18 @@ func (l *Loop) wait(events []unix.EpollEvent, busy bool) int {
 		panic(fmt.Sprintf("epoll_wait: %v", errno)) // only a bug closes or corrupts the descriptor
 	}
 	return n
+}
+
+// sleep waits for an event at little cost. A negative time is no limit.
+func (l *Loop) sleep(millis int) {
+	if millis < 0 {
+		l.sleeper.Sleep(doze.Forever)
+	} else {
+		l.sleeper.Sleep(time.Duration(millis) * time.Millisecond)
+	}
+	// This thread was the runtime's network poller, and may now be busy for good.
+	// Yielding makes the runtime start another.
+	runtime.Gosched()
 }
 
 func (l *Loop) dispatch(slot Slot, events Events) {

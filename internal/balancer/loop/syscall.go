@@ -10,13 +10,9 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// epollWait lets the scheduler use the caller's P meanwhile only if park is set.
-func epollWait(epoll int, events []unix.EpollEvent, millis int, park bool) (int, unix.Errno) {
+// epollWait keeps the caller's P, so it is only for short waits.
+func epollWait(epoll int, events []unix.EpollEvent, millis int) (int, unix.Errno) {
 	first, size := unsafe.Pointer(unsafe.SliceData(events)), uintptr(len(events))
-	if park {
-		n, _, errno := unix.Syscall6(unix.SYS_EPOLL_PWAIT, uintptr(epoll), uintptr(first), size, uintptr(millis), 0, 0)
-		return int(n), errno
-	}
 	n, _, errno := unix.RawSyscall6(unix.SYS_EPOLL_PWAIT, uintptr(epoll), uintptr(first), size, uintptr(millis), 0, 0)
 	return int(n), errno
 }

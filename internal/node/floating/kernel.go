@@ -25,7 +25,7 @@ func newKernel(opts Options) (*kernel, error) {
 	k := &kernel{table: netfilter.New(tableName(opts.Config.Ports), fd)}
 	var err error
 	k.Manager, err = address.New(address.Options{
-		Log: opts.Log, Table: k.table, Event: opts.Event, Cut: opts.Workers.Cut,
+		Log: opts.Log, Table: k.table, Event: opts.Event, Changed: opts.Inbox.Poke, Cut: opts.Workers.Cut,
 	})
 	return k, err
 }

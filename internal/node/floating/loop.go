@@ -91,31 +91,23 @@ func (l *Loop) Run(ctx context.Context) error {
 		l.resume(l.started, l.opts.From)
 	}
 	l.kernel.start()
-	go l.link.read()
 
-	timer := time.NewTimer(0)
-	defer timer.Stop()
+	inbox := l.opts.Inbox
+	defer context.AfterFunc(ctx, inbox.sleeper.Wake)()
 	for ctx.Err() == nil {
-		select {
-		case <-ctx.Done():
-		case <-timer.C:
-		case p := <-l.opts.Inbox.packets:
-			l.receive(time.Now(), p)
-		case call := <-l.calls:
-			call(time.Now())
-			l.stale = true
-		case <-l.opts.Inbox.poked:
-			l.stale = true
-		case <-l.kernel.Changed():
+		l.receiveAll()
+		for range len(l.calls) {
+			(<-l.calls)(time.Now())
 			l.stale = true
 		}
-		timer.Reset(time.Until(l.step()))
+		l.stale = inbox.poked.Swap(false) || l.stale
+		inbox.sleeper.Sleep(time.Until(l.step()))
 	}
 
 	// Peers take over at once, so the addresses go first.
 	err := l.kernel.close()
 	l.engine.Leave()
-	l.link.send(l.engine.Step(time.Now()).Sends)
+	l.link.sendAll(l.engine.Step(time.Now()).Sends)
 	l.link.close()
 	for _, e := range l.entries {
 		e.retire()
@@ -127,9 +119,6 @@ func (l *Loop) Run(ctx context.Context) error {
 
 // step does what is due and returns when to call it again.
 func (l *Loop) step() time.Time {
-	for range len(l.opts.Inbox.packets) {
-		l.receive(time.Now(), <-l.opts.Inbox.packets)
-	}
 	now := time.Now()
 	stale := l.stale
 	if l.stale = false; stale {
@@ -137,7 +126,7 @@ func (l *Loop) step() time.Time {
 		l.assess(now)
 	}
 	out := l.engine.Step(now)
-	l.link.send(out.Sends)
+	l.link.sendAll(out.Sends)
 	for _, change := range out.Changes {
 		l.record(change)
 	}
@@ -146,6 +135,7 @@ func (l *Loop) step() time.Time {
 		l.act(now)
 	}
 	l.kernel.Vouch(now)
+	l.opts.Workers.Glance(now)
 	l.waiters = slices.DeleteFunc(l.waiters, func(done func(time.Time) bool) bool { return done(now) })
 	if l.stale {
 		return now
@@ -163,6 +153,7 @@ func (l *Loop) do(ctx context.Context, fn func(now time.Time)) error {
 	done := make(chan struct{})
 	select {
 	case l.calls <- func(now time.Time) { fn(now); close(done) }:
+		l.opts.Inbox.sleeper.Wake()
 	case <-l.ended:
 		return errStopped
 	case <-ctx.Done():
@@ -184,6 +175,7 @@ func (l *Loop) post(ctx context.Context, fn func()) {
 			fn()
 		}
 	}:
+		l.opts.Inbox.sleeper.Wake()
 	case <-ctx.Done():
 	}
 }

@@ -3,60 +3,22 @@ package floating
 import (
 	"errors"
 	"fmt"
-	"net"
 	"net/netip"
 	"slices"
 	"time"
-
-	"golang.org/x/net/ipv4"
-	"golang.org/x/net/ipv6"
 
 	"drover/internal/election"
 	"drover/internal/heartbeat"
 	"drover/internal/mesh"
 )
 
-// Inbox takes in news for a Loop, also before the loop exists. Its methods never
-// block.
-type Inbox struct {
-	packets chan packet
-	poked   chan struct{}
-}
-
-type packet struct {
-	data   []byte
-	source netip.Addr // invalid if it came by way of the gossip port
-}
-
-// NewInbox returns an empty inbox.
-func NewInbox() *Inbox { return &Inbox{make(chan packet, 1024), make(chan struct{}, 1)} }
-
-// Poke says that the members or the worker's health may have changed.
-func (in *Inbox) Poke() {
-	select {
-	case in.poked <- struct{}{}:
-	default:
-	}
-}
-
-// Relayed takes a heartbeat that came to the gossip port.
-func (in *Inbox) Relayed(data []byte) { in.put(data, netip.Addr{}) }
-
-func (in *Inbox) put(data []byte, source netip.Addr) {
-	select {
-	case in.packets <- packet{slices.Clone(data), source}:
-	default:
-	}
-}
-
 // transport sends and receives heartbeats. Urgent ones also go to the peer's
 // gossip port, so that a firewall that filters one port deposes nobody.
 type transport struct {
-	conn      *net.UDPConn
-	port      uint16
+	*socket
+	buf       []byte
 	codec     *heartbeat.Codec
 	mesh      *mesh.Mesh
-	inbox     *Inbox
 	peers     map[election.NodeID]*peer
 	nextHello time.Time
 	twin      time.Time // when a clone of this node was last heard
@@ -78,31 +40,12 @@ type peer struct {
 }
 
 func newTransport(opts Options, codec *heartbeat.Codec) (*transport, error) {
-	port := opts.Config.Ports.Heartbeat()
-	conn, err := net.ListenUDP("udp", &net.UDPAddr{Port: int(port)})
+	s, err := openSocket(opts.Config.Ports.Heartbeat())
 	if err != nil {
 		return nil, fmt.Errorf("opening the heartbeat port (is another drover running? `port` moves drover's ports): %w", err)
 	}
-	// These only help: the class is the one that routing protocols use.
-	const networkControl = 0xc0
-	_ = ipv4.NewConn(conn).SetTOS(networkControl)
-	_ = ipv6.NewConn(conn).SetTrafficClass(networkControl)
-	_ = conn.SetReadBuffer(1 << 20)
-	return &transport{conn: conn, port: port, codec: codec, mesh: opts.Mesh, inbox: opts.Inbox, peers: map[election.NodeID]*peer{}}, nil
-}
-
-func (t *transport) close() { t.conn.Close() }
-
-func (t *transport) read() {
-	buf := make([]byte, 1<<16)
-	for {
-		n, from, err := t.conn.ReadFromUDPAddrPort(buf)
-		if errors.Is(err, net.ErrClosed) {
-			return
-		} else if err == nil {
-			t.inbox.put(buf[:n], from.Addr().Unmap())
-		}
-	}
+	t := &transport{socket: s, buf: make([]byte, 1<<16), codec: codec, mesh: opts.Mesh, peers: map[election.NodeID]*peer{}}
+	return t, opts.Inbox.sleeper.Watch(s.fd)
 }
 
 func (t *transport) peer(id election.NodeID) *peer {
@@ -112,7 +55,7 @@ func (t *transport) peer(id election.NodeID) *peer {
 	return t.peers[id]
 }
 
-func (t *transport) send(sends []election.Send) {
+func (t *transport) sendAll(sends []election.Send) {
 	for _, s := range sends {
 		if p := t.peers[s.To]; p != nil && p.addr.IsValid() {
 			t.sendTo(p.addr, t.codec.Seal(s.To, s.Heartbeat), s.Urgent)
@@ -121,17 +64,10 @@ func (t *transport) send(sends []election.Send) {
 }
 
 func (t *transport) sendTo(addr netip.Addr, data []byte, urgent bool) {
-	sendNow(t.conn, data, netip.AddrPortFrom(addr, t.port))
+	t.send(data, addr)
 	if urgent {
 		t.mesh.Send(addr, data)
 	}
-}
-
-// sendNow drops a packet rather than wait for room, which packets to dead hosts
-// may be taking up. The election expects loss.
-func sendNow(conn *net.UDPConn, data []byte, to netip.AddrPort) {
-	_ = conn.SetWriteDeadline(time.Now().Add(5 * time.Millisecond))
-	_, _ = conn.WriteToUDPAddrPort(data, to)
 }
 
 // greet says hello to the seeds where no live peer is known, and returns when it
@@ -153,9 +89,26 @@ func (t *transport) greet(now, started time.Time) time.Time {
 	return t.nextHello
 }
 
-func (l *Loop) receive(now time.Time, in packet) {
+// receiveAll reads what has arrived, but not so much that a flood could keep the
+// loop from sending.
+func (l *Loop) receiveAll() {
+	const most = 1024
+	for range most {
+		data, source := l.link.receive(l.link.buf)
+		if !source.IsValid() {
+			break
+		}
+		l.receive(time.Now(), data, source)
+	}
+	for range len(l.opts.Inbox.relayed) {
+		l.receive(time.Now(), <-l.opts.Inbox.relayed, netip.Addr{})
+	}
+}
+
+// receive takes one packet. Its source is not known if it came to the gossip port.
+func (l *Loop) receive(now time.Time, data []byte, source netip.Addr) {
 	t := l.link
-	m, err := t.codec.Open(in.data)
+	m, err := t.codec.Open(data)
 	switch {
 	case errors.Is(err, heartbeat.ErrTwin):
 		t.twin = now
@@ -166,8 +119,8 @@ func (l *Loop) receive(now time.Time, in packet) {
 		return
 	}
 	p := t.peers[m.From.ID]
-	if m.Reply != nil && in.source.IsValid() {
-		t.sendTo(in.source, m.Reply, true)
+	if m.Reply != nil && source.IsValid() {
+		t.sendTo(source, m.Reply, true)
 	} else if m.Reply != nil && p != nil && p.addr.IsValid() {
 		t.sendTo(p.addr, m.Reply, true)
 	}
@@ -175,14 +128,14 @@ func (l *Loop) receive(now time.Time, in packet) {
 		return
 	}
 	p = t.peer(m.From.ID)
-	if in.source.IsValid() {
+	if source.IsValid() {
 		p.direct = now
-		if (!p.gossiping || !p.alive) && !l.cfg.IsFloating(in.source) {
-			p.addr = in.source
+		if (!p.gossiping || !p.alive) && !l.cfg.IsFloating(source) {
+			p.addr = source
 		}
-		if in.source == p.addr && now.Sub(p.observed) >= time.Second {
+		if source == p.addr && now.Sub(p.observed) >= time.Second {
 			p.observed = now
-			t.mesh.Observe(mesh.ID(m.From.ID), m.From.Name, in.source)
+			t.mesh.Observe(mesh.ID(m.From.ID), m.From.Name, source)
 		}
 	}
 	if p.name == "" {

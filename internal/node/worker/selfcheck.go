@@ -19,8 +19,6 @@ import (
 )
 
 const (
-	holderCheckEvery  = 100 * time.Millisecond
-	standbyCheckEvery = 500 * time.Millisecond
 	// Patience is counted in ticks that the keeper really waited, so that its own
 	// stall is not held against the worker.
 	tick          = 25 * time.Millisecond
@@ -62,6 +60,9 @@ type pathFault struct {
 func (s *Supervisor) SetHeld(ips []netip.Addr) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	if !slices.Equal(s.held, ips) {
+		offer(s.hurry, struct{}{})
+	}
 	s.held = ips
 }
 
@@ -81,7 +82,7 @@ func (s *Supervisor) targets() (targets []netip.AddrPort) {
 
 // check asks the data path for the token, on each held listener in turn.
 func (s *Supervisor) check(ctx context.Context) {
-	for round := 0; ctx.Err() == nil; round++ {
+	for round, repeats := 0, 0; ctx.Err() == nil; round++ {
 		var target netip.AddrPort
 		pause := standbyCheckEvery
 		if targets := s.targets(); len(targets) > 0 {
@@ -91,14 +92,16 @@ func (s *Supervisor) check(ctx context.Context) {
 		if ctx.Err() != nil {
 			return
 		}
-		if own != nil {
-			pause = holderCheckEvery
-		}
 		s.judge(target, own, path)
-		select {
-		case <-ctx.Done():
-		case <-time.After(pause):
+		if path == nil {
+			repeats = 0
+		} else if repeats++; repeats < misroutedAfter {
+			round--
 		}
+		if own != nil || path != nil {
+			pause = urgentCheckEvery
+		}
+		s.rest(ctx, pause)
 	}
 }
 
@@ -201,7 +204,7 @@ func (s *Supervisor) judge(target netip.AddrPort, own, path error) {
 		changed = v.notePath(now, target, path) || changed
 	}
 	for _, f := range v.paths {
-		changed = changed || now.Sub(f.until) < time.Second // its penalty may just have ended
+		changed = changed || now.Sub(f.until) < 2*standbyCheckEvery // its penalty may just have ended
 	}
 	s.mu.Unlock()
 

@@ -38,6 +38,7 @@ type Supervisor struct {
 	selfCheck health.SelfCheck
 	private   Socket
 	wake      chan struct{}
+	hurry     chan struct{} // asks for a self-check now
 
 	// work is held across every change of workers, sockets or their settings.
 	work   sync.Mutex
@@ -55,12 +56,14 @@ type Supervisor struct {
 	reach   map[string]Reach
 	held    []netip.Addr
 	verdict verdict
+	glanced time.Time
+	queues  []unix.PollFd // scratch space of Glance
 }
 
 // NewSupervisor returns a supervisor that continues from a handoff, or starts
 // afresh if that is nil.
 func NewSupervisor(opts Options, ports config.Ports, from *Handoff) (*Supervisor, error) {
-	s := &Supervisor{opts: opts, wake: make(chan struct{}, 1), reach: map[string]Reach{}}
+	s := &Supervisor{opts: opts, wake: make(chan struct{}, 1), hurry: make(chan struct{}, 1), reach: map[string]Reach{}}
 	if from != nil {
 		return s, s.inherit(from)
 	}
