@@ -89,7 +89,7 @@ func (n *node) open(from *handoff) (err error) {
 		from = &handoff{Lock: -1, Control: -1, Binary: binaryPath()}
 	}
 	n.journal = journal.New(n.log.Logger, from.Events)
-	n.upgrades.continueFrom(from)
+	n.continueFrom(from)
 	if n.data, err = openDataDir(n.opts.DataDir, from.Lock); err != nil {
 		return err
 	}
@@ -109,7 +109,10 @@ func (n *node) open(from *handoff) (err error) {
 	}
 	name, _, _ := strings.Cut(host, ".")
 
-	inbox := floating.NewInbox()
+	inbox, err := floating.NewInbox()
+	if err != nil {
+		return err
+	}
 	n.mesh, err = mesh.New(mesh.Options{
 		Log: n.log.Logger, DataDir: n.data.path, ID: id, Name: name, Version: version.String(), Labels: n.opts.Labels,
 		Keys: n.keys, Config: cfg, Packet: inbox.Relayed, Event: n.journal.Record,
