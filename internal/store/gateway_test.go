@@ -112,7 +112,7 @@ func fetch(config *tls.Config, address, path string) (string, error) {
 }
 
 func TestTheDatabaseStaysWithinItsQuota(t *testing.T) {
-	n := newNodes(t, 3, settings())[0]
+	n := newNodes(t, 2, settings())[0]
 	client, value := n.client(t, n.credentials(t, false)), strings.Repeat("x", 512<<10)
 	put := func(key string) error {
 		ctx, cancel := context.WithTimeout(t.Context(), 20*time.Second)
@@ -122,7 +122,6 @@ func TestTheDatabaseStaysWithinItsQuota(t *testing.T) {
 	// A writer may outrun the upkeep, but is never stopped for good.
 	for range 10 * 32 {
 		n.await(t, "room", func(wire.Report) bool { return put("same") == nil })
-		time.Sleep(40 * time.Millisecond)
 	}
 
 	for i := 0; !errors.Is(put(fmt.Sprint("live", i)), rpctypes.ErrNoSpace) || i < 40; i++ {

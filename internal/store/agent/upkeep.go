@@ -138,13 +138,14 @@ func (a *Agent) defragment() error {
 // takeSnapshots has every member keep snapshots of its own, so that they
 // survive with any one disk. An unchanged store does not push out older ones.
 func (a *Agent) takeSnapshots(ctx context.Context) {
-	folder, last, revision := filepath.Join(a.dir, snapshotFolder), a.began, int64(0)
+	folder, last, revision := filepath.Join(a.dir, snapshotFolder), time.Time{}, int64(0)
 	if names := stamped(folder, ".db"); len(names) > 0 {
 		last, _ = time.Parse(stampLayout+".db", names[len(names)-1]) // stamped has checked it
 	}
 	a.changed.repeat(ctx, time.Second, func() {
 		schedule, etcd, usage := a.world.Load().Settings.Snapshots, a.etcd.Load(), a.usage.get()
-		if schedule.Keep == 0 || time.Since(last).Abs() < schedule.Every || etcd == nil || !etcd.Serving() || usage.Revision == revision {
+		due := time.Since(last).Abs() >= schedule.Every && time.Since(a.began) >= min(schedule.Every, time.Minute)
+		if schedule.Keep == 0 || !due || etcd == nil || !etcd.Serving() || usage.Revision == revision {
 			return
 		}
 		last = time.Now()

@@ -28,8 +28,6 @@ var errNoAuthority = errors.New("no credentials have been issued")
 // Authority issues and checks the certificates of the gateway and its clients.
 // Peers do not trust it. The zero value admits nobody.
 type Authority struct {
-	lifetime time.Duration // serverLifetime when 0
-
 	mu      sync.Mutex
 	seed    seal.Key
 	key     *ecdsa.PrivateKey
@@ -121,14 +119,10 @@ func (a *Authority) configFor(hello *tls.ClientHelloInfo) (*tls.Config, error) {
 	name := serverName{ip, hello.ServerName}
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	lifetime, now := serverLifetime, time.Now()
-	if a.lifetime != 0 {
-		lifetime = a.lifetime
-	}
-	cert := a.servers[name]
-	if cert == nil || now.Add(lifetime).Sub(cert.Leaf.NotAfter).Abs() > lifetime/4 {
+	cert, now := a.servers[name], time.Now()
+	if cert == nil || now.Add(serverLifetime).Sub(cert.Leaf.NotAfter).Abs() > serverLifetime/4 {
 		template := &x509.Certificate{
-			Subject: pkix.Name{CommonName: "drover store gateway"}, NotBefore: now.Add(-lifetime), NotAfter: now.Add(lifetime),
+			Subject: pkix.Name{CommonName: "drover store gateway"}, NotBefore: now.Add(-serverLifetime), NotAfter: now.Add(serverLifetime),
 			ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth},
 			DNSNames:    []string{"localhost"}, IPAddresses: []net.IP{net.IPv4(127, 0, 0, 1), net.IPv6loopback},
 		}

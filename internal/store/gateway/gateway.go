@@ -126,8 +126,8 @@ func outcome(ctx context.Context, err error) error {
 		return nil
 	case ctx.Err() != nil:
 		return context.Cause(ctx)
-	case status.Code(err) == codes.Canceled:
-		// Clients resume a watch after this code, and give it up after the other.
+	case status.Code(err) == codes.Canceled, errors.Is(err, rpctypes.ErrGRPCNotSupportedForLearner):
+		// Clients resume a watch after this code, and give it up after the others.
 		return status.Error(codes.Unavailable, "drover: the gateway turned to another voter")
 	}
 	return err

@@ -134,7 +134,9 @@ func (m *Member) Stopped() bool { return closed(m.server.StopNotify()) }
 // word for that comes seconds late when a member is sent a snapshot.
 func (m *Member) Serving() bool {
 	self := m.server.Cluster().Member(m.server.MemberID())
-	return self != nil && self.IsStarted() && m.server.Lead() != 0 && !m.Stopped()
+	// A joiner starts from a made-up list in which all have names and votes. Only
+	// the real one has client URLs.
+	return self != nil && len(self.ClientURLs) > 0 && m.server.Lead() != 0 && !m.Stopped()
 }
 
 // Leads reports whether this member is the leader.
