@@ -58,12 +58,12 @@ func Boot(path, dataDir string) (Origin, error) {
 	case filesErr != nil:
 		last.refusal = filesErr.Error()
 		return last, nil
-	case cached.Changed(files.digest):
-		files.state = cached.Started(files.digest)
+	case cached.Changed(identify(files.Bundle), identify(last.Bundle)):
+		files.state = cached.Started(identify(files.Bundle))
 		return files, nil
 	case lastErr != nil:
 		// The files are all there is, but they are not news: follow the cluster.
-		files.state = revision.State{Seen: files.digest}
+		files.state = revision.State{Seen: identify(files.Bundle)}
 		return files, nil
 	}
 	return last, nil
@@ -72,8 +72,8 @@ func Boot(path, dataDir string) (Origin, error) {
 // Resume is Boot for a keeper that takes over from another in an upgrade.
 func Resume(path string, bundle config.Bundle, secrets [][]byte, state revision.State) (o Origin, err error) {
 	o = Origin{Bundle: bundle, Secrets: secrets, path: path, digest: bundle.Digest(), state: state}
-	if state.Seen == "" { // the keeper before had no store
-		o.state = state.Started(o.digest)
+	if state.Seen.All == "" { // the keeper before had no store
+		o.state = state.Started(identify(bundle))
 	}
 	o.Config, err = o.parse(bundle)
 	return o, err
@@ -106,6 +106,10 @@ func (o Origin) save(dataDir string) error {
 // parse checks a bundle as if it lay where this node's own config does.
 func (o Origin) parse(bundle config.Bundle) (*config.Config, error) {
 	return config.Parse(bundle, filepath.Dir(o.path))
+}
+
+func identify(bundle config.Bundle) revision.Files {
+	return revision.Files{All: bundle.Digest(), Main: config.Bundle{Main: bundle.Main}.Digest()}
 }
 
 func cacheKeys(secrets [][]byte) (keys []seal.Key) {

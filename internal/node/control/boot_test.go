@@ -40,7 +40,7 @@ func TestBoot(t *testing.T) {
 			t.Fatal(err)
 		}
 		before.Bundle = config.Bundle{Main: []byte(cluster)}
-		before.state = revision.State{Seen: before.digest, Cluster: api.Revision{Number: 2, Digest: before.Bundle.Digest()}}
+		before.state = revision.State{Seen: before.state.Seen, Cluster: api.Revision{Number: 2, Digest: before.Bundle.Digest()}}
 		if err = before.save(dir); c.file != "" {
 			err = errors.Join(err, write(c.file, c.content))
 		}

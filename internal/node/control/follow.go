@@ -54,7 +54,7 @@ func (c *Control) reconcile(ctx context.Context) (base api.Revision, offer *conf
 	state, action := now.state.Heard(head.Revision, now.digest, report.Leads)
 	if state.Drifted() { // unless someone has brought the files up to date
 		if _, files, err := config.Load(now.path, ""); err == nil && files.Digest() == state.Cluster.Digest {
-			state.Seen = state.Cluster.Digest
+			state.Seen = identify(files)
 		}
 	}
 	cannot := ""
@@ -143,15 +143,14 @@ func (c *Control) reload(ctx context.Context) error {
 	for _, warning := range cfg.Warnings {
 		c.opts.Log.Warn(warning.Error())
 	}
-	digest := files.Digest()
-	if !now.state.Changed(digest) {
-		c.opts.Log.Info("the config is unchanged: the files are as they were last read")
+	if !now.state.Changed(identify(files), identify(now.Bundle)) {
+		c.opts.Log.Info("the config is unchanged: this node's config file is as it was last read")
 		return nil
 	}
 	if err := c.run(ctx, files); err != nil {
 		return err
 	}
-	c.update(func() { c.origin.state, c.offer, c.cannot = now.state.Started(digest), &files, "" })
+	c.update(func() { c.origin.state, c.offer, c.cannot = now.state.Started(identify(files)), &files, "" })
 	c.opts.Event("config-applied", "", "reloaded "+now.path)
 	return nil
 }

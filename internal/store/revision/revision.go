@@ -4,10 +4,16 @@ package revision
 
 import "drover/internal/api"
 
+// Files identifies a node's files by two digests.
+type Files struct {
+	All  string `json:"all"`  // the config file and those that it names
+	Main string `json:"main"` // the config file alone
+}
+
 // State is what a node remembers about where its config came from. Configs are
 // named by their digests.
 type State struct {
-	Seen    string       `json:"seen"`    // the node's files, when it last read them
+	Seen    Files        `json:"seen"`    // the node's files, when it last read them
 	Cluster api.Revision `json:"cluster"` // the last revision it heard of
 	// Local says that the node runs something else than that revision on purpose.
 	Local bool `json:"local,omitempty"`
@@ -16,13 +22,16 @@ type State struct {
 }
 
 // Changed reports whether the files are news. Only then may a start or a reload
-// apply them, so an old file never undoes a revision.
-func (s State) Changed(files string) bool { return files != s.Seen }
+// apply them, so an old file never undoes a revision, not even when a
+// certificate beside it has been renewed.
+func (s State) Changed(files, running Files) bool {
+	return files.Main != s.Seen.Main || (files != s.Seen && files.Main == running.Main)
+}
 
 // Started is the state of a node that starts on changed files. It cannot wait to
 // ask the cluster, so it runs them until it has.
-func (s State) Started(files string) State {
-	s = s.RunsAlone(files)
+func (s State) Started(files Files) State {
+	s = s.RunsAlone(files.All)
 	s.Seen, s.Pending = files, s.Local
 	return s
 }
@@ -64,4 +73,4 @@ func (s State) Heard(head api.Revision, running string, leads bool) (State, Acti
 }
 
 // Drifted reports whether the node's files differ from the cluster's revision.
-func (s State) Drifted() bool { return s.Cluster.Number > 0 && s.Seen != s.Cluster.Digest }
+func (s State) Drifted() bool { return s.Cluster.Number > 0 && s.Seen.All != s.Cluster.Digest }

@@ -15,6 +15,9 @@ type node struct {
 	head           *api.Revision
 }
 
+// plain is a config that names no file.
+func plain(digest string) Files { return Files{digest, digest} }
+
 func (n *node) propose(digest string) {
 	if n.head.Digest != digest {
 		*n.head = api.Revision{Number: n.head.Number + 1, Digest: digest}
@@ -22,8 +25,8 @@ func (n *node) propose(digest string) {
 }
 
 func (n *node) start() {
-	if n.Changed(n.files) {
-		n.State, n.running = n.Started(n.files), n.files
+	if n.Changed(plain(n.files), plain(n.running)) {
+		n.State, n.running = n.Started(plain(n.files)), n.files
 	}
 }
 
@@ -39,10 +42,10 @@ func (n *node) hear(leads bool) {
 }
 
 func (n *node) reload(quorum bool) {
-	if !n.Changed(n.files) {
+	if !n.Changed(plain(n.files), plain(n.running)) {
 		return
 	}
-	if n.Seen = n.files; quorum {
+	if n.Seen = plain(n.files); quorum {
 		n.propose(n.files)
 		n.hear(false)
 	} else {
@@ -123,5 +126,15 @@ func TestOnlyAnEditMakesARevision(t *testing.T) {
 				t.Fatalf("seed %d: a node ends on %q, local %v", seed, n.running, n.Local)
 			}
 		}
+	}
+}
+
+func TestARenewedCertificateCountsOnlyBesideTheCurrentConfig(t *testing.T) {
+	s, renewed := State{Seen: Files{"a and cert 1", "a"}}, Files{"a and cert 2", "a"}
+	if !s.Changed(renewed, s.Seen) {
+		t.Error("it is not applied on a node that runs its own config file")
+	}
+	if s.Changed(renewed, Files{"b and cert 1", "b"}) {
+		t.Error("it takes the cluster back to an old config file")
 	}
 }
