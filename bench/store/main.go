@@ -31,6 +31,7 @@ func trials() []trial {
 		{"quorum", "time from the start of the last of three blank nodes to a quorum", 10, quorum},
 		{"idle", "memory and processor time of an idle node of three", 1, idle},
 		{"slow-disk", "the leader's disk, then every disk, stalls for ten seconds; needs root and loop devices", 1, slowDisk},
+		{"kube", "kube-apiserver, which must be in PATH, uses the store while its leader dies", 1, kube},
 	}
 }
 

@@ -60,6 +60,7 @@ secret_file: ../keys/secret
 network: [192.0.2.1/24, "2001:db8::/64"]
 port: 9000
 election: {heartbeat: 20ms, down_after: 60ms}
+store: {where: {role: control}, replace_after: 5m, quota: 512 MiB, snapshots: {every: 1h, keep: 0}}
 drain_timeout: 1m30s
 labels:
   n1: {role: control, ssd: no, version: 1.10}
@@ -109,6 +110,7 @@ func TestEveryKey(t *testing.T) {
 		Network:      []netip.Prefix{prefix("192.0.2.0/24"), prefix("2001:db8::/64")},
 		Ports:        9000,
 		Election:     Election{20 * time.Millisecond, 60 * time.Millisecond},
+		Store:        Store{Selector{"role": "control"}, 5 * time.Minute, 512 << 20, Snapshots{time.Hour, 0}},
 		DrainTimeout: 90 * time.Second,
 		Labels: LabelRules{
 			{Subnet: prefix("192.0.2.0/24"), Labels: Labels{"zone": "b"}},
@@ -182,6 +184,7 @@ func TestDefaults(t *testing.T) {
 	want := &Config{
 		Cluster: "lab", Nodes: Nodes{Count: 3}, SecretFile: "/etc/drover/secret", Ports: 7640,
 		Election: Election{40 * time.Millisecond, 150 * time.Millisecond}, DrainTimeout: 30 * time.Second,
+		Store: Store{ReplaceAfter: time.Minute, Quota: 2 << 30, Snapshots: Snapshots{6 * time.Hour, 8}},
 	}
 	if d := diff(want, mustParse(t, "cluster: lab\nnodes: 3\nsecret_file: secret\naddresses:\nbalancers:\n")); d != "" {
 		t.Error(d)

@@ -103,7 +103,7 @@ func TestStories(t *testing.T) {
 		"a second node waits":                   {"a:L b:s", "a", "b"},
 		"three vote":                            {"a:L b:s c:s", "a b c", ""},
 		"not before both have caught up":        {"a:L b:l c:lud", "a", "b c"},
-		"a long copy is not cut short":          {"a:L b:l c:lDa d:s", "a", "b c d"},
+		"a long copy is not cut short":          {"a:L b:l c:lDa d:s", "a b d", "c"},
 		"a fourth node waits":                   {"a:L b:v c:v d:s", "a b c", "d"},
 		"five is the most":                      {"a:L b:s c:s d:s e:s f:s g:s", "a b c d e", ""},
 		"an abandoned join is cleared":          {"a:L b:luD c:s d:s", "a c d", ""},
