@@ -189,7 +189,8 @@ func newConfigCommand() *cobra.Command {
 			return err
 		} else if *asJSON {
 			return writeJSON(cmd.OutOrStdout(), shown)
-		} else if shown.Local {
+		}
+		if shown.Local {
 			fmt.Fprintln(cmd.ErrOrStderr(), "This is what this node runs; it is not the cluster's current revision.")
 		}
 		_, err = io.WriteString(cmd.OutOrStdout(), shown.Text) // byte for byte, to be saved

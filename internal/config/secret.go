@@ -46,7 +46,7 @@ func ReadSecret(path string) ([]byte, error) {
 	return secret, nil
 }
 
-// SecondSecretSuffix, after the secret's path, names a secret that is accepted
+// SecondSecretSuffix follows the secret's path to name a secret that is accepted
 // but not used. It exists only while the secret is being rotated.
 const SecondSecretSuffix = ".second"
 

@@ -57,14 +57,14 @@ func Boot(path, dataDir string) (Origin, error) {
 		return Origin{}, filesErr
 	case filesErr != nil:
 		last.refusal = filesErr.Error()
-		return last, nil
+		return last, nil //nolint:nilerr // it is a warning
 	case cached.Changed(identify(files.Bundle), identify(last.Bundle)):
 		files.state = cached.Started(identify(files.Bundle))
 		return files, nil
 	case lastErr != nil:
 		// The files are all there is, but they are not news: follow the cluster.
 		files.state = revision.State{Seen: identify(files.Bundle)}
-		return files, nil
+		return files, nil //nolint:nilerr // the store makes up for it
 	}
 	return last, nil
 }
