@@ -76,9 +76,9 @@ func Start(o Options, created func() error) (*Member, error) {
 		PeerURLs: own, ClientURLs: own,
 		InitialPeerURLsMap: peers, InitialClusterToken: o.Token, NewCluster: len(o.Join) == 0,
 
-		// An election after 1.2 to 2.4 s, at half of etcd's usual idle traffic.
-		TickMs: 200, ElectionTicks: 6, InitialElectionTickAdvance: true, PreVote: true,
-		BackendBatchInterval: 500 * time.Millisecond, // the log is synced on every write
+		// An election after 1.5 to 3 s, at a third of etcd's usual idle traffic.
+		TickMs: 300, ElectionTicks: 5, InitialElectionTickAdvance: true, PreVote: true,
+		BackendBatchInterval: time.Second, // the log is synced on every write
 		BackendFreelistType:  bolt.FreelistMapType,
 		SnapshotCount:        2000, SnapshotCatchUpEntries: 1000, MaxSnapFiles: 2, MaxWALFiles: 2,
 
