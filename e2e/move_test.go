@@ -151,3 +151,21 @@ func TestMoveKeepsConnectionsFromPodsOnTheNodes(t *testing.T) {
 	time.Sleep(aWhile)
 	noneLost()
 }
+
+func TestMoveKeepsConnectionsToAContainerBehindNAT(t *testing.T) {
+	h := prepare(t, plan{config: "addresses: {front: 198.51.100.100}"})
+	for i, n := range h.nodes {
+		pod := h.addPod(n, i)
+		h.serve(pod, 8080)
+		n.Nft(`table ip published { chain in { type nat hook prerouting priority dstnat;
+			fib daddr type local tcp dport 80 dnat to ` + pod.IP().String() + `:8080; }; }`)
+	}
+	h.start()
+	h.settle()
+	old, next, _ := h.roles()
+	noneBroke := h.hold(h.from(h.client, front))
+	h.move(next)
+	time.Sleep(aWhile)
+	noneBroke()
+	old.awaitRelease(front)
+}

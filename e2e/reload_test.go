@@ -3,7 +3,9 @@ package e2e
 import (
 	"strings"
 	"testing"
+	"time"
 
+	"drover/internal/api"
 	"drover/internal/lab/labtest"
 )
 
@@ -53,4 +55,60 @@ func TestInvalidReloadKeepsTheGoodConfigAndSaysWhy(t *testing.T) {
 	h.reload(oneAddress + `  more: {listen: "front:81", backends: ["$WEB"]}`)
 	h.served(h.fromTo(h.client, front, 81))
 	unnoticed()
+}
+
+// noStore makes each node take a config only when it is told to.
+const noStore = "store: {where: {role: nobody}}"
+
+func TestAddressKeepsItsHolderWhileItsNameAndIPsChange(t *testing.T) {
+	h := prepare(t, plan{config: oneAddress + noStore})
+	h.start()
+	h.settle()
+	holder, standby, third := h.roles()
+	unnoticed := h.calm()
+	for _, step := range []struct {
+		name, ips string
+		order     []*node
+	}{
+		{"front", "198.51.100.99, 198.51.100.100", []*node{standby, holder, third}},
+		{"other", "198.51.100.99, 198.51.100.100", []*node{holder, third, standby}},
+	} {
+		config := strings.ReplaceAll("addresses: {front: {ip: ["+step.ips+"]}}"+webBalancer, "front", step.name)
+		for _, n := range step.order {
+			must(t, n.drover.Reload(h.render(config+noStore)))
+			n.awaitStatus("the new config", func(s api.Status) bool { return s.Addresses[0].Name == step.name && len(s.Addresses[0].IPs) == 2 })
+			time.Sleep(aWhile / 3)
+		}
+	}
+	third.stop()
+	third.start() // it would choose the lowest IP's key
+	h.settle()
+	time.Sleep(aWhile)
+	unnoticed()
+}
+
+func TestAddressKeepsItsHolderWhenItsLowestIPIsRemoved(t *testing.T) {
+	h := running(t, "addresses: {front: {ip: [198.51.100.99, 198.51.100.100]}}"+webBalancer+noStore)
+	holder, standby, third := h.roles()
+	unnoticed := h.calm()
+	for _, n := range []*node{standby, holder, third} {
+		must(t, n.drover.Reload(h.render(oneAddress+noStore)))
+		n.awaitStatus("the new config", func(s api.Status) bool { return len(s.Addresses[0].IPs) == 1 })
+		time.Sleep(aWhile / 3)
+	}
+	unnoticed()
+	holder.awaitRelease(front.Prev())
+	holder.PowerOff()
+	h.successor(holder)
+}
+
+func TestWideningAListenerMovesNothing(t *testing.T) {
+	h := running(t, oneAddress)
+	holder := h.holder(front)
+	unmoved, noneBroke := h.pin(), h.hold(h.from(h.client, front))
+	h.reload(strings.Replace(oneAddress, "front:80", ":80", 1))
+	h.served(h.from(h.client, holder.IP()))
+	time.Sleep(aWhile)
+	noneBroke()
+	unmoved()
 }

@@ -1,11 +1,13 @@
 package e2e
 
 import (
+	"context"
 	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
@@ -97,6 +99,53 @@ func TestUpgradeKeepsADrainAndASharedPort(t *testing.T) {
 	holder.awaitState(standby, api.NodeDrained)
 	time.Sleep(aWhile)
 	unnoticed()
+}
+
+func TestKeeperThatRefusesTheCommandLineIsNeverExecuted(t *testing.T) {
+	h := upgradable(t)
+	holder := h.holder(front)
+	unnoticed := h.calm()
+	h.write("picky", fmt.Sprintf("#!/bin/sh\nexec %s \"$@\" --gone\n", binary()))
+	holder.replaceBinary(filepath.Join(h.Dir(), "picky"))
+	if said := holder.refuses("upgrade"); !strings.Contains(said, "unknown flag: --gone") {
+		t.Errorf("upgrade said %q", said)
+	}
+	unnoticed()
+}
+
+func TestReloadSignalsDuringAnUpgradeKillNothing(t *testing.T) {
+	h := running(t, oneAddress)
+	holder := h.holder(front)
+	unnoticed := h.calm()
+	ctx, stop := context.WithCancel(t.Context())
+	defer stop()
+	go func() {
+		for ; ctx.Err() == nil; time.Sleep(10 * time.Millisecond) {
+			_ = holder.drover.Keeper.Signal(syscall.SIGHUP)
+		}
+	}()
+	holder.cli("upgrade")
+	stop()
+	unnoticed()
+}
+
+func TestUpgradeSendsNothingToABackendThatIsNotReady(t *testing.T) {
+	h := prepare(t, plan{size: 1, config: `addresses: {front: 198.51.100.100}
+balancers:
+  web: {listen: "front:80", backends: ["$WEB", {nodes: all, port: 8080}], check: {http: /readyz}}`})
+	n, client := h.nodes[0], h.from(h.client, front)
+	h.serve(n.Host, 8080).SetReady(false)
+	n.start()
+	h.spreadOver(client, "web")
+	probe := client.Probe(2 * time.Millisecond)
+	for range 3 {
+		n.cli("upgrade")
+	}
+	for _, answer := range probe.Stop().Answers {
+		if answer.Backend != "web" {
+			t.Fatalf("a request reached %s", answer.Backend)
+		}
+	}
 }
 
 func TestBrokenNewBinaryLeavesTheOldOneServing(t *testing.T) {

@@ -12,9 +12,12 @@ import (
 	"drover/internal/election"
 )
 
-// failureLasts is how long a host that could not add an address says so before
-// it may try again.
-const failureLasts = 5 * time.Second
+// A host that could not add an address says so for a while before it may try
+// again, and for longer after each repeat.
+const (
+	firstPenalty = 5 * time.Second
+	lastPenalty  = 5 * time.Minute
+)
 
 // float is the manager's state for one floating address.
 type float struct {
@@ -23,11 +26,13 @@ type float struct {
 	problem string // found by the last scan
 	failure string // of the last attempt to add it
 	failed  time.Time
+	penalty time.Duration
 
 	applied Stage
-	placed  []site // the IPs that this host serves
-	routed  []site // the IPv6 ones among them that have a local route
-	mend    bool   // one of them must be put back
+	placed  []site       // the IPs that this host serves
+	routed  []site       // the IPv6 ones among them that have a local route
+	served  []netip.Addr // the IPs that may have connections, placed or not
+	mend    bool         // one of them must be put back
 
 	voice
 	probing
@@ -35,7 +40,7 @@ type float struct {
 }
 
 func (f *float) trouble(now time.Time) string {
-	if f.problem == "" && now.Sub(f.failed) < failureLasts {
+	if f.problem == "" && now.Sub(f.failed) < f.penalty {
 		return f.failure
 	}
 	return f.problem
@@ -70,6 +75,9 @@ func (m *Manager) scan(now time.Time) {
 				f.problem = fmt.Sprintf("its interface %s is down or has no carrier", s.link.name)
 			}
 			m.inspect(f, s)
+		}
+		if !m.capable {
+			f.problem = "it cannot add addresses (drover needs root or CAP_NET_ADMIN)"
 		}
 	}
 	for index, w := range m.wires {
@@ -130,10 +138,14 @@ func (m *Manager) inspect(f *float, s site) {
 // its rules do, and comes after them.
 func (m *Manager) apply(now time.Time) {
 	for _, f := range m.floats {
-		if f.want.Mode == Released || f.trouble(now) != "" {
-			m.withdraw(f, nil)
-		} else {
-			m.withdraw(f, f.sites)
+		switch {
+		case f.want.Mode == Released:
+			m.withdraw(f, nil, nil)
+		case f.trouble(now) != "":
+			// TCP outlasts a short loss of the link, so connections are kept.
+			m.withdraw(f, nil, f.want.IPs)
+		default:
+			m.withdraw(f, f.sites, f.want.IPs)
 		}
 	}
 	m.applyRules()
@@ -147,13 +159,15 @@ func (m *Manager) apply(now time.Time) {
 			if renew || f.mend || f.applied != f.want.Stage || len(f.placed) != len(f.sites) {
 				if err := m.place(f); err != nil {
 					f.failure, f.failed = fmt.Sprintf("it cannot add the address: %v%s", err, needs(err, "CAP_NET_ADMIN")), now
+					f.penalty = min(max(2*f.penalty, firstPenalty), lastPenalty)
 					m.stale = true
 					m.stepAt(now)
 					continue
 				}
 			}
 		}
-		if f.applied != f.want.Stage && (f.want.Mode == Released || f.want.Mode == Draining || f.trouble(now) == "") {
+		// A host that cannot have the address has done all that an offer asks.
+		if f.applied != f.want.Stage && (f.want.Mode != Held || f.trouble(now) == "") {
 			f.owed = f.owed || f.want.Mode == Held && f.applied.Mode != Held
 			f.applied, f.draining = f.want.Stage, draining{began: now, used: now}
 		}
@@ -168,6 +182,9 @@ func (m *Manager) place(f *float) error {
 		if fresh {
 			f.placed, f.owed = append(f.placed, s), true
 			forgetNeighbour(m.handle, s)
+			if !slices.Contains(f.served, s.ip()) {
+				f.served = append(f.served, s.ip())
+			}
 		}
 		// A new IPv6 address takes in packets only a moment after it is added,
 		// and the route bridges that moment too.
@@ -197,19 +214,12 @@ func (m *Manager) place(f *float) error {
 }
 
 // withdraw removes the placed IPs that are not among keep, and ends the
-// connections of those that are gone for good.
-func (m *Manager) withdraw(f *float, keep []site) {
+// connections of those that are not among serve.
+func (m *Manager) withdraw(f *float, keep []site, serve []netip.Addr) {
 	var gone []site
 	var ips []netip.Addr
-	f.placed = slices.DeleteFunc(f.placed, func(s site) bool {
-		if slices.ContainsFunc(keep, s.same) {
-			return false
-		}
-		if gone = append(gone, s); !slices.ContainsFunc(keep, func(k site) bool { return k.ip() == s.ip() }) {
-			ips = append(ips, s.ip())
-		}
-		return true
-	})
+	f.placed, gone = partition(f.placed, func(s site) bool { return slices.ContainsFunc(keep, s.same) })
+	f.served, ips = partition(f.served, func(ip netip.Addr) bool { return slices.Contains(serve, ip) })
 	// A reset from an address that is not muted could draw clients to this host.
 	silently := f.want.Lost && f.applied.Mode == Held
 	if len(ips) > 0 && !silently && !f.over {
@@ -228,6 +238,17 @@ func (m *Manager) withdraw(f *float, keep []site) {
 	if len(ips) > 0 && silently {
 		m.reset(ips)
 	}
+}
+
+func partition[T any](all []T, keep func(T) bool) (kept, rest []T) {
+	for _, item := range all {
+		if keep(item) {
+			kept = append(kept, item)
+		} else {
+			rest = append(rest, item)
+		}
+	}
+	return kept, rest
 }
 
 func (m *Manager) state(now time.Time, f *float) State {

@@ -21,6 +21,9 @@ type draining struct {
 	used        time.Time // when it last had a connection
 	connections int
 	over        bool
+	forwarded   int      // by the last count
+	counting    chan int // the count under way, if any
+	counts      int
 }
 
 // applyRules loads the rules for shared ports and for the handovers under way.
@@ -108,14 +111,16 @@ func (m *Manager) drain(now time.Time) {
 			m.stepAt(now.Add(countEvery))
 		}
 		// Where connections cannot be counted, the drain takes its whole time.
-		if f.connections = len(servedOn(sockets, f.want.IPs)); f.connections > 0 || err != nil {
+		if f.connections = len(servedOn(sockets, f.want.IPs)) + f.countForwarded(now); f.connections > 0 || err != nil {
 			f.used = now
 		}
 		var why string
 		switch {
-		case len(f.placed) == 0 || now.Sub(f.used) >= linger:
+		case now.Sub(f.used) >= linger && f.counting == nil:
 			f.over = true
 			continue
+		case len(f.placed) == 0:
+			why = "this node cannot serve them"
 		case now.Sub(f.began) >= m.plan.DrainTimeout:
 			why = fmt.Sprintf("drain_timeout (%s) has passed", m.plan.DrainTimeout)
 		case f.want.Abort:
@@ -130,6 +135,22 @@ func (m *Manager) drain(now time.Time) {
 		}
 		f.over, f.connections = true, 0
 	}
+}
+
+// countForwarded is the latest count of the connections that NAT passes on. It
+// counts once a second, aside: a large table takes long to read.
+func (f *float) countForwarded(now time.Time) int {
+	select {
+	case f.forwarded = <-f.counting:
+		f.counting = nil
+	default:
+	}
+	if due := f.began.Add(linger/2 + time.Duration(f.counts)*time.Second); f.counting == nil && now.After(due) {
+		result, ips := make(chan int, 1), f.want.IPs
+		f.counting, f.counts = result, int(now.Sub(f.began)/time.Second)+1
+		go func() { result <- forwardedConnections(ips) }()
+	}
+	return f.forwarded
 }
 
 func (m *Manager) reset(ips []netip.Addr) int {

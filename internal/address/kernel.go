@@ -14,6 +14,12 @@ import (
 	"golang.org/x/sys/unix"
 )
 
+func mayAdminister() bool {
+	var sets [2]unix.CapUserData
+	err := unix.Capget(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &sets[0])
+	return err != nil || sets[0].Effective&(1<<unix.CAP_NET_ADMIN) != 0
+}
+
 func netlinkAddr(index int, p netip.Prefix) *netlink.Addr {
 	ip := p.Addr()
 	return &netlink.Addr{LinkIndex: index, IPNet: &net.IPNet{IP: ip.AsSlice(), Mask: net.CIDRMask(p.Bits(), ip.BitLen())}}

@@ -43,11 +43,12 @@ type Options struct {
 // Manager makes the kernel follow a Plan. It has a goroutine of its own, because
 // netlink can keep a caller waiting and the election must not wait.
 type Manager struct {
-	opts   Options
-	handle *netlink.Handle
-	wake   chan struct{}
-	seen   chan sighting
-	echoes chan int
+	opts    Options
+	capable bool // it has CAP_NET_ADMIN
+	handle  *netlink.Handle
+	wake    chan struct{}
+	seen    chan sighting
+	echoes  chan int
 
 	mu     sync.Mutex // guards the next group
 	next   *Plan
@@ -78,7 +79,7 @@ func New(opts Options) (*Manager, error) {
 		return nil, fmt.Errorf("opening netlink: %w", err)
 	}
 	return &Manager{
-		opts: opts, handle: handle, wake: make(chan struct{}, 1),
+		opts: opts, capable: mayAdminister(), handle: handle, wake: make(chan struct{}, 1),
 		seen: make(chan sighting, 512), echoes: make(chan int, 16),
 		wires: map[int]*wire{}, restore: map[string]func(){},
 	}, nil
@@ -198,14 +199,14 @@ func (m *Manager) surprises(c change) bool {
 	return f == nil || !c.usual || !slices.ContainsFunc(f.placed, func(s site) bool { return s.ip() == c.added && s.link.index == c.index })
 }
 
-// adopt takes a new plan. Addresses are known by their first IP, so that one
-// can be renamed without being let go.
+// adopt takes a new plan. Addresses are known by their IPs, so that one can be
+// renamed or extended without being let go.
 func (m *Manager) adopt(p Plan) {
 	old := m.floats
 	m.plan, m.floats, m.floating = p, nil, map[netip.Addr]*float{}
 	for _, want := range p.Wants {
 		f := &float{}
-		if i := slices.IndexFunc(old, func(f *float) bool { return f.want.IPs[0] == want.IPs[0] }); i >= 0 {
+		if i := slices.IndexFunc(old, func(f *float) bool { return f.want.SharesIP(want.Address) }); i >= 0 {
 			f = old[i]
 			old = slices.Delete(old, i, i+1)
 		}
@@ -218,7 +219,7 @@ func (m *Manager) adopt(p Plan) {
 		}
 	}
 	for _, f := range old {
-		m.withdraw(f, nil)
+		m.withdraw(f, nil, nil)
 	}
 }
 
@@ -252,7 +253,7 @@ func (m *Manager) Bequeath(lifetime time.Duration) error {
 // Close removes all that the manager has added.
 func (m *Manager) Close() error {
 	for _, f := range m.floats {
-		m.withdraw(f, nil)
+		m.withdraw(f, nil, nil)
 	}
 	for _, restore := range m.restore {
 		restore()

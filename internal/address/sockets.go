@@ -75,6 +75,23 @@ func servedOn(sockets []socket, ips []netip.Addr) []socket {
 	return served
 }
 
+// forwardedConnections counts the open connections to the IPs that NAT sends
+// elsewhere, such as to a container. This host has no socket for those.
+func forwardedConnections(ips []netip.Addr) (count int) {
+	for _, family := range []netlink.InetFamily{unix.AF_INET, unix.AF_INET6} {
+		flows, _ := netlink.ConntrackTableList(netlink.ConntrackTable, family) // without tracking there is no NAT
+		for _, flow := range flows {
+			tcp, ok := flow.ProtoInfo.(*netlink.ProtoInfoTCP)
+			open := ok && tcp.State >= nl.TCP_CONNTRACK_ESTABLISHED && tcp.State <= nl.TCP_CONNTRACK_CLOSE_WAIT
+			ip, _ := netip.AddrFromSlice(flow.Forward.DstIP)
+			if open && slices.Contains(ips, ip.Unmap()) && !flow.Reverse.SrcIP.Equal(flow.Forward.DstIP) {
+				count++
+			}
+		}
+	}
+	return count
+}
+
 // resetConnections aborts every connection that this host serves on the IPs, at
 // both ends if the client is on this host too. It needs a kernel with
 // CONFIG_INET_DIAG_DESTROY.

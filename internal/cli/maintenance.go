@@ -77,13 +77,23 @@ address that no other node can serve.`,
 }
 
 func awaitDrained(ctx context.Context, client *api.Client, node string) error {
-	for {
+	// A node that does not answer for its status shows as plain "up".
+	const patience = 10 * time.Second
+	for heard := time.Now(); time.Since(heard) < patience; time.Sleep(200 * time.Millisecond) {
 		status, err := client.Status(ctx)
-		if err != nil || !slices.ContainsFunc(status.Nodes, func(n api.Node) bool { return n.Name == node && n.State == api.NodeDraining }) {
+		if err != nil {
 			return err
 		}
-		time.Sleep(200 * time.Millisecond)
+		is := func(state api.NodeState) bool {
+			return slices.ContainsFunc(status.Nodes, func(n api.Node) bool { return n.Name == node && n.State == state })
+		}
+		if is(api.NodeDrained) {
+			return nil
+		} else if is(api.NodeDraining) {
+			heard = time.Now()
+		}
 	}
+	return fmt.Errorf("%s no longer says that it is draining; see `drover status`", printable(node))
 }
 
 func newResumeCommand() *cobra.Command {

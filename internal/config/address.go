@@ -2,6 +2,7 @@ package config
 
 import (
 	"net/netip"
+	"slices"
 	"time"
 )
 
@@ -18,6 +19,12 @@ type Address struct {
 	Acquire []string // a command, tried again until it succeeds
 	Notify  []string // a command, run on each change of role
 	VRRP    *VRRP
+}
+
+// SharesIP reports whether two addresses have an IP in common, which makes one
+// the other's successor in a new config.
+func (a Address) SharesIP(other Address) bool {
+	return slices.ContainsFunc(a.IPs, func(ip netip.Addr) bool { return slices.Contains(other.IPs, ip) })
 }
 
 // VRRP makes the cluster one VRRP router among others, such as keepalived.

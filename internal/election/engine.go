@@ -7,6 +7,7 @@ package election
 
 import (
 	"cmp"
+	"maps"
 	"slices"
 	"time"
 )
@@ -66,6 +67,20 @@ func (e *Engine) Configure(s Settings) {
 		a := cmp.Or(old[key], &address{key: key})
 		e.addresses, e.byKey[key] = append(e.addresses, a), a
 	}
+}
+
+// Rekey gives an address another key, and keeps its state. It reports false if
+// that key is taken.
+func (e *Engine) Rekey(from, to Key) bool {
+	a := e.byKey[from]
+	if a == nil || e.byKey[to] != nil {
+		return false
+	}
+	delete(e.byKey, from)
+	a.key, e.byKey[to] = to, a
+	keys := slices.Collect(maps.Keys(e.byKey))
+	e.Configure(Settings{Timing: e.timing, Nodes: e.expected, Addresses: keys})
+	return true
 }
 
 // Checked tells the engine that the fitness it was given is now well founded.

@@ -43,8 +43,12 @@ func (b *batch) share(s Share) {
 // that really is aborted, and those resets are dropped.
 func (b *batch) handover(n int, h Handover) error {
 	f := familyOf(h.IP)
-	b.rule(b.hook(f.table, "resets", nftables.ChainHookOutput, beforeConntrack),
-		source(expr.CmpOpEq, h.IP), tcpFlags(flagRST|flagACK, flagRST), verdict(expr.VerdictDrop))
+	for _, chain := range []*nftables.Chain{
+		b.hook(f.table, "resets", nftables.ChainHookOutput, beforeConntrack),
+		b.hook(f.table, "container-resets", nftables.ChainHookPostrouting, afterSourceNAT),
+	} {
+		b.rule(chain, source(expr.CmpOpEq, h.IP), tcpFlags(flagRST|flagACK, flagRST), verdict(expr.VerdictDrop))
+	}
 	if h.Mute && h.IP.Is4() {
 		b.mute(h)
 	}

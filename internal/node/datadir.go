@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"log/slog"
 	"net"
 	"os"
 	"path/filepath"
@@ -20,13 +21,21 @@ import (
 type dataDir struct {
 	path string
 	lock int
+	// warnings are the faults that the node started in spite of. A failing disk
+	// must not stop the traffic.
+	warnings []api.Warning
+}
+
+func (d *dataDir) trouble(log *slog.Logger, err error) {
+	log.Warn("the data folder is faulty", "error", err)
+	d.warnings = append(d.warnings, api.Warning{Code: "data-folder", Message: err.Error()})
 }
 
 // openDataDir takes the lock, unless a predecessor left its descriptor.
 func openDataDir(path string, lock int) (*dataDir, error) {
 	path, err := filepath.Abs(path)
 	if err != nil || lock >= 0 {
-		return &dataDir{path, lock}, err
+		return &dataDir{path: path, lock: lock}, err
 	}
 	if err := os.MkdirAll(path, 0o700); err != nil {
 		return nil, fmt.Errorf("cannot make the data folder (--data names another): %w", err)
@@ -40,7 +49,7 @@ func openDataDir(path string, lock int) (*dataDir, error) {
 	} else if err != nil {
 		return nil, fmt.Errorf("locking the data folder %s: %w", path, err)
 	}
-	return &dataDir{path, lock}, nil
+	return &dataDir{path: path, lock: lock}, nil
 }
 
 // listen opens the control socket, unless a predecessor left its descriptor.
@@ -82,6 +91,8 @@ type state struct {
 	Drained bool `json:"drained"`
 }
 
+var errNewerFormat = errors.New("from a newer drover")
+
 func (d *dataDir) readState() (s state, err error) {
 	path := filepath.Join(d.path, stateFile)
 	data, err := os.ReadFile(path)
@@ -91,10 +102,10 @@ func (d *dataDir) readState() (s state, err error) {
 		return s, err
 	}
 	if err := json.Unmarshal(data, &s); err != nil {
-		return s, fmt.Errorf("%s is damaged; it says only whether the node is drained, and may be deleted: %w", path, err)
+		return state{}, fmt.Errorf("%s is damaged, so the node counts as not drained; drain or resume it: %w", path, err)
 	}
 	if s.Format > stateFormat {
-		return s, fmt.Errorf("%s has format %d, from a newer drover; this one reads up to %d", path, s.Format, stateFormat)
+		return s, fmt.Errorf("%s has format %d, %w; this one reads up to %d", path, s.Format, errNewerFormat, stateFormat)
 	}
 	return s, nil
 }

@@ -35,18 +35,20 @@ type Options struct {
 
 // node is a running keeper.
 type node struct {
-	opts    Options
-	log     *journal.Log
-	journal *journal.Journal
-	main    mainThread
-	data    *dataDir
-	plane   *control.Control
-	keys    *mesh.Keys
-	mesh    *mesh.Mesh
-	workers *worker.Supervisor
-	loop    *floating.Loop
-	peers   *peerClient
-	control *net.UnixListener
+	opts     Options
+	log      *journal.Log
+	journal  *journal.Journal
+	main     mainThread
+	signals  chan os.Signal
+	data     *dataDir
+	plane    *control.Control
+	keys     *mesh.Keys
+	mesh     *mesh.Mesh
+	workers  *worker.Supervisor
+	loop     *floating.Loop
+	peers    *peerClient
+	control  *net.UnixListener // nil if the data folder is not writable
+	peerPort net.Listener
 
 	membersChanged chan struct{}
 	configs
@@ -56,10 +58,13 @@ type node struct {
 // Run is the keeper. It returns after SIGTERM or SIGINT, or when ctx ends. It
 // must be called on the process's main thread.
 func Run(ctx context.Context, opts Options) (err error) {
+	if answerTrial() {
+		return nil
+	}
 	signals := make(chan os.Signal, 8)
 	signal.Notify(signals, syscall.SIGHUP, syscall.SIGINT, syscall.SIGTERM)
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE) // a closed log is no reason to die
-	n := &node{opts: opts, log: journal.NewLog(os.Stderr, opts.Logging), main: make(mainThread), membersChanged: make(chan struct{}, 1)}
+	n := &node{opts: opts, log: journal.NewLog(os.Stderr, opts.Logging), main: make(mainThread), signals: signals, membersChanged: make(chan struct{}, 1)}
 	defer n.log.Flush()
 	from, err := takeHandoff()
 	if err == nil {
@@ -69,11 +74,18 @@ func Run(ctx context.Context, opts Options) (err error) {
 		return from.goBack(n.log, err)
 	}
 	from.accept()
-	return n.main.serve(func() error { return n.run(ctx, signals) })
+	return n.main.serve(func() error { return n.run(ctx) })
 }
 
 // open makes the parts. Nothing runs yet.
 func (n *node) open(from *handoff) (err error) {
+	if from != nil {
+		defer func() {
+			if crash := recover(); crash != nil {
+				err = fmt.Errorf("it crashed: %v", crash)
+			}
+		}()
+	}
 	if n.opts.ConfigPath, err = filepath.Abs(n.opts.ConfigPath); err != nil {
 		return err
 	}
@@ -99,8 +111,10 @@ func (n *node) open(from *handoff) (err error) {
 		if id, err = mesh.LoadIdentity(n.data.path); err != nil {
 			return err
 		}
-		if state, err = n.data.readState(); err != nil {
+		if state, err = n.data.readState(); errors.Is(err, errNewerFormat) {
 			return err
+		} else if err != nil {
+			n.data.trouble(n.log.Logger, err)
 		}
 	}
 	host, err := os.Hostname()
@@ -146,12 +160,17 @@ func (n *node) open(from *handoff) (err error) {
 		return err
 	}
 	n.peers = newPeerClient(n.keys, cfg.Ports)
-	n.control, err = n.data.listen(from.Control)
-	return err
+	if n.peerPort, err = net.Listen("tcp", fmt.Sprintf(":%d", cfg.Ports.Peer())); err != nil {
+		return fmt.Errorf("opening the node-to-node port (`port` moves drover's ports): %w", err)
+	}
+	if n.control, err = n.data.listen(from.Control); err != nil {
+		n.data.trouble(n.log.Logger, fmt.Errorf("commands work only from other nodes: %w", err))
+	}
+	return nil
 }
 
 // run runs the parts, and stops them in an order that drops no connection.
-func (n *node) run(ctx context.Context, signals <-chan os.Signal) error {
+func (n *node) run(ctx context.Context) error {
 	defer n.data.close()
 	parts, stop := context.WithCancelCause(context.WithoutCancel(ctx))
 	var running sync.WaitGroup
@@ -178,7 +197,7 @@ func (n *node) run(ctx context.Context, signals <-chan os.Signal) error {
 	tellSystemd(readyState)
 	for stopping := false; !stopping; {
 		select {
-		case sig := <-signals:
+		case sig := <-n.signals:
 			if stopping = sig != syscall.SIGHUP; !stopping {
 				offer(reloads)
 			}
@@ -189,7 +208,7 @@ func (n *node) run(ctx context.Context, signals <-chan os.Signal) error {
 		}
 	}
 	tellSystemd(stoppingState)
-	n.leave(parts, signals)
+	n.leave(parts)
 	stop(nil)
 	running.Wait()
 	n.log.Info("stopped")
@@ -200,14 +219,14 @@ func (n *node) run(ctx context.Context, signals <-chan os.Signal) error {
 }
 
 // leave hands the addresses over. A second signal cuts the wait short.
-func (n *node) leave(ctx context.Context, signals <-chan os.Signal) {
+func (n *node) leave(ctx context.Context) {
 	n.journal.Record("node-stopping", n.mesh.Self().Name, "stopping")
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	go func() {
 		for ctx.Err() == nil {
 			select {
-			case sig := <-signals:
+			case sig := <-n.signals:
 				if sig != syscall.SIGHUP {
 					cancel()
 				}

@@ -31,6 +31,9 @@ var (
 const maxPeerConnections = 512
 
 func (n *node) serveControl(ctx context.Context) error {
+	if n.control == nil {
+		return nil
+	}
 	mux := http.NewServeMux()
 	api.GetStatus.Serve(mux, n.status)
 	api.GetEvents.Serve(mux, n.events)
@@ -48,11 +51,7 @@ func (n *node) servePeers(ctx context.Context) error {
 	peerEvents.Serve(mux, n.ownEvents)
 	peerMove.Serve(mux, n.handOver)
 	peerDrain.Serve(mux, n.drainSelf)
-	listener, err := net.Listen("tcp", fmt.Sprintf(":%d", n.running().cfg.Ports.Peer()))
-	if err != nil {
-		return fmt.Errorf("opening the node-to-node port (`port` moves drover's ports): %w", err)
-	}
-	return n.serve(ctx, tls.NewListener(netutil.LimitListener(listener, maxPeerConnections), n.keys.ServerTLS()), mux)
+	return n.serve(ctx, tls.NewListener(netutil.LimitListener(n.peerPort, maxPeerConnections), n.keys.ServerTLS()), mux)
 }
 
 func (n *node) serve(ctx context.Context, listener net.Listener, handler http.Handler) error {

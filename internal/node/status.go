@@ -35,7 +35,7 @@ func (n *node) report(ctx context.Context, _ api.None) (report, error) {
 	seen, err := n.loop.Snapshot(ctx)
 	r := report{
 		ID: n.mesh.Self().ID, Digest: n.running().bundle.Digest(), Drained: seen.Drained, Addresses: seen.Own,
-		Warnings: slices.Concat(n.plane.Warnings(), n.mesh.Warnings(), seen.Warnings, n.workers.Warnings()),
+		Warnings: slices.Concat(n.data.warnings, n.plane.Warnings(), n.mesh.Warnings(), seen.Warnings, n.workers.Warnings()),
 	}
 	r.Balancers, _ = n.workers.Status(ctx) // the self-check tells of a worker that does not answer
 	for _, b := range r.Balancers {

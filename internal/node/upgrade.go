@@ -6,8 +6,10 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"os/signal"
 	"path/filepath"
 	"sync"
+	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -76,11 +78,14 @@ func (n *node) upgrade(ctx context.Context, _ api.None) (api.Process, error) {
 	}
 	before, _ := n.process(ctx, api.None{})
 	settle, cancel := context.WithTimeoutCause(ctx, n.running().cfg.DrainTimeout+15*time.Second,
-		errors.New("an address is still being handed over or acquired; see `drover status`"))
+		errors.New("an address is still being handed over, or its command still runs; see `drover status`"))
 	defer cancel()
 	err := n.loop.Settle(settle)
 	if err == nil {
-		if _, err = n.workers.Replace(ctx, n.binary); err != nil {
+		if err = tryKeeper(ctx, n.binary); err == nil {
+			_, err = n.workers.Replace(ctx, n.binary)
+		}
+		if err != nil {
 			err = fmt.Errorf("the binary at %s failed to start, so the old one serves on: %w", n.binary, err)
 		}
 	}
@@ -136,6 +141,9 @@ func (n *node) execute(ctx context.Context, upgrades int, secrets [][]byte, stat
 		return n.loop.Suspend(ctx, func(addresses *floating.Handoff) error {
 			h.Workers, h.Floating, h.Events = workers, addresses, n.journal.Events("")
 			n.log.Flush()
+			// Until the next keeper is ready for it, SIGHUP would kill it.
+			signal.Ignore(syscall.SIGHUP)
+			defer signal.Notify(n.signals, syscall.SIGHUP)
 			return n.main.do(func() error { return h.exec(n.binary) })
 		})
 	})

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"drover/internal/address"
@@ -112,6 +113,7 @@ type notifier struct {
 	last    Notice
 	command func(Notice) invocation // nil without a command
 	queue   chan invocation
+	pending atomic.Int32 // calls queued or running
 }
 
 type invocation struct{ argv, env []string }
@@ -123,13 +125,14 @@ func (l *Loop) notify(e *entry, holding bool) {
 		if n.queue == nil {
 			queue, name := make(chan invocation, 16), e.Name
 			n.queue = queue
-			l.background.Go(func() { l.runNotifications(name, queue) })
+			l.background.Go(func() { l.runNotifications(name, queue, &n.pending) })
 		}
 	}
 	switch {
 	case holding:
 		n.tell(noticeMaster)
-	case e.stage.Mode == address.Held || e.stage.Mode == address.Offered || l.engine.Phase() != election.Running:
+	case l.engine.Phase() != election.Running:
+	case e.stage.Mode == address.Offered || e.stage.Mode == address.Held && l.report.States[e.Name].Problem == "":
 	case l.leaving:
 		n.tell(noticeStop)
 	case e.local.Fitness < election.Drained:
@@ -161,9 +164,11 @@ func (n *notifier) tell(state Notice) {
 	if len(n.queue) == cap(n.queue) {
 		select { // behind a slow command, the latest states matter most
 		case <-n.queue:
+			n.pending.Add(-1)
 		default:
 		}
 	}
+	n.pending.Add(1)
 	n.queue <- n.command(state)
 }
 
@@ -174,7 +179,7 @@ func (n *notifier) close() {
 	}
 }
 
-func (l *Loop) runNotifications(name string, queue <-chan invocation) {
+func (l *Loop) runNotifications(name string, queue <-chan invocation, pending *atomic.Int32) {
 	ctx, cancel := context.WithCancel(context.WithoutCancel(l.ctx))
 	defer cancel()
 	defer context.AfterFunc(l.ctx, func() { time.AfterFunc(stopTimeout, cancel) })()
@@ -182,5 +187,6 @@ func (l *Loop) runNotifications(name string, queue <-chan invocation) {
 		if err := runCommand(ctx, call.argv, call.env); err != nil {
 			l.opts.Event("notify-failed", name, fmt.Sprintf("the notify command of %s failed: %v", name, err))
 		}
+		pending.Add(-1)
 	}
 }

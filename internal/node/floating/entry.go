@@ -2,8 +2,6 @@ package floating
 
 import (
 	"context"
-	"encoding/binary"
-	"hash/fnv"
 	"net/netip"
 	"reflect"
 	"slices"
@@ -17,7 +15,8 @@ import (
 // entry is the loop's state for one floating address.
 type entry struct {
 	config.Address
-	key election.Key
+	key  election.Key
+	keys []election.Key // that its IPs give, the one to choose first
 
 	local   election.Local
 	reason  string // why this node is less than fit
@@ -33,29 +32,18 @@ type entry struct {
 	notifier  notifier
 }
 
-// keyOf names an address among the nodes by its first IP, so that nodes agree on
-// it while a rename reaches one after another.
-func keyOf(a config.Address) election.Key {
-	ip := a.IPs[0].AsSlice()
-	if len(ip) == 4 {
-		return election.Key(binary.BigEndian.Uint32(ip))
-	}
-	hash := fnv.New32a()
-	hash.Write(ip)
-	return election.Key(hash.Sum32())
-}
-
 // configure takes a config. Addresses that stay keep their state.
 func (l *Loop) configure(cfg *config.Config) {
 	old := l.entries
 	l.cfg, l.entries, l.stale = cfg, nil, true
 	settings := election.Settings{Timing: election.Timing(cfg.Election), Nodes: cfg.Nodes.Count}
 	for _, a := range cfg.Addresses {
-		e := &entry{key: keyOf(a)}
-		if i := slices.IndexFunc(old, func(o *entry) bool { return o.key == e.key }); i >= 0 {
+		e := &entry{key: keyOf(a.IPs[0])}
+		if i := slices.IndexFunc(old, func(o *entry) bool { return o.continuesAs(a, cfg.Addresses) }); i >= 0 {
 			e = old[i]
 			old = slices.Delete(old, i, i+1)
 		}
+		e.setKeys(a)
 		was := e.Address
 		e.Address = a
 		if !reflect.DeepEqual(was.Check, a.Check) {

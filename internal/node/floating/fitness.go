@@ -30,6 +30,9 @@ func (l *Loop) assess(now time.Time) {
 			checked = false // and an address that was only renamed stays as it was
 			continue
 		}
+		if e.view.Role == election.Holding && !slices.Contains(e.keys, e.key) {
+			l.rekey(e, e.keys[0])
+		}
 		path := l.opts.Workers.Health(e.Address)
 		before := e.reason
 		l.judge(e, self, state, path)
@@ -65,6 +68,9 @@ func (l *Loop) judge(e *entry, self mesh.Member, state address.State, path worke
 		e.reason = "its labels do not match `where`"
 	case l.opts.NoExec && (len(e.Acquire) > 0 || e.Check != nil && e.Check.Kind == config.CheckCommand):
 		e.reason = "the address needs a command, and this node was started with --no-exec"
+	case state.Problem != "" && e.view.Role == election.Holding:
+		// It may be a moment's loss of the link, or one that all nodes share.
+		local.Fitness, local.Patience, e.reason = election.Broken, l.cfg.Election.DownAfter, state.Problem
 	case state.Problem != "":
 		e.reason = state.Problem
 	case path.Broken != "":

@@ -145,6 +145,7 @@ func (l *Loop) receive(now time.Time, data []byte, source netip.Addr) {
 		p.macs, l.stale = m.From.MACs, true
 	}
 	if m.Heartbeat != nil {
+		l.followKeys(m.Heartbeat.Claims)
 		l.engine.Receive(now, *m.Heartbeat)
 	} else {
 		l.engine.Meet(m.From.ID)

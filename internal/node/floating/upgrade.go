@@ -16,17 +16,18 @@ const holdFor = 3 * time.Second
 
 // Handoff is what a loop leaves to that of the next keeper.
 type Handoff struct {
-	Tenures []election.Tenure       `json:"tenures"`
-	Notices map[election.Key]Notice `json:"notices"`
-	Drained bool                    `json:"drained"`
-	Table   int                     `json:"table"` // the socket that owns the nftables tables, or -1
+	Tenures []election.Tenure `json:"tenures"`
+	Notices map[string]Notice `json:"notices"`
+	Drained bool              `json:"drained"`
+	Table   int               `json:"table"` // the socket that owns the nftables tables, or -1
 }
 
-// settled reports whether this node takes part in no handover.
+// settled reports whether this node takes part in no handover, and runs no
+// command that an exec would cut short.
 func (l *Loop) settled(time.Time) bool {
 	return l.engine.Phase() == election.Running && !slices.ContainsFunc(l.entries, func(e *entry) bool {
 		holding := e.view.Role == election.Holding && e.view.Ready && len(e.view.PassTo) == 0
-		return e.view.Role != election.Standby && !holding
+		return e.view.Role != election.Standby && !holding || e.notifier.pending.Load() > 0
 	})
 }
 
@@ -55,9 +56,9 @@ func (l *Loop) Suspend(ctx context.Context, exec func(*Handoff) error) (err erro
 		}
 		l.kernel.stop()
 		defer l.kernel.start()
-		h := &Handoff{Tenures: l.engine.Tenures(now), Drained: l.drained, Table: l.kernel.table.FD(), Notices: map[election.Key]Notice{}}
+		h := &Handoff{Tenures: l.engine.Tenures(now), Drained: l.drained, Table: l.kernel.table.FD(), Notices: map[string]Notice{}}
 		for _, e := range l.entries {
-			h.Notices[e.key] = e.notifier.last
+			h.Notices[e.Name] = e.notifier.last
 		}
 		if err = l.kernel.Bequeath(holdFor); err == nil {
 			err = exec(h)
@@ -68,10 +69,11 @@ func (l *Loop) Suspend(ctx context.Context, exec func(*Handoff) error) (err erro
 }
 
 func (l *Loop) resume(now time.Time, from *Handoff) {
-	l.engine.Resume(now, from.Tenures)
+	defer l.engine.Resume(now, from.Tenures)
 	for _, e := range l.entries {
-		e.notifier.last = from.Notices[e.key]
-		if i := slices.IndexFunc(from.Tenures, func(t election.Tenure) bool { return t.Key == e.key }); i >= 0 {
+		e.notifier.last = from.Notices[e.Name]
+		if i := slices.IndexFunc(from.Tenures, func(t election.Tenure) bool { return slices.Contains(e.keys, t.Key) }); i >= 0 {
+			l.rekey(e, from.Tenures[i].Key)
 			// Until its checks are in, it is as fit as it has just been.
 			e.local = election.Local{Fitness: election.Fit, Ceded: from.Tenures[i].Ceded}
 			l.engine.SetLocal(e.key, e.local)

@@ -72,6 +72,13 @@ func (s *Supervisor) Shares() (shares []netfilter.Share) {
 func (s *Supervisor) Warnings() (warnings []api.Warning) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	if s.cfg == nil {
+		return nil
+	}
+	if err := s.verdict.blind; err != nil {
+		warnings = append(warnings, api.Warning{Code: "self-check-blocked", Message: fmt.Sprintf(
+			"cannot check its worker from TCP port %d on loopback, so a stuck one would go unnoticed: %v", s.selfCheck.Port, err)})
+	}
 	for _, l := range s.cfg.Listens() {
 		if err := s.unbound[l]; err != nil {
 			warnings = append(warnings, api.Warning{Code: "listen-failed", Message: err.Error()})

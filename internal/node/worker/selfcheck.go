@@ -9,6 +9,7 @@ import (
 	"maps"
 	"net"
 	"net/netip"
+	"os"
 	"slices"
 	"syscall"
 	"time"
@@ -43,6 +44,7 @@ type verdict struct {
 	checked  bool
 	failures int // of the worker itself, in a row
 	why      error
+	blind    error // why the last check could not be made at all
 	paths    map[netip.Addr]pathFault
 }
 
@@ -92,6 +94,7 @@ func (s *Supervisor) check(ctx context.Context) {
 		if ctx.Err() != nil {
 			return
 		}
+		own, path = s.excuse(own, path)
 		s.judge(target, own, path)
 		if path == nil {
 			repeats = 0
@@ -103,6 +106,19 @@ func (s *Supervisor) check(ctx context.Context) {
 		}
 		s.rest(ctx, pause)
 	}
+}
+
+// excuse keeps a check that never left the keeper from counting against the worker.
+func (s *Supervisor) excuse(own, path error) (error, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.verdict.blind = nil
+	for _, err := range []*error{&own, &path} {
+		if call, ok := errors.AsType[*os.SyscallError](*err); ok && (call.Syscall == "socket" || call.Syscall == "bind") {
+			s.verdict.blind, *err = call, nil
+		}
+	}
+	return own, path
 }
 
 // checkOnce says what is wrong with the worker itself, or else with the path to
@@ -213,7 +229,7 @@ func (s *Supervisor) judge(target netip.AddrPort, own, path error) {
 		s.opts.Event("self-check-failed", "", fmt.Sprintf("the worker fails the self-check: %v", own))
 	case failures == 0 && before > 0:
 		s.opts.Event("self-check-passed", "", "the worker answers again")
-	case failures > 0 && failures%killAfter == 0 && p != nil:
+	case errors.Is(own, errNoAnswer) && failures%killAfter == 0 && p != nil:
 		s.opts.Event("worker-killed", "", "the worker is stuck; killing it")
 		p.kill()
 	}

@@ -162,7 +162,7 @@ func (s *Supervisor) reconcile(ctx context.Context) error {
 		s.synced = false
 	}
 	if !s.synced {
-		if _, err := s.configure(ctx, p); err != nil {
+		if _, err := s.configure(ctx, p, true); err != nil {
 			if fresh {
 				p.kill()
 			}
@@ -191,17 +191,24 @@ func (s *Supervisor) openSockets() {
 	s.mu.Unlock()
 	var sockets []Socket
 	unbound := map[config.Listen]error{}
-	for _, l := range cfg.Listens() {
+	listens := cfg.Listens()
+	for _, l := range listens {
 		if i := slices.IndexFunc(old, func(o Socket) bool { return o.Listen.Endpoint == l.Endpoint && (o.Private.IsValid() || !l.Shared) }); i >= 0 {
 			old[i].Listen = l
 			sockets = append(sockets, old[i])
 			old = slices.Delete(old, i, i+1)
-		} else if socket, err := openSocket(l); err == nil {
-			// The port may be taken by a wider listener that this reload drops.
-			socket.Occupied = socket.Occupied && !slices.ContainsFunc(old, func(o Socket) bool { return o.Listen.Addr.Port() == l.Addr.Port() })
+			continue
+		}
+		// The port may be taken by a socket that this config drops. The next try
+		// comes when that one is closed.
+		ours := slices.ContainsFunc(slices.Concat(old, s.spare), func(o Socket) bool {
+			return o.Listen.Addr.Port() == l.Addr.Port() && !slices.ContainsFunc(listens, func(w config.Listen) bool { return w.Endpoint == o.Listen.Endpoint })
+		})
+		if socket, err := openSocket(l); err == nil {
+			socket.Occupied = socket.Occupied && !ours
 			sockets, s.synced = append(sockets, socket), false
-		} else {
-			if unbound[l] = err; failed[l] == nil && len(old) == 0 {
+		} else if !ours {
+			if unbound[l] = err; failed[l] == nil {
 				s.opts.Log.Error("a listener is missing", "error", err)
 			}
 		}
@@ -221,12 +228,15 @@ func (s *Supervisor) closeSpare() (closed bool) {
 	return closed
 }
 
-// configure gives a worker the sockets and the config.
-func (s *Supervisor) configure(ctx context.Context, p *process) (greeting, error) {
+// configure gives a worker the config and, if it is to serve, the sockets.
+func (s *Supervisor) configure(ctx context.Context, p *process, serve bool) (greeting, error) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	s.mu.Lock()
-	su, sockets := s.setup, append(slices.Clone(s.sockets), s.private)
+	su, sockets := s.setup, []Socket{s.private}
+	if serve {
+		sockets = append(sockets, s.sockets...)
+	}
 	s.mu.Unlock()
 	su.SelfCheck, su.Private = s.selfCheck, s.private.Listen.Addr
 	for _, socket := range sockets {

@@ -6,7 +6,9 @@ import (
 	"fmt"
 	"os"
 	"slices"
+	"time"
 
+	"drover/internal/balancer"
 	"drover/internal/health"
 )
 
@@ -46,7 +48,11 @@ func (s *Supervisor) Replace(ctx context.Context, path string) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	hello, err := s.configure(ctx, p)
+	hello, err := s.configure(ctx, p, false)
+	if err == nil {
+		awaitChecks(ctx, p)
+		_, err = s.configure(ctx, p, true)
+	}
 	if err != nil {
 		p.kill()
 		return "", err
@@ -65,6 +71,20 @@ func (s *Supervisor) Replace(ctx context.Context, path string) (string, error) {
 		}
 	}
 	return hello.Version, nil
+}
+
+// awaitChecks lets a new worker learn which backends are ready before it gets
+// any client. The old one serves meanwhile.
+func awaitChecks(ctx context.Context, p *process) {
+	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
+	defer cancel()
+	for {
+		all, err := call[[]balancer.Status](ctx, p, opStatus, nothing{})
+		if err != nil || !slices.ContainsFunc(all, func(b balancer.Status) bool { return !b.Checked }) {
+			return
+		}
+		time.Sleep(20 * time.Millisecond)
+	}
 }
 
 // Suspend calls exec while no worker or socket can change.
