@@ -23,6 +23,7 @@ type Config struct {
 	DrainTimeout time.Duration
 	Addresses    []Address  // in file order
 	Balancers    []Balancer // in file order
+	DNS          *DNS       // nil: no name server
 	// Warnings are likely slips that do not refuse the file.
 	Warnings Errors
 }
@@ -32,6 +33,9 @@ func (c *Config) Listens() []Listen {
 	var listens []Listen
 	for _, b := range c.Balancers {
 		listens = append(listens, b.Listen...)
+	}
+	if c.DNS != nil {
+		listens = append(listens, c.DNS.Listen...)
 	}
 	return listens
 }

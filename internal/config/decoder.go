@@ -42,6 +42,7 @@ func (d *decoder) sections(top *fields) {
 	d.labels(top.get("labels"))
 	d.addresses(top.get("addresses"))
 	d.balancers(top.get("balancers"))
+	d.dns(top.get("dns"))
 }
 
 func newDecoder(name, base string) *decoder {

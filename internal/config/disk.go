@@ -47,6 +47,11 @@ type missingError struct{}
 func (missingError) Error() string { return "is missing" }
 func (missingError) Unwrap() error { return fs.ErrNotExist }
 
+// unbundledError is missingError for a bundle.
+type unbundledError struct{ missingError }
+
+func (unbundledError) Error() string { return "is not in the bundle" }
+
 func plainly(err error) error {
 	if errors.Is(err, fs.ErrNotExist) {
 		return missingError{}

@@ -64,10 +64,15 @@ func (r *report) add(at position, key, format string, args ...any) {
 func (r *report) full() bool { return r.count > maxErrors }
 
 func (r *report) sorted() Errors {
+	other := func(e Error) string { return strings.TrimPrefix(e.File, r.file) } // the config comes first
 	slices.SortStableFunc(r.list, func(a, b Error) int {
-		return cmp.Or(cmp.Compare(a.Line, b.Line), cmp.Compare(a.Column, b.Column))
+		return cmp.Or(cmp.Compare(other(a), other(b)), cmp.Compare(a.Line, b.Line), cmp.Compare(a.Column, b.Column))
 	})
-	list := slices.Compact(r.list)
+	seen := map[Error]bool{}
+	list := slices.DeleteFunc(r.list, func(e Error) bool {
+		defer func() { seen[e] = true }()
+		return seen[e]
+	})
 	if r.full() {
 		list = append(list, Error{File: r.file, Message: fmt.Sprintf("only the first %d findings are shown", maxErrors)})
 	}

@@ -5,6 +5,7 @@ import (
 	"crypto/tls"
 	"crypto/x509"
 	"errors"
+	"fmt"
 	"strings"
 	"unicode"
 )
@@ -33,27 +34,33 @@ func (v value) filePath() (string, bool) {
 
 // file reads the file that v names and adds it to the bundle.
 func (v value) file() *File {
-	d := v.d
 	name, ok := v.filePath()
 	if !ok {
 		return nil
 	}
+	f, err := v.d.bundled(name, MaxFileSize)
+	if err != nil {
+		v.errorf("%v", err)
+	}
+	return f
+}
+
+// bundled reads a file of at most limit bytes and adds it to the bundle.
+func (d *decoder) bundled(name string, limit int) (*File, error) {
 	path := d.resolve(name)
 	data, known := d.bundle.Files[name]
 	if !known {
 		var err error
 		if path == d.cfg.SecretFile {
 			err = errIsSecret
-		} else {
-			data, err = d.read(name)
+		} else if data, err = d.read(name); len(data) > limit {
+			err = tooLarge(limit)
 		}
 		if err != nil {
-			v.errorf("%s %v", path, err)
-			return nil
+			return nil, fmt.Errorf("%s %w", path, err)
 		}
 		if d.bundleSize+len(data) > MaxBundleSize {
-			v.errorf("with %s, the config and its files pass the limit of %d KiB", path, MaxBundleSize>>10)
-			return nil
+			return nil, fmt.Errorf("with %s, the config and its files pass the limit of %d KiB", path, MaxBundleSize>>10)
 		}
 		if d.bundle.Files == nil {
 			d.bundle.Files = map[string][]byte{}
@@ -61,7 +68,7 @@ func (v value) file() *File {
 		d.bundle.Files[name] = data
 		d.bundleSize += len(data)
 	}
-	return &File{Path: path, Data: data}
+	return &File{Path: path, Data: data}, nil
 }
 
 // textFile is file for text that may start with a byte order mark.

@@ -1,7 +1,6 @@
 package config
 
 import (
-	"errors"
 	"os"
 	"path/filepath"
 )
@@ -41,7 +40,7 @@ func Parse(b Bundle, base string) (*Config, error) {
 		if data, ok := b.Files[name]; ok {
 			return data, nil
 		}
-		return nil, errors.New("is not in the bundle")
+		return nil, unbundledError{}
 	}
 	d.decode(b.Main)
 	return d.result()
@@ -56,7 +55,7 @@ func load(path, base string) *decoder {
 		if sameFile(d.resolve(name), d.cfg.SecretFile) {
 			return nil, errIsSecret
 		}
-		return readFile(d.resolve(name), MaxFileSize)
+		return readFile(d.resolve(name), MaxBundleSize)
 	}
 	if data, err := readFile(path, MaxConfigSize); err != nil {
 		d.errs.add(position{}, "", "%v", err)

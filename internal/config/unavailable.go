@@ -5,7 +5,7 @@ package config
 // has the value.
 func notAvailable(scope, word string) bool {
 	switch scope + " " + word {
-	case "top store", "top dns", "top services", "top kubernetes", "top dashboard",
+	case "top store", "top services", "top kubernetes", "top dashboard",
 		"balancer routes", "balancer tls",
 		"backend scan", "backend same_hosts_as", "backend service",
 		"mode http", "mode udp",
