@@ -1,0 +1,134 @@
+package forward
+
+import (
+	"fmt"
+	"net/netip"
+	"slices"
+	"time"
+
+	"drover/internal/api"
+	"drover/internal/config"
+)
+
+const (
+	// penalty is how long a server that missed a query is asked last, and one that
+	// loops is not asked.
+	penalty = 10 * time.Second
+	// downAfter missed queries in a row, a server is reported.
+	downAfter = 3
+)
+
+// Route is the servers of one zone.
+type Route struct {
+	config    config.Forward
+	upstreams []*upstream
+	flights   int
+}
+
+type upstream struct {
+	addr    netip.AddrPort
+	misses  int       // in a row
+	last    time.Time // until then it is asked after the others
+	skipped time.Time // until then it is not asked
+	trouble api.Warning
+	// loopName is the name that came back from it, if not all of the zone does.
+	loopName string
+}
+
+// Configure returns a route for each zone. One that has not changed keeps its
+// cached answers and what is known of its servers.
+func (f *Forwarder) Configure(forwards []config.Forward) map[string]*Route {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	old, byZone := f.routes, map[string]*Route{}
+	f.routes = nil
+	for _, c := range forwards {
+		route := &Route{config: c}
+		for _, addr := range c.Upstreams {
+			route.upstreams = append(route.upstreams, &upstream{addr: addr})
+		}
+		if i := slices.IndexFunc(old, func(r *Route) bool {
+			return r.config.Zone == c.Zone && slices.Equal(r.config.Upstreams, c.Upstreams)
+		}); i >= 0 {
+			route = old[i]
+		}
+		f.routes, byZone[c.Zone] = append(f.routes, route), route
+	}
+	return byZone
+}
+
+// Warnings lists the servers that were silent, or looped, when last asked.
+func (f *Forwarder) Warnings() (warnings []api.Warning) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	for _, route := range f.routes {
+		for _, u := range route.upstreams {
+			if u.trouble.Code != "" {
+				warnings = append(warnings, u.trouble)
+			}
+		}
+	}
+	return warnings
+}
+
+// order lists the servers to ask, the best first.
+func (f *Forwarder) order(route *Route) []*upstream {
+	now := f.opts.Now()
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	var good, doubtful []*upstream
+	for _, u := range route.upstreams {
+		switch {
+		case now.Before(u.skipped):
+		case now.Before(u.last):
+			doubtful = append(doubtful, u)
+		default:
+			if good = append(good, u); u.misses > 0 {
+				u.last = now.Add(penalty) // one query finds out whether it is back
+			}
+		}
+	}
+	return append(good, doubtful...)
+}
+
+func (f *Forwarder) noteAnswer(u *upstream, name string) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	u.misses, u.last = 0, time.Time{}
+	if u.trouble.Code != "" && (u.loopName == "" || u.loopName == name || f.opts.Now().Sub(u.skipped) > time.Hour) {
+		u.trouble, u.loopName = api.Warning{}, ""
+		f.opts.Event("dns-upstream-up", u.addr.String(), fmt.Sprintf("the DNS server %s answers again", u.addr))
+	}
+}
+
+func (f *Forwarder) noteMiss(route *Route, u *upstream, why error) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	u.last = f.opts.Now().Add(penalty)
+	if u.misses++; u.misses >= downAfter && u.trouble.Code == "" {
+		f.report(u, "dns-upstream-down", fmt.Sprintf("the DNS server %s, for the zone %q, fails: %v", u.addr, route.config.Zone, why))
+	}
+}
+
+// noteLoop records that u sends name back, which may be the route's whole zone.
+func (f *Forwarder) noteLoop(route *Route, u *upstream, name string) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	const code = "dns-loop"
+	known := u.trouble.Code == code
+	if u.skipped = f.opts.Now(); name == route.config.Zone {
+		u.skipped = u.skipped.Add(penalty)
+		known, u.loopName = known && u.loopName == "", ""
+	} else if !known {
+		u.loopName = name
+	}
+	if !known {
+		f.report(u, code, fmt.Sprintf("forwarding loop: queries for %q that are sent to %s come back to this node; "+
+			"change dns.forward, or that server", name, u.addr))
+	}
+}
+
+func (f *Forwarder) report(u *upstream, code, message string) {
+	u.trouble = api.Warning{Code: code, Message: message}
+	f.opts.Event(code, u.addr.String(), message)
+}

@@ -1,0 +1,38 @@
+package serve
+
+import (
+	"container/list"
+	"io"
+	"sync"
+)
+
+// maxConnections bounds the TCP connections of all listeners.
+const maxConnections = 1024
+
+// connections makes room for a new connection by closing the one that has been
+// silent longest, so that idle clients cannot lock others out.
+type connections struct {
+	mu   sync.Mutex
+	open list.List // of io.Closer, the most recently active first
+}
+
+func (c *connections) admit(conn io.Closer) *list.Element {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.open.Len() == maxConnections {
+		c.open.Remove(c.open.Back()).(io.Closer).Close()
+	}
+	return c.open.PushFront(conn)
+}
+
+func (c *connections) touch(seat *list.Element) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.open.MoveToFront(seat)
+}
+
+func (c *connections) leave(seat *list.Element) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.open.Remove(seat)
+}
