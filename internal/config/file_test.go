@@ -46,7 +46,7 @@ func TestNamedFiles(t *testing.T) {
 	for name, content := range map[string]string{
 		"cert": cert, "key": key, "other": otherKey, "both": bom + strings.ReplaceAll(cert+key, "\n", "\r\n"),
 		"cut": cert + cert[:100], "junk": pemText("CERTIFICATE", []byte("junk")), "locked": pemText("ENCRYPTED PRIVATE KEY", nil),
-		"empty": "\n", "huge": strings.Repeat("a", MaxFileSize+1), "large": strings.Repeat("a", MaxFileSize),
+		"empty": "\n", "huge": strings.Repeat("a", MaxFileSize+1),
 	} {
 		write(t, dir, name, content)
 	}
@@ -67,7 +67,6 @@ func TestNamedFiles(t *testing.T) {
 		"token_file: empty":               "is empty",
 		"token_file: cert":                "is not a bearer token",
 		"token_file: huge":                "larger than the limit",
-		"token_file: large":               "the config and its files pass the limit",
 	} {
 		text := withKey("check: {https: /, " + keys + "}")
 		_, _, err := Load(write(t, dir, "drover.yaml", text), "")

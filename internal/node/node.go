@@ -236,7 +236,7 @@ func (n *node) tellNodes() {
 	var nodes []balancer.Node
 	for _, m := range n.mesh.Members() {
 		if m.Addr.IsValid() {
-			nodes = append(nodes, balancer.Node{Name: m.Name, Addr: m.Addr, Labels: m.Labels})
+			nodes = append(nodes, balancer.Node{Name: m.Name, Addr: m.Addr, Labels: m.Labels, Down: !m.Alive})
 		}
 	}
 	n.workers.SetNodes(nodes)

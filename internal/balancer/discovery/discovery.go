@@ -26,6 +26,7 @@ type Node struct {
 	Name   string        `json:"name"`
 	Addr   netip.Addr    `json:"addr"`
 	Labels config.Labels `json:"labels,omitempty"`
+	Down   bool          `json:"down,omitempty"` // it stays a backend, for the checks to judge
 }
 
 // Sources is what backend entries are looked up in.

@@ -23,7 +23,7 @@ func TestFind(t *testing.T) {
 	}
 	sources := Sources{
 		NodesKnown: true, Answer: func(host string) Answer { return answers[host] },
-		Nodes: []Node{{"n1", ip("192.0.2.11"), config.Labels{"role": "a"}}, {"n2", ip("192.0.2.12"), nil}},
+		Nodes: []Node{{Name: "n1", Addr: ip("192.0.2.11"), Labels: config.Labels{"role": "a"}}, {Name: "n2", Addr: ip("192.0.2.12")}},
 	}
 	found := sources.Find(config.Balancer{
 		Listen: []config.Listen{{Endpoint: config.Endpoint{Addr: netip.MustParseAddrPort("[::]:80")}}},

@@ -20,7 +20,7 @@ type router struct {
 	wasMaster bool
 	// wasCeded stands in for state from an upgrade until the link is known.
 	wasCeded bool
-	state     vrrp.State
+	state    vrrp.State
 }
 
 func (l *Loop) startRouter(e *entry) {

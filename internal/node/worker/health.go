@@ -45,7 +45,7 @@ func (s *Supervisor) Health(a config.Address) Health {
 			h.Broken = f.why.Error()
 		}
 	}
-	for _, l := range s.cfg.Listens() {
+	for _, l := range s.listens {
 		if err := s.unbound[l]; err != nil && serves(l) {
 			h.Broken = "it " + err.Error()
 		}
@@ -72,13 +72,14 @@ func (s *Supervisor) Shares() (shares []netfilter.Share) {
 func (s *Supervisor) Warnings() (warnings []api.Warning) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for _, l := range s.cfg.Listens() {
+	warnings = slices.Clone(s.warnings)
+	for _, l := range s.listens {
 		if err := s.unbound[l]; err != nil {
 			warnings = append(warnings, api.Warning{Code: "listen-failed", Message: err.Error()})
 		}
 	}
 	for _, socket := range s.sockets {
-		if l := socket.Listen; socket.Occupied && !l.Shared {
+		if l := socket.Listen; socket.Occupied && !l.Shared && !s.cfg.DNS.Serves(l.Endpoint) {
 			warnings = append(warnings, api.Warning{Code: "port-occupied", Message: fmt.Sprintf(
 				"another program had port %d, so %s is shared with it; set `share_port: true`, or that program cannot start after drover",
 				l.Addr.Port(), l.Describe())})

@@ -69,10 +69,12 @@ type retirement struct {
 	GraceMillis int64 `json:"grace_ms"` // 0: no limit
 }
 
-// news is an event, or else the balancers' reach.
+// news is an event, or else the balancers' reach and the worker's warnings.
 type news struct {
 	Event *api.Event       `json:"event,omitempty"`
 	Reach map[string]Reach `json:"reach,omitempty"`
+
+	Warnings []api.Warning `json:"warnings,omitempty"`
 }
 
 // Reach is whether a balancer can connect to any of its backends.

@@ -16,6 +16,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"drover/internal/config"
+	"drover/internal/dns"
 )
 
 const (
@@ -52,7 +53,7 @@ type verdict struct {
 // nothing does. Only a holder can find that out, so after giving the address
 // away the node stays unfit for a time that grows with each repeat.
 type pathFault struct {
-	failures map[uint16]int // in a row, by port
+	failures map[config.Endpoint]int // in a row
 	why      error
 	penalty  time.Duration
 	until    time.Time
@@ -66,13 +67,14 @@ func (s *Supervisor) SetHeld(ips []netip.Addr) {
 }
 
 // targets lists the worker's listeners on the held IPs.
-func (s *Supervisor) targets() (targets []netip.AddrPort) {
+func (s *Supervisor) targets() (targets []config.Endpoint) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, socket := range s.sockets {
 		for _, ip := range s.held {
-			if socket.Listen.Protocol == config.TCP && socket.Listen.Covers(ip) && !ip.IsLinkLocalUnicast() {
-				targets = append(targets, netip.AddrPortFrom(ip, socket.Listen.Addr.Port()))
+			l := socket.Listen
+			if (l.Protocol == config.TCP || s.cfg.DNS.Serves(l.Endpoint)) && l.Covers(ip) && !ip.IsLinkLocalUnicast() {
+				targets = append(targets, config.Endpoint{Protocol: l.Protocol, Addr: netip.AddrPortFrom(ip, l.Addr.Port())})
 			}
 		}
 	}
@@ -82,7 +84,7 @@ func (s *Supervisor) targets() (targets []netip.AddrPort) {
 // check asks the data path for the token, on each held listener in turn.
 func (s *Supervisor) check(ctx context.Context) {
 	for round := 0; ctx.Err() == nil; round++ {
-		var target netip.AddrPort
+		var target config.Endpoint
 		pause := standbyCheckEvery
 		if targets := s.targets(); len(targets) > 0 {
 			target, pause = targets[round%len(targets)], holderCheckEvery
@@ -105,22 +107,22 @@ func (s *Supervisor) check(ctx context.Context) {
 // checkOnce says what is wrong with the worker itself, or else with the path to
 // it through target, which may be zero. The private listener is asked only when
 // target is slow to answer, which tells the two apart in one wait.
-func (s *Supervisor) checkOnce(ctx context.Context, target netip.AddrPort) (own, path error) {
+func (s *Supervisor) checkOnce(ctx context.Context, target config.Endpoint) (own, path error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	ask := func(at netip.AddrPort) chan error {
+	ask := func(at config.Endpoint) chan error {
 		result := make(chan error, 1)
 		go func() { result <- s.ask(ctx, at) }()
 		return result
 	}
 	var viaTarget, viaPrivate chan error
 	own, path = errNoAnswer, errNoAnswer
-	if target.IsValid() {
+	if target.Addr.IsValid() {
 		viaTarget = ask(target)
 	} else {
-		viaPrivate, path = ask(s.private.Listen.Addr), nil
+		viaPrivate, path = ask(s.private.Listen.Endpoint), nil
 	}
-	askedPrivate := !target.IsValid()
+	askedPrivate := !target.Addr.IsValid()
 	for waited, idle := 0, 0; viaTarget != nil || viaPrivate != nil; {
 		select {
 		case path = <-viaTarget:
@@ -142,7 +144,7 @@ func (s *Supervisor) checkOnce(ctx context.Context, target netip.AddrPort) (own,
 			}
 		}
 		if !askedPrivate {
-			viaPrivate, askedPrivate = ask(s.private.Listen.Addr), true
+			viaPrivate, askedPrivate = ask(s.private.Listen.Endpoint), true
 		}
 	}
 	return own, path
@@ -156,7 +158,11 @@ func (s *Supervisor) busy() bool {
 }
 
 // ask connects as a client would, from the port that marks the self-check.
-func (s *Supervisor) ask(ctx context.Context, at netip.AddrPort) error {
+func (s *Supervisor) ask(ctx context.Context, e config.Endpoint) error {
+	at := e.Addr
+	if e.Protocol == config.UDP {
+		return dns.CheckUDP(ctx, loopback(at.Addr()), at, s.selfCheck.Token)
+	}
 	dialer := net.Dialer{
 		LocalAddr: net.TCPAddrFromAddrPort(netip.AddrPortFrom(loopback(at.Addr()), s.selfCheck.Port)),
 		KeepAlive: -1,
@@ -185,7 +191,7 @@ func (s *Supervisor) ask(ctx context.Context, at netip.AddrPort) error {
 	return nil
 }
 
-func (s *Supervisor) judge(target netip.AddrPort, own, path error) {
+func (s *Supervisor) judge(target config.Endpoint, own, path error) {
 	now := time.Now()
 	s.mu.Lock()
 	v, p := &s.verdict, s.current
@@ -197,7 +203,7 @@ func (s *Supervisor) judge(target netip.AddrPort, own, path error) {
 	}
 	failures := v.failures
 	maps.DeleteFunc(v.paths, func(_ netip.Addr, f pathFault) bool { return f.penalty > 0 && now.Sub(f.until) > lastPenalty })
-	if ip := target.Addr(); own == nil && slices.Contains(s.held, ip) {
+	if ip := target.Addr.Addr(); own == nil && slices.Contains(s.held, ip) {
 		changed = v.notePath(now, target, path) || changed
 	}
 	for _, f := range v.paths {
@@ -219,28 +225,32 @@ func (s *Supervisor) judge(target netip.AddrPort, own, path error) {
 	}
 }
 
-func (v *verdict) notePath(now time.Time, target netip.AddrPort, err error) (changed bool) {
-	f, known := v.paths[target.Addr()]
+func (v *verdict) notePath(now time.Time, target config.Endpoint, err error) (changed bool) {
+	f, known := v.paths[target.Addr.Addr()]
 	if err == nil {
-		delete(f.failures, target.Port())
+		delete(f.failures, target)
 		if changed = known && len(f.failures) == 0 && now.Before(f.until); changed {
 			f.until = now
-			v.paths[target.Addr()] = f
+			v.paths[target.Addr.Addr()] = f
 		}
 		return changed
 	}
 	if !known {
-		f.failures = map[uint16]int{}
+		f.failures = map[config.Endpoint]int{}
 	}
-	if f.failures[target.Port()]++; f.failures[target.Port()] >= misroutedAfter {
+	if f.failures[target]++; f.failures[target] >= misroutedAfter {
 		if !now.Before(f.until) {
 			f.penalty = min(max(2*f.penalty, firstPenalty), lastPenalty)
 		}
-		f.until, f.why = now.Add(f.penalty), fmt.Errorf("its own connections to %s do not reach its worker: %w", target, err)
+		sent := "connections"
+		if target.Protocol == config.UDP {
+			sent = "UDP queries"
+		}
+		f.until, f.why = now.Add(f.penalty), fmt.Errorf("its own %s to %s do not reach its worker: %w", sent, target.Addr, err)
 	}
 	if v.paths == nil {
 		v.paths = map[netip.Addr]pathFault{}
 	}
-	v.paths[target.Addr()] = f
+	v.paths[target.Addr.Addr()] = f
 	return true
 }

@@ -22,6 +22,7 @@ import (
 	"drover/internal/api"
 	"drover/internal/balancer"
 	"drover/internal/config"
+	"drover/internal/dns"
 	"drover/internal/version"
 )
 
@@ -37,6 +38,7 @@ type server struct {
 
 	mu          sync.Mutex
 	set         *balancer.Set // nil before the first configure
+	dns         *dns.Server   // made together with set
 	stopWatcher context.CancelFunc
 }
 
@@ -159,6 +161,7 @@ func (s *server) handle(ctx context.Context, op operation, stream net.Conn) {
 	case op == opNodes:
 		respond(stream, func(nodes []balancer.Node) (nothing, error) {
 			set.SetNodes(nodes)
+			s.dns.SetNodes(dnsNodes(nodes))
 			return nothing{}, nil
 		})
 	case op == opCut:
@@ -193,6 +196,7 @@ func (s *server) configure(su setup, sockets map[config.Endpoint]*os.File) (gree
 	}
 	s.mu.Lock()
 	if s.set == nil {
+		s.dns = s.newDNS(su)
 		s.set = balancer.New(balancer.Options{
 			Log: s.log, SelfCheckPort: su.SelfCheck.Port, SelfCheckToken: su.SelfCheck.Token,
 			Event: func(kind, subject, message string) {
@@ -208,8 +212,10 @@ func (s *server) configure(su setup, sockets map[config.Endpoint]*os.File) (gree
 		Listen: []config.Listen{{Endpoint: config.Endpoint{Protocol: config.TCP, Addr: su.Private}}},
 	}
 	set.SetNodes(su.Nodes)
+	s.dns.SetNodes(dnsNodes(su.Nodes))
 	defer offer(s.changed, struct{}{})
-	return greeting{version.String()}, set.Apply(append(slices.Clone(cfg.Balancers), private), sockets)
+	err = set.Apply(append(slices.Clone(cfg.Balancers), private), sockets)
+	return greeting{version.String()}, errors.Join(err, s.dns.Apply(cfg, sockets))
 }
 
 func status(set *balancer.Set) []balancer.Status {
@@ -228,16 +234,17 @@ func (s *server) watch(ctx context.Context, set *balancer.Set, stream net.Conn) 
 	s.stopWatcher = cancel
 	s.mu.Unlock()
 
-	var last map[string]Reach
+	var last news
 	for encoder := json.NewEncoder(stream); ; {
 		reach := map[string]Reach{}
 		for _, b := range set.Status() {
 			reach[b.Name] = Reach{b.Checked, b.Reachable}
 		}
-		if !maps.Equal(reach, last) && encoder.Encode(news{Reach: reach}) != nil {
+		next := news{Reach: reach, Warnings: s.dns.Warnings()}
+		if (!maps.Equal(reach, last.Reach) || !slices.Equal(next.Warnings, last.Warnings)) && encoder.Encode(next) != nil {
 			return
 		}
-		last = reach
+		last = next
 		for changed := false; !changed; {
 			select {
 			case <-ctx.Done():
@@ -260,7 +267,7 @@ func (s *server) retire(ctx context.Context, set *balancer.Set, grace time.Durat
 		ctx, cancel = context.WithTimeout(ctx, grace)
 		defer cancel()
 	}
-	set.Drain(ctx)
+	s.drain(ctx, set)
 	s.exit(errRetired)
 }
 

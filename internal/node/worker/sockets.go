@@ -57,8 +57,9 @@ func loopback(like netip.Addr) netip.Addr {
 	return netip.IPv6Loopback()
 }
 
-// bind returns a non-blocking socket and the address that it got.
-func bind(e config.Endpoint, transparent bool) (int, netip.AddrPort, error) {
+// bind returns a non-blocking socket and the address that it got. It turns on
+// the given options of the level SOL_SOCKET.
+func bind(e config.Endpoint, transparent bool, options ...int) (int, netip.AddrPort, error) {
 	ip, port := e.Addr.Addr(), int(e.Addr.Port())
 	family, sockaddr := unix.AF_INET6, unix.Sockaddr(&unix.SockaddrInet6{Addr: ip.As16(), Port: port})
 	if ip.Is4() {
@@ -71,7 +72,7 @@ func bind(e config.Endpoint, transparent bool) (int, netip.AddrPort, error) {
 	fd, err := unix.Socket(family, kind|unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC, 0)
 	if errors.Is(err, unix.EAFNOSUPPORT) && ip == netip.IPv6Unspecified() {
 		e.Addr = netip.AddrPortFrom(netip.IPv4Unspecified(), e.Addr.Port())
-		return bind(e, transparent)
+		return bind(e, transparent, options...)
 	} else if err != nil {
 		return -1, e.Addr, err
 	}
@@ -83,6 +84,9 @@ func bind(e config.Endpoint, transparent bool) (int, netip.AddrPort, error) {
 	set(unix.SOL_IP, unix.IP_FREEBIND, 1) // it holds for IPv6 too
 	if kind == unix.SOCK_STREAM {
 		set(unix.SOL_SOCKET, unix.SO_REUSEADDR, 1)
+	}
+	for _, option := range options {
+		set(unix.SOL_SOCKET, option, 1)
 	}
 	if family == unix.AF_INET6 {
 		set(unix.SOL_IPV6, unix.IPV6_V6ONLY, 0)

@@ -16,6 +16,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"drover/internal/api"
 	"drover/internal/balancer"
 	"drover/internal/config"
 	"drover/internal/health"
@@ -55,6 +56,10 @@ type Supervisor struct {
 	reach   map[string]Reach
 	held    []netip.Addr
 	verdict verdict
+
+	listens  []config.Listen // what is wanted, bound or not
+	follows  bool            // they depend on the host's addresses
+	warnings []api.Warning   // the current worker's own
 }
 
 // NewSupervisor returns a supervisor that continues from a handoff, or starts
@@ -108,7 +113,7 @@ func (s *Supervisor) Run(ctx context.Context) {
 			s.opts.Log.Error("the worker is not running as it should", "error", err)
 		}
 		s.mu.Lock()
-		current, settled := s.current, err == nil && len(s.unbound) == 0
+		current, settled := s.current, err == nil && len(s.unbound) == 0 && !s.follows
 		s.mu.Unlock()
 		var (
 			ended <-chan struct{}
@@ -188,12 +193,13 @@ func (s *Supervisor) openSockets() {
 	s.mu.Unlock()
 	var sockets []Socket
 	unbound := map[config.Listen]error{}
-	for _, l := range cfg.Listens() {
+	listens, follows := spread(cfg, old)
+	for _, l := range listens {
 		if i := slices.IndexFunc(old, func(o Socket) bool { return o.Listen.Endpoint == l.Endpoint && (o.Private.IsValid() || !l.Shared) }); i >= 0 {
 			old[i].Listen = l
 			sockets = append(sockets, old[i])
 			old = slices.Delete(old, i, i+1)
-		} else if socket, err := openSocket(l); err == nil {
+		} else if socket, err := openBeside(l, old); err == nil {
 			// The port may be taken by a wider listener that this reload drops.
 			socket.Occupied = socket.Occupied && !slices.ContainsFunc(old, func(o Socket) bool { return o.Listen.Addr.Port() == l.Addr.Port() })
 			sockets, s.synced = append(sockets, socket), false
@@ -203,9 +209,10 @@ func (s *Supervisor) openSockets() {
 			}
 		}
 	}
-	s.spare = append(s.spare, old...)
+	s.spare, s.synced = append(s.spare, old...), s.synced && len(old) == 0
 	s.mu.Lock()
 	s.sockets, s.unbound = sockets, unbound
+	s.listens, s.follows = listens, follows
 	s.mu.Unlock()
 	s.opts.Changed()
 }
@@ -261,7 +268,7 @@ func (s *Supervisor) hear(p *process, n news) (current bool) {
 				n.Reach[name] = old // a new worker knows less than the last one did
 			}
 		}
-		s.reach = n.Reach
+		s.reach, s.warnings = n.Reach, n.Warnings
 	}
 	s.mu.Unlock()
 	if current && n.Event != nil {
