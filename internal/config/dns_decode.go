@@ -1,6 +1,7 @@
 package config
 
 import (
+	"cmp"
 	"net/netip"
 	"slices"
 	"strings"
@@ -49,13 +50,16 @@ func (v value) listensTwice() []Listen {
 func (v value) zoneName(taken map[string]value) (string, bool) {
 	name, err := zonefile.Name(strings.ToLower(v.key), ".")
 	_, isIP := parseIP(v.key)
-	if err != nil || isIP || strings.ContainsFunc(v.key, func(r rune) bool { return !isNameRune(r) && r != '/' }) {
+	if err != nil || isIP || strings.ContainsFunc(v.key, func(r rune) bool { return !isNameRune(r) && r != '/' && r != '*' }) {
 		v.errorf(`expected the name of a zone in ASCII, such as lab.example, or "." for all names`)
 		return "", false
 	}
 	if first, ok := taken[name]; ok {
 		v.errorf("this zone is already %s on line %d", first.path, first.at.line)
 		return "", false
+	}
+	if rest, ok := strings.CutPrefix(name, "*."); ok {
+		v.warnf("a * in a zone's name is no wildcard; %s already covers every name below it", quote(cmp.Or(rest, ".")))
 	}
 	taken[name] = v
 	return name, true

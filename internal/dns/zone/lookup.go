@@ -30,6 +30,10 @@ func (z *Zone) Lookup(reply *dns.Msg, name string, kind uint16) (alias string) {
 		var ok bool
 		if n, ok = z.find(zonefile.Child("*", encloser)); !ok {
 			reply.Rcode, reply.Ns = dns.RcodeNameError, z.negative
+			if kind == dns.TypeSOA { // as in BIND: to search for a name's zone leaves no denial in caches
+				reply.Ns = []dns.RR{dns.Copy(z.negative[0])}
+				reply.Ns[0].Header().Ttl = 0
+			}
 			return ""
 		}
 	}
