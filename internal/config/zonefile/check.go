@@ -70,8 +70,6 @@ func dataOf(rr dns.RR) string {
 func (b *Builder) checkNewSet(r *record, others []*record) {
 	h := r.Header()
 	switch {
-	case h.Rrtype == dns.TypeSOA && r.owner != b.apex:
-		b.errorf(r.at, "the SOA record is for %s, but this zone is %s", h.Name, b.apex)
 	case h.Rrtype == dns.TypeCNAME && r.owner == b.apex:
 		b.errorf(r.at, "the zone's own name cannot be a CNAME; give it an address")
 		return

@@ -105,6 +105,10 @@ func (b *Builder) add(rr dns.RR, at Place, relative bool) {
 	}
 	h := rr.Header()
 	r := record{RR: rr, at: at, owner: strings.ToLower(h.Name), relative: relative}
+	if h.Rrtype == dns.TypeSOA && r.owner != b.apex {
+		b.errorf(at, "the SOA record is for %s, but this zone is %s", h.Name, b.apex)
+		return
+	}
 	if !Within(r.owner, b.apex) {
 		b.warnf(at, "%s is outside the zone %s, so its record is ignored", h.Name, b.apex)
 		return
