@@ -20,8 +20,6 @@ import (
 )
 
 const (
-	holderCheckEvery  = 100 * time.Millisecond
-	standbyCheckEvery = 500 * time.Millisecond
 	// Patience is counted in ticks that the keeper really waited, so that its own
 	// stall is not held against the worker.
 	tick          = 25 * time.Millisecond
@@ -63,6 +61,9 @@ type pathFault struct {
 func (s *Supervisor) SetHeld(ips []netip.Addr) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	if !slices.Equal(s.held, ips) {
+		offer(s.hurry, struct{}{})
+	}
 	s.held = ips
 }
 
@@ -83,7 +84,7 @@ func (s *Supervisor) targets() (targets []config.Endpoint) {
 
 // check asks the data path for the token, on each held listener in turn.
 func (s *Supervisor) check(ctx context.Context) {
-	for round := 0; ctx.Err() == nil; round++ {
+	for round, repeats := 0, 0; ctx.Err() == nil; round++ {
 		var target config.Endpoint
 		pause := standbyCheckEvery
 		if targets := s.targets(); len(targets) > 0 {
@@ -93,14 +94,16 @@ func (s *Supervisor) check(ctx context.Context) {
 		if ctx.Err() != nil {
 			return
 		}
-		if own != nil {
-			pause = holderCheckEvery
-		}
 		s.judge(target, own, path)
-		select {
-		case <-ctx.Done():
-		case <-time.After(pause):
+		if path == nil {
+			repeats = 0
+		} else if repeats++; repeats < misroutedAfter {
+			round--
 		}
+		if own != nil || path != nil {
+			pause = urgentCheckEvery
+		}
+		s.rest(ctx, pause)
 	}
 }
 
@@ -207,7 +210,7 @@ func (s *Supervisor) judge(target config.Endpoint, own, path error) {
 		changed = v.notePath(now, target, path) || changed
 	}
 	for _, f := range v.paths {
-		changed = changed || now.Sub(f.until) < time.Second // its penalty may just have ended
+		changed = changed || now.Sub(f.until) < 2*standbyCheckEvery // its penalty may just have ended
 	}
 	s.mu.Unlock()
 
