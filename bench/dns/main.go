@@ -1,0 +1,113 @@
+// Command dns measures drover's name server beside BIND, with dnsperf, in a
+// sealed lab: each server on the first core, and dnsperf on the second.
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"os"
+	"os/signal"
+	"path/filepath"
+	"slices"
+	"syscall"
+	"text/tabwriter"
+	"time"
+
+	"drover/internal/lab"
+)
+
+// The limits that drover must meet.
+const (
+	leastRatio  = 1.5 // of its queries a second to BIND's
+	longestLoad = 2 * time.Second
+)
+
+type options struct {
+	binary  string
+	runs    int
+	seconds int
+}
+
+func main() {
+	var o options
+	flag.StringVar(&o.binary, "drover", cmp.Or(os.Getenv("DROVER"), "bin/drover"), "the binary to measure")
+	flag.IntVar(&o.runs, "runs", 3, "runs of each server with each zone")
+	flag.IntVar(&o.seconds, "seconds", 5, "the length of a run")
+	flag.Parse()
+	status, err := lab.Isolate(os.Stdout, os.Stderr, func(dir string) int {
+		ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM)
+		defer stop()
+		if err := compare(ctx, dir, o); err != nil {
+			fmt.Fprintln(os.Stderr, "dns:", err)
+			return 1
+		}
+		return 0
+	})
+	if err != nil {
+		fmt.Fprintln(os.Stderr, "dns:", err)
+		status = 1
+	}
+	os.Exit(status)
+}
+
+func compare(ctx context.Context, dir string, o options) (err error) {
+	if o.runs < 1 || o.seconds < 1 {
+		return errors.New("-runs and -seconds must be at least 1")
+	}
+	if _, err := os.Stat(o.binary); err != nil {
+		return fmt.Errorf("%w; build it with: go build -o bin/drover ./cmd/drover", err)
+	}
+	if o.binary, err = filepath.Abs(o.binary); err != nil {
+		return err
+	}
+	table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
+	fmt.Fprintln(table, "records\tserver\tqueries/s\tlost\tCPU µs/query\tstart to first answer, ms\tMiB")
+	var misses []error
+	for _, records := range []int{100, 100_000} {
+		readings := map[server][]reading{}
+		// The servers take turns, so that both meet the same state of the machine.
+		for range o.runs {
+			for _, s := range []server{drover, bind} {
+				r, err := measure(ctx, dir, o, s, records)
+				if err != nil {
+					return fmt.Errorf("%s: %w", s, err)
+				}
+				fmt.Fprintf(os.Stderr, "%d records, %s: %+v\n", records, s, r)
+				readings[s] = append(readings[s], r)
+			}
+		}
+		ours, theirs := medians(readings[drover]), medians(readings[bind])
+		for i, r := range []reading{ours, theirs} {
+			fmt.Fprintf(table, "%d\t%s\t%.0f\t%.0f\t%.1f\t%.0f\t%.0f\n", records, []server{drover, bind}[i], r.rate, r.lost, r.micros, r.startMillis, r.mebibytes)
+		}
+		fmt.Fprintf(table, "%d\tratio\t%.2f\t\t%.2f\t\t\n", records, ours.rate/theirs.rate, ours.micros/theirs.micros)
+		if ours.rate < leastRatio*theirs.rate {
+			misses = append(misses, fmt.Errorf("with %d records, drover is not %v times as fast as BIND", records, leastRatio))
+		}
+		if ours.startMillis > float64(longestLoad.Milliseconds()) {
+			misses = append(misses, fmt.Errorf("%d records take longer than %s to load", records, longestLoad))
+		}
+	}
+	return errors.Join(append(misses, table.Flush())...)
+}
+
+func medians(all []reading) reading {
+	of := func(field func(reading) float64) float64 {
+		var values []float64
+		for _, r := range all {
+			values = append(values, field(r))
+		}
+		slices.Sort(values)
+		return values[len(values)/2]
+	}
+	return reading{
+		rate:        of(func(r reading) float64 { return r.rate }),
+		lost:        of(func(r reading) float64 { return r.lost }),
+		micros:      of(func(r reading) float64 { return r.micros }),
+		startMillis: of(func(r reading) float64 { return r.startMillis }),
+		mebibytes:   of(func(r reading) float64 { return r.mebibytes }),
+	}
+}
