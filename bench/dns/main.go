@@ -12,6 +12,7 @@ import (
 	"os/signal"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"syscall"
 	"text/tabwriter"
 	"time"
@@ -29,6 +30,8 @@ type options struct {
 	binary  string
 	runs    int
 	seconds int
+	bridge  bool
+	records []int
 }
 
 func main() {
@@ -36,7 +39,18 @@ func main() {
 	flag.StringVar(&o.binary, "drover", cmp.Or(os.Getenv("DROVER"), "bin/drover"), "the binary to measure")
 	flag.IntVar(&o.runs, "runs", 3, "runs of each server with each zone")
 	flag.IntVar(&o.seconds, "seconds", 5, "the length of a run")
-	flag.Parse()
+	flag.BoolVar(&o.bridge, "bridge", false, "ask from another host, through the lab's switch, which both cores must then run too")
+	flag.Func("records", "the zone's size; may be repeated (default 100 and 100000)", func(text string) error {
+		n, err := strconv.Atoi(text)
+		if err != nil || n < 1 {
+			return errors.New("expected a number from 1")
+		}
+		o.records = append(o.records, n)
+		return nil
+	})
+	if flag.Parse(); o.records == nil {
+		o.records = []int{100, 100_000}
+	}
 	status, err := lab.Isolate(os.Stdout, os.Stderr, func(dir string) int {
 		ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM)
 		defer stop()
@@ -66,7 +80,7 @@ func compare(ctx context.Context, dir string, o options) (err error) {
 	table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
 	fmt.Fprintln(table, "records\tserver\tqueries/s\tlost\tCPU µs/query\tstart to first answer, ms\tMiB")
 	var misses []error
-	for _, records := range []int{100, 100_000} {
+	for _, records := range o.records {
 		readings := map[server][]reading{}
 		// The servers take turns, so that both meet the same state of the machine.
 		for range o.runs {

@@ -50,9 +50,11 @@ func measure(ctx context.Context, dir string, o options, s server, records int) 
 	if err != nil {
 		return r, err
 	}
-	client, err := l.AddHost("client")
-	if err != nil {
-		return r, err
+	client := host
+	if o.bridge {
+		if client, err = l.AddHost("client"); err != nil {
+			return r, err
+		}
 	}
 	if err := writeFiles(host, records); err != nil {
 		return r, err

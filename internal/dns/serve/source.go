@@ -2,52 +2,64 @@ package serve
 
 import (
 	"errors"
-	"net"
+	"os"
+	"unsafe"
 
 	"golang.org/x/sys/unix"
 )
 
-// prepareUDP enlarges a socket's buffers and, if it is bound to every address,
-// has the kernel tell which one each query was sent to.
-func prepareUDP(conn *net.UDPConn) error {
-	raw, err := conn.SyscallConn()
+// socketBuffer holds a burst, or the queries that come while no worker runs.
+const socketBuffer = 1 << 20
+
+// takeUDP returns a descriptor of its own for a socket, once that is prepared.
+func takeUDP(file *os.File) (fd int, err error) {
+	raw, err := file.SyscallConn()
 	if err != nil {
-		return err
+		return -1, err
 	}
-	local, _ := conn.LocalAddr().(*net.UDPAddr)
-	return errors.Join(raw.Control(func(descriptor uintptr) {
-		fd := int(descriptor)
-		for forced, plain := range map[int]int{unix.SO_RCVBUFFORCE: unix.SO_RCVBUF, unix.SO_SNDBUFFORCE: unix.SO_SNDBUF} {
-			if unix.SetsockoptInt(fd, unix.SOL_SOCKET, forced, socketBuffer) != nil {
-				_ = unix.SetsockoptInt(fd, unix.SOL_SOCKET, plain, socketBuffer) // the default works too
-			}
+	controlErr := raw.Control(func(theirs uintptr) {
+		if err = prepareUDP(int(theirs)); err == nil {
+			fd, err = unix.FcntlInt(theirs, unix.F_DUPFD_CLOEXEC, 0)
 		}
-		// With CAP_NET_ADMIN, a reply can still leave after its address has moved on.
-		_ = unix.SetsockoptInt(fd, unix.SOL_IP, unix.IP_TRANSPARENT, 1)
-		switch {
-		case !local.IP.IsUnspecified():
-		case len(local.IP) == net.IPv4len:
-			err = unix.SetsockoptInt(fd, unix.SOL_IP, unix.IP_PKTINFO, 1)
-		default: // it reports IPv4 addresses too, as mapped ones
-			err = unix.SetsockoptInt(fd, unix.SOL_IPV6, unix.IPV6_RECVPKTINFO, 1)
-		}
-	}), err)
+	})
+	return fd, errors.Join(controlErr, err)
 }
 
-// replySource turns the control message that came with a query into the one that
+// prepareUDP enlarges a socket's buffers and, if it is bound to every address,
+// has the kernel tell which one each query was sent to.
+func prepareUDP(fd int) error {
+	for forced, plain := range map[int]int{unix.SO_RCVBUFFORCE: unix.SO_RCVBUF, unix.SO_SNDBUFFORCE: unix.SO_SNDBUF} {
+		if unix.SetsockoptInt(fd, unix.SOL_SOCKET, forced, socketBuffer) != nil {
+			_ = unix.SetsockoptInt(fd, unix.SOL_SOCKET, plain, socketBuffer) // the default works too
+		}
+	}
+	// With CAP_NET_ADMIN, a reply can still leave after its address has moved on.
+	_ = unix.SetsockoptInt(fd, unix.SOL_IP, unix.IP_TRANSPARENT, 1)
+	local, err := unix.Getsockname(fd)
+	if v4, ok := local.(*unix.SockaddrInet4); ok && v4.Addr == [4]byte{} {
+		return unix.SetsockoptInt(fd, unix.SOL_IP, unix.IP_PKTINFO, 1)
+	}
+	if v6, ok := local.(*unix.SockaddrInet6); ok && v6.Addr == [16]byte{} {
+		return unix.SetsockoptInt(fd, unix.SOL_IPV6, unix.IPV6_RECVPKTINFO, 1) // it reports IPv4 addresses too
+	}
+	return err
+}
+
+// controlRoom fits the one control message that a socket is asked for.
+const controlRoom = 40
+
+// turnAround changes the control message that came with a query into the one that
 // makes its reply leave from the address that was asked. It names no interface,
 // as the way back may be another.
-func replySource(received []byte) []byte {
-	if len(received) == 0 {
-		return nil
+func (p *peer) turnAround() {
+	if p.controlSize < unix.SizeofCmsghdr {
+		return
 	}
-	header, data, _, err := unix.ParseOneSocketControlMessage(received)
-	switch {
-	case err != nil:
-	case header.Level == unix.SOL_IP && len(data) == unix.SizeofInet4Pktinfo:
-		return unix.PktInfo4(&unix.Inet4Pktinfo{Spec_dst: [4]byte(data[8:])})
-	case header.Level == unix.SOL_IPV6 && len(data) == unix.SizeofInet6Pktinfo:
-		return unix.PktInfo6(&unix.Inet6Pktinfo{Addr: [16]byte(data)})
+	header, data := (*unix.Cmsghdr)(unsafe.Pointer(&p.control)), unsafe.Pointer(&p.control[unix.CmsgLen(0)])
+	if header.Level == unix.SOL_IP {
+		info := (*unix.Inet4Pktinfo)(data)
+		*info = unix.Inet4Pktinfo{Spec_dst: info.Addr}
+	} else {
+		(*unix.Inet6Pktinfo)(data).Ifindex = 0
 	}
-	return nil
 }

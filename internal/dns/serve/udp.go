@@ -2,100 +2,94 @@ package serve
 
 import (
 	"errors"
-	"net"
 	"os"
+	"strconv"
 	"sync"
-	"time"
+	"sync/atomic"
+	"unsafe"
 
-	"golang.org/x/net/ipv4"
 	"golang.org/x/sys/unix"
 )
 
-const (
-	// batchSize is how many datagrams one system call may move.
-	batchSize  = 32
-	packetRoom = 2048
-	// socketBuffer holds a burst, or the queries that come while no worker runs.
-	socketBuffer = 1 << 20
-)
+var xMode, _ = strconv.Atoi(os.Getenv("XMODE"))
 
-// udpSocket works for IPv6 as well: the batch calls do not depend on the family.
+// udpSocket is served by one goroutine. It stays out of the runtime's poller,
+// which would be woken by every reply that leaves, to say that there is room.
 type udpSocket struct {
-	*ipv4.PacketConn
+	server  *Server
+	fd      int
+	wake    int // an eventfd, written on retirement
+	retired atomic.Bool
 	pending sync.WaitGroup
+	batch   *batch
+	query   *Query // for the next packet
 }
 
 func (s *Server) serveUDP(file *os.File) (retire func(), err error) {
-	packetConn, err := net.FilePacketConn(file)
-	if err != nil {
+	u := &udpSocket{server: s, batch: newBatch(), query: new(Query)}
+	if u.fd, err = takeUDP(file); err != nil {
 		return nil, err
 	}
-	conn, ok := packetConn.(*net.UDPConn)
-	if err = errors.New("not a UDP socket"); ok {
-		err = prepareUDP(conn)
+	if u.wake, err = unix.Eventfd(0, unix.EFD_CLOEXEC); err != nil {
+		return nil, errors.Join(err, unix.Close(u.fd))
 	}
-	if err != nil {
-		packetConn.Close()
-		return nil, err
-	}
+	woken := make(chan struct{})
 	s.running.Go(func() {
-		defer conn.Close()
-		socket := &udpSocket{PacketConn: ipv4.NewPacketConn(conn)}
-		s.readUDP(socket)
-		socket.pending.Wait()
+		u.run()
+		<-woken
+		u.pending.Wait()
+		unix.Close(u.wake)
+		unix.Close(u.fd)
 	})
-	return func() { _ = conn.SetReadDeadline(time.Unix(1, 0)) }, nil // it is open until then
+	return func() {
+		u.retired.Store(true)
+		_, _ = unix.Write(u.wake, []byte{1, 0, 0, 0, 0, 0, 0, 1}) // any count but 0; it cannot fail
+		close(woken)
+	}, nil
 }
 
-func (s *Server) readUDP(socket *udpSocket) {
-	in, out := make([]ipv4.Message, batchSize), make([]ipv4.Message, batchSize)
-	for i := range batchSize {
-		in[i].Buffers, out[i].Buffers = [][]byte{make([]byte, packetRoom)}, make([][]byte, 1)
-		in[i].OOB = make([]byte, unix.CmsgSpace(unix.SizeofInet6Pktinfo))
-	}
-	room := make([][packetRoom]byte, batchSize)
-	for {
-		n, err := socket.ReadBatch(in, 0)
-		if errors.Is(err, os.ErrDeadlineExceeded) {
-			return
-		} else if err != nil {
-			time.Sleep(time.Millisecond) // the kernel is short of memory
+func (u *udpSocket) run() {
+	events := []unix.PollFd{{Fd: int32(u.fd), Events: unix.POLLIN}, {Fd: int32(u.wake), Events: unix.POLLIN}}
+	for !u.retired.Load() {
+		n := u.batch.receive(u.fd)
+		for i := range n {
+			s := &u.batch.slots[i]
+			u.answer(s, s.query[:u.batch.in[i].size])
+		}
+		u.batch.flush(u.fd)
+		if xMode >= 2 && n > 0 && n < 16 {
+			ts := unix.NsecToTimespec(int64(xMode) * 1000)
+			unix.RawSyscall(unix.SYS_NANOSLEEP, uintptr(unsafe.Pointer(&ts)), 0, 0)
+		}
+		if n == 0 && xMode == 1 {
 			continue
 		}
-		replies := 0
-		for _, m := range in[:n] {
-			client, ok := m.Addr.(*net.UDPAddr)
-			if !ok {
-				continue
-			}
-			q := &Query{Client: client.AddrPort().Addr().Unmap().WithZone("")}
-			rest, ok := s.answer(q, m.Buffers[0][:m.N])
-			if !ok {
-				continue
-			}
-			source := replySource(m.OOB[:m.NN])
-			if rest != nil {
-				s.finish(&socket.pending, q, rest, func() {
-					if packed := q.pack(nil); packed != nil {
-						socket.send([]ipv4.Message{{Buffers: [][]byte{packed}, OOB: source, Addr: client}})
-					}
-				})
-				continue
-			}
-			reply := &out[replies]
-			if packed := q.pack(room[replies][:]); packed != nil {
-				reply.Buffers[0], reply.OOB, reply.Addr = packed, source, client
-				replies++
-			}
+		if n == 0 {
+			_, _ = unix.Ppoll(events, nil, nil) // after a signal, the next round waits again
 		}
-		socket.send(out[:replies])
 	}
 }
 
-// send drops a reply that cannot leave now, rather than hold up the others.
-func (u *udpSocket) send(replies []ipv4.Message) {
-	for len(replies) > 0 {
-		n, _ := u.WriteBatch(replies, unix.MSG_DONTWAIT)
-		replies = replies[max(n, 1):]
+func (u *udpSocket) answer(s *slot, packet []byte) {
+	q := u.query
+	*q = Query{Client: s.peer.ip()}
+	switch rest, ok := u.server.answer(q, packet); {
+	case !ok:
+	case rest != nil:
+		to := s.peer
+		u.query = new(Query)
+		u.server.finish(&u.pending, q, rest, func() { u.sendLate(q, &to) })
+	default:
+		if reply := q.pack(s.reply[:]); reply != nil {
+			u.batch.queue(s, reply)
+		}
+	}
+}
+
+func (u *udpSocket) sendLate(q *Query, to *peer) {
+	if reply := q.pack(nil); reply != nil {
+		messages := make([]message, 1)
+		messages[0].point(to, new(unix.Iovec), reply)
+		sendAll(u.fd, messages)
 	}
 }
