@@ -4,7 +4,7 @@
 
 cd "$(dirname "${BASH_SOURCE[0]}")/.." || exit
 tools=$PWD/.tools
-PATH=$tools/go/bin:$PATH:/usr/local/go/bin:/usr/sbin:/sbin
+PATH=$tools/go/bin:$PATH:/usr/local/go/bin:/usr/sbin:/sbin:$tools/bind9/usr/sbin
 
 die() {
   echo "$0: $*" >&2
@@ -32,6 +32,18 @@ need() {
   as_root apt-get update -qq >&2
   as_root env DEBIAN_FRONTEND=noninteractive \
     apt-get install -qq -y --no-install-recommends "${missing[@]}" >&2
+}
+
+# need_named unpacks BIND's server into .tools. Installing its package would
+# start it on this machine's own addresses.
+need_named() {
+  command -v named >/dev/null && return
+  command -v apt-get >/dev/null || die "install BIND 9, then try again"
+  echo "Unpacking bind9 into $tools" >&2
+  as_root apt-get update -qq >&2
+  as_root env DEBIAN_FRONTEND=noninteractive apt-get install -qq -y --no-install-recommends bind9-libs >&2
+  mkdir -p "$tools/bind9"
+  (cd "$tools/bind9" && apt-get download -qq bind9 >&2 && dpkg-deb -x bind9_*.deb . && rm bind9_*.deb)
 }
 
 # need_go unpacks Go into .tools, unless there is one from 1.21 on: those fetch

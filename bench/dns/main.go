@@ -30,6 +30,7 @@ type options struct {
 	binary  string
 	runs    int
 	seconds int
+	window  int
 	bridge  bool
 	records []int
 }
@@ -39,6 +40,7 @@ func main() {
 	flag.StringVar(&o.binary, "drover", cmp.Or(os.Getenv("DROVER"), "bin/drover"), "the binary to measure")
 	flag.IntVar(&o.runs, "runs", 3, "runs of each server with each zone")
 	flag.IntVar(&o.seconds, "seconds", 5, "the length of a run")
+	flag.IntVar(&o.window, "window", 100, "how many queries dnsperf keeps outstanding")
 	flag.BoolVar(&o.bridge, "bridge", false, "ask from another host, through the lab's switch, which both cores must then run too")
 	flag.Func("records", "the zone's size; may be repeated (default 100 and 100000)", func(text string) error {
 		n, err := strconv.Atoi(text)

@@ -10,6 +10,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"runtime"
 	"strconv"
 	"strings"
 	"time"
@@ -34,7 +35,7 @@ func (s server) command(o options, dir string) *exec.Cmd {
 }
 
 // reading is one run. CPU time and memory are those of all the server's processes.
-type reading struct{ rate, lost, micros, startMillis, mebibytes float64 }
+type reading struct{ rate, lost, micros, startMillis, mebibytes, stolenPercent float64 }
 
 // measure runs one server once, in a new lab.
 func measure(ctx context.Context, dir string, o options, s server, records int) (r reading, err error) {
@@ -70,12 +71,14 @@ func measure(ctx context.Context, dir string, o options, s server, records int) 
 	r.startMillis = float64(time.Since(start).Milliseconds())
 
 	before, _ := usage(host)
+	stolenBefore := stolenSeconds()
 	report, err := client.Run(exec.CommandContext(ctx, "taskset", "-c", "1", "dnsperf",
-		"-s", host.IP().String(), "-d", filepath.Join(host.Dir(), "queries"), "-l", strconv.Itoa(o.seconds), "-q", "100", "-t", "1"))
+		"-s", host.IP().String(), "-d", filepath.Join(host.Dir(), "queries"), "-l", strconv.Itoa(o.seconds), "-q", strconv.Itoa(o.window), "-t", "1"))
 	if err != nil {
 		return r, err
 	}
 	after, memory := usage(host)
+	r.stolenPercent = math.Round(100 * (stolenSeconds() - stolenBefore) / float64(o.seconds*runtime.NumCPU()))
 	completed := figure(report, "Queries completed:")
 	// Fast errors must not count as speed.
 	if math.Abs(figure(report, "NOERROR")/completed-0.9) > 0.01 || figure(report, "NOERROR")+figure(report, "NXDOMAIN") != completed {
@@ -113,9 +116,16 @@ func figure(text, label string) float64 {
 	return math.NaN()
 }
 
+const ticksInSecond = 100
+
+// stolenSeconds is the CPU time that a hypervisor has kept from this machine.
+func stolenSeconds() float64 {
+	stat, _ := os.ReadFile("/proc/stat") // a failure shows as NaN
+	return figure(string(stat), `cpu(?:\s+\d+){7}`) / ticksInSecond
+}
+
 // usage adds up the host's processes.
 func usage(host *lab.Host) (cpuSeconds, mebibytes float64) {
-	const ticksInSecond = 100
 	pids, _ := host.PIDs() // a failure shows as 0
 	for _, pid := range pids {
 		stat, _ := os.ReadFile(fmt.Sprintf("/proc/%d/stat", pid))

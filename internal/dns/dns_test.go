@@ -190,13 +190,24 @@ func TestTransferIsOnlyForListedSecondaries(t *testing.T) {
 	}
 }
 
-func TestZoneOf100000Records(t *testing.T) {
+func largeZone() map[string][]byte {
 	var text strings.Builder
 	for i := range 100_000 {
 		fmt.Fprintf(&text, "host-%06d.big.example. 3600 IN A 10.%d.%d.%d\n", i, i>>16, i>>8&255, i&255)
 	}
+	return map[string][]byte{"zone": []byte(text.String())}
+}
+
+func BenchmarkLoad100000Records(b *testing.B) {
+	r, files := newRig(b), largeZone()
+	for b.Loop() {
+		r.apply("zones: {big.example: {file: zone}}", files)
+	}
+}
+
+func TestZoneOf100000Records(t *testing.T) {
 	r := newRig(t)
-	r.apply("zones: {big.example: {file: zone}}", map[string][]byte{"zone": []byte(text.String())})
+	r.apply("zones: {big.example: {file: zone}}", largeZone())
 	r.expect(map[string]string{
 		"host-099999.big.example A": "NOERROR aa 10.1.134.159",
 		ptr("10.1.134.159"):         "NOERROR aa host-099999.big.example.",

@@ -36,13 +36,20 @@ func isReverse(name string) bool {
 // writtenPointers turns the zones' address records around. A zone's own name
 // counts only for an IP with no other, and a wildcard never.
 func writtenPointers(cfg *config.Config) pointers {
-	p := pointers{}
+	size := 0
+	for _, z := range cfg.DNS.Zones {
+		size += len(z.Records)
+	}
+	p := make(pointers, size)
 	for _, apex := range []bool{false, true} {
 		for _, z := range cfg.DNS.Zones {
 			for _, rr := range z.Records {
-				h, ip := rr.Header(), addressIn(rr)
-				if !z.Reverse || !ip.IsValid() || ip.IsLoopback() || ip.IsUnspecified() ||
-					strings.HasPrefix(h.Name, "*.") || (len(h.Name) == len(z.Name)) != apex {
+				h := rr.Header()
+				if !z.Reverse || (len(h.Name) == len(z.Name)) != apex || strings.HasPrefix(h.Name, "*.") {
+					continue
+				}
+				ip := addressIn(rr)
+				if !ip.IsValid() || ip.IsLoopback() || ip.IsUnspecified() {
 					continue
 				}
 				if n := len(p[ip]); n == 0 || !apex && n < maxPointers && cfg.IsFloating(ip) {

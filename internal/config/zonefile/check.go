@@ -104,7 +104,6 @@ func (b *Builder) checkSlips(r *record, names owners) {
 	target := strings.ToLower(Target(r.RR))
 	inZone := target != "" && Within(target, b.apex)
 	written := strings.TrimSuffix(target, "."+b.apex)
-	_, notIP := netip.ParseAddr(strings.TrimSuffix(written, "."))
 	soa, isSOA := r.RR.(*dns.SOA)
 	switch {
 	case b.doubled(r.owner):
@@ -113,13 +112,18 @@ func (b *Builder) checkSlips(r *record, names owners) {
 		b.warnf(r.at, "%s is not ASCII; clients ask for such a name in its xn-- form", r.owner)
 	case isSOA && b.doubled(strings.ToLower(soa.Ns)):
 		b.warnf(r.at, "this record names the server %s%s", soa.Ns, dot)
-	case notIP == nil:
+	case target != "" && isIP(strings.TrimSuffix(written, ".")):
 		b.warnf(r.at, "this %s record points to a name that looks like an IP address: %s", dns.Type(r.Header().Rrtype), target)
 	case inZone && b.doubled(target):
 		b.warnf(r.at, "this record points to %s%s", target, dot)
 	case inZone && r.relative && target != b.apex && strings.Contains(written, ".") && !names.mayAnswer(target, b.apex):
 		b.warnf(r.at, "this record points to %s, which does not exist%s", target, dot)
 	}
+}
+
+func isIP(text string) bool {
+	_, err := netip.ParseAddr(text)
+	return err == nil
 }
 
 // doubled reports whether a name in the zone ends with the apex twice.

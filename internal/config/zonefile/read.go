@@ -1,8 +1,10 @@
 package zonefile
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 )
 
@@ -33,6 +35,7 @@ func (r reader) read(t Text) {
 	if !r.charge(len(t.Data), t.Place) {
 		return
 	}
+	r.records = slices.Grow(r.records, min(bytes.Count(t.Data, []byte("\n")), MaxRecords))
 	for s := newScanner(t); !r.givenUp(); {
 		e, ok := s.next()
 		if !ok {

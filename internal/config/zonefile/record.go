@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"net/netip"
 	"slices"
 	"strconv"
 	"strings"
@@ -64,6 +65,9 @@ func parseData(typeName string, data []string, origin string) (dns.RR, error) {
 	if !ok {
 		return nil, fmt.Errorf("%w, not %s", errNoType, quote(typeName))
 	}
+	if rr := parseAddress(kind, data); rr != nil {
+		return rr, nil
+	}
 	typeName = dns.Type(kind).String()
 	// miekg/dns takes missing fields as zero.
 	want := fieldsOf(kind)
@@ -92,6 +96,22 @@ func parseData(typeName string, data []string, origin string) (dns.RR, error) {
 		return nil, fmt.Errorf("this %s record has no data", typeName)
 	}
 	return rr, nil
+}
+
+// parseAddress is a short cut for what large zones consist of. It returns nil for
+// anything else.
+func parseAddress(kind uint16, data []string) dns.RR {
+	if kind != dns.TypeA && kind != dns.TypeAAAA || len(data) != 1 {
+		return nil
+	}
+	header := dns.RR_Header{Rrtype: kind, Class: dns.ClassINET}
+	switch ip, _ := netip.ParseAddr(data[0]); {
+	case kind == dns.TypeA && ip.Is4():
+		return &dns.A{Hdr: header, A: ip.AsSlice()}
+	case kind == dns.TypeAAAA && ip.Is6() && ip.Zone() == "":
+		return &dns.AAAA{Hdr: header, AAAA: ip.AsSlice()}
+	}
+	return nil
 }
 
 // parseType knows the types that can be in a zone (RFC 6895, 3.1).

@@ -76,7 +76,7 @@ func New(apex string, ttl uint32, budget *Budget, include func(name string) (Tex
 	return &Builder{apex: strings.ToLower(apex), ttl: ttl, budget: budget, include: include}
 }
 
-// Add adds a record with an absolute owner.
+// Add adds a record whose owner is a result of Name.
 func (b *Builder) Add(rr dns.RR, at Place) { b.add(rr, at, false) }
 
 // Empty reports whether the zone has no record so far.
@@ -87,18 +87,7 @@ func (b *Builder) add(rr dns.RR, at Place, relative bool) {
 		b.errorf(at, "the zones pass the limit of %d records", MaxRecords)
 		return
 	}
-	// The way through the wire form proves that the record can be sent, and gives
-	// every name the spelling that it has in a query.
-	if need := dns.Len(rr) + 1; need > len(b.packed) {
-		b.packed = make([]byte, 2*need)
-	}
-	end, err := dns.PackRR(rr, b.packed, 0, nil, false)
-	if err == nil && end > dns.MaxMsgSize-512 {
-		err = errors.New("it is too long")
-	}
-	if err == nil {
-		rr, _, err = dns.UnpackRR(b.packed[:end], 0)
-	}
+	rr, err := b.throughWire(rr)
 	if err != nil {
 		b.errorf(at, "this record cannot be sent: %s", strings.ReplaceAll(err.Error(), "dns: ", ""))
 		return
@@ -114,6 +103,25 @@ func (b *Builder) add(rr dns.RR, at Place, relative bool) {
 		return
 	}
 	b.records = append(b.records, r)
+}
+
+// throughWire proves that a record can be sent, and gives the names in its data
+// the spelling that they have in a query.
+func (b *Builder) throughWire(rr dns.RR) (dns.RR, error) {
+	if kind := rr.Header().Rrtype; kind == dns.TypeA || kind == dns.TypeAAAA {
+		return rr, nil
+	}
+	if need := dns.Len(rr) + 1; need > len(b.packed) {
+		b.packed = make([]byte, 2*need)
+	}
+	end, err := dns.PackRR(rr, b.packed, 0, nil, false)
+	if err != nil {
+		return nil, err
+	} else if end > dns.MaxMsgSize-dns.MinMsgSize {
+		return nil, errors.New("it is too long")
+	}
+	rr, _, err = dns.UnpackRR(b.packed[:end], 0)
+	return rr, err
 }
 
 func (b *Builder) errorf(at Place, format string, args ...any) {

@@ -35,6 +35,9 @@ func prepareUDP(fd int) error {
 	}
 	// With CAP_NET_ADMIN, a reply can still leave after its address has moved on.
 	_ = unix.SetsockoptInt(fd, unix.SOL_IP, unix.IP_TRANSPARENT, 1)
+	// A forged ICMP message must not make replies fragment, which would help to
+	// forge those.
+	_ = unix.SetsockoptInt(fd, unix.SOL_IP, unix.IP_MTU_DISCOVER, unix.IP_PMTUDISC_OMIT)
 	local, err := unix.Getsockname(fd)
 	if v4, ok := local.(*unix.SockaddrInet4); ok && v4.Addr == [4]byte{} {
 		return unix.SetsockoptInt(fd, unix.SOL_IP, unix.IP_PKTINFO, 1)
