@@ -17,6 +17,7 @@ import (
 	"drover/internal/node/floating"
 	"drover/internal/node/journal"
 	"drover/internal/node/worker"
+	"drover/internal/store/revision"
 )
 
 const (
@@ -35,6 +36,8 @@ type handoff struct {
 	ID       mesh.ID           `json:"id"`
 	Bundle   config.Bundle     `json:"bundle"`
 	Secret   []byte            `json:"secret"`
+	Accepted [][]byte          `json:"accepted,omitempty"` // further secrets
+	Revision revision.State    `json:"revision"`
 	Events   []api.Event       `json:"events"`
 	Lock     int               `json:"lock"`
 	Control  int               `json:"control"`
