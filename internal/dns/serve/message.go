@@ -32,6 +32,12 @@ type Query struct {
 	edns  bool
 	limit int // of the reply, in bytes
 	why   *dns.EDNS0_EDE
+	asked []byte // the question as it came, if the query is a plain one
+
+	// These spare the usual query its allocations.
+	askedRoom [64]byte
+	questions [1]dns.Question
+	answers   [4]dns.RR
 }
 
 // Explain adds an extended error (RFC 8914), if the client speaks EDNS.
@@ -57,7 +63,14 @@ func (s *Server) answer(q *Query, packet []byte) (rest func(), ok bool) {
 	}
 	ok = true
 	defer s.survive(q)
-	if q.Reply.Rcode = q.parse(packet); q.Reply.Rcode == dns.RcodeSuccess {
+	if q.limit = dns.MinMsgSize; q.TCP {
+		q.limit = dns.MaxMsgSize
+	}
+	if !q.parsePlain(packet) {
+		q.Reply.Rcode = q.parse(packet)
+	}
+	if q.Reply.Rcode == dns.RcodeSuccess {
+		q.Reply.Answer = q.answers[:0]
 		rest = s.handler(q)
 	}
 	return rest, ok
@@ -78,9 +91,6 @@ func (q *Query) parse(packet []byte) (rcode int) {
 	var m dns.Msg
 	err := m.Unpack(packet)
 	q.Reply.MsgHdr = dns.MsgHdr{Id: m.Id, Response: true, Opcode: m.Opcode, RecursionDesired: m.RecursionDesired, CheckingDisabled: m.CheckingDisabled}
-	if q.limit = dns.MinMsgSize; q.TCP {
-		q.limit = dns.MaxMsgSize
-	}
 	// miekg/dns accepts a message that ends early, even within its question.
 	single := err == nil && binary.BigEndian.Uint16(packet[4:]) == 1 && len(m.Question) == 1 && m.Question[0].Qclass != 0
 	if single {
@@ -112,8 +122,13 @@ func (q *Query) parse(packet []byte) (rcode int) {
 
 // pack encodes the reply, into buf if it fits there.
 func (q *Query) pack(buf []byte) []byte {
+	if packed := q.packPlain(buf); packed != nil {
+		return packed
+	}
 	r := &q.Reply
-	r.Compress = true // some small clients expect a pointer as the answer's name
+	// Some small clients expect a pointer as the answer's name. A short denial is
+	// not worth the time.
+	r.Compress = len(r.Answer)+len(r.Extra) > 0 || r.Len() > dns.MinMsgSize/2
 	var opt []dns.RR
 	if q.edns {
 		opt = []dns.RR{q.opt()}

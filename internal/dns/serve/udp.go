@@ -3,11 +3,15 @@ package serve
 import (
 	"errors"
 	"os"
+	"strconv"
 	"sync"
 	"sync/atomic"
+	"unsafe"
 
 	"golang.org/x/sys/unix"
 )
+
+var xMode, _ = strconv.Atoi(os.Getenv("XMODE"))
 
 // udpSocket is served by one goroutine. It stays out of the runtime's poller,
 // which would be woken by every reply that leaves, to say that there is room.
@@ -53,6 +57,10 @@ func (u *udpSocket) run() {
 			u.answer(s, s.query[:u.batch.in[i].size])
 		}
 		u.batch.flush(u.fd)
+		if n < batchSize && xMode > 0 && n > 0 {
+			ts := unix.NsecToTimespec(int64(xMode) * 1000)
+			unix.RawSyscall(unix.SYS_NANOSLEEP, uintptr(unsafe.Pointer(&ts)), 0, 0)
+		}
 		if n == 0 {
 			_, _ = unix.Ppoll(events, nil, nil) // after a signal, the next round waits again
 		}
