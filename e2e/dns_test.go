@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"fmt"
+	"math/rand/v2"
 	"net/netip"
 	"slices"
 	"strings"
@@ -196,4 +197,18 @@ zone "lab.example" { type secondary; primaries { %s; }; };
 	h.web.Start("named", "-g", "-n", "1", "-c", h.Dir()+"/named.conf")
 	h.awaitDig(h.client, h.web.IP(), "198.51.100.100", "a.apps.lab.example")
 	h.awaitDig(h.client, h.web.IP(), h.nodes[0].IP().String(), "n1.lab.example")
+}
+
+func TestLargeZoneTravelsAsARevision(t *testing.T) {
+	h := stored(t, plan{config: nameServer})
+	var zone strings.Builder
+	for i, random := 0, rand.New(rand.NewPCG(1, 2)); i < 100_000; i++ { // names that compress badly
+		fmt.Fprintf(&zone, "h%x A 10.%d.%d.%d\n", random.Uint64(), i>>16, i>>8&255, i&255)
+	}
+	h.write("big.zone", zone.String()+"last A 192.0.2.1\n")
+	big := strings.NewReplacer("  zones:\n", "  zones:\n    big.example: {file: big.zone}\n", "front:53", `":53"`).Replace(nameServer)
+	says(t, h.nodes[0].cli("apply", h.file(h.render(big))), "made revision 2")
+	for _, n := range h.nodes { // none has the file beside its config
+		h.awaitDig(h.client, n.IP(), "192.0.2.1", "last.big.example")
+	}
 }

@@ -70,6 +70,7 @@ func measure(ctx context.Context, dir string, o options, s server, records int) 
 	}
 	r.startMillis = float64(time.Since(start).Milliseconds())
 
+	time.Sleep(2 * time.Second) // for what else a server does when it starts
 	before, _ := usage(host)
 	stolenBefore := stolenSeconds()
 	report, err := client.Run(exec.CommandContext(ctx, "taskset", "-c", "1", "dnsperf",

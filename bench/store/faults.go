@@ -67,7 +67,7 @@ func slowDisk(ctx context.Context, r *rig) (string, error) {
 			return "", fmt.Errorf("making a disk: %w: %s", err, out)
 		}
 		defer func() { _ = exec.Command("umount", "--lazy", n.DataDir()).Run() }() // the lab's end does it too
-		if err := n.PowerOff(); err != nil { // a host sees new mounts when it boots
+		if err := n.PowerOff(); err != nil {                                       // a host sees new mounts when it boots
 			return "", err
 		}
 	}

@@ -3,15 +3,12 @@ package serve
 import (
 	"errors"
 	"os"
-	"strconv"
 	"sync"
 	"sync/atomic"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
 )
-
-var xMode, _ = strconv.Atoi(os.Getenv("XMODE"))
 
 // udpSocket is served by one goroutine. It stays out of the runtime's poller,
 // which would be woken by every reply that leaves, to say that there is room.
@@ -57,14 +54,20 @@ func (u *udpSocket) run() {
 			u.answer(s, s.query[:u.batch.in[i].size])
 		}
 		u.batch.flush(u.fd)
-		if n < batchSize && xMode > 0 && n > 0 {
-			ts := unix.NsecToTimespec(int64(xMode) * 1000)
-			unix.RawSyscall(unix.SYS_NANOSLEEP, uintptr(unsafe.Pointer(&ts)), 0, 0)
-		}
-		if n == 0 {
+		switch {
+		case n == 0:
 			_, _ = unix.Ppoll(events, nil, nil) // after a signal, the next round waits again
+		case n > 1 && n < batchSize:
+			gather()
 		}
 	}
+}
+
+// gather lets the next batch fill for some tens of microseconds. When queries
+// come this fast, to be woken for each would cost as much as to answer it.
+func gather() {
+	pause := unix.Timespec{Nsec: 10_000} // and the kernel's timer slack
+	_, _, _ = unix.RawSyscall(unix.SYS_NANOSLEEP, uintptr(unsafe.Pointer(&pause)), 0, 0)
 }
 
 func (u *udpSocket) answer(s *slot, packet []byte) {

@@ -181,7 +181,8 @@ func (a *Agent) readable(contents member.Contents) error {
 		return err
 	}
 	secrets := a.world.Load().Keys
-	if _, err := stored.Content.Open(ring.Merge(a.keyring.absorb(nil, secrets), secrets).Keys(seal.Revisions, secrets)); err != nil {
+	part := func(key string) ([]byte, error) { return decode[[]byte](key, contents.Values[key]) }
+	if _, err := stored.open(ring.Merge(a.keyring.absorb(nil, secrets), secrets).Keys(seal.Revisions, secrets), part); err != nil {
 		return errorf("the snapshot is of another cluster, or from the time of another secret; install that secret as a second one and try again")
 	}
 	return nil

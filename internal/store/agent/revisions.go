@@ -27,6 +27,7 @@ const (
 type storedRevision struct {
 	api.Revision
 	Content seal.Box `json:"content"`
+	Parts   parts    `json:"parts,omitzero"`
 }
 
 func revisionKey(number int64) string { return fmt.Sprintf("%s%012d", revisionsPrefix, number) }
@@ -100,10 +101,15 @@ func (a *Agent) propose(ctx context.Context, p wire.Proposal) (result wire.Propo
 		if len(keys) == 0 {
 			return errors.New("the secret has just changed")
 		}
+		stored, err := a.store(ctx, tried, keys[0], p.Content)
+		if err != nil {
+			return err
+		}
 		response, err := a.kv.Txn(ctx).If(unchanged(headKey, version)).Then(
 			clientv3.OpPut(headKey, encode(tried)),
-			clientv3.OpPut(revisionKey(tried.Number), encode(storedRevision{tried, keys[0].Seal(p.Content)})),
+			clientv3.OpPut(revisionKey(tried.Number), encode(stored)),
 			clientv3.OpDelete(revisionKey(0), clientv3.WithRange(revisionKey(max(1, tried.Number-keptRevisions+1)))),
+			clientv3.OpDelete(partsKey(0), clientv3.WithRange(partsKey(max(1, tried.Number-keptRevisions+1)))),
 		).Commit()
 		if err == nil && !response.Succeeded {
 			err = errors.New("other nodes keep making revisions")
@@ -127,8 +133,11 @@ func (a *Agent) fetch(ctx context.Context, number int64) (wire.Revision, error) 
 		return wire.Revision{}, err
 	}
 	secrets := a.world.Load().Keys
-	content, err := stored.Content.Open(a.keyring.absorb(ring, secrets).Keys(seal.Revisions, secrets))
-	if err != nil {
+	content, err := stored.open(a.keyring.absorb(ring, secrets).Keys(seal.Revisions, secrets), func(key string) ([]byte, error) {
+		part, _, err := get[[]byte](ctx, a.kv, key)
+		return part, err
+	})
+	if errors.Is(err, seal.ErrNoKey) {
 		err = fmt.Errorf("revision %d cannot be read: %w; install that secret as a second one, or apply a config", number, err)
 	}
 	return wire.Revision{Revision: stored.Revision, Content: content}, err
