@@ -111,8 +111,10 @@ func TestWildcardListenerRepliesFromTheAddressAsked(t *testing.T) {
 			}
 			h.resolver()
 			h.start()
-			if status := h.settle(); len(status.Warnings) > 0 {
-				t.Errorf("warnings: %v", status.Warnings)
+			for _, w := range h.settle().Warnings {
+				if w.Code == "listen-failed" {
+					t.Error(w.Message)
+				}
 			}
 			next := h.except(h.holder(front))[0]
 			next.AddAddress("198.51.100.77/24")

@@ -26,7 +26,8 @@ func (r *reader) record(owner string, words []string, at Place) error {
 		word := strings.ToUpper(words[0])
 		if word == "CH" || word == "HS" || word == "CHAOS" {
 			return fmt.Errorf("only the class IN is served, not %s", word)
-		} else if word[0] >= '0' && word[0] <= '9' && !stated && !strings.ContainsAny(word, ".:") {
+		}
+		if word[0] >= '0' && word[0] <= '9' && !stated && !strings.ContainsAny(word, ".:") {
 			if ttl, err = parseTTL(words[0]); err != nil {
 				return err
 			}
