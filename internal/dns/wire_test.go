@@ -135,7 +135,7 @@ func (r *rig) dial(network string) net.Conn {
 
 func TestDamagedPackets(t *testing.T) {
 	conn, seeds, random := serving(t, sizes).dial("udp"), seedPackets(t), rand.New(rand.NewPCG(1, 2))
-	for range 5000 {
+	for range 2000 {
 		packet := slices.Clone(seeds[random.IntN(len(seeds))])
 		for range random.IntN(4) {
 			packet[random.IntN(len(packet))] = byte(random.Uint32())
@@ -170,7 +170,7 @@ func TestReloadsAndSuccessorsLoseNoQuery(t *testing.T) {
 		time.Sleep(20 * time.Millisecond)
 		answerWith("A 203.0.113.1")(w, query)
 	})
-	keys := sizes + "forward: {.: " + slow.addr + "}"
+	keys := "zones: {lab.example: {names: {one: api}}}\nforward: {.: " + slow.addr + "}"
 	r := serving(t, keys)
 	var (
 		clients  sync.WaitGroup

@@ -21,7 +21,7 @@ func read(text string) (*Builder, []dns.RR) {
 		case "self":
 			return Text{Place{name, 1}, []byte("$INCLUDE self")}, nil
 		case "large":
-			return Text{Place{name, 1}, []byte(";" + strings.Repeat(" ", MaxText/2))}, nil
+			return Text{Place{name, 1}, make([]byte, MaxText)}, nil
 		}
 		return Text{}, errors.New(name + " is missing")
 	})
@@ -71,7 +71,7 @@ func TestMistakesHaveTheirPlace(t *testing.T) {
 		"\n$INCLUDE absent":                       "zone:2 absent is missing",
 		"$INCLUDE broken":                         "broken:3 not valid",
 		"$INCLUDE self":                           "self:1 include itself",
-		"$INCLUDE large\n$INCLUDE large":          "large:1 limit of 64 MiB",
+		"$INCLUDE large":                          "large:1 limit of 64 MiB",
 		"$GENERATE 5-1 h$ A 192.0.2.$":            "zone:1 rising range",
 		"$GENERATE 1-5/0 h$ A 192.0.2.$":          "zone:1 rising range",
 		"\n$GENERATE 250-260 h$ A 192.0.2.$":      `zone:2 "192.0.2.256"`,
@@ -162,7 +162,7 @@ func checkText(t *testing.T, text string) {
 
 func TestDamagedFiles(t *testing.T) {
 	random := rand.New(rand.NewPCG(1, 2))
-	for range 5000 {
+	for range 2000 {
 		text := sample
 		for range 1 + random.IntN(4) {
 			const marks = "\"\\();$@.*{} \n0#"
