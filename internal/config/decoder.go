@@ -43,6 +43,7 @@ func (d *decoder) sections(top *fields) {
 	d.store(top.get("store"))
 	d.addresses(top.get("addresses"))
 	d.balancers(top.get("balancers"))
+	d.dns(top.get("dns"))
 }
 
 func newDecoder(name, base string) *decoder {

@@ -16,6 +16,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"drover/internal/api"
 	"drover/internal/balancer"
 	"drover/internal/config"
 	"drover/internal/health"
@@ -58,6 +59,10 @@ type Supervisor struct {
 	verdict verdict
 	glanced time.Time
 	queues  []unix.PollFd // scratch space of Glance
+
+	listens  []config.Listen // what is wanted, bound or not
+	follows  bool            // they depend on the host's addresses
+	warnings []api.Warning   // the current worker's own
 }
 
 // NewSupervisor returns a supervisor that continues from a handoff, or starts
@@ -111,7 +116,7 @@ func (s *Supervisor) Run(ctx context.Context) {
 			s.opts.Log.Error("the worker is not running as it should", "error", err)
 		}
 		s.mu.Lock()
-		current, settled := s.current, err == nil && len(s.unbound) == 0
+		current, settled := s.current, err == nil && len(s.unbound) == 0 && !s.follows
 		s.mu.Unlock()
 		var (
 			ended <-chan struct{}
@@ -191,7 +196,7 @@ func (s *Supervisor) openSockets() {
 	s.mu.Unlock()
 	var sockets []Socket
 	unbound := map[config.Listen]error{}
-	listens := cfg.Listens()
+	listens, follows := spread(cfg, old)
 	for _, l := range listens {
 		if i := slices.IndexFunc(old, func(o Socket) bool { return o.Listen.Endpoint == l.Endpoint && (o.Private.IsValid() || !l.Shared) }); i >= 0 {
 			old[i].Listen = l
@@ -204,7 +209,7 @@ func (s *Supervisor) openSockets() {
 		ours := slices.ContainsFunc(slices.Concat(old, s.spare), func(o Socket) bool {
 			return o.Listen.Addr.Port() == l.Addr.Port() && !slices.ContainsFunc(listens, func(w config.Listen) bool { return w.Endpoint == o.Listen.Endpoint })
 		})
-		if socket, err := openSocket(l); err == nil {
+		if socket, err := openBeside(l, old); err == nil {
 			socket.Occupied = socket.Occupied && !ours
 			sockets, s.synced = append(sockets, socket), false
 		} else if !ours {
@@ -213,9 +218,10 @@ func (s *Supervisor) openSockets() {
 			}
 		}
 	}
-	s.spare = append(s.spare, old...)
+	s.spare, s.synced = append(s.spare, old...), s.synced && len(old) == 0
 	s.mu.Lock()
 	s.sockets, s.unbound = sockets, unbound
+	s.listens, s.follows = listens, follows
 	s.mu.Unlock()
 	s.opts.Changed()
 }
@@ -274,7 +280,7 @@ func (s *Supervisor) hear(p *process, n news) (current bool) {
 				n.Reach[name] = old // a new worker knows less than the last one did
 			}
 		}
-		s.reach = n.Reach
+		s.reach, s.warnings = n.Reach, n.Warnings
 	}
 	s.mu.Unlock()
 	if current && n.Event != nil {
