@@ -13,6 +13,7 @@ type Balancer struct {
 	Balance  Balance
 	Check    Check
 	Timeouts Timeouts
+	Policy   Policy
 }
 
 // Protocol is a transport protocol.
@@ -58,6 +59,10 @@ const (
 	BackendStatic BackendKind = "static" // IP
 	BackendName   BackendKind = "name"   // every address of Host
 	BackendNodes  BackendKind = "nodes"  // every node that Nodes selects
+
+	BackendSRV       BackendKind = "srv"        // every target of Host's SRV records
+	BackendScan      BackendKind = "scan"       // the hosts in Scan that the check admits
+	BackendSameHosts BackendKind = "same-hosts" // the hosts of the balancer SameHostsAs
 )
 
 // Backend is one entry of a balancer's backends. It may stand for many hosts.
@@ -69,6 +74,11 @@ type Backend struct {
 	Port   uint16
 	Weight int  // 0 to 256; 0 takes no new connections
 	Backup bool // used only while no other backend is up
+
+	Scan           *Scan
+	SameHostsAs    string
+	Name           string // empty: HOST:PORT
+	MaxConnections int    // 0: the balancer's limit for each backend
 }
 
 // Timeouts bound the phases of a balanced connection.

@@ -16,14 +16,17 @@ func (d *decoder) balancer(v value) Balancer {
 	f := v.fields("balancer", "a map with listen and backends")
 	b := Balancer{
 		Name:     v.keyName(),
-		Listen:   f.require("listen").listens(TCP),
+		Listen:   f.require("listen").listens(f.protocol()),
 		Backends: f.require("backends").backends(),
 		Balance:  choice(f.get("balance"), RoundRobin, LeastConnections, Source),
 		Check:    f.get("check").backendCheck(),
 		Timeouts: f.get("timeouts").timeouts(),
 	}
+	b.Policy = f.policy(f.protocol())
 	f.get("share_port").sharePort(&b)
-	choice(f.get("mode"), "tcp")
+	f.finishUDP(&b)
+	f.peek("check").refuseBlindScans(b.Backends, b.Check)
+	choice(f.get("mode"), "tcp", "udp")
 	choice(f.get("path"), "proxy")
 	f.done()
 	return b
@@ -64,8 +67,12 @@ func (v value) backends() []Backend {
 	seen := map[identity]int{}
 	before := v.d.errs.count
 	for _, item := range v.atLeastOne("backend") {
+		earlier := len(backends)
 		for _, b := range item.backend() {
-			if b.Kind != BackendNodes {
+			if b.Name != "" && slices.ContainsFunc(backends[:earlier], func(o Backend) bool { return o.Name == b.Name }) {
+				item.errorf("another backend is already named %s", quote(b.Name))
+			}
+			if b.Kind == BackendStatic || b.Kind == BackendName {
 				id := identity{host{b.IP, b.Host}, b.Port}
 				if line, ok := seen[id]; ok {
 					item.warnf("this backend is already on line %d; for a larger share, give it a weight", line)
@@ -94,8 +101,11 @@ func (v value) backend() []Backend {
 	b.Port = portAt.port()
 	b.Weight = f.get("weight").integer(1, 0, 256)
 	b.Backup = f.get("backup").boolean(false)
+	sources := f.sources(&b)
 	sound := f.done()
 	switch {
+	case sources.given():
+		return sources.backend(f, b)
 	case addressAt.given() && nodesAt.given():
 		v.errorf("has both address and nodes; make them two backends")
 	case addressAt.given():
@@ -110,7 +120,7 @@ func (v value) backend() []Backend {
 		}
 		return []Backend{b}
 	case sound:
-		v.errorf("needs the key address, or nodes and port")
+		v.errorf("needs one of the keys address, nodes, scan, same_hosts_as or srv")
 	}
 	return nil
 }

@@ -1,6 +1,9 @@
 package config
 
-import "time"
+import (
+	"slices"
+	"time"
+)
 
 // CheckKind is how a check asks.
 type CheckKind string
@@ -12,6 +15,9 @@ const (
 	CheckHTTP    CheckKind = "http"
 	CheckHTTPS   CheckKind = "https"
 	CheckCommand CheckKind = "command"
+	CheckUDP     CheckKind = "udp"
+	CheckDNS     CheckKind = "dns"
+	CheckMySQL   CheckKind = "mysql"
 )
 
 // Check is a health check of a backend, or of a node's right to an address.
@@ -25,6 +31,13 @@ type Check struct {
 	Host    string   // Host header and TLS server name; empty: the target's
 	Command []string // command only
 
+	Method   string        // http and https; empty: GET
+	Status   []StatusRange // those that pass; empty: 2xx and 3xx
+	Body     string        // text that the body must hold
+	Steps    []Step        // tcp, tls and udp
+	Question string        // dns: a name that must be found; empty: any answer passes
+	User     string        // mysql
+
 	CA        *File // nil: the certificate is not verified
 	Cert, Key *File // client certificate
 	Token     *File // bearer token
@@ -32,4 +45,16 @@ type Check struct {
 	Interval   time.Duration
 	Timeout    time.Duration
 	Rise, Fall int
+}
+
+// StatusRange is the HTTP statuses from Low to High.
+type StatusRange struct{ Low, High int }
+
+// Step sends bytes, and then waits for an answer that holds others. Either may be
+// empty.
+type Step struct{ Send, Expect string }
+
+// Expects reports whether some step waits for an answer.
+func (c Check) Expects() bool {
+	return slices.ContainsFunc(c.Steps, func(s Step) bool { return s.Expect != "" })
 }

@@ -19,6 +19,10 @@ type checkFields struct {
 	sound  bool // no key was unknown or mistaken
 }
 
+// defaultUDPTimeout outlasts the 3 s in which Linux gives up on a neighbour, which
+// is all that tells a dead host from a silent server.
+const defaultUDPTimeout = 4 * time.Second
+
 func defaultCheck() Check {
 	return Check{Kind: CheckTCP, Interval: time.Second, Timeout: 2 * time.Second, Rise: 2, Fall: 2}
 }
@@ -27,7 +31,9 @@ func (v value) checkFields(want string) checkFields {
 	f := v.fields("check", want)
 	before := v.d.errs.count
 	c := checkFields{Check: defaultCheck()}
-	for _, kind := range []value{f.get("tcp"), f.get("tls"), f.get("http"), f.get("https"), f.get("command")} {
+	for _, kind := range []value{
+		f.get("tcp"), f.get("tls"), f.get("http"), f.get("https"), f.get("command"), f.get("udp"), f.get("dns"), f.get("mysql"),
+	} {
 		if kind.given() && c.target.given() {
 			kind.errorf("a check has one kind, and this one is already %s", c.Kind)
 		} else if kind.given() {
@@ -42,7 +48,7 @@ func (v value) checkFields(want string) checkFields {
 		}
 		return key
 	}
-	c.portAt = only(f.get("port"), "tcp", "tls", "http", "https")
+	c.portAt = only(f.get("port"), "tcp", "tls", "http", "https", "udp", "dns", "mysql")
 	c.Port = c.portAt.port()
 	c.Host = only(f.get("host"), "tls", "http", "https").hostHeader()
 	c.CA = only(f.get("ca"), "tls", "https").certificates()
@@ -50,6 +56,10 @@ func (v value) checkFields(want string) checkFields {
 	tokenAt := only(f.get("token_file"), "http", "https")
 	if c.Token = tokenAt.token(); c.Token != nil && c.Kind == CheckHTTP {
 		tokenAt.warnf("an http check sends the token unencrypted; use https")
+	}
+	c.expectations(f, only)
+	if c.Kind == CheckUDP {
+		c.Timeout = defaultUDPTimeout
 	}
 	c.Interval = f.get("interval").duration(c.Interval, 10*time.Millisecond, time.Hour)
 	c.Timeout = f.get("timeout").duration(c.Timeout, 10*time.Millisecond, time.Hour)
@@ -69,15 +79,21 @@ func (c *checkFields) setPort(port uint16) {
 
 // backendCheck reads a check that is aimed at each backend in turn.
 func (v value) backendCheck() Check {
-	if v.isWord("tcp") || v.isWord("tls") {
+	if slices.ContainsFunc([]string{"tcp", "tls", "udp", "dns"}, v.isWord) {
 		c := defaultCheck()
-		c.Kind = choice(v, CheckTCP, CheckTLS)
+		if c.Kind = choice(v, CheckTCP, CheckTLS, CheckUDP, CheckDNS); c.Kind == CheckUDP {
+			c.Timeout = defaultUDPTimeout
+		}
 		return c
 	}
-	c := v.checkFields("tcp, tls or a map such as {http: /healthz}")
+	c := v.checkFields("tcp, tls, udp, dns or a map such as {http: /healthz}")
 	switch t := c.target; {
 	case c.Kind == CheckCommand:
 		c.Command = t.command()
+	case c.Kind == CheckDNS:
+		c.readQuestion()
+	case c.Kind == CheckMySQL:
+		c.readUser()
 	case c.Kind == CheckHTTP || c.Kind == CheckHTTPS:
 		const want = "a path such as /healthz"
 		if text, ok := t.scalar(want); ok && !strings.HasPrefix(text, "/") {
@@ -108,6 +124,8 @@ func (v value) addressCheck(a Address) *Check {
 		}
 	case c.Kind == CheckCommand:
 		c.Command = c.target.command()
+	case c.Kind == CheckDNS || c.Kind == CheckMySQL:
+		c.target.errorf("is a check of backends; an address's check is by tcp, tls, udp, http, https or command")
 	case c.Kind == CheckHTTP || c.Kind == CheckHTTPS:
 		name, ok = c.readURL()
 	default:

@@ -21,6 +21,7 @@ type Config struct {
 	Election   Election
 	// DrainTimeout bounds how long connections stay with a former holder.
 	DrainTimeout time.Duration
+	AdminSocket  AdminSocket
 	Addresses    []Address  // in file order
 	Balancers    []Balancer // in file order
 	// Warnings are likely slips that do not refuse the file.

@@ -20,7 +20,9 @@ type decoder struct {
 	seeds       map[host]bool
 	labelValues map[string]map[string]bool // by label name
 	listeners   []placed[Listen]
-	backends    []placed[Backend]
+	backends    []placed[Backend] // those reached by TCP
+	udpBackends []placed[Backend]
+	scanned     int // addresses
 }
 
 // placed is a setting and the place where it was written.
@@ -39,6 +41,7 @@ func (d *decoder) sections(top *fields) {
 	d.ports(top.get("port"))
 	d.election(top.get("election"))
 	d.drainTimeout(top.get("drain_timeout"))
+	d.adminSocket(top.get("admin_socket"))
 	d.labels(top.get("labels"))
 	d.addresses(top.get("addresses"))
 	d.balancers(top.get("balancers"))
@@ -71,7 +74,9 @@ func (d *decoder) decode(data []byte) {
 	d.sections(top)
 	top.done()
 	d.refuseClashes()
-	d.refuseLoops()
+	d.refuseLoops(TCP, d.backends)
+	d.refuseLoops(UDP, d.udpBackends)
+	d.resolveSameHosts()
 	d.cfg.Warnings = d.warnings.sorted()
 }
 

@@ -100,11 +100,11 @@ func (d *decoder) refuseClashes() {
 	}
 }
 
-func (d *decoder) refuseLoops() {
+func (d *decoder) refuseLoops(protocol Protocol, backends []placed[Backend]) {
 	byPort := d.listenersByPort()
-	for _, b := range d.backends {
+	for _, b := range backends {
 		for _, l := range byPort[b.setting.Port] {
-			if l.setting.Protocol != TCP || !d.reaches(b.setting, l.setting.Addr.Addr()) {
+			if l.setting.Protocol != protocol || !d.reaches(b.setting, l.setting.Addr.Addr()) {
 				continue
 			}
 			hint := "name a server's own address and port"

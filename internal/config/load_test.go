@@ -142,6 +142,7 @@ func TestEveryKey(t *testing.T) {
 					Interval: 3 * time.Second, Timeout: time.Second, Rise: 3, Fall: 4,
 				},
 				Timeouts: Timeouts{Connect: 2 * time.Second},
+				Policy:   Policy{Limits: Limits{Queue: 1024, QueueTimeout: 30 * time.Second}},
 			},
 			{
 				Name: "web",
@@ -158,6 +159,7 @@ func TestEveryKey(t *testing.T) {
 				Balance:  LeastConnections,
 				Check:    Check{Kind: CheckTCP, Interval: time.Second, Timeout: 2 * time.Second, Rise: 2, Fall: 2},
 				Timeouts: Timeouts{Connect: 500 * time.Millisecond, Idle: 10 * time.Minute},
+				Policy:   Policy{Limits: Limits{Queue: 1024, QueueTimeout: 30 * time.Second}},
 			},
 		},
 	}

@@ -7,8 +7,8 @@ func notAvailable(scope, word string) bool {
 	switch scope + " " + word {
 	case "top store", "top dns", "top services", "top kubernetes", "top dashboard",
 		"balancer routes", "balancer tls",
-		"backend scan", "backend same_hosts_as", "backend service",
-		"mode http", "mode udp",
+		"backend service",
+		"mode http",
 		"path kernel":
 		return true
 	}

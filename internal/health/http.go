@@ -2,6 +2,7 @@ package health
 
 import (
 	"bufio"
+	"bytes"
 	"cmp"
 	"crypto/tls"
 	"errors"
@@ -10,6 +11,7 @@ import (
 	"net"
 	"net/http"
 	"net/url"
+	"slices"
 
 	"drover/internal/config"
 )
@@ -17,9 +19,14 @@ import (
 // maxResponse is the most bytes that a check reads of an answer.
 const maxResponse = 64 << 10
 
-// converse runs the TLS and HTTP parts of a check on an open connection.
+// converse runs what a check does on an open connection.
 func (p *probe) converse(conn net.Conn) (Result, error) {
-	if p.check.Kind == config.CheckHTTP {
+	switch p.check.Kind {
+	case config.CheckTCP:
+		return p.follow(conn)
+	case config.CheckMySQL:
+		return p.logIn(conn)
+	case config.CheckHTTP:
 		return p.get(conn)
 	}
 	settings, err := p.credentials.tlsConfig(hostOnly(p.host()))
@@ -34,11 +41,14 @@ func (p *probe) converse(conn net.Conn) (Result, error) {
 	secure := tls.Client(conn, settings)
 	defer secure.Close()
 
-	result := Result{State: Up}
+	var result Result
 	if err = secure.Handshake(); err == nil && p.check.Kind == config.CheckHTTPS {
 		result, err = p.get(secure)
+	} else if err == nil {
+		result, err = p.follow(secure)
 	}
-	if askedForCertificate && p.check.Cert == nil && isAlert(err) {
+	expects := p.check.Expects() || p.check.Body != "" || len(p.check.Status) > 0
+	if askedForCertificate && p.check.Cert == nil && isAlert(err) && !expects {
 		return readinessUnknown("it wants a client certificate"), nil
 	}
 	return result, err
@@ -50,7 +60,7 @@ func (p *probe) get(conn net.Conn) (Result, error) {
 		return Result{}, err
 	}
 	request := &http.Request{
-		Method: http.MethodGet, URL: target, Host: p.host(), Close: true,
+		Method: cmp.Or(p.check.Method, http.MethodGet), URL: target, Host: p.host(), Close: true,
 		Header: http.Header{"User-Agent": {"drover-check"}, "Accept": {"*/*"}},
 	}
 	if token := p.credentials.bearerToken(); token != "" {
@@ -61,36 +71,57 @@ func (p *probe) get(conn net.Conn) (Result, error) {
 	if _, broken := errors.AsType[*net.OpError](writeErr); writeErr != nil && !broken {
 		return Result{}, writeErr
 	}
-	status, err := readStatus(bufio.NewReader(io.LimitReader(conn, maxResponse)), request)
+	status, body, err := readAnswer(bufio.NewReader(io.LimitReader(conn, maxResponse)), request)
 	if err != nil {
 		return Result{}, err
 	}
-	return p.judge(status), nil
+	result := p.judge(status)
+	if result.State == Up && p.check.Body != "" && !holds(body, p.check.Body) {
+		return notReady("HTTP %d, but the body lacks %s", status, excerpt([]byte(p.check.Body))), nil
+	}
+	return result, nil
 }
 
-// readStatus returns the status of the final response, past any 1xx.
-func readStatus(r *bufio.Reader, request *http.Request) (int, error) {
+// holds reads only until it has found the text, since a body may never end.
+func holds(body io.Reader, text string) bool {
+	var seen []byte
+	for buf := make([]byte, 4096); ; {
+		n, err := body.Read(buf)
+		seen = append(seen, buf[:n]...)
+		if found := bytes.Contains(seen, []byte(text)); found || err != nil {
+			return found
+		}
+	}
+}
+
+// readAnswer returns the final response, past any 1xx.
+func readAnswer(r *bufio.Reader, request *http.Request) (status int, body io.Reader, err error) {
 	for {
 		response, err := http.ReadResponse(r, request)
 		if errors.Is(err, io.ErrUnexpectedEOF) {
-			return 0, errors.New("no complete HTTP answer")
+			return 0, nil, errors.New("no complete HTTP answer")
 		}
 		if err != nil {
-			return 0, err
+			return 0, nil, err
 		}
 		if response.StatusCode < http.StatusOK {
 			response.Body.Close()
 			continue
 		}
-		// The body is left unread: it may never end.
-		return response.StatusCode, nil
+		// Closing the body would read it to an end that may never come.
+		return response.StatusCode, response.Body, nil
 	}
 }
 
 func (p *probe) judge(status int) Result {
 	answer := printable(fmt.Sprintf("HTTP %d %s", status, http.StatusText(status)))
 	denied := status == http.StatusUnauthorized || status == http.StatusForbidden
+	expected := func(r config.StatusRange) bool { return status >= r.Low && status <= r.High }
 	switch {
+	case slices.ContainsFunc(p.check.Status, expected):
+		return Result{State: Up}
+	case len(p.check.Status) > 0:
+		return notReady("%s", answer)
 	case status < http.StatusBadRequest:
 		return Result{State: Up}
 	case denied && p.check.Token == nil && p.check.Cert == nil:

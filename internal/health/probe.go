@@ -24,6 +24,7 @@ type probe struct {
 	address     string   // host:port
 	env         []string // for a command
 	credentials *credentials
+	answersTCP  bool // the target of a udp check has, at some time
 }
 
 func newProbe(check config.Check, target netip.AddrPort) *probe {
@@ -46,8 +47,11 @@ func newProbe(check config.Check, target netip.AddrPort) *probe {
 func (p *probe) run(ctx context.Context) (result Result, conclusive bool) {
 	ctx, cancel := context.WithTimeout(ctx, p.check.Timeout)
 	defer cancel()
-	if p.check.Kind == config.CheckCommand {
+	switch p.check.Kind {
+	case config.CheckCommand:
 		return p.runCommand(ctx)
+	case config.CheckUDP, config.CheckDNS:
+		return p.runUDP(ctx)
 	}
 	var dialer net.Dialer
 	conn, err := dialer.DialContext(ctx, "tcp", p.address)
@@ -55,9 +59,6 @@ func (p *probe) run(ctx context.Context) (result Result, conclusive bool) {
 		return p.unreachable(err), !outOfDescriptors(err)
 	}
 	defer conn.Close()
-	if p.check.Kind == config.CheckTCP {
-		return Result{State: Up}, true
-	}
 	defer context.AfterFunc(ctx, func() { conn.Close() })()
 	result, err = p.converse(conn)
 	switch {

@@ -1,0 +1,164 @@
+package config
+
+import (
+	"net/netip"
+	"slices"
+	"strings"
+	"time"
+)
+
+// MaxScan is the most addresses in one scanned range.
+const MaxScan = 1024
+
+// maxScanned is the most addresses in all ranges of a config.
+const maxScanned = 4096
+
+// Scan is a range of addresses in which backends are looked for.
+type Scan struct {
+	Range string       // as the config has it
+	Addrs []netip.Addr // in order, without the floating ones
+	Every time.Duration
+}
+
+// sourceFields are the keys by which a backend entry finds its own hosts.
+type sourceFields struct{ scan, rescan, sameHosts, srv, name value }
+
+// sources reads the keys of a backend entry beside its address.
+func (f *fields) sources(b *Backend) sourceFields {
+	s := sourceFields{f.get("scan"), f.get("rescan"), f.get("same_hosts_as"), f.get("srv"), f.get("name")}
+	b.Name = s.name.name()
+	b.MaxConnections = f.get("max_connections").integer(0, 1, maxConnections)
+	if s.rescan.given() && !s.scan.given() {
+		s.rescan.errorf("applies only to a backend with scan")
+	}
+	if s.name.given() && !f.peek("address").given() {
+		s.name.errorf("applies only to a backend with address; the others name themselves")
+	}
+	return s
+}
+
+func (s sourceFields) given() bool { return s.scan.given() || s.sameHosts.given() || s.srv.given() }
+
+// backend completes an entry that has one of these keys.
+func (s sourceFields) backend(f *fields, b Backend) []Backend {
+	var keys []string
+	for _, key := range []string{"address", "nodes", "scan", "same_hosts_as", "srv"} {
+		if f.peek(key).given() {
+			keys = append(keys, key)
+		}
+	}
+	switch port := f.peek("port"); {
+	case len(keys) > 1:
+		f.errorf("has both %s and %s; make them two backends", keys[0], keys[1])
+		return nil
+	case s.srv.given() && port.given():
+		port.errorf("does not apply to srv: the records give the ports")
+	case s.srv.given() && f.peek("weight").given():
+		f.peek("weight").errorf("does not apply to srv: the records give the weights")
+	case !s.srv.given() && !port.given():
+		f.errorf(`the key "port" is missing`)
+	}
+	switch {
+	case s.scan.given():
+		b.Kind, b.Scan = BackendScan, s.scan.scan()
+		b.Scan.Every = s.rescan.duration(5*time.Second, time.Second, time.Hour)
+	case s.sameHosts.given():
+		b.Kind, b.SameHostsAs = BackendSameHosts, s.sameHosts.name()
+	default:
+		const want = "a DNS name such as _https._tcp.example.com"
+		name, ok := s.srv.scalar(want)
+		if ok && !isHostName(name) {
+			s.srv.mismatch(want)
+		}
+		b.Kind, b.Host = BackendSRV, strings.ToLower(name)
+	}
+	return []Backend{b}
+}
+
+func (v value) scan() *Scan {
+	const want = "a subnet such as 192.0.2.0/24, or a range such as 192.0.2.10-192.0.2.50"
+	scan := &Scan{}
+	text, ok := v.scalar(want)
+	if !ok {
+		return scan
+	}
+	first, within, ok := parseRange(text)
+	if !ok {
+		v.mismatch(want)
+		return scan
+	}
+	scan.Range = text
+	count := 0
+	for ip := first; ip.IsValid() && within(ip); ip = ip.Next() {
+		if count++; count > MaxScan {
+			v.errorf("%s has more than %d addresses; name the part of it that the servers are in", quote(text), MaxScan)
+			return &Scan{}
+		}
+		if ip.IsLinkLocalUnicast() {
+			v.errorf("%s has link-local addresses, which are not scanned", quote(text))
+			return &Scan{}
+		}
+		if !v.usable(ip) {
+			return &Scan{}
+		}
+		if !v.d.cfg.IsFloating(ip) {
+			scan.Addrs = append(scan.Addrs, ip)
+		}
+	}
+	if len(scan.Addrs) == 0 {
+		v.errorf("%s has only floating addresses, which are never scanned", quote(text))
+	}
+	if v.d.scanned += len(scan.Addrs); v.d.scanned > maxScanned {
+		v.errorf("passes the limit of %d scanned addresses in all; same_hosts_as reuses what another scan finds", maxScanned)
+		return &Scan{}
+	}
+	return scan
+}
+
+// parseRange reads a subnet, or FIRST-LAST.
+func parseRange(text string) (first netip.Addr, within func(netip.Addr) bool, ok bool) {
+	if prefix, err := netip.ParsePrefix(text); err == nil {
+		return prefix.Masked().Addr(), prefix.Contains, !prefix.Addr().Is4In6()
+	}
+	from, to, _ := strings.Cut(text, "-")
+	first, firstOK := parseIP(strings.TrimSpace(from))
+	last, lastOK := parseIP(strings.TrimSpace(to))
+	ok = firstOK && lastOK && first.Is4() == last.Is4() && last.Zone() == "" && first.Compare(last) <= 0
+	return first, func(ip netip.Addr) bool { return ip.Compare(last) <= 0 }, ok
+}
+
+// refuseBlindScans holds a check to what a scan needs of it.
+func (v value) refuseBlindScans(backends []Backend, check Check) {
+	if !slices.ContainsFunc(backends, func(b Backend) bool { return b.Kind == BackendScan }) {
+		return
+	}
+	switch {
+	case check.Token != nil && check.CA == nil:
+		v.errorf("a scan would send the check's token to every host in its range; give the check a ca")
+	case check.Kind == CheckUDP && !check.Expects():
+		v.errorf("a scan cannot tell a silent UDP server from no server; give the check steps that expect an answer")
+	}
+}
+
+// resolveSameHosts runs once all balancers are known.
+func (d *decoder) resolveSameHosts() {
+	var names []string
+	for _, b := range d.cfg.Balancers {
+		names = append(names, b.Name)
+	}
+	borrows := func(b Backend) bool { return b.Kind == BackendSameHosts }
+	for _, b := range slices.Concat(d.backends, d.udpBackends) {
+		name := b.setting.SameHostsAs
+		if name == "" || d.errs.full() {
+			continue
+		}
+		switch i := slices.Index(names, name); {
+		case i < 0:
+			b.from.errorf("no balancer is named %s%s", quote(name), didYouMean(name, names))
+		case slices.ContainsFunc(d.cfg.Balancers[i].Backends, borrows):
+			b.from.errorf("%s has a same_hosts_as itself; name a balancer that finds its own hosts", quote(name))
+		case len(d.cfg.Balancers[i].Backends) == 0 && d.errs.count == 0:
+			b.from.errorf("%s has no backends of its own, only those of its routes", quote(name))
+		}
+	}
+}
