@@ -14,7 +14,26 @@ type Balancer struct {
 	Check    Check
 	Timeouts Timeouts
 	Policy   Policy
+
+	Mode        Mode
+	TLS         *TLS
+	AcceptProxy Subnets // clients from these must begin with a PROXY header
+	Link        Link
+	Routes      []Route  // the first that matches wins
+	Handling    Handling // where no route matches
+	HTTP        HTTP
+	RouteOf     string // see Pools
 }
+
+// Mode is what a balancer understands of its traffic.
+type Mode string
+
+// The modes of a balancer.
+const (
+	ModeTCP  Mode = "tcp"
+	ModeHTTP Mode = "http"
+	ModeUDP  Mode = "udp"
+)
 
 // Protocol is a transport protocol.
 type Protocol string
@@ -85,4 +104,11 @@ type Backend struct {
 type Timeouts struct {
 	Connect time.Duration // for each attempt at a backend
 	Idle    time.Duration // 0: never cut
+	// Header bounds all that comes before a client can be routed: a PROXY header,
+	// a TLS handshake, and the head of a request.
+	Header time.Duration
+	// These are for mode http, and 0 means never.
+	KeepAlive time.Duration // between requests
+	Stall     time.Duration // of a client that owes a body, or takes no response
+	Tunnel    time.Duration // replaces Idle after an upgrade
 }

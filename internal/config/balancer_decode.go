@@ -26,7 +26,8 @@ func (d *decoder) balancer(v value) Balancer {
 	f.get("share_port").sharePort(&b)
 	f.finishUDP(&b)
 	f.peek("check").refuseBlindScans(b.Backends, b.Check)
-	choice(f.get("mode"), "tcp", "udp")
+	b.Mode = choice(f.get("mode"), ModeTCP, ModeHTTP, ModeUDP)
+	f.protocols(&b)
 	choice(f.get("path"), "proxy")
 	f.done()
 	return b
@@ -54,6 +55,7 @@ func (v value) timeouts() Timeouts {
 	if idle := f.get("idle"); !idle.isWord("never") {
 		t.Idle = idle.duration(0, 0, 365*day)
 	}
+	f.phaseTimeouts(&t)
 	f.done()
 	return t
 }

@@ -6,6 +6,7 @@ import (
 	"encoding/hex"
 	"maps"
 	"slices"
+	"time"
 )
 
 // Bundle is a config file and the files that it names, except the secret: all
@@ -14,6 +15,9 @@ type Bundle struct {
 	Name  string            `json:"name"` // of the config file, for messages
 	Main  []byte            `json:"main"`
 	Files map[string][]byte `json:"files,omitempty"` // by path as written in Main
+	// ReadAt is when Files were read. It tells a file that has been rotated since
+	// from one that a node has merely not been given yet. It is not content.
+	ReadAt time.Time `json:"read_at,omitzero"`
 }
 
 // Digest identifies the content, whatever the Name. Nodes of different versions

@@ -38,6 +38,8 @@ type Check struct {
 	Question string        // dns: a name that must be found; empty: any answer passes
 	User     string        // mysql
 
+	Preamble string // sent first on each connection: a PROXY header
+
 	CA        *File // nil: the certificate is not verified
 	Cert, Key *File // client certificate
 	Token     *File // bearer token

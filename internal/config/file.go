@@ -6,13 +6,15 @@ import (
 	"crypto/x509"
 	"errors"
 	"strings"
+	"time"
 	"unicode"
 )
 
 // File is a file that the config names, with its content when it was loaded.
 type File struct {
-	Path string // absolute, on this node
-	Data []byte
+	Path   string // absolute, on this node
+	Data   []byte
+	ReadAt time.Time // see Bundle
 }
 
 var errIsSecret = errors.New("is the cluster's secret, which must not be used for anything else")
@@ -61,7 +63,7 @@ func (v value) file() *File {
 		d.bundle.Files[name] = data
 		d.bundleSize += len(data)
 	}
-	return &File{Path: path, Data: data}
+	return &File{Path: path, Data: data, ReadAt: d.bundle.ReadAt}
 }
 
 // textFile is file for text that may start with a byte order mark.

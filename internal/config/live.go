@@ -6,6 +6,8 @@ import (
 	"io/fs"
 	"os"
 	"sync"
+	"syscall"
+	"time"
 )
 
 // LiveFile follows a file that is replaced while drover runs, such as a
@@ -18,14 +20,27 @@ type LiveFile struct {
 	data []byte
 }
 
-// Watch starts from the file's content in the bundle, whatever the disk holds
-// now. It starts no goroutine, so there is nothing to close.
+// Watch starts from the file's content in the bundle, unless the disk's file has
+// changed since the bundle was read. It starts no goroutine, so there is nothing
+// to close.
 func (f *File) Watch() *LiveFile {
 	live := &LiveFile{path: f.Path, data: f.Data}
-	if info, err := os.Stat(f.Path); err == nil {
+	if info, err := os.Stat(f.Path); err == nil && !f.changedSinceRead(info) {
 		live.seen = info
 	}
 	return live
+}
+
+// changedSinceRead goes by the inode's change time, which unlike the modification
+// time is not carried over by `mv` or `cp -p`, and by that of a symbolic link.
+func (f *File) changedSinceRead(info fs.FileInfo) bool {
+	const tick = 20 * time.Millisecond // the kernel stamps files by a coarse clock
+	newer := func(info fs.FileInfo) bool {
+		stat, ok := info.Sys().(*syscall.Stat_t)
+		return ok && time.Unix(stat.Ctim.Unix()).After(f.ReadAt.Add(-tick))
+	}
+	link, err := os.Lstat(f.Path)
+	return !f.ReadAt.IsZero() && (newer(info) || err == nil && newer(link))
 }
 
 // Bytes returns the last good content, which the caller must not change. It

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
+	"time"
 )
 
 // Load reads and checks the config at path and the files that it names, but not
@@ -37,6 +38,7 @@ func Verify(path, base string) (cfg *Config, errs, warnings Errors) {
 // base. Any error is of type Errors.
 func Parse(b Bundle, base string) (*Config, error) {
 	d := newDecoder(b.Name, base)
+	d.bundle.ReadAt = b.ReadAt
 	d.read = func(name string) ([]byte, error) {
 		if data, ok := b.Files[name]; ok {
 			return data, nil
@@ -52,6 +54,7 @@ func load(path, base string) *decoder {
 		base = filepath.Dir(path)
 	}
 	d := newDecoder(path, base)
+	d.bundle.ReadAt = time.Now().UTC()
 	d.read = func(name string) ([]byte, error) {
 		if sameFile(d.resolve(name), d.cfg.SecretFile) {
 			return nil, errIsSecret

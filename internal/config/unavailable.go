@@ -6,9 +6,7 @@ package config
 func notAvailable(scope, word string) bool {
 	switch scope + " " + word {
 	case "top store", "top dns", "top services", "top kubernetes", "top dashboard",
-		"balancer routes", "balancer tls",
 		"backend service",
-		"mode http",
 		"path kernel":
 		return true
 	}

@@ -1,5 +1,5 @@
 // Package loop is an epoll event loop with timers and non-blocking TCP sockets.
-// It knows no protocol. A connection on it costs no goroutine, and holds memory
+// It knows no protocol but TLS. A connection on it costs no goroutine, and holds memory
 // for data only while its peer is slow to read.
 //
 // Apart from Run, Post, Call and Stop, everything in this package must be used
@@ -53,12 +53,15 @@ type Loop struct {
 	start  time.Time
 	now    time.Duration
 	timers timerHeap
+	// partStart is when this turn began with its events, or with those that yielded.
+	partStart time.Duration
 
 	inbox   inbox
 	stopped bool
 	done    chan struct{}
 
 	scratch     buffer
+	sealed      []byte // TLS records on their way to the kernel
 	buffers     bufferStock
 	pipes       pipeStock
 	descriptors descriptorLimit
@@ -92,9 +95,13 @@ func (l *Loop) Run() {
 	for n := 0; !l.stopped; {
 		n = l.wait(events, n > 0)
 		l.now = time.Since(l.start)
+		l.partStart = l.now
 		yielded := len(l.again)
 		for _, event := range events[:n] {
 			l.dispatch(Slot{event.Fd, event.Pad}, Events(event.Events))
+		}
+		if yielded > 0 {
+			l.partStart = time.Since(l.start)
 		}
 		for _, slot := range l.again[:yielded] {
 			if e := &l.entries[slot.index]; e.generation == slot.generation {

@@ -29,10 +29,21 @@ func (b *bufferStock) take() *backlog {
 	return &backlog{}
 }
 
-// Send writes p, and keeps a copy of what the kernel does not take. Flush must
-// have returned true since the last Send, which bounds that copy.
+// Send writes p, and keeps a copy of what the kernel does not take. To bound that
+// copy, wait for Flush to return true before more data is fetched.
 func (s *Socket) Send(p []byte) {
-	if rest := s.write(p); len(rest) > 0 && !s.failed {
+	if t := s.tls(); t != nil {
+		t.send(s, p)
+	} else {
+		s.sendRaw(p)
+	}
+}
+
+func (s *Socket) sendRaw(p []byte) {
+	if b := s.backlog; b != nil {
+		b.store = append(append(b.store[:0], b.bytes...), p...)
+		b.bytes = b.store
+	} else if rest := s.write(p); len(rest) > 0 && !s.failed {
 		b := s.loop.buffers.take()
 		b.store = append(b.store[:0], rest...)
 		b.bytes = b.store
@@ -53,14 +64,21 @@ func (s *Socket) Flush() bool {
 			return false
 		}
 		s.dropBacklog()
+		if s.shutting {
+			s.CloseWrite()
+		}
 	}
 	return !s.failed
 }
 
 // SpliceTo moves data to another socket without copying it, under the same rule
-// as Send. If it reports false, the caller must go on with Receive: no pipe may
-// be free, and splice cannot tell the end of the data from an urgent mark.
+// as Send, and only after Flush has returned true. If it reports false, the caller
+// must go on with Receive: no pipe may be free, TLS may be in the way, and splice
+// cannot tell the end of the data from an urgent mark.
 func (s *Socket) SpliceTo(to *Socket) bool {
+	if s.tls() != nil || to.tls() != nil || s.extra.buffered() {
+		return false
+	}
 	l := s.loop
 	p := l.takePipe()
 	if p == nil {

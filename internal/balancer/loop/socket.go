@@ -28,6 +28,7 @@ var ErrShortage = errors.New("out of file descriptors")
 type Socket struct {
 	loop    *Loop // nil while closed
 	backlog *backlog
+	extra   *extra
 	fd      int32
 	slot    Slot
 
@@ -38,6 +39,7 @@ type Socket struct {
 	finished bool // a FIN was seen while all was well
 	drained  bool
 	closing  bool // a FIN is about to follow what is sent
+	shutting bool // a FIN follows the backlog
 	shut     bool
 	failed   bool
 }
@@ -116,14 +118,17 @@ func (s *Socket) Note(events Events) {
 // fail leaves the socket readable: what arrived before a reset can still be read.
 func (s *Socket) fail() { s.failed, s.readable, s.thorough = true, true, true }
 
+// Open reports whether the socket has been neither closed nor reset.
+func (s *Socket) Open() bool { return s.loop != nil }
+
 // Readable reports whether Receive may find something.
-func (s *Socket) Readable() bool { return s.readable && !s.drained }
+func (s *Socket) Readable() bool { return s.readable && !s.drained || s.extra.buffered() }
 
 // Writable reports whether the kernel may take more data.
 func (s *Socket) Writable() bool { return s.writable }
 
 // Drained reports whether all that the peer will ever send has been received.
-func (s *Socket) Drained() bool { return s.drained }
+func (s *Socket) Drained() bool { return s.drained && !s.extra.buffered() }
 
 // Finished reports whether the peer ended its data in good order, even if that
 // end has not been read yet or the connection has failed since.
@@ -132,8 +137,11 @@ func (s *Socket) Finished() bool { return s.finished }
 // Failed reports whether the connection was refused or reset, or has timed out.
 func (s *Socket) Failed() bool { return s.failed }
 
-// Err is why a connect has Failed.
+// Err is why a connect or a handshake has Failed.
 func (s *Socket) Err() error {
+	if t := s.tls(); t != nil && t.err != nil {
+		return t.err
+	}
 	if code, err := unix.GetsockoptInt(int(s.fd), unix.SOL_SOCKET, unix.SO_ERROR); err == nil && code != 0 {
 		return unix.Errno(code)
 	}
@@ -144,7 +152,17 @@ func (s *Socket) Err() error {
 // changed in place, and is valid until the next Receive on this loop.
 func (s *Socket) Receive() []byte {
 	scratch := s.loop.scratch[:]
-	n, errno := recv(s.fd, scratch)
+	switch e := s.extra; {
+	case e != nil && len(e.returned) > 0:
+		return scratch[:e.take(scratch)]
+	case e != nil && e.tls != nil:
+		return scratch[:e.tls.receive(s, scratch)]
+	}
+	return scratch[:s.read(scratch)]
+}
+
+func (s *Socket) read(p []byte) int {
+	n, errno := recv(s.fd, p)
 	switch {
 	case errno == unix.EAGAIN:
 		s.readable = false
@@ -155,19 +173,26 @@ func (s *Socket) Receive() []byte {
 	case n == 0:
 		s.drained = true
 	default:
-		s.readable = s.thorough || n == len(scratch)
-		return scratch[:n]
+		s.readable = s.thorough || n == len(p)
+		return n
 	}
-	return nil
+	return 0
 }
 
 // ExpectClose promises that CloseWrite or Close follows the next data at once, so
 // that the last of it can share a packet with the FIN.
 func (s *Socket) ExpectClose() { s.closing = true }
 
-// CloseWrite sends a FIN, once. Flush must have returned true.
+// CloseWrite sends a FIN, once, after all that Flush has yet to write.
 func (s *Socket) CloseWrite() {
-	if s.loop != nil && !s.shut {
+	if s.loop == nil || s.shut {
+		return
+	}
+	if t := s.tls(); t != nil && !s.shutting {
+		s.closing = true
+		t.sayGoodbye(s)
+	}
+	if s.shutting = true; s.backlog == nil {
 		s.shut = true
 		shutdownWrite(s.fd)
 	}
@@ -212,6 +237,9 @@ func (s *Socket) TuneForLongLife() {
 // Close ends the connection in good order, unless data from the peer is unread.
 func (s *Socket) Close() {
 	if s.loop != nil {
+		if t := s.tls(); t != nil && !s.shutting {
+			t.sayGoodbye(s)
+		}
 		closeSocket(s.fd)
 		s.forget()
 	}
@@ -226,6 +254,9 @@ func (s *Socket) Reset() {
 }
 
 func (s *Socket) forget() {
+	if t := s.tls(); t != nil {
+		t.end(s)
+	}
 	s.dropBacklog()
 	s.loop.release(s.slot)
 	*s = Socket{fd: -1}

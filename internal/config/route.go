@@ -1,0 +1,72 @@
+package config
+
+import (
+	"cmp"
+	"strings"
+)
+
+// Route is a rule for the requests, or in mode tcp the connections, that meet all
+// of its conditions. What it leaves unsaid has been taken from its balancer.
+type Route struct {
+	Name  string
+	Hosts []string // in lower case; "*.NAME" is every name below NAME
+	Paths []string // prefixes of whole segments, with no final slash
+	ALPN  []string
+	From  Subnets
+
+	Backends []Backend // none: those of the balancer
+	Balance  Balance
+	Check    Check
+	Link     Link
+	Handling Handling
+}
+
+// Link is how connections to backends begin.
+type Link struct {
+	SendProxy ProxyVersion
+	TLS       *BackendTLS
+}
+
+// ProxyVersion is a version of the PROXY protocol, or empty for none.
+type ProxyVersion string
+
+// The versions of the PROXY protocol.
+const (
+	ProxyV1 ProxyVersion = "v1"
+	ProxyV2 ProxyVersion = "v2"
+)
+
+// RoutePool is the name under which a route's own backends appear.
+func (b Balancer) RoutePool(r Route) string { return b.Name + "/" + r.Name }
+
+// Pools returns the balancer, and then a balancer for each route that has
+// backends of its own. Those have RouteOf set, and must not listen themselves.
+func (b Balancer) Pools() []Balancer {
+	pools := []Balancer{b}
+	for _, r := range b.Routes {
+		if len(r.Backends) > 0 {
+			p := b
+			p.Name, p.RouteOf, p.Routes = b.RoutePool(r), b.Name, nil
+			p.Backends, p.Balance, p.Check, p.Link, p.Handling = r.Backends, r.Balance, r.Check, r.Link, r.Handling
+			pools = append(pools, p)
+		}
+	}
+	return pools
+}
+
+// Owner is the name of the balancer that the config has for this pool.
+func (b Balancer) Owner() string { return cmp.Or(b.RouteOf, b.Name) }
+
+// HostMatches reports whether a name in lower case fits one of Route.Hosts.
+func HostMatches(pattern, name string) bool {
+	if suffix, wild := strings.CutPrefix(pattern, "*"); wild {
+		return len(name) > len(suffix) && strings.HasSuffix(name, suffix)
+	}
+	return name == pattern
+}
+
+// PathMatches reports whether a path lies at or below one of Route.Paths.
+func PathMatches(prefix, path string) bool {
+	rest, ok := strings.CutPrefix(path, prefix)
+	return ok && (rest == "" || rest[0] == '/')
+}

@@ -1,0 +1,47 @@
+package config
+
+import (
+	"net/netip"
+	"slices"
+)
+
+// TLS is how a balancer terminates TLS.
+type TLS struct {
+	Certificates           []KeyPair // the first is the default
+	Ports                  []uint16  // of the listeners that speak TLS; none: all
+	MinVersion, MaxVersion uint16    // as in crypto/tls
+	Ciphers                []uint16  // none: those of crypto/tls
+	ALPN                   []string
+	StrictSNI              bool
+	ClientCA               *File // nil: no client certificate is asked for
+	ClientCertOptional     bool
+}
+
+// On reports whether the listeners with this port speak TLS. t may be nil.
+func (t *TLS) On(port uint16) bool {
+	return t != nil && (len(t.Ports) == 0 || slices.Contains(t.Ports, port))
+}
+
+// KeyPair is a certificate chain and its private key.
+type KeyPair struct{ Cert, Key *File }
+
+// BackendTLS is how backends are reached over TLS.
+type BackendTLS struct {
+	Verify     bool
+	CA         *File  // nil: the system's authorities
+	ServerName string // empty: the backend's DNS name or IP
+	KeyPair           // the client certificate, if any
+}
+
+// Subnets is a set of addresses.
+type Subnets []netip.Prefix
+
+// Contains reports whether ip is in the set.
+func (s Subnets) Contains(ip netip.Addr) bool {
+	for _, subnet := range s {
+		if subnet.Contains(ip) {
+			return true
+		}
+	}
+	return false
+}
