@@ -27,7 +27,10 @@ type Client struct {
 }
 
 // Ticket is a connection's place on a loop.
-type Ticket struct{ lane *lane }
+type Ticket struct {
+	lane  *lane
+	limit *Limit // that has counted it, if any
+}
 
 // Conn is the handler of a client's socket, as far as the server needs it.
 type Conn interface {
@@ -81,6 +84,9 @@ func (t Ticket) Loop() *loop.Loop { return t.lane.loop }
 
 // Done says that the connection has ended.
 func (t Ticket) Done() {
+	if t.limit != nil {
+		t.limit.leave()
+	}
 	if t.lane.open.Add(-1) == 0 {
 		t.lane.server.signalEmptied()
 	}
@@ -107,7 +113,7 @@ func (s *Server) admit(from *lane, fd int, peer netip.AddrPort, service Service)
 	}
 	to := s.laneFor(from)
 	to.open.Add(1)
-	client := Client{Ticket{to}, fd, peer}
+	client := Client{Ticket{lane: to}, fd, peer}
 	if to == from {
 		service.Serve(client)
 	} else {
@@ -123,7 +129,7 @@ func (s *Server) admitSelfCheck(fd int, peer netip.AddrPort) {
 	to.open.Add(1)
 	to.loop.Post(func() {
 		s.checkTurn.CompareAndSwap(turn, turn+1)
-		s.options.SelfChecker.Serve(Client{Ticket{to}, fd, peer})
+		s.options.SelfChecker.Serve(Client{Ticket{lane: to}, fd, peer})
 	})
 }
 

@@ -41,8 +41,10 @@ type Race struct {
 
 	started time.Duration
 	tried   []*pool.Backend
-	running []*attempt // the oldest first
-	timer   loop.Timer // while the pool is pending
+	running []*attempt   // the oldest first
+	timer   loop.Timer   // while the pool is pending, or the client waits
+	waiter  *pool.Waiter // while the client waits for a place
+	short   bool         // the last attempt lacked a descriptor
 }
 
 // attempt is one connect in progress.
@@ -65,13 +67,23 @@ func (r *Race) Start() {
 // Cancel gives up all attempts.
 func (r *Race) Cancel() {
 	r.Loop.Cancel(&r.timer)
+	if r.waiter != nil {
+		r.Pool.Leave(r.waiter, false)
+		r.waiter = nil
+	}
 	for len(r.running) > 0 {
 		r.running[0].abandon()
 	}
 }
 
-// Expire looks at a pending pool again.
-func (r *Race) Expire() { r.advance() }
+// Expire ends a wait in the queue, or looks at a pending pool again.
+func (r *Race) Expire() {
+	if r.waiter != nil {
+		r.giveUpWaiting()
+	} else {
+		r.advance()
+	}
+}
 
 // advance starts one more attempt if it can, and ends a race that has none.
 func (r *Race) advance() {
@@ -81,7 +93,7 @@ func (r *Race) advance() {
 	// Pending is read before a last try, since the pool may settle in between.
 	pending := r.Pool.Pending()
 	switch {
-	case r.launch():
+	case r.launch(), r.wait():
 	case pending && r.Loop.Now()-r.started < r.Timeout:
 		r.Loop.Schedule(&r.timer, pendingPoll, r)
 	default:
@@ -99,23 +111,31 @@ func (r *Race) launch() bool {
 		if backend == nil {
 			return false
 		}
-		a := &attempt{race: r, backend: backend, started: r.Loop.Now(), patience: backend.Patience()}
-		var err error
-		if a.socket, err = r.Loop.Connect(backend.Addr(), a); errors.Is(err, loop.ErrShortage) {
-			backend.Release()
-			return false
+		if r.attempt(backend) || r.short {
+			return !r.short
 		}
-		r.tried = append(r.tried, backend)
-		if err != nil {
-			backend.Failed(err)
-			backend.Release()
-			continue
-		}
-		r.running = append(r.running, a)
-		r.Loop.Schedule(&a.timer, min(a.patience, r.Timeout), a)
-		return true
 	}
 	return false
+}
+
+// attempt starts to connect to a backend, or else releases it.
+func (r *Race) attempt(backend *pool.Backend) (started bool) {
+	a := &attempt{race: r, backend: backend, started: r.Loop.Now(), patience: backend.Patience()}
+	var err error
+	a.socket, err = r.Loop.Connect(backend.Addr(), a)
+	if r.short = errors.Is(err, loop.ErrShortage); r.short {
+		backend.Release()
+		return false
+	}
+	r.tried = append(r.tried, backend)
+	if err != nil {
+		backend.Failed(err)
+		backend.Release()
+		return false
+	}
+	r.running = append(r.running, a)
+	r.Loop.Schedule(&a.timer, min(a.patience, r.Timeout), a)
+	return true
 }
 
 // Ready takes the outcome of the connect.

@@ -16,9 +16,16 @@ type Backend struct {
 	addr netip.AddrPort
 	seed uint64 // for balancing by source; the same on every node
 
+	counters counters
+
 	// The pool's lock guards the rest.
-	member  Member
-	removed bool
+	member   Member
+	override override
+	removed  bool
+	newcomer bool // it joined a pool that was serving
+
+	warmingSince time.Time // zero outside a slow start
+	ejected      string    // why the passive check has taken it out, if it has
 
 	check  config.Check
 	ctx    context.Context // of the running checks
@@ -34,6 +41,11 @@ type Backend struct {
 	active int // connections, and attempts at one
 	total  uint64
 	credit int // in the weighted round
+	share  int // its weight in the choice being made
+
+	peak     int
+	downs    uint64
+	downtime time.Duration // before since
 }
 
 func newBackend(p *Pool, addr netip.AddrPort) *Backend {
@@ -56,4 +68,21 @@ func (b *Backend) Release() {
 	b.pool.mu.Lock()
 	defer b.pool.mu.Unlock()
 	b.active--
+	b.pool.active--
+	b.pool.serveQueue()
+}
+
+// Count counts a use of the backend that involved no connect.
+func (b *Backend) Count() {
+	b.pool.mu.Lock()
+	defer b.pool.mu.Unlock()
+	b.total++
+}
+
+// take begins what Release ends. The caller holds the pool's lock.
+func (b *Backend) take() {
+	p := b.pool
+	b.active++
+	p.active++
+	b.peak, p.peak = max(b.peak, b.active), max(p.peak, p.active)
 }

@@ -24,7 +24,7 @@ func (b *Backend) startChecks(check config.Check) {
 	b.pool.workers.Go(func() {
 		first := true
 		health.Watch(ctx, check, b.addr, func(result health.Result) {
-			if !b.record(ctx, result) || !result.Silent {
+			if !b.record(ctx, result) || result.State == health.Up {
 				first = false
 				return
 			}
@@ -35,7 +35,7 @@ func (b *Backend) startChecks(check config.Check) {
 				proof = time.Duration(check.Fall+check.Rise) * max(check.Interval, check.Timeout)
 			}
 			first = false
-			b.pool.workers.Go(func() { b.cutIfSilent(ctx, proof) })
+			b.pool.workers.Go(func() { b.cutIfDoomed(ctx, proof) })
 		})
 	})
 	b.confirmTrouble()
@@ -52,23 +52,24 @@ func (b *Backend) record(ctx context.Context, result health.Result) bool {
 	change := Change{Member: b.member, Was: b.result, Now: result}
 	b.result = result
 	if change.Was.State != result.State {
-		b.since = time.Now()
+		b.noteVerdict(change.Was.State, result.State)
 		p.restartRound()
 	}
 	if change.Was.State == health.Unreachable && result.State != health.Unreachable {
 		b.trouble = untroubled
 	}
+	p.serveQueue()
 	p.mu.Unlock()
 	p.hooks.Checked(change)
 	return true
 }
 
-func (b *Backend) cutIfSilent(ctx context.Context, after time.Duration) {
+func (b *Backend) cutIfDoomed(ctx context.Context, after time.Duration) {
 	if !sleep(ctx, after) {
 		return
 	}
 	b.pool.mu.Lock()
-	cut := b.result.Silent && b.active > 0
+	cut := b.active > 0 && (b.result.Silent || b.pool.policy.CutWhenDown && b.result.State != health.Up)
 	b.pool.mu.Unlock()
 	if cut {
 		b.pool.hooks.Cut(b)

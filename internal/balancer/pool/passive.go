@@ -7,6 +7,7 @@ import (
 	"syscall"
 	"time"
 
+	"drover/internal/config"
 	"drover/internal/health"
 )
 
@@ -44,7 +45,10 @@ func (b *Backend) Overdue() { b.suspect(slow, "a connect is overdue") }
 
 // Failed puts the backend behind the backups too, until it takes a connection
 // again.
-func (b *Backend) Failed(err error) { b.suspect(failing, describe(err)) }
+func (b *Backend) Failed(err error) {
+	b.counters.connectErrors.Add(1)
+	b.suspect(failing, describe(err))
+}
 
 func (b *Backend) suspect(level trouble, reason string) {
 	b.pool.mu.Lock()
@@ -52,12 +56,14 @@ func (b *Backend) suspect(level trouble, reason string) {
 	if level >= b.trouble {
 		b.trouble, b.troubleReason = level, reason
 	}
+	b.pool.serveQueue()
 	b.confirmTrouble()
 }
 
 // answered records a connect that worked. The caller holds the pool's lock.
 func (b *Backend) answered(took time.Duration) {
 	b.trouble = untroubled
+	b.pool.serveQueue()
 	if b.connectTime == 0 {
 		// A first sample may hold a retransmission or a pause of this process.
 		b.connectTime = min(took, 2*minPatience)
@@ -79,6 +85,11 @@ func (b *Backend) confirmTrouble() {
 		return
 	}
 	b.confirming = true
+	if b.pool.protocol == config.UDP {
+		ctx, check := b.ctx, b.check
+		b.pool.workers.Go(func() { b.confirmByCheck(ctx, check) })
+		return
+	}
 	ctx, timeout := b.ctx, confirmFactor*b.patience()
 	laterTimeout := max(timeout, b.check.Timeout)
 	b.pool.workers.Go(func() {
@@ -92,6 +103,18 @@ func (b *Backend) confirmTrouble() {
 			timeout = laterTimeout
 		}
 	})
+}
+
+// confirmByCheck stands in for connects, which UDP lacks. It is slow, because a
+// host refuses only about one datagram a second, and drops the rest in silence.
+func (b *Backend) confirmByCheck(ctx context.Context, check config.Check) {
+	for sleep(ctx, 2*maxConfirmPause) && b.keepConfirming(ctx) {
+		if result, _ := health.Once(ctx, check, b.addr); result.State == health.Up {
+			b.pool.mu.Lock()
+			b.trouble = untroubled
+			b.pool.mu.Unlock()
+		}
+	}
 }
 
 func (b *Backend) keepConfirming(ctx context.Context) bool {
@@ -110,7 +133,7 @@ func (b *Backend) tryConnect(ctx context.Context, timeout time.Duration) (connec
 	conn, err := dialer.DialContext(ctx, "tcp", b.addr.String())
 	if err != nil {
 		if ctx.Err() == nil && !errors.Is(err, syscall.EMFILE) && !errors.Is(err, syscall.ENFILE) {
-			b.Failed(err)
+			b.suspect(failing, describe(err))
 		}
 		return false
 	}

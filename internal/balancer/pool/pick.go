@@ -17,7 +17,7 @@ type tier int
 const (
 	tierPrimary tier = iota
 	tierBackup
-	tierFailing // the check says up, but connects fail
+	tierFailing // the check says up, but clients meet errors
 	tierNotReady
 	tierUnreachable
 )
@@ -28,7 +28,7 @@ func (b *Backend) tier() tier {
 		return tierUnreachable
 	case b.result.State == health.NotReady:
 		return tierNotReady
-	case b.trouble == failing:
+	case b.trouble == failing, b.ejected != "":
 		return tierFailing
 	case b.member.Backup:
 		return tierBackup
@@ -56,6 +56,13 @@ func (b *Backend) rank() int {
 func (p *Pool) Pick(client netip.Addr, tried, waiting []*Backend) *Backend {
 	p.mu.Lock()
 	defer p.mu.Unlock()
+	chosen, _ := p.pick(client, tried, waiting)
+	return chosen
+}
+
+// pick reports full if the backends that should take the client are all at their
+// limits. That is no reason to turn to a later tier. The caller holds p.mu.
+func (p *Pool) pick(client netip.Addr, tried, waiting []*Backend) (chosen *Backend, full bool) {
 	worst := tierUnreachable
 	for _, b := range waiting {
 		worst = min(worst, b.tier())
@@ -63,7 +70,14 @@ func (p *Pool) Pick(client netip.Addr, tried, waiting []*Backend) *Backend {
 	best, bestRank := p.candidates[:0], math.MaxInt
 	for _, b := range p.backends {
 		rank := b.rank()
-		if rank > bestRank || b.removed || b.member.Weight == 0 || b.tier() > worst || slices.Contains(tried, b) {
+		if rank > bestRank || !b.wanted() || b.tier() > worst || slices.Contains(tried, b) {
+			continue
+		}
+		if p.policy.CutWhenDown && b.result.State != health.Up {
+			continue // what would be cut is no last resort
+		}
+		if b.full() {
+			full, worst = true, b.tier()
 			continue
 		}
 		if rank < bestRank {
@@ -72,31 +86,33 @@ func (p *Pool) Pick(client netip.Addr, tried, waiting []*Backend) *Backend {
 		best = append(best, b)
 	}
 	p.candidates = best
-	if len(best) == 0 {
-		return nil
+	if len(best) == 0 || best[0].tier() > worst {
+		return nil, full
 	}
-	chosen := p.choose(best, client)
-	chosen.active++
-	return chosen
+	chosen = p.choose(best, client)
+	chosen.take()
+	return chosen, false
 }
 
 func (p *Pool) choose(candidates []*Backend, client netip.Addr) *Backend {
-	switch p.balance {
-	case config.Source:
+	if p.balance == config.Source {
 		return bySource(candidates, client)
-	case config.LeastConnections:
-		return inTurn(leastLoaded(candidates))
-	default:
-		return inTurn(candidates)
 	}
+	for _, b := range candidates {
+		b.share = b.weight() * b.throttle()
+	}
+	if p.balance == config.LeastConnections {
+		candidates = leastLoaded(candidates)
+	}
+	return inTurn(candidates)
 }
 
 // inTurn is smooth weighted round-robin: weights 2 and 1 give a b a, not a a b.
 func inTurn(candidates []*Backend) *Backend {
 	chosen, total := candidates[0], 0
 	for _, b := range candidates {
-		b.credit += b.member.Weight
-		total += b.member.Weight
+		b.credit += b.share
+		total += b.share
 		if b.credit > chosen.credit {
 			chosen = b
 		}
@@ -117,7 +133,7 @@ func (p *Pool) restartRound() {
 func leastLoaded(candidates []*Backend) []*Backend {
 	least := candidates[:1]
 	for _, b := range candidates[1:] {
-		switch load, lowest := b.active*least[0].member.Weight, least[0].active*b.member.Weight; {
+		switch load, lowest := int64(b.active)*int64(least[0].share), int64(least[0].active)*int64(b.share); {
 		case load < lowest:
 			least = append(least[:0], b)
 		case load == lowest:
@@ -136,7 +152,7 @@ func bySource(candidates []*Backend, client netip.Addr) *Backend {
 	highest := math.Inf(-1)
 	for _, b := range candidates {
 		uniform := (float64(mix(key^b.seed)>>12) + 0.5) / (1 << 52) // within (0, 1)
-		if score := math.Log(uniform) / float64(b.member.Weight); score > highest {
+		if score := math.Log(uniform) / float64(b.weight()); score > highest {
 			chosen, highest = b, score
 		}
 	}

@@ -10,12 +10,17 @@ import (
 	"sync"
 	"time"
 
+	"drover/internal/api"
 	"drover/internal/config"
+	"drover/internal/health"
 )
 
 // sweepInterval is how often removed backends are looked at, to forget those
 // whose last connection has ended.
 const sweepInterval = time.Second
+
+// settleTime is how long after a pool's first backends others still count as first.
+const settleTime = 2 * time.Second
 
 // Member is a host that should be in a pool.
 type Member struct {
@@ -24,6 +29,8 @@ type Member struct {
 	Host   string         // the DNS name that it was found by, if any
 	Weight int
 	Backup bool
+
+	MaxConnections int // 0: the policy's limit
 }
 
 // Spec is what a pool should be.
@@ -32,13 +39,18 @@ type Spec struct {
 	Pending bool     // more members may be found shortly
 	Balance config.Balance
 	Check   config.Check
+
+	Protocol  config.Protocol
+	Policy    config.Policy
+	Overrides []api.Override // those of this pool
 }
 
 // Hooks are how a pool reports. They are called without its lock, from the
 // goroutines of its checks.
 type Hooks struct {
-	Checked func(Change)   // a backend has a new result
-	Cut     func(*Backend) // its host is gone, so its connections must be reset
+	Checked func(Change)                       // a backend has a new result
+	Cut     func(*Backend)                     // its connections must be reset
+	Ejected func(member Member, reason string) // by the passive check; may be nil
 }
 
 // Pool is the backends of one balancer.
@@ -54,6 +66,12 @@ type Pool struct {
 	pending    bool
 	balance    config.Balance
 	sweeper    *time.Timer
+
+	protocol     config.Protocol
+	policy       config.Policy
+	queue        queue
+	active, peak int
+	departed     api.Traffic // of the backends that have been forgotten
 }
 
 // New returns an empty pool.
@@ -72,6 +90,11 @@ func (p *Pool) Update(spec Spec) {
 		return
 	}
 	p.pending, p.balance = spec.Pending, spec.Balance
+	p.protocol, p.policy = spec.Protocol, spec.Policy
+	// A pool that is still finding its first backends has no newcomers.
+	serving := slices.ContainsFunc(p.backends, func(b *Backend) bool {
+		return b.result.State == health.Up && time.Since(b.since) > settleTime
+	})
 
 	unclaimed := make(map[netip.AddrPort]*Backend, len(p.backends))
 	for _, b := range p.backends {
@@ -84,9 +107,14 @@ func (p *Pool) Update(spec Spec) {
 		delete(unclaimed, member.Addr)
 		if b == nil {
 			b = newBackend(p, member.Addr)
+			b.newcomer = serving
 		}
-		sharesChanged = sharesChanged || b.removed || b.member != member
-		b.member, b.removed = member, false
+		override := overrideOf(member, spec.Overrides)
+		if b.removed || b.override.state != "" && override.state == "" {
+			b.warmUp()
+		}
+		sharesChanged = sharesChanged || b.removed || b.member != member || b.override != override
+		b.member, b.override, b.removed = member, override, false
 		if check := checkFor(member, spec.Check); b.stop == nil || !reflect.DeepEqual(check, b.check) {
 			b.startChecks(check)
 		}
@@ -103,6 +131,7 @@ func (p *Pool) Update(spec Spec) {
 	if sharesChanged {
 		p.restartRound()
 	}
+	p.serveQueue()
 	p.sweep()
 }
 
@@ -121,6 +150,7 @@ func (p *Pool) sweep() {
 	p.backends = slices.DeleteFunc(p.backends, func(b *Backend) bool {
 		if b.removed && b.active == 0 {
 			b.stop()
+			addTraffic(&p.departed, b.traffic())
 			return true
 		}
 		waiting = waiting || b.removed
@@ -140,7 +170,15 @@ func (p *Pool) sweep() {
 func (p *Pool) Pending() bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return p.pending
+	unchecked := func(b *Backend) bool { return b.result.State == "" }
+	return p.pending || p.policy.CutWhenDown && slices.ContainsFunc(p.backends, unchecked)
+}
+
+// QueueTimeout is how long a client may Wait.
+func (p *Pool) QueueTimeout() time.Duration {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.policy.Limits.QueueTimeout
 }
 
 // Close ends the checks and waits for them. Connections may outlive it.

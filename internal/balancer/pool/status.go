@@ -1,6 +1,9 @@
 package pool
 
 import (
+	"fmt"
+	"time"
+
 	"drover/internal/api"
 	"drover/internal/health"
 )
@@ -9,6 +12,8 @@ import (
 const (
 	StateUnchecked = "unchecked"
 	StateRemoved   = "removed"
+	StateDraining  = "draining" // drained, with connections left
+	StateDrained   = "drained"
 )
 
 // Status is a pool at one moment.
@@ -16,7 +21,8 @@ type Status struct {
 	Backends  []api.Backend
 	Checked   bool // nothing is pending, and every backend has had a result
 	Reachable bool // the check can connect to some backend
-	Up        int
+	Up        int  // and not drained
+	Drained   int
 	// ReadinessUnknown names the backends that want credentials from the check.
 	ReadinessUnknown []string
 }
@@ -31,11 +37,13 @@ func (p *Pool) Status() Status {
 		if b.removed {
 			continue
 		}
-		switch b.result.State {
-		case health.Up:
-			status.Reachable = true
+		if b.override.state != "" {
+			status.Drained++
+		} else if b.result.State == health.Up {
 			status.Up++
-		case health.NotReady:
+		}
+		switch b.result.State {
+		case health.Up, health.NotReady:
 			status.Reachable = true
 		case health.Unreachable:
 		default:
@@ -50,7 +58,7 @@ func (p *Pool) Status() Status {
 
 func (b *Backend) status() api.Backend {
 	status := api.Backend{
-		Name: b.member.Name, Address: b.addr, Weight: b.member.Weight, Backup: b.member.Backup,
+		Name: b.member.Name, Address: b.addr, Weight: b.weight(), Backup: b.member.Backup,
 		State: string(b.result.State), Reason: b.result.Reason, Since: b.since,
 		Connections: b.active, Total: b.total,
 	}
@@ -60,6 +68,13 @@ func (b *Backend) status() api.Backend {
 	switch {
 	case b.removed:
 		status.State, status.Reason = StateRemoved, "finishing its connections"
+	case b.override.state != "":
+		status.Reason = fmt.Sprintf("set to %s by an operator; its check says %s", b.override.state, status.State)
+		if status.State, status.Since = StateDrained, (time.Time{}); b.active > 0 {
+			status.State = StateDraining
+		}
+	case b.ejected != "" && b.result.State == health.Up:
+		status.Reason = "passed over for now: " + b.ejected
 	case b.inDoubt() && b.result.State != health.NotReady:
 		status.Reason = "passed over for now: " + b.troubleReason
 	}
