@@ -40,6 +40,7 @@ type Override struct {
 // BackendRequest changes backends in the whole cluster.
 type BackendRequest struct {
 	Balancer string     `json:"balancer,omitempty"` // with its routes; empty: all
+	Exact    bool       `json:"exact,omitempty"`    // without its routes
 	Backend  string     `json:"backend"`            // a name or an address, with or without the port
 	State    AdminState `json:"state,omitempty"`
 	Weight   *int       `json:"weight,omitempty"`

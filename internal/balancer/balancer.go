@@ -9,7 +9,7 @@ import (
 	"drover/internal/balancer/accept"
 	"drover/internal/balancer/discovery"
 	"drover/internal/balancer/pool"
-	"drover/internal/balancer/tcp"
+	"drover/internal/balancer/udp"
 	"drover/internal/config"
 	"drover/internal/health"
 )
@@ -20,26 +20,29 @@ type balancer struct {
 	name        string
 	config      config.Balancer // guarded by set.mu
 	pool        *pool.Pool
+	limit       accept.Limit
+	relay       *udp.Relay
 	connections atomic.Int64
 	warnings    atomic.Pointer[[]api.Warning] // of discovery
+	routeOf     string                        // the balancer whose route this is the pool of, if any
+	// poolless is set if routes or own responses take the place of backends.
+	poolless atomic.Bool
+	protocols
 }
 
 func newBalancer(set *Set, name string) *balancer {
 	b := &balancer{set: set, name: name}
 	b.warnings.Store(new([]api.Warning))
-	b.pool = pool.New(pool.Hooks{Checked: b.checked, Cut: b.cut})
+	b.pool = pool.New(pool.Hooks{Checked: b.checked, Cut: b.cut, Ejected: b.ejected})
+	b.relay = udp.NewRelay(b.pool)
 	return b
-}
-
-// service is what speaks to new clients under the current config.
-func (b *balancer) service() accept.Service {
-	return &tcp.Proxy{Pool: b.pool, Timeouts: b.config.Timeouts, Connections: &b.connections}
 }
 
 func (b *balancer) update(found discovery.Found) {
 	known := *b.warnings.Swap(&found.Warnings)
 	b.pool.Update(pool.Spec{
 		Members: found.Members, Pending: found.Pending, Balance: b.config.Balance, Check: b.config.Check,
+		Protocol: b.config.Protocol(), Policy: b.config.Policy, Overrides: b.set.overridesOf(b.name),
 	})
 	for _, warning := range found.Warnings {
 		if !slices.Contains(known, warning) {
@@ -50,6 +53,9 @@ func (b *balancer) update(found discovery.Found) {
 
 func (b *balancer) checked(change pool.Change) {
 	was, now := change.Was, change.Now
+	if now.State == health.Unreachable && change.Member.Host != "" {
+		b.set.names.Doubt(change.Member.Host)
+	}
 	if expected := was.State == "" && now.State == health.Up; !expected && was.State != now.State {
 		message := fmt.Sprintf("backend %s is %s", describe(change.Member), now.State)
 		if now.Reason != "" {
@@ -61,9 +67,13 @@ func (b *balancer) checked(change pool.Change) {
 }
 
 func (b *balancer) cut(backend *pool.Backend) {
-	if count := b.set.reset(func(c accept.Conn) bool { return c.Uses(backend) }); count > 0 {
+	count := b.set.reset(func(c accept.Conn) bool { return c.Uses(backend) })
+	if server := b.set.udp.Load(); server != nil {
+		count += server.Cut(b.relay, backend)
+	}
+	if count > 0 {
 		b.set.options.Event("backend-cut", b.name,
-			fmt.Sprintf("the host of backend %s does not answer; connections reset: %d", backend.Addr(), count))
+			fmt.Sprintf("backend %s is down; connections reset: %d", backend.Addr(), count))
 	}
 }
 

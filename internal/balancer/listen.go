@@ -15,12 +15,17 @@ func (s *Set) listen(balancers []*balancer, sockets map[config.Endpoint]*os.File
 	var errs []error
 	next := map[config.Endpoint]*accept.Listener{}
 	for _, b := range balancers {
-		service := b.service()
+		if b.routeOf != "" {
+			continue
+		}
+		b.limit.Set(b.config.Policy.Limits)
+		serviceOf := b.services()
 		for _, listen := range b.config.Listen {
 			file := sockets[listen.Endpoint]
-			if file == nil || next[listen.Endpoint] != nil {
+			if file == nil || listen.Protocol == config.UDP || next[listen.Endpoint] != nil {
 				continue
 			}
+			service := b.limit.Guard(serviceOf(listen.Addr.Port()))
 			listener := s.listeners[listen.Endpoint]
 			if listener == nil || !listener.Has(file) {
 				if successor, err := s.server.Load().Listen(file, service); err == nil {
@@ -49,6 +54,9 @@ func (s *Set) stopListening(stop func(*accept.Listener)) {
 	defer s.mu.Unlock()
 	for _, listener := range s.listeners {
 		stop(listener)
+	}
+	for _, b := range *s.balancers.Load() {
+		b.retire()
 	}
 	s.listeners, s.stopped = nil, true
 }

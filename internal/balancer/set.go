@@ -7,6 +7,11 @@
 //	dial       a connection to some backend, retried and hedged
 //	accept     a loop for each core, and the listeners on them
 //	tcp        the relay: one protocol, as an accept.Service
+//	greet      PROXY headers and TLS, in front of another service
+//	site       the rules of mode http
+//	httpstd    HTTP/2 and gRPC, by the standard library
+//	httploop   HTTP/1.1, as an accept.Service
+//	udp        datagrams, on a loop of their own
 package balancer
 
 import (
@@ -21,9 +26,11 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"drover/internal/api"
 	"drover/internal/balancer/accept"
 	"drover/internal/balancer/discovery"
 	"drover/internal/balancer/tcp"
+	"drover/internal/balancer/udp"
 	"drover/internal/config"
 	"drover/internal/health"
 )
@@ -53,13 +60,16 @@ var ErrStopped = errors.New("the balancers have been stopped")
 type Set struct {
 	options  Options
 	names    *discovery.Names
+	scans    *discovery.Scans
 	shortage shortage
 	// These two are written under mu, and may be read without it.
 	balancers atomic.Pointer[[]*balancer]
 	server    atomic.Pointer[accept.Server] // nil before the first Apply
+	udp       atomic.Pointer[udp.Server]    // likewise; nil until a balancer needs it
 
 	mu        sync.Mutex
 	sources   discovery.Sources
+	overrides []api.Override
 	listeners map[config.Endpoint]*accept.Listener
 	stopped   bool
 }
@@ -75,12 +85,9 @@ func New(options Options) *Set {
 	}
 	s := &Set{options: options}
 	s.balancers.Store(new([]*balancer))
-	s.names = discovery.NewNames(discovery.SystemLookup(), func() {
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		s.discover()
-	})
-	s.sources.Answer = s.names.Answer
+	s.names = discovery.NewNames(discovery.SystemResolver(), s.rediscover)
+	s.scans = discovery.NewScans(discovery.ScanOptions{Changed: s.rediscover, Event: options.Event})
+	s.sources = discovery.Sources{Answer: s.names.Answer, Records: s.names.Records, Scanned: s.scans.Answer}
 	return s
 }
 
@@ -102,21 +109,26 @@ func (s *Set) Apply(configs []config.Balancer, sockets map[config.Endpoint]*os.F
 		return err
 	}
 	old := *s.balancers.Load()
+	configs = withRoutes(configs)
 	next := make([]*balancer, len(configs))
 	for i, c := range configs {
 		if at := slices.IndexFunc(old, func(b *balancer) bool { return b.name == c.Name }); at >= 0 {
 			next[i] = old[at]
 		} else {
 			next[i] = newBalancer(s, c.Name)
+			next[i].routeOf = c.RouteOf
 		}
 		next[i].config = c
+		next[i].poolless.Store(len(c.Backends) == 0 && (c.Routes != nil || c.Mode == config.ModeHTTP))
 	}
-	s.names.Follow(discovery.Hosts(configs))
+	s.sources.Balancers = configsOf(next)
+	s.scans.Follow(s.sources.Balancers)
 	s.balancers.Store(&next)
 	s.discover()
-	err := s.listen(next, sockets)
+	err := errors.Join(s.listen(next, sockets), s.listenUDP(next, sockets))
 	for _, b := range old {
 		if !slices.Contains(next, b) {
+			b.retire()
 			b.pool.Close()
 		}
 	}
@@ -162,6 +174,7 @@ func (s *Set) SetNodes(nodes []Node) {
 
 // discover brings every pool up to date. The caller holds s.mu.
 func (s *Set) discover() {
+	s.names.Follow(s.sources.Balancers)
 	for _, b := range *s.balancers.Load() {
 		b.update(s.sources.Find(b.config))
 	}
@@ -171,6 +184,9 @@ func (s *Set) discover() {
 // Cut resets, on both sides, all connections whose local address is ip.
 func (s *Set) Cut(ip netip.Addr) {
 	ip = ip.Unmap().WithZone("")
+	if server := s.udp.Load(); server != nil {
+		server.CutAddress(ip)
+	}
 	if count := s.reset(func(c accept.Conn) bool { return c.LocalAddr().Addr() == ip }); count > 0 {
 		s.options.Log.Info("reset the connections to an address", "address", ip, "connections", count)
 	}
@@ -187,6 +203,10 @@ func (s *Set) reset(match func(accept.Conn) bool) int {
 // or ctx ends.
 func (s *Set) Drain(ctx context.Context) {
 	s.stopListening((*accept.Listener).Retire)
+	if server := s.udp.Load(); server != nil {
+		wait := server.StopReading()
+		defer wait(ctx)
+	}
 	if server := s.server.Load(); server != nil {
 		server.Wait(ctx)
 	}
@@ -196,6 +216,10 @@ func (s *Set) Drain(ctx context.Context) {
 func (s *Set) Close() {
 	s.stopListening((*accept.Listener).Close)
 	s.names.Close()
+	s.scans.Close()
+	if server := s.udp.Load(); server != nil {
+		server.Stop()
+	}
 	for _, b := range *s.balancers.Load() {
 		b.pool.Close()
 	}

@@ -28,21 +28,22 @@ type Status struct {
 	Warnings  []api.Warning `json:"warnings,omitempty"`
 }
 
-// Status describes each balancer, in config order. It never waits for a loop or
-// a reload.
+// Status describes each balancer, in config order, and after it the pools of its
+// routes. It never waits for a loop or a reload.
 func (s *Set) Status() []Status {
 	balancers := *s.balancers.Load()
 	statuses := make([]Status, len(balancers))
 	for i, b := range balancers {
 		statuses[i] = b.status()
 	}
+	addRoutes(statuses, balancers)
 	return statuses
 }
 
 func (b *balancer) status() Status {
 	pool := b.pool.Status()
 	status := Status{
-		Name: b.name, Connections: int(b.connections.Load()),
+		Name: b.name, Connections: int(b.connections.Load()) + b.relay.Stats().Current,
 		Checked: pool.Checked, Reachable: pool.Reachable, Backends: pool.Backends,
 		Warnings: slices.Clone(*b.warnings.Load()),
 	}
@@ -51,7 +52,11 @@ func (b *balancer) status() Status {
 			api.Warning{Code: code, Message: fmt.Sprintf("balancer %s: %s", b.name, message)})
 	}
 	switch {
-	case !pool.Checked || pool.Up > 0:
+	case !pool.Checked || pool.Up > 0 || b.poolless.Load():
+	case pool.Drained > 0:
+		warn(WarnNoBackend, "no backend is up but those that are drained")
+	case len(pool.Backends) > 0 && !pool.LastResort:
+		warn(WarnNoBackend, "no backend is up")
 	case len(pool.Backends) > 0:
 		warn(WarnNoBackend, "no backend is up; new connections try them all the same")
 	case len(status.Warnings) == 0: // otherwise those say why

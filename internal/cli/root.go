@@ -54,6 +54,7 @@ func newRootCommand() *cobra.Command {
 		newDemoCommand(), newInitCommand(), newCheckCommand(), newRunCommand(),
 		newWorkerCommand(), newUpgradeCommand(), newVersionCommand(),
 		newStatusCommand(), newEventsCommand(), newMoveCommand(), newDrainCommand(), newResumeCommand(),
+		newBackendCommand(), newStatsCommand(),
 	)
 	return root
 }

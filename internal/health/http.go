@@ -21,6 +21,9 @@ const maxResponse = 64 << 10
 
 // converse runs what a check does on an open connection.
 func (p *probe) converse(conn net.Conn) (Result, error) {
+	if err := p.greet(conn); err != nil {
+		return Result{}, err
+	}
 	switch p.check.Kind {
 	case config.CheckTCP:
 		return p.follow(conn)
@@ -52,6 +55,14 @@ func (p *probe) converse(conn net.Conn) (Result, error) {
 		return readinessUnknown("it wants a client certificate"), nil
 	}
 	return result, err
+}
+
+// greet sends the PROXY header, if the target expects one.
+func (p *probe) greet(conn net.Conn) (err error) {
+	if p.check.Preamble != "" {
+		_, err = io.WriteString(conn, p.check.Preamble)
+	}
+	return err
 }
 
 func (p *probe) get(conn net.Conn) (Result, error) {

@@ -18,7 +18,8 @@ type Finding int
 const (
 	Unknown  Finding = iota // this process lacked the means to ask
 	Absent                  // no host answers
-	Unproven                // a host that refuses, or does not pass
+	Closed                  // a host that refuses the connection
+	Unproven                // a server that does not pass
 	Stranger                // a server whose certificate, or lack of one, rules it out
 	Genuine
 )
@@ -47,7 +48,7 @@ func (i Identifier) Identify(ctx context.Context) Finding {
 	case outOfDescriptors(err):
 		return Unknown
 	case errors.Is(err, syscall.ECONNREFUSED):
-		return Unproven
+		return Closed
 	case err != nil:
 		return Absent
 	}
@@ -83,6 +84,9 @@ func (i Identifier) byCertificate(conn net.Conn) Finding {
 	settings, err := p.credentials.tlsConfig(hostOnly(p.host()))
 	if err != nil {
 		return Unknown
+	}
+	if p.greet(conn) != nil {
+		return Unproven
 	}
 	settings.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) {
 		return p.credentials.certificate()

@@ -11,6 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"drover/internal/admin"
 	"drover/internal/api"
 	"drover/internal/config"
 	"drover/internal/mesh"
@@ -43,12 +44,15 @@ type handoff struct {
 	Upgrades int               `json:"upgrades"`
 	Version  string            `json:"version"`  // of the keeper that made it
 	Previous int               `json:"previous"` // its binary, to go back to
+	Admin    *admin.Handoff    `json:"admin,omitempty"`
+	// Overrides are on disk too, unless the disk has failed.
+	Overrides []api.Override `json:"overrides,omitempty"`
 	// Failure is why the new keeper did not start, when it has gone back.
 	Failure string `json:"failure,omitempty"`
 }
 
 func (h *handoff) fds() []int {
-	return append(h.Workers.FDs(), h.Lock, h.Control, h.Floating.Table, h.Previous)
+	return append(h.Workers.FDs(), h.Lock, h.Control, h.Floating.Table, h.Admin.Descriptor(), h.Previous)
 }
 
 // inherit sets whether descriptors stay open across an exec.

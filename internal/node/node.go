@@ -50,6 +50,7 @@ type node struct {
 	membersChanged chan struct{}
 	configs
 	upgrades
+	backends
 }
 
 // Run is the keeper. It returns after SIGTERM or SIGINT, or when ctx ends. It
@@ -107,6 +108,7 @@ func (n *node) open(from *handoff) (err error) {
 	}
 	name, _, _ := strings.Cut(host, ".")
 
+	n.peersChanged = make(chan struct{}, 1)
 	inbox, err := floating.NewInbox()
 	if err != nil {
 		return err
@@ -117,6 +119,7 @@ func (n *node) open(from *handoff) (err error) {
 		Changed: func() {
 			inbox.Poke()
 			offer(n.membersChanged)
+			offer(n.peersChanged)
 		},
 	})
 	if err != nil {
@@ -136,6 +139,7 @@ func (n *node) open(from *handoff) (err error) {
 		return err
 	}
 	n.peers = newPeerClient(n.keys, cfg.Ports)
+	n.openBackends(from)
 	n.control, err = n.data.listen(from.Control)
 	return err
 }
@@ -160,6 +164,8 @@ func (n *node) run(ctx context.Context, signals <-chan os.Signal) error {
 	start(n.runWorkers)
 	start(n.serveControl)
 	start(n.servePeers)
+	start(n.spreadOverrides)
+	start(n.serveAdmin)
 	start(func(ctx context.Context) error { return keepPriority(ctx, n.log.Logger) })
 
 	reloads := make(chan struct{}, 1)

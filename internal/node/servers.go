@@ -38,6 +38,8 @@ func (n *node) serveControl(ctx context.Context) error {
 	api.PostMove.Serve(mux, n.move)
 	api.PostDrain.Serve(mux, n.drain)
 	api.PostUpgrade.Serve(mux, n.upgrade)
+	api.PostBackend.Serve(mux, n.changeBackend)
+	api.PostStats.Serve(mux, n.stats)
 	return n.serve(ctx, n.control, mux)
 }
 
@@ -47,6 +49,8 @@ func (n *node) servePeers(ctx context.Context) error {
 	peerEvents.Serve(mux, n.ownEvents)
 	peerMove.Serve(mux, n.handOver)
 	peerDrain.Serve(mux, n.drainSelf)
+	peerStats.Serve(mux, n.ownStats)
+	peerOverrides.Serve(mux, n.overrides.Exchange)
 	listener, err := net.Listen("tcp", fmt.Sprintf(":%d", n.running().cfg.Ports.Peer()))
 	if err != nil {
 		return fmt.Errorf("opening the node-to-node port (`port` moves drover's ports): %w", err)

@@ -37,6 +37,7 @@ func (n *node) report(ctx context.Context, _ api.None) (report, error) {
 		ID: n.mesh.Self().ID, Digest: n.running().bundle.Digest(), Drained: seen.Drained, Addresses: seen.Own,
 		Warnings: slices.Concat(n.configWarnings(), n.mesh.Warnings(), seen.Warnings, n.workers.Warnings()),
 	}
+	r.Warnings = append(r.Warnings, n.backendWarnings()...)
 	r.Balancers, _ = n.workers.Status(ctx) // the self-check tells of a worker that does not answer
 	for _, b := range r.Balancers {
 		r.Warnings = append(r.Warnings, b.Warnings...)
@@ -127,7 +128,9 @@ func (n *node) status(ctx context.Context, _ api.None) (api.Status, error) {
 		addReports(&status.Addresses[i], members, reports)
 	}
 	for _, b := range current.cfg.Balancers {
-		status.Balancers = append(status.Balancers, describeBalancer(b, status, reports))
+		for _, pool := range b.Pools() {
+			status.Balancers = append(status.Balancers, describeBalancer(pool, status, reports))
+		}
 	}
 	return status, nil
 }

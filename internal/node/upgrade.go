@@ -118,6 +118,7 @@ func (n *node) reexecute(upgrades int) error {
 		Bundle: n.running().bundle, Secret: n.secret, Lock: n.data.lock,
 		Upgrades: upgrades, Version: version.String(), Previous: previous,
 	}
+	h.Admin, h.Overrides = n.admin.Handoff(), n.overrides.List()
 	control, err := n.control.SyscallConn()
 	if err == nil {
 		err = control.Control(func(fd uintptr) { h.Control = int(fd) })

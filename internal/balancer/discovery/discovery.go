@@ -3,6 +3,7 @@
 package discovery
 
 import (
+	"cmp"
 	"fmt"
 	"net"
 	"net/netip"
@@ -33,6 +34,9 @@ type Sources struct {
 	Nodes      []Node
 	NodesKnown bool
 	Answer     func(host string) Answer
+	Records    func(name string) Records
+	Scanned    func(balancer string, entry config.Backend) Answer
+	Balancers  []config.Balancer
 }
 
 // Found is the hosts of one balancer.
@@ -42,34 +46,29 @@ type Found struct {
 	Warnings []api.Warning
 }
 
-// Hosts lists the DNS names that the balancers need.
-func Hosts(balancers []config.Balancer) []string {
-	var hosts []string
-	for _, balancer := range balancers {
-		for _, entry := range balancer.Backends {
-			if entry.Kind == config.BackendName {
-				hosts = append(hosts, entry.Host)
-			}
-		}
-	}
-	return hosts
-}
-
 // Find lists a balancer's hosts in the order of its entries. Of two entries that
 // give the same address, the first counts.
-func (s Sources) Find(balancer config.Balancer) Found {
-	search := search{Sources: s, balancer: balancer, seen: map[netip.AddrPort]bool{}}
+func (s Sources) Find(balancer config.Balancer) Found { return s.search(balancer).found }
+
+func (s Sources) search(balancer config.Balancer) *search {
+	search := &search{Sources: s, balancer: balancer, seen: map[netip.AddrPort]bool{}}
 	for _, entry := range balancer.Backends {
 		switch entry.Kind {
 		case config.BackendStatic:
 			search.add(entry, entry.IP.String(), entry.IP)
 		case config.BackendName:
-			search.addName(entry)
+			search.addName(entry, entry.Host)
 		case config.BackendNodes:
 			search.addNodes(entry)
+		case config.BackendSRV:
+			search.addRecords(entry)
+		case config.BackendScan:
+			search.addScanned(entry)
+		case config.BackendSameHosts:
+			search.addSameHosts(entry)
 		}
 	}
-	return search.found
+	return search
 }
 
 // search is one run of Find.
@@ -78,10 +77,14 @@ type search struct {
 	balancer config.Balancer
 	seen     map[netip.AddrPort]bool
 	found    Found
+	origins  []origin // of each member
 }
 
-func (s *search) addName(entry config.Backend) {
-	answer := s.Answer(entry.Host)
+// origin is what a member's name is made of.
+type origin struct{ given, host string }
+
+func (s *search) addName(entry config.Backend, followed string) {
+	answer := s.Answer(followed)
 	switch {
 	case answer.Pending:
 		s.found.Pending = true
@@ -115,9 +118,10 @@ func (s *search) add(entry config.Backend, name string, ip netip.Addr) {
 		return
 	}
 	s.found.Members = append(s.found.Members, pool.Member{
-		Name: net.JoinHostPort(name, strconv.Itoa(int(entry.Port))),
-		Addr: addr, Host: entry.Host, Weight: entry.Weight, Backup: entry.Backup,
+		Name: cmp.Or(entry.Name, net.JoinHostPort(name, strconv.Itoa(int(entry.Port)))),
+		Addr: addr, Host: entry.Host, Weight: entry.Weight, Backup: entry.Backup, MaxConnections: entry.MaxConnections,
 	})
+	s.origins = append(s.origins, origin{entry.Name, name})
 }
 
 // isListener reports whether a connection to addr would come back to this

@@ -57,19 +57,19 @@ func TestNamesOverTime(t *testing.T) {
 		start := time.Now()
 		changes := make(chan struct{}, 1000)
 		// The resolver never answers for AAAA.
-		names := NewNames(func(ctx context.Context, network, _ string) ([]netip.Addr, error) {
+		names := NewNames(Resolver{Addrs: func(ctx context.Context, network, _ string) ([]netip.Addr, time.Duration, error) {
 			switch minute := int(time.Since(start).Minutes()); {
 			case network == "ip6" || (minute >= 2 && minute < 7):
 				<-ctx.Done()
-				return nil, &net.DNSError{IsTimeout: true}
+				return nil, 0, &net.DNSError{IsTimeout: true}
 			case minute == 0:
-				return []netip.Addr{ip("192.0.2.2"), ip("::ffff:192.0.2.1"), ip("0.0.0.0")}, nil
+				return []netip.Addr{ip("192.0.2.2"), ip("::ffff:192.0.2.1"), ip("0.0.0.0")}, 0, nil
 			case minute == 1:
-				return []netip.Addr{ip("192.0.2.3")}, nil
+				return []netip.Addr{ip("192.0.2.3")}, 0, nil
 			default:
-				return nil, &net.DNSError{IsNotFound: true}
+				return nil, 0, &net.DNSError{IsNotFound: true}
 			}
-		}, func() { changes <- struct{}{} })
+		}}, func() { changes <- struct{}{} })
 		defer names.Close()
 		for _, step := range []struct {
 			at   time.Duration
@@ -81,7 +81,7 @@ func TestNamesOverTime(t *testing.T) {
 			{7 * time.Minute, "{[192.0.2.3] false the resolver does not answer}"},
 			{8 * time.Minute, "{[] false the resolver does not answer}"},
 		} {
-			names.Follow([]string{"web", "web"})
+			names.Follow(named("web", "web"))
 			time.Sleep(time.Until(start.Add(step.at)))
 			if got := fmt.Sprint(names.Answer("web")); got != step.want {
 				t.Errorf("at %s: got %s", step.at, got)
@@ -91,4 +91,12 @@ func TestNamesOverTime(t *testing.T) {
 			t.Errorf("%d changes were reported", len(changes))
 		}
 	})
+}
+
+func named(hosts ...string) []config.Balancer {
+	var b config.Balancer
+	for _, host := range hosts {
+		b.Backends = append(b.Backends, config.Backend{Kind: config.BackendName, Host: host})
+	}
+	return []config.Balancer{b}
 }

@@ -1,102 +1,161 @@
 package discovery
 
 import (
+	"cmp"
 	"context"
-	"errors"
 	"net"
 	"net/netip"
 	"slices"
+	"strings"
 	"sync"
 	"time"
+
+	"drover/internal/config"
 )
 
+// The most addresses that one name gives in each family, and SRV records.
 const (
-	// lookupInterval is how often a name is looked up. The system's resolver,
-	// which also knows /etc/hosts and the search list, does not tell the TTL.
-	lookupInterval = 2 * time.Second
-	lookupTimeout  = 15 * time.Second
-	// maxAddresses is the most addresses that one name gives, in each family.
 	maxAddresses = 1024
+	maxRecords   = 256
 )
 
-// Lookup has the form of net.Resolver.LookupNetIP.
-type Lookup func(ctx context.Context, network, host string) ([]netip.Addr, error)
-
-// SystemLookup asks the host's resolver. With StrictErrors, an outage on one
-// entry of the search list cannot pass for "no such host" from the next.
-func SystemLookup() Lookup { return (&net.Resolver{PreferGo: true, StrictErrors: true}).LookupNetIP }
-
-// Answer is what is known of a name.
+// Answer is what is known of a name, or of a scanned range.
 type Answer struct {
 	Addrs   []netip.Addr // sorted; the last good ones while the resolver fails
 	Pending bool         // no address yet, and a first lookup is under way
 	Failure string       // why the answer is empty or old
 }
 
-// Names follows the addresses of DNS names.
+// Records is Answer for a name's SRV records.
+type Records struct {
+	Records []net.SRV // by priority
+	Pending bool
+	Failure string
+}
+
+// Names follows the addresses and SRV records of DNS names.
 type Names struct {
-	lookup  Lookup
-	changed func()
-	workers sync.WaitGroup
+	resolver Resolver
+	changed  func()
+	ctx      context.Context // ends at Close
+	cancel   context.CancelFunc
+	workers  sync.WaitGroup
 
-	mu    sync.Mutex
-	names map[string]*name
+	mu       sync.Mutex
+	hosts    map[string]*host
+	services map[string]*lookup[net.SRV]
 }
 
-// name has each family looked up by itself, so that a resolver that fails for
+// host has each family looked up by itself, so that a resolver that fails for
 // one neither delays nor erases the other.
-type name struct {
-	stop       context.CancelFunc
-	ipv4, ipv6 family
-}
+type host struct{ ipv4, ipv6 *lookup[netip.Addr] }
 
-type family struct {
-	asked   bool
-	addrs   []netip.Addr
-	failure string
-}
-
-// NewNames returns a Names that calls changed, holding no lock, after an Answer
+// NewNames returns a Names that calls changed, holding no lock, after an answer
 // has changed.
-func NewNames(lookup Lookup, changed func()) *Names {
-	return &Names{lookup: lookup, changed: changed, names: map[string]*name{}}
+func NewNames(resolver Resolver, changed func()) *Names {
+	n := &Names{resolver: resolver, changed: changed, hosts: map[string]*host{}, services: map[string]*lookup[net.SRV]{}}
+	n.ctx, n.cancel = context.WithCancel(context.Background())
+	return n
 }
 
-// Follow sets which names are followed. Those that stay keep their answers.
-func (n *Names) Follow(hosts []string) {
+// Follow follows the names that the balancers need. Those that stay keep their
+// answers. SRV records lead to more names, so call it again after each change.
+func (n *Names) Follow(balancers []config.Balancer) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	for host, entry := range n.names {
-		if !slices.Contains(hosts, host) {
-			entry.stop()
-			delete(n.names, host)
+	if n.ctx.Err() != nil {
+		return
+	}
+	hosts, services := map[string]*host{}, map[string]*lookup[net.SRV]{}
+	for _, balancer := range balancers {
+		for _, entry := range balancer.Backends {
+			switch entry.Kind {
+			case config.BackendName:
+				hosts[entry.Host] = n.host(entry.Host)
+			case config.BackendSRV:
+				services[entry.Host] = n.service(entry.Host)
+				for _, record := range services[entry.Host].values {
+					hosts[record.Target] = n.host(record.Target)
+				}
+			}
 		}
 	}
-	for _, host := range hosts {
-		if n.names[host] != nil {
-			continue
+	for name, h := range n.hosts {
+		if hosts[name] == nil {
+			h.ipv4.stop()
+			h.ipv6.stop()
 		}
-		ctx, stop := context.WithCancel(context.Background())
-		entry := &name{stop: stop}
-		n.names[host] = entry
-		n.workers.Go(func() { n.follow(ctx, "ip4", host, &entry.ipv4) })
-		n.workers.Go(func() { n.follow(ctx, "ip6", host, &entry.ipv6) })
 	}
+	for name, l := range n.services {
+		if services[name] == nil {
+			l.stop()
+		}
+	}
+	n.hosts, n.services = hosts, services
+}
+
+func (n *Names) host(name string) *host {
+	family := func(network string) *lookup[netip.Addr] {
+		return startLookup(n, func(ctx context.Context) ([]netip.Addr, time.Duration, error) {
+			found, ttl, err := n.resolver.Addrs(ctx, network, name)
+			return usableAddrs(found), ttl, err
+		})
+	}
+	if n.hosts[name] == nil {
+		n.hosts[name] = &host{family("ip4"), family("ip6")}
+	}
+	return n.hosts[name]
+}
+
+func (n *Names) service(name string) *lookup[net.SRV] {
+	if n.services[name] == nil {
+		n.services[name] = startLookup(n, func(ctx context.Context) ([]net.SRV, time.Duration, error) {
+			found, ttl, err := n.resolver.Records(ctx, name)
+			return usableRecords(found), ttl, err
+		})
+	}
+	return n.services[name]
+}
+
+func usableAddrs(found []netip.Addr) (addrs []netip.Addr) {
+	for _, ip := range found {
+		// Filtering resolvers answer 0.0.0.0, and a connect to it reaches this host.
+		if ip = ip.Unmap(); !ip.IsUnspecified() && !ip.IsMulticast() {
+			addrs = append(addrs, ip)
+		}
+	}
+	slices.SortFunc(addrs, netip.Addr.Compare)
+	addrs = slices.Compact(addrs)
+	return addrs[:min(len(addrs), maxAddresses)]
+}
+
+// usableRecords keeps the final dot of each target, so that the search list is
+// not tried on it. A target of only a dot says that there is no service (RFC 2782).
+func usableRecords(found []*net.SRV) (records []net.SRV) {
+	for _, record := range found {
+		if record.Target != "." && record.Port != 0 {
+			records = append(records, net.SRV{Target: strings.ToLower(record.Target), Port: record.Port, Priority: record.Priority, Weight: record.Weight})
+		}
+	}
+	slices.SortFunc(records, func(a, b net.SRV) int {
+		return cmp.Or(cmp.Compare(a.Priority, b.Priority), cmp.Compare(a.Target, b.Target), cmp.Compare(a.Port, b.Port), cmp.Compare(a.Weight, b.Weight))
+	})
+	return records[:min(len(records), maxRecords)]
 }
 
 // Answer is the latest on a name that is followed.
-func (n *Names) Answer(host string) Answer {
+func (n *Names) Answer(name string) Answer {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	entry := n.names[host]
-	if entry == nil {
+	h := n.hosts[name]
+	if h == nil {
 		return Answer{Pending: true}
 	}
-	answer := Answer{Addrs: slices.Concat(entry.ipv4.addrs, entry.ipv6.addrs)}
+	answer := Answer{Addrs: slices.Concat(h.ipv4.values, h.ipv6.values)}
 	empty := len(answer.Addrs) == 0
-	for _, f := range []family{entry.ipv6, entry.ipv4} {
+	for _, f := range []*lookup[netip.Addr]{h.ipv6, h.ipv4} {
 		answer.Pending = answer.Pending || (empty && !f.asked)
-		if f.failure != "" && (empty || len(f.addrs) > 0) {
+		if f.failure != "" && (empty || len(f.values) > 0) {
 			answer.Failure = f.failure
 		}
 	}
@@ -106,59 +165,43 @@ func (n *Names) Answer(host string) Answer {
 	return answer
 }
 
+// Records is the latest on a name whose SRV records are followed.
+func (n *Names) Records(name string) Records {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	l := n.services[name]
+	if l == nil || !l.asked {
+		return Records{Pending: true}
+	}
+	if len(l.values) == 0 {
+		return Records{Failure: cmp.Or(l.failure, "no SRV record")}
+	}
+	return Records{Records: l.values, Failure: l.failure}
+}
+
+// Doubt says that a host found by this name is gone, so that the name, and the SRV
+// records that lead to it, are looked up often for a while, whatever their TTLs.
+func (n *Names) Doubt(name string) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	target := strings.TrimSuffix(name, ".") + "."
+	for _, h := range []*host{n.hosts[name], n.hosts[target]} {
+		if h != nil {
+			h.ipv4.doubt()
+			h.ipv6.doubt()
+		}
+	}
+	for _, l := range n.services {
+		if slices.ContainsFunc(l.values, func(record net.SRV) bool { return record.Target == target }) {
+			l.doubt()
+		}
+	}
+}
+
 // Close ends all lookups and waits for them.
 func (n *Names) Close() {
-	n.Follow(nil)
+	n.mu.Lock()
+	n.cancel() // under the lock, so that no lookup starts after it
+	n.mu.Unlock()
 	n.workers.Wait()
-}
-
-func (n *Names) follow(ctx context.Context, network, host string, f *family) {
-	for {
-		addrs, failure := n.resolve(ctx, network, host)
-		if ctx.Err() != nil {
-			return
-		}
-		n.mu.Lock()
-		if failure != "" {
-			addrs = f.addrs
-		}
-		changed := !f.asked || failure != f.failure || !slices.Equal(addrs, f.addrs)
-		*f = family{asked: true, addrs: addrs, failure: failure}
-		n.mu.Unlock()
-		if changed {
-			n.changed()
-		}
-		select {
-		case <-ctx.Done():
-			return
-		case <-time.After(lookupInterval):
-		}
-	}
-}
-
-// resolve tells a resolver's word that there is no address, which is an answer,
-// from its failure.
-func (n *Names) resolve(ctx context.Context, network, host string) (addrs []netip.Addr, failure string) {
-	ctx, cancel := context.WithTimeout(ctx, lookupTimeout)
-	defer cancel()
-	found, err := n.lookup(ctx, network, host)
-	dnsErr, fromDNS := errors.AsType[*net.DNSError](err)
-	_, otherFamilyOnly := errors.AsType[*net.AddrError](err)
-	switch {
-	case otherFamilyOnly, fromDNS && dnsErr.IsNotFound:
-		return nil, ""
-	case fromDNS && dnsErr.IsTimeout:
-		return nil, "the resolver does not answer"
-	case err != nil:
-		return nil, "the resolver is down or reports a failure"
-	}
-	for _, ip := range found {
-		// Filtering resolvers answer 0.0.0.0, and a connect to it reaches this host.
-		if ip = ip.Unmap(); !ip.IsUnspecified() && !ip.IsMulticast() {
-			addrs = append(addrs, ip)
-		}
-	}
-	slices.SortFunc(addrs, netip.Addr.Compare)
-	addrs = slices.Compact(addrs)
-	return addrs[:min(len(addrs), maxAddresses)], ""
 }

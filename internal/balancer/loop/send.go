@@ -93,6 +93,7 @@ func (s *Socket) SpliceTo(to *Socket) bool {
 		return false
 	}
 	p.filled = n
+	s.arrived += uint64(n)
 	if to.writePipe(p); p.filled == 0 {
 		l.returnPipe(p)
 	} else {

@@ -29,6 +29,7 @@ type Socket struct {
 	loop    *Loop // nil while closed
 	backlog *backlog
 	extra   *extra
+	arrived uint64 // bytes
 	fd      int32
 	slot    Slot
 
@@ -124,6 +125,9 @@ func (s *Socket) Open() bool { return s.loop != nil }
 // Readable reports whether Receive may find something.
 func (s *Socket) Readable() bool { return s.readable && !s.drained || s.extra.buffered() }
 
+// Arrived is how many bytes have been read from the kernel.
+func (s *Socket) Arrived() uint64 { return s.arrived }
+
 // Writable reports whether the kernel may take more data.
 func (s *Socket) Writable() bool { return s.writable }
 
@@ -174,6 +178,7 @@ func (s *Socket) read(p []byte) int {
 		s.drained = true
 	default:
 		s.readable = s.thorough || n == len(p)
+		s.arrived += uint64(n)
 		return n
 	}
 	return 0

@@ -149,5 +149,8 @@ func describe(err error) string {
 	if errno, ok := errors.AsType[syscall.Errno](err); ok {
 		return errno.Error()
 	}
+	if timeout, ok := errors.AsType[net.Error](err); !ok || !timeout.Timeout() {
+		return err.Error()
+	}
 	return syscall.ETIMEDOUT.Error()
 }

@@ -23,6 +23,9 @@ func overrideOf(member Member, all []api.Override) (o override) {
 	var stateVersion, weightVersion int64
 	address := member.Addr.String()
 	for _, word := range all {
+		if word.State == api.AdminReady && word.Version == stateVersion || word.Weight < 0 && word.Version == weightVersion {
+			continue // it was said in one breath with a word under the other key
+		}
 		switch {
 		case word.Backend != member.Name && word.Backend != address:
 		case word.State != "" && word.Version >= stateVersion:

@@ -18,11 +18,12 @@ const (
 
 // Status is a pool at one moment.
 type Status struct {
-	Backends  []api.Backend
-	Checked   bool // nothing is pending, and every backend has had a result
-	Reachable bool // the check can connect to some backend
-	Up        int  // and not drained
-	Drained   int
+	Backends   []api.Backend
+	Checked    bool // nothing is pending, and every backend has had a result
+	Reachable  bool // the check can connect to some backend
+	Up         int  // and not drained
+	Drained    int
+	LastResort bool // backends that are down are tried if none is up
 	// ReadinessUnknown names the backends that want credentials from the check.
 	ReadinessUnknown []string
 }
@@ -31,7 +32,7 @@ type Status struct {
 func (p *Pool) Status() Status {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	status := Status{Checked: !p.pending, Backends: make([]api.Backend, 0, len(p.backends))}
+	status := Status{Checked: !p.pending, LastResort: !p.policy.CutWhenDown, Backends: make([]api.Backend, 0, len(p.backends))}
 	for _, b := range p.backends {
 		status.Backends = append(status.Backends, b.status())
 		if b.removed {

@@ -33,6 +33,10 @@ const (
 	opWatch     operation = "watch"     // nothing -> an endless stream of news
 	opCut       operation = "cut"       // []netip.Addr -> nothing
 	opRetire    operation = "retire"    // retirement -> nothing
+
+	opOverrides operation = "overrides" // []api.Override -> nothing
+	opStats     operation = "stats"     // nothing -> []api.PoolStats
+	opScanned   operation = "scanned"   // nothing -> []netip.Addr
 )
 
 type header struct {
@@ -57,6 +61,10 @@ type setup struct {
 	// Private is a listener on loopback that answers only the self-check.
 	Private netip.AddrPort  `json:"private"`
 	Nodes   []balancer.Node `json:"nodes"`
+
+	Overrides []api.Override `json:"overrides,omitempty"`
+	// Scanned is what the scans of an earlier worker have found.
+	Scanned []netip.Addr `json:"scanned,omitempty"`
 }
 
 type greeting struct {

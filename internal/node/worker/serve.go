@@ -161,6 +161,8 @@ func (s *server) handle(ctx context.Context, op operation, stream net.Conn) {
 			set.SetNodes(nodes)
 			return nothing{}, nil
 		})
+	case op == opOverrides, op == opStats, op == opScanned:
+		handleBackends(set, op, stream)
 	case op == opCut:
 		respond(stream, func(ips []netip.Addr) (nothing, error) {
 			for _, ip := range ips {
@@ -208,6 +210,8 @@ func (s *server) configure(su setup, sockets map[config.Endpoint]*os.File) (gree
 		Listen: []config.Listen{{Endpoint: config.Endpoint{Protocol: config.TCP, Addr: su.Private}}},
 	}
 	set.SetNodes(su.Nodes)
+	set.SetOverrides(su.Overrides)
+	set.Hint(su.Scanned)
 	defer offer(s.changed, struct{}{})
 	return greeting{version.String()}, set.Apply(append(slices.Clone(cfg.Balancers), private), sockets)
 }

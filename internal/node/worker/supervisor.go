@@ -269,6 +269,9 @@ func (s *Supervisor) hear(p *process, n news) (current bool) {
 	s.mu.Unlock()
 	if current && n.Event != nil {
 		s.opts.Event(n.Event.Kind, n.Event.Subject, n.Event.Message)
+		if n.Event.Kind == balancer.EventFound {
+			s.noteScanned(context.Background(), p)
+		}
 	}
 	s.opts.Changed()
 	return current

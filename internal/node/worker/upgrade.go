@@ -42,6 +42,9 @@ func (h *Handoff) FDs() []int {
 func (s *Supervisor) Replace(ctx context.Context, path string) (string, error) {
 	s.work.Lock()
 	defer s.work.Unlock()
+	if workers := s.workers(); len(workers) > 0 {
+		s.noteScanned(ctx, workers[0])
+	}
 	p, err := startProcess(path, s.opts)
 	if err != nil {
 		return "", err

@@ -1,0 +1,175 @@
+// Package admin speaks HAProxy's language to the scripts of its users: statistics
+// as CSV, and the commands of its runtime socket.
+package admin
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"strconv"
+	"strings"
+
+	"drover/internal/api"
+)
+
+// Node is what the commands act on.
+type Node struct {
+	Stats  func(context.Context) (api.Stats, error)
+	Change func(context.Context, api.BackendRequest) (api.BackendResult, error)
+}
+
+const help = `The following commands are valid at this level:
+  show info                               : report information about the running process
+  show stat [<proxy> <type> <sid>]        : report counters for each proxy and server
+  get weight <bk>/<srv>                   : report a server's current weight
+  set server <bk>/<srv> state <state>     : set a server to ready, drain or maint, on every node
+  set server <bk>/<srv> weight <weight>   : change a server's weight, on every node
+  set weight <bk>/<srv> <weight>          : the same
+  enable server <bk>/<srv>                : end a server's maintenance, on every node
+  disable server <bk>/<srv>               : put a server in maintenance, on every node
+  prompt                                  : toggle interactive mode with prompt
+  quit                                    : disconnect
+`
+
+// refusal is a whole answer, in HAProxy's words where scripts may look for them.
+type refusal string
+
+func (r refusal) Error() string { return string(r) }
+
+// execute runs one command. As in HAProxy, a change that works says nothing.
+func (n Node) execute(ctx context.Context, w io.Writer, words []string, readOnly bool) error {
+	words = append(words, "", "", "", "", "") // for those that are left out
+	command, args := words[0]+" "+words[1], words[2:]
+	switch command {
+	case "show stat", "show info", "get weight":
+	case "set server", "set weight", "enable server", "disable server":
+		if readOnly {
+			return refusal("Permission denied")
+		}
+	case "help ":
+		_, err := io.WriteString(w, help)
+		return err
+	default:
+		return refusal("Unknown command. " + strings.TrimSuffix(help, "\n"))
+	}
+	stats, err := n.Stats(ctx)
+	if err != nil {
+		return err
+	}
+	switch command {
+	case "show stat":
+		return showStat(w, stats, args)
+	case "show info":
+		return showInfo(w, stats, args)
+	}
+	req, backend, err := findServer(stats, args[0])
+	switch {
+	case err != nil:
+	case command == "get weight":
+		_, err = fmt.Fprintf(w, "%d (initial %d)\n", backend.Weight, backend.ConfiguredWeight)
+		return err
+	case command == "enable server" && backend.Admin != api.AdminMaint:
+		return nil // it ends maintenance, not a drain
+	case command == "enable server":
+		req.State = api.AdminReady
+	case command == "disable server":
+		req.State = api.AdminMaint
+	case command == "set weight":
+		err = parseWeight(&req, args[1])
+	case args[1] == "weight":
+		err = parseWeight(&req, args[2])
+	case args[1] != "state":
+		err = refusal("'set server <srv>' only supports 'state' and 'weight'.")
+	case slices.Contains([]api.AdminState{api.AdminReady, api.AdminDrain, api.AdminMaint}, api.AdminState(args[2])):
+		req.State = api.AdminState(args[2])
+	default:
+		err = refusal("'set server <srv> state' expects 'ready', 'drain' and 'maint'.")
+	}
+	if err == nil {
+		_, err = n.Change(ctx, req)
+	}
+	return err
+}
+
+func findServer(stats api.Stats, word string) (api.BackendRequest, api.BackendStats, error) {
+	proxy, server, ok := strings.Cut(word, "/")
+	if !ok || proxy == "" || server == "" {
+		return api.BackendRequest{}, api.BackendStats{}, refusal("Require 'backend/server'.")
+	}
+	i := slices.IndexFunc(stats.Pools, func(p api.PoolStats) bool { return proxyName(p.Name) == proxy })
+	if i < 0 {
+		return api.BackendRequest{}, api.BackendStats{}, refusal("No such backend.")
+	}
+	for _, b := range stats.Pools[i].Backends {
+		if b.Key(server) != "" {
+			return api.BackendRequest{Balancer: stats.Pools[i].Name, Exact: true, Backend: server}, b, nil
+		}
+	}
+	return api.BackendRequest{}, api.BackendStats{}, refusal("No such server.")
+}
+
+func parseWeight(req *api.BackendRequest, word string) error {
+	digits, percent := strings.CutSuffix(word, "%")
+	weight, err := strconv.Atoi(digits)
+	switch {
+	case err != nil:
+		return refusal("Require <weight> or <weight%>.")
+	case percent && weight < 0:
+		return refusal("Relative weight must be positive.")
+	case !percent && (weight < 0 || weight > 256):
+		return refusal("Absolute weight can only be between 0 and 256 inclusive.")
+	}
+	req.Weight, req.Percent = &weight, percent
+	return nil
+}
+
+// showStat filters by proxy, by a mask of types and by server; -1 stands for all.
+func showStat(w io.Writer, stats api.Stats, args []string) error {
+	rows := rowsOf(stats)
+	if args[0] == "" {
+		return writeRows(w, rows)
+	}
+	mask, maskErr := strconv.Atoi(args[1])
+	sid, sidErr := strconv.Atoi(args[2])
+	if errors.Join(maskErr, sidErr) != nil || args[3] != "" {
+		return refusal("'show stat' takes no argument, or <proxy> <type> <sid>, and writes only CSV.")
+	}
+	other := func(r row) bool { return args[0] != "-1" && args[0] != r.cells["pxname"] && args[0] != r.cells["iid"] }
+	if rows = slices.DeleteFunc(rows, other); len(rows) == 0 && args[0] != "-1" {
+		return refusal("No such proxy.")
+	}
+	return writeRows(w, slices.DeleteFunc(rows, func(r row) bool {
+		return mask&(1<<r.typ) == 0 || r.typ == typeServer && sid != -1 && sid != r.sid
+	}))
+}
+
+func showInfo(w io.Writer, stats api.Stats, args []string) error {
+	if args[0] != "" {
+		return refusal("'show info' takes no argument.")
+	}
+	var current int
+	var total, bytesOut uint64
+	for _, pool := range stats.Pools {
+		if bytesOut += pool.Traffic.BytesOut; pool.Clients != nil {
+			current, total = current+pool.Clients.Current, total+pool.Clients.Total
+		}
+	}
+	up := int64(stats.Time.Sub(stats.Started).Seconds())
+	_, err := fmt.Fprintf(w, `Name: drover
+Version: %s
+Nbproc: 1
+Process_num: 1
+Pid: %d
+Uptime: %dd %dh%02dm%02ds
+Uptime_sec: %d
+CurrConns: %d
+CumConns: %d
+node: %s
+Stopping: 0
+TotalBytesOut: %d
+Start_time_sec: %d
+`, stats.Version, stats.PID, up/86400, up/3600%24, up/60%60, up%60, up, current, total, asText(stats.Node), bytesOut, stats.Started.Unix())
+	return err
+}

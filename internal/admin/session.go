@@ -1,0 +1,58 @@
+package admin
+
+import (
+	"bufio"
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"strings"
+	"time"
+)
+
+const (
+	maxLine     = 16 << 10
+	idleTimeout = 30 * time.Second
+)
+
+// converse answers one line of commands, which semicolons separate, and hangs up.
+// After `prompt` it goes on reading.
+func (n Node) converse(ctx context.Context, conn net.Conn, readOnly func() bool) {
+	defer conn.Close()
+	defer context.AfterFunc(ctx, func() { conn.Close() })()
+	lines, w := bufio.NewScanner(conn), bufio.NewWriter(conn)
+	lines.Buffer(nil, maxLine)
+	defer w.Flush()
+	renew := func() { _ = conn.SetDeadline(time.Now().Add(idleTimeout)) } // a closed connection fails its next use
+	for prompt := false; ; {
+		// Half a line before a timeout is no command: "weight 1" may be the start of "weight 100".
+		if renew(); !lines.Scan() || lines.Err() != nil {
+			if errors.Is(lines.Err(), bufio.ErrTooLong) {
+				fmt.Fprintf(w, "The command is longer than %d bytes.\n\n", maxLine)
+			}
+			return
+		}
+		for command := range strings.SplitSeq(lines.Text(), ";") {
+			switch words := strings.Fields(command); {
+			case len(words) == 0:
+				continue
+			case words[0] == "quit":
+				return
+			case words[0] == "prompt":
+				prompt = !prompt
+			default:
+				if err := n.execute(ctx, w, words, readOnly()); err != nil {
+					fmt.Fprintln(w, err)
+				}
+			}
+			renew()
+			fmt.Fprintln(w)
+		}
+		if !prompt {
+			return
+		}
+		if fmt.Fprint(w, "> "); w.Flush() != nil {
+			return
+		}
+	}
+}
