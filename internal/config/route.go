@@ -1,9 +1,6 @@
 package config
 
-import (
-	"cmp"
-	"strings"
-)
+import "strings"
 
 // Route is a rule for the requests, or in mode tcp the connections, that meet all
 // of its conditions. What it leaves unsaid has been taken from its balancer.
@@ -53,9 +50,6 @@ func (b Balancer) Pools() []Balancer {
 	}
 	return pools
 }
-
-// Owner is the name of the balancer that the config has for this pool.
-func (b Balancer) Owner() string { return cmp.Or(b.RouteOf, b.Name) }
 
 // HostMatches reports whether a name in lower case fits one of Route.Hosts.
 func HostMatches(pattern, name string) bool {

@@ -24,6 +24,8 @@ type Client struct {
 	Ticket
 	FD   int
 	Peer netip.AddrPort
+	// Greeting is set if another service came first. Then use Adopt, not FD.
+	Greeting *Greeting
 }
 
 // Ticket is a connection's place on a loop.
@@ -113,7 +115,7 @@ func (s *Server) admit(from *lane, fd int, peer netip.AddrPort, service Service)
 	}
 	to := s.laneFor(from)
 	to.open.Add(1)
-	client := Client{Ticket{lane: to}, fd, peer}
+	client := Client{Ticket: Ticket{lane: to}, FD: fd, Peer: peer}
 	if to == from {
 		service.Serve(client)
 	} else {
@@ -129,7 +131,7 @@ func (s *Server) admitSelfCheck(fd int, peer netip.AddrPort) {
 	to.open.Add(1)
 	to.loop.Post(func() {
 		s.checkTurn.CompareAndSwap(turn, turn+1)
-		s.options.SelfChecker.Serve(Client{Ticket{lane: to}, fd, peer})
+		s.options.SelfChecker.Serve(Client{Ticket: Ticket{lane: to}, FD: fd, Peer: peer})
 	})
 }
 

@@ -38,6 +38,7 @@ type Race struct {
 	Client  netip.Addr
 	Timeout time.Duration // for each attempt
 	Owner   Owner
+	Wishes
 
 	started time.Duration
 	tried   []*pool.Backend
@@ -56,12 +57,16 @@ type attempt struct {
 	started  time.Duration
 	patience time.Duration
 	overdue  bool
+	progress
 }
 
-// Start begins the race. It may call Unconnected before it returns.
+// Start begins the race, or a new one once that has ended. It may call Unconnected
+// or Reuse before it returns.
 func (r *Race) Start() {
-	r.started = r.Loop.Now()
-	r.advance()
+	r.started, r.tried, r.short = r.Loop.Now(), r.tried[:0], false
+	if !r.tryWished() {
+		r.advance()
+	}
 }
 
 // Cancel gives up all attempts.
@@ -120,6 +125,9 @@ func (r *Race) launch() bool {
 
 // attempt starts to connect to a backend, or else releases it.
 func (r *Race) attempt(backend *pool.Backend) (started bool) {
+	if r.reuse(backend) {
+		return true
+	}
 	a := &attempt{race: r, backend: backend, started: r.Loop.Now(), patience: backend.Patience()}
 	var err error
 	a.socket, err = r.Loop.Connect(backend.Addr(), a)
@@ -141,20 +149,24 @@ func (r *Race) attempt(backend *pool.Backend) (started bool) {
 // Ready takes the outcome of the connect.
 func (a *attempt) Ready(events loop.Events) {
 	a.socket.Note(events)
-	switch r := a.race; {
+	switch {
+	case a.greeting:
+		a.greeted()
 	case a.socket.Failed():
 		a.fail(a.socket.Err())
 	case a.socket.Writable():
-		a.leave()
-		r.Cancel()
-		a.backend.Connected(r.Loop.Now() - a.started)
-		r.Owner.Connected(a.socket, a.backend)
+		a.greet()
+		a.greeted()
 	}
 }
 
 // Expire runs each time the attempt has used up its backend's patience.
 func (a *attempt) Expire() {
 	r := a.race
+	if a.greeting {
+		a.failGreeting(os.ErrDeadlineExceeded)
+		return
+	}
 	left := a.started + r.Timeout - r.Loop.Now()
 	if left <= 0 {
 		a.fail(os.ErrDeadlineExceeded)

@@ -14,6 +14,7 @@ import (
 // new one, and established connections keep theirs.
 type Proxy struct {
 	Pool        *pool.Pool
+	Link        *dial.Link
 	Timeouts    config.Timeouts
 	Connections *atomic.Int64
 }
@@ -26,6 +27,7 @@ func (p *Proxy) Serve(client accept.Client) {
 	}
 	s.race = &dial.Race{
 		Loop: client.Loop(), Pool: p.Pool, Client: client.Peer.Addr(), Timeout: p.Timeouts.Connect, Owner: s,
+		Wishes: p.wishes(client, &s.client.Socket),
 	}
 	s.race.Start()
 }

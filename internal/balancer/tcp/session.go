@@ -55,7 +55,7 @@ func newSession(client accept.Client, idle time.Duration, counter *atomic.Int64)
 	s := &session{ticket: client.Ticket, idle: idle, counter: counter, lastActive: client.Loop().Now()}
 	s.client.session, s.server.session = s, s
 	var err error
-	if s.client.Socket, err = client.Loop().Adopt(client.FD, &s.client); err != nil {
+	if s.client.Socket, err = client.Adopt(&s.client); err != nil {
 		client.Done()
 		return nil
 	}
@@ -129,12 +129,14 @@ func (s *session) Expire() {
 func (s *session) quiet() time.Duration { return s.ticket.Loop().Now() - s.lastActive }
 
 func (s *session) reset() {
+	s.account()
 	s.client.Socket.Reset()
 	s.server.Reset()
 	s.release()
 }
 
 func (s *session) close() {
+	s.account()
 	s.client.Close()
 	s.server.Close()
 	s.release()

@@ -1,0 +1,48 @@
+package certs
+
+import (
+	"cmp"
+	"crypto/tls"
+	"crypto/x509"
+	"sync/atomic"
+
+	"drover/internal/config"
+)
+
+// Client makes the configs for reaching backends.
+type Client struct {
+	settings    *config.BackendTLS
+	authorities *atomic.Pointer[x509.CertPool]
+	pair        *atomic.Pointer[tls.Certificate]
+}
+
+// Client returns nil if settings is.
+func (f Follower) Client(settings *config.BackendTLS) *Client {
+	if settings == nil {
+		return nil
+	}
+	c := &Client{settings: settings}
+	if settings.CA != nil {
+		c.authorities = f.authorities(settings.CA)
+	} else if settings.Verify {
+		_, _ = x509.SystemCertPool() // read now and not on a loop; a failure shows in each handshake
+	}
+	if settings.Cert != nil {
+		c.pair = f.keyPair(settings.KeyPair)
+	}
+	return c
+}
+
+// Config is for one connection to the backend with this name or IP.
+func (c *Client) Config(host string, alpn []string) *tls.Config {
+	client := &tls.Config{
+		ServerName: cmp.Or(c.settings.ServerName, host), InsecureSkipVerify: !c.settings.Verify, NextProtos: alpn,
+	}
+	if c.authorities != nil {
+		client.RootCAs = c.authorities.Load()
+	}
+	if c.pair != nil {
+		client.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return c.pair.Load(), nil }
+	}
+	return client
+}

@@ -1,0 +1,235 @@
+package httpstd
+
+import (
+	"errors"
+	"io"
+	"log"
+	"maps"
+	"net/http"
+	"net/http/httputil"
+	"strconv"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/net/http/httpguts"
+
+	"drover/internal/balancer/http1"
+	"drover/internal/balancer/pool"
+	"drover/internal/balancer/site"
+	"drover/internal/config"
+)
+
+// flushInterval is for responses of known length; others are flushed at once. A
+// gRPC error, which has no body, must not be: its head has to end the stream.
+const flushInterval = 100 * time.Millisecond
+
+// exchange is a request and its response.
+type exchange struct {
+	client  *client
+	site    *site.Site
+	route   *site.Route
+	request site.Request
+	entry   site.Entry
+
+	multiplex bool // the backend is asked in HTTP/2
+	safe      bool
+	last      bool // the client's connection ends with this exchange
+	token     uint64
+	server    *upstream     // whose backend must be released
+	sent      atomic.Uint64 // bytes of the request's body
+}
+
+func (c *client) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	x := &exchange{
+		client: c, site: c.live.Load(), last: r.ProtoMajor == 1,
+		request: site.Request{Client: &c.facts, Host: []byte(r.Host), Target: []byte(targetOf(r))},
+		safe:    r.ContentLength == 0 && site.Safe(r.Method),
+		entry: site.Entry{
+			Client: c.facts.Peer, Method: r.Method, Host: r.Host, Target: r.RequestURI, Protocol: r.Proto, UserAgent: r.UserAgent(),
+		},
+	}
+	defer x.end(time.Now())
+	err := x.check(r)
+	if err == nil {
+		x.route, err = x.site.Route(x.request)
+	}
+	if err != nil {
+		x.reply(w, x.site.Page(http1.Status(err), err), err)
+		return
+	}
+	if page, answered, err := x.site.Answer(x.route, x.request); answered {
+		x.reply(w, page, err)
+		return
+	}
+	x.multiplex = x.route.Protocol == config.BackendHTTP2 || x.route.Protocol == config.BackendAuto && isGRPC(r)
+	if x.route.Sticky != nil {
+		x.token = x.route.Token([]byte(strings.Join(r.Header["Cookie"], ";")))
+	}
+	_ = http.NewResponseController(w).EnableFullDuplex() // both versions of HTTP can
+	w.Header()["Content-Type"] = nil                     // or one would be guessed
+	proxy := httputil.ReverseProxy{
+		Rewrite: x.rewrite, Transport: x, ModifyResponse: x.modify, ErrorHandler: x.fail,
+		FlushInterval: flushInterval, ErrorLog: log.New(io.Discard, "", 0),
+	}
+	proxy.ServeHTTP(w, r)
+}
+
+func targetOf(r *http.Request) string {
+	if r.URL.IsAbs() {
+		return r.URL.RequestURI()
+	}
+	return r.RequestURI
+}
+
+// check refuses what HTTP/2 can carry and a line of HTTP/1.1 cannot.
+func (x *exchange) check(r *http.Request) error {
+	switch {
+	case r.Method == http.MethodConnect:
+		return http1.ErrConnect
+	case !httpguts.ValidHeaderFieldName(r.Method), !http1.ValidTarget(x.request.Target):
+		return http1.Fault("a malformed method or target")
+	case !http1.ValidHost(x.request.Host):
+		return http1.Fault("a malformed Host")
+	}
+	return nil
+}
+
+func isGRPC(r *http.Request) bool {
+	rest, ok := strings.CutPrefix(r.Header.Get("Content-Type"), "application/grpc")
+	return ok && (rest == "" || rest[0] == '+' || rest[0] == ';')
+}
+
+func (x *exchange) rewrite(p *httputil.ProxyRequest) {
+	out := p.Out
+	// ReverseProxy has tidied these, but that is for the config to say.
+	for _, name := range []string{"Forwarded", "X-Forwarded-For", "X-Forwarded-Host", "X-Forwarded-Proto", "Proxy-Authorization"} {
+		if values := p.In.Header[name]; values != nil {
+			out.Header[name] = values
+		}
+	}
+	out.URL.RawQuery, out.Trailer = p.In.URL.RawQuery, p.In.Trailer
+	if path, _, _ := strings.Cut(string(x.request.Target), "?"); !strings.HasPrefix(path, "//") {
+		out.URL.Opaque = path
+	}
+	if out.URL.Scheme, out.URL.Host = "http", x.request.Local.String(); x.multiplex && x.route.Link != nil && x.route.Link.TLS != nil {
+		out.URL.Scheme = "https"
+	}
+	out.Header.Del("Connection")
+	out.Header.Del("Upgrade")
+	out.Header.Del("Host")
+	x.edit(out.Header, x.route.RequestHeaders)
+	if host := out.Header.Get("Host"); host != "" {
+		out.Host = host
+	}
+	if out.Body != nil {
+		out.Body = counted{out.Body, func(n int, _ error) { x.sent.Add(uint64(n)) }}
+	}
+}
+
+func (x *exchange) edit(header http.Header, edits config.HeaderEdits) {
+	maps.DeleteFunc(header, func(name string, _ []string) bool { return site.Deletes(edits, name) })
+	for _, h := range edits.Add {
+		if value := x.request.Append(nil, h.Value); len(value) > 0 {
+			header.Add(h.Name, string(value))
+		}
+	}
+}
+
+func (x *exchange) modify(response *http.Response) error {
+	if response.StatusCode == http.StatusSwitchingProtocols {
+		return site.ErrBrokeOff
+	}
+	backend := x.server.backend
+	backend.Responded(response.StatusCode)
+	x.entry.Status = response.StatusCode
+	x.edit(response.Header, x.route.ResponseHeaders)
+	if x.route.Sticky != nil && x.token != backend.Token() {
+		response.Header.Add("Set-Cookie", string(x.route.AppendCookie(nil, backend, x.request.Secure)))
+		response.Header.Add("Cache-Control", "private")
+	}
+	x.markLast(response.Header)
+	response.Body = counted{response.Body, func(n int, err error) {
+		if x.entry.Bytes += int64(n); err != nil && !errors.Is(err, io.EOF) {
+			x.entry.Err = site.ErrGone
+		}
+	}}
+	return nil
+}
+
+// markLast ends the connection in good order. In HTTP/2 the header becomes a GOAWAY.
+func (x *exchange) markLast(header http.Header) {
+	if x.last || x.client.live.Retired.Load() {
+		header.Set("Connection", "close")
+	}
+}
+
+func (x *exchange) fail(w http.ResponseWriter, r *http.Request, err error) {
+	status, cause := http.StatusBadGateway, site.ErrBrokeOff
+	switch {
+	case r.Context().Err() != nil:
+		x.entry.Err = site.ErrGone
+		panic(http.ErrAbortHandler)
+	case errors.Is(err, site.ErrNoBackend):
+		status, cause = http.StatusServiceUnavailable, site.ErrNoBackend
+	case errors.Is(err, site.ErrSilent):
+		status, cause = http.StatusGatewayTimeout, site.ErrSilent
+	}
+	x.reply(w, x.site.Page(status, cause), err)
+}
+
+func (x *exchange) reply(w http.ResponseWriter, page config.Page, cause error) {
+	x.edit(w.Header(), config.HeaderEdits{Add: page.Headers})
+	if x.route != nil {
+		x.edit(w.Header(), config.HeaderEdits{Add: x.route.ResponseHeaders.Add})
+	}
+	if x.markLast(w.Header()); site.HasBody(page.Status) {
+		w.Header().Set("Content-Length", strconv.Itoa(len(page.Body)))
+	}
+	w.WriteHeader(page.Status)
+	n, _ := w.Write(page.Body) // the client has left, or the status has no body
+	x.entry.Status, x.entry.Bytes, x.entry.Err = page.Status, int64(n), cause
+}
+
+// RoundTrip asks a backend, and another if that is safe.
+func (x *exchange) RoundTrip(r *http.Request) (*http.Response, error) {
+	var avoid *pool.Backend
+	for retries := 0; ; retries++ {
+		reused, err := x.connect(r.Context(), avoid, retries == 0)
+		if err != nil {
+			return nil, err
+		}
+		response, err := x.server.conn.RoundTrip(r)
+		switch {
+		case err == nil || r.Context().Err() != nil:
+			return response, err
+		case x.server.bridge.timedOut():
+			return nil, site.ErrSilent
+		case !reused:
+			avoid = x.server.backend
+			avoid.BrokeOff()
+		}
+		if !x.safe || retries == x.site.Retries {
+			return nil, err
+		}
+		x.release()
+	}
+}
+
+func (x *exchange) end(began time.Time) {
+	x.release()
+	x.entry.Route, x.entry.Took = x.route, time.Since(began)
+	x.site.Log(&x.entry)
+}
+
+// counted reports what each read of a body gave.
+type counted struct {
+	io.ReadCloser
+	report func(int, error)
+}
+
+func (c counted) Read(p []byte) (int, error) {
+	n, err := c.ReadCloser.Read(p)
+	c.report(n, err)
+	return n, err
+}

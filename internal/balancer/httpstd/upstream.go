@@ -1,0 +1,164 @@
+package httpstd
+
+import (
+	"context"
+	"net"
+	"net/http"
+	"slices"
+	"time"
+
+	"drover/internal/balancer/dial"
+	"drover/internal/balancer/http1"
+	"drover/internal/balancer/loop"
+	"drover/internal/balancer/pool"
+	"drover/internal/balancer/site"
+)
+
+// idleLife is how long a connection to a backend waits for another request.
+const idleLife = 15 * time.Second
+
+// upstream is a connection to a backend. It serves one client only.
+type upstream struct {
+	backend   *pool.Backend
+	link      *dial.Link
+	multiplex bool
+	bridge    *bridge
+	conn      *http.ClientConn
+
+	// The client's lock guards these.
+	users     int
+	idleSince time.Time
+	expiry    *time.Timer
+}
+
+// search is a race for a backend, on behalf of a goroutine.
+type search struct {
+	x     *exchange
+	race  dial.Race
+	found chan *upstream // gets one value: nil, or one whose conn is nil if it is new
+}
+
+// connect sets x.server.
+func (x *exchange) connect(ctx context.Context, avoid *pool.Backend, mayReuse bool) (reused bool, err error) {
+	c := x.client
+	s := &search{x: x, found: make(chan *upstream, 1)}
+	s.race = dial.Race{Loop: c.loop, Pool: x.route.Pool, Client: c.facts.Peer.Addr(), Timeout: x.site.Timeouts.Connect, Owner: s}
+	s.race.Wishes = dial.Wishes{Link: x.route.Link, Prefer: x.token, Avoid: avoid}
+	s.race.Ends.Source, s.race.Ends.Destination = c.facts.Peer, c.facts.Local
+	if mayReuse {
+		s.race.Reuser = s
+	}
+	if x.multiplex {
+		s.race.ALPN = []string{"h2"}
+	}
+	c.loop.Post(s.race.Start)
+	select {
+	case x.server = <-s.found:
+	case <-ctx.Done():
+		c.loop.Call(s.race.Cancel)
+		if len(s.found) > 0 {
+			x.server = <-s.found
+		}
+	}
+	if x.server == nil {
+		return false, site.ErrNoBackend
+	}
+	x.entry.Backend = x.server.backend.Addr()
+	if x.server.conn != nil {
+		return true, nil
+	}
+	return false, c.open(x.server)
+}
+
+// Reuse takes a connection that has room for one more request.
+func (s *search) Reuse(backend *pool.Backend) bool {
+	x, c := s.x, s.x.client
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, u := range slices.Backward(c.upstreams) {
+		fits := u.backend == backend && u.link == x.route.Link && u.multiplex == x.multiplex
+		free := u.multiplex && u.users < maxStreams || u.users == 0 && (x.safe || time.Since(u.idleSince) < site.FreshEnough)
+		if fits && free && u.conn.Available() > 0 {
+			u.users++
+			s.found <- u
+			return true
+		}
+	}
+	return false
+}
+
+// Connected lends the new socket to the goroutine.
+func (s *search) Connected(socket loop.Socket, backend *pool.Backend) {
+	x := s.x
+	b := &bridge{loop: x.client.loop, socket: socket, backend: backend, idle: x.site.Timeouts.Idle, ended: func() {}}
+	b.start()
+	s.found <- &upstream{backend: backend, link: x.route.Link, multiplex: x.multiplex, bridge: b, users: 1}
+}
+
+// Unconnected says that no backend took the request.
+func (s *search) Unconnected() { s.found <- nil }
+
+// open begins HTTP on a new connection.
+func (c *client) open(u *upstream) (err error) {
+	transport := &http.Transport{
+		DialContext:        func(context.Context, string, string) (net.Conn, error) { return conn{u.bridge}, nil },
+		DisableCompression: true, MaxResponseHeaderBytes: http1.MaxHead, Protocols: new(http.Protocols),
+		HTTP2: &http.HTTP2Config{MaxReadFrameSize: 16 << 10, MaxReceiveBufferPerStream: window},
+	}
+	transport.Protocols.SetHTTP1(!u.multiplex)
+	transport.Protocols.SetUnencryptedHTTP2(u.multiplex)
+	if u.conn, err = transport.NewClientConn(context.Background(), "http", "backend:80"); err != nil {
+		return err
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.upstreams = append(c.upstreams, u)
+	return nil
+}
+
+// release ends the exchange's use of its backend.
+func (x *exchange) release() {
+	u, c := x.server, x.client
+	if u == nil {
+		return
+	}
+	x.server = nil
+	u.backend.Carried(x.sent.Load(), uint64(x.entry.Bytes))
+	u.backend.Release()
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if u.users--; u.users > 0 {
+		return
+	}
+	life := idleLife
+	if c.gone || u.conn == nil || u.conn.Err() != nil {
+		life = 0
+	}
+	if u.idleSince = time.Now(); u.expiry == nil {
+		u.expiry = time.AfterFunc(life, func() { c.closeIfUnused(u) })
+	} else {
+		u.expiry.Reset(life)
+	}
+}
+
+func (c *client) closeIfUnused(u *upstream) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if u.users == 0 {
+		c.upstreams = slices.DeleteFunc(c.upstreams, func(other *upstream) bool { return other == u })
+		conn{u.bridge}.Close()
+	}
+}
+
+// closeUpstreams follows the end of the client's connection. Those in use close
+// as their exchanges end.
+func (c *client) closeUpstreams() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.gone = true
+	for _, u := range c.upstreams {
+		if u.users == 0 {
+			u.expiry.Reset(0)
+		}
+	}
+}

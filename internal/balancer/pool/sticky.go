@@ -1,0 +1,27 @@
+package pool
+
+import "cmp"
+
+// Token names the backend alike on every node and in every version. It is never 0.
+func (b *Backend) Token() uint64 { return mix(b.seed) | 1 }
+
+// Host is the DNS name that the backend was found by, or else its IP.
+func (b *Backend) Host() string {
+	b.pool.mu.Lock()
+	defer b.pool.mu.Unlock()
+	return cmp.Or(b.member.Host, b.addr.Addr().WithZone("").String())
+}
+
+// PickToken is Pick for a client that sticks to a backend. It returns nil if that
+// one is gone, down or at its limit.
+func (p *Pool) PickToken(token uint64) *Backend {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for _, b := range p.backends {
+		if b.Token() == token && b.serving() && !b.full() {
+			b.take()
+			return b
+		}
+	}
+	return nil
+}

@@ -1,0 +1,149 @@
+package balancer
+
+import (
+	"context"
+	"crypto/tls"
+	"fmt"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"drover/internal/balancer/accept"
+	"drover/internal/balancer/certs"
+	"drover/internal/balancer/dial"
+	"drover/internal/balancer/greet"
+	"drover/internal/balancer/httploop"
+	"drover/internal/balancer/site"
+	"drover/internal/balancer/tcp"
+	"drover/internal/config"
+)
+
+// complaintPause is the least time between two log lines about failed greetings.
+const complaintPause = 5 * time.Second
+
+// protocols is the state that a balancer's services share. The Set's lock guards
+// all but lastComplaint.
+type protocols struct {
+	http          *httploop.Proxy // nil in other modes
+	stopFollowing context.CancelFunc
+	lastComplaint atomic.Int64
+}
+
+// withRoutes adds the pools of the balancers' routes, each as a balancer.
+func withRoutes(configs []config.Balancer) (all []config.Balancer) {
+	for _, c := range configs {
+		all = append(all, c.Pools()...)
+	}
+	return all
+}
+
+// services returns what speaks to the new clients of each port, under the current
+// config. The caller holds the Set's lock.
+func (b *balancer) services() func(port uint16) accept.Service {
+	c, follower := b.config, b.follow()
+	backends := func(name string) site.Backends {
+		all := *b.set.balancers.Load()
+		owner := all[slices.IndexFunc(all, func(other *balancer) bool { return other.name == name })]
+		found := site.Backends{Pool: owner.pool}
+		if link := owner.config.Link; link != (config.Link{}) {
+			found.Link = &dial.Link{SendProxy: link.SendProxy, TLS: follower.Client(link.TLS), Failed: owner.complain}
+		}
+		return found
+	}
+	var inner accept.Service
+	if c.Mode == config.ModeHTTP {
+		inner = b.httpService(backends)
+	} else {
+		b.retireHTTP()
+		inner = b.tcpService(backends)
+	}
+	var terminate *tls.Config
+	if c.TLS != nil {
+		terminate = follower.Server(c.TLS)
+	}
+	peek := c.Mode != config.ModeHTTP &&
+		slices.ContainsFunc(c.Routes, func(r config.Route) bool { return r.Hosts != nil || r.ALPN != nil })
+	return func(port uint16) accept.Service {
+		greeter := &greet.Service{AcceptProxy: c.AcceptProxy, Peek: peek, Timeout: c.Timeouts.Header, Next: inner, Refused: b.complain}
+		if c.TLS.On(port) {
+			greeter.TLS = terminate
+		}
+		return greeter
+	}
+}
+
+func (b *balancer) httpService(backends func(string) site.Backends) accept.Service {
+	if b.http == nil {
+		b.http = &httploop.Proxy{}
+		b.http.Connections = &b.connections
+	}
+	b.http.Store(site.New(b.config, backends, b.set.options.Log))
+	return b.http
+}
+
+func (b *balancer) tcpService(backends func(string) site.Backends) accept.Service {
+	proxy := func(name string) accept.Service {
+		to := backends(name)
+		return &tcp.Proxy{Pool: to.Pool, Link: to.Link, Timeouts: b.config.Timeouts, Connections: &b.connections}
+	}
+	router := &tcp.Router{Default: proxy(b.name)}
+	for _, r := range b.config.Routes {
+		route := tcp.Route{Route: r, Service: router.Default}
+		if len(r.Backends) > 0 {
+			route.Service = proxy(b.config.RoutePool(r))
+		}
+		router.Routes = append(router.Routes, route)
+	}
+	return router
+}
+
+// follow replaces the follower of the balancer's certificates.
+func (b *balancer) follow() certs.Follower {
+	if b.stopFollowing != nil {
+		b.stopFollowing()
+	}
+	ctx, stop := context.WithCancel(context.Background())
+	b.stopFollowing = stop
+	return certs.Follower{Context: ctx, Report: func(path string, err error) {
+		if err != nil {
+			b.set.options.Event("certificate-refused", b.name, fmt.Sprintf("%s has changed, but the last good content stays in use: %v", path, err))
+		} else {
+			b.set.options.Event("certificate-reloaded", b.name, "took the new "+path)
+		}
+	}}
+}
+
+func (b *balancer) retireHTTP() {
+	if b.http != nil {
+		b.http.Retired.Store(true)
+		b.http = nil
+	}
+}
+
+// retire is for a balancer that gets no more clients. The caller holds the Set's lock.
+func (b *balancer) retire() {
+	if b.retireHTTP(); b.stopFollowing != nil {
+		b.stopFollowing()
+	}
+}
+
+// complain logs a failed handshake or PROXY header, unless it has just logged one.
+func (b *balancer) complain(err error) {
+	now, last := time.Now().UnixNano(), b.lastComplaint.Load()
+	if time.Duration(now-last).Abs() >= complaintPause && b.lastComplaint.CompareAndSwap(last, now) {
+		b.set.options.Log.Warn(err.Error(), "balancer", b.name)
+	}
+}
+
+// addRoutes lets each balancer's status answer for its routes too.
+func addRoutes(statuses []Status, balancers []*balancer) {
+	var owner *Status
+	for i, b := range balancers {
+		if b.routeOf == "" {
+			owner = &statuses[i]
+			continue
+		}
+		owner.Checked = owner.Checked && statuses[i].Checked
+		owner.Reachable = owner.Reachable || statuses[i].Reachable
+	}
+}

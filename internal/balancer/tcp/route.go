@@ -1,0 +1,67 @@
+package tcp
+
+import (
+	"slices"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"drover/internal/balancer/accept"
+	"drover/internal/balancer/dial"
+	"drover/internal/balancer/loop"
+	"drover/internal/balancer/pool"
+	"drover/internal/balancer/proxyproto"
+	"drover/internal/config"
+)
+
+// Router gives each client to the service of the first route that it matches.
+type Router struct {
+	Routes  []Route
+	Default accept.Service
+}
+
+// Route is a rule and the service that it leads to.
+type Route struct {
+	config.Route
+	Service accept.Service
+}
+
+// Serve routes a client by what its greeting has shown.
+func (r *Router) Serve(client accept.Client) {
+	var name string
+	var protocols []string
+	if g := client.Greeting; g != nil {
+		name, protocols = strings.ToLower(g.ServerName), g.Protocols
+	}
+	named := func(pattern string) bool { return config.HostMatches(pattern, name) }
+	offered := func(protocol string) bool { return slices.Contains(protocols, protocol) }
+	for i := range r.Routes {
+		if route := &r.Routes[i]; (route.Hosts == nil || slices.ContainsFunc(route.Hosts, named)) &&
+			(route.ALPN == nil || slices.ContainsFunc(route.ALPN, offered)) &&
+			(route.From == nil || route.From.Contains(client.Peer.Addr())) {
+			route.Service.Serve(client)
+			return
+		}
+	}
+	r.Default.Serve(client)
+}
+
+// wishes has the backend told of the client, and asked for the client's protocol.
+func (p *Proxy) wishes(client accept.Client, socket *loop.Socket) dial.Wishes {
+	w := dial.Wishes{Link: p.Link}
+	if p.Link != nil && p.Link.SendProxy != "" {
+		w.Ends = proxyproto.Header{Source: client.Peer, Destination: client.Local(socket)}
+	}
+	if g := client.Greeting; g != nil && g.TLS != nil && g.TLS.NegotiatedProtocol != "" {
+		w.ALPN = g.Protocols
+	}
+	return w
+}
+
+// Tunnel takes over a client, the connection to its backend and the duty to
+// release that, and relays between them.
+func Tunnel(ticket accept.Ticket, client, server loop.Socket, backend *pool.Backend, idle time.Duration, counter *atomic.Int64) {
+	// This cannot fail: the socket is on the loop already.
+	s := newSession(accept.Client{Ticket: ticket, Greeting: &accept.Greeting{Socket: client}}, idle, counter)
+	s.Connected(server, backend)
+}
