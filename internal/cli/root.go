@@ -56,6 +56,10 @@ func newRootCommand() *cobra.Command {
 		newStatusCommand(), newEventsCommand(), newMoveCommand(), newDrainCommand(), newResumeCommand(),
 		newBackendCommand(), newStatsCommand(),
 	)
+	root.AddCommand(
+		newPlanCommand(), newApplyCommand(), newConfigCommand(), newRollbackCommand(),
+		newForgetCommand(), newStoreCommand(), newStoreProcessCommand(),
+	)
 	return root
 }
 

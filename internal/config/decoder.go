@@ -43,6 +43,7 @@ func (d *decoder) sections(top *fields) {
 	d.drainTimeout(top.get("drain_timeout"))
 	d.adminSocket(top.get("admin_socket"))
 	d.labels(top.get("labels"))
+	d.store(top.get("store"))
 	d.addresses(top.get("addresses"))
 	d.balancers(top.get("balancers"))
 }

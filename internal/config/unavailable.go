@@ -5,7 +5,7 @@ package config
 // has the value.
 func notAvailable(scope, word string) bool {
 	switch scope + " " + word {
-	case "top store", "top dns", "top services", "top kubernetes", "top dashboard",
+	case "top dns", "top services", "top kubernetes", "top dashboard",
 		"backend service",
 		"path kernel":
 		return true

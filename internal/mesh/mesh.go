@@ -103,7 +103,7 @@ func New(opts Options) (*Mesh, error) {
 	return m, nil
 }
 
-// Configure applies a new config. The keys stay as they are.
+// Configure applies a new config. The keys change through Keys.Install.
 func (m *Mesh) Configure(c *config.Config) {
 	m.update(func() {
 		m.setConfig(c)
@@ -152,6 +152,18 @@ func (m *Mesh) Warnings() []api.Warning {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	return slices.Clone(m.view.warnings)
+}
+
+// HasClone reports whether another live machine has this node's ID.
+func (m *Mesh) HasClone() bool {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	for _, s := range m.roster.sightings {
+		if s.id == m.opts.ID && s.gossip && s.addr != m.roster.self.Addr && s.proved(time.Now()) {
+			return true
+		}
+	}
+	return false
 }
 
 // Send sends one datagram of at most MaxPayload bytes to the gossip port of a

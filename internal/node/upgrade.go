@@ -6,8 +6,10 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"os/signal"
 	"path/filepath"
 	"sync"
+	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -15,6 +17,7 @@ import (
 	"drover/internal/api"
 	"drover/internal/node/floating"
 	"drover/internal/node/worker"
+	"drover/internal/store/revision"
 	"drover/internal/version"
 )
 
@@ -75,11 +78,14 @@ func (n *node) upgrade(ctx context.Context, _ api.None) (api.Process, error) {
 	}
 	before, _ := n.process(ctx, api.None{})
 	settle, cancel := context.WithTimeoutCause(ctx, n.running().cfg.DrainTimeout+15*time.Second,
-		errors.New("an address is still being handed over or acquired; see `drover status`"))
+		errors.New("an address is still being handed over, or its command still runs; see `drover status`"))
 	defer cancel()
 	err := n.loop.Settle(settle)
 	if err == nil {
-		if _, err = n.workers.Replace(ctx, n.binary); err != nil {
+		if err = tryKeeper(ctx, n.binary); err == nil {
+			_, err = n.workers.Replace(ctx, n.binary)
+		}
+		if err != nil {
 			err = fmt.Errorf("the binary at %s failed to start, so the old one serves on: %w", n.binary, err)
 		}
 	}
@@ -106,6 +112,12 @@ func (n *node) endUpgrade(err error) {
 func (n *node) reexecute(upgrades int) error {
 	ctx, cancel := context.WithTimeoutCause(context.Background(), 10*time.Second, errors.New("an address began to move"))
 	defer cancel()
+	return n.plane.Suspend(ctx, func(secrets [][]byte, state revision.State) error {
+		return n.execute(ctx, upgrades, secrets, state)
+	})
+}
+
+func (n *node) execute(ctx context.Context, upgrades int, secrets [][]byte, state revision.State) error {
 	n.changing.Lock()
 	defer n.changing.Unlock()
 	previous, err := unix.Open("/proc/self/exe", unix.O_RDONLY|unix.O_CLOEXEC, 0)
@@ -115,7 +127,7 @@ func (n *node) reexecute(upgrades int) error {
 	defer unix.Close(previous)
 	h := &handoff{
 		Format: handoffFormat, Binary: n.binary, Args: os.Args, ID: n.mesh.Self().ID,
-		Bundle: n.running().bundle, Secret: n.secret, Lock: n.data.lock,
+		Bundle: n.running().bundle, Secret: secrets[0], Accepted: secrets[1:], Revision: state, Lock: n.data.lock,
 		Upgrades: upgrades, Version: version.String(), Previous: previous,
 	}
 	h.Admin, h.Overrides = n.admin.Handoff(), n.overrides.List()
@@ -130,6 +142,9 @@ func (n *node) reexecute(upgrades int) error {
 		return n.loop.Suspend(ctx, func(addresses *floating.Handoff) error {
 			h.Workers, h.Floating, h.Events = workers, addresses, n.journal.Events("")
 			n.log.Flush()
+			// Until the next keeper is ready for it, SIGHUP would kill it.
+			signal.Ignore(syscall.SIGHUP)
+			defer signal.Notify(n.signals, syscall.SIGHUP)
 			return n.main.do(func() error { return h.exec(n.binary) })
 		})
 	})
