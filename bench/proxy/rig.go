@@ -83,7 +83,7 @@ func (r *rig) start(ctx context.Context) (err error) {
 	hosts := r.lab.Hosts()
 	r.client, r.proxy, r.web = hosts[0], hosts[1], hosts[2]
 	for _, host := range hosts {
-		if err := host.Sysctl("net.ipv4.tcp_tw_reuse", "1"); err != nil {
+		if err := host.Sysctl("net/ipv4/tcp_tw_reuse", "1"); err != nil {
 			return err
 		}
 	}

@@ -141,7 +141,8 @@ func TestEveryKey(t *testing.T) {
 					Kind: CheckHTTPS, Path: "/readyz", Port: 6444, Host: "api.example",
 					Interval: 3 * time.Second, Timeout: time.Second, Rise: 3, Fall: 4,
 				},
-				Timeouts: Timeouts{Connect: 2 * time.Second},
+				Timeouts: Timeouts{Connect: 2 * time.Second, Header: 10 * time.Second, KeepAlive: 5 * time.Minute, Stall: 2 * time.Minute},
+				Mode:     ModeTCP,
 				Policy:   Policy{Limits: Limits{Queue: 1024, QueueTimeout: 30 * time.Second}},
 			},
 			{
@@ -156,10 +157,14 @@ func TestEveryKey(t *testing.T) {
 					{Kind: BackendStatic, IP: ips("2001:db8::22")[0], Port: 80, Backup: true},
 					{Kind: BackendNodes, Port: 8000, Weight: 1},
 				},
-				Balance:  LeastConnections,
-				Check:    Check{Kind: CheckTCP, Interval: time.Second, Timeout: 2 * time.Second, Rise: 2, Fall: 2},
-				Timeouts: Timeouts{Connect: 500 * time.Millisecond, Idle: 10 * time.Minute},
-				Policy:   Policy{Limits: Limits{Queue: 1024, QueueTimeout: 30 * time.Second}},
+				Balance: LeastConnections,
+				Check:   Check{Kind: CheckTCP, Interval: time.Second, Timeout: 2 * time.Second, Rise: 2, Fall: 2},
+				Timeouts: Timeouts{
+					Connect: 500 * time.Millisecond, Idle: 10 * time.Minute,
+					Header: 10 * time.Second, KeepAlive: 10 * time.Minute, Stall: 2 * time.Minute, Tunnel: 10 * time.Minute,
+				},
+				Mode:   ModeTCP,
+				Policy: Policy{Limits: Limits{Queue: 1024, QueueTimeout: 30 * time.Second}},
 			},
 		},
 	}

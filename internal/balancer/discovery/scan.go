@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"net/netip"
+	"reflect"
 	"slices"
 	"sync"
 	"time"
@@ -29,6 +30,11 @@ type scanSpec struct {
 	config.Scan
 	port  uint16
 	check config.Check
+}
+
+func (s scanSpec) same(other scanSpec) bool {
+	s.check, other.check = *s.check.Undated(), *other.check.Undated()
+	return reflect.DeepEqual(s, other)
 }
 
 // scan is one range. A host is a member only while it keeps proving itself: a pool

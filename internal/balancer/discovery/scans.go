@@ -3,7 +3,6 @@ package discovery
 import (
 	"context"
 	"net/netip"
-	"reflect"
 	"slices"
 	"sync"
 	"time"
@@ -69,7 +68,7 @@ func (s *Scans) Follow(balancers []config.Balancer) {
 				continue
 			}
 			spec := scanSpec{balancer.Name, *entry.Scan, entry.Port, balancer.Check}
-			if i := slices.IndexFunc(s.scans, func(old *scan) bool { return reflect.DeepEqual(old.scanSpec, spec) }); i >= 0 {
+			if i := slices.IndexFunc(s.scans, func(old *scan) bool { return old.same(spec) }); i >= 0 {
 				next = append(next, s.scans[i])
 			} else {
 				next = append(next, s.start(spec))

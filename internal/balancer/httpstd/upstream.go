@@ -35,6 +35,7 @@ type upstream struct {
 type search struct {
 	x     *exchange
 	race  dial.Race
+	roomy []*upstream    // those that could take a request when the search began
 	found chan *upstream // gets one value: nil, or one whose conn is nil if it is new
 }
 
@@ -46,7 +47,7 @@ func (x *exchange) connect(ctx context.Context, avoid *pool.Backend, mayReuse bo
 	s.race.Wishes = dial.Wishes{Link: x.route.Link, Prefer: x.token, Avoid: avoid}
 	s.race.Ends.Source, s.race.Ends.Destination = c.facts.Peer, c.facts.Local
 	if mayReuse {
-		s.race.Reuser = s
+		s.race.Reuser, s.roomy = s, c.roomy()
 	}
 	if x.multiplex {
 		s.race.ALPN = []string{"h2"}
@@ -70,15 +71,24 @@ func (x *exchange) connect(ctx context.Context, avoid *pool.Backend, mayReuse bo
 	return false, c.open(x.server)
 }
 
+// roomy lists the connections that could take a request now. net/http is never
+// asked on the loop, nor under c.mu: it may be waiting for the loop to write.
+func (c *client) roomy() []*upstream {
+	c.mu.Lock()
+	all := slices.Clone(c.upstreams)
+	c.mu.Unlock()
+	return slices.DeleteFunc(all, func(u *upstream) bool { return u.conn.Available() == 0 })
+}
+
 // Reuse takes a connection that has room for one more request.
 func (s *search) Reuse(backend *pool.Backend) bool {
 	x, c := s.x, s.x.client
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	for _, u := range slices.Backward(c.upstreams) {
+	for _, u := range slices.Backward(s.roomy) {
 		fits := u.backend == backend && u.link == x.route.Link && u.multiplex == x.multiplex
 		free := u.multiplex && u.users < maxStreams || u.users == 0 && (x.safe || time.Since(u.idleSince) < site.FreshEnough)
-		if fits && free && u.conn.Available() > 0 {
+		if fits && free && u.bridge.socket.Open() && slices.Contains(c.upstreams, u) {
 			u.users++
 			s.found <- u
 			return true
@@ -125,13 +135,14 @@ func (x *exchange) release() {
 	x.server = nil
 	u.backend.Carried(x.sent.Load(), uint64(x.entry.Bytes))
 	u.backend.Release()
+	broken := u.conn == nil || u.conn.Err() != nil
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if u.users--; u.users > 0 {
 		return
 	}
 	life := idleLife
-	if c.gone || u.conn == nil || u.conn.Err() != nil {
+	if c.gone || broken {
 		life = 0
 	}
 	if u.idleSince = time.Now(); u.expiry == nil {

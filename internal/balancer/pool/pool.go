@@ -115,7 +115,7 @@ func (p *Pool) Update(spec Spec) {
 		}
 		sharesChanged = sharesChanged || b.removed || b.member != member || b.override != override
 		b.member, b.override, b.removed = member, override, false
-		if check := checkFor(member, spec.Check); b.stop == nil || !reflect.DeepEqual(check, b.check) {
+		if check := checkFor(member, spec.Check); b.stop == nil || !reflect.DeepEqual(check.Undated(), b.check.Undated()) {
 			b.startChecks(check)
 		}
 		next = append(next, b)

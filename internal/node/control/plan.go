@@ -20,6 +20,7 @@ import (
 // what this node runs.
 func (c *Control) plan(ctx context.Context, next config.Bundle) (api.Plan, error) {
 	now := c.current()
+	next.ReadAt = now.Bundle.ReadAt // or every file would count as changed
 	after, err := now.parse(next)
 	if err != nil {
 		return api.Plan{}, err
@@ -27,6 +28,7 @@ func (c *Control) plan(ctx context.Context, next config.Bundle) (api.Plan, error
 	base, bundle, before := now.state.Cluster, now.Bundle, now.Config
 	if c.store.Report().Store.Quorum {
 		if head, stored, err := c.revision(ctx, 0); err == nil {
+			stored.ReadAt = next.ReadAt
 			if cfg, err := now.parse(stored); err == nil {
 				base, bundle, before = head, stored, cfg
 			}

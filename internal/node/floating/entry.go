@@ -46,7 +46,7 @@ func (l *Loop) configure(cfg *config.Config) {
 		e.setKeys(a)
 		was := e.Address
 		e.Address = a
-		if !reflect.DeepEqual(was.Check, a.Check) {
+		if !reflect.DeepEqual(was.Check.Undated(), a.Check.Undated()) {
 			l.startCheck(e)
 		}
 		if !reflect.DeepEqual(was.VRRP, a.VRRP) || !slices.Equal(was.IPs, a.IPs) {
