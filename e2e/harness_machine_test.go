@@ -9,6 +9,7 @@ import (
 	"crypto/x509"
 	"crypto/x509/pkix"
 	"encoding/pem"
+	"errors"
 	"fmt"
 	"io"
 	"log"
@@ -46,6 +47,12 @@ func (h *herd) machine(name string, number uint8) *machine {
 func (m *machine) boot(number uint8) *machine {
 	m.Renumber(number)
 	m.PowerOn()
+	for _, n := range m.h.nodes { // in place of a DHCP client's announcement
+		conn, err := m.Dial(patiently(m.h.t), "udp", netip.AddrPortFrom(n.IP(), 9).String())
+		must(m.h.t, err)
+		_, err = conn.Write(nil)
+		must(m.h.t, errors.Join(err, conn.Close()))
+	}
 	return m
 }
 

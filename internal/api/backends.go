@@ -156,7 +156,7 @@ func (b BackendStats) Key(word string) string {
 	host, _, _ := net.SplitHostPort(b.Name)
 	switch {
 	case word == "":
-	case ip == b.Address.Addr() || addr == b.Address:
+	case b.Address.IsValid() && (ip == b.Address.Addr() || addr == b.Address):
 		return b.Address.String()
 	case word == b.Name, host != "" && (strings.EqualFold(word, host) || strings.EqualFold(word, b.Name)):
 		return b.Name

@@ -45,7 +45,12 @@ func (r *Relay) count(change func(*api.ClientStats)) {
 }
 
 func (r *Relay) configure(s *Server, c config.Balancer) {
-	r.server, r.idle = s, c.Timeouts.Idle
+	shorter := c.Timeouts.Idle < r.idle
+	if r.server, r.idle = s, c.Timeouts.Idle; shorter {
+		for _, session := range r.sessions {
+			session.Expire()
+		}
+	}
 	r.count(func(stats *api.ClientStats) { stats.Limit = c.Policy.Limits.Connections })
 }
 

@@ -3,6 +3,7 @@ package override
 import (
 	"errors"
 	"fmt"
+	"net/netip"
 	"slices"
 	"strings"
 
@@ -43,7 +44,11 @@ func Plan(req api.BackendRequest, pools []api.PoolStats, existing []api.Override
 	// A backend that is gone for now, as during its reboot, can still be resumed.
 	for _, old := range existing {
 		gone := api.BackendStats{Name: old.Backend}
-		if chosen(old.Pool) && gone.Key(req.Backend) != "" && (req.Weight == nil || *req.Weight == api.ConfiguredWeight) {
+		gone.Address, _ = netip.ParseAddrPort(old.Backend) // if that is what it is
+		present := slices.ContainsFunc(pools, func(p api.PoolStats) bool {
+			return p.Name == old.Pool && slices.ContainsFunc(p.Backends, api.BackendRef{Backend: old.Backend}.Fits)
+		})
+		if !present && chosen(old.Pool) && gone.Key(req.Backend) != "" && (req.Weight == nil || *req.Weight == api.ConfiguredWeight) {
 			planned = append(planned, words(req, old.Pool, old.Backend, 0)...)
 		}
 	}
