@@ -48,6 +48,7 @@ balancers:
 	}
 	h.start()
 	h.settle()
+	h.awaitStore(3, 0)
 	client := h.from(h.client, front)
 	h.spreadOver(client, "other", "web")
 	only := func(name string) {
@@ -94,6 +95,10 @@ balancers:
 	// The node that was away catches up, and then knows it from its own disk.
 	away.start()
 	away.awaitStats("a as drained", func(s api.Stats) bool { return s.Pools[0].Backends[0].Admin == api.AdminDrain })
+	labtest.Eventually(t, "the drain to be on its disk", func() bool {
+		records, _ := os.ReadFile(filepath.Join(away.drover.DataDir(), "records.json"))
+		return strings.Contains(string(records), "drain")
+	})
 	holder.kill()
 	standby.kill()
 	away.stop()
@@ -101,21 +106,27 @@ balancers:
 	h.holder(front, away)
 	only("other")
 
-	// Alone, it still takes orders, and those outrank what the others remember.
+	if said := away.admin("set server web/a state ready"); !strings.Contains(said, "quorum") {
+		t.Errorf("without a quorum the admin socket said %q", said)
+	}
+	only("other")
+
+	standby.start()
+	for _, n := range []*node{away, standby} {
+		n.awaitStatus("a quorum", func(s api.Status) bool { return s.Store.Quorum })
+	}
 	if said := away.admin("set server web/a state ready; disable server web/b; set server web/a weight 7"); said != "\n\n\n" {
 		t.Errorf("the admin socket said %q", said)
 	}
 	only("web")
-	standby.start()
-	standby.awaitStats("the later orders", func(s api.Stats) bool {
+	standby.awaitStats("the socket's orders", func(s api.Stats) bool {
 		a, b := s.Pools[0].Backends[0], s.Pools[0].Backends[1]
 		return a.Admin == api.AdminReady && a.Weight == 7 && b.Admin == api.AdminMaint
 	})
-	h.settle(away, standby)
 	standby.cli("backend", "resume", "web/b")
 	standby.cli("backend", "resume", "a")
 	h.spreadOver(client, "other", "web")
-	if csv := standby.cli("stats", away.Name); !strings.HasPrefix(csv, "# pxname,svname,") || strings.Count(csv, ",UP,1,1,0,") != 2 {
+	if csv := standby.cli("stats", away.Name); !strings.HasPrefix(csv, "# pxname,svname,") || strings.Contains(csv, "MAINT") || strings.Contains(csv, ",UP,7,") {
 		t.Errorf("stats:\n%s", csv)
 	}
 }

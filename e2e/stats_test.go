@@ -44,6 +44,7 @@ listen web
 	h.observer.Start("haproxy", "-db", "-f", h.Dir()+"/haproxy.cfg")
 	h.start()
 	h.settle()
+	h.awaitStore(1, 0)
 	haproxy := func(line string) string {
 		conn, err := net.Dial("unix", theirs)
 		if err != nil {

@@ -50,8 +50,8 @@ type BackendRequest struct {
 // BackendResult says what a BackendRequest changed.
 type BackendResult struct {
 	Changed []BackendRef `json:"changed"`
-	// Behind names the nodes that were not reached. They catch up by themselves.
-	Behind []string `json:"behind"`
+	// Behind is the nodes on which it is not in effect yet. They catch up.
+	Behind []Lag `json:"behind,omitempty"`
 }
 
 // BackendRef names backends as an Override does.

@@ -45,7 +45,7 @@ func newBackendDrainCommand() *cobra.Command {
 		Long: `Give a backend no new connections, on any node. Those that it has stay. BACKEND
 is its name or its address, with or without the port. With no BALANCER, it is
 drained in all that have it. It stays drained, through reloads, failovers and
-restarts, until "drover backend resume".`,
+restarts, until "drover backend resume". Both need the store's quorum.`,
 		Args: cobra.RangeArgs(1, 2),
 	}
 	client, wait := clientFlag(cmd), cmd.Flags().Bool("wait", false, "also wait until its connections have ended on every node")
@@ -87,8 +87,8 @@ func writeBackendResult(cmd *cobra.Command, result api.BackendResult, outcome st
 	for _, ref := range result.Changed {
 		fmt.Fprintln(cmd.OutOrStdout(), printable(fmt.Sprintf("%s: %s %s", ref.Pool, ref.Backend, outcome)))
 	}
-	for _, node := range result.Behind {
-		fmt.Fprintln(cmd.ErrOrStderr(), printable(node+" was not reached; it follows when it is back"))
+	for _, lag := range result.Behind {
+		fmt.Fprintln(cmd.ErrOrStderr(), printable(fmt.Sprintf("not yet in effect on %s: %s", lag.Node, lag.Reason)))
 	}
 }
 

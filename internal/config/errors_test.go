@@ -140,7 +140,7 @@ func TestRefusedSettings(t *testing.T) {
 		{balancer("listen: api:80", "backends: http://a:80"), "leave out the scheme"},
 		{balancer("listen: api:80", "backends: a"), "the port is missing"},
 		{balancer("listen: api:80", "backends: {nodes: all}"), `"port" is missing`},
-		{balancer("listen: api:80", "backends: {port: 1}"), "needs the key address"},
+		{balancer("listen: api:80", "backends: {port: 1}"), "needs one of the keys address"},
 		{balancer("listen: api:80", "backends: {address: a:1, port: 2}"), "keep one"},
 		{balancer("listen: api:80", "backends: {address: a:1, weight: 257}"), "from 0 to 256"},
 		{withKey("check: {http: /, https: /}"), "one kind"},

@@ -6,42 +6,42 @@ import (
 	"net/http"
 	"os"
 	"slices"
+	"sync"
 	"time"
 
 	"drover/internal/admin"
 	"drover/internal/api"
 	"drover/internal/config"
+	"drover/internal/node/control"
 	"drover/internal/node/override"
 	"drover/internal/version"
 )
 
-var (
-	peerStats     = api.Route[api.None, api.Stats]{Method: http.MethodGet, Path: "/peer/v1/stats"}
-	peerOverrides = api.Route[override.Ledger, override.Ledger]{Method: http.MethodPost, Path: "/peer/v1/overrides"}
-)
+var peerStats = api.Route[api.None, api.Stats]{Method: http.MethodGet, Path: "/peer/v1/stats"}
+
+// overrides is the cluster's records of drained and weighed backends.
+const overrides = control.Table[api.Override]("backend/")
 
 // backends is the node's part in drains, weights and statistics.
 type backends struct {
-	overrides    *override.Book
-	admin        *admin.Socket
-	peersChanged chan struct{}
-	started      time.Time
+	admin      *admin.Socket
+	overriding sync.Mutex // held across a change
+	started    time.Time
 }
 
 func (n *node) openBackends(from *handoff) {
 	n.started = time.Now()
-	n.overrides = override.Open(override.Options{
-		Dir: n.data.path, Inherited: from.Overrides, Peers: n.overridePeers, Apply: n.workers.SetOverrides,
-	})
+	n.applyOverrides(context.Background()) // before any worker serves
 	n.admin = admin.NewSocket(admin.Node{
 		Stats:  func(ctx context.Context) (api.Stats, error) { return n.ownStats(ctx, api.None{}) },
 		Change: n.changeBackend,
 	}, from.Admin)
 }
 
-func (n *node) spreadOverrides(ctx context.Context) error {
-	n.overrides.Run(ctx, n.peersChanged)
-	return nil
+func (n *node) applyOverrides(ctx context.Context) {
+	if err := n.workers.SetOverrides(ctx, override.Sorted(overrides.All(n.plane))); err != nil {
+		n.log.Error("the worker has not taken the drained backends yet", "error", err)
+	}
 }
 
 func (n *node) serveAdmin(ctx context.Context) error {
@@ -49,34 +49,29 @@ func (n *node) serveAdmin(ctx context.Context) error {
 	return nil
 }
 
-func (n *node) backendWarnings() []api.Warning {
-	return slices.Concat(n.overrides.Warnings(), n.admin.Warnings())
-}
-
-func (n *node) overridePeers() (peers []override.Peer) {
-	self := n.mesh.Self().ID
-	for _, m := range n.mesh.Members() {
-		if m.Alive && m.ID != self {
-			peers = append(peers, override.Peer{
-				ID: m.ID.String(), Name: m.Name,
-				Exchange: func(ctx context.Context, own override.Ledger) (override.Ledger, error) {
-					return callPeer(ctx, n.peers, m, peerOverrides, own)
-				},
-			})
-		}
-	}
-	return peers
-}
-
 // changeBackend drains, resumes or weighs backends on every node.
 func (n *node) changeBackend(ctx context.Context, req api.BackendRequest) (result api.BackendResult, err error) {
+	n.overriding.Lock()
+	defer n.overriding.Unlock()
 	pools, err := n.workers.Stats(ctx)
 	if err != nil {
 		return result, err
 	}
-	planned, err := override.Plan(req, pools, n.overrides.List())
+	existing := override.Sorted(overrides.All(n.plane))
+	planned, err := override.Plan(req, pools, existing)
 	if err != nil {
 		return result, err
+	}
+	set, remove := override.Edits(existing, planned)
+	for _, o := range set {
+		if result.Behind, err = overrides.Set(ctx, n.plane, override.Key(o), o); err != nil {
+			return result, fmt.Errorf("cannot change backend %s of %s: %w", o.Backend, o.Pool, err)
+		}
+	}
+	for _, key := range remove {
+		if result.Behind, err = overrides.Delete(ctx, n.plane, key); err != nil {
+			return result, fmt.Errorf("cannot change backend %s: %w", req.Backend, err)
+		}
 	}
 	for _, o := range planned {
 		ref := api.BackendRef{Pool: o.Pool, Backend: o.Backend}
@@ -87,16 +82,7 @@ func (n *node) changeBackend(ctx context.Context, req api.BackendRequest) (resul
 			n.journal.Record("backend-set", o.Pool, fmt.Sprintf("an operator has set backend %s to %s", o.Backend, describeOverride(o)))
 		}
 	}
-	result.Behind, err = n.overrides.Set(ctx, planned)
-	for _, m := range n.mesh.Members() {
-		if !m.Alive && !slices.Contains(result.Behind, m.Name) {
-			result.Behind = append(result.Behind, m.Name)
-		}
-	}
-	if result.Behind = append([]string{}, result.Behind...); err != nil {
-		err = fmt.Errorf("recorded, but not yet in effect on this node: %w", err)
-	}
-	return result, err
+	return result, nil
 }
 
 func describeOverride(o api.Override) string {

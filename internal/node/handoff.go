@@ -48,8 +48,6 @@ type handoff struct {
 	Version  string            `json:"version"`  // of the keeper that made it
 	Previous int               `json:"previous"` // its binary, to go back to
 	Admin    *admin.Handoff    `json:"admin,omitempty"`
-	// Overrides are on disk too, unless the disk has failed.
-	Overrides []api.Override `json:"overrides,omitempty"`
 	// Failure is why the new keeper did not start, when it has gone back.
 	Failure string `json:"failure,omitempty"`
 }

@@ -124,7 +124,6 @@ func (n *node) open(from *handoff) (err error) {
 	}
 	name, _, _ := strings.Cut(host, ".")
 
-	n.peersChanged = make(chan struct{}, 1)
 	inbox, err := floating.NewInbox()
 	if err != nil {
 		return err
@@ -135,7 +134,6 @@ func (n *node) open(from *handoff) (err error) {
 		Changed: func() {
 			inbox.Poke()
 			offer(n.membersChanged)
-			offer(n.peersChanged)
 		},
 	})
 	if err != nil {
@@ -156,7 +154,7 @@ func (n *node) open(from *handoff) (err error) {
 	}
 	n.plane, err = control.New(control.Options{
 		Log: n.log.Logger, DataDir: n.data.path, Origin: origin, Keys: n.keys, Mesh: n.mesh, Event: n.journal.Record,
-		Configure: n.apply, Impaired: n.impaired,
+		Configure: n.apply, Impaired: n.impaired, Recorded: n.applyOverrides,
 		Rekeyed: func(ctx context.Context) error { return n.loop.SetKeys(ctx, n.keys.DeriveAll("heartbeat")) },
 	})
 	if err != nil {
@@ -194,7 +192,6 @@ func (n *node) run(ctx context.Context) error {
 	start(n.plane.Run)
 	start(n.serveControl)
 	start(n.servePeers)
-	start(n.spreadOverrides)
 	start(n.serveAdmin)
 	start(func(ctx context.Context) error { return keepPriority(ctx, n.log.Logger) })
 

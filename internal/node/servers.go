@@ -54,7 +54,6 @@ func (n *node) servePeers(ctx context.Context) error {
 	peerMove.Serve(mux, n.handOver)
 	peerDrain.Serve(mux, n.drainSelf)
 	peerStats.Serve(mux, n.ownStats)
-	peerOverrides.Serve(mux, n.overrides.Exchange)
 	return n.serve(ctx, tls.NewListener(netutil.LimitListener(n.peerPort, maxPeerConnections), n.keys.ServerTLS()), mux)
 }
 

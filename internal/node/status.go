@@ -37,7 +37,7 @@ func (n *node) report(ctx context.Context, _ api.None) (report, error) {
 		ID: n.mesh.Self().ID, Digest: n.running().bundle.Digest(), Drained: seen.Drained, Addresses: seen.Own,
 		Warnings: slices.Concat(n.data.warnings, n.plane.Warnings(), n.mesh.Warnings(), seen.Warnings, n.workers.Warnings()),
 	}
-	r.Warnings = append(r.Warnings, n.backendWarnings()...)
+	r.Warnings = append(r.Warnings, n.admin.Warnings()...)
 	r.Balancers, _ = n.workers.Status(ctx) // the self-check tells of a worker that does not answer
 	for _, b := range r.Balancers {
 		r.Warnings = append(r.Warnings, b.Warnings...)

@@ -130,7 +130,7 @@ func (n *node) execute(ctx context.Context, upgrades int, secrets [][]byte, stat
 		Bundle: n.running().bundle, Secret: secrets[0], Accepted: secrets[1:], Revision: state, Lock: n.data.lock,
 		Upgrades: upgrades, Version: version.String(), Previous: previous,
 	}
-	h.Admin, h.Overrides = n.admin.Handoff(), n.overrides.List()
+	h.Admin = n.admin.Handoff()
 	control, err := n.control.SyscallConn()
 	if err == nil {
 		err = control.Control(func(fd uintptr) { h.Control = int(fd) })

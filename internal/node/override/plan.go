@@ -54,7 +54,13 @@ func Plan(req api.BackendRequest, pools []api.PoolStats, existing []api.Override
 	}
 	switch {
 	case len(planned) > 0:
-		return merge(planned, nil), nil
+		distinct := map[string]api.Override{}
+		for _, o := range planned {
+			if old, seen := distinct[Key(o)]; !seen || Undoes(old) {
+				distinct[Key(o)] = o
+			}
+		}
+		return Sorted(distinct), nil
 	case len(pools) == 0:
 		return nil, errors.New("the config has no balancers")
 	case !slices.ContainsFunc(poolNames, chosen):
