@@ -8,6 +8,7 @@ import (
 	"math/rand/v2"
 	"net/http"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 
@@ -176,6 +177,40 @@ func TestCutEndsAResponseInProgress(t *testing.T) {
 			t.Errorf("the body ended with %v", err)
 		}
 		<-left
+		w.awaitConnections(0)
+	})
+}
+
+func TestManyClientsEachGetTheirOwnAnswer(t *testing.T) {
+	bothVersions(t, func(t *testing.T, w *webRig, major int) {
+		var busy atomic.Int32
+		counting := func(w http.ResponseWriter, r *http.Request) {
+			if busy.Add(1) > 4 {
+				t.Error("the backends have more requests than their limits allow")
+			}
+			body, _ := io.ReadAll(r.Body)
+			busy.Add(-1)
+			_, _ = w.Write(body)
+		}
+		w.run(`mode: http, tls: {cert: site.pem}, limits: {per_backend: 2}, backends: ['%s', '%s'],
+			routes: [{path: /2, backend_protocol: http2}]`, webServer(t, nil, counting), webServer(t, nil, counting))
+		client := w.client(major)
+		var clients sync.WaitGroup
+		for i := range 16 {
+			clients.Go(func() {
+				for j := range 10 {
+					own := strings.Repeat(fmt.Sprintf("%d.%d ", i, j), 1+j*j*200)
+					if got := send(t, client, "POST", fmt.Sprint("https://site.example/", j%3), strings.NewReader(own)); got.text != own {
+						t.Errorf("request %d.%d got %s: %.60q", i, j, got.Status, got.text)
+					}
+				}
+			})
+		}
+		clients.Wait()
+		labtest.Eventually(t, "no connection is left", func() bool {
+			client.CloseIdleConnections()
+			return w.status().Connections == 0
+		})
 		w.awaitConnections(0)
 	})
 }

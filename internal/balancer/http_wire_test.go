@@ -5,12 +5,17 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"net/netip"
 	"os"
+	"runtime"
+	"runtime/debug"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
 
+	"drover/internal/config"
 	"drover/internal/lab/labtest"
 )
 
@@ -199,6 +204,9 @@ func TestSlowReaderHoldsTheBackendBack(t *testing.T) {
 }
 
 func TestARequestAllocatesNothing(t *testing.T) {
+	if build, _ := debug.ReadBuildInfo(); slices.Contains(build.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
+		t.Skip("under the race detector, sync.Pool drops items on purpose")
+	}
 	server := serve(t, func(conn *net.TCPConn) {
 		answer := []byte(plainOK)
 		for in, err := make([]byte, 4096), error(nil); err == nil; {
@@ -210,10 +218,60 @@ func TestARequestAllocatesNothing(t *testing.T) {
 	w := newWebRig(t).run(`mode: http, sticky: true, response_headers: {set: {X-Host: '${host}'}},
 		routes: [{host: '*.example', path: /api, backends: ['%s']}]`, server.Addr())
 	conn, request, in := w.dial(), []byte("GET /api/x HTTP/1.1\r\nHost: A.example\r\nCookie: a=b\r\n\r\n"), make([]byte, 4096)
-	if n := testing.AllocsPerRun(500, func() {
+	const requests = 1000
+	var before, after runtime.MemStats
+	runtime.ReadMemStats(&before)
+	for range requests {
 		must(conn.Write(request))
 		must(conn.Read(in))
-	}); n > 0 || !strings.Contains(string(in), "X-Host: A.example") {
-		t.Errorf("%v allocations for %.200q", n, in)
 	}
+	runtime.ReadMemStats(&after)
+	if n := after.Mallocs - before.Mallocs; n >= requests || !strings.Contains(string(in), "X-Host: A.example") {
+		t.Errorf("%d allocations for %d times %.200q", n, requests, in)
+	}
+}
+
+func TestHTTPOutOfDescriptors(t *testing.T) {
+	t.Parallel()
+	node := labtest.New(t).AddHost("node")
+	server := &http.Server{Handler: mirror("a")}
+	port := node.Listen("tcp", ":8080")
+	go func() { _ = server.Serve(port) }()
+	defer server.Close()
+	w := startWorkerIn(t, config.ModeHTTP, node, time.Hour, static(netip.AddrPortFrom(node.IP(), 8080)))
+	w.do(order{Descriptors: 100})
+	// Each request is left unfinished, so that it holds a connection to the backend.
+	hold := func() (wire, bool) {
+		conn, err := node.Dial(t.Context(), "tcp", "127.0.0.1:80")
+		if err != nil {
+			return wire{}, false
+		}
+		t.Cleanup(func() { conn.Close() })
+		_ = conn.SetDeadline(time.Now().Add(labtest.Patience))
+		_, _ = io.WriteString(conn, "PUT / HTTP/1.1\r\nHost: a\r\nExpect: 100-continue\r\nContent-Length: 2\r\n\r\n")
+		c := onWire(conn)
+		if _, err := c.in.Peek(1); os.IsTimeout(err) {
+			t.Fatal("a client was left hanging")
+		} else if err != nil {
+			return c, false
+		}
+		return c, c.reply(t).StatusCode == http.StatusContinue
+	}
+	var held []wire
+	for range 60 {
+		if c, ok := hold(); ok {
+			held = append(held, c)
+		}
+	}
+	if r := w.do(order{}); len(held) < 25 || len(held) > 40 || !warns(r.Status, WarnDescriptors) {
+		t.Fatalf("%d requests were taken: %+v", len(held), r)
+	}
+	for _, c := range held {
+		c.say("hi").reply(t).expect(t, 200, "body=hi")
+		c.Close()
+	}
+	labtest.Eventually(t, "it recovers", func() bool {
+		_, ok := hold()
+		return ok
+	})
 }

@@ -87,6 +87,10 @@ type worker struct {
 
 // startWorker balances port 80 of all the host's addresses.
 func startWorker(t *testing.T, host *labtest.Host, interval time.Duration, backends ...config.Backend) worker {
+	return startWorkerIn(t, config.ModeTCP, host, interval, backends...)
+}
+
+func startWorkerIn(t *testing.T, mode config.Mode, host *labtest.Host, interval time.Duration, backends ...config.Backend) worker {
 	l := host.Listen("tcp", ":80").(*net.TCPListener)
 	socket := must(l.File())
 	defer socket.Close()
@@ -99,7 +103,7 @@ func startWorker(t *testing.T, host *labtest.Host, interval time.Duration, backe
 	cmd := exec.Command(must(os.Executable()))
 	cmd.ExtraFiles = []*os.File{socket, far}
 	cmd.Env = []string{"GOMAXPROCS=2", workerEnv + "=" + string(must(json.Marshal(config.Balancer{
-		Name: "web", Backends: backends, Timeouts: config.Timeouts{Connect: time.Hour},
+		Name: "web", Mode: mode, Backends: backends, Timeouts: config.Timeouts{Connect: time.Hour},
 		Listen: []config.Listen{{Endpoint: config.Endpoint{Protocol: config.TCP, Addr: addrOf(l)}}},
 		Check:  config.Check{Kind: config.CheckTCP, Interval: interval, Timeout: time.Second, Rise: 2, Fall: 2},
 	})))}
