@@ -107,3 +107,46 @@ func TestBackendThatResetsItsClientsIsPassedOver(t *testing.T) {
 		t.Errorf("got %v", got)
 	}
 }
+
+func TestRoutesAreQueuedDrainedAndCounted(t *testing.T) {
+	bothVersions(t, func(t *testing.T, w *webRig, major int) {
+		release := make(chan struct{})
+		server := func(name string) net.Addr {
+			s := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+				if r.URL.Path == "/slow" {
+					<-release
+				}
+				_, _ = io.WriteString(w, name)
+			}))
+			t.Cleanup(s.Close)
+			return s.Listener.Addr()
+		}
+		w.run(`mode: http, limits: {per_backend: 1, queue_timeout: 20ms},
+			routes: [{name: shop, backends: [{address: '%s', name: a}, {address: '%s', name: b}]}]`, server("first"), server("second"))
+		w.SetOverrides([]api.Override{{Pool: "web/shop", Backend: "a", State: api.AdminDrain, Version: 1}})
+		client := w.client(major)
+		route := func(what string, ok func(api.PoolStats) bool) {
+			t.Helper()
+			labtest.Eventually(t, what, func() bool { return ok(w.Stats()[1]) })
+		}
+		slow := make(chan error, 1)
+		go func() {
+			response, err := client.Get("http://site.example/slow")
+			if err == nil {
+				err = response.Body.Close()
+			}
+			slow <- err
+		}()
+		route("the slow request", func(s api.PoolStats) bool { return s.Backends[1].Connections == 1 })
+		status := get(t, client, "http://site.example/").StatusCode
+		close(release)
+		if err := <-slow; err != nil || status != http.StatusServiceUnavailable {
+			t.Fatalf("the slow request ended with %v, and the one that waited with %d", err, status)
+		}
+		route("a free backend", func(s api.PoolStats) bool { return s.Backends[1].Connections == 0 })
+		get(t, client, "http://site.example/").expect(t, http.StatusOK, "second")
+		route("the counters", func(s api.PoolStats) bool {
+			return s.Queue.Refused == 1 && s.Traffic.Total == 2 && s.Traffic.Responses[1] == 2 && s.Backends[0].Traffic.Total == 0
+		})
+	})
+}

@@ -3,6 +3,7 @@ package discovery
 import (
 	"context"
 	"fmt"
+	"maps"
 	"net/netip"
 	"slices"
 	"sync"
@@ -58,6 +59,12 @@ func (l *lan) put(host string, finding health.Finding) {
 	l.hosts[ip(host)] = finding
 }
 
+func (l *lan) probed() map[netip.Addr]int {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return maps.Clone(l.probes)
+}
+
 func (l *lan) after(t *testing.T, d time.Duration, want string) {
 	t.Helper()
 	l.Follow([]config.Balancer{l.config})
@@ -72,11 +79,11 @@ func TestScanIsBoundedInRateAndRange(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		l := newLAN(t, 1024)
 		l.after(t, 5*time.Second, "[] true")
-		if len(l.probes) != 500 {
-			t.Errorf("%d probes in 5 s", len(l.probes))
+		if n := len(l.probed()); n != 500 {
+			t.Errorf("%d probes in 5 s", n)
 		}
 		l.after(t, 30*time.Minute, "[] false")
-		for host, n := range l.probes {
+		for host, n := range l.probed() {
 			if n != 1 || !slices.Contains(l.config.Backends[0].Scan.Addrs, host) {
 				t.Errorf("%s was probed %d times", host, n)
 			}
@@ -116,7 +123,7 @@ func TestScanKeepsItsMembersOverAReloadAndTakesHints(t *testing.T) {
 		l.after(t, 2*probeEvery, "[10.0.1.1 10.0.3.200] false")
 		l.setRange(512)
 		l.after(t, 0, "[10.0.1.1] false")
-		if l.probes[ip("10.0.9.9")] > 0 {
+		if l.probed()[ip("10.0.9.9")] > 0 {
 			t.Error("a hint led out of the range")
 		}
 	})
