@@ -22,6 +22,7 @@ type Config struct {
 	Store      Store
 	// DrainTimeout bounds how long connections stay with a former holder.
 	DrainTimeout time.Duration
+	AdminSocket  AdminSocket
 	Addresses    []Address  // in file order
 	Balancers    []Balancer // in file order
 	DNS          *DNS       // nil: no name server

@@ -7,13 +7,15 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"time"
 	"unicode"
 )
 
 // File is a file that the config names, with its content when it was loaded.
 type File struct {
-	Path string // absolute, on this node
-	Data []byte
+	Path   string // absolute, on this node
+	Data   []byte
+	ReadAt time.Time // see Bundle
 }
 
 var errIsSecret = errors.New("is the cluster's secret, which must not be used for anything else")
@@ -68,7 +70,7 @@ func (d *decoder) bundled(name string, limit int) (*File, error) {
 		d.bundle.Files[name] = data
 		d.bundleSize += len(data)
 	}
-	return &File{Path: path, Data: data}, nil
+	return &File{Path: path, Data: data, ReadAt: d.bundle.ReadAt}, nil
 }
 
 // textFile is file for text that may start with a byte order mark.

@@ -6,9 +6,7 @@ package config
 func notAvailable(scope, word string) bool {
 	switch scope + " " + word {
 	case "top services", "top kubernetes", "top dashboard",
-		"balancer routes", "balancer tls",
-		"backend scan", "backend same_hosts_as", "backend service",
-		"mode http", "mode udp",
+		"backend service",
 		"path kernel":
 		return true
 	}

@@ -53,6 +53,7 @@ type node struct {
 	membersChanged chan struct{}
 	configs
 	upgrades
+	backends
 }
 
 // Run is the keeper. It returns after SIGTERM or SIGINT, or when ctx ends. It
@@ -153,13 +154,14 @@ func (n *node) open(from *handoff) (err error) {
 	}
 	n.plane, err = control.New(control.Options{
 		Log: n.log.Logger, DataDir: n.data.path, Origin: origin, Keys: n.keys, Mesh: n.mesh, Event: n.journal.Record,
-		Configure: n.apply, Impaired: n.impaired,
+		Configure: n.apply, Impaired: n.impaired, Recorded: n.applyOverrides,
 		Rekeyed: func(ctx context.Context) error { return n.loop.SetKeys(ctx, n.keys.DeriveAll("heartbeat")) },
 	})
 	if err != nil {
 		return err
 	}
 	n.peers = newPeerClient(n.keys, cfg.Ports)
+	n.openBackends(from)
 	if n.peerPort, err = net.Listen("tcp", fmt.Sprintf(":%d", cfg.Ports.Peer())); err != nil {
 		return fmt.Errorf("opening the node-to-node port (`port` moves drover's ports): %w", err)
 	}
@@ -190,6 +192,7 @@ func (n *node) run(ctx context.Context) error {
 	start(n.plane.Run)
 	start(n.serveControl)
 	start(n.servePeers)
+	start(n.serveAdmin)
 	start(func(ctx context.Context) error { return keepPriority(ctx, n.log.Logger) })
 
 	reloads := make(chan struct{}, 1)

@@ -38,11 +38,14 @@ type Race struct {
 	Client  netip.Addr
 	Timeout time.Duration // for each attempt
 	Owner   Owner
+	Wishes
 
 	started time.Duration
 	tried   []*pool.Backend
-	running []*attempt // the oldest first
-	timer   loop.Timer // while the pool is pending
+	running []*attempt   // the oldest first
+	timer   loop.Timer   // while the pool is pending, or the client waits
+	waiter  *pool.Waiter // while the client waits for a place
+	short   bool         // the last attempt lacked a descriptor
 }
 
 // attempt is one connect in progress.
@@ -54,24 +57,38 @@ type attempt struct {
 	started  time.Duration
 	patience time.Duration
 	overdue  bool
+	progress
 }
 
-// Start begins the race. It may call Unconnected before it returns.
+// Start begins the race, or a new one once that has ended. It may call Unconnected
+// or Reuse before it returns.
 func (r *Race) Start() {
-	r.started = r.Loop.Now()
-	r.advance()
+	r.started, r.tried, r.short = r.Loop.Now(), r.tried[:0], false
+	if !r.tryWished() {
+		r.advance()
+	}
 }
 
 // Cancel gives up all attempts.
 func (r *Race) Cancel() {
 	r.Loop.Cancel(&r.timer)
+	if r.waiter != nil {
+		r.Pool.Leave(r.waiter, false)
+		r.waiter = nil
+	}
 	for len(r.running) > 0 {
 		r.running[0].abandon()
 	}
 }
 
-// Expire looks at a pending pool again.
-func (r *Race) Expire() { r.advance() }
+// Expire ends a wait in the queue, or looks at a pending pool again.
+func (r *Race) Expire() {
+	if r.waiter != nil {
+		r.giveUpWaiting()
+	} else {
+		r.advance()
+	}
+}
 
 // advance starts one more attempt if it can, and ends a race that has none.
 func (r *Race) advance() {
@@ -81,7 +98,7 @@ func (r *Race) advance() {
 	// Pending is read before a last try, since the pool may settle in between.
 	pending := r.Pool.Pending()
 	switch {
-	case r.launch():
+	case r.launch(), r.wait():
 	case pending && r.Loop.Now()-r.started < r.Timeout:
 		r.Loop.Schedule(&r.timer, pendingPoll, r)
 	default:
@@ -99,42 +116,57 @@ func (r *Race) launch() bool {
 		if backend == nil {
 			return false
 		}
-		a := &attempt{race: r, backend: backend, started: r.Loop.Now(), patience: backend.Patience()}
-		var err error
-		if a.socket, err = r.Loop.Connect(backend.Addr(), a); errors.Is(err, loop.ErrShortage) {
-			backend.Release()
-			return false
+		if r.attempt(backend) || r.short {
+			return !r.short
 		}
-		r.tried = append(r.tried, backend)
-		if err != nil {
-			backend.Failed(err)
-			backend.Release()
-			continue
-		}
-		r.running = append(r.running, a)
-		r.Loop.Schedule(&a.timer, min(a.patience, r.Timeout), a)
-		return true
 	}
 	return false
+}
+
+// attempt starts to connect to a backend, or else releases it.
+func (r *Race) attempt(backend *pool.Backend) (started bool) {
+	if r.reuse(backend) {
+		return true
+	}
+	a := &attempt{race: r, backend: backend, started: r.Loop.Now(), patience: backend.Patience()}
+	var err error
+	a.socket, err = r.Loop.Connect(backend.Addr(), a)
+	if r.short = errors.Is(err, loop.ErrShortage); r.short {
+		backend.Release()
+		return false
+	}
+	r.tried = append(r.tried, backend)
+	if err != nil {
+		backend.Failed(err)
+		backend.Release()
+		return false
+	}
+	r.running = append(r.running, a)
+	r.Loop.Schedule(&a.timer, min(a.patience, r.Timeout), a)
+	return true
 }
 
 // Ready takes the outcome of the connect.
 func (a *attempt) Ready(events loop.Events) {
 	a.socket.Note(events)
-	switch r := a.race; {
+	switch {
+	case a.greeting:
+		a.greeted()
 	case a.socket.Failed():
 		a.fail(a.socket.Err())
 	case a.socket.Writable():
-		a.leave()
-		r.Cancel()
-		a.backend.Connected(r.Loop.Now() - a.started)
-		r.Owner.Connected(a.socket, a.backend)
+		a.greet()
+		a.greeted()
 	}
 }
 
 // Expire runs each time the attempt has used up its backend's patience.
 func (a *attempt) Expire() {
 	r := a.race
+	if a.greeting {
+		a.failGreeting(os.ErrDeadlineExceeded)
+		return
+	}
 	left := a.started + r.Timeout - r.Loop.Now()
 	if left <= 0 {
 		a.fail(os.ErrDeadlineExceeded)

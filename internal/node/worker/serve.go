@@ -164,6 +164,8 @@ func (s *server) handle(ctx context.Context, op operation, stream net.Conn) {
 			s.dns.SetNodes(dnsNodes(nodes))
 			return nothing{}, nil
 		})
+	case op == opOverrides, op == opStats, op == opScanned:
+		handleBackends(set, op, stream)
 	case op == opCut:
 		respond(stream, func(ips []netip.Addr) (nothing, error) {
 			for _, ip := range ips {
@@ -213,6 +215,8 @@ func (s *server) configure(su setup, sockets map[config.Endpoint]*os.File) (gree
 	}
 	set.SetNodes(su.Nodes)
 	s.dns.SetNodes(dnsNodes(su.Nodes))
+	set.SetOverrides(su.Overrides)
+	set.Hint(su.Scanned)
 	defer offer(s.changed, struct{}{})
 	err = set.Apply(append(slices.Clone(cfg.Balancers), private), sockets)
 	return greeting{version.String()}, errors.Join(err, s.dns.Apply(cfg, sockets))
