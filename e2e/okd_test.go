@@ -114,4 +114,3 @@ func TestOKDInstallNeedsNoConfigEdit(t *testing.T) {
 		t.Errorf("a host outside the range got %d connections", n)
 	}
 }
-

@@ -24,7 +24,7 @@ const (
 	AdminMaint AdminState = "maint" // it gets none
 )
 
-// ConfiguredWeight, as the weight of an Override, leaves that of the config.
+// ConfiguredWeight is the weight of an Override that leaves that of the config.
 const ConfiguredWeight = -1
 
 // Override is an operator's word on the state, or else the weight, of backends.
