@@ -50,8 +50,8 @@ func main() {
 
 func parseFlags() (o options, err error) {
 	flag.StringVar(&o.binary, "drover", cmp.Or(os.Getenv("DROVER"), "bin/drover"), "the binary to measure")
-	flag.IntVar(&o.runs, "runs", 5, "runs of each rate, for each proxy")
-	flag.DurationVar(&o.length, "length", 3*time.Second, "of a run, in whole seconds")
+	flag.IntVar(&o.runs, "runs", 21, "runs of each rate, for each proxy")
+	flag.DurationVar(&o.length, "length", time.Second, "of a run, in whole seconds")
 	flag.IntVar(&o.connections, "connections", 64, "that the load generator keeps busy")
 	flag.Int64Var(&o.size, "size", 2<<30, "of each transfer, in bytes")
 	known := []string{transfersName}

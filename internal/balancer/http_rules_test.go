@@ -125,7 +125,10 @@ func TestBodiesStreamBothWaysAtOnce(t *testing.T) {
 			data := must(io.ReadAll(io.LimitReader(rand.NewChaCha8([32]byte{}), 8<<20)))
 			request := must(http.NewRequest("POST", "https://site.example/", io.NopCloser(bytes.NewReader(data))))
 			request.Trailer = http.Header{"Sum": {"!"}}
-			response := must(w.client(major).Do(request))
+			response, err := w.client(major).Do(request)
+			if err != nil {
+				t.Fatal(err)
+			}
 			defer response.Body.Close()
 			want := map[string]string{"http1": "HTTP/1.1!", "http2": "HTTP/2.0!"}[protocol]
 			if got, err := io.ReadAll(response.Body); !bytes.Equal(got, data) || response.Trailer.Get("Protocol") != want {
@@ -170,7 +173,10 @@ func TestCutEndsAResponseInProgress(t *testing.T) {
 			<-r.Context().Done()
 			close(left)
 		}))
-		response := must(w.client(major).Get("https://site.example/"))
+		response, err := w.client(major).Get("https://site.example/")
+		if err != nil {
+			t.Fatal(err)
+		}
 		defer response.Body.Close()
 		w.Cut(w.endpoint.Addr.Addr())
 		if _, err := io.ReadAll(response.Body); err == nil || !strings.Contains(err.Error(), "reset") {

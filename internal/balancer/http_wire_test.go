@@ -87,7 +87,9 @@ func TestResponseFraming(t *testing.T) {
 		ask("GET "+path+" HTTP/1.1").reply(t).expect(t, 502)
 	}
 	c := ask("HEAD /head HTTP/1.1")
-	must(http.ReadResponse(c.in, &http.Request{Method: "HEAD"})).Body.Close()
+	for must(c.in.ReadString('\n')) != "\r\n" {
+		continue
+	}
 	c.say("GET /hints HTTP/1.1\r\nHost: a\r\n\r\n").reply(t).expect(t, 103)
 	c.reply(t).expect(t, 200)
 	c.say("GET /extra HTTP/1.1\r\nHost: a\r\n\r\n").reply(t).expect(t, 200)

@@ -189,8 +189,7 @@ func agree(t *testing.T, data []byte) bool {
 		t.Fatalf("%q: at once %q, %v; by bytes %q, %v", data, passed, err, trickled, trickledErr)
 	}
 	target := string(h.Target)
-	if !response && h.Target != nil && bytes.Contains(data[:bytes.Index(data, []byte(" HTTP/"))], []byte("://")) &&
-		!bytes.HasPrefix(bytes.TrimPrefix(data, []byte("\r\n"))[len(h.Method)+1:], []byte("/")) {
+	if _, sent, _ := bytes.Cut(data, []byte(" ")); !response && sent[0] != '/' && sent[0] != '*' {
 		target = "" // a URL, which is passed on as a path
 	}
 	onward, header, onwardErr := standard(slices.Concat(data[:h.Size], passed, rest), response)

@@ -46,9 +46,13 @@ func Deletes[Name string | []byte](edits config.HeaderEdits, name Name) bool {
 // AppendHeaders writes header lines, but none whose variable has no value.
 func (r Request) AppendHeaders(out []byte, headers []config.Header) []byte {
 	for _, h := range headers {
-		line := append(append(out, h.Name...), ": "...)
-		if whole := r.Append(line, h.Value); len(whole) > len(line) {
-			out = append(whole, "\r\n"...)
+		start := len(out)
+		out = append(append(out, h.Name...), ": "...)
+		named := len(out)
+		if out = r.Append(out, h.Value); len(out) > named {
+			out = append(out, "\r\n"...)
+		} else {
+			out = out[:start]
 		}
 	}
 	return out
