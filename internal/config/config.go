@@ -22,8 +22,10 @@ type Config struct {
 	Store      Store
 	// DrainTimeout bounds how long connections stay with a former holder.
 	DrainTimeout time.Duration
+	AdminSocket  AdminSocket
 	Addresses    []Address  // in file order
 	Balancers    []Balancer // in file order
+	DNS          *DNS       // nil: no name server
 	// Warnings are likely slips that do not refuse the file.
 	Warnings Errors
 }
@@ -33,6 +35,9 @@ func (c *Config) Listens() []Listen {
 	var listens []Listen
 	for _, b := range c.Balancers {
 		listens = append(listens, b.Listen...)
+	}
+	if c.DNS != nil {
+		listens = append(listens, c.DNS.Listen...)
 	}
 	return listens
 }

@@ -5,10 +5,8 @@ package config
 // has the value.
 func notAvailable(scope, word string) bool {
 	switch scope + " " + word {
-	case "top dns", "top services", "top kubernetes", "top dashboard",
-		"balancer routes", "balancer tls",
-		"backend scan", "backend same_hosts_as", "backend service",
-		"mode http", "mode udp",
+	case "top services", "top kubernetes", "top dashboard",
+		"backend service",
 		"path kernel":
 		return true
 	}

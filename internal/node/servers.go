@@ -41,6 +41,8 @@ func (n *node) serveControl(ctx context.Context) error {
 	api.PostMove.Serve(mux, n.move)
 	api.PostDrain.Serve(mux, n.drain)
 	api.PostUpgrade.Serve(mux, n.upgrade)
+	api.PostBackend.Serve(mux, n.changeBackend)
+	api.PostStats.Serve(mux, n.stats)
 	n.plane.Routes(mux)
 	return n.serve(ctx, n.control, mux)
 }
@@ -51,6 +53,7 @@ func (n *node) servePeers(ctx context.Context) error {
 	peerEvents.Serve(mux, n.ownEvents)
 	peerMove.Serve(mux, n.handOver)
 	peerDrain.Serve(mux, n.drainSelf)
+	peerStats.Serve(mux, n.ownStats)
 	return n.serve(ctx, tls.NewListener(netutil.LimitListener(n.peerPort, maxPeerConnections), n.keys.ServerTLS()), mux)
 }
 

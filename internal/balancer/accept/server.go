@@ -24,10 +24,15 @@ type Client struct {
 	Ticket
 	FD   int
 	Peer netip.AddrPort
+	// Greeting is set if another service came first. Then use Adopt, not FD.
+	Greeting *Greeting
 }
 
 // Ticket is a connection's place on a loop.
-type Ticket struct{ lane *lane }
+type Ticket struct {
+	lane  *lane
+	limit *Limit // that has counted it, if any
+}
 
 // Conn is the handler of a client's socket, as far as the server needs it.
 type Conn interface {
@@ -81,6 +86,9 @@ func (t Ticket) Loop() *loop.Loop { return t.lane.loop }
 
 // Done says that the connection has ended.
 func (t Ticket) Done() {
+	if t.limit != nil {
+		t.limit.leave()
+	}
 	if t.lane.open.Add(-1) == 0 {
 		t.lane.server.signalEmptied()
 	}
@@ -107,7 +115,7 @@ func (s *Server) admit(from *lane, fd int, peer netip.AddrPort, service Service)
 	}
 	to := s.laneFor(from)
 	to.open.Add(1)
-	client := Client{Ticket{to}, fd, peer}
+	client := Client{Ticket: Ticket{lane: to}, FD: fd, Peer: peer}
 	if to == from {
 		service.Serve(client)
 	} else {
@@ -123,7 +131,7 @@ func (s *Server) admitSelfCheck(fd int, peer netip.AddrPort) {
 	to.open.Add(1)
 	to.loop.Post(func() {
 		s.checkTurn.CompareAndSwap(turn, turn+1)
-		s.options.SelfChecker.Serve(Client{Ticket{to}, fd, peer})
+		s.options.SelfChecker.Serve(Client{Ticket: Ticket{lane: to}, FD: fd, Peer: peer})
 	})
 }
 
