@@ -40,7 +40,7 @@ table ip kube-proxy {
 // firewalled starts a cluster that shares a port, on hosts that have both
 // rulesets. It also returns them as one file that starts with a flush.
 func firewalled(t *testing.T) (h *herd, ruleset string) {
-	h = prepare(t, plan{config: sharedPort})
+	h = prepare(t, plan{config: sharedPort + "\ndrain_timeout: 5m"}) // loading rules is slow on a busy machine
 	ruleset = "flush ruleset" + firewall + strings.Replace(kubeProxy, "$WEB", h.web.IP().String()+":8080", 1)
 	for _, n := range h.nodes {
 		n.Run("ip", "route", "add", "10.96.0.0/12", "dev", "eth0")

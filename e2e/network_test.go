@@ -12,7 +12,13 @@ import (
 
 // deafen loses all frames towards n, while its carrier stays and it can send.
 func (h *herd) deafen(n *node) {
-	for _, from := range append(hostsOf(h.except(n)...), h.web, h.client, h.observer) {
+	// The cuts take time, so the one that starts an election comes last.
+	holder := h.holder(front)
+	order := append(hostsOf(h.except(n, holder)...), h.web, h.client, h.observer)
+	if holder != n {
+		order = append(order, holder.Host)
+	}
+	for _, from := range order {
 		h.Cut(from, n.Host)
 	}
 }

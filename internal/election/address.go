@@ -103,6 +103,15 @@ func (e *Engine) SetSurvey(key Key, s Survey) {
 	}
 }
 
+// Interrupt tells the engine that this node has not been serving an address that
+// it holds. A node that has taken over meanwhile has the better right.
+func (e *Engine) Interrupt(now time.Time, key Key) {
+	if a := e.byKey[key]; a != nil && a.role == Holding {
+		a.standAnew(now, e.timing.DownAfter)
+		a.unannounced, e.dirty = true, true
+	}
+}
+
 // Applied reports that the kernel reflects the View with this term.
 func (e *Engine) Applied(now time.Time, key Key, term uint64) {
 	if a := e.byKey[key]; a != nil && a.term == term && !a.ready {

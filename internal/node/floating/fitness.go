@@ -33,6 +33,10 @@ func (l *Loop) assess(now time.Time) {
 		if e.view.Role == election.Holding && !slices.Contains(e.keys, e.key) {
 			l.rekey(e, e.keys[0])
 		}
+		if state.Problem != "" || e.troubled {
+			l.engine.Interrupt(now, e.key)
+		}
+		e.troubled = state.Problem != ""
 		path := l.opts.Workers.Health(e.Address)
 		before := e.reason
 		l.judge(e, self, state, path)
