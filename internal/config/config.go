@@ -24,6 +24,7 @@ type Config struct {
 	DrainTimeout time.Duration
 	Addresses    []Address  // in file order
 	Balancers    []Balancer // in file order
+	Services     []Service  // in file order
 	// Warnings are likely slips that do not refuse the file.
 	Warnings Errors
 }
