@@ -21,6 +21,7 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"drover/internal/api"
 	"drover/internal/balancer/accept"
 	"drover/internal/balancer/discovery"
 	"drover/internal/balancer/tcp"
@@ -157,6 +158,14 @@ func (s *Set) SetNodes(nodes []Node) {
 		return cmp.Or(cmp.Compare(a.Name, b.Name), a.Addr.Compare(b.Addr))
 	})
 	s.sources.NodesKnown = true
+	s.discover()
+}
+
+// SetReplicas feeds the backends of kind service.
+func (s *Set) SetReplicas(replicas []api.Location) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.sources.Replicas = replicas
 	s.discover()
 }
 

@@ -58,6 +58,8 @@ const (
 	BackendStatic BackendKind = "static" // IP
 	BackendName   BackendKind = "name"   // every address of Host
 	BackendNodes  BackendKind = "nodes"  // every node that Nodes selects
+
+	BackendService BackendKind = "service" // every ready replica of Service
 )
 
 // Backend is one entry of a balancer's backends. It may stand for many hosts.
@@ -69,6 +71,9 @@ type Backend struct {
 	Port   uint16
 	Weight int  // 0 to 256; 0 takes no new connections
 	Backup bool // used only while no other backend is up
+
+	// A service's backend has a Port only if the one with PortName is fixed.
+	Service, PortName string
 }
 
 // Timeouts bound the phases of a balanced connection.

@@ -65,7 +65,7 @@ func (v value) backends() []Backend {
 	before := v.d.errs.count
 	for _, item := range v.atLeastOne("backend") {
 		for _, b := range item.backend() {
-			if b.Kind != BackendNodes {
+			if b.Kind != BackendNodes && b.Kind != BackendService {
 				id := identity{host{b.IP, b.Host}, b.Port}
 				if line, ok := seen[id]; ok {
 					item.warnf("this backend is already on line %d; for a larger share, give it a weight", line)
@@ -91,11 +91,18 @@ func (v value) backend() []Backend {
 	}
 	f := v.fields("backend", "")
 	addressAt, nodesAt, portAt := f.get("address"), f.get("nodes"), f.get("port")
-	b.Port = portAt.port()
+	serviceAt := f.get("service")
+	if !serviceAt.given() {
+		b.Port = portAt.port()
+	}
 	b.Weight = f.get("weight").integer(1, 0, 256)
 	b.Backup = f.get("backup").boolean(false)
 	sound := f.done()
 	switch {
+	case serviceAt.given() && (addressAt.given() || nodesAt.given()):
+		v.errorf("has service beside address or nodes; make them two backends")
+	case serviceAt.given():
+		return serviceAt.serviceBackend(b, portAt)
 	case addressAt.given() && nodesAt.given():
 		v.errorf("has both address and nodes; make them two backends")
 	case addressAt.given():

@@ -42,6 +42,7 @@ func (d *decoder) sections(top *fields) {
 	d.labels(top.get("labels"))
 	d.store(top.get("store"))
 	d.addresses(top.get("addresses"))
+	d.services(top.get("services"))
 	d.balancers(top.get("balancers"))
 }
 

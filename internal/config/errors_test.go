@@ -154,7 +154,7 @@ func TestRefusedSettings(t *testing.T) {
 
 		{head + "store: {quota: 1MiB}", `4:16: store.quota: "1MiB" is not between 16MiB and 8GiB`},
 		{balancer("listen: api:80", "routes: []"), `"routes" is not available in this version`},
-		{balancer("listen: api:80", "backends: [{service: web}]"), `"service" is not available in this version`},
+		{balancer("listen: api:80", "backends: [{service: web}]"), `no service is named "web"`},
 		{withKey("mode: HTTP"), `"HTTP" is not available in this version`},
 		{withKey("path: kernel"), `"kernel" is not available in this version`},
 	} {

@@ -125,6 +125,8 @@ func (d *decoder) reaches(b Backend, bound netip.Addr) bool {
 		ip = localhost()
 	}
 	switch {
+	case b.Kind == BackendService:
+		return bound.IsUnspecified()
 	case b.Kind == BackendNodes:
 		return bound.IsUnspecified() || len(b.Nodes) == 0 && d.seeds[host{ip: bound}]
 	case !ip.IsValid():

@@ -42,9 +42,10 @@ type Workload struct {
 
 	// A change to the rest takes effect without a restart.
 
-	Check        *Check        `json:"check,omitempty"` // nil: ready once it has run for a moment
-	StopTimeout  time.Duration `json:"stop_timeout"`    // from SIGTERM to SIGKILL
-	DrainTimeout time.Duration `json:"drain_timeout"`   // for connections to end, before SIGTERM
+	Check        *Check        `json:"check,omitempty"`      // nil: ready once it has run for a moment
+	CheckPort    string        `json:"check_port,omitempty"` // the name of the port to check, unless Check has a number
+	StopTimeout  time.Duration `json:"stop_timeout"`         // from SIGTERM to SIGKILL
+	DrainTimeout time.Duration `json:"drain_timeout"`        // for connections to end, before SIGTERM
 	// Balanced names the ports that some balancer sends connections to.
 	Balanced []string  `json:"balanced,omitempty"`
 	Logs     LogLimits `json:"logs"`

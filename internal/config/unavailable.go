@@ -5,9 +5,9 @@ package config
 // has the value.
 func notAvailable(scope, word string) bool {
 	switch scope + " " + word {
-	case "top dns", "top services", "top kubernetes", "top dashboard",
+	case "top dns", "top kubernetes", "top dashboard",
 		"balancer routes", "balancer tls",
-		"backend scan", "backend same_hosts_as", "backend service",
+		"backend scan", "backend same_hosts_as",
 		"mode http", "mode udp",
 		"path kernel":
 		return true

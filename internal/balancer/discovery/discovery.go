@@ -32,6 +32,7 @@ type Node struct {
 type Sources struct {
 	Nodes      []Node
 	NodesKnown bool
+	Replicas   []api.Location
 	Answer     func(host string) Answer
 }
 
@@ -67,6 +68,8 @@ func (s Sources) Find(balancer config.Balancer) Found {
 			search.addName(entry)
 		case config.BackendNodes:
 			search.addNodes(entry)
+		case config.BackendService:
+			search.addReplicas(entry)
 		}
 	}
 	return search.found

@@ -29,6 +29,7 @@ const (
 	opSocket    operation = "socket"    // carries a listener for the next configure
 	opConfigure operation = "configure" // setup -> greeting
 	opNodes     operation = "nodes"     // []balancer.Node -> nothing
+	opReplicas  operation = "replicas"  // []api.Location -> nothing
 	opStatus    operation = "status"    // nothing -> []balancer.Status
 	opWatch     operation = "watch"     // nothing -> an endless stream of news
 	opCut       operation = "cut"       // []netip.Addr -> nothing
@@ -57,6 +58,8 @@ type setup struct {
 	// Private is a listener on loopback that answers only the self-check.
 	Private netip.AddrPort  `json:"private"`
 	Nodes   []balancer.Node `json:"nodes"`
+	// Replicas is nil while the keeper does not know them.
+	Replicas []api.Location `json:"replicas"`
 }
 
 type greeting struct {

@@ -161,6 +161,11 @@ func (s *server) handle(ctx context.Context, op operation, stream net.Conn) {
 			set.SetNodes(nodes)
 			return nothing{}, nil
 		})
+	case op == opReplicas:
+		respond(stream, func(replicas []api.Location) (nothing, error) {
+			s.setReplicas(replicas)
+			return nothing{}, nil
+		})
 	case op == opCut:
 		respond(stream, func(ips []netip.Addr) (nothing, error) {
 			for _, ip := range ips {
@@ -208,6 +213,7 @@ func (s *server) configure(su setup, sockets map[config.Endpoint]*os.File) (gree
 		Listen: []config.Listen{{Endpoint: config.Endpoint{Protocol: config.TCP, Addr: su.Private}}},
 	}
 	set.SetNodes(su.Nodes)
+	s.setReplicas(su.Replicas)
 	defer offer(s.changed, struct{}{})
 	return greeting{version.String()}, set.Apply(append(slices.Clone(cfg.Balancers), private), sockets)
 }

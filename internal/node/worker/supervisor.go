@@ -16,6 +16,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"drover/internal/api"
 	"drover/internal/balancer"
 	"drover/internal/config"
 	"drover/internal/health"
@@ -44,6 +45,8 @@ type Supervisor struct {
 	synced bool            // the current worker has the config and the sockets
 	told   []balancer.Node // what it knows of the nodes
 	spare  []Socket        // no longer wanted, but it may still accept on them
+
+	toldReplicas []api.Location // guarded by work
 
 	mu      sync.Mutex // guards the rest, and is never held for long
 	cfg     *config.Config
@@ -178,7 +181,7 @@ func (s *Supervisor) reconcile(ctx context.Context) error {
 		}
 		s.told = nodes
 	}
-	return nil
+	return s.tellReplicas(ctx, p)
 }
 
 // openSockets opens what the config wants and sets aside what it does not.
@@ -232,6 +235,7 @@ func (s *Supervisor) configure(ctx context.Context, p *process) (greeting, error
 		}
 	}
 	s.told = su.Nodes
+	s.toldReplicas = su.Replicas
 	return call[greeting](ctx, p, opConfigure, su)
 }
 

@@ -1,0 +1,17 @@
+package discovery
+
+import (
+	"fmt"
+
+	"drover/internal/config"
+)
+
+// addReplicas adds a service's ready replicas. One that is left out keeps its
+// connections, like any backend that leaves a pool.
+func (s *search) addReplicas(entry config.Backend) {
+	for _, r := range s.Replicas {
+		if entry.Port = r.Ports[entry.PortName]; r.Service == entry.Service && r.Ready && r.Addr.IsValid() && entry.Port != 0 {
+			s.add(entry, fmt.Sprintf("%s-%d", r.Service, r.Index), r.Addr)
+		}
+	}
+}
