@@ -3,17 +3,21 @@
 package runner
 
 import (
+	"cmp"
 	"context"
-	"errors"
 	"log/slog"
+	"maps"
 	"net/netip"
+	"path/filepath"
+	"slices"
+	"sync"
 	"time"
 
-	"drover/internal/config"
+	"drover/internal/runner/guard"
 )
 
 // LeaseMargin is how long before the end of its lease a replica is told to stop.
-const LeaseMargin = 2 * time.Second
+const LeaseMargin = guard.TermMargin
 
 // Options are what a Runner needs from its node.
 type Options struct {
@@ -28,31 +32,122 @@ type Options struct {
 }
 
 // Runner keeps the wanted replicas running.
-type Runner struct{}
+type Runner struct {
+	opts       Options
+	remembered []Wanted
+	added      chan struct{}
+
+	mu    sync.Mutex // also guards the shared fields of each slot
+	slots map[Key]*slot
+	told  bool // Set has been called
+}
 
 // New adopts the replicas that an earlier keeper left running, so Replicas is
 // true from the start. Nothing is started or stopped before the first Set.
-func New(opts Options) (*Runner, error) { return nil, errors.ErrUnsupported }
+func New(opts Options) (r *Runner, err error) {
+	if opts.DataDir, err = filepath.Abs(opts.DataDir); err != nil {
+		return nil, err
+	}
+	r = &Runner{opts: opts, added: make(chan struct{}, 1), slots: map[Key]*slot{}}
+	var adopting sync.WaitGroup
+	for _, key := range keysIn(filepath.Join(opts.DataDir, replicasDir)) {
+		s := r.newSlot(key)
+		adopting.Go(s.adopt)
+	}
+	adopting.Wait()
+	for _, s := range r.sorted() {
+		if s.record.Wanted {
+			r.remembered = append(r.remembered, s.record.Replica)
+		}
+	}
+	return r, nil
+}
 
 // Run works until ctx ends, and leaves the replicas running.
-func (r *Runner) Run(ctx context.Context) error { return nil }
+func (r *Runner) Run(ctx context.Context) error {
+	var tending sync.WaitGroup
+	defer tending.Wait()
+	for {
+		r.mu.Lock()
+		for _, s := range r.slots {
+			if !s.tended {
+				s.tended = true
+				tending.Go(func() { s.tend(ctx) })
+			}
+		}
+		r.mu.Unlock()
+		select {
+		case <-ctx.Done():
+			return nil
+		case <-r.added:
+		}
+	}
+}
 
 // Set says which replicas should run. It is cheap and does not block. One
 // that is left out drains (a second for the balancers to hear of it, then until
 // its balanced ports have no connection, at most DrainTimeout) and stops: so
 // take it off the cluster's ready list no later than this call.
-func (r *Runner) Set(wanted []Wanted) {}
+func (r *Runner) Set(wanted []Wanted) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.told = true
+	listed := map[Key]bool{}
+	for _, w := range wanted {
+		if key, ok := parseKey(w.folder()); !ok || key != w.Key {
+			r.opts.Log.Error("a replica has a name that no folder can have", "replica", w.folder())
+			continue
+		}
+		s := r.slots[w.Key]
+		if s == nil {
+			s = r.newSlot(w.Key)
+			offer(r.added)
+		}
+		var lease guard.Instant
+		if s.goal != nil && s.goal.Fence == w.Fence {
+			lease = s.goal.lease
+		}
+		if !w.Lease.IsZero() {
+			now := guard.Now() // read first, so that a delay can only shorten the lease
+			lease = max(lease, now.Add(time.Until(w.Lease)))
+		}
+		if w.Workload == nil && s.goal != nil {
+			w.Workload = s.goal.Workload
+		}
+		w.Lease = time.Time{}
+		s.goal, listed[w.Key] = &goal{w, lease}, true
+	}
+	for key, s := range r.slots {
+		if !listed[key] {
+			s.goal = nil
+		}
+		offer(s.wake)
+	}
+}
 
 // Remembered returns what was wanted when the last keeper ended, for a start
 // without a quorum.
-func (r *Runner) Remembered() []Wanted { return nil }
+func (r *Runner) Remembered() []Wanted { return slices.Clone(r.remembered) }
 
 // Replicas lists what is wanted or has not yet ended, ordered by Key.
-func (r *Runner) Replicas() []Replica { return nil }
+func (r *Runner) Replicas() (list []Replica) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for _, s := range r.sorted() {
+		list = append(list, s.shown)
+	}
+	return list
+}
 
-// Capacity is the node's cores and memory, within the keeper's own cgroup.
-func (r *Runner) Capacity() config.Resources { return config.Resources{} }
+func (r *Runner) sorted() []*slot {
+	return slices.SortedFunc(maps.Values(r.slots), func(a, b *slot) int {
+		return cmp.Or(cmp.Compare(a.key.Service, b.key.Service), cmp.Compare(a.key.Index, b.key.Index), cmp.Compare(a.key.Version, b.key.Version))
+	})
+}
 
-// Unable says, by service name, why this node cannot run a service: --no-exec,
-// or a missing program, user or engine. It may take two seconds.
-func (r *Runner) Unable(ctx context.Context, services []config.Service) map[string]string { return nil }
+func offer(c chan<- struct{}) {
+	select {
+	case c <- struct{}{}:
+	default:
+	}
+}

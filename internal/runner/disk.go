@@ -1,0 +1,131 @@
+package runner
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/google/renameio/v2"
+
+	"drover/internal/runner/guard"
+)
+
+// The runner's folders under the data folder.
+const (
+	replicasDir = "replicas"     // KEY: goes with the replica
+	logsDir     = "replica-logs" // KEY: stays a while
+	keptDir     = "replica-data" // SERVICE/INDEX: never deleted
+)
+
+func (k Key) folder() string { return fmt.Sprintf("%s.%d.%s", k.Service, k.Index, k.Version) }
+
+func parseKey(folder string) (key Key, ok bool) {
+	parts := strings.Split(folder, ".") // a service's name may have dots
+	if len(parts) < 3 || parts[0] == "" || strings.Contains(folder, "/") {
+		return key, false
+	}
+	last := len(parts) - 1
+	index, err := strconv.Atoi(parts[last-1])
+	key = Key{strings.Join(parts[:last-1], "."), index, parts[last]}
+	return key, err == nil && key.folder() == folder
+}
+
+func keysIn(dir string) (keys []Key) {
+	entries, _ := os.ReadDir(dir) // none before the first replica
+	for _, entry := range entries {
+		if key, ok := parseKey(entry.Name()); ok && entry.IsDir() {
+			keys = append(keys, key)
+		}
+	}
+	return keys
+}
+
+func (r *Runner) folders(key Key, keepsData bool) guard.Folders {
+	root := r.opts.DataDir
+	f := guard.Folders{Base: r.opts.Base, Root: root, Own: filepath.Join(root, replicasDir, key.folder()), Logs: r.logOf(key)}
+	if f.Data = filepath.Join(f.Own, "data"); keepsData {
+		f.Data = filepath.Join(root, keptDir, key.Service, strconv.Itoa(key.Index))
+	}
+	return f
+}
+
+func (r *Runner) logOf(key Key) string { return filepath.Join(r.opts.DataDir, logsDir, key.folder()) }
+
+const (
+	recordFile   = "replica.json"
+	recordFormat = 1
+)
+
+// record is what the next keeper needs to know of a replica.
+type record struct {
+	Format  int               `json:"format"`
+	Replica Wanted            `json:"replica"`
+	Wanted  bool              `json:"wanted"`
+	Ports   map[string]uint16 `json:"ports,omitempty"`
+}
+
+func readRecord(dir string) (rec record, err error) {
+	data, err := os.ReadFile(filepath.Join(dir, recordFile))
+	if errors.Is(err, fs.ErrNotExist) {
+		return rec, nil
+	} else if err == nil {
+		err = json.Unmarshal(data, &rec)
+	}
+	if err == nil && rec.Format != recordFormat {
+		err = fmt.Errorf("it has format %d, and this drover reads %d", rec.Format, recordFormat)
+	}
+	if err != nil {
+		return record{}, err
+	}
+	return rec, nil
+}
+
+func (rec record) write(dir string) error {
+	rec.Format = recordFormat
+	data, err := json.Marshal(rec)
+	if err != nil {
+		return err
+	}
+	if err := os.MkdirAll(dir, 0o700); err != nil {
+		return err
+	}
+	return renameio.WriteFile(filepath.Join(dir, recordFile), data, 0o600, renameio.WithTempDir(dir))
+}
+
+// keptLogs is for how many of a service's ended replicas a node keeps the logs.
+const keptLogs = 5
+
+func (r *Runner) pruneLogs(service string) {
+	type log struct {
+		dir     string
+		written int64
+	}
+	var ended []log
+	for _, key := range keysIn(filepath.Join(r.opts.DataDir, logsDir)) {
+		r.mu.Lock()
+		present := r.slots[key] != nil
+		r.mu.Unlock()
+		if key.Service != service || present {
+			continue
+		}
+		l := log{dir: r.logOf(key)}
+		files, _ := os.ReadDir(l.dir) // an unreadable one counts as the oldest
+		for _, file := range files {
+			if info, err := file.Info(); err == nil {
+				l.written = max(l.written, info.ModTime().UnixMilli())
+			}
+		}
+		ended = append(ended, l)
+	}
+	slices.SortFunc(ended, func(a, b log) int { return cmp.Compare(b.written, a.written) })
+	for _, l := range ended[min(keptLogs, len(ended)):] {
+		os.RemoveAll(l.dir)
+	}
+}

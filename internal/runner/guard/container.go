@@ -1,0 +1,115 @@
+package guard
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"io"
+	"maps"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"drover/internal/runner/engine"
+	"drover/internal/runner/logs"
+)
+
+// container is a replica in a container engine.
+type container struct {
+	*engine.Container
+	engine *engine.Engine
+	output []io.WriteCloser
+}
+
+func (l life) startContainer(ctx context.Context, launch *Launch) (_ instance, err error) {
+	w := launch.Workload
+	opening, cancel := context.WithTimeout(ctx, 20*time.Second)
+	defer cancel()
+	c := &container{output: []io.WriteCloser{l.log.Stream(logs.Stdout), l.log.Stream(logs.Stderr)}}
+	if c.engine, err = engine.Open(opening); err != nil {
+		return nil, err
+	}
+	defer func() {
+		if err != nil {
+			c.engine.Close()
+		}
+	}()
+	if has, err := c.engine.Has(ctx, w.Image); err != nil {
+		return nil, fmt.Errorf("looking for the image %s: %w", w.Image, err)
+	} else if !has {
+		l.note("pulling %s", w.Image)
+		l.enter(Starting, "pulling "+w.Image)
+		if err := c.engine.Pull(ctx, w.Image, w.Login); err != nil {
+			return nil, fmt.Errorf("pulling %s: %w", w.Image, err)
+		}
+	}
+	if err := launch.prepare(nil); err != nil {
+		return nil, fmt.Errorf("making its folders: %w", err)
+	}
+	spec := launch.spec()
+	spec.Stdout, spec.Stderr = c.output[0], c.output[1]
+	if c.Container, err = c.engine.Create(ctx, spec); err == nil {
+		if err = ctx.Err(); err == nil {
+			err = c.Start()
+		}
+	}
+	if err != nil {
+		launch.sweep() // it may have started without the engine saying so
+		launch.removeContainer()
+		return nil, fmt.Errorf("starting its container: %w", err)
+	}
+	l.note("started as container %s", spec.Name)
+	return c, nil
+}
+
+func (l *Launch) containerName() string { return "drover-" + l.name() }
+
+func (l *Launch) spec() engine.Spec {
+	w := l.Workload
+	spec := engine.Spec{
+		Name: l.containerName(), Image: w.Image, User: w.User, Dir: l.Expand(w.Dir)[0],
+		Command: l.Expand(w.Command...), Env: l.environment(map[string]string{}),
+		Labels:  map[string]string{"drover.service": l.Service, "drover.index": strconv.Itoa(l.Index), "drover.node": l.Node},
+		Network: w.Network, Publish: map[uint16]uint16{}, Resources: w.Resources,
+	}
+	for _, port := range w.Ports {
+		if number := l.Ports[port.Name]; w.Network != "" {
+			spec.Publish[number] = cmp.Or(port.Inside, number)
+		}
+	}
+	for _, v := range w.Volumes {
+		source := l.Expand(v.Source)[0]
+		if strings.Contains(source, "/") || strings.HasPrefix(source, ".") {
+			source = l.path(v.Source)
+		}
+		spec.Binds = append(spec.Binds, strings.TrimSuffix(source+":"+v.Target+":"+v.Options, ":"))
+	}
+	for _, name := range slices.Sorted(maps.Keys(w.Files)) {
+		spec.Binds = append(spec.Binds, filepath.Join(l.filesDir(), name)+":"+name+":ro,z")
+	}
+	return spec
+}
+
+func (c *container) Wait() string {
+	exit := c.Container.Wait()
+	c.engine.Close()
+	for _, stream := range c.output {
+		stream.Close()
+	}
+	return exit
+}
+
+// removeContainer tidies up if the engine answers. Nothing in the container runs.
+func (l *Launch) removeContainer() {
+	if l.Workload.Image == "" {
+		return
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), 20*time.Second)
+	defer cancel()
+	if e, err := engine.Open(ctx); err == nil {
+		_ = e.Remove(ctx, l.containerName())
+		e.Close()
+	}
+}

@@ -1,0 +1,122 @@
+package guard
+
+import (
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"maps"
+	"net"
+	"net/netip"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"syscall"
+	"time"
+
+	"drover/internal/config"
+	"drover/internal/runner/cgroup"
+	"drover/internal/runner/proc"
+)
+
+// launchOnce starts a process or a container.
+func (l life) launchOnce(ctx context.Context, launch *Launch) (instance, error) {
+	for _, port := range launch.Ports {
+		// Else a stranger on the port could pass the replica's check.
+		if !PortFree(launch.Address, port) {
+			return nil, takenPort(port)
+		}
+	}
+	if launch.Workload.Image != "" {
+		return l.startContainer(ctx, launch)
+	}
+	return l.startProcess(ctx, launch)
+}
+
+type takenPort uint16
+
+func (p takenPort) Error() string {
+	return fmt.Sprintf("port %d is in use by another program", uint16(p))
+}
+
+// PortFree reports whether nothing listens on a TCP port of an address.
+func PortFree(addr netip.Addr, port uint16) bool {
+	listener, err := net.ListenTCP("tcp", net.TCPAddrFromAddrPort(netip.AddrPortFrom(addr, port)))
+	if err == nil {
+		listener.Close()
+	}
+	return !errors.Is(err, syscall.EADDRINUSE)
+}
+
+// name is that of the replica's cgroup or container. Several nodes may share a
+// kernel or an engine, but not a folder.
+func (l *Launch) name() string {
+	sum := sha256.Sum256([]byte(l.Folders.Own))
+	return fmt.Sprintf("%s-%d-%x", l.Service, l.Index, sum[:6])
+}
+
+// mark is in the environment of all of the replica's processes.
+func (l *Launch) mark() string { return "DROVER_REPLICA=" + l.name() }
+
+// sweep ends what has outlived an earlier guard.
+func (l *Launch) sweep() {
+	for proc.KillMarked(l.mark()) {
+		time.Sleep(tick)
+	}
+	cgroup.Find().Remove(l.name())
+}
+
+func (l *Launch) filesDir() string { return filepath.Join(l.Folders.Own, "files") }
+
+// Variables returns the values of the replica's ${VARIABLES}.
+func (l *Launch) Variables() map[string]string {
+	values := map[string]string{
+		config.VarService: l.Service, config.VarIndex: strconv.Itoa(l.Index), config.VarName: fmt.Sprintf("%s-%d", l.Service, l.Index),
+		config.VarReplicas: strconv.Itoa(l.Count), config.VarNode: l.Node, config.VarAddress: l.Address.String(),
+		config.VarHost: cmp.Or(l.Host, l.Address.String()), config.VarPeers: strings.Join(l.Peers, ","),
+		config.VarDataDir: l.Folders.Data, config.VarFiles: l.filesDir(), config.VarFence: strconv.FormatUint(l.Fence, 10),
+	}
+	for i, port := range l.Workload.Ports {
+		number := strconv.Itoa(int(cmp.Or(port.Inside, l.Ports[port.Name])))
+		if values[config.PortVariable(port.Name)] = number; i == 0 {
+			values[config.VarPort] = number
+		}
+	}
+	return values
+}
+
+// Expand fills in the replica's variables.
+func (l *Launch) Expand(texts ...string) (expanded []string) {
+	values := l.Variables()
+	for _, text := range texts {
+		expanded = append(expanded, config.Expand(text, values))
+	}
+	return expanded
+}
+
+// path expands a path of the config, and makes it absolute.
+func (l *Launch) path(text string) string {
+	if text = l.Expand(text)[0]; filepath.IsAbs(text) {
+		return text
+	}
+	return filepath.Join(l.Folders.Base, text)
+}
+
+// environment adds drover's variables and then the service's own to env.
+func (l *Launch) environment(env map[string]string) (list []string) {
+	values := l.Variables()
+	for name, value := range values {
+		if env["DROVER_"+name] = value; name == config.VarPort {
+			env[name] = value
+		}
+	}
+	for name, text := range l.Workload.Env {
+		env[name] = config.Expand(text, values)
+	}
+	for _, name := range slices.Sorted(maps.Keys(env)) {
+		list = append(list, name+"="+env[name])
+	}
+	return append(list, l.mark())
+}

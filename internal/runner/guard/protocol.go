@@ -1,0 +1,117 @@
+// Package guard is the process that stands between the keeper and one replica.
+// It starts the replica and starts it again, keeps its output, and ends an
+// exclusive one before its lease runs out. It needs no keeper for any of that.
+//
+// A guard listens on a socket in the replica's folder. A keeper that connects
+// sends Orders and gets Reports, as JSON. So a keeper finds a replica again by
+// its folder, and never relies on a remembered process ID. The two may be of
+// different versions: fields can be added, but none may change its meaning.
+package guard
+
+import (
+	"net/netip"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"drover/internal/config"
+)
+
+// Protocol is the version of Order and Report.
+const Protocol = 1
+
+// ListenerFD is where a guard finds its listening socket.
+const ListenerFD = 3
+
+// The steps before the end of a lease.
+const (
+	// TermMargin is when the replica is told to stop.
+	TermMargin = 2 * time.Second
+	// killMargin is when it is killed.
+	killMargin = time.Second
+	// lastMargin is when the kernel kills a guard that has not done so.
+	lastMargin = 500 * time.Millisecond
+)
+
+// Instant is a time on the clock that all processes of a machine share, which
+// cannot be set and goes on while the machine is suspended.
+type Instant time.Duration
+
+// Now reads that clock.
+func Now() Instant {
+	var ts unix.Timespec
+	_ = unix.ClockGettime(unix.CLOCK_BOOTTIME, &ts) // fails only for an unknown clock
+	return Instant(ts.Nano())
+}
+
+// Add returns the instant d later.
+func (i Instant) Add(d time.Duration) Instant { return i + Instant(d) }
+
+// Launch is all that it takes to start a replica.
+type Launch struct {
+	Service  string            `json:"service"`
+	Index    int               `json:"index"`
+	Workload config.Workload   `json:"workload"`
+	Fence    uint64            `json:"fence,omitempty"`
+	Ports    map[string]uint16 `json:"ports,omitempty"`
+	Node     string            `json:"node"`
+	Address  netip.Addr        `json:"address"`
+	Host     string            `json:"host,omitempty"`
+	Peers    []string          `json:"peers,omitempty"`
+	Count    int               `json:"count,omitempty"`
+	Folders  Folders           `json:"folders"`
+}
+
+// Folders are absolute.
+type Folders struct {
+	Base string `json:"base"` // where the config's relative paths start
+	Root string `json:"root"` // the node's data folder
+	Own  string `json:"own"`  // this replica's, which goes with it
+	Data string `json:"data"`
+	Logs string `json:"logs"`
+}
+
+// Order is what a keeper wants. A guard's first one has a Launch.
+type Order struct {
+	Protocol int `json:"protocol"`
+	// Launch counts from the next start. Another Fence brings that about.
+	Launch *Launch `json:"launch,omitempty"`
+	// Lease is that of the latest Launch's Fence. It never goes back.
+	Lease Instant `json:"lease,omitempty"`
+	// ReadyRun is the run that passes its check, kept for the next keeper.
+	ReadyRun int `json:"ready_run,omitempty"`
+	// Stop ends the replica and then the guard. It cannot be taken back.
+	Stop bool `json:"stop,omitempty"`
+}
+
+// Phase is what a guard is doing.
+type Phase string
+
+// The phases of a guard.
+const (
+	Waiting  Phase = "waiting" // for a lease
+	Starting Phase = "starting"
+	Running  Phase = "running"
+	Ending   Phase = "ending"
+	Exited   Phase = "exited" // and backing off
+	Failed   Phase = "failed" // to start, and backing off
+	Done     Phase = "done"   // stopped, with nothing left behind
+)
+
+// Report is a guard's state. It is sent on each connection and each change.
+type Report struct {
+	Protocol int    `json:"protocol"`
+	Guard    int    `json:"guard"` // its own process ID
+	Phase    Phase  `json:"phase"`
+	Reason   string `json:"reason,omitempty"`
+	Warning  string `json:"warning,omitempty"`
+	Run      int    `json:"run,omitempty"` // counts the starts
+	PID      int    `json:"pid,omitempty"`
+	// Fence and Ports are those of the latest try at a start.
+	Fence uint64            `json:"fence,omitempty"`
+	Ports map[string]uint16 `json:"ports,omitempty"`
+	// Taken is the port that made it fail.
+	Taken    uint16 `json:"taken,omitempty"`
+	ReadyRun int    `json:"ready_run,omitempty"`
+	Stop     bool   `json:"stop,omitempty"`
+}

@@ -1,0 +1,160 @@
+package runner
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net"
+	"os"
+	"os/exec"
+	"sync"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+
+	"drover/internal/runner/guard"
+)
+
+// GuardCommand is the argument at which the running binary must call guard.Main.
+const GuardCommand = "guard"
+
+// link is a connection to a guard. None of its methods block, so a frozen guard
+// holds up nothing else.
+type link struct {
+	conn    *net.UnixConn
+	pending chan struct{}
+	heard   chan struct{} // closed at the first report, or at the end
+
+	mu     sync.Mutex
+	order  guard.Order // the next to send
+	report guard.Report
+	ended  bool
+}
+
+// atSocket calls use with a path to the socket of the guard in dir that fits a
+// socket address, however deep the folder lies.
+func atSocket(dir string, use func(*net.UnixAddr) error) error {
+	folder, err := os.Open(dir)
+	if err != nil {
+		return err
+	}
+	defer folder.Close()
+	return use(&net.UnixAddr{Net: "unix", Name: fmt.Sprintf("/proc/self/fd/%d/guard.sock", folder.Fd())})
+}
+
+// dial returns nil if the folder has no living guard. changed is called for each
+// report, and when the guard has ended.
+func dial(dir string, changed func()) (l *link, err error) {
+	l = &link{pending: make(chan struct{}, 1), heard: make(chan struct{})}
+	err = atSocket(dir, func(addr *net.UnixAddr) (err error) {
+		l.conn, err = net.DialUnix("unix", nil, addr)
+		return err
+	})
+	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ECONNREFUSED) {
+		return nil, nil
+	} else if err != nil {
+		return nil, err
+	}
+	over := make(chan struct{})
+	go l.write(over)
+	go l.read(over, changed)
+	return l, nil
+}
+
+// spawn starts a guard for dir, which must have none.
+func spawn(dir string, key Key) error {
+	if err := os.MkdirAll(dir, 0o700); err != nil {
+		return err
+	}
+	return atSocket(dir, func(addr *net.UnixAddr) error {
+		os.Remove(addr.Name)
+		fd, err := unix.Socket(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
+		if err != nil {
+			return err
+		}
+		socket := os.NewFile(uintptr(fd), "guard socket")
+		defer socket.Close()
+		// The file takes the socket's mode, so it is never open to others.
+		if err := errors.Join(unix.Fchmod(fd, 0o600), unix.Bind(fd, &unix.SockaddrUnix{Name: addr.Name}), unix.Listen(fd, 128)); err != nil {
+			return err
+		}
+		// The file at the binary's path may be a newer one by now.
+		cmd := &exec.Cmd{
+			Path: "/proc/self/exe", Args: []string{"drover", GuardCommand, key.Name()}, Dir: "/",
+			ExtraFiles: []*os.File{socket}, SysProcAttr: &syscall.SysProcAttr{Setsid: true},
+		}
+		if err := cmd.Start(); err != nil {
+			return err
+		}
+		return cmd.Process.Release() // its link waits for it
+	})
+}
+
+func (l *link) read(over chan<- struct{}, changed func()) {
+	heard := sync.OnceFunc(func() { close(l.heard) })
+	var process *os.Process
+	for decoder := json.NewDecoder(l.conn); ; {
+		var report guard.Report
+		if decoder.Decode(&report) != nil {
+			break
+		}
+		if process == nil && report.Guard > 0 {
+			process, _ = os.FindProcess(report.Guard) // always succeeds
+		}
+		l.mu.Lock()
+		l.report = report
+		l.mu.Unlock()
+		heard()
+		changed()
+	}
+	l.close()
+	close(over)
+	l.mu.Lock()
+	l.ended = true
+	l.mu.Unlock()
+	heard()
+	changed()
+	if process != nil {
+		// A guard stays this process's child through an upgrade. The handle
+		// is a pidfd, so for any other this fails at once.
+		_, _ = process.Wait()
+		_ = process.Release()
+	}
+}
+
+func (l *link) write(over <-chan struct{}) {
+	for encoder := json.NewEncoder(l.conn); ; {
+		select {
+		case <-over:
+			return
+		case <-l.pending:
+		}
+		l.mu.Lock()
+		order := l.order
+		l.order.Launch = nil
+		l.mu.Unlock()
+		if encoder.Encode(order) != nil {
+			return // read finds out why
+		}
+	}
+}
+
+// send replaces an order that is still to be sent, but keeps its Launch.
+func (l *link) send(order guard.Order) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if order.Protocol = guard.Protocol; order.Launch == nil {
+		order.Launch = l.order.Launch
+	}
+	l.order = order
+	offer(l.pending)
+}
+
+func (l *link) state() (report guard.Report, ended bool) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.report, l.ended
+}
+
+func (l *link) close() { l.conn.Close() }

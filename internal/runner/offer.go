@@ -1,0 +1,47 @@
+package runner
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"drover/internal/config"
+	"drover/internal/runner/cgroup"
+	"drover/internal/runner/engine"
+	"drover/internal/runner/guard"
+)
+
+const noExecReason = "the node was started with --no-exec"
+
+// Capacity is the node's cores and memory, within the keeper's own cgroup.
+func (r *Runner) Capacity() config.Resources { return cgroup.Find().Capacity() }
+
+// Unable says, by service name, why this node cannot run a service: --no-exec,
+// or a missing program, user or engine. It may take two seconds.
+func (r *Runner) Unable(ctx context.Context, services []config.Service) map[string]string {
+	noEngine := sync.OnceValue(func() error {
+		ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
+		defer cancel()
+		e, err := engine.Open(ctx)
+		if err == nil {
+			e.Close()
+		}
+		return err
+	})
+	reasons := map[string]string{}
+	for _, s := range services {
+		var err error
+		switch {
+		case r.opts.NoExec:
+			reasons[s.Name] = noExecReason
+		case s.Image != "":
+			err = noEngine()
+		default:
+			err = guard.Runnable(s.Program, r.opts.Base)
+		}
+		if err != nil {
+			reasons[s.Name] = oneLine(err.Error())
+		}
+	}
+	return reasons
+}

@@ -1,0 +1,103 @@
+// Package proc finds processes and their connections in /proc. It hands out
+// handles, never bare IDs: a handle cannot come to mean another process.
+package proc
+
+import (
+	"bytes"
+	"fmt"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+	"syscall"
+)
+
+// entry is what identifies a process, and its place in the tree.
+type entry struct {
+	pid, parent int
+	started     string
+}
+
+func stat(pid int) (e entry, ok bool) {
+	data, _ := os.ReadFile(fmt.Sprintf("/proc/%d/stat", pid))
+	// proc_pid_stat(5): "pid (name) state ppid ...", and the name may hold any
+	// character. The start time is the 22nd field.
+	fields := strings.Fields(string(data[bytes.LastIndexByte(data, ')')+1:]))
+	if len(fields) < 20 {
+		return e, false
+	}
+	parent, err := strconv.Atoi(fields[1])
+	return entry{pid, parent, fields[19]}, err == nil
+}
+
+// all is empty if /proc belongs to another PID namespace, whose numbers mean
+// other processes.
+func all() (list []entry) {
+	if self, err := os.Readlink("/proc/self"); err != nil || self != strconv.Itoa(os.Getpid()) {
+		return nil
+	}
+	names, _ := os.ReadDir("/proc") // a partial list is still of use
+	for _, name := range names {
+		if pid, err := strconv.Atoi(name.Name()); err == nil {
+			if e, ok := stat(pid); ok {
+				list = append(list, e)
+			}
+		}
+	}
+	return list
+}
+
+// Pin returns a handle on a process, or nil unless it passes a test that is
+// made once the handle is held.
+func Pin(pid int, test func() bool) *os.Process {
+	p, err := os.FindProcess(pid)
+	if err != nil {
+		return nil
+	}
+	if !test() || p.Signal(syscall.Signal(0)) != nil {
+		_ = p.Release()
+		return nil
+	}
+	return p
+}
+
+func (e entry) signal(signals ...syscall.Signal) {
+	p := Pin(e.pid, func() bool {
+		now, ok := stat(e.pid)
+		return ok && now.started == e.started
+	})
+	if p == nil {
+		return
+	}
+	for _, sig := range signals {
+		_ = p.Signal(sig) // it may end at any moment
+	}
+	_ = p.Release()
+}
+
+// SignalDescendants signals all that the calling process has started, and all
+// that those have.
+func SignalDescendants(signals ...syscall.Signal) {
+	children := map[int][]entry{}
+	for _, e := range all() {
+		children[e.parent] = append(children[e.parent], e)
+	}
+	for queue := children[os.Getpid()]; len(queue) > 0; queue = queue[1:] {
+		queue[0].signal(signals...)
+		queue = append(queue, children[queue[0].pid]...)
+		delete(children, queue[0].pid)
+	}
+}
+
+// KillMarked kills the processes that were started with this NAME=value in
+// their environment, and reports whether there were any.
+func KillMarked(mark string) (found bool) {
+	for _, e := range all() {
+		env, _ := os.ReadFile(fmt.Sprintf("/proc/%d/environ", e.pid))
+		if e.pid != os.Getpid() && slices.Contains(strings.Split(string(env), "\x00"), mark) {
+			e.signal(syscall.SIGKILL)
+			found = true
+		}
+	}
+	return found
+}

@@ -1,0 +1,144 @@
+package runner
+
+import (
+	"cmp"
+	"context"
+	"net/netip"
+	"reflect"
+	"sync/atomic"
+	"time"
+
+	"drover/internal/config"
+	"drover/internal/health"
+	"drover/internal/runner/guard"
+)
+
+const (
+	// steadyAfter is when a replica with no check counts as ready.
+	steadyAfter = time.Second
+	// eagerInterval is the most time between checks until the first pass.
+	eagerInterval = 250 * time.Millisecond
+)
+
+// verdict is what the check says of one run.
+type verdict struct {
+	ready, wasReady bool
+	reason          string
+}
+
+// readiness follows the check of the replica's current run.
+type readiness struct {
+	run    int
+	check  *config.Check
+	target netip.AddrPort
+	latest *atomic.Pointer[verdict] // nil: nothing runs
+	cancel context.CancelFunc
+}
+
+func (r *readiness) verdict() verdict {
+	if r.latest == nil {
+		return verdict{}
+	}
+	return *r.latest.Load()
+}
+
+func (r *readiness) readyRun() int {
+	if r.verdict().ready {
+		return r.run
+	}
+	return 0
+}
+
+// begin starts from a verdict that no earlier check can change any more.
+func (r *readiness) begin(run int, v verdict) {
+	r.end()
+	r.run, r.latest = run, new(atomic.Pointer[verdict])
+	r.latest.Store(&v)
+}
+
+// inherit goes on from what the last keeper knew.
+func (r *readiness) inherit(report guard.Report) {
+	ready := report.Phase == guard.Running && report.ReadyRun == report.Run
+	r.begin(report.Run, verdict{ready: ready, wasReady: ready})
+}
+
+func (r *readiness) end() {
+	if r.cancel != nil {
+		r.cancel()
+	}
+	r.cancel = nil
+}
+
+// watchReadiness keeps the right check going while the replica runs.
+func (s *slot) watchReadiness(ctx context.Context) {
+	r, launch := &s.ready, s.launch()
+	if s.report.Phase != guard.Running || s.report.Run != r.run {
+		r.begin(s.report.Run, verdict{})
+	}
+	if s.report.Phase != guard.Running || launch == nil || s.record.Replica.Workload == nil || s.runner.opts.NoExec {
+		return
+	}
+	launch.Ports = s.report.Ports
+	check, target := launch.Workload.Check, netip.AddrPortFrom(launch.Address, s.report.Ports[launch.Workload.CheckPort])
+	if check != nil {
+		check = new(*check)
+		check.Command = launch.Expand(check.Command...)
+	}
+	if r.cancel != nil && target == r.target && reflect.DeepEqual(check, r.check) {
+		return
+	}
+	r.begin(r.run, r.verdict())
+	r.check, r.target = check, target
+	ctx, r.cancel = context.WithCancel(ctx)
+	go follow(ctx, check, target, r.latest, s.poke)
+}
+
+func follow(ctx context.Context, check *config.Check, target netip.AddrPort, latest *atomic.Pointer[verdict], changed func()) {
+	record := func(result health.Result) {
+		up := result.State == health.Up
+		v := verdict{ready: up, wasReady: up || latest.Load().wasReady}
+		if !up {
+			v.reason = "its check fails: " + cmp.Or(result.Reason, string(result.State))
+		}
+		latest.Store(&v)
+		changed()
+	}
+	if check == nil {
+		select {
+		case <-ctx.Done():
+		case <-time.After(steadyAfter):
+			record(health.Result{State: health.Up})
+		}
+		return
+	}
+	if !latest.Load().wasReady {
+		eager := *check
+		eager.Interval, eager.Rise = min(check.Interval, eagerInterval), 1
+		untilUp, up := context.WithCancel(ctx)
+		defer up()
+		health.Watch(untilUp, eager, target, func(result health.Result) {
+			if record(result); result.State == health.Up {
+				up()
+			}
+		})
+	}
+	if latest.Load().ready {
+		// A watch's first result counts at once, which must not cut Fall short.
+		for failures := 0; failures < check.Fall-1 && ctx.Err() == nil; failures++ {
+			once, done := context.WithCancel(ctx)
+			health.Watch(once, *check, target, func(result health.Result) {
+				if done(); result.State == health.Up {
+					failures = check.Fall
+				}
+			})
+			done()
+			if failures < check.Fall {
+				select {
+				case <-ctx.Done():
+				case <-time.After(check.Interval):
+				}
+			}
+		}
+	}
+	health.Watch(ctx, *check, target, record)
+}
