@@ -59,6 +59,7 @@ func newRootCommand() *cobra.Command {
 		newPlanCommand(), newApplyCommand(), newConfigCommand(), newRollbackCommand(),
 		newForgetCommand(), newStoreCommand(), newStoreProcessCommand(),
 	)
+	root.AddCommand(newLogsCommand(), newGuardCommand())
 	return root
 }
 

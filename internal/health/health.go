@@ -41,8 +41,13 @@ type Result struct {
 // For an address's check, target is zero and check.Target or check.Command
 // says what to ask. Reports come from the caller's goroutine.
 func Watch(ctx context.Context, check config.Check, target netip.AddrPort, report func(Result)) {
+	WatchFrom(ctx, check, target, Result{}, report)
+}
+
+// WatchFrom is Watch for a target whose state is known. It reports only changes.
+func WatchFrom(ctx context.Context, check config.Check, target netip.AddrPort, known Result, report func(Result)) {
 	probe := newProbe(check, target)
-	verdict := threshold{rise: check.Rise, fall: check.Fall}
+	verdict := threshold{rise: check.Rise, fall: check.Fall, current: known}
 	for {
 		next := time.Now().Add(jitter(check.Interval))
 		result, conclusive := probe.run(ctx)

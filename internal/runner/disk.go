@@ -49,14 +49,14 @@ func keysIn(dir string) (keys []Key) {
 
 func (r *Runner) folders(key Key, keepsData bool) guard.Folders {
 	root := r.opts.DataDir
-	f := guard.Folders{Base: r.opts.Base, Root: root, Own: filepath.Join(root, replicasDir, key.folder()), Logs: r.logOf(key)}
+	f := guard.Folders{Base: r.opts.Base, Root: root, Own: filepath.Join(root, replicasDir, key.folder()), Logs: logOf(r.opts.DataDir, key)}
 	if f.Data = filepath.Join(f.Own, "data"); keepsData {
 		f.Data = filepath.Join(root, keptDir, key.Service, strconv.Itoa(key.Index))
 	}
 	return f
 }
 
-func (r *Runner) logOf(key Key) string { return filepath.Join(r.opts.DataDir, logsDir, key.folder()) }
+func logOf(dataDir string, key Key) string { return filepath.Join(dataDir, logsDir, key.folder()) }
 
 const (
 	recordFile   = "replica.json"
@@ -115,7 +115,7 @@ func (r *Runner) pruneLogs(service string) {
 		if key.Service != service || present {
 			continue
 		}
-		l := log{dir: r.logOf(key)}
+		l := log{dir: logOf(r.opts.DataDir, key)}
 		files, _ := os.ReadDir(l.dir) // an unreadable one counts as the oldest
 		for _, file := range files {
 			if info, err := file.Info(); err == nil {

@@ -19,6 +19,9 @@ import (
 // GuardCommand is the argument at which the running binary must call guard.Main.
 const GuardCommand = "guard"
 
+// socketFile is in a replica's folder from a guard's start until all has ended.
+const socketFile = "guard.sock"
+
 // link is a connection to a guard. None of its methods block, so a frozen guard
 // holds up nothing else.
 type link struct {
@@ -40,7 +43,7 @@ func atSocket(dir string, use func(*net.UnixAddr) error) error {
 		return err
 	}
 	defer folder.Close()
-	return use(&net.UnixAddr{Net: "unix", Name: fmt.Sprintf("/proc/self/fd/%d/guard.sock", folder.Fd())})
+	return use(&net.UnixAddr{Net: "unix", Name: fmt.Sprintf("/proc/self/fd/%d/%s", folder.Fd(), socketFile)})
 }
 
 // dial returns nil if the folder has no living guard. changed is called for each

@@ -9,25 +9,25 @@ import (
 
 // Logs returns the next lines of a service's replicas on this node, ended ones
 // included. A cursor's name starts with the node's, so one request suits all nodes.
-func (r *Runner) Logs(request api.LogRequest) api.Logs {
+func Logs(dataDir, node string, request api.LogRequest) api.Logs {
 	answer := api.Logs{Cursors: map[string]int64{}}
-	for _, key := range keysIn(filepath.Join(r.opts.DataDir, logsDir)) {
+	for _, key := range keysIn(filepath.Join(dataDir, logsDir)) {
 		if key.Service != request.Service || request.Index != nil && key.Index != *request.Index {
 			continue
 		}
-		name := r.opts.Node + "/" + key.folder()
+		name := node + "/" + key.folder()
 		offset, known := request.Cursors[name]
-		if _, asked := request.Cursors[r.opts.Node]; !known && !asked && request.Tail != nil {
-			offset = logs.Tail(r.logOf(key), *request.Tail)
+		if _, asked := request.Cursors[node]; !known && !asked && request.Tail != nil {
+			offset = logs.Tail(logOf(dataDir, key), *request.Tail)
 		}
-		lines, next, more := logs.Read(r.logOf(key), offset)
+		lines, next, more := logs.Read(logOf(dataDir, key), offset)
 		answer.Cursors[name], answer.More = next, answer.More || more
 		for _, line := range lines {
 			answer.Lines = append(answer.Lines, api.LogLine{
-				Time: line.Time, Node: r.opts.Node, Service: key.Service, Index: key.Index, Stream: line.Stream, Text: line.Text,
+				Time: line.Time, Node: node, Service: key.Service, Index: key.Index, Stream: line.Stream, Text: line.Text,
 			})
 		}
 	}
-	answer.Cursors[r.opts.Node] = 0 // from now on, a new replica is read from its start
+	answer.Cursors[node] = 0 // from now on, a new replica is read from its start
 	return answer
 }

@@ -123,22 +123,8 @@ func follow(ctx context.Context, check *config.Check, target netip.AddrPort, lat
 		})
 	}
 	if latest.Load().ready {
-		// A watch's first result counts at once, which must not cut Fall short.
-		for failures := 0; failures < check.Fall-1 && ctx.Err() == nil; failures++ {
-			once, done := context.WithCancel(ctx)
-			health.Watch(once, *check, target, func(result health.Result) {
-				if done(); result.State == health.Up {
-					failures = check.Fall
-				}
-			})
-			done()
-			if failures < check.Fall {
-				select {
-				case <-ctx.Done():
-				case <-time.After(check.Interval):
-				}
-			}
-		}
+		health.WatchFrom(ctx, *check, target, health.Result{State: health.Up}, record)
+	} else {
+		health.Watch(ctx, *check, target, record)
 	}
-	health.Watch(ctx, *check, target, record)
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 	"reflect"
 	"slices"
 	"time"
@@ -84,7 +85,10 @@ func (s *slot) adopt() {
 	if s.record, err = readRecord(s.dir); err != nil {
 		s.runner.opts.Log.Warn("a replica's record is unreadable", "replica", s.key.Name(), "error", err)
 	}
-	s.untidy, s.ports, s.holds = true, s.record.Ports, new(s.workload().Program)
+	s.ports = s.record.Ports
+	if _, err := os.Stat(filepath.Join(s.dir, socketFile)); err == nil {
+		s.untidy, s.holds = true, new(s.workload().Program)
+	}
 	s.shown.State, s.shown.Reason, s.shown.Fence = Waiting, "it was not running when the node started", s.record.Replica.Fence
 	if s.link, _ = dial(s.dir, s.poke); s.link == nil { // tend tries again
 		return
@@ -186,6 +190,7 @@ func (s *slot) hear() {
 		s.runner.opts.Event("replica-exited", s.key.Service, s.key.Name()+" has lost its guard")
 		return
 	}
+	os.Remove(filepath.Join(s.dir, socketFile))
 	s.shared(func() {
 		s.holds = nil
 		for _, other := range s.runner.slots {

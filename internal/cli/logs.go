@@ -1,0 +1,99 @@
+package cli
+
+import (
+	"bufio"
+	"encoding/json"
+	"fmt"
+	"io"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"drover/internal/api"
+	"drover/internal/runner"
+	"drover/internal/runner/guard"
+)
+
+// followPause is the time between two questions of `logs --follow`.
+const followPause = 400 * time.Millisecond
+
+func newLogsCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "logs SERVICE",
+		Short: "Show the output of a service's replicas",
+		Long: `Show the output of a service's replicas on all nodes, ended ones included.
+Characters that a terminal would act on are shown as escapes.`,
+		Args: cobra.ExactArgs(1),
+	}
+	client, asJSON := clientFlag(cmd), cmd.Flags().Bool("json", false, "print one JSON object a line")
+	follow := cmd.Flags().BoolP("follow", "f", false, "go on printing new lines")
+	last := cmd.Flags().UintP("last", "n", 0, "begin with the last `count` lines of each replica, not with all")
+	index := cmd.Flags().Uint("index", 0, "show only the replica with this `number`")
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		request := api.LogRequest{Service: args[0], Cursors: map[string]int64{}}
+		if cmd.Flags().Changed("last") {
+			request.Tail = new(int(min(*last, 1<<30)))
+		}
+		if cmd.Flags().Changed("index") {
+			request.Index = new(int(min(*index, 1<<30)))
+		}
+		var missing map[string]string
+		for {
+			logs, err := api.Do(cmd.Context(), client(), api.PostLogs, request)
+			if err != nil && *follow && len(request.Cursors) > 0 && cmd.Context().Err() == nil {
+				logs.Missing = map[string]string{"": err.Error()} // the keeper may be restarting
+			} else if err != nil {
+				return err
+			}
+			if err := writeLogLines(cmd.OutOrStdout(), logs.Lines, *asJSON); err != nil {
+				return err
+			}
+			for _, node := range slices.Sorted(maps.Keys(logs.Missing)) {
+				if missing[node] == "" {
+					fmt.Fprintf(cmd.ErrOrStderr(), "drover: lines may be missing: %s\n", printable(logs.Missing[node]))
+				}
+			}
+			missing = logs.Missing
+			maps.Copy(request.Cursors, logs.Cursors)
+			if !logs.More && !*follow {
+				return nil
+			} else if !logs.More {
+				time.Sleep(followPause)
+			}
+		}
+	}
+	return cmd
+}
+
+func writeLogLines(w io.Writer, lines []api.LogLine, asJSON bool) error {
+	out := bufio.NewWriter(w)
+	for _, line := range lines {
+		if asJSON {
+			_ = json.NewEncoder(out).Encode(line) // Flush reports it
+			continue
+		}
+		cells := strings.Split(line.Text, "\t") // a tab is harmless
+		for i := range cells {
+			cells[i] = printable(cells[i])
+		}
+		// A program cannot pass its words off as drover's.
+		mark := "|"
+		if line.Stream == "drover" {
+			mark = "*"
+		}
+		who := printable(fmt.Sprintf("%s-%d %s", line.Service, line.Index, line.Node))
+		fmt.Fprintln(out, line.Time.Local().Format("Jan _2 15:04:05.000"), who, mark, strings.Join(cells, "\t"))
+	}
+	return out.Flush()
+}
+
+// newGuardCommand takes the replica's name, for ps to show.
+func newGuardCommand() *cobra.Command {
+	return &cobra.Command{
+		Use: runner.GuardCommand, Hidden: true, DisableFlagParsing: true,
+		RunE: func(*cobra.Command, []string) error { return guard.Main() },
+	}
+}
