@@ -1,0 +1,41 @@
+package placement
+
+import (
+	"maps"
+	"slices"
+)
+
+// Settle plays decisions to their end, as if every copy on a node that is up
+// became ready or stopped when told to. It has all their steps, and what the
+// last one left waiting.
+func Settle(state State) Decision {
+	down, homes := map[string]bool{}, map[string]map[int]string{}
+	for _, n := range state.Nodes {
+		down[n.Name] = n.Down
+	}
+	state.Services, state.Replicas = slices.Clone(state.Services), slices.Clone(state.Replicas)
+	for i, s := range state.Services {
+		if s.Data {
+			homes[s.Name] = map[int]string{}
+			maps.Copy(homes[s.Name], s.Homes)
+			state.Services[i].Homes = homes[s.Name]
+		}
+	}
+	var steps []Step
+	for {
+		state.Replicas = slices.DeleteFunc(state.Replicas, func(r Replica) bool { return r.Phase == Stopping })
+		for i, r := range state.Replicas {
+			if state.Replicas[i].Lost = down[r.Node]; !down[r.Node] && (r.Phase == Starting || r.Phase == Unready) {
+				if state.Replicas[i].Phase = Ready; homes[r.Service] != nil {
+					homes[r.Service][r.Index] = r.Node
+				}
+			}
+		}
+		d := Decide(state)
+		if len(d.Steps) == 0 {
+			d.Steps = steps
+			return d
+		}
+		state.Replicas, steps = d.Replicas, append(steps, d.Steps...)
+	}
+}

@@ -1,0 +1,106 @@
+package placement
+
+import (
+	"cmp"
+	"slices"
+)
+
+// shrink stops the replicas that are no longer wanted.
+func (t *turn) shrink() {
+	slots := t.slots()
+	if t.Everywhere {
+		kept := map[*node]bool{}
+		for _, r := range slots {
+			if kept[r.node] {
+				t.remove(r, "every node runs one")
+			} else if r.Lost && !t.where.has[r.node.id] {
+				t.remove(r, "`where` leaves out "+r.Node)
+			}
+			kept[r.node] = true
+		}
+		return
+	}
+	reason := "the service has too many replicas"
+	if t.removed {
+		reason = "the service is no longer in the config"
+	}
+	for len(slots) > t.want {
+		i := len(slots) - 1
+		if t.want > 0 {
+			i = t.victim(slots)
+		}
+		t.remove(slots[i], reason)
+		slots = slices.Delete(slots, i, i+1)
+	}
+}
+
+// slots lists the newest copy of each replica.
+func (t *turn) slots() []*replica {
+	return slices.DeleteFunc(slices.Clone(t.copies), func(r *replica) bool { return !r.live() || r.successor != nil })
+}
+
+// remove stops a copy, and the one that it was to replace.
+func (t *turn) remove(r *replica, reason string) {
+	t.stop(r, reason)
+	for _, old := range t.copies {
+		if old.successor == r && old.live() {
+			t.remove(old, reason)
+		}
+	}
+}
+
+// victim chooses the replica whose loss leaves the service best off.
+func (t *turn) victim(slots []*replica) int {
+	urgency := func(r *replica) int {
+		switch {
+		case r.node.Down:
+			return 3
+		case r.node.Drained || !t.where.has[r.node.id] || !r.serving() && r.node.Unable[t.Name] != "":
+			return 2
+		case t.misplaced(r) != nil:
+			return 1
+		}
+		return 0
+	}
+	worst, most := 0, urgency(slots[0])
+	for i, r := range slots {
+		w, u := slots[worst], urgency(r)
+		order := cmp.Or(u-most, t.rank.compare(r.node.id, w.node.id))
+		if order == 0 {
+			order = cmp.Or(prefer(!r.serving(), !w.serving()), prefer(!r.needed(), !w.needed()), prefer(!r.current(), !w.current()), r.Index-w.Index)
+		}
+		if order > 0 {
+			worst, most = i, u
+		}
+	}
+	return worst
+}
+
+// prefer is positive if only a holds, and negative if only b does.
+func prefer(a, b bool) int {
+	switch {
+	case a == b:
+		return 0
+	case a:
+		return 1
+	}
+	return -1
+}
+
+// RemovalOrder lists a service's replicas in the order in which scaling down,
+// one at a time, would stop them.
+func RemovalOrder(state State, name string) (order []Replica) {
+	c := newCluster(state)
+	i := slices.IndexFunc(c.services, func(s *service) bool { return s.Name == name })
+	if i < 0 {
+		return nil
+	}
+	t := c.turn(c.services[i])
+	for slots := t.slots(); len(slots) > 0; {
+		i := t.victim(slots)
+		order = append(order, slots[i].Replica)
+		t.remove(slots[i], "")
+		slots = slices.Delete(slots, i, i+1)
+	}
+	return order
+}
