@@ -47,6 +47,7 @@ type replica struct {
 	node      *node
 	successor *replica // the copy that replaces it
 	canceled  bool
+	parked    bool // reserved where its data is, and kept from starting by a rule
 }
 
 // A grouping divides the nodes by the value of one label.
@@ -205,6 +206,9 @@ func (r *replica) planned() bool { return r.live() && (!r.Lost || r.pinned()) }
 
 // staying is a copy that counts towards its service's spread.
 func (r *replica) staying() bool { return r.planned() && r.successor == nil }
+
+// hosts is a copy that other services can rely on being beside.
+func (r *replica) hosts() bool { return r.staying() && !r.parked }
 
 // running is a copy that has, or may have, a process.
 func (r *replica) running() bool {

@@ -93,6 +93,9 @@ func (s *service) single() bool { return s.Data || s.Exclusive }
 // moves that can no longer succeed.
 func (t *turn) finishMoves() {
 	for _, r := range t.copies {
+		r.parked = r.Phase == Reserved && r.atHome() && t.misplaced(r) != nil
+	}
+	for _, r := range t.copies {
 		next := r.successor
 		switch {
 		case r.Phase == Leaving && !r.needed():

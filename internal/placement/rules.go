@@ -151,7 +151,7 @@ func tooLarge(need, free config.Resources) objection {
 
 func (t *turn) badCompany(n *node, counts func(*replica) bool, l ledger) objection {
 	for _, host := range t.with {
-		if !slices.ContainsFunc(n.copies, func(r *replica) bool { return r.service == host && r.staying() && (l == plan || r.running()) }) {
+		if !slices.ContainsFunc(n.copies, func(r *replica) bool { return r.service == host && r.hosts() && (l == plan || r.running()) }) {
 			return func() string { return "`with` needs " + host.Name + " there" }
 		}
 	}
@@ -222,7 +222,7 @@ func (t *turn) abandoned(r *replica) bool {
 // needed reports whether other services run on r's node only because r does.
 func (r *replica) needed() bool {
 	return r.service.hasGuests && !r.Lost &&
-		!slices.ContainsFunc(r.node.copies, func(o *replica) bool { return o != r && o.service == r.service && o.staying() }) &&
+		!slices.ContainsFunc(r.node.copies, func(o *replica) bool { return o != r && o.service == r.service && o.hosts() }) &&
 		slices.ContainsFunc(r.node.copies, func(o *replica) bool { return o.running() && slices.Contains(o.service.with, r.service) })
 }
 

@@ -9,7 +9,9 @@ import (
 	"drover/internal/config"
 )
 
-func web(replicas int) Service { return Service{Name: "web", Replicas: replicas, Shape: Shape{Version: "v1"}} }
+func web(replicas int) Service {
+	return Service{Name: "web", Replicas: replicas, Shape: Shape{Version: "v1"}}
+}
 
 // expect compares the ready replicas on each node, as in "2/2/1".
 func (w *world) expect(service, want string) {
