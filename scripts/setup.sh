@@ -30,7 +30,8 @@ need() {
   command -v apt-get >/dev/null || die "install these packages, then try again: ${missing[*]}"
   echo "Installing ${missing[*]}" >&2
   as_root apt-get update -qq >&2
-  as_root env DEBIAN_FRONTEND=noninteractive \
+  # SYSTEMD_OFFLINE keeps a package from starting its units.
+  as_root env DEBIAN_FRONTEND=noninteractive SYSTEMD_OFFLINE=1 \
     apt-get install -qq -y --no-install-recommends "${missing[@]}" >&2
 }
 
@@ -51,5 +52,26 @@ need_go() {
   curl -fsSL -o "$tools/go.tar.gz" "https://go.dev/dl/go$version.linux-$arch.tar.gz"
   tar -xzf "$tools/go.tar.gz" -C "$tools"
   rm "$tools/go.tar.gz"
+  hash -r
+}
+
+# need_containers gets Podman, and the servers that run as services in the tests.
+# Those are unpacked into .tools: installing them would start them on this
+# machine's own addresses.
+need_containers() {
+  local packages=() into=$tools/services
+  PATH=$into/usr/bin:$into/bin:$PATH
+  need podman:podman runc:runc /usr/lib/podman/netavark:netavark
+  command -v etcd >/dev/null || packages+=(etcd-server)
+  command -v docker-registry >/dev/null || packages+=(docker-registry)
+  if ! command -v busybox >/dev/null || ldd "$(command -v busybox)" &>/dev/null; then
+    packages+=(busybox-static) # an image is made of it alone
+  fi
+  ((${#packages[@]})) || return 0
+  command -v apt-get >/dev/null || die "install these packages, then try again: ${packages[*]}"
+  echo "Unpacking ${packages[*]} into $tools" >&2
+  as_root apt-get update -qq >&2
+  mkdir -p "$into"
+  (cd "$into" && apt-get download -qq "${packages[@]}" >&2 && for deb in *.deb; do dpkg-deb -x "$deb" . && rm "$deb"; done)
   hash -r
 }

@@ -25,6 +25,7 @@ type Node struct {
 	*lab.Host
 	Binary string
 	Flags  []string     // more flags for `drover run`
+	Env    []string     // more of its environment
 	Keeper *lab.Process // the latest `drover run`; nil before the first
 }
 
@@ -55,7 +56,9 @@ func (n *Node) Configure(config string) error {
 // Start starts drover, and does not wait for it to be ready.
 func (n *Node) Start() error {
 	args := append([]string{"run", "--config", n.ConfigFile(), "--data", n.DataDir()}, n.Flags...)
-	keeper, err := n.Host.Start(exec.Command(n.Binary, args...))
+	cmd := exec.Command(n.Binary, args...)
+	cmd.Env = append(os.Environ(), n.Env...)
+	keeper, err := n.Host.Start(cmd)
 	if err == nil {
 		n.Keeper = keeper
 	}

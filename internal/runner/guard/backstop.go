@@ -2,6 +2,11 @@ package guard
 
 import (
 	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"strconv"
+	"syscall"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -60,4 +65,25 @@ func tripwire(group int) (release func(), err error) {
 		unix.Close(ends[0])
 		unix.Close(ends[1])
 	}, err
+}
+
+// tether is tripwire for a container. The kernel does not deliver a tripwire's
+// signal to the first process of a PID namespace, so a shell waits for the pipe
+// to close and sends one. Its descriptor 3 rules out a reused process ID.
+func tether(pid int) (release func(), err error) {
+	identity, err := os.Open(fmt.Sprint("/proc/", pid))
+	if err != nil {
+		return nil, err
+	}
+	defer identity.Close()
+	cmd := exec.Command("/bin/sh", "-c", `read -r _; test -e /proc/self/fd/3/stat && kill -KILL "$0"`, strconv.Itoa(pid))
+	cmd.Env, cmd.ExtraFiles, cmd.SysProcAttr = []string{}, []*os.File{identity}, &syscall.SysProcAttr{Setsid: true}
+	pipe, err := cmd.StdinPipe()
+	if err != nil {
+		return nil, err
+	}
+	return func() {
+		pipe.Close()
+		go func() { _ = cmd.Wait() }()
+	}, cmd.Start()
 }

@@ -169,6 +169,16 @@ func (l life) run(o orders) (ordered bool) {
 		l.tell(func(r *Report) { r.Phase, r.Reason, r.Taken = Failed, err.Error(), uint16(taken) })
 		return false
 	}
+	if w := o.launch.Workload; w.Exclusive && w.Image != "" {
+		// With no tether, killing a frozen guard would only lose its last chance.
+		if release, err := tether(replica.PID()); err == nil {
+			defer release()
+			backstop = newBackstop()
+			defer backstop.close()
+		} else {
+			l.note("it would outlive its lease if this guard were killed too: %v", err)
+		}
+	}
 	l.tell(func(r *Report) { r.Phase, r.Reason, r.PID, r.Run = Running, "", replica.PID(), r.Run+1 })
 	exit := l.watch(t, replica, backstop)
 	l.note("%s", exit)

@@ -1,0 +1,125 @@
+package config
+
+import (
+	"strings"
+	"testing"
+	"time"
+)
+
+// service returns a config with one service that has these keys.
+func service(keys ...string) string {
+	return head + "labels: {n1: {zone: a}}\nservices:\n  db: {command: db}\n  s:\n    " + strings.Join(keys, "\n    ") + "\n"
+}
+
+func process(keys ...string) string { return service(append(keys, "command: app")...) }
+
+func parseService(t *testing.T, text, base, file string) (*Config, Service) {
+	t.Helper()
+	cfg, err := Parse(Bundle{Main: []byte(text), Files: map[string][]byte{"f": []byte(file)}}, base)
+	must(t, err)
+	return cfg, cfg.Services[1]
+}
+
+func TestAWholeService(t *testing.T) {
+	cfg, got := parseService(t, service(
+		"replicas: 3", "image: registry.lab.example/search:8", "ports: {http: 9200, transport: auto}", `env: {discovery.seed_hosts: "${PEERS}"}`,
+		"files: {/etc/ca.crt: f}", `volumes: ["${DATA_DIR}:/data", "cache:/cache:ro,z"]`, "resources: {cpu: 500m, memory: 4GiB}",
+		"spread: [zone, node]", "max_per: {node: 1}", "majority: zone", `conflicts: ["web-*"]`, "with: db", "data: true",
+		"check: {http: /, port: transport}", "login: {user: u, password_file: f}",
+	)+"addresses: {api: 192.0.2.100}\nbalancers: {b: {listen: api:9200, backends: {service: s}}}", "/etc", "text\n")
+	check := defaultCheck()
+	check.Kind, check.Path = CheckHTTP, "/"
+	want := Service{
+		Name: "s", Replicas: 3, Spread: []string{"zone", "node"}, MaxPer: map[string]int{"node": 1}, Majority: "zone",
+		Conflicts: []string{"web-*"}, With: []string{"db"}, ReplaceAfter: 10 * time.Second, ReadyTimeout: 2 * time.Minute,
+		Workload: Workload{
+			Program: Program{
+				Image: "registry.lab.example/search:8", Env: map[string]string{"discovery.seed_hosts": "${PEERS}"},
+				Ports: []ServicePort{{Name: "http", Number: 9200}, {Name: "transport"}}, Files: map[string][]byte{"/etc/ca.crt": []byte("text\n")},
+				Volumes:   []Volume{{"${DATA_DIR}", "/data", ""}, {"cache", "/cache", "ro,z"}},
+				Resources: Resources{MilliCPU: 500, Memory: 4 << 30}, Data: true,
+			},
+			Version: "df0d7ae098e8", // must never change: an upgrade would restart every replica
+			Check:   &check, CheckPort: "transport", StopTimeout: 10 * time.Second, DrainTimeout: 30 * time.Second,
+			Balanced: []string{"http"}, Logs: LogLimits{10 << 20, 3}, Login: &Login{"u", "text"},
+		},
+	}
+	if d := diff(want, got); d != "" {
+		t.Error(d)
+	}
+	if b := cfg.Balancers[0]; b.Backends[0].PortName != "http" || !b.Listen[0].Shared || len(cfg.Warnings) > 0 {
+		t.Errorf("got %+v, and the warnings %v", b, cfg.Warnings)
+	}
+}
+
+func TestWhatRestartsAService(t *testing.T) {
+	version := func(key, base, file string) string {
+		_, s := parseService(t, service("command: ./app", "files: {a: f}", "port: auto", key), base, file)
+		return s.Version
+	}
+	plain := version("", "/etc", "a")
+	for key, restarts := range map[string]bool{
+		"replicas: 9": false, "where: {zone: a}": false, "check: {http: /}": false, "stop_timeout: 1s": false, "env: {}": false, "data: false": false,
+		"env: {A: b}": true, "user: app": true, "dir: /": true, "ports: {b: 1}": true, "resources: {cpu: 1}": true, "data: true": true, "exclusive: true": true,
+	} {
+		if got := version(key, "/etc", "a") != plain; got != restarts {
+			t.Errorf("%s: restarts is %t", key, got)
+		}
+	}
+	if version("", "/elsewhere", "a") != plain || version("", "/etc", "b") == plain {
+		t.Error("the version must follow the files' content, and not the config's folder")
+	}
+}
+
+func TestServiceErrors(t *testing.T) {
+	for _, c := range []struct{ text, want string }{
+		{service("replicas: 1"), "needs the key command, or image"},
+		{service("comand: app"), `did you mean "command"?`},
+		{service("image: Bad Image"), "expected an image"},
+		{service("image: a", "volumes: /data"), "SOURCE:/TARGET"},
+		{service("image: a", "volumes: a:/b:rx"), "expected the option"},
+		{service("image: a", "files: {etc/a: f}"), "needs an absolute path"},
+		{process("replicas: many"), "a number, or all"},
+		{process("replicas: 2", "majority: zone"), "needs 3 replicas"},
+		{process("max_per: {node: 0}"), "from 1 to"},
+		{process("spread: [node, node]"), "already in the list"},
+		{process("conflicts: db web"), "several go in a list"},
+		{process(`conflicts: "db["`), "or a glob"},
+		{process("with: dbb"), `did you mean "db"?`},
+		{process("with: s"), "leads back to s"},
+		{process("with: db", `conflicts: "d*"`), "`conflicts` forbids"},
+		{process("port: 70000"), "65535"},
+		{process("port: 7642"), "drover's own ports"},
+		{process("port: auto:80"), "network of its own"},
+		{process("ports: {a: 80, b: 80}"), "same number"},
+		{process("ports: {a-b: 80, a_b: 81}"), "same name"},
+		{process("check: {http: /}"), "no port to check"},
+		{process("port: auto", "check: {http: /, port: web}"), `no port "web"`},
+		{process("files: {../a: f}"), "no `..`"},
+		{process("files: {/etc/a: f}"), "${FILES}/a"},
+		{process("volumes: a:/b"), "only to a service with an image"},
+		{process("resources: {cpu: NaN}"), "number of cores"},
+		{process("env: [A=b]"), "expected a map"},
+		{process() + "  DB: {command: db}", "only in letter case"},
+		{process() + "balancers: {b: {listen: ':80', backends: {service: s}}}", "has no port"},
+		{process("port: 80") + "balancers: {b: {listen: ':80', backends: {service: s}}}", "drover's own listener"},
+	} {
+		expectError(t, c.text, c.want)
+	}
+}
+
+func TestServiceWarnings(t *testing.T) {
+	for key, want := range map[string]string{
+		"spread: zoen": `did you mean "zone"?`, "conflicts: dbb": `did you mean "db"?`,
+		`env: {A: "${PORT}"}`: "give the service a port", `env: {A: "${DATADIR} ${PATH} ${x} $${PEER}"}`: `did you mean "DATA_DIR"?`,
+	} {
+		cfg, _ := parseService(t, process(key), "/etc", "")
+		expectOne(t, key, cfg.Warnings, want)
+	}
+}
+
+func TestExpand(t *testing.T) {
+	if got := Expand("${A}${A} $A ${B} $${A} $$ ${", map[string]string{"A": "${B}", "B": "b"}); got != "${B}${B} $A b ${A} $$ ${" {
+		t.Errorf("got %q", got)
+	}
+}
