@@ -91,7 +91,7 @@ func (n *node) start() {
 	ctx, cancel := context.WithCancel(context.Background())
 	done := make(chan error, 1)
 	go func(r *runner.Runner) { done <- r.Run(ctx); close(done) }(n.Runner)
-	n.stop = func() { cancel(); <-done }
+	n.stop = func() { cancel(); must(n.t, <-done) }
 }
 
 // config reads services, in which $DIR stands for the node's folder.
