@@ -101,11 +101,6 @@ type Backend struct {
 	Total       uint64         `json:"total"`
 }
 
-// Service is a scheduled service.
-type Service struct {
-	Name string `json:"name"`
-}
-
 // Warning is something an operator should look at. Its code is stable.
 type Warning struct {
 	Code    string `json:"code"`

@@ -48,9 +48,10 @@ func newDrainCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "drain NODE",
 		Short: "Move everything off a node, until it is resumed",
-		Long: `Move a node's addresses to other nodes, keeping their connections. The node
-stays drained, also across a restart, until "drover resume". It still takes an
-address that no other node can serve.`,
+		Long: `Move a node's addresses and replicas to other nodes, keeping their connections.
+The node stays drained, also across a restart, until "drover resume". It still
+takes an address that no other node can serve, and keeps a service's last ready
+replica. Replicas with data stop in place.`,
 		Args: cobra.ExactArgs(1),
 	}
 	client, wait := clientFlag(cmd), cmd.Flags().Bool("wait", false, "also wait until its connections have ended")
@@ -64,6 +65,9 @@ address that no other node can serve.`,
 		}
 		for _, name := range result.Kept {
 			fmt.Fprintln(cmd.ErrOrStderr(), printable(fmt.Sprintf("%s stays on %s, as no other node can serve it", name, result.Node)))
+		}
+		if err := awaitEviction(cmd, client(), result.Node); err != nil {
+			return err
 		}
 		if *wait {
 			if err := awaitDrained(cmd.Context(), client(), result.Node); err != nil {

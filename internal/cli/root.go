@@ -59,7 +59,7 @@ func newRootCommand() *cobra.Command {
 		newPlanCommand(), newApplyCommand(), newConfigCommand(), newRollbackCommand(),
 		newForgetCommand(), newStoreCommand(), newStoreProcessCommand(),
 	)
-	root.AddCommand(newLogsCommand(), newGuardCommand())
+	root.AddCommand(newScaleCommand(), newAbandonCommand(), newWhatIfCommand(), newLogsCommand(), newGuardCommand())
 	return root
 }
 

@@ -53,6 +53,7 @@ func writeStatus(w io.Writer, s api.Status, now time.Time) {
 	section(nodeRows(s.Nodes), nil)
 	section(addressRows(s.Addresses, now))
 	section(balancerRows(s.Balancers, now))
+	section(serviceRows(s.Services))
 	if len(s.Warnings) > 0 {
 		fmt.Fprintln(w, "\nWARNINGS")
 		writeNotes(w, warningNotes(s.Warnings))

@@ -14,6 +14,8 @@ type Bundle struct {
 	Name  string            `json:"name"` // of the config file, for messages
 	Main  []byte            `json:"main"`
 	Files map[string][]byte `json:"files,omitempty"` // by path as written in Main
+	// Scale has the numbers of replicas that `drover scale` has set, by service.
+	Scale map[string]int `json:"scale,omitempty"`
 }
 
 // Digest identifies the content, whatever the Name. Nodes of different versions
@@ -28,6 +30,10 @@ func (b Bundle) Digest() string {
 	for _, name := range slices.Sorted(maps.Keys(b.Files)) {
 		add([]byte(name))
 		add(b.Files[name])
+	}
+	for _, name := range slices.Sorted(maps.Keys(b.Scale)) {
+		add([]byte("\x00" + name)) // no path has a NUL
+		add(binary.BigEndian.AppendUint64(nil, uint64(b.Scale[name])))
 	}
 	return hex.EncodeToString(hash.Sum(nil))
 }

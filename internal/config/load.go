@@ -43,7 +43,11 @@ func Parse(b Bundle, base string) (*Config, error) {
 		}
 		return nil, errors.New("is not in the bundle")
 	}
-	d.decode(b.Main)
+	if d.decode(b.Main); d.errs.count == 0 {
+		if err := d.cfg.scale(b.Scale); err != nil {
+			d.errs.add(position{}, "", "%v", err)
+		}
+	}
 	return d.result()
 }
 

@@ -136,6 +136,7 @@ func (n *node) drainSelf(ctx context.Context, req api.DrainRequest) (api.DrainRe
 	} else {
 		n.journal.Record("node-drained", name, "drained by an operator")
 	}
+	n.services.SetDrained(!req.Resume)
 	// A node with a failing disk is one that must still be drainable.
 	result, err := n.loop.SetDrained(ctx, !req.Resume)
 	if failed := n.data.writeState(state{Drained: !req.Resume}); failed != nil {

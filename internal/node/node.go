@@ -20,6 +20,7 @@ import (
 	"drover/internal/node/control"
 	"drover/internal/node/floating"
 	"drover/internal/node/journal"
+	"drover/internal/node/services"
 	"drover/internal/node/worker"
 	"drover/internal/version"
 )
@@ -50,6 +51,7 @@ type node struct {
 	control  *net.UnixListener // nil if the data folder is not writable
 	peerPort net.Listener
 
+	services       *services.Services
 	membersChanged chan struct{}
 	configs
 	upgrades
@@ -153,9 +155,15 @@ func (n *node) open(from *handoff) (err error) {
 	}
 	n.plane, err = control.New(control.Options{
 		Log: n.log.Logger, DataDir: n.data.path, Origin: origin, Keys: n.keys, Mesh: n.mesh, Event: n.journal.Record,
-		Configure: n.apply, Impaired: n.impaired,
+		Configure: n.apply, Impaired: n.impaired, Changed: func() { n.services.Changed() },
+		Foresee: func(ctx context.Context, next *config.Config, labels map[string]config.Labels) ([]string, error) {
+			return n.services.Plan(ctx, next, labels)
+		},
 		Rekeyed: func(ctx context.Context) error { return n.loop.SetKeys(ctx, n.keys.DeriveAll("heartbeat")) },
 	})
+	if err == nil {
+		err = n.openServices(name, state.Drained)
+	}
 	if err != nil {
 		return err
 	}
@@ -188,6 +196,7 @@ func (n *node) run(ctx context.Context) error {
 	start(n.mesh.Run)
 	start(n.runWorkers)
 	start(n.plane.Run)
+	start(n.services.Run)
 	start(n.serveControl)
 	start(n.servePeers)
 	start(func(ctx context.Context) error { return keepPriority(ctx, n.log.Logger) })

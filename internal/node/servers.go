@@ -41,6 +41,8 @@ func (n *node) serveControl(ctx context.Context) error {
 	api.PostLogs.Serve(mux, n.logs)
 	api.PostMove.Serve(mux, n.move)
 	api.PostDrain.Serve(mux, n.drain)
+	api.PostAbandon.Serve(mux, n.services.Abandon)
+	api.PostWhatIf.Serve(mux, n.whatIf)
 	api.PostUpgrade.Serve(mux, n.upgrade)
 	n.plane.Routes(mux)
 	return n.serve(ctx, n.control, mux)

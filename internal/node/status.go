@@ -14,6 +14,7 @@ import (
 	"drover/internal/config"
 	"drover/internal/mesh"
 	"drover/internal/node/floating"
+	"drover/internal/scheduler"
 )
 
 // askWithin bounds the wait for other nodes in a command that only looks.
@@ -27,6 +28,7 @@ type report struct {
 	Addresses map[string]floating.Own `json:"addresses"`
 	Balancers []balancer.Status       `json:"balancers"`
 	Warnings  []api.Warning           `json:"warnings"`
+	Services  scheduler.Report        `json:"services"`
 }
 
 func (n *node) report(ctx context.Context, _ api.None) (report, error) {
@@ -36,6 +38,7 @@ func (n *node) report(ctx context.Context, _ api.None) (report, error) {
 	r := report{
 		ID: n.mesh.Self().ID, Digest: n.running().bundle.Digest(), Drained: seen.Drained, Addresses: seen.Own,
 		Warnings: slices.Concat(n.data.warnings, n.plane.Warnings(), n.mesh.Warnings(), seen.Warnings, n.workers.Warnings()),
+		Services: n.services.Report(),
 	}
 	r.Balancers, _ = n.workers.Status(ctx) // the self-check tells of a worker that does not answer
 	for _, b := range r.Balancers {
@@ -130,7 +133,12 @@ func (n *node) status(ctx context.Context, _ api.None) (api.Status, error) {
 	for _, b := range current.cfg.Balancers {
 		status.Balancers = append(status.Balancers, describeBalancer(b, status, reports))
 	}
-	return status, nil
+	live := map[string]scheduler.Report{}
+	for _, r := range reports {
+		live[r.ID.String()] = r.Services
+	}
+	err = n.services.Describe(ctx, &status, live)
+	return status, err
 }
 
 func nodeState(m mesh.Member, r report) api.NodeState {

@@ -77,11 +77,17 @@ func (t *turn) improve() {
 		t.carryOut(m, t.misplaced(m.old)())
 		return
 	}
-	if t.stranded = misplaced; now.sick || slices.ContainsFunc(misplaced, func(r *replica) bool { return t.stays(r, now) == "" }) {
+	if t.stranded = misplaced; slices.ContainsFunc(misplaced, func(r *replica) bool { return t.stays(r, now) == "" }) {
 		return
 	}
 	// A misplaced replica that stays is still brought up to date, if its node takes it.
 	outdated = append(outdated, slices.DeleteFunc(slices.Clone(misplaced), (*replica).current)...)
+	if now.sick && len(outdated) > 0 {
+		t.note(Note{Kind: Outdated, Node: outdated[0].Node, Text: outdated[0].Name() + " keeps its old version until the new replicas are ready"})
+	}
+	if now.sick {
+		return
+	}
 	if m, ok := t.bestMove(outdated, update, now); ok {
 		t.carryOut(m, "the service has a new version")
 	} else if len(outdated) > 0 {
@@ -224,11 +230,11 @@ func (t *turn) giveUp() {
 		return
 	}
 	for _, r := range left {
-		note := Note{Kind: Misplaced, Service: t.Name, Node: r.Node, Text: r.Name() + " stays on " + r.Node + " although " + t.misplaced(r)() + ": " + t.stays(r, now)}
+		note := Note{Kind: Misplaced, Node: r.Node, Text: r.Name() + " stays on " + r.Node + " although " + t.misplaced(r)() + ": " + t.stays(r, now)}
 		if !r.pinned() {
 			t.without(r, func() { note.Refusals = t.refusals(t.c.nodes, r) })
 		}
-		t.c.decision.Notes = append(t.c.decision.Notes, note)
+		t.note(note)
 	}
 }
 
@@ -236,47 +242,4 @@ func (t *turn) giveUp() {
 func (t *turn) mayMove(r *replica) (may bool) {
 	t.without(r, func() { may = !r.pinned() && t.elsewhere(r, evict, func(*node) bool { return true }) != nil })
 	return may
-}
-
-func (t *turn) explainOutdated(r *replica, now condition) {
-	note := Note{Kind: Outdated, Service: t.Name, Node: r.Node, Text: r.Name() + " keeps its old version: "}
-	nodes := t.c.nodes
-	if r.pinned() {
-		nodes = []*node{r.node}
-	}
-	t.without(r, func() { note.Refusals = t.refusals(nodes, r) })
-	switch {
-	case len(note.Refusals) == len(nodes):
-		note.Text += "no node takes the new one"
-	case !t.canSpare(r, update, now):
-		note.Text, note.Refusals = note.Text+"stopping it would leave no majority ready", nil
-	default:
-		return // a copy that is stopping is in the way
-	}
-	t.c.decision.Notes = append(t.c.decision.Notes, note)
-}
-
-// explainSkew names the nodes that would be better for the most crowded replica.
-func (t *turn) explainSkew(copies []*replica) {
-	r := slices.MaxFunc(copies, func(a, b *replica) int { return t.rank.compare(a.node.id, b.node.id) })
-	note := Note{Kind: Uneven, Service: t.Name, Node: r.Node, Text: r.Name() + " would be better spread on another node than " + r.Node}
-	var better []*node
-	t.without(r, func() {
-		for _, n := range t.c.nodes {
-			if t.where.has[n.id] && t.rank.compare(n.id, r.node.id) < 0 {
-				better = append(better, n)
-			}
-		}
-		note.Refusals = t.refusals(better, nil)
-	})
-	switch {
-	case len(better) == 0:
-		return
-	case len(note.Refusals) == len(better):
-	case r.atHome():
-		note.Text += ", but its data is there"
-	case r.needed():
-		note.Text += ", but another service must be beside it"
-	}
-	t.c.decision.Notes = append(t.c.decision.Notes, note)
 }

@@ -36,6 +36,11 @@ func (s *Store) Put(ctx context.Context, record wire.Record) (wire.Goal, error) 
 	return call[wire.Goal](ctx, s, wire.Put, record)
 }
 
+// Fetch reads a record from a quorum.
+func (s *Store) Fetch(ctx context.Context, key string) (wire.Fetched, error) {
+	return call[wire.Fetched](ctx, s, wire.Fetch, key)
+}
+
 // Await waits, for a bounded time, until every node that is up has put a goal
 // into effect. It returns the nodes that have not.
 func (s *Store) Await(ctx context.Context, goal wire.Goal) ([]api.Lag, error) {

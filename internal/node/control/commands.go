@@ -19,6 +19,7 @@ func (c *Control) Routes(mux *http.ServeMux) {
 	api.PostPlan.Serve(mux, c.plan)
 	api.PostApply.Serve(mux, c.apply)
 	api.PostRollback.Serve(mux, c.rollback)
+	api.PostScale.Serve(mux, c.scale)
 	api.PostConfig.Serve(mux, c.show)
 	api.PostForget.Serve(mux, c.forget)
 	api.GetRevisions.Serve(mux, func(ctx context.Context, _ api.None) ([]api.Revision, error) { return c.store.Revisions(ctx) })

@@ -38,7 +38,11 @@ type Options struct {
 	Rekeyed func(context.Context) error
 	// Recorded puts changed Records into effect. It may be nil.
 	Recorded func(context.Context)
-	Event    func(kind, subject, message string)
+	// Changed follows any change of Standing. It must not block.
+	Changed func()
+	// Foresee says what a config would do to the services, with these labels by node ID.
+	Foresee func(context.Context, *config.Config, map[string]config.Labels) ([]string, error)
+	Event   func(kind, subject, message string)
 }
 
 // Control is one node's control plane.
@@ -114,6 +118,7 @@ func (c *Control) update(change func()) {
 	defer c.mu.Unlock()
 	change()
 	c.store.Update(c.world())
+	c.opts.Changed()
 }
 
 func (c *Control) current() Origin {
@@ -147,6 +152,24 @@ func (c *Control) world() wire.World {
 // Revision is the number of the last revision that the node has heard of.
 func (c *Control) Revision() int64 { return c.current().state.Cluster.Number }
 
+// Standing is what a node runs, and how it stands with the store.
+type Standing struct {
+	Config   *config.Config
+	Digest   string
+	Quorum   bool
+	Heard    bool // the records are from the store, and not only from the disk
+	Era      string
+	Restored bool // the store is not in its first generation
+}
+
+// Standing returns the present one.
+func (c *Control) Standing() Standing {
+	store := c.store.Report().Store
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return Standing{c.origin.Config, c.origin.digest, store.Quorum, c.records.Index > 0, wire.Era(store.ID, store.Generation), store.Generation > 1}
+}
+
 // Describe adds the store and the revision to a status that has its nodes.
 func (c *Control) Describe(status *api.Status) {
 	report := c.store.Report()
@@ -175,7 +198,7 @@ func (c *Control) Warnings() (warnings []api.Warning) {
 		warn("config-local", "runs its changed files, which become a revision if the store returns without a newer one")
 	case state.Local:
 		warn("config-local", "runs a config of its own until the next revision; `drover apply` makes one once the store has a quorum")
-	case state.Drifted():
+	case state.Drifted() && state.Seen.All != unscaled(c.origin.Bundle):
 		warn("config-drift", "%s differs from revision %d, which runs instead; `drover config` prints that", c.origin.path, state.Cluster.Number)
 	}
 	if c.origin.refusal != "" {

@@ -32,11 +32,28 @@ func (c *Control) plan(ctx context.Context, next config.Bundle) (api.Plan, error
 			}
 		}
 	}
+	members, labels := c.opts.Mesh.Members(), map[string]config.Labels{}
+	for _, m := range members {
+		labels[m.ID.String()] = relabel(m, before, after)
+	}
+	foreseen, err := c.opts.Foresee(ctx, after, labels)
 	return api.Plan{
 		Base: base, Changed: bundle.Digest() != next.Digest(),
 		Diff:         string(diff.Diff(fmt.Sprint("revision ", base.Number), bundle.Main, next.Name, next.Main)),
-		Consequences: append(fileChanges(bundle, next), consequences(before, after, c.opts.Mesh.Members())...),
-	}, nil
+		Consequences: append(fileChanges(bundle, next), slices.Concat(consequences(before, after, members), undoneScales(bundle, after), foreseen)...),
+	}, err
+}
+
+// relabel gives a member's labels under another config. What the present rules
+// do not explain is from the node's command line.
+func relabel(m mesh.Member, present, other *config.Config) config.Labels {
+	labels, ruled := other.Labels.For(m.Name, m.Addr), present.Labels.For(m.Name, m.Addr)
+	for name, value := range m.Labels {
+		if ruled[name] != value {
+			labels[name] = value
+		}
+	}
+	return labels
 }
 
 // fileChanges never shows content, which may be a private key.
@@ -62,14 +79,7 @@ func consequences(before, after *config.Config, members []mesh.Member) (said []s
 	selected := func(cfg *config.Config, where config.Selector) string {
 		var names []string
 		for _, m := range members {
-			// What the present rules do not explain is from the node's command line.
-			labels, ruled := cfg.Labels.For(m.Name, m.Addr), before.Labels.For(m.Name, m.Addr)
-			for name, value := range m.Labels {
-				if ruled[name] != value {
-					labels[name] = value
-				}
-			}
-			if where.Matches(labels) {
+			if where.Matches(relabel(m, before, cfg)) {
 				names = append(names, m.Name)
 			}
 		}
@@ -113,7 +123,7 @@ func consequences(before, after *config.Config, members []mesh.Member) (said []s
 	// The rest is named without comment, so that no section can go unmentioned.
 	a, b := *before, *after
 	b.Cluster, b.Ports, b.Nodes, b.Store.Where, b.Store.Quota = a.Cluster, a.Ports, a.Nodes, a.Store.Where, a.Store.Quota
-	b.Addresses, b.Balancers, b.Warnings = a.Addresses, a.Balancers, a.Warnings
+	b.Addresses, b.Balancers, b.Services, b.Warnings = a.Addresses, a.Balancers, a.Services, a.Warnings
 	if rest := differing(a, b); rest != "" {
 		say("%s change", rest)
 	}

@@ -49,6 +49,24 @@ func (t Table[T]) Set(ctx context.Context, c *Control, name string, value T) ([]
 	return c.put(ctx, wire.Record{Key: string(t) + name, Value: data})
 }
 
+// Put is Set without the wait for other nodes. Given a version, it fails unless
+// the record still has it.
+func (t Table[T]) Put(ctx context.Context, c *Control, name string, value T, version *int64) error {
+	data, err := json.Marshal(value)
+	if err == nil {
+		_, err = c.store.Put(ctx, wire.Record{Key: string(t) + name, Value: data, Version: version})
+	}
+	return err
+}
+
+// Fetch reads a record from a quorum. A missing one is the zero T.
+func (t Table[T]) Fetch(ctx context.Context, c *Control, name string) (value T, read wire.Fetched, err error) {
+	if read, err = c.store.Fetch(ctx, string(t)+name); err == nil && read.Value != nil {
+		err = json.Unmarshal(read.Value, &value)
+	}
+	return value, read, err
+}
+
 // Delete is Set for removing a record.
 func (t Table[T]) Delete(ctx context.Context, c *Control, name string) ([]api.Lag, error) {
 	return c.put(ctx, wire.Record{Key: string(t) + name})

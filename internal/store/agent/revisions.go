@@ -168,6 +168,9 @@ func (a *Agent) listRevisions(ctx context.Context, _ struct{}) (list []api.Revis
 }
 
 func (a *Agent) put(ctx context.Context, record wire.Record) (goal wire.Goal, err error) {
+	if record.Version != nil {
+		return a.swap(ctx, record)
+	}
 	key := recordPrefix + record.Key
 	err = a.retry(ctx, func(ctx context.Context) error {
 		if record.Value != nil {

@@ -94,6 +94,7 @@ func (a *Agent) routes(mux *http.ServeMux) {
 	mux.Handle(wire.Revisions, call(a.listRevisions))
 	mux.Handle(wire.Read, call(a.readRevision))
 	mux.Handle(wire.Put, call(a.put))
+	mux.Handle(wire.Fetch, call(a.fetchRecord))
 	mux.Handle(wire.Await, call(a.await))
 	mux.Handle(wire.Forget, call(a.forget))
 	mux.Handle(wire.Found, call(a.found))

@@ -4,6 +4,7 @@ package wire
 
 import (
 	"encoding/json"
+	"fmt"
 	"net/netip"
 
 	"drover/internal/api"
@@ -22,6 +23,7 @@ const (
 	Revisions   = "/revisions"   // -> []api.Revision
 	Read        = "/read"        // a number, 0 for the current one -> Revision
 	Put         = "/put"         // Record -> Goal
+	Fetch       = "/fetch"       // a record's key -> Fetched
 	Await       = "/await"       // Goal -> []api.Lag
 	Forget      = "/forget"      // a node's ID -> Goal
 	Found       = "/found"       // confirmed -> api.Upheaval
@@ -107,7 +109,21 @@ type Proposed struct {
 type Record struct {
 	Key   string
 	Value json.RawMessage `json:",omitempty"`
+	// Version, if set, must still be the record's; else Put fails with ErrStale.
+	Version *int64 `json:",omitempty"`
 }
+
+// Fetched is a record as a quorum has it, and the store at that instant.
+type Fetched struct {
+	Value   json.RawMessage `json:",omitempty"`
+	Version int64           // 0: there is no such record
+	Index   int64
+	Era     string
+	Head    api.Revision
+}
+
+// Era names one generation of one store.
+func Era(id string, generation int64) string { return fmt.Sprint(id, "/", generation) }
 
 // Records is all of them.
 type Records struct {

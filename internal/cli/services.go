@@ -1,0 +1,190 @@
+package cli
+
+import (
+	"cmp"
+	"fmt"
+	"io"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"drover/internal/api"
+)
+
+func newScaleCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "scale SERVICE N",
+		Short: "Change the number of a service's replicas",
+		Long: `Make a revision in which the service has N replicas, and wait until they are
+ready or cannot be placed. The number holds until a config file is applied.`,
+		Args: cobra.ExactArgs(2),
+	}
+	client, detach := clientFlag(cmd), cmd.Flags().Bool("no-wait", false, "do not wait for the replicas")
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		count, err := strconv.Atoi(args[1])
+		if err != nil || count < 0 {
+			return usageError{fmt.Errorf("N must be a number of replicas, not %q", args[1])}
+		}
+		applied, err := api.Do(cmd.Context(), client(), api.PostScale, api.ScaleRequest{Service: args[0], Replicas: count})
+		if err == nil {
+			err = writeApplied(cmd, applied, false)
+		}
+		if err != nil || *detach {
+			return err
+		}
+		services, err := awaitServices(cmd, client(), func(s api.Service) bool { return s.Name == args[0] })
+		for _, s := range services {
+			fmt.Fprintln(cmd.OutOrStdout(), printable(fmt.Sprintf("%s has %d of %d replicas ready", s.Name, s.Ready, s.Wanted)))
+			if writeNotes(cmd.ErrOrStderr(), serviceNotes(s)); s.State == api.ServiceHalted || s.State == api.ServiceFrozen {
+				err = errSilent
+			}
+		}
+		return err
+	}
+	return cmd
+}
+
+// awaitServices waits until none of the chosen services is changing, and returns them.
+func awaitServices(cmd *cobra.Command, client *api.Client, chosen func(api.Service) bool) ([]api.Service, error) {
+	for {
+		status, err := client.Status(cmd.Context())
+		services := slices.DeleteFunc(status.Services, func(s api.Service) bool { return !chosen(s) })
+		if err != nil || !slices.ContainsFunc(services, func(s api.Service) bool { return s.State == api.ServiceChanging }) {
+			return services, err
+		}
+		time.Sleep(300 * time.Millisecond)
+	}
+}
+
+// awaitEviction waits until a drained node's replicas have left, and tells of any that stay.
+func awaitEviction(cmd *cobra.Command, client *api.Client, node string) error {
+	services, err := awaitServices(cmd, client, func(s api.Service) bool {
+		return slices.ContainsFunc(s.Replicas, func(r api.Replica) bool { return r.Node == node && r.State != "waiting" })
+	})
+	for _, s := range services {
+		fmt.Fprintln(cmd.ErrOrStderr(), printable(s.Name+" still runs on "+node))
+		writeNotes(cmd.ErrOrStderr(), serviceNotes(s))
+	}
+	return err
+}
+
+func newAbandonCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "abandon REPLICA",
+		Short: "Let a replica start afresh, without its data",
+		Long: `Free a replica of a service with "data: true", such as search-1, from the node
+that has its data. It stops, and is placed like a new one. Nothing is deleted:
+placed on the same node again, it finds its files.`,
+		Args: cobra.ExactArgs(1),
+	}
+	client, confirm := clientFlag(cmd), yesFlag(cmd)
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		if confirm.asks() {
+			fmt.Fprintln(cmd.ErrOrStderr(), printable(args[0]+" stops, and may start on another node with an empty data folder."))
+		}
+		if err := confirm.ask(); err != nil {
+			return err
+		}
+		done, err := api.Do(cmd.Context(), client(), api.PostAbandon, api.AbandonRequest{Replica: args[0]})
+		if err == nil {
+			fmt.Fprintln(cmd.OutOrStdout(), printable(fmt.Sprintf("%s is no longer tied to %s, where its files stay", args[0], done.Node)))
+		}
+		return err
+	}
+	return cmd
+}
+
+func serviceRows(services []api.Service) (rows [][]string, notes []string) {
+	rows = [][]string{{"SERVICE", "READY", "STATE", "ON"}}
+	for _, s := range services {
+		counts, on := map[string]int{}, []string{}
+		for _, r := range s.Replicas {
+			if r.State == "ready" {
+				counts[r.Node]++
+			}
+		}
+		for _, node := range slices.Sorted(maps.Keys(counts)) {
+			on = append(on, strings.TrimSuffix(fmt.Sprintf("%s(%d)", node, counts[node]), "(1)"))
+		}
+		if len(on) > 8 {
+			on = []string{fmt.Sprint(len(on), " nodes")}
+		}
+		rows = append(rows, []string{s.Name, fmt.Sprintf("%d of %d", s.Ready, s.Wanted), string(s.State), strings.Join(on, " ")})
+		notes = append(notes, serviceNotes(s)...)
+	}
+	return rows, notes
+}
+
+func serviceNotes(s api.Service) (notes []string) {
+	if s.Reason != "" {
+		notes = append(notes, s.Name+": "+s.Reason)
+	}
+	told := slices.DeleteFunc(slices.Clone(s.Replicas), func(r api.Replica) bool { return r.State == "ready" && r.Warning == "" })
+	for _, g := range groupNodes(told, func(r api.Replica) (string, string) {
+		name := strings.TrimSuffix(fmt.Sprintf("%s-%d on %s", s.Name, r.Index, r.Node), " on ")
+		return name, strings.TrimSuffix(r.State+": "+cmp.Or(r.Reason, r.Warning), ": ")
+	}) {
+		notes = append(notes, g.nodes+": "+g.text)
+	}
+	return append(notes, s.Notes...)
+}
+
+func newWhatIfCommand() *cobra.Command {
+	cmd := &cobra.Command{Use: "whatif NODE|LABEL=VALUE", Short: "Show what losing a node, or all nodes with a label, would do", Args: cobra.ExactArgs(1)}
+	client, asJSON := clientFlag(cmd), cmd.Flags().Bool("json", false, "print JSON")
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		result, err := api.Do(cmd.Context(), client(), api.PostWhatIf, api.WhatIfRequest{Lose: args[0]})
+		if err != nil {
+			return err
+		} else if *asJSON {
+			return writeJSON(cmd.OutOrStdout(), result)
+		}
+		writeWhatIf(cmd.OutOrStdout(), result)
+		return nil
+	}
+	return cmd
+}
+
+func writeWhatIf(w io.Writer, result api.WhatIf) {
+	say := func(format string, args ...any) { fmt.Fprintln(w, printable(fmt.Sprintf(format, args...))) }
+	say("Without %s:", strings.Join(result.Nodes, ", "))
+	for _, move := range result.Addresses {
+		if move.To == "" {
+			say("  address %s has no fit node left", move.Address)
+		} else {
+			say("  address %s moves from %s to %s", move.Address, move.From, move.To)
+		}
+	}
+	if len(result.Addresses) == 0 {
+		say("  no address moves")
+	}
+	if store := result.Store; store.Quorum {
+		say("  the store keeps its quorum, with %d of %d voters", store.Left, store.Voters)
+	} else {
+		say("  the store loses its quorum, with %d of %d voters: no replica is replaced, and exclusive ones stop", store.Left, store.Voters)
+	}
+	for _, s := range result.Services {
+		fate := fmt.Sprintf("keeps %d of its %d ready replicas", s.Left, s.Ready)
+		switch {
+		case s.Left == s.Ready:
+			say("  service %s loses no replica", s.Name)
+			continue
+		case s.Left == 0:
+			fate = "goes down"
+		case !s.Majority:
+			fate += ", which is no majority"
+		}
+		if s.Recovers > s.Left {
+			say("  service %s %s, and recovers to %d of %d", s.Name, fate, s.Recovers, s.Wanted)
+		} else {
+			say("  service %s %s, and nothing is replaced", s.Name, fate)
+		}
+		for _, note := range s.Notes {
+			say("    %s", note)
+		}
+	}
+}

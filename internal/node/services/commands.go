@@ -1,0 +1,80 @@
+package services
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"drover/internal/api"
+	"drover/internal/config"
+	"drover/internal/scheduler"
+)
+
+// Describe adds the services to a status. live has the reports that nodes have
+// just given, by ID, which are true even without a quorum.
+func (s *Services) Describe(ctx context.Context, status *api.Status, live map[string]scheduler.Report) error {
+	v, _, err := s.view(ctx)
+	for id, report := range live {
+		if report.Format > 0 && report.Capacity != (config.Resources{}) {
+			if report.Seen == 0 && len(report.Copies) > 0 { // it runs what it remembers
+				report.Seen = v.Reports[id].Seen
+			}
+			v.Reports[id] = report
+		}
+	}
+	s.scheduler.Describe(v, status)
+	return err
+}
+
+// Plan says what a config would do to the services. labels are by node ID.
+func (s *Services) Plan(ctx context.Context, next *config.Config, labels map[string]config.Labels) ([]string, error) {
+	v, _, err := s.view(ctx)
+	return s.scheduler.Plan(v, next.Services, labels), err
+}
+
+// Abandon frees a replica from the node that has its data.
+func (s *Services) Abandon(ctx context.Context, request api.AbandonRequest) (done api.Abandoned, err error) {
+	v, _, err := s.view(ctx)
+	if err == nil {
+		done.Node, err = s.scheduler.Abandon(ctx, v, request.Replica)
+	}
+	return done, err
+}
+
+// WhatIf works out the loss of a node, or of all nodes with a label.
+func (s *Services) WhatIf(ctx context.Context, status api.Status, request api.WhatIfRequest) (api.WhatIf, error) {
+	result := api.WhatIf{Addresses: []api.Move{}}
+	label, value, byLabel := strings.Cut(request.Lose, "=")
+	if byLabel && label == config.NodeLabel {
+		request.Lose, byLabel = value, false
+	}
+	var names []string
+	for _, n := range status.Nodes {
+		names = append(names, n.Name)
+		got, has := n.Labels[label]
+		if byLabel && has && got == value || !byLabel && strings.EqualFold(n.Name, request.Lose) {
+			result.Nodes = append(result.Nodes, n.Name)
+		} else if n.Store == api.StoreVoter && n.State != api.NodeDown {
+			result.Store.Left++
+		}
+	}
+	if len(result.Nodes) == 0 && byLabel {
+		return result, fmt.Errorf("no node has the label %q; `drover status` lists the labels", request.Lose)
+	} else if len(result.Nodes) == 0 {
+		return result, fmt.Errorf("no node is named %q; there are %s", request.Lose, strings.Join(names, ", "))
+	}
+	lost := func(name string) bool { return slices.Contains(result.Nodes, name) }
+	result.Store.Voters, result.Store.Quorum = status.Store.Voters, status.Store.Quorum && result.Store.Left > status.Store.Voters/2
+	for _, a := range status.Addresses {
+		if move := (api.Move{Address: a.Name, From: a.Holder}); lost(a.Holder) {
+			if left := slices.DeleteFunc(slices.Clone(a.Standbys), lost); len(left) > 0 {
+				move.To = left[0]
+			}
+			result.Addresses = append(result.Addresses, move)
+		}
+	}
+	v, _, err := s.view(ctx)
+	result.Services = s.scheduler.WhatIf(v, result.Nodes, result.Store.Quorum)
+	return result, err
+}

@@ -1,0 +1,137 @@
+package services
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"drover/internal/config"
+	"drover/internal/runner"
+	"drover/internal/scheduler"
+)
+
+const (
+	// listenFor is how long a starting node waits for the store before it runs
+	// what it remembers, which may have been replaced meanwhile.
+	listenFor = 5 * time.Second
+	// withdrawFor bounds how long a stopped replica waits for every node to hear of it.
+	withdrawFor = 5 * time.Second
+	renewEvery  = time.Second
+)
+
+type follower struct {
+	*Services
+	began     time.Time
+	withdrawn map[scheduler.Key]time.Time
+}
+
+type lease struct {
+	fence uint64
+	until time.Time
+}
+
+// follow puts the schedule into effect. It never waits for the store.
+func (f *follower) follow(ctx context.Context) error {
+	heard := f.opts.Control.Standing().Heard // before the records are read
+	v, cfg, err := f.view(ctx)
+	if err != nil {
+		return err
+	}
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.busy = !v.Idle() || len(f.runner.Replicas()) > 0
+	// A restored schedule is not to be obeyed until it has been brought up to date.
+	if s := v.Schedule; heard && s.Format <= scheduler.Format && s.Era == v.Era && s.Serial > f.inForce.Serial {
+		f.inForce = s
+	}
+	if f.inForce.Serial > 0 {
+		v.Schedule = f.inForce
+	}
+	v.Reports[v.Self] = f.ownReport(v.Era)
+	if f.inForce.Serial == 0 {
+		own := v.Reports[v.Self]
+		own.Seen = v.Schedule.Serial
+		v.Reports[v.Self] = own
+	}
+	f.opts.Located(v.Locations())
+	switch {
+	case f.inForce.Serial > 0:
+		f.wanted = f.assigned(v, cfg)
+		f.runner.Set(f.wanted)
+	case time.Since(f.began) > listenFor:
+		f.wanted = f.runner.Remembered()
+		f.runner.Set(f.wanted)
+	}
+	if f.ability.config != configOf(v) {
+		f.probing.raise()
+	}
+	f.reporting.raise()
+	f.leading.raise()
+	return nil
+}
+
+// assigned is this node's part of the schedule. The caller holds mu.
+func (f *follower) assigned(v scheduler.View, cfg *config.Config) (wanted []runner.Wanted) {
+	withdrawn := map[scheduler.Key]time.Time{}
+	for _, a := range v.Schedule.Assignments {
+		if a.ID != v.Self {
+			continue
+		}
+		before := slices.IndexFunc(f.wanted, func(w runner.Wanted) bool { return w.Key == runner.Key(a.Key) && w.Fence == a.Fence })
+		if !a.Runs() {
+			since, known := f.withdrawn[a.Key]
+			if !known {
+				since = time.Now()
+			}
+			if before >= 0 && a.Serial > 0 && time.Since(since) < withdrawFor && !v.SeenByAll(a.Serial) {
+				wanted, withdrawn[a.Key] = append(wanted, f.wanted[before]), since
+			}
+			continue
+		}
+		s, _ := cfg.Service(a.Service)
+		w := runner.Wanted{Key: runner.Key(a.Key), Fence: a.Fence, Host: hostName(cfg, a.Key)}
+		for _, index := range v.Indexes(s) {
+			w.Peers = append(w.Peers, hostName(cfg, scheduler.Key{Service: a.Service, Index: index}))
+		}
+		if w.Count = len(w.Peers); s.Version == a.Version {
+			w.Workload = &s.Workload
+		}
+		if held := f.leases[a.Key]; held.fence == a.Fence {
+			w.Lease = held.until
+		} else if before < 0 {
+			f.renewing.raise()
+		}
+		wanted = append(wanted, w)
+	}
+	f.withdrawn = withdrawn
+	return wanted
+}
+
+// hostName is the name by which a replica's peers find it.
+func hostName(_ *config.Config, key scheduler.Key) string { return runner.Key(key).Name() }
+
+// renew extends the leases of this node's exclusive replicas. A read from a
+// quorum is enough: whoever takes a replica away writes that first, and then
+// waits for a whole lease.
+func (s *Services) renew(ctx context.Context) error {
+	s.mu.Lock()
+	needed := slices.ContainsFunc(s.wanted, func(w runner.Wanted) bool { return w.Fence != 0 })
+	s.mu.Unlock()
+	if !needed {
+		return nil
+	}
+	asked := time.Now()
+	stored, err := store{s.opts.Control}.Fetch(ctx)
+	if err != nil {
+		return err
+	}
+	leases := map[scheduler.Key]lease{}
+	for key, fence := range stored.Leased(s.opts.Self) {
+		leases[key] = lease{fence, asked.Add(scheduler.Lease)}
+	}
+	s.mu.Lock()
+	s.leases = leases
+	s.mu.Unlock()
+	s.following.raise()
+	return nil
+}

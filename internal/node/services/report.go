@@ -1,0 +1,90 @@
+package services
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"slices"
+	"time"
+
+	"drover/internal/config"
+	"drover/internal/runner"
+	"drover/internal/scheduler"
+)
+
+// probeEvery is how soon a program that has been installed is noticed.
+const probeEvery = 10 * time.Second
+
+// ability is what this node could run.
+type ability struct {
+	config   string // the digest for which unable holds
+	capacity config.Resources
+	unable   map[string]string
+}
+
+// configOf is empty without services, so that such a cluster's revisions cause no reports.
+func configOf(v scheduler.View) string {
+	if v.Idle() {
+		return ""
+	}
+	return v.Config
+}
+
+func (s *Services) probe(ctx context.Context) error {
+	v, _, err := s.view(ctx)
+	if err != nil {
+		return err
+	}
+	found := ability{configOf(v), s.runner.Capacity(), s.runner.Unable(ctx, v.Services)}
+	s.mu.Lock()
+	s.ability = found
+	s.mu.Unlock()
+	s.following.raise()
+	return nil
+}
+
+// Report is what this node runs right now.
+func (s *Services) Report() scheduler.Report {
+	era := s.opts.Control.Standing().Era
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.ownReport(era)
+}
+
+// ownReport lists every copy that may run. The caller holds mu.
+func (s *Services) ownReport(era string) scheduler.Report {
+	report := scheduler.Report{
+		Format: scheduler.Format, Era: era, Seen: s.inForce.Serial, Drained: s.drained.Load(),
+		Config: s.ability.config, Capacity: s.ability.capacity, Unable: s.ability.unable,
+	}
+	replicas := s.runner.Replicas()
+	for _, w := range s.wanted {
+		if !slices.ContainsFunc(replicas, func(r runner.Replica) bool { return r.Key == w.Key }) {
+			replicas = append(replicas, runner.Replica{Key: w.Key, State: runner.Waiting})
+		}
+	}
+	for _, r := range replicas {
+		report.Copies = append(report.Copies, scheduler.Copy{
+			Key: scheduler.Key(r.Key), State: string(r.State), Reason: r.Reason, Warning: r.Warning, Since: r.Since.UTC(),
+			Fence: r.Fence, Ports: r.Ports, PID: r.PID, Restarts: r.Restarts,
+		})
+	}
+	return report
+}
+
+// report brings this node's record up to date.
+func (s *Services) report(ctx context.Context) error {
+	standing, own := s.opts.Control.Standing(), s.Report()
+	stored, schedule := reports.All(s.opts.Control)[s.opts.Self], schedules.All(s.opts.Control)[scheduleName]
+	catchingUp := own.Seen == 0 && schedule.Serial > 0 && schedule.Era == own.Era
+	if !standing.Quorum || !standing.Heard || catchingUp || own.Capacity == (config.Resources{}) {
+		return nil
+	}
+	was, _ := json.Marshal(stored) // plain data
+	if is, _ := json.Marshal(own); bytes.Equal(was, is) {
+		return nil
+	}
+	err := reports.Put(ctx, s.opts.Control, s.opts.Self, own, nil)
+	time.Sleep(50 * time.Millisecond) // changes come in bursts, and the record must come back first
+	return err
+}

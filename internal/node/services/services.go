@@ -1,0 +1,143 @@
+// Package services connects the scheduler, the store and the runner on one
+// node: it gives the runner this node's part of the schedule, reports back, and
+// tells the worker where all replicas are.
+package services
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"drover/internal/api"
+	"drover/internal/config"
+	"drover/internal/node/control"
+	"drover/internal/runner"
+	"drover/internal/scheduler"
+)
+
+const (
+	tick, idleTick = 500 * time.Millisecond, 5 * time.Second
+	callTimeout    = 5 * time.Second
+)
+
+// Options configure Services.
+type Options struct {
+	Log     *slog.Logger
+	Self    string // this node's ID
+	Control *control.Control
+	Runner  runner.Options // all but Changed
+	Drained bool
+	// Members lists all nodes by name.
+	Members func(context.Context) ([]scheduler.Member, error)
+	// Located is given the cluster's replicas before any of them is stopped.
+	Located func([]api.Location)
+	Event   func(kind, subject, message string)
+}
+
+// Services is one node's part in running the cluster's services.
+type Services struct {
+	opts      Options
+	runner    *runner.Runner
+	scheduler *scheduler.Scheduler
+	drained   atomic.Bool
+	// Each of these loops may wait for something that must not hold up the others.
+	following, reporting, leading, renewing, probing signal
+
+	mu      sync.Mutex
+	busy    bool // the cluster has services
+	inForce scheduler.Schedule
+	wanted  []runner.Wanted
+	leases  map[scheduler.Key]lease
+	ability ability
+}
+
+// New adopts the replicas that an earlier keeper left running.
+func New(opts Options) (s *Services, err error) {
+	s = &Services{opts: opts, scheduler: scheduler.New(store{opts.Control}, opts.Event)}
+	for _, c := range []*signal{&s.following, &s.reporting, &s.leading, &s.renewing, &s.probing} {
+		*c = make(signal, 1)
+	}
+	s.drained.Store(opts.Drained)
+	opts.Runner.Changed = s.following.raise
+	if s.runner, err = runner.New(opts.Runner); err != nil {
+		return nil, fmt.Errorf("adopting this node's replicas: %w", err)
+	}
+	return s, nil
+}
+
+// Run works until ctx ends, and leaves the replicas running.
+func (s *Services) Run(ctx context.Context) error {
+	var loops sync.WaitGroup
+	defer loops.Wait()
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	f := &follower{Services: s, began: time.Now()}
+	loops.Go(func() { s.repeat(ctx, s.following, tick, f.follow) })
+	loops.Go(func() { s.repeat(ctx, s.reporting, idleTick, s.report) })
+	loops.Go(func() { s.repeat(ctx, s.leading, idleTick, s.lead) })
+	loops.Go(func() { s.repeat(ctx, s.renewing, renewEvery, s.renew) })
+	loops.Go(func() { s.repeat(ctx, s.probing, probeEvery, s.probe) })
+	return s.runner.Run(ctx)
+}
+
+// Changed must follow a change of the config or the records. It does not block.
+func (s *Services) Changed() { s.following.raise() }
+
+// SetDrained says whether replicas are to leave this node.
+func (s *Services) SetDrained(drained bool) {
+	s.drained.Store(drained)
+	s.following.raise()
+}
+
+type signal chan struct{}
+
+func (s signal) raise() {
+	select {
+	case s <- struct{}{}:
+	default:
+	}
+}
+
+// repeat runs a step at every signal and interval. A failed one is tried again then.
+func (s *Services) repeat(ctx context.Context, woken signal, every time.Duration, step func(context.Context) error) {
+	for ctx.Err() == nil {
+		attempt, cancel := context.WithTimeout(ctx, callTimeout)
+		if err := step(attempt); err != nil {
+			s.opts.Log.Debug("scheduling will try again", "error", err)
+		}
+		cancel()
+		s.mu.Lock()
+		wait := every
+		if !s.busy {
+			wait = max(every, idleTick)
+		}
+		s.mu.Unlock()
+		select {
+		case <-ctx.Done():
+		case <-woken:
+		case <-time.After(wait):
+		}
+	}
+}
+
+// view returns the cluster as this node's copy of the records has it.
+func (s *Services) view(ctx context.Context) (scheduler.View, *config.Config, error) {
+	members, err := s.opts.Members(ctx)
+	standing := s.opts.Control.Standing()
+	return scheduler.View{
+		Self: s.opts.Self, Quorum: standing.Quorum, Era: standing.Era, Restored: standing.Restored,
+		Services: standing.Config.Services, Config: standing.Digest, Members: members,
+		Schedule: schedules.All(s.opts.Control)[scheduleName], Reports: reports.All(s.opts.Control),
+	}, standing.Config, err
+}
+
+func (s *Services) lead(ctx context.Context) error {
+	v, _, err := s.view(ctx)
+	if err != nil {
+		return err
+	}
+	return s.scheduler.Step(ctx, v)
+}

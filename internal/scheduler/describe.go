@@ -1,0 +1,220 @@
+package scheduler
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"drover/internal/api"
+	"drover/internal/config"
+	"drover/internal/placement"
+)
+
+// Locations lists the replicas for balancers and DNS. Those of a node that is
+// down stay until they are replaced: they may well outlive its keeper.
+func (v View) Locations() (locations []api.Location) {
+	for _, a := range v.Schedule.Assignments {
+		m := v.member(a.ID)
+		c, _ := v.copyOf(a)
+		if m.ID == "" || a.Phase == placement.Stopping && !m.Heard {
+			continue
+		}
+		locations = append(locations, api.Location{
+			Service: a.Service, Index: a.Index, Node: m.Name, Addr: m.Addr, Ports: c.Ports, Ready: a.Runs() && c.State == stateReady,
+		})
+	}
+	return locations
+}
+
+// Indexes lists those of a service's replicas that have a place or wait for one.
+func (v View) Indexes(s config.Service) []int {
+	taken := map[int]bool{}
+	for _, a := range v.Schedule.Assignments {
+		if a.Service == s.Name && a.Phase != placement.Stopping {
+			taken[a.Index] = true
+		}
+	}
+	for index := 0; len(taken) < s.Replicas; index++ {
+		taken[index] = true
+	}
+	return slices.Sorted(maps.Keys(taken))
+}
+
+// Describe adds the services and their warnings to a status.
+func (s *Scheduler) Describe(v View, status *api.Status) {
+	if v.Idle() {
+		return
+	}
+	r, services := s.look(v), slices.Clone(v.Services)
+	for _, a := range v.Schedule.Assignments {
+		if !r.down[a.ID] && !slices.ContainsFunc(services, func(s config.Service) bool { return s.Name == a.Service }) {
+			services = append(services, config.Service{Name: a.Service}) // it has left the config
+		}
+	}
+	for _, service := range services {
+		described := r.describe(service)
+		status.Services = append(status.Services, described)
+		status.Warnings = append(status.Warnings, r.warnings(service, described)...)
+	}
+}
+
+func (r *round) describe(s config.Service) api.Service {
+	d := api.Service{Name: s.Name, Version: s.Version, Wanted: r.wanted(s), State: api.ServiceSteady, Replicas: []api.Replica{}}
+	steps := slices.ContainsFunc(r.decision.Steps, func(step placement.Step) bool { return step.Service == s.Name })
+	changing, halted := steps, ""
+	for _, a := range r.Schedule.Assignments {
+		if a.Service != s.Name || a.Phase == placement.Stopping && r.down[a.ID] {
+			continue
+		}
+		replica := r.describeCopy(a)
+		if why := r.failure(a); why != "" && a.Version == s.Version {
+			halted = fmt.Sprintf("%s on %s: %s", a.replica(), replica.Node, why)
+		}
+		changing = changing || !r.down[a.ID] && a.Phase != placement.Ready && a.Phase != placement.Reserved
+		if replica.State == stateReady {
+			d.Ready++
+		}
+		d.Replicas = append(d.Replicas, replica)
+	}
+	for _, w := range r.decision.Waiting {
+		if w.Service != s.Name || r.Quorum && r.paused != "" {
+			continue
+		}
+		i := slices.IndexFunc(d.Replicas, func(o api.Replica) bool {
+			return o.Index == w.Index && (o.State == stateWaiting || o.State == stateUnknown)
+		})
+		if i < 0 {
+			i, d.Replicas = len(d.Replicas), append(d.Replicas, api.Replica{Index: w.Index})
+		}
+		d.Replicas[i].State, d.Replicas[i].Reason = stateWaiting, sayRefusals(w.Refusals)
+		for _, refusal := range w.Refusals {
+			d.Replicas[i].Refusals = append(d.Replicas[i].Refusals, api.Unfit(refusal))
+		}
+	}
+	slices.SortStableFunc(d.Replicas, func(a, b api.Replica) int { return a.Index - b.Index })
+	switch {
+	case !r.Quorum:
+		d.State, d.Reason = api.ServiceFrozen, r.paused
+	case r.paused != "":
+		d.State, d.Reason = api.ServiceChanging, r.paused
+	case halted != "" && !steps:
+		d.State, d.Reason = api.ServiceHalted, halted
+	case changing:
+		d.State = api.ServiceChanging
+	case d.Ready < d.Wanted:
+		d.State = api.ServiceDegraded
+	}
+	for _, note := range r.decision.Notes {
+		if note.Service == s.Name && r.paused == "" {
+			d.Notes = append(d.Notes, sayNote(note))
+		}
+	}
+	return d
+}
+
+func (r *round) wanted(s config.Service) (count int) {
+	for _, n := range r.state.Nodes {
+		if s.Everywhere && !n.Down && !n.Drained && s.Where.Matches(n.Labels) {
+			count++
+		}
+	}
+	return count + s.Replicas
+}
+
+func (r *round) describeCopy(a Assignment) api.Replica {
+	c, _ := r.copyOf(a)
+	replica := api.Replica{
+		Index: a.Index, Node: cmp.Or(r.names[a.ID], a.Host.Name), Version: a.Version, Fence: a.Fence, State: cmp.Or(c.State, stateStarting),
+		Reason: c.Reason, Warning: c.Warning, Since: c.Since, Ports: c.Ports, PID: c.PID, Restarts: c.Restarts,
+	}
+	switch {
+	case a.Phase == placement.Reserved:
+		replica.State = stateWaiting
+	case r.down[a.ID]:
+		replica.State, replica.Reason = stateUnknown, "its node is down"
+	case a.Phase == placement.Stopping && c.State != stateStopping:
+		replica.State = stateDraining
+	case a.Phase == placement.Leaving:
+		replica.Reason = "it stops once the services that must be beside it have gone"
+	}
+	return replica
+}
+
+func (r *round) warnings(s config.Service, d api.Service) (warnings []api.Warning) {
+	warn := func(code, message string) { warnings = append(warnings, api.Warning{Code: code, Message: message}) }
+	switch d.State {
+	case api.ServiceHalted:
+		warn("service-halted", fmt.Sprintf("%s has halted with %d of %d ready; %s", s.Name, d.Ready, d.Wanted, d.Reason))
+	case api.ServiceDegraded:
+		warn("service-degraded", fmt.Sprintf("%s has %d of %d replicas ready", s.Name, d.Ready, d.Wanted))
+	case api.ServiceChanging, api.ServiceFrozen:
+		return nil
+	}
+	for _, note := range r.decision.Notes {
+		if note.Service == s.Name && note.Kind != placement.Uneven {
+			warn("service-"+string(note.Kind), note.Text)
+		}
+	}
+	if risk := r.risk(s, d); risk != "" {
+		warn("service-at-risk", risk)
+	}
+	return warnings
+}
+
+// risk names a node, or a group that the service's rules mention, whose failure
+// would take the service down.
+func (r *round) risk(s config.Service, d api.Service) string {
+	if d.Ready == 0 || s.Exclusive && d.Wanted == 1 { // the latter has chosen so
+		return ""
+	}
+	for _, label := range slices.Concat([]string{config.NodeLabel}, s.Spread, []string{s.Majority}) {
+		counts := map[string]int{}
+		for _, replica := range d.Replicas {
+			if value := r.member(r.hosts[replica.Node].ID).Labels[label]; replica.State == stateReady && label == config.NodeLabel {
+				counts[replica.Node]++
+			} else if replica.State == stateReady && value != "" {
+				counts[label+"="+value]++
+			}
+		}
+		for _, group := range slices.Sorted(maps.Keys(counts)) {
+			if left := d.Ready - counts[group]; left == 0 {
+				return fmt.Sprintf("losing %s would leave %s with no ready replica", group, s.Name)
+			} else if s.Majority != "" && left <= d.Wanted/2 && (label == s.Majority || label == config.NodeLabel) {
+				return fmt.Sprintf("losing %s would leave %s without a majority", group, s.Name)
+			}
+		}
+	}
+	return ""
+}
+
+// sayRefusals gathers the nodes that say the same, and keeps to one line.
+func sayRefusals(refusals []placement.Refusal) string {
+	const most = 5
+	shorten := func(items []string) []string {
+		if len(items) > most {
+			return append(items[:most:most], fmt.Sprintf("and %d more", len(items)-most))
+		}
+		return items
+	}
+	var reasons []string
+	nodes := map[string][]string{}
+	for _, refusal := range refusals {
+		if nodes[refusal.Reason] == nil {
+			reasons = append(reasons, refusal.Reason)
+		}
+		nodes[refusal.Reason] = append(nodes[refusal.Reason], refusal.Node)
+	}
+	for i, reason := range reasons {
+		reasons[i] = strings.Join(shorten(nodes[reason]), ", ") + ": " + reason
+	}
+	return strings.Join(shorten(reasons), "; ")
+}
+
+func sayNote(note placement.Note) string {
+	if len(note.Refusals) == 0 {
+		return note.Text
+	}
+	return note.Text + " (" + sayRefusals(note.Refusals) + ")"
+}
