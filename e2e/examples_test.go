@@ -1,0 +1,94 @@
+package e2e
+
+import (
+	"io"
+	"net/http"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"drover/internal/api"
+	"drover/internal/lab/labtest"
+	"drover/internal/lab/podman"
+)
+
+// example installs a file of examples/ as it is, with the files that it names.
+// Only the election is slowed, for a busy machine.
+func example(t *testing.T, name string, files ...string) *herd {
+	t.Helper()
+	h := prepare(t, plan{})
+	read := func(name string) []byte {
+		data, err := os.ReadFile(filepath.Join("../examples", name))
+		must(t, err)
+		return data
+	}
+	for _, n := range h.nodes {
+		must(t, n.drover.Configure(string(read(name))+relaxed))
+		for _, file := range files {
+			must(t, os.WriteFile(filepath.Join(n.Dir(), file), read(file), 0o600))
+		}
+	}
+	return h
+}
+
+// readyReplicas waits until a service has this many ready replicas.
+func (n *node) readyReplicas(service string, count int) (ready []api.Replica) {
+	n.t.Helper()
+	n.awaitStatus("the ready replicas of "+service, func(status api.Status) bool {
+		ready = nil
+		for _, s := range status.Services {
+			if s.Name == service {
+				ready = slices.DeleteFunc(s.Replicas, func(r api.Replica) bool { return r.State != "ready" })
+			}
+		}
+		return len(ready) == count
+	})
+	return ready
+}
+
+// page waits for a URL to answer with this text, under a host name if one is given.
+func (h *herd) page(url, host, text string) {
+	h.t.Helper()
+	client := http.Client{Timeout: 5 * time.Second, Transport: &http.Transport{DialContext: h.client.Dial, DisableKeepAlives: true}}
+	labtest.Eventually(h.t, url+" to say "+text, func() bool {
+		request, err := http.NewRequest(http.MethodGet, url, nil)
+		must(h.t, err)
+		request.Host = host
+		response, err := client.Do(request)
+		if err != nil {
+			return false
+		}
+		defer response.Body.Close()
+		body, _ := io.ReadAll(response.Body)
+		return strings.Contains(string(body), text)
+	})
+}
+
+func TestExampleRegistry(t *testing.T) {
+	labtest.Need(t, "docker-registry")
+	const registry = "198.51.100.100:5000"
+	h := example(t, "registry.yaml", "registry-config.yml", "index.html")
+	for _, n := range h.nodes[1:] { // n1 has no engine
+		n.drover.Env = []string{"DOCKER_HOST=" + podman.Start(t, n.Host, registry).Host()}
+	}
+	h.nodes[0].drover.Env = []string{"DOCKER_HOST=unix://" + h.Dir() + "/none"}
+	h.start()
+	h.awaitStore(3, 0)
+	h.page("http://"+registry+"/v2/", "", "{}")
+	laptop := podman.Start(t, h.client, registry)
+	laptop.Import("hello")
+	laptop.Run("push", "--quiet", "hello", registry+"/hello:1")
+
+	h.nodes[0].cli("scale", "hello", "2")
+	for _, r := range h.nodes[0].readyReplicas("hello", 2) {
+		if r.Node == "n1" {
+			t.Errorf("a container is on the node without an engine: %+v", r)
+		}
+	}
+	h.page("http://198.51.100.100/", "", "Hello from drover")
+	says(t, h.nodes[0].cli("logs", "hello"), "pulling "+registry+"/hello:1")
+	h.nodes[0].cli("scale", "hello", "0")
+}
