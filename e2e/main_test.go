@@ -22,6 +22,10 @@ const sideBySide = "4"
 func binary() string { return os.Getenv("DROVER") }
 
 func TestMain(m *testing.M) {
+	if role := os.Getenv(replicaRole); role != "" {
+		fmt.Fprintln(os.Stderr, actAsReplica(role))
+		os.Exit(1)
+	}
 	status, err := runTests(m)
 	if err != nil {
 		fmt.Fprintln(os.Stderr, err)

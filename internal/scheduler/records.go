@@ -159,6 +159,9 @@ func (v View) member(id string) Member {
 	return Member{}
 }
 
+// Addr is the address of the node with this ID, if it is a member.
+func (v View) Addr(id string) netip.Addr { return v.member(id).Addr }
+
 // copyOf returns what an assignment's node says of it, once it has heard of it.
 func (v View) copyOf(a Assignment) (Copy, bool) {
 	report := v.Reports[a.ID]

@@ -89,11 +89,14 @@ func (f *follower) assigned(v scheduler.View, cfg *config.Config) (wanted []runn
 			continue
 		}
 		s, _ := cfg.Service(a.Service)
-		w := runner.Wanted{Key: runner.Key(a.Key), Fence: a.Fence, Host: hostName(cfg, a.Key)}
-		for _, index := range v.Indexes(s) {
-			w.Peers = append(w.Peers, hostName(cfg, scheduler.Key{Service: a.Service, Index: index}))
+		w := runner.Wanted{Key: runner.Key(a.Key), Fence: a.Fence, Host: hostName(v, a.Service, a.Index)}
+		indexes := v.Indexes(s)
+		for _, index := range indexes {
+			if name := hostName(v, a.Service, index); name != "" {
+				w.Peers = append(w.Peers, name)
+			}
 		}
-		if w.Count = len(w.Peers); s.Version == a.Version {
+		if w.Count = len(indexes); s.Version == a.Version {
 			w.Workload = &s.Workload
 		}
 		if held := f.leases[a.Key]; held.fence == a.Fence {
@@ -107,8 +110,16 @@ func (f *follower) assigned(v scheduler.View, cfg *config.Config) (wanted []runn
 	return wanted
 }
 
-// hostName is the name by which a replica's peers find it.
-func hostName(_ *config.Config, key scheduler.Key) string { return runner.Key(key).Name() }
+// hostName is how a replica's peers find it: by the address of its newest copy's
+// node. It is empty for a replica that has no place.
+func hostName(v scheduler.View, service string, index int) string {
+	for _, a := range slices.Backward(v.Schedule.Assignments) {
+		if addr := v.Addr(a.ID); a.Service == service && a.Index == index && addr.IsValid() {
+			return addr.String()
+		}
+	}
+	return ""
+}
 
 // renew extends the leases of this node's exclusive replicas. A read from a
 // quorum is enough: whoever takes a replica away writes that first, and then
