@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"maps"
@@ -10,9 +11,11 @@ import (
 	"slices"
 	"strings"
 	"syscall"
+	"testing"
 	"time"
 
 	"drover/internal/api"
+	"drover/internal/lab/cluster"
 )
 
 // replicaRole, in its environment, makes this test binary a service's program.
@@ -50,6 +53,18 @@ func program(role string) string {
 
 // servicePatience covers a grace, a lease and several moves on a busy machine.
 const servicePatience = 3 * time.Minute
+
+// scheduling starts three nodes, and waits until their store survives a fault.
+func scheduling(t *testing.T, config string) *herd {
+	t.Helper()
+	h := prepare(t, plan{config: config})
+	h.start()
+	ctx, cancel := context.WithTimeout(t.Context(), servicePatience)
+	defer cancel()
+	_, err := cluster.AwaitStore(ctx, 3, 0, h.nodes[0].drover, h.nodes[1].drover, h.nodes[2].drover)
+	must(t, err)
+	return h
+}
 
 // awaitService waits until the node reports the service as ok wants it.
 func (n *node) awaitService(name, what string, ok func(api.Service) bool) (last api.Service) {

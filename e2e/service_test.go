@@ -38,7 +38,7 @@ services: {web: {replicas: 12, spread: [zone, node], ` + idle + `}}`
 			says(t, n.cli("plan", h.file(h.render(config))), "undoes `drover scale web 3`", "service web: starts web-")
 			says(t, n.cli("whatif", "zone=a"), "Without n1, n2", "loses its quorum", "keeps 2 of its 3")
 			says(t, n.cli("whatif", "zone=b"), "keeps its quorum", "recovers to 3 of 3")
-			says(t, n.refuses("scale", "wbe", "3"), `did you mean "web"`)
+			says(t, n.refuses("scale", "wbe", "3"), `no service is named "wbe"`)
 			says(t, n.cli("rollback"), "made revision")
 		} else {
 			n.cli("scale", "web", "12")
@@ -47,7 +47,7 @@ services: {web: {replicas: 12, spread: [zone, node], ` + idle + `}}`
 }
 
 func TestReplicasOutliveTheQuorumAndReturnToANode(t *testing.T) {
-	h := stored(t, plan{config: "services: {web: {replicas: 6, " + idle + "}}"})
+	h := scheduling(t, "services: {web: {replicas: 6, "+idle+"}}")
 	n1, n2, n3 := h.nodes[0], h.nodes[1], h.nodes[2]
 	first := h.awaitSpread("web", "2/2/2")
 	n1.kill()
@@ -81,7 +81,7 @@ balancers: {web: {listen: "front:80", backends: [{service: web}]}}
 services: {web: {replicas: 3, ` + rules + program(role) + "}}"
 	}
 	const apart = "max_per: {node: 1}, "
-	h := stored(t, plan{config: config("v1", apart)})
+	h := scheduling(t, config("v1", apart))
 	n1, n2 := h.nodes[0], h.nodes[1]
 	v1, client := h.awaitSpread("web", "1/1/1"), h.from(h.client, front)
 	h.served(client)
@@ -125,9 +125,9 @@ services: {web: {replicas: 3, ` + rules + program(role) + "}}"
 }
 
 func TestDataWaitsUntilItIsAbandoned(t *testing.T) {
-	h := stored(t, plan{config: `services:
-  db: {replicas: 1, data: true, replace_after: 1s, ` + idle + `}
-  absent: {command: [/no/such/program]}`})
+	h := scheduling(t, `services:
+  db: {replicas: 1, data: true, replace_after: 1s, `+idle+`}
+  absent: {command: [/no/such/program]}`)
 	home := h.named(h.nodes[0].awaitService("db", "ready", func(s api.Service) bool { return s.State == api.ServiceSteady }).Replicas[0].Node)
 	other := h.except(home)[0]
 	waits := func(reason string) {
@@ -167,7 +167,7 @@ func TestExclusiveReplicaNeverRunsTwice(t *testing.T) {
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			h := stored(t, plan{config: "services: {cron: {replace_after: 1s, " + program("ledger") + "}}"})
+			h := scheduling(t, "services: {cron: {replace_after: 1s, "+program("ledger")+"}}")
 			steady := func(n *node, above uint64) api.Replica {
 				return n.awaitService("cron", fmt.Sprint("ready above ", above), func(s api.Service) bool {
 					return s.State == api.ServiceSteady && len(s.Replicas) == 1 && s.Replicas[0].Fence > above
