@@ -13,8 +13,16 @@ import (
 )
 
 // Locations lists the replicas for balancers and DNS. Those of a node that is
-// down stay until they are replaced: they may well outlive its keeper.
+// down count as ready only while no other is: they may have outlived its keeper.
 func (v View) Locations() (locations []api.Location) {
+	served := map[string]bool{}
+	ready := func(a Assignment) bool {
+		c, _ := v.copyOf(a)
+		return a.Runs() && c.State == stateReady
+	}
+	for _, a := range v.Schedule.Assignments {
+		served[a.Service] = served[a.Service] || ready(a) && v.member(a.ID).Heard
+	}
 	for _, a := range v.Schedule.Assignments {
 		m := v.member(a.ID)
 		c, _ := v.copyOf(a)
@@ -22,7 +30,8 @@ func (v View) Locations() (locations []api.Location) {
 			continue
 		}
 		locations = append(locations, api.Location{
-			Service: a.Service, Index: a.Index, Node: m.Name, Addr: m.Addr, Ports: c.Ports, Ready: a.Runs() && c.State == stateReady,
+			Service: a.Service, Index: a.Index, Node: m.Name, Addr: m.Addr, Ports: c.Ports,
+			Ready: ready(a) && (m.Heard || !served[a.Service]),
 		})
 	}
 	return locations

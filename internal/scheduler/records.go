@@ -150,6 +150,9 @@ type Member struct {
 	Labels config.Labels
 	Heard  bool // its heartbeats reach this node
 	Alive  bool // by gossip, which is slower but asks other nodes too
+	// OffStore says that its store process does not answer, so it can neither
+	// renew a lease nor report that.
+	OffStore bool
 }
 
 func (v View) member(id string) Member {

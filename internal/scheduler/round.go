@@ -14,7 +14,8 @@ const (
 	leaseSlack = time.Second
 	// reportWait is how long decisions wait for a node to report on a new config.
 	reportWait = 15 * time.Second
-	// deafAfter is how long a node may ignore an assignment before it counts as down.
+	// deafAfter is how long a node may ignore an assignment, or be unable to renew
+	// a lease, before it counts as down.
 	deafAfter = 30 * time.Second
 )
 
@@ -75,7 +76,9 @@ func (r *round) findDown() {
 	}
 	for _, a := range r.next.Assignments {
 		unanswered := r.Quorum && r.member(a.ID).Heard && r.Reports[a.ID].Seen < a.Serial
-		if _, known := r.down[a.ID]; !known || r.lasted(condition{what: "deaf", node: a.ID, number: a.Serial}, deafAfter, unanswered) {
+		leaseless := r.Quorum && r.member(a.ID).Heard && r.member(a.ID).OffStore && a.Fence != 0
+		if _, known := r.down[a.ID]; !known || r.lasted(condition{what: "deaf", node: a.ID, number: a.Serial}, deafAfter, unanswered) ||
+			r.lasted(condition{what: "off the store", node: a.ID}, deafAfter, leaseless) {
 			r.down[a.ID] = true
 		}
 	}
@@ -86,7 +89,7 @@ func (r *round) findDown() {
 func (r *round) awaitReports() {
 	for _, m := range r.Members {
 		report := r.Reports[m.ID]
-		if r.Quorum && !r.down[m.ID] && (report.Config != r.Config || report.Era != r.Era) &&
+		if r.Quorum && !r.down[m.ID] && (len(r.Services) > 0 && report.Config != r.Config || report.Era != r.Era) &&
 			!r.timers.lasted(condition{what: "behind in " + r.Era, node: m.ID}, reportWait) {
 			r.paused = "it waits for " + m.Name + " to report"
 		}

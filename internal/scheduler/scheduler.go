@@ -82,7 +82,10 @@ func (s *Scheduler) Step(ctx context.Context, v View) error {
 }
 
 // Idle reports whether the cluster has nothing to schedule.
-func (v View) Idle() bool { return len(v.Services) == 0 && len(v.Schedule.Assignments) == 0 }
+func (v View) Idle() bool {
+	runs := func(m Member) bool { return len(v.Reports[m.ID].Copies) > 0 }
+	return len(v.Services) == 0 && len(v.Schedule.Assignments) == 0 && !slices.ContainsFunc(v.Members, runs)
+}
 
 func (r *round) changes() bool {
 	was, is := r.Schedule, r.next

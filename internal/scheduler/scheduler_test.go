@@ -56,7 +56,7 @@ func (s *sim) run(d time.Duration) {
 	s.t.Helper()
 	for end := s.now.Add(d); s.now.Before(end); s.now = s.now.Add(500 * time.Millisecond) {
 		for _, m := range s.Members {
-			if m.Heard {
+			if m.Heard && !m.OffStore {
 				s.report(m.ID)
 			}
 		}
@@ -193,5 +193,32 @@ func TestRestoreKeepsWhatRuns(t *testing.T) {
 	s.expect("0/1/1")
 	if len(s.events) > 0 || s.Schedule.Serial <= serial || before["n3"].Copies[0].Key != s.Reports["n3"].Copies[0].Key {
 		t.Errorf("serial %d became %d, after %q", serial, s.Schedule.Serial, s.events)
+	}
+}
+
+func TestExclusiveReplicaLeavesANodeThatCannotRenew(t *testing.T) {
+	service := config.Service{Replicas: 1}
+	service.Exclusive = true
+	s := newSim(t, service)
+	s.Members[0].OffStore, s.stuck = true, "n1"
+	s.run(2 * time.Minute)
+	s.expect("0/1/0")
+}
+
+func TestRestoreFromBeforeAServiceStopsIt(t *testing.T) {
+	s := newSim(t, config.Service{Replicas: 3})
+	s.Schedule, s.Services, s.Era = Schedule{}, nil, "a/2"
+	if s.run(time.Minute); !s.Idle() {
+		t.Errorf("replicas run on: %+v", s.Reports)
+	}
+}
+
+func TestDeadNodesReplicasAreTheLastResort(t *testing.T) {
+	s := newSim(t, config.Service{Replicas: 2})
+	for down, want := range [][]bool{{false, true}, {true, true}} {
+		s.setUp(down, false)
+		if got := s.Locations(); got[0].Ready != want[0] || got[1].Ready != want[1] {
+			t.Errorf("with %d nodes down: %+v", down+1, got)
+		}
 	}
 }

@@ -159,15 +159,19 @@ type Standing struct {
 	Quorum   bool
 	Heard    bool // the records are from the store, and not only from the disk
 	Era      string
-	Restored bool // the store is not in its first generation
+	Restored bool     // the store is not in its first generation
+	InTouch  []string // the IDs of the nodes whose store process answers
 }
 
 // Standing returns the present one.
 func (c *Control) Standing() Standing {
-	store := c.store.Report().Store
+	report := c.store.Report()
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return Standing{c.origin.Config, c.origin.digest, store.Quorum, c.records.Index > 0, wire.Era(store.ID, store.Generation), store.Generation > 1}
+	return Standing{
+		Config: c.origin.Config, Digest: c.origin.digest, Quorum: report.Store.Quorum, Heard: c.records.Index > 0,
+		Era: wire.Era(report.Store.ID, report.Store.Generation), Restored: report.Store.Generation > 1, InTouch: report.InTouch,
+	}
 }
 
 // Describe adds the store and the revision to a status that has its nodes.

@@ -24,7 +24,7 @@ type ability struct {
 
 // configOf is empty without services, so that such a cluster's revisions cause no reports.
 func configOf(v scheduler.View) string {
-	if v.Idle() {
+	if len(v.Services) == 0 {
 		return ""
 	}
 	return v.Config

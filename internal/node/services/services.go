@@ -7,6 +7,7 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -127,6 +128,9 @@ func (s *Services) repeat(ctx context.Context, woken signal, every time.Duration
 func (s *Services) view(ctx context.Context) (scheduler.View, *config.Config, error) {
 	members, err := s.opts.Members(ctx)
 	standing := s.opts.Control.Standing()
+	for i, m := range members {
+		members[i].OffStore = !slices.Contains(standing.InTouch, m.ID)
+	}
 	return scheduler.View{
 		Self: s.opts.Self, Quorum: standing.Quorum, Era: standing.Era, Restored: standing.Restored,
 		Services: standing.Config.Services, Config: standing.Digest, Members: members,

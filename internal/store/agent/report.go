@@ -79,6 +79,10 @@ func (s *survey) report() wire.Report {
 	all, healthy := s.voters()
 	r := wire.Report{Roles: map[string]api.StoreRole{}, Leads: s.own.Leads}
 	r.Store.ID, r.Store.Generation, r.Store.Voters = s.own.Cluster.ID, s.own.Cluster.Generation, all
+	for _, c := range s.cards {
+		r.InTouch = append(r.InTouch, c.ID)
+	}
+	slices.Sort(r.InTouch)
 	var missing []string // voters
 	for _, entry := range s.entries {
 		c, answers := s.card(entry.Seat)

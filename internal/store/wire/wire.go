@@ -82,6 +82,7 @@ type Report struct {
 	Store    api.Store
 	Roles    map[string]api.StoreRole // by node ID
 	Leads    bool                     // this node is the leader
+	InTouch  []string                 // the IDs of the nodes whose store process answers
 	Warnings []api.Warning
 }
 
