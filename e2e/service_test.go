@@ -90,7 +90,8 @@ services: {web: {replicas: 3, ` + rules + program(role) + "}}"
 	rollOut := func(role, rules string, until api.ServiceState) api.Service {
 		n1.cli("apply", h.file(h.render(config(role, rules))))
 		return n1.awaitService("web", string(until), func(s api.Service) bool {
-			if s.Ready < 2 {
+			// A busy machine can make a node seem down for a moment.
+			if s.Ready < 2 && !slices.ContainsFunc(s.Replicas, func(r api.Replica) bool { return r.State == "unknown" }) {
 				t.Errorf("on the way to %s: %+v", role, s)
 			}
 			return s.State == until

@@ -53,7 +53,7 @@ func (t *turn) remove(r *replica, reason string) {
 func (t *turn) victim(slots []*replica) int {
 	urgency := func(r *replica) int {
 		switch {
-		case r.node.Down:
+		case r.Lost: // a node within its grace may well return
 			return 3
 		case r.node.Drained || !t.where.has[r.node.id] || !r.serving() && r.node.Unable[t.Name] != "":
 			return 2
