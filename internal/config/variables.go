@@ -8,23 +8,23 @@ import (
 
 // The variables of a replica, besides those of PortVariable.
 const (
-	VarService  = "SERVICE"
-	VarIndex    = "INDEX"
-	VarName     = "NAME"
-	VarReplicas = "REPLICAS"
-	VarNode     = "NODE"
-	VarAddress  = "ADDRESS"
-	VarHost     = "HOST"
-	VarPeers    = "PEERS"
-	VarPort     = "PORT"
-	VarDataDir  = "DATA_DIR"
-	VarFiles    = "FILES"
-	VarFence    = "FENCE"
+	EnvService  = "SERVICE"
+	EnvIndex    = "INDEX"
+	EnvName     = "NAME"
+	EnvReplicas = "REPLICAS"
+	EnvNode     = "NODE"
+	EnvAddress  = "ADDRESS"
+	EnvHost     = "HOST"
+	EnvPeers    = "PEERS"
+	EnvPort     = "PORT"
+	EnvDataDir  = "DATA_DIR"
+	EnvFiles    = "FILES"
+	EnvFence    = "FENCE"
 )
 
 // PortVariable names the variable that holds the port with this name.
 func PortVariable(name string) string {
-	return VarPort + "_" + strings.ToUpper(strings.ReplaceAll(name, "-", "_"))
+	return EnvPort + "_" + strings.ToUpper(strings.ReplaceAll(name, "-", "_"))
 }
 
 var variablePattern = regexp.MustCompile(`\$?\$\{\w+\}`)
@@ -45,17 +45,17 @@ func Expand(text string, values map[string]string) string {
 
 // checkVariables warns of what looks like a variable of drover's, and is none.
 func (v value) checkVariables(text string, p Program) {
-	known := []string{VarService, VarIndex, VarName, VarReplicas, VarNode, VarAddress, VarHost, VarPeers, VarDataDir, VarFiles, VarFence}
+	known := []string{EnvService, EnvIndex, EnvName, EnvReplicas, EnvNode, EnvAddress, EnvHost, EnvPeers, EnvDataDir, EnvFiles, EnvFence}
 	for _, port := range p.Ports {
-		known = append(known, VarPort, PortVariable(port.Name))
+		known = append(known, EnvPort, PortVariable(port.Name))
 	}
 	for _, match := range variablePattern.FindAllString(text, -1) {
 		name := match[2 : len(match)-1]
 		switch {
 		case strings.HasPrefix(match, "$$"), slices.Contains(known, strings.TrimPrefix(name, "DROVER_")), v.d.warnings.full():
-		case name == VarPort:
+		case name == EnvPort:
 			v.warnf("${PORT} has no value; give the service a port, such as `port: auto`")
-		case strings.HasPrefix(name, VarPort+"_") || name == strings.ToUpper(name) && name != "HOME" && nearest(name, known) != "":
+		case strings.HasPrefix(name, EnvPort+"_") || name == strings.ToUpper(name) && name != "HOME" && nearest(name, known) != "":
 			v.warnf("drover has no variable %s and leaves it as it is%s", quote(name), didYouMean(name, known))
 		}
 	}

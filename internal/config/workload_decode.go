@@ -27,7 +27,7 @@ func (f *fields) workload() (w Workload) {
 		return key
 	}
 	w.Ports = servicePorts(f.get("port"), f.get("ports"))
-	w.Command = f.get("command").template(w.Program)
+	w.Command = f.get("command").replicaCommand(w.Program)
 	w.User = f.get("user").user()
 	if dirAt := f.get("dir"); dirAt.given() {
 		w.Dir, _ = dirAt.filePath()
@@ -68,8 +68,8 @@ func (v value) image() string {
 	return text
 }
 
-// template is command for a replica, whose program is not resolved here.
-func (v value) template(p Program) []string {
+// replicaCommand is command for a replica, whose program is not resolved here.
+func (v value) replicaCommand(p Program) []string {
 	argv, items := v.command(), v.list()
 	if len(argv) != len(items) {
 		return nil // a mistake, which has been reported

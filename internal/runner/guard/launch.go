@@ -73,15 +73,15 @@ func (l *Launch) filesDir() string { return filepath.Join(l.Folders.Own, "files"
 // Variables returns the values of the replica's ${VARIABLES}.
 func (l *Launch) Variables() map[string]string {
 	values := map[string]string{
-		config.VarService: l.Service, config.VarIndex: strconv.Itoa(l.Index), config.VarName: fmt.Sprintf("%s-%d", l.Service, l.Index),
-		config.VarReplicas: strconv.Itoa(l.Count), config.VarNode: l.Node, config.VarAddress: l.Address.String(),
-		config.VarHost: cmp.Or(l.Host, l.Address.String()), config.VarPeers: strings.Join(l.Peers, ","),
-		config.VarDataDir: l.Folders.Data, config.VarFiles: l.filesDir(), config.VarFence: strconv.FormatUint(l.Fence, 10),
+		config.EnvService: l.Service, config.EnvIndex: strconv.Itoa(l.Index), config.EnvName: fmt.Sprintf("%s-%d", l.Service, l.Index),
+		config.EnvReplicas: strconv.Itoa(l.Count), config.EnvNode: l.Node, config.EnvAddress: l.Address.String(),
+		config.EnvHost: cmp.Or(l.Host, l.Address.String()), config.EnvPeers: strings.Join(l.Peers, ","),
+		config.EnvDataDir: l.Folders.Data, config.EnvFiles: l.filesDir(), config.EnvFence: strconv.FormatUint(l.Fence, 10),
 	}
 	for i, port := range l.Workload.Ports {
 		number := strconv.Itoa(int(cmp.Or(port.Inside, l.Ports[port.Name])))
 		if values[config.PortVariable(port.Name)] = number; i == 0 {
-			values[config.VarPort] = number
+			values[config.EnvPort] = number
 		}
 	}
 	return values
@@ -108,7 +108,7 @@ func (l *Launch) path(text string) string {
 func (l *Launch) environment(env map[string]string) (list []string) {
 	values := l.Variables()
 	for name, value := range values {
-		if env["DROVER_"+name] = value; name == config.VarPort {
+		if env["DROVER_"+name] = value; name == config.EnvPort {
 			env[name] = value
 		}
 	}

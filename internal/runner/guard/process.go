@@ -85,7 +85,7 @@ func (l life) startProcess(ctx context.Context, launch *Launch) (instance, error
 	if err != nil {
 		return nil, err
 	}
-	dir := launch.path(cmp.Or(w.Dir, "${"+config.VarFiles+"}"))
+	dir := launch.path(cmp.Or(w.Dir, "${"+config.EnvFiles+"}"))
 	if info, err := os.Stat(dir); err != nil || !info.IsDir() {
 		return nil, fmt.Errorf("its working folder %s does not exist", dir)
 	}
