@@ -27,7 +27,7 @@ ready or cannot be placed. The number holds until a config file is applied.`,
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		count, err := strconv.Atoi(args[1])
 		if err != nil || count < 0 {
-			return usageError{fmt.Errorf("N must be a number of replicas, not %q", args[1])}
+			return usageError{fmt.Errorf("expected a number of replicas, not %q", args[1])}
 		}
 		applied, err := api.Do(cmd.Context(), client(), api.PostScale, api.ScaleRequest{Service: args[0], Replicas: count})
 		if err == nil {

@@ -249,7 +249,12 @@ func (w *world) disturb() {
 }
 
 func TestHistoriesBreakNoRuleAndEndEven(t *testing.T) {
+	// In the first, a service that could not be updated kept its host from stopping.
+	seeds := []int{11939}
 	for seed := range 3000 {
+		seeds = append(seeds, seed)
+	}
+	for _, seed := range seeds {
 		w := newWorld(t, seed, 2+seed%7, 1+seed%3)
 		for i := range w.Nodes {
 			w.Nodes[i].Labels["rack"], w.Nodes[i].Capacity.MilliCPU = fmt.Sprint(w.rand.IntN(2)), 2000+1000*w.rand.Int64N(8)

@@ -109,7 +109,7 @@ func (t *turn) succeeds(r *replica) bool {
 func (t *turn) bestMove(candidates []*replica, p purpose, now condition) (best move, found bool) {
 	for _, r := range candidates {
 		m, ok := t.findMove(r, p)
-		if !ok || r.serving() && (now.sick && !r.current() || !m.surge && !t.canSpare(r, p, now)) {
+		if !ok || r.serving() && (now.sick && !r.current() && !t.abandoned(r) || !m.surge && !t.canSpare(r, p, now)) {
 			continue
 		}
 		if !found || cmp.Or(prefer(r.serving(), best.old.serving()), slices.Compare(m.change, best.change), prefer(best.surge, m.surge), best.old.Index-r.Index) < 0 {
@@ -139,7 +139,7 @@ func (t *turn) findMove(r *replica, p purpose) (m move, found bool) {
 	surges := func(n *node) bool { return !t.single() && t.refuses(n, running, nil) == nil }
 	t.without(r, func() {
 		inPlace := p == update && t.refuses(r.node, plan, r) == nil
-		if !r.pinned() && !(inPlace && r.needed()) {
+		if !r.pinned() && (!inPlace || !r.needed()) {
 			m.to = t.elsewhere(r, p, func(*node) bool { return true })
 		}
 		if inPlace && (m.to == nil || t.rank.compare(r.node.id, m.to.id) <= 0) {

@@ -135,7 +135,7 @@ func (r *round) wanted(s config.Service) (count int) {
 func (r *round) describeCopy(a Assignment) api.Replica {
 	c, _ := r.copyOf(a)
 	replica := api.Replica{
-		Index: a.Index, Node: cmp.Or(r.names[a.ID], a.Host.Name), Version: a.Version, Fence: a.Fence, State: cmp.Or(c.State, stateStarting),
+		Index: a.Index, Node: cmp.Or(r.names[a.ID], a.Name), Version: a.Version, Fence: a.Fence, State: cmp.Or(c.State, stateStarting),
 		Reason: c.Reason, Warning: c.Warning, Since: c.Since, Ports: c.Ports, PID: c.PID, Restarts: c.Restarts,
 	}
 	switch {

@@ -139,7 +139,7 @@ func (r *round) readReports() {
 		// Its lease begins to run out only when the schedule says so.
 		if a.Runs() && a.Fence != 0 && r.lost(a) && !s.Everywhere && (!s.Data || r.home(a.Service, a.Index) < 0) {
 			next.Phase, next.Serial = placement.Stopping, unnumbered
-			r.note("replica-stop", a.Service, a.replica()+" loses its lease: "+a.Host.Name+" is down")
+			r.note("replica-stop", a.Service, a.replica()+" loses its lease: "+a.Name+" is down")
 		}
 	}
 }
