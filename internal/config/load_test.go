@@ -263,7 +263,7 @@ func TestDigest(t *testing.T) {
 	}
 	for _, other := range []Bundle{bundle("ab", "", "c"), bundle("a", "bc", ""), bundle("a", "b", "d"), {Main: []byte("a")}} {
 		if other.Digest() == b.Digest() {
-			t.Errorf("%q has the same digest", other)
+			t.Errorf("%+v has the same digest", other)
 		}
 	}
 }
