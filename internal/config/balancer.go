@@ -13,7 +13,27 @@ type Balancer struct {
 	Balance  Balance
 	Check    Check
 	Timeouts Timeouts
+	Policy   Policy
+
+	Mode        Mode
+	TLS         *TLS
+	AcceptProxy Subnets // clients from these must begin with a PROXY header
+	Link        Link
+	Routes      []Route  // the first that matches wins
+	Handling    Handling // where no route matches
+	HTTP        HTTP
+	RouteOf     string // see Pools
 }
+
+// Mode is what a balancer understands of its traffic.
+type Mode string
+
+// The modes of a balancer.
+const (
+	ModeTCP  Mode = "tcp"
+	ModeHTTP Mode = "http"
+	ModeUDP  Mode = "udp"
+)
 
 // Protocol is a transport protocol.
 type Protocol string
@@ -59,7 +79,10 @@ const (
 	BackendName   BackendKind = "name"   // every address of Host
 	BackendNodes  BackendKind = "nodes"  // every node that Nodes selects
 
-	BackendService BackendKind = "service" // every ready replica of Service
+	BackendSRV       BackendKind = "srv"        // every target of Host's SRV records
+	BackendScan      BackendKind = "scan"       // the hosts in Scan that the check admits
+	BackendSameHosts BackendKind = "same-hosts" // the hosts of the balancer SameHostsAs
+	BackendService   BackendKind = "service"    // every ready replica of Service
 )
 
 // Backend is one entry of a balancer's backends. It may stand for many hosts.
@@ -72,6 +95,10 @@ type Backend struct {
 	Weight int  // 0 to 256; 0 takes no new connections
 	Backup bool // used only while no other backend is up
 
+	Scan           *Scan
+	SameHostsAs    string
+	Name           string // empty: HOST:PORT
+	MaxConnections int    // 0: the balancer's limit for each backend
 	// A service's backend has a Port only if the one with PortName is fixed.
 	Service, PortName string
 }
@@ -80,4 +107,11 @@ type Backend struct {
 type Timeouts struct {
 	Connect time.Duration // for each attempt at a backend
 	Idle    time.Duration // 0: never cut
+	// Header bounds all that comes before a client can be routed: a PROXY header,
+	// a TLS handshake, and the head of a request.
+	Header time.Duration
+	// These are for mode http, and 0 means never.
+	KeepAlive time.Duration // between requests
+	Stall     time.Duration // of a client that owes a body, or takes no response
+	Tunnel    time.Duration // replaces Idle after an upgrade
 }

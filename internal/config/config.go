@@ -22,8 +22,10 @@ type Config struct {
 	Store      Store
 	// DrainTimeout bounds how long connections stay with a former holder.
 	DrainTimeout time.Duration
+	AdminSocket  AdminSocket
 	Addresses    []Address  // in file order
 	Balancers    []Balancer // in file order
+	DNS          *DNS       // nil: no name server
 	Services     []Service  // in file order
 	// Warnings are likely slips that do not refuse the file.
 	Warnings Errors
@@ -34,6 +36,9 @@ func (c *Config) Listens() []Listen {
 	var listens []Listen
 	for _, b := range c.Balancers {
 		listens = append(listens, b.Listen...)
+	}
+	if c.DNS != nil {
+		listens = append(listens, c.DNS.Listen...)
 	}
 	return listens
 }

@@ -1,9 +1,9 @@
 package config
 
 import (
-	"errors"
 	"os"
 	"path/filepath"
+	"time"
 )
 
 // Load reads and checks the config at path and the files that it names, but not
@@ -37,11 +37,12 @@ func Verify(path, base string) (cfg *Config, errs, warnings Errors) {
 // base. Any error is of type Errors.
 func Parse(b Bundle, base string) (*Config, error) {
 	d := newDecoder(b.Name, base)
+	d.bundle.ReadAt = b.ReadAt
 	d.read = func(name string) ([]byte, error) {
 		if data, ok := b.Files[name]; ok {
 			return data, nil
 		}
-		return nil, errors.New("is not in the bundle")
+		return nil, unbundledError{}
 	}
 	if d.decode(b.Main); d.errs.count == 0 {
 		if err := d.cfg.scale(b.Scale); err != nil {
@@ -56,11 +57,12 @@ func load(path, base string) *decoder {
 		base = filepath.Dir(path)
 	}
 	d := newDecoder(path, base)
+	d.bundle.ReadAt = time.Now().UTC()
 	d.read = func(name string) ([]byte, error) {
 		if sameFile(d.resolve(name), d.cfg.SecretFile) || sameFile(d.resolve(name), d.cfg.SecretFile+SecondSecretSuffix) {
 			return nil, errIsSecret
 		}
-		return readFile(d.resolve(name), MaxFileSize)
+		return readFile(d.resolve(name), MaxBundleSize)
 	}
 	if data, err := readFile(path, MaxConfigSize); err != nil {
 		d.errs.add(position{}, "", "%v", err)

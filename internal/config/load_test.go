@@ -143,7 +143,9 @@ func TestEveryKey(t *testing.T) {
 					Kind: CheckHTTPS, Path: "/readyz", Port: 6444, Host: "api.example",
 					Interval: 3 * time.Second, Timeout: time.Second, Rise: 3, Fall: 4,
 				},
-				Timeouts: Timeouts{Connect: 2 * time.Second},
+				Timeouts: Timeouts{Connect: 2 * time.Second, Header: 10 * time.Second, KeepAlive: 5 * time.Minute, Stall: 2 * time.Minute},
+				Mode:     ModeTCP,
+				Policy:   Policy{Limits: Limits{Queue: 1024, QueueTimeout: 30 * time.Second}},
 			},
 			{
 				Name: "web",
@@ -157,9 +159,14 @@ func TestEveryKey(t *testing.T) {
 					{Kind: BackendStatic, IP: ips("2001:db8::22")[0], Port: 80, Backup: true},
 					{Kind: BackendNodes, Port: 8000, Weight: 1},
 				},
-				Balance:  LeastConnections,
-				Check:    Check{Kind: CheckTCP, Interval: time.Second, Timeout: 2 * time.Second, Rise: 2, Fall: 2},
-				Timeouts: Timeouts{Connect: 500 * time.Millisecond, Idle: 10 * time.Minute},
+				Balance: LeastConnections,
+				Check:   Check{Kind: CheckTCP, Interval: time.Second, Timeout: 2 * time.Second, Rise: 2, Fall: 2},
+				Timeouts: Timeouts{
+					Connect: 500 * time.Millisecond, Idle: 10 * time.Minute,
+					Header: 10 * time.Second, KeepAlive: 10 * time.Minute, Stall: 2 * time.Minute, Tunnel: 10 * time.Minute,
+				},
+				Mode:   ModeTCP,
+				Policy: Policy{Limits: Limits{Queue: 1024, QueueTimeout: 30 * time.Second}},
 			},
 		},
 	}
@@ -207,7 +214,7 @@ func TestBundleTravels(t *testing.T) {
 	if d := diff(map[string][]byte{"./token": []byte(bom + "abc\r\n")}, bundle.Files); d != "" {
 		t.Error(d)
 	}
-	if d := diff(&File{filepath.Join(dir, "token"), []byte("abc\r\n")}, cfg.Balancers[0].Check.Token); d != "" {
+	if d := diff(&File{filepath.Join(dir, "token"), []byte("abc\r\n"), bundle.ReadAt}, cfg.Balancers[0].Check.Token); d != "" {
 		t.Error(d)
 	}
 	wire, err := json.Marshal(bundle)

@@ -5,10 +5,7 @@ package config
 // has the value.
 func notAvailable(scope, word string) bool {
 	switch scope + " " + word {
-	case "top dns", "top kubernetes", "top dashboard",
-		"balancer routes", "balancer tls",
-		"backend scan", "backend same_hosts_as",
-		"mode http", "mode udp",
+	case "top kubernetes", "top dashboard",
 		"path kernel":
 		return true
 	}

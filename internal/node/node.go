@@ -55,6 +55,7 @@ type node struct {
 	membersChanged chan struct{}
 	configs
 	upgrades
+	backends
 }
 
 // Run is the keeper. It returns after SIGTERM or SIGINT, or when ctx ends. It
@@ -155,7 +156,7 @@ func (n *node) open(from *handoff) (err error) {
 	}
 	n.plane, err = control.New(control.Options{
 		Log: n.log.Logger, DataDir: n.data.path, Origin: origin, Keys: n.keys, Mesh: n.mesh, Event: n.journal.Record,
-		Configure: n.apply, Impaired: n.impaired, Changed: func() { n.services.Changed() },
+		Configure: n.apply, Impaired: n.impaired, Recorded: n.applyOverrides, Changed: func() { n.services.Changed() },
 		Foresee: func(ctx context.Context, next *config.Config, labels map[string]config.Labels) ([]string, error) {
 			return n.services.Plan(ctx, next, labels)
 		},
@@ -168,6 +169,7 @@ func (n *node) open(from *handoff) (err error) {
 		return err
 	}
 	n.peers = newPeerClient(n.keys, cfg.Ports)
+	n.openBackends(from)
 	if n.peerPort, err = net.Listen("tcp", fmt.Sprintf(":%d", cfg.Ports.Peer())); err != nil {
 		return fmt.Errorf("opening the node-to-node port (`port` moves drover's ports): %w", err)
 	}
@@ -199,6 +201,7 @@ func (n *node) run(ctx context.Context) error {
 	start(n.services.Run)
 	start(n.serveControl)
 	start(n.servePeers)
+	start(n.serveAdmin)
 	start(func(ctx context.Context) error { return keepPriority(ctx, n.log.Logger) })
 
 	reloads := make(chan struct{}, 1)
@@ -279,7 +282,7 @@ func (n *node) tellNodes() {
 	var nodes []balancer.Node
 	for _, m := range n.mesh.Members() {
 		if m.Addr.IsValid() {
-			nodes = append(nodes, balancer.Node{Name: m.Name, Addr: m.Addr, Labels: m.Labels})
+			nodes = append(nodes, balancer.Node{Name: m.Name, Addr: m.Addr, Labels: m.Labels, Down: !m.Alive})
 		}
 	}
 	n.workers.SetNodes(nodes)

@@ -44,6 +44,8 @@ func (n *node) serveControl(ctx context.Context) error {
 	api.PostAbandon.Serve(mux, n.services.Abandon)
 	api.PostWhatIf.Serve(mux, n.whatIf)
 	api.PostUpgrade.Serve(mux, n.upgrade)
+	api.PostBackend.Serve(mux, n.changeBackend)
+	api.PostStats.Serve(mux, n.stats)
 	n.plane.Routes(mux)
 	return n.serve(ctx, n.control, mux)
 }
@@ -55,6 +57,7 @@ func (n *node) servePeers(ctx context.Context) error {
 	peerLogs.Serve(mux, n.ownLogs)
 	peerMove.Serve(mux, n.handOver)
 	peerDrain.Serve(mux, n.drainSelf)
+	peerStats.Serve(mux, n.ownStats)
 	return n.serve(ctx, tls.NewListener(netutil.LimitListener(n.peerPort, maxPeerConnections), n.keys.ServerTLS()), mux)
 }
 

@@ -34,6 +34,10 @@ const (
 	opWatch     operation = "watch"     // nothing -> an endless stream of news
 	opCut       operation = "cut"       // []netip.Addr -> nothing
 	opRetire    operation = "retire"    // retirement -> nothing
+
+	opOverrides operation = "overrides" // []api.Override -> nothing
+	opStats     operation = "stats"     // nothing -> []api.PoolStats
+	opScanned   operation = "scanned"   // nothing -> []netip.Addr
 )
 
 type header struct {
@@ -58,6 +62,10 @@ type setup struct {
 	// Private is a listener on loopback that answers only the self-check.
 	Private netip.AddrPort  `json:"private"`
 	Nodes   []balancer.Node `json:"nodes"`
+
+	Overrides []api.Override `json:"overrides,omitempty"`
+	// Scanned is what the scans of an earlier worker have found.
+	Scanned []netip.Addr `json:"scanned,omitempty"`
 	// Replicas is nil while the keeper does not know them.
 	Replicas []api.Location `json:"replicas"`
 }
@@ -72,10 +80,12 @@ type retirement struct {
 	GraceMillis int64 `json:"grace_ms"` // 0: no limit
 }
 
-// news is an event, or else the balancers' reach.
+// news is an event, or else the balancers' reach and the worker's warnings.
 type news struct {
 	Event *api.Event       `json:"event,omitempty"`
 	Reach map[string]Reach `json:"reach,omitempty"`
+
+	Warnings []api.Warning `json:"warnings,omitempty"`
 }
 
 // Reach is whether a balancer can connect to any of its backends.
