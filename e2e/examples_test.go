@@ -4,6 +4,7 @@ import (
 	"io"
 	"net/http"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -91,4 +92,54 @@ func TestExampleRegistry(t *testing.T) {
 	h.page("http://198.51.100.100/", "", "Hello from drover")
 	says(t, h.nodes[0].cli("logs", "hello"), "pulling "+registry+"/hello:1")
 	h.nodes[0].cli("scale", "hello", "0")
+}
+
+func TestExampleEtcd(t *testing.T) {
+	labtest.Need(t, "etcd", "etcdctl")
+	h := example(t, "etcd.yaml")
+	for _, n := range h.nodes {
+		must(t, os.WriteFile(n.Etc("resolv.conf"), []byte("nameserver 198.51.100.100\n"), 0o644))
+	}
+	h.start()
+	h.awaitStore(3, 0)
+	// None is ready before it has found a peer by name.
+	members := h.nodes[0].readyReplicas("etcd", 3)
+	etcdctl := func(args ...string) (out string) {
+		labtest.Eventually(t, "etcdctl "+args[0], func() bool {
+			var err error
+			out, err = h.client.Host.Run(exec.Command("etcdctl", append(args, "--endpoints=198.51.100.100:2379", "--command-timeout=2s")...))
+			return err == nil
+		})
+		return out
+	}
+	etcdctl("put", "herd", "kept")
+	says(t, etcdctl("member", "list"), "etcd-0", "etcd-1", "etcd-2")
+
+	lost := h.nodes[slices.IndexFunc(h.nodes, func(n *node) bool { return n.Name == members[0].Node })]
+	lost.PowerOff()
+	etcdctl("put", "after", "the loss")
+	says(t, etcdctl("get", "herd"), "kept")
+}
+
+func TestExampleElasticsearchPassesTheCheck(t *testing.T) {
+	h := example(t, "elasticsearch.yaml")
+	if out := h.web.Run(binary(), "check", "--json", h.nodes[0].drover.ConfigFile()); !strings.Contains(out, `"ok": true`) {
+		t.Error(out)
+	}
+}
+
+func TestExampleWeb(t *testing.T) {
+	labtest.Need(t, "busybox")
+	h := example(t, "web.yaml", "index.html")
+	h.start()
+	h.awaitStore(3, 0)
+	n := h.nodes[0]
+	n.readyReplicas("web", 3)
+	for _, name := range []string{"shop.apps.lab.example", "blog.apps.lab.example"} {
+		h.awaitDig(h.client, front, front.String(), name)
+		h.page("http://198.51.100.100/", name, "Hello from drover")
+	}
+	must(t, os.WriteFile(filepath.Join(n.Dir(), "index.html"), []byte("a new page"), 0o600))
+	n.cli("apply", n.drover.ConfigFile())
+	h.page("http://198.51.100.100/", "shop.apps.lab.example", "a new page")
 }

@@ -66,3 +66,33 @@ services:
 		t.Errorf("the processes %q became %q, or lines were repeated:\n%s", started, now, followed)
 	}
 }
+
+func TestOnlyReadyReplicasAnswerForTheirService(t *testing.T) {
+	h := prepare(t, plan{config: `
+addresses: {front: 198.51.100.100}
+dns: {listen: "front:53", zones: {lab.example: }}
+services:
+  db:
+    replicas: 2
+    ports: {sql: 5432, peer: 5433}
+    command: [sh, -c, "echo ${HOST} of ${PEERS}; exec sleep 600"]
+    check: {command: [test, -e, "$DIR/${NAME}"], interval: 100ms}`})
+	h.write("db-1", "")
+	h.start()
+	h.awaitStore(3, 0)
+	h.nodes[0].readyReplicas("db", 1)
+	var ips []string
+	for _, r := range h.nodes[0].status().Services[0].Replicas {
+		ips = append(ips, h.nodes[slices.IndexFunc(h.nodes, func(n *node) bool { return n.Name == r.Node })].IP().String())
+	}
+	h.awaitDig(h.client, front, ips[0], "0.db.lab.example")
+	h.awaitDig(h.client, front, ips[1], "db.lab.example")
+	h.awaitDig(h.client, front, "0 1 5433 1.db.lab.example.", "_peer._tcp.db.lab.example", "SRV")
+	says(t, h.nodes[0].cli("logs", "db"), "1.db.lab.example of 0.db.lab.example,1.db.lab.example")
+
+	h.write("db-0", "")
+	must(t, os.Remove(h.Dir()+"/db-1"))
+	h.awaitDig(h.client, front, "0 1 5432 0.db.lab.example.", "db.lab.example", "SRV")
+	h.awaitDig(h.client, front, ips[0], "db.lab.example")
+	h.awaitDig(h.client, front, ips[1], "1.db.lab.example")
+}

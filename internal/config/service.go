@@ -4,7 +4,9 @@ import (
 	"crypto/sha256"
 	"encoding/hex"
 	"encoding/json"
+	"fmt"
 	"slices"
+	"strings"
 	"time"
 )
 
@@ -131,6 +133,20 @@ func (p Program) Port(name string) (ServicePort, bool) {
 		return p.Ports[i], true
 	}
 	return ServicePort{}, false
+}
+
+// ReplicaHost returns a replica's name in the first live zone, or "" if there
+// is no such zone.
+func (c *Config) ReplicaHost(service string, index int) string {
+	if c.DNS == nil {
+		return ""
+	}
+	for _, z := range c.DNS.Zones {
+		if name := "." + z.Name; z.Live && !strings.HasSuffix(name, ".in-addr.arpa.") && !strings.HasSuffix(name, ".ip6.arpa.") {
+			return strings.TrimRight(fmt.Sprintf("%d.%s%s", index, strings.ToLower(service), name), ".")
+		}
+	}
+	return ""
 }
 
 // Service returns the service with this name.

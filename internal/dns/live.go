@@ -27,6 +27,9 @@ type Node struct {
 type Service struct {
 	Name  string
 	Ready []Replica
+	// Others have a place but take no clients. They get only their own names,
+	// by which their peers find them. Of two with one index, the first counts.
+	Others []Replica
 }
 
 // Replica is one running copy of a service.
@@ -127,6 +130,9 @@ func (m *maker) addServices(services []Service) {
 			m.empty = append(m.empty, name)
 			for _, r := range s.Ready {
 				m.addReplica(name, r)
+			}
+			for _, r := range s.Others {
+				m.addReplica(name, Replica{Index: r.Index, Addr: r.Addr})
 			}
 		}
 	}

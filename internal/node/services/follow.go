@@ -89,10 +89,10 @@ func (f *follower) assigned(v scheduler.View, cfg *config.Config) (wanted []runn
 			continue
 		}
 		s, _ := cfg.Service(a.Service)
-		w := runner.Wanted{Key: runner.Key(a.Key), Fence: a.Fence, Host: hostName(v, a.Service, a.Index)}
+		w := runner.Wanted{Key: runner.Key(a.Key), Fence: a.Fence, Host: hostName(v, cfg, a.Service, a.Index)}
 		indexes := v.Indexes(s)
 		for _, index := range indexes {
-			if name := hostName(v, a.Service, index); name != "" {
+			if name := hostName(v, cfg, a.Service, index); name != "" {
 				w.Peers = append(w.Peers, name)
 			}
 		}
@@ -110,9 +110,12 @@ func (f *follower) assigned(v scheduler.View, cfg *config.Config) (wanted []runn
 	return wanted
 }
 
-// hostName is how a replica's peers find it: by the address of its newest copy's
-// node. It is empty for a replica that has no place.
-func hostName(v scheduler.View, service string, index int) string {
+// hostName is how a replica's peers find it: by its DNS name or, with no zone,
+// by the address of its newest copy's node, which is empty until it has a place.
+func hostName(v scheduler.View, cfg *config.Config, service string, index int) string {
+	if name := cfg.ReplicaHost(service, index); name != "" {
+		return name
+	}
 	for _, a := range slices.Backward(v.Schedule.Assignments) {
 		if addr := v.Addr(a.ID); a.Service == service && a.Index == index && addr.IsValid() {
 			return addr.String()

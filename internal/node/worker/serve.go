@@ -40,6 +40,8 @@ type server struct {
 	set         *balancer.Set // nil before the first configure
 	dns         *dns.Server   // made together with set
 	stopWatcher context.CancelFunc
+	services    []config.Service
+	replicas    []api.Location
 }
 
 var errRetired = errors.New("retired")
@@ -213,6 +215,7 @@ func (s *server) configure(su setup, sockets map[config.Endpoint]*os.File) (gree
 		})
 	}
 	set := s.set
+	s.services = cfg.Services
 	s.mu.Unlock()
 	private := config.Balancer{
 		Name: privateName, Balance: config.RoundRobin,
