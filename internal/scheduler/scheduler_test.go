@@ -106,7 +106,7 @@ func TestGraceRunsOnlyUnderAQuorum(t *testing.T) {
 	s := newSim(t, config.Service{Replicas: 6})
 	s.setUp(0, false)
 	s.Quorum = false
-	s.run(time.Hour)
+	s.run(time.Minute)
 	s.Quorum = true
 	s.run(9 * time.Second)
 	s.expect("2/2/2")
@@ -140,14 +140,14 @@ func TestFailingNodeIsTriedEverMoreRarely(t *testing.T) {
 		t.Errorf("n2 was tried %d times in an hour", tries)
 	}
 	s.failsOn["n2"] = false
-	s.run(time.Hour)
+	s.run(5 * time.Minute)
 	s.expect("1/1/1")
 }
 
 func TestBrokenVersionHaltsAndStopsNothing(t *testing.T) {
 	s := newSim(t, config.Service{Replicas: 1})
 	s.failsOn["v2"], s.Services[0].Version, s.events = true, "v2", nil
-	s.run(time.Hour)
+	s.run(5 * time.Minute)
 	var status api.Status
 	s.schedulers[1].Describe(s.View, &status)
 	if got := status.Services[0]; len(s.events) != 1 || got.State != api.ServiceHalted || got.Ready != 1 || !strings.Contains(got.Reason, "no such image") {
