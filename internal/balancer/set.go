@@ -172,6 +172,14 @@ func (s *Set) SetNodes(nodes []Node) {
 	s.discover()
 }
 
+// SetReplicas feeds the backends of kind service.
+func (s *Set) SetReplicas(replicas []api.Location) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.sources.Replicas = replicas
+	s.discover()
+}
+
 // discover brings every pool up to date. The caller holds s.mu.
 func (s *Set) discover() {
 	s.names.Follow(s.sources.Balancers)

@@ -60,6 +60,7 @@ func newRootCommand() *cobra.Command {
 		newPlanCommand(), newApplyCommand(), newConfigCommand(), newRollbackCommand(),
 		newForgetCommand(), newStoreCommand(), newStoreProcessCommand(),
 	)
+	root.AddCommand(newScaleCommand(), newAbandonCommand(), newWhatIfCommand(), newLogsCommand(), newGuardCommand())
 	return root
 }
 

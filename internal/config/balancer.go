@@ -82,6 +82,7 @@ const (
 	BackendSRV       BackendKind = "srv"        // every target of Host's SRV records
 	BackendScan      BackendKind = "scan"       // the hosts in Scan that the check admits
 	BackendSameHosts BackendKind = "same-hosts" // the hosts of the balancer SameHostsAs
+	BackendService   BackendKind = "service"    // every ready replica of Service
 )
 
 // Backend is one entry of a balancer's backends. It may stand for many hosts.
@@ -98,6 +99,8 @@ type Backend struct {
 	SameHostsAs    string
 	Name           string // empty: HOST:PORT
 	MaxConnections int    // 0: the balancer's limit for each backend
+	// A service's backend has a Port only if the one with PortName is fixed.
+	Service, PortName string
 }
 
 // Timeouts bound the phases of a balanced connection.

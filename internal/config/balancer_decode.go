@@ -100,12 +100,19 @@ func (v value) backend() []Backend {
 	}
 	f := v.fields("backend", "")
 	addressAt, nodesAt, portAt := f.get("address"), f.get("nodes"), f.get("port")
-	b.Port = portAt.port()
+	serviceAt := f.get("service")
+	if !serviceAt.given() {
+		b.Port = portAt.port()
+	}
 	b.Weight = f.get("weight").integer(1, 0, 256)
 	b.Backup = f.get("backup").boolean(false)
 	sources := f.sources(&b)
 	sound := f.done()
 	switch {
+	case serviceAt.given() && (addressAt.given() || nodesAt.given() || sources.given()):
+		v.errorf("has service beside another source of hosts; make them two backends")
+	case serviceAt.given():
+		return serviceAt.serviceBackend(b, portAt)
 	case sources.given():
 		return sources.backend(f, b)
 	case addressAt.given() && nodesAt.given():

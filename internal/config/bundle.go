@@ -18,6 +18,8 @@ type Bundle struct {
 	// ReadAt is when Files were read. It tells a file that has been rotated since
 	// from one that a node has merely not been given yet. It is not content.
 	ReadAt time.Time `json:"read_at,omitzero"`
+	// Scale has the numbers of replicas that `drover scale` has set, by service.
+	Scale map[string]int `json:"scale,omitempty"`
 }
 
 // Digest identifies the content, whatever the Name. Nodes of different versions
@@ -32,6 +34,10 @@ func (b Bundle) Digest() string {
 	for _, name := range slices.Sorted(maps.Keys(b.Files)) {
 		add([]byte(name))
 		add(b.Files[name])
+	}
+	for _, name := range slices.Sorted(maps.Keys(b.Scale)) {
+		add([]byte("\x00" + name)) // no path has a NUL
+		add(binary.BigEndian.AppendUint64(nil, uint64(b.Scale[name])))
 	}
 	return hex.EncodeToString(hash.Sum(nil))
 }

@@ -26,6 +26,7 @@ type Config struct {
 	Addresses    []Address  // in file order
 	Balancers    []Balancer // in file order
 	DNS          *DNS       // nil: no name server
+	Services     []Service  // in file order
 	// Warnings are likely slips that do not refuse the file.
 	Warnings Errors
 }

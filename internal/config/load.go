@@ -44,7 +44,11 @@ func Parse(b Bundle, base string) (*Config, error) {
 		}
 		return nil, unbundledError{}
 	}
-	d.decode(b.Main)
+	if d.decode(b.Main); d.errs.count == 0 {
+		if err := d.cfg.scale(b.Scale); err != nil {
+			d.errs.add(position{}, "", "%v", err)
+		}
+	}
 	return d.result()
 }
 

@@ -5,8 +5,7 @@ package config
 // has the value.
 func notAvailable(scope, word string) bool {
 	switch scope + " " + word {
-	case "top services", "top kubernetes", "top dashboard",
-		"backend service",
+	case "top kubernetes", "top dashboard",
 		"path kernel":
 		return true
 	}

@@ -34,6 +34,7 @@ type Node struct {
 type Sources struct {
 	Nodes      []Node
 	NodesKnown bool
+	Replicas   []api.Location
 	Answer     func(host string) Answer
 	Records    func(name string) Records
 	Scanned    func(balancer string, entry config.Backend) Answer
@@ -67,6 +68,8 @@ func (s Sources) search(balancer config.Balancer) *search {
 			search.addScanned(entry)
 		case config.BackendSameHosts:
 			search.addSameHosts(entry)
+		case config.BackendService:
+			search.addReplicas(entry)
 		}
 	}
 	return search

@@ -29,6 +29,7 @@ const (
 	opSocket    operation = "socket"    // carries a listener for the next configure
 	opConfigure operation = "configure" // setup -> greeting
 	opNodes     operation = "nodes"     // []balancer.Node -> nothing
+	opReplicas  operation = "replicas"  // []api.Location -> nothing
 	opStatus    operation = "status"    // nothing -> []balancer.Status
 	opWatch     operation = "watch"     // nothing -> an endless stream of news
 	opCut       operation = "cut"       // []netip.Addr -> nothing
@@ -65,6 +66,8 @@ type setup struct {
 	Overrides []api.Override `json:"overrides,omitempty"`
 	// Scanned is what the scans of an earlier worker have found.
 	Scanned []netip.Addr `json:"scanned,omitempty"`
+	// Replicas is nil while the keeper does not know them.
+	Replicas []api.Location `json:"replicas"`
 }
 
 type greeting struct {

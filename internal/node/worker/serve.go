@@ -40,6 +40,8 @@ type server struct {
 	set         *balancer.Set // nil before the first configure
 	dns         *dns.Server   // made together with set
 	stopWatcher context.CancelFunc
+	services    []config.Service
+	replicas    []api.Location
 }
 
 var errRetired = errors.New("retired")
@@ -166,6 +168,11 @@ func (s *server) handle(ctx context.Context, op operation, stream net.Conn) {
 		})
 	case op == opOverrides, op == opStats, op == opScanned:
 		handleBackends(set, op, stream)
+	case op == opReplicas:
+		respond(stream, func(replicas []api.Location) (nothing, error) {
+			s.setReplicas(replicas)
+			return nothing{}, nil
+		})
 	case op == opCut:
 		respond(stream, func(ips []netip.Addr) (nothing, error) {
 			for _, ip := range ips {
@@ -208,6 +215,7 @@ func (s *server) configure(su setup, sockets map[config.Endpoint]*os.File) (gree
 		})
 	}
 	set := s.set
+	s.services = cfg.Services
 	s.mu.Unlock()
 	private := config.Balancer{
 		Name: privateName, Balance: config.RoundRobin,
@@ -217,6 +225,7 @@ func (s *server) configure(su setup, sockets map[config.Endpoint]*os.File) (gree
 	s.dns.SetNodes(dnsNodes(su.Nodes))
 	set.SetOverrides(su.Overrides)
 	set.Hint(su.Scanned)
+	s.setReplicas(su.Replicas)
 	defer offer(s.changed, struct{}{})
 	err = set.Apply(append(slices.Clone(cfg.Balancers), private), sockets)
 	return greeting{version.String()}, errors.Join(err, s.dns.Apply(cfg, sockets))

@@ -47,6 +47,8 @@ type Supervisor struct {
 	told   []balancer.Node // what it knows of the nodes
 	spare  []Socket        // no longer wanted, but it may still accept on them
 
+	toldReplicas []api.Location // guarded by work
+
 	mu      sync.Mutex // guards the rest, and is never held for long
 	cfg     *config.Config
 	setup   setup
@@ -186,7 +188,7 @@ func (s *Supervisor) reconcile(ctx context.Context) error {
 		}
 		s.told = nodes
 	}
-	return nil
+	return s.tellReplicas(ctx, p)
 }
 
 // openSockets opens what the config wants and sets aside what it does not.
@@ -251,6 +253,7 @@ func (s *Supervisor) configure(ctx context.Context, p *process, serve bool) (gre
 		}
 	}
 	s.told = su.Nodes
+	s.toldReplicas = su.Replicas
 	return call[greeting](ctx, p, opConfigure, su)
 }
 
