@@ -9,6 +9,8 @@ import (
 	"slices"
 	"sync"
 	"time"
+
+	"drover/internal/disk"
 )
 
 const (
@@ -38,7 +40,7 @@ func (b beacon) encode() []byte {
 }
 
 func decodeBeacon(data []byte) (b beacon, err error) {
-	if err := decodeVersioned(data, beaconFormat, &b); err != nil {
+	if err := disk.Decode(data, beaconFormat, &b); err != nil {
 		return beacon{}, err
 	}
 	if b.ID == 0 || !b.Addr.IsValid() || !b.Via.IsValid() {

@@ -1,31 +1,10 @@
 package mesh
 
 import (
-	"encoding/json"
 	"errors"
-	"fmt"
 	"os"
 	"path/filepath"
 )
-
-var errNewerFormat = errors.New("written by a newer drover")
-
-// decodeVersioned reads a JSON object whose "format" is at most newest. It
-// looks at the format first, because a newer one may give fields other types.
-func decodeVersioned[T any](data []byte, newest int, into *T) error {
-	var head struct {
-		Format int `json:"format"`
-	}
-	switch err := json.Unmarshal(data, &head); {
-	case err != nil:
-		return err
-	case head.Format > newest:
-		return fmt.Errorf("%w (format %d; this one reads up to %d)", errNewerFormat, head.Format, newest)
-	case head.Format < 1:
-		return errors.New("it has no format number")
-	}
-	return json.Unmarshal(data, into)
-}
 
 // writeAtomically writes a line of data to a temporary file, has install put
 // it at path, and returns once both are on the disk.

@@ -5,6 +5,8 @@ import (
 	"errors"
 
 	"golang.org/x/crypto/chacha20poly1305"
+
+	"drover/internal/disk"
 )
 
 // MaxPayload is the most that Send carries.
@@ -55,7 +57,7 @@ func (k *Keys) open(datagram []byte) (kind, []byte, error) {
 	case len(datagram) < bodyAt+chacha20poly1305.Overhead || string(datagram[:versionAt]) != envelopeMagic:
 		return 0, nil, errNotEnvelope
 	case datagram[versionAt] > envelopeVersion:
-		return 0, nil, errNewerFormat
+		return 0, nil, disk.ErrNewer
 	case clusterTag(datagram[tagAt:]) != k.tag:
 		return 0, nil, errOtherCluster
 	}

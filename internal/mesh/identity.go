@@ -9,6 +9,8 @@ import (
 	"os"
 	"path/filepath"
 	"strconv"
+
+	"drover/internal/disk"
 )
 
 const (
@@ -56,8 +58,8 @@ func LoadIdentity(dataDir string) (ID, error) {
 		return 0, fmt.Errorf("cannot read this node's identity: %w", err)
 	}
 	var stored identity
-	err = decodeVersioned(data, identityFormat, &stored)
-	if errors.Is(err, errNewerFormat) {
+	err = disk.Decode(data, identityFormat, &stored)
+	if errors.Is(err, disk.ErrNewer) {
 		return 0, fmt.Errorf("%s: %w; run that version", path, err)
 	}
 	if err == nil && stored.ID == 0 {

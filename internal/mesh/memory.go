@@ -10,6 +10,8 @@ import (
 	"path/filepath"
 	"slices"
 	"time"
+
+	"drover/internal/disk"
 )
 
 const (
@@ -41,8 +43,8 @@ func (m *memory) load() ([]record, error) {
 		return nil, err
 	}
 	var content memoryContent
-	if err := decodeVersioned(data, memoryFormat, &content); err != nil {
-		if errors.Is(err, errNewerFormat) {
+	if err := disk.Decode(data, memoryFormat, &content); err != nil {
+		if errors.Is(err, disk.ErrNewer) {
 			m.refusal = err
 		}
 		return nil, fmt.Errorf("%s: %w", m.path, err)

@@ -12,6 +12,7 @@ import (
 	"github.com/hashicorp/memberlist"
 
 	"drover/internal/config"
+	"drover/internal/disk"
 )
 
 const (
@@ -65,7 +66,7 @@ func (p profile) encode() []byte {
 
 func decodeProfile(data []byte) (profile, error) {
 	var w wireProfile
-	if err := decodeVersioned(data, profileFormat, &w); err != nil {
+	if err := disk.Decode(data, profileFormat, &w); err != nil {
 		return profile{}, err
 	}
 	if !validHost(w.Host) {

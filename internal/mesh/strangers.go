@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"drover/internal/api"
+	"drover/internal/disk"
 )
 
 const (
@@ -34,7 +35,7 @@ func (s strangers) note(addr netip.Addr, why error, now time.Time) bool {
 		code = warnOtherCluster
 	case errors.Is(why, errWrongSecret):
 		code = warnWrongSecret
-	case errors.Is(why, errNewerFormat):
+	case errors.Is(why, disk.ErrNewer):
 		code = warnNewerProtocol
 	default:
 		return false

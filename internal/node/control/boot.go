@@ -7,7 +7,7 @@ import (
 	"path/filepath"
 
 	"drover/internal/config"
-	"drover/internal/store/disk"
+	"drover/internal/disk"
 	"drover/internal/store/revision"
 	"drover/internal/store/seal"
 )

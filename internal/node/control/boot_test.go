@@ -9,7 +9,7 @@ import (
 
 	"drover/internal/api"
 	"drover/internal/config"
-	"drover/internal/store/disk"
+	"drover/internal/disk"
 	"drover/internal/store/revision"
 )
 

@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"drover/internal/api"
-	"drover/internal/store/disk"
+	"drover/internal/disk"
 	"drover/internal/store/wire"
 )
 

@@ -43,7 +43,7 @@ func (e *entry) setKeys(next config.Address) {
 			added = append(added, keyOf(ip))
 		}
 	}
-	e.keys = append(known, added...)
+	e.keys = slices.Concat(known, added)
 }
 
 func (l *Loop) rekey(e *entry, key election.Key) {

@@ -14,7 +14,7 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"drover/internal/api"
-	"drover/internal/store/disk"
+	"drover/internal/disk"
 	"drover/internal/store/founding"
 	"drover/internal/store/seal"
 	"drover/internal/store/wire"

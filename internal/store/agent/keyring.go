@@ -12,7 +12,7 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"drover/internal/api"
-	"drover/internal/store/disk"
+	"drover/internal/disk"
 	"drover/internal/store/seal"
 	"drover/internal/store/wire"
 )

@@ -13,7 +13,7 @@ import (
 	"sync"
 	"time"
 
-	"drover/internal/store/disk"
+	"drover/internal/disk"
 	"drover/internal/store/link"
 	"drover/internal/store/member"
 	"drover/internal/store/wire"

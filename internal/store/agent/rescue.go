@@ -12,7 +12,7 @@ import (
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 
 	"drover/internal/api"
-	"drover/internal/store/disk"
+	"drover/internal/disk"
 	"drover/internal/store/founding"
 	"drover/internal/store/member"
 	"drover/internal/store/seal"

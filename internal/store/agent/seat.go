@@ -9,7 +9,7 @@ import (
 	"slices"
 	"time"
 
-	"drover/internal/store/disk"
+	"drover/internal/disk"
 	"drover/internal/store/founding"
 	"drover/internal/store/member"
 )

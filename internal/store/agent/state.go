@@ -10,7 +10,7 @@ import (
 	"strings"
 	"time"
 
-	"drover/internal/store/disk"
+	"drover/internal/disk"
 	"drover/internal/store/founding"
 	"drover/internal/store/member"
 )

@@ -11,7 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"drover/internal/store/disk"
+	"drover/internal/disk"
 	"drover/internal/store/member"
 )
 

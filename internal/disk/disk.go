@@ -1,4 +1,4 @@
-// Package disk reads and writes the store's versioned files and records.
+// Package disk reads and writes versioned files and records.
 package disk
 
 import (
