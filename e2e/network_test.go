@@ -14,7 +14,7 @@ import (
 func (h *herd) deafen(n *node) {
 	// The cuts take time, so the one that starts an election comes last.
 	holder := h.holder(front)
-	order := append(hostsOf(h.except(n, holder)...), h.web, h.client, h.observer)
+	order := append([]*labtest.Host{h.web, h.client, h.observer}, hostsOf(h.except(n, holder)...)...)
 	if holder != n {
 		order = append(order, holder.Host)
 	}

@@ -95,10 +95,12 @@ func TestAFullDiskStopsOnlyThatMember(t *testing.T) {
 		return warned(other.status(), "store-unable", full)
 	})
 	h.warns(other, "is full")
+	_ = os.WriteFile(filler+"2", make([]byte, 64<<20), 0o600) // etcd may have freed some room as it ended
 	full.cli("apply", h.file(h.render("addresses: {front: {ip: 198.51.100.100, prefer: [n1]}}"+webBalancer+"# changed")))
 	other.awaitWarning("config-not-saved", full)
 
 	must(t, os.Remove(filler))
+	must(t, os.Remove(filler+"2"))
 	h.awaitStore(3, 0)
 	other.awaitStatus("all saved", func(s api.Status) bool { return !warned(s, "config-not-saved", full) })
 	unnoticed()
