@@ -64,7 +64,11 @@ func TestReplicasOutliveTheQuorumAndReturnToANode(t *testing.T) {
 	n1.PowerOn()
 	n1.start()
 	even := n2.awaitService("web", "even again", func(s api.Service) bool {
-		if len(s.Replicas) > 7 && !slices.ContainsFunc(s.Replicas, func(r api.Replica) bool { return r.Node == "n1" && r.State == "draining" }) {
+		// The copies that n1 had before its power went are listed until it reports.
+		live := slices.DeleteFunc(slices.Clone(s.Replicas), func(r api.Replica) bool {
+			return r.Node == "n1" && r.State != "starting" && r.State != "ready"
+		})
+		if len(live) > 7 {
 			t.Errorf("two moves at once: %+v", s)
 		}
 		return s.State == api.ServiceSteady && h.spread(s) == "2/2/2"
