@@ -13,8 +13,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"drover/internal/api"
-	"drover/internal/runner"
-	"drover/internal/runner/guard"
 )
 
 // followPause is the time between two questions of `logs --follow`.
@@ -88,12 +86,4 @@ func writeLogLines(w io.Writer, lines []api.LogLine, asJSON bool) error {
 		fmt.Fprintln(out, line.Time.Local().Format("Jan _2 15:04:05.000"), who, mark, strings.Join(cells, "\t"))
 	}
 	return out.Flush()
-}
-
-// newGuardCommand takes the replica's name, for ps to show.
-func newGuardCommand() *cobra.Command {
-	return &cobra.Command{
-		Use: runner.GuardCommand, Hidden: true, DisableFlagParsing: true,
-		RunE: func(*cobra.Command, []string) error { return guard.Main() },
-	}
 }

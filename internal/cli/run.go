@@ -1,7 +1,8 @@
+//go:build linux
+
 package cli
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -9,30 +10,14 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"drover/internal/api"
 	"drover/internal/config"
 	"drover/internal/node"
 	"drover/internal/node/journal"
 	"drover/internal/node/worker"
+	"drover/internal/runner"
+	"drover/internal/runner/guard"
+	"drover/internal/store"
 )
-
-const (
-	defaultConfig = "/etc/drover/drover.yaml"
-	defaultData   = "/var/lib/drover"
-)
-
-// dataFlag adds --data to a command.
-func dataFlag(cmd *cobra.Command) *string {
-	dir := cmd.Flags().String("data", cmp.Or(os.Getenv("DROVER_DATA"), defaultData), "the node's data `folder` (or set DROVER_DATA)")
-	_ = cmd.MarkFlagDirname("data") // fails only for an unknown flag
-	return dir
-}
-
-// clientFlag adds --data to a command, and returns what connects to that node.
-func clientFlag(cmd *cobra.Command) func() *api.Client {
-	dir := dataFlag(cmd)
-	return func() *api.Client { return api.NewClient(*dir) }
-}
 
 // logFlags adds the flags of journal.LogSettings, and returns what reads them.
 func logFlags(cmd *cobra.Command) func() (journal.LogSettings, error) {
@@ -103,4 +88,19 @@ func newWorkerCommand() *cobra.Command {
 		return worker.Serve(cmd.Context(), log.With("process", "worker"))
 	}
 	return cmd
+}
+
+func newStoreProcessCommand() *cobra.Command {
+	return &cobra.Command{Use: store.ChildCommand, Hidden: true, Args: cobra.NoArgs, RunE: func(cmd *cobra.Command, _ []string) error {
+		_ = os.WriteFile("/proc/self/comm", []byte("drover-store"), 0) // else ps calls it "exe"
+		return store.Child(cmd.Context())
+	}}
+}
+
+// newGuardCommand takes the replica's name, for ps to show.
+func newGuardCommand() *cobra.Command {
+	return &cobra.Command{
+		Use: runner.GuardCommand, Hidden: true, DisableFlagParsing: true,
+		RunE: func(*cobra.Command, []string) error { return guard.Main() },
+	}
 }

@@ -13,7 +13,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"drover/internal/api"
-	"drover/internal/store"
 )
 
 func newStoreCommand() *cobra.Command {
@@ -25,13 +24,6 @@ func newStoreCommand() *cobra.Command {
 	}
 	cmd.AddCommand(newFoundCommand(), newSnapshotCommand(), newRestoreCommand(), newRecoverCommand(), newCredentialsCommand())
 	return cmd
-}
-
-func newStoreProcessCommand() *cobra.Command {
-	return &cobra.Command{Use: store.ChildCommand, Hidden: true, Args: cobra.NoArgs, RunE: func(cmd *cobra.Command, _ []string) error {
-		_ = os.WriteFile("/proc/self/comm", []byte("drover-store"), 0) // else ps calls it "exe"
-		return store.Child(cmd.Context())
-	}}
 }
 
 func newForgetCommand() *cobra.Command {

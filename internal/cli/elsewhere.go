@@ -1,0 +1,23 @@
+//go:build !linux
+
+package cli
+
+import (
+	"fmt"
+	"runtime"
+
+	"github.com/spf13/cobra"
+)
+
+// linuxOnly stands in for a command that needs a node's kernel.
+func linuxOnly(name string) *cobra.Command {
+	return &cobra.Command{Use: name, Hidden: true, DisableFlagParsing: true, RunE: func(*cobra.Command, []string) error {
+		return fmt.Errorf("`drover %s` needs Linux, and this is %s; run it on a node", name, runtime.GOOS)
+	}}
+}
+
+func newRunCommand() *cobra.Command          { return linuxOnly("run") }
+func newDemoCommand() *cobra.Command         { return linuxOnly("demo") }
+func newWorkerCommand() *cobra.Command       { return linuxOnly("worker") }
+func newStoreProcessCommand() *cobra.Command { return linuxOnly("store-process") }
+func newGuardCommand() *cobra.Command        { return linuxOnly("guard") }
