@@ -87,3 +87,23 @@ need_containers() {
   (cd "$into" && apt-get download -qq "${packages[@]}" >&2 && for deb in *.deb; do dpkg-deb -x "$deb" . && rm "$deb"; done)
   hash -r
 }
+
+# need_kubernetes takes the programs of Kubernetes from PATH, or installs
+# conda-forge's into .tools. Where it can do neither, their tests are skipped.
+need_kubernetes() {
+  local program missing=() into=$tools/kubernetes
+  PATH=$into/bin:$PATH
+  for program in kube-apiserver kube-controller-manager kube-scheduler kube-proxy kubeadm kubectl; do
+    command -v "$program" >/dev/null || missing+=("$program")
+  done
+  ((${#missing[@]})) || return 0
+  if command -v micromamba >/dev/null; then
+    echo "Installing Kubernetes 1.34 into $tools" >&2
+    micromamba create -q -y -p "$into" -c conda-forge kubernetes-server=1.34 kubernetes-client=1.34 >&2
+    hash -r
+    return
+  fi
+  local why="not on PATH: ${missing[*]}. Install them, or micromamba, which then gets them from conda-forge."
+  [[ ${CI:-} != true ]] || die "$why"
+  printf '\n*** SKIPPING THE TESTS WITH KUBERNETES: %s\n\n' "$why" >&2
+}
