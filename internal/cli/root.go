@@ -61,6 +61,7 @@ func newRootCommand() *cobra.Command {
 		newForgetCommand(), newStoreCommand(), newStoreProcessCommand(),
 	)
 	root.AddCommand(newScaleCommand(), newAbandonCommand(), newWhatIfCommand(), newLogsCommand(), newGuardCommand())
+	root.AddCommand(newImportCommand())
 	return root
 }
 
