@@ -83,6 +83,8 @@ const (
 	BackendScan      BackendKind = "scan"       // the hosts in Scan that the check admits
 	BackendSameHosts BackendKind = "same-hosts" // the hosts of the balancer SameHostsAs
 	BackendService   BackendKind = "service"    // every ready replica of Service
+
+	BackendKubernetes BackendKind = "kubernetes" // every Kubernetes node that NodeSelector picks
 )
 
 // Backend is one entry of a balancer's backends. It may stand for many hosts.
@@ -101,6 +103,7 @@ type Backend struct {
 	MaxConnections int    // 0: the balancer's limit for each backend
 	// A service's backend has a Port only if the one with PortName is fixed.
 	Service, PortName string
+	NodeSelector      string // in Kubernetes' notation; empty: all
 }
 
 // Timeouts bound the phases of a balanced connection.

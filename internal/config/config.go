@@ -23,10 +23,11 @@ type Config struct {
 	// DrainTimeout bounds how long connections stay with a former holder.
 	DrainTimeout time.Duration
 	AdminSocket  AdminSocket
-	Addresses    []Address  // in file order
-	Balancers    []Balancer // in file order
-	DNS          *DNS       // nil: no name server
-	Services     []Service  // in file order
+	Addresses    []Address   // in file order
+	Balancers    []Balancer  // in file order
+	DNS          *DNS        // nil: no name server
+	Services     []Service   // in file order
+	Kubernetes   *Kubernetes // nil: none
 	// Warnings are likely slips that do not refuse the file.
 	Warnings Errors
 }

@@ -45,6 +45,7 @@ func (d *decoder) sections(top *fields) {
 	d.labels(top.get("labels"))
 	d.store(top.get("store"))
 	d.addresses(top.get("addresses"))
+	d.kubernetes(top.get("kubernetes"))
 	d.services(top.get("services"))
 	d.balancers(top.get("balancers"))
 	d.dns(top.get("dns"))

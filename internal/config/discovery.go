@@ -21,11 +21,11 @@ type Scan struct {
 }
 
 // sourceFields are the keys by which a backend entry finds its own hosts.
-type sourceFields struct{ scan, rescan, sameHosts, srv, name value }
+type sourceFields struct{ scan, rescan, sameHosts, srv, name, kubernetes value }
 
 // sources reads the keys of a backend entry beside its address.
 func (f *fields) sources(b *Backend) sourceFields {
-	s := sourceFields{f.get("scan"), f.get("rescan"), f.get("same_hosts_as"), f.get("srv"), f.get("name")}
+	s := sourceFields{f.get("scan"), f.get("rescan"), f.get("same_hosts_as"), f.get("srv"), f.get("name"), f.get("kubernetes_nodes")}
 	b.Name = s.name.name()
 	b.MaxConnections = f.get("max_connections").integer(0, 1, maxConnections)
 	if s.rescan.given() && !s.scan.given() {
@@ -37,12 +37,14 @@ func (f *fields) sources(b *Backend) sourceFields {
 	return s
 }
 
-func (s sourceFields) given() bool { return s.scan.given() || s.sameHosts.given() || s.srv.given() }
+func (s sourceFields) given() bool {
+	return s.scan.given() || s.sameHosts.given() || s.srv.given() || s.kubernetes.given()
+}
 
 // backend completes an entry that has one of these keys.
 func (s sourceFields) backend(f *fields, b Backend) []Backend {
 	var keys []string
-	for _, key := range []string{"address", "nodes", "scan", "same_hosts_as", "srv"} {
+	for _, key := range []string{"address", "nodes", "scan", "same_hosts_as", "srv", "kubernetes_nodes"} {
 		if f.peek(key).given() {
 			keys = append(keys, key)
 		}
@@ -62,6 +64,8 @@ func (s sourceFields) backend(f *fields, b Backend) []Backend {
 	case s.scan.given():
 		b.Kind, b.Scan = BackendScan, s.scan.scan()
 		b.Scan.Every = s.rescan.duration(5*time.Second, time.Second, time.Hour)
+	case s.kubernetes.given():
+		b.Kind, b.NodeSelector = BackendKubernetes, s.kubernetes.nodeSelector()
 	case s.sameHosts.given():
 		b.Kind, b.SameHostsAs = BackendSameHosts, s.sameHosts.name()
 	default:

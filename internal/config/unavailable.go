@@ -5,7 +5,7 @@ package config
 // has the value.
 func notAvailable(scope, word string) bool {
 	switch scope + " " + word {
-	case "top kubernetes", "top dashboard",
+	case "top dashboard",
 		"path kernel":
 		return true
 	}
