@@ -18,6 +18,8 @@ type Status struct {
 	Balancers []Balancer `json:"balancers"`
 	Services  []Service  `json:"services"`
 	Warnings  []Warning  `json:"warnings"`
+
+	Kubernetes *Kubernetes `json:"kubernetes,omitempty"`
 }
 
 // NodeState is whether a node takes part in the cluster.

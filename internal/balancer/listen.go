@@ -25,7 +25,7 @@ func (s *Set) listen(balancers []*balancer, sockets map[config.Endpoint]*os.File
 			if file == nil || listen.Protocol == config.UDP || next[listen.Endpoint] != nil {
 				continue
 			}
-			service := b.limit.Guard(serviceOf(listen.Addr.Port()))
+			service := b.admit(b.limit.Guard(serviceOf(listen.Addr.Port())))
 			listener := s.listeners[listen.Endpoint]
 			if listener == nil || !listener.Has(file) {
 				if successor, err := s.server.Load().Listen(file, service); err == nil {

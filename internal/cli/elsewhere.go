@@ -21,3 +21,4 @@ func newDemoCommand() *cobra.Command         { return linuxOnly("demo") }
 func newWorkerCommand() *cobra.Command       { return linuxOnly("worker") }
 func newStoreProcessCommand() *cobra.Command { return linuxOnly("store-process") }
 func newGuardCommand() *cobra.Command        { return linuxOnly("guard") }
+func newKubeProcessCommand() *cobra.Command  { return linuxOnly("kube-process") }

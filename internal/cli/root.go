@@ -58,7 +58,7 @@ func newRootCommand() *cobra.Command {
 	)
 	root.AddCommand(
 		newPlanCommand(), newApplyCommand(), newConfigCommand(), newRollbackCommand(),
-		newForgetCommand(), newStoreCommand(), newStoreProcessCommand(),
+		newForgetCommand(), newStoreCommand(), newStoreProcessCommand(), newKubeProcessCommand(),
 	)
 	root.AddCommand(newScaleCommand(), newAbandonCommand(), newWhatIfCommand(), newLogsCommand(), newGuardCommand())
 	root.AddCommand(newImportCommand())

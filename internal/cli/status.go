@@ -43,6 +43,9 @@ func writeStatus(w io.Writer, s api.Status, now time.Time) {
 	if s.Store.Summary != "" {
 		fmt.Fprintln(w, printable(fmt.Sprintf("Revision %d. Store: %s", s.Revision, s.Store.Summary)))
 	}
+	if s.Kubernetes != nil {
+		fmt.Fprintln(w, printable(kubernetesSummary(s.Kubernetes, now)))
+	}
 	section := func(rows [][]string, notes []string) {
 		if len(rows) > 1 {
 			fmt.Fprintln(w)
@@ -54,6 +57,9 @@ func writeStatus(w io.Writer, s api.Status, now time.Time) {
 	section(addressRows(s.Addresses, now))
 	section(balancerRows(s.Balancers, now))
 	section(serviceRows(s.Services))
+	if s.Kubernetes != nil {
+		section(kubernetesRows(s.Kubernetes), nil)
+	}
 	if len(s.Warnings) > 0 {
 		fmt.Fprintln(w, "\nWARNINGS")
 		writeNotes(w, warningNotes(s.Warnings))

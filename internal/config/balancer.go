@@ -22,7 +22,8 @@ type Balancer struct {
 	Routes      []Route  // the first that matches wins
 	Handling    Handling // where no route matches
 	HTTP        HTTP
-	RouteOf     string // see Pools
+	RouteOf     string  // see Pools
+	Clients     Subnets // the only sources that are served; nil: all
 }
 
 // Mode is what a balancer understands of its traffic.

@@ -12,7 +12,8 @@ type DNS struct {
 	Listen   []Listen // each address twice: for TCP and for UDP
 	Zones    []Zone   // in file order
 	Forwards []Forward
-	Allow    Clients // who may use the forwards
+	Allow    Clients   // who may use the forwards
+	Hosts    []DNSHost // added to a finished Config, for the live zones
 }
 
 // Zone is a zone that the cluster answers for.

@@ -118,6 +118,14 @@ func (m *maker) addNodes(nodes []Node) {
 	}
 }
 
+func (m *maker) addHosts(hosts []config.DNSHost) {
+	for _, h := range hosts {
+		if dns.IsSubDomain(m.zone.Name, h.Name) {
+			m.addHost(h.Name, h.IPs...)
+		}
+	}
+}
+
 // addServices makes SERVICE, INDEX.SERVICE and _PORT._tcp.SERVICE. A service with
 // no ready replica still exists, so that no wildcard answers in its place.
 func (m *maker) addServices(services []Service) {

@@ -73,6 +73,7 @@ func newView(s *settings, nodes []Node, services []Service, last *view, now time
 		case c.Live:
 			m.addNodes(nodes)
 			m.addServices(services)
+			m.addHosts(s.Hosts)
 		}
 		server := zonefile.Child("ns", c.Name)
 		if s.written[i].Takes(c.Name, dns.TypeNS) {

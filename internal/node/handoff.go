@@ -14,6 +14,7 @@ import (
 	"drover/internal/admin"
 	"drover/internal/api"
 	"drover/internal/config"
+	"drover/internal/kube/lb"
 	"drover/internal/mesh"
 	"drover/internal/node/floating"
 	"drover/internal/node/journal"
@@ -31,23 +32,24 @@ const (
 // handoff is what a keeper leaves to the one that it executes. Plain numbers are
 // file descriptors.
 type handoff struct {
-	Format   int               `json:"format"`
-	Binary   string            `json:"binary"` // the path that upgrades look at
-	Args     []string          `json:"args"`
-	ID       mesh.ID           `json:"id"`
-	Bundle   config.Bundle     `json:"bundle"`
-	Secret   []byte            `json:"secret"`
-	Accepted [][]byte          `json:"accepted,omitempty"` // further secrets
-	Revision revision.State    `json:"revision"`
-	Events   []api.Event       `json:"events"`
-	Lock     int               `json:"lock"`
-	Control  int               `json:"control"`
-	Workers  *worker.Handoff   `json:"workers"`
-	Floating *floating.Handoff `json:"floating"`
-	Upgrades int               `json:"upgrades"`
-	Version  string            `json:"version"`  // of the keeper that made it
-	Previous int               `json:"previous"` // its binary, to go back to
-	Admin    *admin.Handoff    `json:"admin,omitempty"`
+	Format     int               `json:"format"`
+	Binary     string            `json:"binary"` // the path that upgrades look at
+	Args       []string          `json:"args"`
+	ID         mesh.ID           `json:"id"`
+	Bundle     config.Bundle     `json:"bundle"`
+	Secret     []byte            `json:"secret"`
+	Accepted   [][]byte          `json:"accepted,omitempty"` // further secrets
+	Revision   revision.State    `json:"revision"`
+	Events     []api.Event       `json:"events"`
+	Lock       int               `json:"lock"`
+	Control    int               `json:"control"`
+	Workers    *worker.Handoff   `json:"workers"`
+	Floating   *floating.Handoff `json:"floating"`
+	Upgrades   int               `json:"upgrades"`
+	Version    string            `json:"version"`  // of the keeper that made it
+	Previous   int               `json:"previous"` // its binary, to go back to
+	Admin      *admin.Handoff    `json:"admin,omitempty"`
+	Kubernetes lb.Snapshot       `json:"kubernetes,omitzero"`
 	// Failure is why the new keeper did not start, when it has gone back.
 	Failure string `json:"failure,omitempty"`
 }

@@ -20,6 +20,7 @@ import (
 	"drover/internal/node/control"
 	"drover/internal/node/floating"
 	"drover/internal/node/journal"
+	"drover/internal/node/kubelink"
 	"drover/internal/node/services"
 	"drover/internal/node/worker"
 	"drover/internal/version"
@@ -52,6 +53,7 @@ type node struct {
 	peerPort net.Listener
 
 	services       *services.Services
+	kubernetes     *kubelink.Link
 	membersChanged chan struct{}
 	configs
 	upgrades
@@ -156,7 +158,11 @@ func (n *node) open(from *handoff) (err error) {
 	}
 	n.plane, err = control.New(control.Options{
 		Log: n.log.Logger, DataDir: n.data.path, Origin: origin, Keys: n.keys, Mesh: n.mesh, Event: n.journal.Record,
-		Configure: n.apply, Impaired: n.impaired, Recorded: n.applyOverrides, Changed: func() { n.services.Changed() },
+		Configure: n.apply, Impaired: n.impaired, Recorded: n.applyOverrides,
+		Changed: func() {
+			n.services.Changed()
+			n.kubernetes.Changed()
+		},
 		Foresee: func(ctx context.Context, next *config.Config, labels map[string]config.Labels) ([]string, error) {
 			return n.services.Plan(ctx, next, labels)
 		},
@@ -170,6 +176,7 @@ func (n *node) open(from *handoff) (err error) {
 	}
 	n.peers = newPeerClient(n.keys, cfg.Ports)
 	n.openBackends(from)
+	n.openKubernetes(name)
 	if n.peerPort, err = net.Listen("tcp", fmt.Sprintf(":%d", cfg.Ports.Peer())); err != nil {
 		return fmt.Errorf("opening the node-to-node port (`port` moves drover's ports): %w", err)
 	}
@@ -199,6 +206,7 @@ func (n *node) run(ctx context.Context) error {
 	start(n.runWorkers)
 	start(n.plane.Run)
 	start(n.services.Run)
+	start(n.runKubernetes)
 	start(n.serveControl)
 	start(n.servePeers)
 	start(n.serveAdmin)
@@ -255,6 +263,7 @@ func (n *node) runWorkers(ctx context.Context) error {
 	n.tellNodes()
 	n.changing.Lock()
 	current := n.running()
+	n.workers.SetKubernetes(current.kubernetes)
 	err := n.workers.Configure(ctx, current.cfg, current.bundle, n.base())
 	n.changing.Unlock()
 	if err != nil {

@@ -29,6 +29,7 @@ type report struct {
 	Balancers []balancer.Status       `json:"balancers"`
 	Warnings  []api.Warning           `json:"warnings"`
 	Services  scheduler.Report        `json:"services"`
+	Watching  bool                    `json:"watching,omitempty"` // the Kubernetes API
 }
 
 func (n *node) report(ctx context.Context, _ api.None) (report, error) {
@@ -41,6 +42,8 @@ func (n *node) report(ctx context.Context, _ api.None) (report, error) {
 		Services: n.services.Report(),
 	}
 	r.Warnings = append(r.Warnings, n.admin.Warnings()...)
+	watching, warnings := n.kubernetes.Report()
+	r.Watching, r.Warnings = watching, append(r.Warnings, warnings...)
 	r.Balancers, _ = n.workers.Status(ctx) // the self-check tells of a worker that does not answer
 	for _, b := range r.Balancers {
 		r.Warnings = append(r.Warnings, b.Warnings...)
@@ -128,6 +131,7 @@ func (n *node) status(ctx context.Context, _ api.None) (api.Status, error) {
 		})
 	}
 	n.plane.Describe(&status)
+	describeKubernetes(&status, current, reports)
 	for i := range status.Addresses {
 		addReports(&status.Addresses[i], members, reports)
 	}

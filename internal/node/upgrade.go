@@ -113,7 +113,7 @@ func (n *node) reexecute(upgrades int) error {
 	ctx, cancel := context.WithTimeoutCause(context.Background(), 10*time.Second, errors.New("an address began to move"))
 	defer cancel()
 	return n.plane.Suspend(ctx, func(secrets [][]byte, state revision.State) error {
-		return n.execute(ctx, upgrades, secrets, state)
+		return n.kubernetes.Without(func() error { return n.execute(ctx, upgrades, secrets, state) })
 	})
 }
 
@@ -128,7 +128,7 @@ func (n *node) execute(ctx context.Context, upgrades int, secrets [][]byte, stat
 	h := &handoff{
 		Format: handoffFormat, Binary: n.binary, Args: os.Args, ID: n.mesh.Self().ID,
 		Bundle: n.running().bundle, Secret: secrets[0], Accepted: secrets[1:], Revision: state, Lock: n.data.lock,
-		Upgrades: upgrades, Version: version.String(), Previous: previous,
+		Upgrades: upgrades, Version: version.String(), Previous: previous, Kubernetes: n.running().kubernetes,
 	}
 	h.Admin = n.admin.Handoff()
 	control, err := n.control.SyscallConn()

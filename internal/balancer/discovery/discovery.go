@@ -39,6 +39,8 @@ type Sources struct {
 	Records    func(name string) Records
 	Scanned    func(balancer string, entry config.Backend) Answer
 	Balancers  []config.Balancer
+
+	KubernetesNodes map[string][]Node // by selector
 }
 
 // Found is the hosts of one balancer.
@@ -70,6 +72,8 @@ func (s Sources) search(balancer config.Balancer) *search {
 			search.addSameHosts(entry)
 		case config.BackendService:
 			search.addReplicas(entry)
+		case config.BackendKubernetes:
+			search.addKubernetesNodes(entry)
 		}
 	}
 	return search

@@ -19,6 +19,7 @@ type Relay struct {
 	// Only the loop touches these.
 	server   *Server
 	idle     time.Duration
+	clients  config.Subnets
 	sessions map[flow]*session
 	recent   list.List // of *session, the longest idle first
 
@@ -45,6 +46,7 @@ func (r *Relay) count(change func(*api.ClientStats)) {
 }
 
 func (r *Relay) configure(s *Server, c config.Balancer) {
+	r.clients = c.Clients
 	shorter := c.Timeouts.Idle < r.idle
 	if r.server, r.idle = s, c.Timeouts.Idle; shorter {
 		for _, session := range r.sessions {
@@ -56,6 +58,9 @@ func (r *Relay) configure(s *Server, c config.Balancer) {
 
 // forward passes a client's datagram on, in a new session if need be.
 func (r *Relay) forward(f flow, client unix.Sockaddr, data []byte) {
+	if r.clients != nil && !r.clients.Contains(f.client.Addr()) {
+		return
+	}
 	s := r.sessions[f]
 	if s == nil {
 		for r.stats.Limit > 0 && len(r.sessions) >= r.stats.Limit {

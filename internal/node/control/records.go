@@ -39,6 +39,19 @@ func (t Table[T]) All(c *Control) map[string]T {
 	return all
 }
 
+// Saved reads a record from a data folder, for use before there is a Control. One
+// that cannot be read is the zero T, and New tells why.
+func (t Table[T]) Saved(dataDir, name string) T {
+	var (
+		cached      recordsCache
+		value, none T
+	)
+	if disk.Load(filepath.Join(dataDir, recordsFile), recordsFormat, &cached) != nil || json.Unmarshal(cached.Values[string(t)+name], &value) != nil {
+		return none
+	}
+	return value
+}
+
 // Set stores a record, and returns once Options.Recorded has run on every node,
 // with the nodes on which it has not. Without a quorum it fails with ErrNoQuorum.
 func (t Table[T]) Set(ctx context.Context, c *Control, name string, value T) ([]api.Lag, error) {
@@ -74,6 +87,9 @@ func (t Table[T]) Delete(ctx context.Context, c *Control, name string) ([]api.La
 
 // ErrNoQuorum is, for errors.Is, the failure of a change that needs a quorum.
 var ErrNoQuorum error = wire.ErrNoQuorum
+
+// ErrStale is likewise that of a Put whose record has another version by now.
+var ErrStale error = wire.ErrStale
 
 // forgotten has the IDs of the nodes that `drover forget` has named.
 const forgotten = Table[bool](wire.ForgottenPrefix)

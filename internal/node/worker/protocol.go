@@ -14,6 +14,7 @@ import (
 	"drover/internal/balancer"
 	"drover/internal/config"
 	"drover/internal/health"
+	"drover/internal/kube/lb"
 )
 
 // protocolVersion rises only when a change cannot be made by adding fields or
@@ -68,6 +69,8 @@ type setup struct {
 	Scanned []netip.Addr `json:"scanned,omitempty"`
 	// Replicas is nil while the keeper does not know them.
 	Replicas []api.Location `json:"replicas"`
+
+	Kubernetes lb.Snapshot `json:"kubernetes,omitzero"`
 }
 
 type greeting struct {

@@ -203,6 +203,7 @@ func (s *server) configure(su setup, sockets map[config.Endpoint]*os.File) (gree
 	if err != nil {
 		return greeting{}, err
 	}
+	cfg = su.Kubernetes.Extend(cfg)
 	s.mu.Lock()
 	if s.set == nil {
 		s.dns = s.newDNS(su)
@@ -225,6 +226,7 @@ func (s *server) configure(su setup, sockets map[config.Endpoint]*os.File) (gree
 	s.dns.SetNodes(dnsNodes(su.Nodes))
 	set.SetOverrides(su.Overrides)
 	set.Hint(su.Scanned)
+	set.SetKubernetesNodes(kubernetesNodes(su.Kubernetes))
 	s.setReplicas(su.Replicas)
 	defer offer(s.changed, struct{}{})
 	err = set.Apply(append(slices.Clone(cfg.Balancers), private), sockets)

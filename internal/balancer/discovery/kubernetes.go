@@ -1,0 +1,19 @@
+package discovery
+
+import (
+	"cmp"
+
+	"drover/internal/config"
+)
+
+func (s *search) addKubernetesNodes(entry config.Backend) {
+	nodes, known := s.KubernetesNodes[entry.NodeSelector]
+	if selector := cmp.Or(entry.NodeSelector, "all"); !known {
+		s.warn(WarnUnresolved, "kubernetes_nodes %q has no hosts until the Kubernetes API has been read", selector)
+	} else if len(nodes) == 0 {
+		s.warn(WarnUnresolved, "kubernetes_nodes %q picks no node that has an address", selector)
+	}
+	for _, node := range nodes {
+		s.add(entry, node.Name, node.Addr)
+	}
+}

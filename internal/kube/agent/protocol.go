@@ -1,0 +1,64 @@
+// Package agent is the process in which a node talks to Kubernetes. It is a child
+// of the keeper, so no cluster's size and no fault in the client can hold up the
+// election. It stores nothing, and traffic goes on without it.
+//
+// The keeper writes Orders to its standard input, and reads Messages from its
+// standard output, both as JSON.
+package agent
+
+import (
+	"net/netip"
+
+	"drover/internal/api"
+	"drover/internal/config"
+	"drover/internal/kube/lb"
+)
+
+// Command is the hidden command that runs Serve.
+const Command = "kube-process"
+
+// Order replaces those of its parts that are set. The first has all.
+type Order struct {
+	Setup *Setup    `json:"setup,omitempty"`
+	State *lb.State `json:"state,omitempty"`
+	World *World    `json:"world,omitempty"`
+}
+
+// Setup is the node's config.
+type Setup struct {
+	Node   string        `json:"node"`
+	Bundle config.Bundle `json:"bundle"`
+	Base   string        `json:"base"`
+	Digest string        `json:"digest"`
+	NoExec bool          `json:"no_exec"`
+}
+
+// World is the cluster as the keeper sees it.
+type World struct {
+	Quorum  bool         `json:"quorum"`
+	Alive   []string     `json:"alive"` // node names, in the same order everywhere
+	Members []netip.Addr `json:"members"`
+	Held    []netip.Addr `json:"held"` // the floating IPs that have a holder
+}
+
+// Message has one of its parts.
+type Message struct {
+	Report   *Report    `json:"report,omitempty"` // also as a sign of life
+	Event    *api.Event `json:"event,omitempty"`
+	Proposal *Proposal  `json:"proposal,omitempty"`
+}
+
+// Report is how the node stands with Kubernetes.
+type Report struct {
+	Watching bool          `json:"watching"`
+	Behind   bool          `json:"behind"` // the State differs from what the API says
+	Warnings []api.Warning `json:"warnings,omitempty"`
+}
+
+// Proposal asks the keeper to store Next if the store still has Last, and the
+// cluster runs the config with this Digest.
+type Proposal struct {
+	Last   lb.Stamp `json:"last"`
+	Next   lb.State `json:"next"`
+	Digest string   `json:"digest"`
+}

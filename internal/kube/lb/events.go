@@ -1,0 +1,62 @@
+package lb
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"drover/internal/api"
+)
+
+// Events tells in words what has changed. Pods come and go unremarked.
+func Events(last, next Content) (events []api.Event) {
+	add := func(kind, subject, format string, args ...any) {
+		events = append(events, api.Event{Kind: kind, Subject: subject, Message: fmt.Sprintf(format, args...)})
+	}
+	for _, was := range last.Services {
+		if len(was.IPs) > 0 && next.service(was.Name).Name == "" {
+			add("service-address-released", was.Name, "the Service %s is gone or no longer drover's, so %s is free", was.Name, listIPs(was.IPs))
+		}
+	}
+	for _, is := range next.Services {
+		was := last.service(is.Name)
+		switch {
+		case slices.Equal(was.IPs, is.IPs):
+		case len(is.IPs) == 0:
+			add("service-address-released", is.Name, "the Service %s has lost %s", is.Name, listIPs(was.IPs))
+		case len(was.IPs) == 0:
+			add("service-address-assigned", is.Name, "the Service %s has %s", is.Name, listIPs(is.IPs))
+		default:
+			add("service-address-assigned", is.Name, "the Service %s has %s in place of %s", is.Name, listIPs(is.IPs), listIPs(was.IPs))
+		}
+		if is.Problem != was.Problem && is.Problem.Reason != "" {
+			add("service-problem", is.Name, "the Service %s is not served as it asks: %s", is.Name, is.Problem.Message)
+		}
+	}
+	for _, selector := range slices.Sorted(maps.Keys(next.Selected)) {
+		was, is := last.Selected[selector], next.Selected[selector]
+		for _, change := range [][2]string{{"now", missing(is, was)}, {"no longer", missing(was, is)}} {
+			if change[1] != "" {
+				add("kubernetes-nodes", "", "the Kubernetes nodes for %q %s include %s", cmp.Or(selector, "all"), change[0], change[1])
+			}
+		}
+	}
+	return events
+}
+
+// missing names those of hosts that others lacks.
+func missing(hosts, others []Host) string {
+	const most = 8
+	var names []string
+	for _, h := range hosts {
+		if !slices.Contains(others, h) {
+			names = append(names, fmt.Sprintf("%s (%s)", h.Name, h.Addr))
+		}
+	}
+	if len(names) > most {
+		names = append(names[:most], fmt.Sprintf("and %d more", len(names)-most))
+	}
+	return strings.Join(names, ", ")
+}

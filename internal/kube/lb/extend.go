@@ -1,0 +1,147 @@
+package lb
+
+import (
+	"cmp"
+	"fmt"
+	"net/netip"
+	"slices"
+	"time"
+
+	"drover/internal/config"
+)
+
+const (
+	checkInterval = 2 * time.Second
+	maxWeight     = 256
+)
+
+// Snapshot is a State as one node serves it.
+type Snapshot struct {
+	State
+	Own netip.Addr `json:"own,omitzero"` // the node's address
+}
+
+// On narrows the State to one node. Pods stand in for node ports only where the
+// node has a route to them: checks must not leave through its default gateway.
+func (s State) On(own netip.Addr, routed func(netip.Addr) bool) Snapshot {
+	s.Services = slices.Clone(s.Services)
+	for i, service := range s.Services {
+		ports := slices.Clone(service.Ports)
+		for j, p := range ports {
+			if service.standsIn(p) {
+				ports[j].Pods = slices.DeleteFunc(slices.Clone(p.Pods), func(pod Pod) bool { return !routed(pod.Addr()) })
+			}
+		}
+		s.Services[i].Ports = ports
+	}
+	return Snapshot{s, own}
+}
+
+// standsIn reports whether the port's pods are only backups.
+func (s Service) standsIn(p Port) bool { return s.Via == config.ViaAuto && p.NodePort != 0 }
+
+// Served lists the Services with the IPs that they have under cfg. The config may
+// be newer than the State, and wins over it.
+func (s State) Served(cfg *config.Config) (served []Service) {
+	if !cfg.Kubernetes.ServesLoadBalancers() {
+		return nil
+	}
+	room := config.MaxAddresses - len(cfg.Addresses)
+	for _, service := range s.Services {
+		service.IPs = slices.DeleteFunc(slices.Clone(service.IPs), func(ip netip.Addr) bool {
+			return room <= 0 || !cfg.Kubernetes.Grants(ip) || cfg.IsFloating(ip)
+		})
+		if len(service.IPs) > 0 {
+			room--
+		}
+		served = append(served, service)
+	}
+	return served
+}
+
+// Extend returns cfg with an address, balancers and a DNS name for each Service.
+// Their names have a slash, which those of a config cannot have.
+func (s Snapshot) Extend(cfg *config.Config) *config.Config {
+	served := s.Served(cfg)
+	if len(served) == 0 {
+		return cfg
+	}
+	next := *cfg
+	next.Addresses, next.Balancers = slices.Clone(cfg.Addresses), slices.Clone(cfg.Balancers)
+	if cfg.DNS != nil {
+		next.DNS = new(*cfg.DNS)
+	}
+	for _, service := range served {
+		if len(service.IPs) == 0 {
+			continue
+		}
+		next.Addresses = append(next.Addresses, service.address(cfg.Kubernetes, s.Own))
+		for _, p := range service.Ports {
+			if service.Via != config.ViaKubeProxy && service.refusal(cfg, p) == "" {
+				next.Balancers = append(next.Balancers, service.balancer(p))
+			}
+		}
+		for _, name := range service.Names(cfg) {
+			next.DNS.Hosts = append(slices.Clip(next.DNS.Hosts), config.DNSHost{Name: name, IPs: service.IPs})
+		}
+	}
+	return &next
+}
+
+// Names lists the Service's absolute DNS names.
+func (s Service) Names(cfg *config.Config) []string {
+	if len(s.IPs) == 0 {
+		return nil
+	}
+	return cfg.DNS.FreeNames(s.Labels())
+}
+
+func (s Service) address(k *config.Kubernetes, own netip.Addr) config.Address {
+	a := config.Address{Name: s.Name, IPs: slices.SortedFunc(slices.Values(s.IPs), netip.Addr.Compare), Interface: k.Interface, Where: k.Where}
+	if s.Via == config.ViaKubeProxy && s.HealthPort != 0 {
+		// kube-proxy drops what comes to a node that has none of the pods.
+		check := s.healthCheck()
+		check.Target, check.Port = netip.AddrPortFrom(cmp.Or(own, netip.MustParseAddr("127.0.0.1")), s.HealthPort).String(), 0
+		a.Check = &check
+	}
+	return a
+}
+
+func (s Service) healthCheck() config.Check {
+	check := config.DefaultCheck()
+	check.Kind, check.Port, check.Path = config.CheckHTTP, s.HealthPort, "/healthz"
+	return check
+}
+
+func (s Service) balancer(p Port) config.Balancer {
+	b := config.DefaultBalancer(p.Protocol)
+	b.Name, b.Clients, b.Check.Interval = fmt.Sprintf("%s:%d", s.Name, p.Number), s.Allow, checkInterval
+	if p.Protocol == config.UDP {
+		b.Name += "-udp"
+	} else {
+		b.SetSendProxy(s.SendProxy)
+	}
+	if s.Affinity {
+		b.Balance = config.Source
+	}
+	for _, ip := range s.IPs {
+		// A Service must not take a port away from the servers on the machine.
+		endpoint := config.Endpoint{Protocol: p.Protocol, Addr: netip.AddrPortFrom(ip, p.Number)}
+		b.Listen = append(b.Listen, config.Listen{Endpoint: endpoint, Floating: s.Name, Shared: p.Protocol == config.TCP})
+	}
+	if p.NodePort != 0 && len(s.Nodes) > 0 {
+		for _, node := range s.Nodes {
+			b.Backends = append(b.Backends, config.Backend{
+				Kind: config.BackendStatic, Name: node.Name, IP: node.Addr, Port: p.NodePort, Weight: min(max(node.Pods, 1), maxWeight),
+			})
+		}
+		// A pool has one check, and pods have no health port.
+		if s.HealthPort != 0 && (s.Via == config.ViaNodePorts || s.Nodes[0].Pods == 0 && len(p.Pods) == 0) {
+			b.Check = s.healthCheck()
+		}
+	}
+	for _, pod := range p.Pods {
+		b.Backends = append(b.Backends, config.Backend{Kind: config.BackendStatic, IP: pod.Addr(), Port: pod.Port(), Weight: 1, Backup: s.standsIn(p)})
+	}
+	return b
+}

@@ -1,0 +1,63 @@
+package kubelink
+
+import (
+	"cmp"
+	"net/netip"
+	"strings"
+
+	"drover/internal/api"
+	"drover/internal/config"
+	"drover/internal/kube/lb"
+)
+
+// Report says whether this node follows the API, and what is amiss.
+func (l *Link) Report() (watching bool, warnings []api.Warning) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.order.Setup == nil {
+		return false, nil
+	}
+	warnings = append(warnings, l.report.Warnings...)
+	if l.crash != "" {
+		warnings = append(warnings, api.Warning{Code: "kubernetes-process", Message: "the Kubernetes process has ended, and starts again: " + l.crash})
+	}
+	why := l.refusal
+	if l.order.State.Format > lb.Format {
+		why = "a newer drover has written the state"
+	} else if !l.order.World.Quorum {
+		why = "the store has no quorum"
+	}
+	if l.report.Behind && why != "" {
+		warnings = append(warnings, api.Warning{Code: "kubernetes-behind", Message: "changes in Kubernetes wait, and what was last known keeps serving: " + why})
+	}
+	return l.report.Watching, warnings
+}
+
+// Describe adds Kubernetes to a status. cfg is the config as written.
+func Describe(status *api.Status, cfg *config.Config, state lb.State, watching []string) {
+	if cfg.Kubernetes == nil {
+		return
+	}
+	k := &api.Kubernetes{Watching: append([]string{}, watching...), Changed: state.Time(), Services: []api.KubernetesService{}}
+	status.Kubernetes = k
+	for _, s := range state.Served(cfg) {
+		described := api.KubernetesService{
+			Name: s.Name, IPs: append([]netip.Addr{}, s.IPs...), Policy: "Cluster", Via: string(s.Via), Reason: s.Problem.Message,
+		}
+		if s.Local {
+			described.Policy = "Local"
+		}
+		if len(s.IPs) == 0 {
+			described.Reason = cmp.Or(described.Reason, "the config no longer allows its address")
+		}
+		for _, p := range s.Ports {
+			described.Ports = append(described.Ports, p.String())
+		}
+		for _, name := range s.Names(cfg) {
+			described.DNS = append(described.DNS, strings.TrimSuffix(name, "."))
+		}
+		if k.Services = append(k.Services, described); described.Reason != "" {
+			status.Warnings = append(status.Warnings, api.Warning{Code: "kubernetes-service", Message: "the Service " + s.Name + ": " + described.Reason})
+		}
+	}
+}
