@@ -49,6 +49,7 @@ func TestTraffic(t *testing.T) {
 			failing := w.measure(time.Second)
 			t.Logf("%d nodes, %d addresses: idle %+v, in a failover %+v", c.nodes, c.addresses, idle, failing)
 			w.must(atMost("packets", idle.packets, c.packets))
+			w.must(atMost("bytes", idle.bytes, c.packets*(80+2*c.nodes)))
 			w.must(atMost("reviews", idle.reviews, 20))
 			w.must(atMost("packets in a failover", failing.packets, 2*c.packets))
 		})

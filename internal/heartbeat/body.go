@@ -52,9 +52,7 @@ func (r *reader) node(nodes roster) election.NodeID {
 
 func appendHeartbeat(b []byte, hb election.Heartbeat) []byte {
 	b = slices.Grow(b, 10*(len(hb.Heard)+len(hb.Claims)))
-	b = append(b, byte(hb.Phase), bit(hb.Ask, flagAsk))
-	b = appendDuration(b, hb.Interval, time.Microsecond)
-	b = binary.AppendUvarint(b, uint64(len(hb.Heard)))
+	b = binary.AppendUvarint(appendPulse(b, hb), uint64(len(hb.Heard)))
 	for _, h := range hb.Heard {
 		b = appendDuration(appendID(b, h.Node), h.Age, time.Millisecond)
 	}
@@ -66,10 +64,20 @@ func appendHeartbeat(b []byte, hb election.Heartbeat) []byte {
 	return appendClaims(b, hb.Claims, nodes)
 }
 
-func (r *reader) heartbeat() election.Heartbeat {
+// appendPulse appends the phase, the flags and the interval.
+func appendPulse(b []byte, hb election.Heartbeat) []byte {
+	return appendDuration(append(b, byte(hb.Phase), bit(hb.Ask, flagAsk)), hb.Interval, time.Microsecond)
+}
+
+func (r *reader) pulse() election.Heartbeat {
 	hb := election.Heartbeat{Phase: election.Phase(r.byte()), Ask: r.byte()&flagAsk != 0}
 	r.require(hb.Phase <= election.Gone, "unknown phase")
 	hb.Interval = r.duration(time.Microsecond)
+	return hb
+}
+
+func (r *reader) heartbeat() election.Heartbeat {
+	hb := r.pulse()
 	heard := r.count(9)
 	nodes := make(roster, 0, heard)
 	hb.Heard = slices.Grow(hb.Heard, heard)

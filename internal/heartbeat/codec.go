@@ -58,7 +58,8 @@ type Message struct {
 	// Fresh says that the packet is new and from a live peer, so its source
 	// address may be noted as the peer's.
 	Fresh bool
-	// Heartbeat is set only in a fresh message, and not in every one.
+	// Heartbeat is set only in a fresh message, and not in every one. Its
+	// claims are the codec's, and last until it opens the next packet.
 	Heartbeat *election.Heartbeat
 	// Reply, if any, is to be sent to the packet's source.
 	Reply []byte
@@ -73,6 +74,10 @@ type session struct {
 	// floor is this node's own count at that time. Only a process that was
 	// running later can echo a higher one.
 	floor uint64
+	// theirs is the last edition that came in full, and confirmed the one of
+	// this process that the peer has.
+	theirs    *edition
+	confirmed uint64
 }
 
 // Codec seals and opens one node's packets. Use it from one goroutine.
@@ -80,6 +85,7 @@ type Codec struct {
 	self     Identity
 	macs     []hash.Hash // the first signs; all are accepted
 	sent     mark
+	edition  edition
 	sessions map[election.NodeID]session // only a holder of the key can add one
 }
 
@@ -121,7 +127,16 @@ func (c *Codec) SetIdentity(self Identity) {
 // It may be sent over several paths; the receiver takes the first copy.
 // Tenures and ages are cut to whole milliseconds.
 func (c *Codec) Seal(to election.NodeID, hb election.Heartbeat) []byte {
-	return c.sign(appendHeartbeat(c.begin(kindHeartbeat, to, c.sessions[to].last), hb))
+	s := c.sessions[to]
+	end := stamp{grown: c.edition.follow(hb)}
+	end.edition = c.edition.number
+	if s.theirs != nil {
+		end.confirmed = s.theirs.number
+	}
+	if s.confirmed == end.edition {
+		return c.sign(appendStamp(appendBrief(c.begin(kindBrief, to, s.last), hb), end))
+	}
+	return c.sign(appendStamp(appendHeartbeat(c.begin(kindHeartbeat, to, s.last), hb), end))
 }
 
 // Hello returns a packet for an address whose node is not known yet. The node's
@@ -135,7 +150,7 @@ func (c *Codec) Open(packet []byte) (Message, error) {
 	if !ok {
 		return Message{}, ErrForeign
 	}
-	h, hb, err := decode(signed)
+	h, err := decode(signed)
 	if err != nil {
 		return Message{}, err
 	}
@@ -146,12 +161,13 @@ func (c *Codec) Open(packet []byte) (Message, error) {
 		// A peer has seen packets that this process has yet to send: the
 		// machine was reverted to a snapshot. Its counts are spent.
 		c.sent.boot = newBoot()
+		c.edition.number++ // and what peers have confirmed may be another edition
 	}
-	return c.judge(h, hb)
+	return c.judge(h)
 }
 
 // judge decides whether a well-formed packet is believed, and what it is told.
-func (c *Codec) judge(h header, hb *election.Heartbeat) (Message, error) {
+func (c *Codec) judge(h packet) (Message, error) {
 	var (
 		m       = Message{From: h.from}
 		s       = c.sessions[h.from.ID]
@@ -162,10 +178,10 @@ func (c *Codec) judge(h header, hb *election.Heartbeat) (Message, error) {
 	switch {
 	case mine && current && h.mark.count <= s.last.count:
 		return Message{}, ErrStale
-	case mine && (proven || current && h.kind == kindHeartbeat):
+	case mine && (proven || current && h.kind.beats()):
 		// A rising count is not enough for a handshake packet: anyone can draw
 		// one by a replay, and pass it on from an address of their own.
-	case h.kind == kindHello || h.kind == kindHeartbeat:
+	case h.kind == kindHello || h.kind.beats():
 		m.Reply = c.sign(c.begin(kindChallenge, h.from.ID, h.mark))
 		return m, nil
 	default:
@@ -175,12 +191,33 @@ func (c *Codec) judge(h header, hb *election.Heartbeat) (Message, error) {
 		c.sessions[h.from.ID] = session{floor: c.sent.count} // a twin proves itself each time
 		return m, ErrTwin
 	}
-	c.sessions[h.from.ID] = session{last: h.mark, floor: c.sent.count}
-	m.Fresh, m.Heartbeat = true, hb
+	if !current {
+		s = session{}
+	}
+	s.last, s.floor = h.mark, c.sent.count
+	m.Fresh, m.Heartbeat = true, s.read(h, c.sent.boot)
+	c.sessions[h.from.ID] = s
 	if h.kind == kindChallenge {
 		m.Reply = c.sign(c.begin(kindAnswer, h.from.ID, h.mark))
 	}
 	return m, nil
+}
+
+// read notes the editions in a fresh packet, and returns its heartbeat in full,
+// if it has one and that can be done.
+func (s *session) read(p packet, boot uint64) *election.Heartbeat {
+	s.confirmed = 0
+	if p.echo.boot == boot { // or else it speaks of an earlier process's edition
+		s.confirmed = p.stamp.confirmed
+	}
+	switch hb := p.heartbeat; {
+	case p.kind == kindHeartbeat:
+		s.theirs = &edition{number: p.stamp.edition, heard: hb.Heard, claims: hb.Claims, grown: p.stamp.grown}
+	case p.kind == kindBrief && (s.theirs == nil || !s.theirs.complete(hb, p.stamp)):
+		s.theirs = nil
+		return nil
+	}
+	return p.heartbeat
 }
 
 // begin starts this process's next packet.

@@ -18,7 +18,7 @@ import (
 //	8 v echoed mark; 0 if there is none
 //	1 + sender's name: length, bytes
 //	1 + sender's MACs: number, 6 bytes each
-//	... in a heartbeat, its body (body.go)
+//	... in a heartbeat, its body (body.go) and its edition (edition.go)
 //	... whatever later releases append; skipped
 //	16  the first half of the HMAC-SHA256 of all the above
 //
@@ -37,7 +37,10 @@ const (
 	kindHello
 	kindChallenge
 	kindAnswer
+	kindBrief // a heartbeat that leaves out what the receiver has confirmed
 )
+
+func (k kind) beats() bool { return k == kindHeartbeat || k == kindBrief }
 
 type header struct {
 	kind kind
@@ -45,6 +48,13 @@ type header struct {
 	mark mark
 	to   election.NodeID
 	echo mark
+}
+
+// packet is a header and, in a heartbeat, what follows it.
+type packet struct {
+	header
+	heartbeat *election.Heartbeat
+	stamp     stamp
 }
 
 func appendHeader(b []byte, h header) []byte {
@@ -68,11 +78,11 @@ func appendMark(b []byte, m mark) []byte {
 }
 
 // decode parses a packet without its tag.
-func decode(signed []byte) (header, *election.Heartbeat, error) {
+func decode(signed []byte) (packet, error) {
 	r := &reader{rest: signed}
 	v, k := r.byte(), kind(r.byte())
-	if r.err == nil && (v != version || k > kindAnswer) {
-		return header{}, nil, fmt.Errorf("%w: format %d, kind %d", ErrVersion, v, k)
+	if r.err == nil && (v != version || k > kindBrief) {
+		return packet{}, fmt.Errorf("%w: format %d, kind %d", ErrVersion, v, k)
 	}
 	h := header{kind: k}
 	h.from.ID, h.mark = r.id(), r.mark()
@@ -84,10 +94,18 @@ func decode(signed []byte) (header, *election.Heartbeat, error) {
 		h.from.MACs = append(h.from.MACs, [6]byte(r.bytes(6)))
 	}
 	r.require(h.from.ID != 0 && h.mark.boot != 0, "no sender")
-	if k != kindHeartbeat {
-		return h, nil, r.err
+	p := packet{header: h}
+	if !k.beats() {
+		return p, r.err
 	}
-	hb := r.heartbeat()
-	hb.From = h.from.ID
-	return h, &hb, r.err
+	read := r.heartbeat
+	if k == kindBrief {
+		read = r.brief
+	}
+	hb := read()
+	hb.From, p.heartbeat = h.from.ID, &hb
+	if k == kindBrief || len(r.rest) > 0 {
+		p.stamp = r.stamp()
+	}
+	return p, r.err
 }

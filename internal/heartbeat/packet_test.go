@@ -34,7 +34,8 @@ func sample() election.Heartbeat {
 	}
 }
 
-// golden is sample in format 1. Released nodes send this: it must never change.
+// golden is sample in format 1, without an edition. Released nodes send this: it
+// must never change.
 const golden = `
 	01 00 0000000000000001 1111111111111111 ac02 0000000000000002 2222222222222222 05
 	02 6e31 01 020000000001
@@ -66,8 +67,8 @@ func TestGoldenPacket(t *testing.T) {
 	self := Identity{ID: 1, Name: "n1", MACs: [][6]byte{{2, 0, 0, 0, 0, 1}}}
 	a, b := NewCodec([]byte(secret), self), goldenReceiver()
 	a.sent, a.sessions[2] = mark{0x1111111111111111, 299}, session{last: b.sent}
-	if got := a.Seal(2, sample()); !bytes.Equal(got, goldenPacket()) {
-		t.Errorf("sealed as\n%x, want\n%x", got, goldenPacket())
+	if got, want := a.Seal(2, sample()), a.sign(append(goldenBody(), 1, 0, 0)); !bytes.Equal(got, want) {
+		t.Errorf("sealed as\n%x, want\n%x", got, want)
 	}
 	m, err := b.Open(goldenPacket())
 	if hb := sample(); err != nil || !reflect.DeepEqual(m, Message{From: self, Fresh: true, Heartbeat: &hb}) {
@@ -77,11 +78,11 @@ func TestGoldenPacket(t *testing.T) {
 
 func TestLaterReleases(t *testing.T) {
 	c := goldenReceiver()
-	m, err := c.Open(c.sign(append(goldenBody(), "fields of the future"...)))
+	m, err := c.Open(c.sign(append(goldenBody(), "\x01\x00\x00fields of the future"...)))
 	if err != nil || !reflect.DeepEqual(*m.Heartbeat, sample()) {
 		t.Errorf("with appended fields: %+v, %v", m, err)
 	}
-	for _, head := range [][]byte{{version + 1, 0}, {version, byte(kindAnswer) + 1}} {
+	for _, head := range [][]byte{{version + 1, 0}, {version, byte(kindBrief) + 1}} {
 		if _, err := c.Open(c.sign(head)); !errors.Is(err, ErrVersion) {
 			t.Errorf("%x: %v", head, err)
 		}
