@@ -44,6 +44,9 @@ func (a *Agent) keepUp(ctx context.Context) {
 			a.usage.set(member.Usage{})
 			return
 		}
+		if etcd.Full() {
+			etcd.Recount()
+		}
 		a.usage.set(etcd.Usage())
 		if !etcd.Leads() {
 			return

@@ -32,6 +32,10 @@ func (m *Member) Full() bool {
 	return false
 }
 
+// Recount brings Usage up to date in the background. bbolt counts pages as free
+// only at the second commit after their release, and a full store commits nothing.
+func (m *Member) Recount() { m.server.GoAttach(func() { m.server.KV().Commit() }) }
+
 // Reopen lets the store take writes again after it was full.
 func (m *Member) Reopen(ctx context.Context) error {
 	for _, alarm := range m.server.Alarms() {
