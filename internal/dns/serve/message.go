@@ -15,6 +15,8 @@ const (
 	headerSize = 12
 	// udpSize avoids fragments on any path that can carry IPv6.
 	udpSize = 1232
+	// uncompressed is the size up to which a denial is not worth compressing.
+	uncompressed = dns.MinMsgSize / 2
 )
 
 // Query is a well-formed query, and the reply that is being made.
@@ -121,14 +123,16 @@ func (q *Query) parse(packet []byte) (rcode int) {
 }
 
 // pack encodes the reply, into buf if it fits there.
-func (q *Query) pack(buf []byte) []byte {
-	if packed := q.packPlain(buf); packed != nil {
+func (q *Query) pack(buf []byte) []byte { return q.packAfter(buf, new(denials)) }
+
+// packAfter is pack for one of a series of replies.
+func (q *Query) packAfter(buf []byte, last *denials) []byte {
+	if packed := q.packPlain(buf, last); packed != nil {
 		return packed
 	}
 	r := &q.Reply
-	// Some small clients expect a pointer as the answer's name. A short denial is
-	// not worth the time.
-	r.Compress = len(r.Answer)+len(r.Extra) > 0 || r.Len() > dns.MinMsgSize/2
+	// Some small clients expect a pointer as the answer's name.
+	r.Compress = len(r.Answer)+len(r.Extra) > 0 || r.Len() > uncompressed
 	var opt []dns.RR
 	if q.edns {
 		opt = []dns.RR{q.opt()}

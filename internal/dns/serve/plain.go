@@ -2,12 +2,13 @@ package serve
 
 import (
 	"encoding/binary"
+	"slices"
 
 	"github.com/miekg/dns"
 )
 
 // Nearly every query is one question about a host name, and nearly every answer
-// is that name's addresses. This file is a short cut for those, with the same
+// is that name's addresses or a denial. This file is a short cut for those, with the same
 // result as miekg/dns gives; all else goes the long way.
 
 // Bits of the header's second word.
@@ -82,10 +83,28 @@ func isPlainOPT(opt []byte) bool {
 	return len(opt) == optSize || len(opt) >= optSize+4 && word(optSize) == dns.EDNS0COOKIE && word(optSize+2) == len(opt)-optSize-4
 }
 
+// denials keeps the wire form of the record that the last denial had.
+type denials struct {
+	record dns.RR
+	packed []byte
+}
+
+func (d *denials) pack(record dns.RR) []byte {
+	if record != d.record {
+		d.record, d.packed = record, slices.Grow(d.packed[:0], dns.Len(record))[:dns.Len(record)]
+		end, err := dns.PackRR(dns.Copy(record), d.packed, 0, nil, false) // it writes to the record
+		if d.packed = d.packed[:end]; err != nil {
+			d.packed = nil
+		}
+	}
+	return d.packed
+}
+
 // packPlain is pack, or else returns nil.
-func (q *Query) packPlain(buf []byte) []byte {
+func (q *Query) packPlain(buf []byte, last *denials) []byte {
 	r := &q.Reply
-	if q.asked == nil || r.Rcode != dns.RcodeSuccess || len(r.Ns)+len(r.Extra) > 0 || q.why != nil {
+	denial := len(r.Answer) == 0 && len(r.Ns) == 1
+	if q.asked == nil || r.Rcode != dns.RcodeSuccess && r.Rcode != dns.RcodeNameError || len(r.Ns) > 0 && !denial || len(r.Extra) > 0 || q.why != nil {
 		return nil
 	}
 	bit := func(set bool, value uint16) uint16 {
@@ -95,8 +114,14 @@ func (q *Query) packPlain(buf []byte) []byte {
 		return 0
 	}
 	bits := bitQR | bit(r.Authoritative, bitAA) | bit(r.RecursionDesired, bitRD) | bit(r.RecursionAvailable, bitRA) |
-		bit(r.AuthenticatedData, bitAD) | bit(r.CheckingDisabled, bitCD)
-	out := append(appendWords(buf[:0], r.Id, bits, 1, uint16(len(r.Answer)), 0, bit(q.edns, 1)), q.asked...)
+		bit(r.AuthenticatedData, bitAD) | bit(r.CheckingDisabled, bitCD) | uint16(r.Rcode)
+	out := append(appendWords(buf[:0], r.Id, bits, 1, uint16(len(r.Answer)), bit(denial, 1), bit(q.edns, 1)), q.asked...)
+	if denial {
+		record := last.pack(r.Ns[0])
+		if out = append(out, record...); record == nil || len(out) > uncompressed {
+			return nil
+		}
+	}
 	for _, rr := range r.Answer {
 		var data []byte
 		switch rr := rr.(type) {

@@ -29,6 +29,9 @@ func seeds(t testing.TB) (packets [][]byte) {
 	return packets
 }
 
+// lastDenial outlasts a packet, as that of a socket does.
+var lastDenial denials
+
 // sameEitherWay holds that the short cut, if it takes a packet, changes no byte
 // of the reply.
 func sameEitherWay(t *testing.T, packet []byte, answers uint8) (taken bool) {
@@ -39,6 +42,12 @@ func sameEitherWay(t *testing.T, packet []byte, answers uint8) (taken bool) {
 	rcode := long.parse(packet)
 	for _, q := range []*Query{short, long} {
 		q.Reply.Authoritative, q.Reply.RecursionAvailable, q.Reply.AuthenticatedData = answers&1 != 0, answers&2 != 0, q.WantsAD
+		if answers%4 == 0 { // a denial, short or long
+			mailbox := strings.Repeat("root.", int(answers)%48) + "example."
+			q.Reply.Ns = []dns.RR{&dns.SOA{Hdr: dns.RR_Header{Name: "example.", Rrtype: dns.TypeSOA, Class: dns.ClassINET}, Ns: "ns.example.", Mbox: mailbox}}
+			q.Reply.Rcode = int(answers) / 4 % 2 * dns.RcodeNameError
+			continue
+		}
 		for i := range answers {
 			h := dns.RR_Header{Name: q.Name, Rrtype: dns.TypeA, Class: dns.ClassINET, Ttl: 70000}
 			var rr dns.RR = &dns.A{Hdr: h, A: net.IPv4(192, 0, 2, i)}
@@ -48,7 +57,7 @@ func sameEitherWay(t *testing.T, packet []byte, answers uint8) (taken bool) {
 			q.Reply.Answer = append(q.Reply.Answer, rr)
 		}
 	}
-	if got, want := short.pack(nil), long.pack(nil); rcode != dns.RcodeSuccess || short.Question != long.Question || !bytes.Equal(got, want) {
+	if got, want := short.packAfter(nil, &lastDenial), long.pack(nil); rcode != dns.RcodeSuccess || short.Question != long.Question || !bytes.Equal(got, want) {
 		t.Fatalf("%x, with code %d the long way:\n got %x\nwant %x", packet, rcode, got, want)
 	}
 	return true

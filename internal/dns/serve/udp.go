@@ -20,6 +20,7 @@ type udpSocket struct {
 	pending sync.WaitGroup
 	batch   *batch
 	query   *Query // for the next packet
+	denials denials
 }
 
 func (s *Server) serveUDP(file *os.File) (retire func(), err error) {
@@ -80,7 +81,7 @@ func (u *udpSocket) answer(s *slot, packet []byte) {
 		u.query = new(Query)
 		u.server.finish(&u.pending, q, rest, func() { u.sendLate(q, &to) })
 	default:
-		if reply := q.pack(s.reply[:]); reply != nil {
+		if reply := q.packAfter(s.reply[:], &u.denials); reply != nil {
 			u.batch.queue(s, reply)
 		}
 	}

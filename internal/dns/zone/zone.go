@@ -43,7 +43,9 @@ func New(apex string, records []dns.RR) *Zone {
 	z := &Zone{apex: apex, written: make(map[string]node, len(records)+1)}
 	z.written[apex] = nil
 	for _, rr := range records {
-		z.insert(z.written, rr)
+		if a, ok := rr.(*dns.A); !ok || !z.insertHost(a) {
+			z.insert(z.written, rr)
+		}
 	}
 	return z
 }
