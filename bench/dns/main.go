@@ -3,21 +3,16 @@
 package main
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"flag"
 	"fmt"
 	"os"
-	"os/signal"
-	"path/filepath"
-	"slices"
 	"strconv"
-	"syscall"
 	"text/tabwriter"
 	"time"
 
-	"drover/internal/lab"
+	"drover/bench/internal/harness"
 )
 
 // The limits that drover must meet.
@@ -37,7 +32,7 @@ type options struct {
 
 func main() {
 	var o options
-	flag.StringVar(&o.binary, "drover", cmp.Or(os.Getenv("DROVER"), "bin/drover"), "the binary to measure")
+	record := harness.Recorder()
 	flag.IntVar(&o.runs, "runs", 3, "runs of each server with each zone")
 	flag.IntVar(&o.seconds, "seconds", 5, "the length of a run")
 	flag.IntVar(&o.window, "window", 100, "how many queries dnsperf keeps outstanding")
@@ -53,32 +48,18 @@ func main() {
 	if flag.Parse(); o.records == nil {
 		o.records = []int{100, 100_000}
 	}
-	status, err := lab.Isolate(os.Stdout, os.Stderr, func(dir string) int {
-		ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM)
-		defer stop()
-		if err := compare(ctx, dir, o); err != nil {
-			fmt.Fprintln(os.Stderr, "dns:", err)
-			return 1
-		}
-		return 0
-	})
-	if err != nil {
-		fmt.Fprintln(os.Stderr, "dns:", err)
-		status = 1
+	if o.runs < 1 || o.seconds < 1 {
+		harness.Misused(errors.New("-runs and -seconds must be at least 1"))
 	}
-	os.Exit(status)
+	harness.Main(func(ctx context.Context, env harness.Env) error {
+		var results harness.Results
+		o.binary = env.Drover
+		err := compare(ctx, env.Dir, o, &results)
+		return errors.Join(err, record(results))
+	})
 }
 
-func compare(ctx context.Context, dir string, o options) (err error) {
-	if o.runs < 1 || o.seconds < 1 {
-		return errors.New("-runs and -seconds must be at least 1")
-	}
-	if _, err := os.Stat(o.binary); err != nil {
-		return fmt.Errorf("%w; build it with: go build -o bin/drover ./cmd/drover", err)
-	}
-	if o.binary, err = filepath.Abs(o.binary); err != nil {
-		return err
-	}
+func compare(ctx context.Context, dir string, o options, results *harness.Results) error {
 	table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
 	fmt.Fprintln(table, "records\tserver\tqueries/s\tlost\tCPU µs/query\tstart to first answer, ms\tMiB")
 	var misses []error
@@ -93,6 +74,7 @@ func compare(ctx context.Context, dir string, o options) (err error) {
 				}
 				fmt.Fprintf(os.Stderr, "%d records, %s: %+v\n", records, s, r)
 				readings[s] = append(readings[s], r)
+				results.Add(fmt.Sprint("dns-", records), string(s), r.rate)
 			}
 		}
 		ours, theirs := medians(readings[drover]), medians(readings[bind])
@@ -116,8 +98,7 @@ func medians(all []reading) reading {
 		for _, r := range all {
 			values = append(values, field(r))
 		}
-		slices.Sort(values)
-		return values[len(values)/2]
+		return harness.Median(values)
 	}
 	return reading{
 		rate:        of(func(r reading) float64 { return r.rate }),

@@ -20,16 +20,21 @@ type drover struct {
 }
 
 func (d *drover) start(ctx context.Context, r *rig, backends []netip.AddrPort) error {
+	election := ""
+	if r.fast {
+		election = "election: {heartbeat: 10ms, down_after: 30ms}"
+	}
 	d.config = fmt.Sprintf(`cluster: bench
 nodes: [%s, %s, %s]
 secret_file: secret
+%s
 addresses:
   front: %s
 balancers:
   web:
     listen: front:80
     backends:
-`, r.nodes[0].IP(), r.nodes[1].IP(), r.nodes[2].IP(), r.front)
+`, r.nodes[0].IP(), r.nodes[1].IP(), r.nodes[2].IP(), election, r.front)
 	for _, b := range backends {
 		d.config += fmt.Sprintf("      - %s\n", b)
 	}

@@ -49,9 +49,9 @@ func (r *rig) fault(ctx context.Context, limit limits, strike func(holder int) e
 	}, err
 }
 
-func powerOff(failed int) func(context.Context, *rig) ([]reading, error) {
+func powerOff(gapMS, failed int) func(context.Context, *rig) ([]reading, error) {
 	return func(ctx context.Context, r *rig) ([]reading, error) {
-		return r.fault(ctx, limits{250, failed, noLimit}, func(holder int) error { return r.nodes[holder].PowerOff() })
+		return r.fault(ctx, limits{gapMS, failed, noLimit}, func(holder int) error { return r.nodes[holder].PowerOff() })
 	}
 }
 

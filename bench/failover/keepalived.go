@@ -24,8 +24,7 @@ listen web
   bind :80
 `
 
-// The timing is keepalived's default, and the check the usual one: that the
-// balancer's process exists.
+// The check is the usual one: that the balancer's process exists.
 const keepalivedConfig = `global_defs {
   vrrp_version 3
   script_user root
@@ -38,6 +37,7 @@ vrrp_instance front {
   state BACKUP
   interface eth0
   virtual_router_id 60
+  advert_int %s
   virtual_ipaddress {
     %s
   }
@@ -52,7 +52,10 @@ type keepalived struct {
 }
 
 func (k *keepalived) start(_ context.Context, r *rig, backends []netip.AddrPort) error {
-	proxyConfig := haproxyConfig
+	proxyConfig, interval := haproxyConfig, "1" // keepalived's default
+	if r.fast {
+		interval = "0.01"
+	}
 	for i, b := range backends {
 		proxyConfig += fmt.Sprintf("  server s%d %s check\n", i, b)
 	}
@@ -61,7 +64,7 @@ func (k *keepalived) start(_ context.Context, r *rig, backends []netip.AddrPort)
 		if err != nil {
 			return err
 		}
-		daemon, err := startWithConfig(host, fmt.Sprintf(keepalivedConfig, proxy.PID(), r.front), "keepalived",
+		daemon, err := startWithConfig(host, fmt.Sprintf(keepalivedConfig, proxy.PID(), interval, r.front), "keepalived",
 			"-nlP", "-p", filepath.Join(host.Dir(), "parent.pid"), "-r", filepath.Join(host.Dir(), "vrrp.pid"))
 		if err != nil {
 			return err

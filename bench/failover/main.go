@@ -3,20 +3,16 @@
 package main
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"flag"
 	"fmt"
 	"os"
-	"os/signal"
-	"path/filepath"
 	"slices"
 	"strings"
-	"syscall"
 	"time"
 
-	"drover/internal/lab"
+	"drover/bench/internal/harness"
 )
 
 type options struct {
@@ -28,29 +24,19 @@ type options struct {
 }
 
 func main() {
+	record := harness.Recorder()
 	o, err := parseFlags()
 	if err != nil {
-		fmt.Fprintln(os.Stderr, "failover:", err)
-		os.Exit(2)
+		harness.Misused(err)
 	}
-	status, err := lab.Isolate(os.Stdout, os.Stderr, func(dir string) int {
-		ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM)
-		defer stop()
-		if err := measureAll(ctx, dir, o); err != nil {
-			fmt.Fprintln(os.Stderr, "failover:", err)
-			return 1
-		}
-		return 0
+	harness.Main(func(ctx context.Context, env harness.Env) error {
+		o.binary = env.Drover
+		results, err := measureAll(ctx, env.Dir, o)
+		return errors.Join(err, results.print(os.Stdout), record(results.series))
 	})
-	if err != nil {
-		fmt.Fprintln(os.Stderr, "failover:", err)
-		status = 1
-	}
-	os.Exit(status)
 }
 
 func parseFlags() (o options, err error) {
-	flag.StringVar(&o.binary, "drover", cmp.Or(os.Getenv("DROVER"), "bin/drover"), "the binary to measure")
 	flag.IntVar(&o.runs, "runs", 10, "runs of each fault; a soak runs once")
 	flag.BoolVar(&o.compare, "compare", false, "also measure keepalived with HAProxy, in the faults")
 	flag.DurationVar(&o.soak, "saturate-for", 10*time.Minute, "how long the scenario saturated lasts")
@@ -70,11 +56,7 @@ func parseFlags() (o options, err error) {
 	if o.runs < 1 {
 		return o, errors.New("-runs must be at least 1")
 	}
-	if _, err := os.Stat(o.binary); err != nil {
-		return o, fmt.Errorf("%w; build it with: go build -o bin/drover ./cmd/drover", err)
-	}
-	o.binary, err = filepath.Abs(o.binary)
-	return o, err
+	return o, nil
 }
 
 func usage() {
@@ -86,8 +68,7 @@ func usage() {
 	flag.PrintDefaults()
 }
 
-func measureAll(ctx context.Context, dir string, o options) error {
-	var results table
+func measureAll(ctx context.Context, dir string, o options) (results table, err error) {
 	var failures []error
 	for _, s := range o.scenarios {
 		runs, systems := o.runs, []string{droverName}
@@ -100,7 +81,7 @@ func measureAll(ctx context.Context, dir string, o options) error {
 		for run := 1; run <= runs; run++ {
 			for _, system := range systems {
 				if ctx.Err() != nil {
-					return errors.Join(results.print(os.Stdout), errors.New("interrupted"))
+					return results, errors.New("interrupted")
 				}
 				label := fmt.Sprintf("%s, %s, run %d", s.name, system, run)
 				readings, err := measure(ctx, dir, o, s, system)
@@ -114,7 +95,7 @@ func measureAll(ctx context.Context, dir string, o options) error {
 			}
 		}
 	}
-	return errors.Join(append(failures, results.print(os.Stdout))...)
+	return results, errors.Join(failures...)
 }
 
 // measure runs one scenario once, in a new lab.
@@ -127,6 +108,7 @@ func measure(ctx context.Context, dir string, o options, s scenario, system stri
 		return nil, err
 	}
 	defer func() { err = errors.Join(err, r.close()) }()
+	r.fast = s.fast
 	if err := r.start(ctx, system, s.onNodes); err != nil {
 		return nil, err
 	}

@@ -20,6 +20,7 @@ type rig struct {
 	lab                          *lab.Lab
 	nodes                        []*lab.Host
 	web, client, other, observer *lab.Host
+	fast                         bool
 	front                        netip.Addr
 	backends                     []*traffic.Backend
 	system                       system

@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -31,7 +32,7 @@ func saturated(ctx context.Context, r *rig) ([]reading, error) {
 			return nil, err
 		}
 	}
-	o, err := r.underLoad(20, 20*time.Millisecond, func() error { return sleep(ctx, r.soak) })
+	o, err := r.underLoad(20, 20*time.Millisecond, func() error { return errors.Join(r.lab.Lose(1), sleep(ctx, r.soak)) })
 	moves, last := 0, r.nodes[holder].MAC()
 	for _, f := range claims.Frames() {
 		if !slices.Equal(f.Source(), last) {

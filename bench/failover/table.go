@@ -6,8 +6,11 @@ import (
 	"io"
 	"math"
 	"slices"
+	"strings"
 	"text/tabwriter"
 	"time"
+
+	"drover/bench/internal/harness"
 )
 
 // noLimit marks a reading that is only shown.
@@ -24,22 +27,19 @@ func (r reading) String() string { return fmt.Sprintf("%s=%d", r.name, r.value) 
 
 func ms(d time.Duration) int { return int(d.Milliseconds()) }
 
-type row struct {
-	scenario, system, name string
-	values                 []int
-	limit                  int
+// A table holds series that are named SCENARIO/READING.
+type table struct {
+	series harness.Results
+	limits map[string]int
 }
 
-type table []*row
-
 func (t *table) add(scenario, system string, readings []reading) {
+	if t.limits == nil {
+		t.limits = map[string]int{}
+	}
 	for _, r := range readings {
-		i := slices.IndexFunc(*t, func(x *row) bool { return x.scenario == scenario && x.system == system && x.name == r.name })
-		if i < 0 {
-			i = len(*t)
-			*t = append(*t, &row{scenario: scenario, system: system, name: r.name, limit: r.limit})
-		}
-		(*t)[i].values = append((*t)[i].values, r.value)
+		t.series.Add(scenario+"/"+r.name, system, float64(r.value))
+		t.limits[scenario+"/"+r.name] = r.limit
 	}
 }
 
@@ -47,19 +47,17 @@ func (t *table) add(scenario, system string, readings []reading) {
 func (t table) print(out io.Writer) error {
 	var missed error
 	w := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
-	_, _ = fmt.Fprintln(w, "\nSCENARIO\tSYSTEM\tREADING\tRUNS\tMEDIAN\tWORST\tLIMIT")
-	for _, r := range t {
-		v := slices.Sorted(slices.Values(r.values))
-		median, worst := float64(v[(len(v)-1)/2]+v[len(v)/2])/2, v[len(v)-1]
-		verdict := ""
+	_, _ = fmt.Fprintln(w, "\nSCENARIO\tREADING\tSYSTEM\tRUNS\tMEDIAN\tWORST\tLIMIT")
+	for _, s := range t.series {
+		worst, limit, verdict := slices.Max(s.Values), t.limits[s.Measure], ""
 		switch {
-		case r.system != droverName || r.limit == noLimit:
-		case worst <= r.limit:
-			verdict = fmt.Sprintf("%d, met", r.limit)
+		case s.System != droverName || limit == noLimit:
+		case int(worst) <= limit:
+			verdict = fmt.Sprintf("%d, met", limit)
 		default:
-			verdict, missed = fmt.Sprintf("%d, MISSED", r.limit), errors.New("drover missed a limit")
+			verdict, missed = fmt.Sprintf("%d, MISSED", limit), errors.New("drover missed a limit")
 		}
-		_, _ = fmt.Fprintf(w, "%s\t%s\t%s\t%d\t%g\t%d\t%s\n", r.scenario, r.system, r.name, len(v), median, worst, verdict)
+		_, _ = fmt.Fprintf(w, "%s\t%s\t%d\t%g\t%g\t%s\n", strings.Replace(s.Measure, "/", "\t", 1), s.System, len(s.Values), harness.Median(s.Values), worst, verdict)
 	}
 	return errors.Join(w.Flush(), missed)
 }

@@ -27,12 +27,12 @@ func coldStart(ctx context.Context, r *rig) (string, error) {
 		case fault < 2:
 			err, partitions = r.split(), partitions+1
 		case fault < 3 && node.Alive():
-			err, cuts = errors.Join(node.PowerOff(), boot(node)), cuts+1
+			err, cuts = errors.Join(node.PowerOff(), node.Boot()), cuts+1
 		case fault < 7:
 			err = r.Heal()
 		}
 		if step < 5 {
-			err = errors.Join(err, boot(r.nodes[step]))
+			err = errors.Join(err, r.nodes[step].Boot())
 		}
 		if r.pause(900 * time.Millisecond); err != nil {
 			return "", err

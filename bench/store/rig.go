@@ -59,24 +59,13 @@ func (r *rig) install(size int, discover bool, config string) (err error) {
 // whole starts every node that does not run, and waits until all of them vote.
 func (r *rig) whole(ctx context.Context) (api.Status, error) {
 	for _, n := range r.nodes {
-		if err := boot(n); err != nil {
+		if err := n.Boot(); err != nil {
 			return api.Status{}, err
 		}
 	}
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
 	return cluster.AwaitStore(ctx, len(r.nodes), 0, r.nodes...)
-}
-
-func boot(n *cluster.Node) error {
-	if !n.Running() {
-		if err := n.PowerOn(); err != nil {
-			return err
-		}
-	} else if n.Alive() {
-		return nil
-	}
-	return n.Start()
 }
 
 // clients returns a client of each node's gateway.

@@ -4,6 +4,7 @@ import (
 	"fmt"
 
 	"github.com/google/nftables"
+	"github.com/google/nftables/binaryutil"
 	"github.com/google/nftables/expr"
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
@@ -87,11 +88,19 @@ func (l *Lab) Cut(from, to *Host) error {
 	return l.filter()
 }
 
-// Heal undoes every Partition and Cut, at one instant.
+// Lose makes the switch lose so many of every hundred frames, at random.
+func (l *Lab) Lose(percent int) error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.loss = percent
+	return l.filter()
+}
+
+// Heal undoes every Partition and Cut, and Lose, at one instant.
 func (l *Lab) Heal() error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.cuts = nil
+	l.cuts, l.loss = nil, 0
 	return l.filter()
 }
 
@@ -130,6 +139,12 @@ func (l *Lab) filter() error {
 					drop(crossing, append(matchPort(expr.MetaKeyIIFNAME, from), matchPort(expr.MetaKeyOIFNAME, to)...)...)
 				}
 			}
+		}
+		if l.loss > 0 {
+			// The number fits the register's low byte, so bytes compare as numbers do.
+			drop(crossing,
+				&expr.Numgen{Register: 1, Type: unix.NFT_NG_RANDOM, Modulus: 100},
+				&expr.Cmp{Op: expr.CmpOpLt, Register: 1, Data: binaryutil.NativeEndian.PutUint32(uint32(l.loss))})
 		}
 		if err := conn.Flush(); err != nil {
 			return fmt.Errorf("filter the switch: %w", err)

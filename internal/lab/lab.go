@@ -38,6 +38,7 @@ type Lab struct {
 	lans  int
 	ports int
 	cuts  []cut
+	loss  int // percent
 }
 
 // LAN is one broadcast domain.

@@ -65,6 +65,18 @@ func (n *Node) Start() error {
 	return err
 }
 
+// Boot gives the host power if it has none, and starts drover unless it runs.
+func (n *Node) Boot() error {
+	if !n.Running() {
+		if err := n.PowerOn(); err != nil {
+			return err
+		}
+	} else if n.Alive() {
+		return nil
+	}
+	return n.Start()
+}
+
 // Alive reports whether drover has been started and has not ended.
 func (n *Node) Alive() bool {
 	if n.Keeper == nil {

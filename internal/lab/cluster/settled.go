@@ -20,7 +20,7 @@ func Settle(ctx context.Context, nodes ...*Node) (api.Status, error) {
 		if i := slices.IndexFunc(nodes, func(n *Node) bool { return !n.Alive() }); i >= 0 {
 			return api.Status{}, notRunning(nodes[i])
 		}
-		status, err := agreement(nodes)
+		status, err := Settled(context.WithoutCancel(ctx), nodes...)
 		if err == nil {
 			return status, nil
 		}
@@ -40,10 +40,13 @@ func notRunning(n *Node) error {
 	return fmt.Errorf("drover has ended on %s; its last words:\n%s", n.Name, strings.Join(lines[max(0, len(lines)-5):], "\n"))
 }
 
-func agreement(nodes []*Node) (api.Status, error) {
+// Settled is one look of Settle.
+func Settled(ctx context.Context, nodes ...*Node) (api.Status, error) {
+	ctx, cancel := context.WithTimeout(ctx, commandTimeout)
+	defer cancel()
 	var first api.Status
 	for i, n := range nodes {
-		status, err := n.Status()
+		status, err := n.Ask(ctx)
 		if err != nil {
 			return first, err
 		}

@@ -37,16 +37,7 @@ func (n *Node) Stores() ([]int, error) { return n.Keeper.Children("store-process
 func AwaitStore(ctx context.Context, voters, learners int, nodes ...*Node) (api.Status, error) {
 	var missing error
 	for ; ctx.Err() == nil; time.Sleep(150 * time.Millisecond) {
-		first, err := nodes[0].Ask(ctx)
-		for _, n := range nodes {
-			status := first
-			if err == nil && n != nodes[0] {
-				status, err = n.Ask(ctx)
-			}
-			if err == nil {
-				err = wholeStore(status, first, voters, learners, nodes)
-			}
-		}
+		first, err := StoreWhole(ctx, voters, learners, nodes...)
 		if err == nil {
 			return first, nil
 		} else if ctx.Err() == nil {
@@ -54,6 +45,21 @@ func AwaitStore(ctx context.Context, voters, learners int, nodes ...*Node) (api.
 		}
 	}
 	return api.Status{}, fmt.Errorf("no store of %d voters and %d learners: %w", voters, learners, missing)
+}
+
+// StoreWhole is one look of AwaitStore.
+func StoreWhole(ctx context.Context, voters, learners int, nodes ...*Node) (api.Status, error) {
+	first, err := nodes[0].Ask(ctx)
+	for _, n := range nodes {
+		status := first
+		if err == nil && n != nodes[0] {
+			status, err = n.Ask(ctx)
+		}
+		if err == nil {
+			err = wholeStore(status, first, voters, learners, nodes)
+		}
+	}
+	return first, err
 }
 
 func wholeStore(s, first api.Status, voters, learners int, nodes []*Node) error {
