@@ -66,13 +66,22 @@ func (m *Manager) scan(now time.Time) {
 		if f.sites, err = locate(f.want.Address, links); err != nil {
 			f.problem = err.Error()
 		}
+		for _, name := range tracked(f.want.Address) {
+			l, err := named(links, name)
+			if err == nil {
+				err = l.down()
+			}
+			if err != nil {
+				f.problem = err.Error()
+			}
+		}
 		for _, s := range f.sites {
 			used[s.link.index] = true
 			if err := m.listenAt(s); err != nil {
 				f.problem = fmt.Sprintf("it cannot listen on %s: %v%s", s.link.name, err, needs(err, "CAP_NET_RAW"))
 			}
-			if !s.link.up {
-				f.problem = fmt.Sprintf("its interface %s is down or has no carrier", s.link.name)
+			if err := s.link.down(); err != nil {
+				f.problem = err.Error()
 			}
 			m.inspect(f, s)
 		}
@@ -263,6 +272,13 @@ func (m *Manager) state(now time.Time, f *float) State {
 			state.Via.V4 = l.source(s.ip())
 		} else {
 			state.Via.V6 = l.source(s.ip())
+		}
+	}
+	state.Adverts = Adverts{l.index, state.Via.V4, state.Via.V6}
+	if r := f.want.VRRP; r != nil && r.Interface != "" {
+		state.Adverts = Adverts{}
+		if l, err := named(m.links, r.Interface); err == nil {
+			state.Adverts = advertsOn(l, f.want.Address)
 		}
 	}
 	m.describeSurvey(now, f, &state)

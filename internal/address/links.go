@@ -122,19 +122,50 @@ func (l *link) source(ip netip.Addr) (best netip.Addr) {
 	return best
 }
 
+func named(links []*link, name string) (*link, error) {
+	i := slices.IndexFunc(links, func(l *link) bool { return l.name == name })
+	if i < 0 {
+		return nil, fmt.Errorf("it has no interface %q", name)
+	}
+	return links[i], nil
+}
+
+func (l *link) down() error {
+	if !l.up {
+		return fmt.Errorf("its interface %s is down or has no carrier", l.name)
+	}
+	return nil
+}
+
+// tracked lists the interfaces that an address needs besides those of its IPs.
+func tracked(a config.Address) []string {
+	if a.VRRP != nil && a.VRRP.Interface != "" {
+		return append(slices.Clip(a.Track), a.VRRP.Interface)
+	}
+	return a.Track
+}
+
 // locate finds where each of an address's IPs belongs. An IP outside every
 // subnet goes where its siblings do.
 func locate(a config.Address, links []*link) ([]site, error) {
 	sites := make([]site, len(a.IPs))
 	var fallback *link
 	if a.Interface != "" {
-		i := slices.IndexFunc(links, func(l *link) bool { return l.name == a.Interface })
-		if i < 0 {
-			return nil, fmt.Errorf("it has no interface %q", a.Interface)
+		l, err := named(links, a.Interface)
+		if err != nil {
+			return nil, err
 		}
-		fallback, links = links[i], links[i:i+1]
+		fallback, links = l, []*link{l}
 	}
 	for i, ip := range a.IPs {
+		links := links
+		if name := a.Interfaces[ip]; name != "" {
+			l, err := named(links, name)
+			if err != nil {
+				return nil, err
+			}
+			sites[i].link, links = l, []*link{l}
+		}
 		var subnet netip.Prefix
 		sites[i].prefix = netip.PrefixFrom(ip, ip.BitLen())
 		for _, l := range links {
@@ -213,4 +244,23 @@ func discard[T any](c <-chan T) {
 	for range c {
 		continue
 	}
+}
+
+// Adverts is the interface on which VRRP is spoken, and the host's own addresses there.
+type Adverts struct {
+	Index  int
+	V4, V6 netip.Addr
+}
+
+// advertsOn picks the sources that the other routers know this host by.
+func advertsOn(l *link, a config.Address) Adverts {
+	adverts := Adverts{Index: l.index}
+	for _, ip := range slices.Backward(slices.Concat(a.VRRP.Peers, a.Advertised())) {
+		if ip.Is4() {
+			adverts.V4 = l.source(ip)
+		} else {
+			adverts.V6 = l.source(ip)
+		}
+	}
+	return adverts
 }

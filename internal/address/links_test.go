@@ -31,9 +31,15 @@ func TestLocate(t *testing.T) {
 		{"203.0.113.7 2001:db8::100 fe80::100", "", "203.0.113.7/32 eth0 2001:db8::100/128 eth0 fe80::100/128 eth0"},
 		{"10.2.0.100 198.51.100.100", "", "10.2.0.100/8 wide 198.51.100.100/24 eth0"},
 		{"203.0.113.7", "", "none of its interfaces has an address in the subnet of 203.0.113.7; if that is meant, set `interface`"},
+		{"198.51.100.100 203.0.113.7", "203.0.113.7=wide", "198.51.100.100/24 eth0 203.0.113.7/32 wide"},
+		{"10.1.0.100 10.1.0.101", "10.1.0.100=wide", "10.1.0.100/8 wide 10.1.0.101/16 eth0"},
+		{"10.1.0.100", "10.1.0.100=eth9", `it has no interface "eth9"`},
 		{"198.51.100.100", "eth9", `it has no interface "eth9"`},
 	} {
 		a := config.Address{Interface: c.iface}
+		if ip, name, own := strings.Cut(c.iface, "="); own {
+			a = config.Address{Interfaces: map[netip.Addr]string{netip.MustParseAddr(ip): name}}
+		}
 		for ip := range strings.FieldsSeq(c.ips) {
 			a.IPs = append(a.IPs, netip.MustParseAddr(ip))
 		}

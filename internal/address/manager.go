@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
+	"maps"
 	"net/netip"
 	"reflect"
 	"slices"
@@ -210,7 +211,8 @@ func (m *Manager) adopt(p Plan) {
 			f = old[i]
 			old = slices.Delete(old, i, i+1)
 		}
-		if !slices.Equal(f.want.IPs, want.IPs) || f.want.Interface != want.Interface {
+		if !slices.Equal(f.want.IPs, want.IPs) || f.want.Interface != want.Interface ||
+			!maps.Equal(f.want.Interfaces, want.Interfaces) || !slices.Equal(tracked(f.want.Address), tracked(want.Address)) {
 			m.stale, m.scanned = true, time.Time{}
 		}
 		f.want, m.floats = want, append(m.floats, f)

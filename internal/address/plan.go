@@ -68,6 +68,7 @@ type State struct {
 	Index     int
 	Via       election.Via
 	Bridge    bool // the interface is a bridge
+	Adverts   Adverts
 
 	Applied     Stage // what the kernel reflects
 	Drained     bool  // Applied is a drain, and it is over

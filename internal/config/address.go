@@ -11,14 +11,24 @@ type Address struct {
 	Name      string
 	IPs       []netip.Addr // sorted, so IPv4 comes first; never empty
 	Interface string       // empty: the one whose subnet holds the IPs
-	Where     Selector
-	Prefer    []string // node names, best first
-	Check     *Check   // may this node hold it? nil: yes
+	// Interfaces has those IPs that are each given an interface of their own.
+	Interfaces map[netip.Addr]string
+	Track      []string // further interfaces without whose carrier a node cannot hold it
+	Where      Selector
+	Prefer     []string // node names, best first
+	Check      *Check   // may this node hold it? nil: yes
 	// Release gives the address up when no node is fit (when_all_fail: release).
 	Release bool
 	Acquire []string // a command, tried again until it succeeds
 	Notify  []string // a command, run on each change of role
-	VRRP    *VRRP
+	// OnMaster and its like run before Notify on a change to that one role.
+	OnMaster, OnBackup, OnFault, OnStop []string
+	VRRP                                *VRRP
+}
+
+// Advertised returns the IPs that VRRP adverts list.
+func (a Address) Advertised() []netip.Addr {
+	return slices.DeleteFunc(slices.Clone(a.IPs), func(ip netip.Addr) bool { return a.VRRP != nil && slices.Contains(a.VRRP.Exclude, ip) })
 }
 
 // SharesIP reports whether two addresses have an IP in common, which makes one
@@ -37,6 +47,8 @@ type VRRP struct {
 	Peers     []netip.Addr // unicast receivers; may include this node
 	Password  string       // version 2 only; at most 8 bytes
 	Preempt   bool
+	Interface string       // where adverts travel; empty: that of the address's lowest IP
+	Exclude   []netip.Addr // IPs of the address that adverts do not list
 	// PlainChecksum sends version 3 over IPv4 without a pseudo-header, as
 	// RFC 9568 says, instead of with one, as keepalived expects.
 	PlainChecksum bool

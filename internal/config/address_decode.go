@@ -24,20 +24,25 @@ func (d *decoder) address(v value) Address {
 	if v.is(mapNode) {
 		f := v.fields("address", "")
 		a.IPs = d.floatingIPs(f.require("ip"))
-		a.Interface = f.get("interface").interfaceName()
+		f.get("interface").interfaces(&a)
+		for _, item := range f.get("track").list() {
+			a.Track = append(a.Track, item.interfaceName())
+		}
 		a.Where = f.get("where").selector()
 		a.Prefer = f.get("prefer").nodeNames()
 		a.Check = f.get("check").addressCheck(a)
 		a.Release = choice(f.get("when_all_fail"), "keep", "release") == "release"
 		a.Acquire = f.get("acquire").command()
 		a.Notify = f.get("notify").command()
+		a.OnMaster, a.OnBackup = f.get("on_master").command(), f.get("on_backup").command()
+		a.OnFault, a.OnStop = f.get("on_fault").command(), f.get("on_stop").command()
 		a.VRRP = f.get("vrrp").vrrp(a)
 		f.done()
 	} else {
 		a.IPs = d.floatingIPs(v)
 	}
 	routable := func(ip netip.Addr) bool { return !needsZone(ip) }
-	if len(a.IPs) > 0 && a.Interface == "" && !slices.ContainsFunc(a.IPs, routable) {
+	if len(a.IPs) > 0 && a.Interface == "" && a.Interfaces == nil && !slices.ContainsFunc(a.IPs, routable) {
 		v.errorf("a link-local address fits every interface; name one with `interface`")
 	}
 	return a
@@ -78,6 +83,24 @@ func (d *decoder) warnIfEdge(v value, ip netip.Addr) {
 			v.warnf("%s is the network or broadcast address of %s", ip, p)
 			return
 		}
+	}
+}
+
+// interfaces reads one interface's name, or a map from IPs to such names.
+func (v value) interfaces(a *Address) {
+	if !v.is(mapNode) {
+		a.Interface = v.interfaceName()
+		return
+	}
+	for _, e := range v.entries("") {
+		if a.Interfaces == nil {
+			a.Interfaces = map[netip.Addr]string{}
+		}
+		ip, _ := parseIP(e.key)
+		if !slices.Contains(a.IPs, ip) {
+			e.errorf("is not one of this address's IPs")
+		}
+		a.Interfaces[ip] = e.interfaceName()
 	}
 }
 

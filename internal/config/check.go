@@ -34,6 +34,7 @@ type Check struct {
 	Method   string        // http and https; empty: GET
 	Status   []StatusRange // those that pass; empty: 2xx and 3xx
 	Body     string        // text that the body must hold
+	BodyMD5  string        // of the whole body, in lower-case hexadecimal
 	Steps    []Step        // tcp, tls and udp
 	Question string        // dns: a name that must be found; empty: any answer passes
 	User     string        // mysql

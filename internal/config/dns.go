@@ -26,6 +26,7 @@ type Zone struct {
 	Live     bool           // it also names the nodes and the services
 	Reverse  bool           // its addresses get PTR records
 	Transfer []netip.Prefix // who may copy it
+	Allow    *Clients       // who may ask it; nil: everyone
 }
 
 // Forward passes the queries for a zone on to other servers.
@@ -36,6 +37,7 @@ type Forward struct {
 
 // Clients is a set of source addresses.
 type Clients struct {
+	Self    bool // the node's own addresses
 	Local   bool // the subnets of the node's interfaces
 	Private bool // RFC 1918, RFC 4193, loopback and link-local
 	Subnets []netip.Prefix

@@ -30,7 +30,7 @@ func (d *decoder) dns(v value) {
 			server.Forwards = append(server.Forwards, Forward{name, e.upstreams()})
 		}
 	}
-	server.Allow = f.get("allow").clients()
+	server.Allow = f.get("allow").forwardClients()
 	if f.done() && len(taken) == 0 {
 		v.warnf("has neither zones nor forward, so it refuses every query")
 	}
@@ -120,21 +120,28 @@ func (d *decoder) addressNames() (names []string) {
 	return names
 }
 
-func (v value) clients() (c Clients) {
+func (v value) forwardClients() Clients {
 	if !v.given() {
 		return Clients{Local: true, Private: true}
 	}
+	return v.clients("lets everyone use the forwarding; if the Internet reaches this port, that is an open resolver")
+}
+
+// clients reads who may ask. ifEveryone is the warning, if any, for a subnet that holds all.
+func (v value) clients(ifEveryone string) (c Clients) {
 	for _, item := range v.atLeastOne("subnet") {
 		switch {
+		case item.isWord("self"):
+			c.Self = true
 		case item.isWord("local"):
 			c.Local = true
 		case item.isWord("private"):
 			c.Private = true
 		default:
-			if subnet, ok := item.source("a subnet, an IP, local or private"); ok {
+			if subnet, ok := item.source("a subnet, an IP, self, local or private"); ok {
 				c.Subnets = append(c.Subnets, subnet)
-				if subnet.Bits() == 0 {
-					item.warnf("lets everyone use the forwarding; if the Internet reaches this port, that is an open resolver")
+				if subnet.Bits() == 0 && ifEveryone != "" {
+					item.warnf("%s", ifEveryone)
 				}
 			}
 		}

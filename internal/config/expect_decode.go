@@ -23,6 +23,16 @@ func (c *checkFields) expectations(f *fields, only func(value, ...string) value)
 	if c.Body = bodyAt.payload(); c.Body != "" && c.Method == http.MethodHead {
 		bodyAt.errorf("the answer to HEAD has no body; leave out method")
 	}
+	const sum = "an MD5 sum of 32 hexadecimal digits"
+	sumAt := only(f.get("body_md5"), "http", "https")
+	if text, ok := sumAt.scalar(sum); ok {
+		if _, err := hex.DecodeString(text); err != nil || len(text) != 32 {
+			sumAt.mismatch(sum)
+		} else if c.Body != "" || c.Method == http.MethodHead {
+			sumAt.errorf("is about the whole body; leave out body and the method HEAD")
+		}
+		c.BodyMD5 = strings.ToLower(text)
+	}
 	stepsAt := only(f.get("steps"), "tcp", "tls", "udp")
 	for _, item := range stepsAt.atLeastOne("step") {
 		c.Steps = append(c.Steps, item.step())

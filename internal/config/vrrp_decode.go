@@ -1,6 +1,7 @@
 package config
 
 import (
+	"cmp"
 	"net/netip"
 	"slices"
 	"time"
@@ -13,6 +14,10 @@ func (v value) vrrp(a Address) *VRRP {
 	}
 	f := v.fields("vrrp", "a map such as {id: 51, multicast: true}")
 	before := v.d.errs.count
+	excluded := f.get("exclude").vrrpExcluded(a)
+	all := a
+	a.VRRP = &VRRP{Exclude: excluded}
+	a.IPs = a.Advertised()
 	version := 2
 	if slices.ContainsFunc(a.IPs, netip.Addr.Is6) {
 		version = 3
@@ -23,7 +28,9 @@ func (v value) vrrp(a Address) *VRRP {
 		Version:  uint8(versionAt.integer(version, 2, 3)),
 		Priority: uint8(f.get("priority").integer(100, 1, 254)),
 		Preempt:  f.get("preempt").boolean(true),
+		Exclude:  excluded,
 	}
+	r.Interface = f.get("interface").interfaceName()
 	intervalAt, peersAt, passwordAt, checksumAt := f.get("interval"), f.get("peers"), f.get("password"), f.get("checksum")
 	r.Interval = intervalAt.duration(time.Second, 10*time.Millisecond, 255*time.Second)
 	r.Multicast = f.get("multicast").boolean(false)
@@ -57,8 +64,25 @@ func (v value) vrrp(a Address) *VRRP {
 			passwordAt.errorf("version 3 has no password; remove it, as keepalived ignores it too")
 		}
 	}
-	idAt.checkRouterID(a, r.ID)
+	all.VRRP = r
+	idAt.checkRouterID(all)
 	return r
+}
+
+func (v value) vrrpExcluded(a Address) []netip.Addr {
+	var excluded []netip.Addr
+	for _, item := range v.list() {
+		switch ip, ok := item.ip(); {
+		case !ok || slices.Contains(excluded, ip):
+		case !slices.Contains(a.IPs, ip):
+			item.errorf("%s is not one of this address's IPs", ip)
+		case len(excluded) == len(a.IPs)-1:
+			item.errorf("leaves no IP for the adverts to list")
+		default:
+			excluded = append(excluded, ip)
+		}
+	}
+	return excluded
 }
 
 func hasFamilyOf(ips []netip.Addr, ip netip.Addr) bool {
@@ -96,15 +120,16 @@ func (v value) vrrpPassword() string {
 
 // checkRouterID finds an earlier address with the same ID. That is fine on
 // another link, or in the other IP version.
-func (v value) checkRouterID(a Address, id uint8) {
+func (v value) checkRouterID(a Address) {
+	id, link := a.VRRP.ID, cmp.Or(a.VRRP.Interface, a.Interface)
 	for _, other := range v.d.cfg.Addresses {
-		overlaps := func(ip netip.Addr) bool { return hasFamilyOf(other.IPs, ip) }
+		overlaps := func(ip netip.Addr) bool { return hasFamilyOf(other.Advertised(), ip) }
 		switch {
-		case other.VRRP == nil || other.VRRP.ID != id || !slices.ContainsFunc(a.IPs, overlaps):
-		case a.Interface == "" || other.Interface == "":
+		case other.VRRP == nil || other.VRRP.ID != id || !slices.ContainsFunc(a.Advertised(), overlaps):
+		case link == "" || cmp.Or(other.VRRP.Interface, other.Interface) == "":
 			v.warnf("the address %s has the ID %d too, which works only if they are on different links", quote(other.Name), id)
-		case a.Interface == other.Interface:
-			v.errorf("the address %s already has the ID %d on %s; choose another, or put the IPs in one address", quote(other.Name), id, a.Interface)
+		case link == cmp.Or(other.VRRP.Interface, other.Interface):
+			v.errorf("the address %s already has the ID %d on %s; choose another, or put the IPs in one address", quote(other.Name), id, link)
 		}
 	}
 }

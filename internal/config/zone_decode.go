@@ -17,11 +17,15 @@ import (
 func (v value) zone(name string, budget *zonefile.Budget) Zone {
 	f := v.optional().fields("zone", "a map with names, records or file")
 	namesAt, recordsAt, fileAt := f.get("names").optional(), f.get("records").optional(), f.get("file")
+	allowAt := f.get("allow")
 	z := Zone{
 		Name:    name,
 		TTL:     uint32(f.get("ttl").duration(time.Minute, 0, 7*day) / time.Second),
 		Live:    f.get("live").boolean(!fileAt.given()),
-		Reverse: f.get("reverse").boolean(true),
+		Reverse: f.get("reverse").boolean(!allowAt.given()), // derived records answer everyone
+	}
+	if allowAt.given() {
+		z.Allow = new(allowAt.clients(""))
 	}
 	transferAt := f.get("transfer")
 	for _, item := range transferAt.list() {

@@ -47,6 +47,12 @@ func (s *Server) resolve(v *view, q *serve.Query) (rest func()) {
 			}
 		}
 		switch {
+		case z != nil && z.config.Allow != nil && !s.allows(*z.config.Allow, q.Client):
+			if step == 0 {
+				q.Fail(dns.RcodeRefused)
+				q.Explain(dns.ExtendedErrorCodeProhibited, "")
+			}
+			return nil
 		case step == 0 && z != nil:
 			first = z
 		case step > 0 && z != first && !reply.RecursionDesired:

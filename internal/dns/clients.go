@@ -17,7 +17,8 @@ const subnetsMaxAge = 2 * time.Second
 func (s *Server) allows(c config.Clients, ip netip.Addr) bool {
 	return c.Private && (ip.IsPrivate() || ip.IsLoopback() || ip.IsLinkLocalUnicast()) ||
 		contains(c.Subnets, ip) ||
-		c.Local && contains(s.subnets.get(), ip)
+		c.Local && contains(s.subnets.get().subnets, ip) ||
+		c.Self && s.subnets.get().own[ip]
 }
 
 func contains(subnets []netip.Prefix, ip netip.Addr) bool {
@@ -28,19 +29,24 @@ func contains(subnets []netip.Prefix, ip netip.Addr) bool {
 // query waits for the kernel, which may have thousands of addresses to list.
 type localSubnets struct {
 	first   sync.Once
-	current atomic.Pointer[[]netip.Prefix]
+	current atomic.Pointer[interfaces]
 	due     atomic.Bool
 }
 
-func (l *localSubnets) get() []netip.Prefix {
+type interfaces struct {
+	subnets []netip.Prefix
+	own     map[netip.Addr]bool
+}
+
+func (l *localSubnets) get() interfaces {
 	l.first.Do(l.read)
 	if l.due.CompareAndSwap(true, false) {
 		go l.read()
 	}
-	if subnets := l.current.Load(); subnets != nil {
-		return *subnets
+	if found := l.current.Load(); found != nil {
+		return *found
 	}
-	return nil
+	return interfaces{}
 }
 
 func (l *localSubnets) read() {
@@ -50,12 +56,12 @@ func (l *localSubnets) read() {
 		return // the last list stands
 	}
 	var subnets []netip.Prefix
+	own := map[netip.Addr]bool{}
 	for _, addr := range addrs {
 		if p, err := netip.ParsePrefix(addr.String()); err == nil && p.Bits() > 0 {
-			subnets = append(subnets, p.Masked())
+			subnets, own[p.Addr()] = append(subnets, p.Masked()), true
 		}
 	}
 	slices.SortFunc(subnets, netip.Prefix.Compare)
-	subnets = slices.Compact(subnets)
-	l.current.Store(&subnets)
+	l.current.Store(&interfaces{slices.Compact(subnets), own})
 }

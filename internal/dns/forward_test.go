@@ -86,6 +86,25 @@ forward: {.: `+world.addr+`}`)
 	}
 }
 
+func TestZoneAnswersOnlyThoseItAllows(t *testing.T) {
+	r := serving(t, `zones:
+  open.example: {names: {alias: db.inner.example}}
+  inner.example: {allow: [self, 127.0.0.3], names: {db: 192.0.2.7}}`)
+	for _, r.from = range []string{"127.0.0.1", "127.0.0.3"} {
+		r.expect(map[string]string{
+			"db.inner.example A":   "NOERROR aa 192.0.2.7",
+			"alias.open.example A": "NOERROR aa 192.0.2.7 db.inner.example.",
+		})
+	}
+	r.from = "127.0.0.2"
+	r.expect(map[string]string{
+		"db.inner.example A":         "REFUSED",
+		"absent.inner.example A":     "REFUSED",
+		"7.2.0.192.in-addr.arpa PTR": "REFUSED",
+		"alias.open.example A":       "NOERROR aa db.inner.example.",
+	})
+}
+
 func TestSlowQueryHoldsUpNoOtherOnItsConnection(t *testing.T) {
 	release := make(chan struct{})
 	slow := newUpstream(t, func(w dns.ResponseWriter, query *dns.Msg) {

@@ -4,7 +4,9 @@ import (
 	"bufio"
 	"bytes"
 	"cmp"
+	"crypto/md5"
 	"crypto/tls"
+	"encoding/hex"
 	"errors"
 	"fmt"
 	"io"
@@ -50,7 +52,7 @@ func (p *probe) converse(conn net.Conn) (Result, error) {
 	} else if err == nil {
 		result, err = p.follow(secure)
 	}
-	expects := p.check.Expects() || p.check.Body != "" || len(p.check.Status) > 0
+	expects := p.check.Expects() || p.check.Body != "" || p.check.BodyMD5 != "" || len(p.check.Status) > 0
 	if askedForCertificate && p.check.Cert == nil && isAlert(err) && !expects {
 		return readinessUnknown("it wants a client certificate"), nil
 	}
@@ -89,6 +91,15 @@ func (p *probe) get(conn net.Conn) (Result, error) {
 	result := p.judge(status)
 	if result.State == Up && p.check.Body != "" && !holds(body, p.check.Body) {
 		return notReady("HTTP %d, but the body lacks %s", status, excerpt([]byte(p.check.Body))), nil
+	}
+	if result.State == Up && p.check.BodyMD5 != "" {
+		hash := md5.New()
+		if _, err := io.Copy(hash, body); err != nil {
+			return notReady("HTTP %d, but the body is cut short or longer than %d KiB", status, maxResponse>>10), nil
+		}
+		if hex.EncodeToString(hash.Sum(nil)) != p.check.BodyMD5 {
+			return notReady("HTTP %d, but the body has another MD5 sum", status), nil
+		}
 	}
 	return result, nil
 }

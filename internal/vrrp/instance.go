@@ -61,7 +61,7 @@ func newInstance(address config.Address) *instance {
 	in := &instance{router: router{VRRP: *address.VRRP}, name: address.Name, complaints: map[netip.Addr]complaint{}}
 	// RFC 9568 5.2.9: a link-local address goes first.
 	for _, linkLocal := range []bool{true, false} {
-		for _, ip := range address.IPs {
+		for _, ip := range address.Advertised() {
 			if ip.IsLinkLocalUnicast() == linkLocal {
 				in.addrs[familyOf(ip)] = append(in.addrs[familyOf(ip)], ip)
 			}

@@ -111,19 +111,22 @@ const (
 // notifier runs an address's notify command, one call at a time and in order.
 type notifier struct {
 	last    Notice
-	command func(Notice) invocation // nil without a command
-	queue   chan invocation
+	command func(Notice) []invocation // nil without a command
+	queue   chan []invocation
 	pending atomic.Int32 // calls queued or running
 }
 
-type invocation struct{ argv, env []string }
+type invocation struct {
+	key       string // in the config
+	argv, env []string
+}
 
 func (l *Loop) notify(e *entry, holding bool) {
 	n := &e.notifier
-	if n.command = nil; len(e.Notify) > 0 && !l.opts.NoExec {
-		n.command = func(state Notice) invocation { return l.notification(e, state) }
+	if n.command = nil; len(slices.Concat(e.Notify, e.OnMaster, e.OnBackup, e.OnFault, e.OnStop)) > 0 && !l.opts.NoExec {
+		n.command = func(state Notice) []invocation { return l.notification(e, state) }
 		if n.queue == nil {
-			queue, name := make(chan invocation, 16), e.Name
+			queue, name := make(chan []invocation, 16), e.Name
 			n.queue = queue
 			l.background.Go(func() { l.runNotifications(name, queue, &n.pending) })
 		}
@@ -142,16 +145,22 @@ func (l *Loop) notify(e *entry, holding bool) {
 	}
 }
 
-// notification gets keepalived's arguments, so that its scripts work unchanged.
-func (l *Loop) notification(e *entry, state Notice) invocation {
+// notification has keepalived's order and arguments, so that its scripts work unchanged.
+func (l *Loop) notification(e *entry, state Notice) (calls []invocation) {
 	priority := 100
 	if e.VRRP != nil {
 		priority = int(e.VRRP.Priority)
 	}
-	return invocation{
-		argv: append(slices.Clone(e.Notify), "INSTANCE", e.Name, string(state), strconv.Itoa(priority)),
-		env:  append(l.environment(e), "DROVER_STATE="+string(state), "DROVER_REASON="+e.reason),
+	env := append(l.environment(e), "DROVER_STATE="+string(state), "DROVER_REASON="+e.reason)
+	own := map[Notice][]string{noticeMaster: e.OnMaster, noticeBackup: e.OnBackup, noticeFault: e.OnFault, noticeStop: e.OnStop}
+	if argv := own[state]; len(argv) > 0 {
+		calls = append(calls, invocation{"on_" + strings.ToLower(string(state)), argv, env})
 	}
+	if len(e.Notify) > 0 {
+		argv := append(slices.Clone(e.Notify), "INSTANCE", e.Name, string(state), strconv.Itoa(priority))
+		calls = append(calls, invocation{"notify", argv, env})
+	}
+	return calls
 }
 
 func (n *notifier) tell(state Notice) {
@@ -179,13 +188,15 @@ func (n *notifier) close() {
 	}
 }
 
-func (l *Loop) runNotifications(name string, queue <-chan invocation, pending *atomic.Int32) {
+func (l *Loop) runNotifications(name string, queue <-chan []invocation, pending *atomic.Int32) {
 	ctx, cancel := context.WithCancel(context.WithoutCancel(l.ctx))
 	defer cancel()
 	defer context.AfterFunc(l.ctx, func() { time.AfterFunc(stopTimeout, cancel) })()
-	for call := range queue {
-		if err := runCommand(ctx, call.argv, call.env); err != nil {
-			l.opts.Event("notify-failed", name, fmt.Sprintf("the notify command of %s failed: %v", name, err))
+	for calls := range queue {
+		for _, call := range calls {
+			if err := runCommand(ctx, call.argv, call.env); err != nil {
+				l.opts.Event("notify-failed", name, fmt.Sprintf("the %s command of %s failed: %v", call.key, name, err))
+			}
 		}
 		pending.Add(-1)
 	}

@@ -50,11 +50,11 @@ func (l *Loop) route(e *entry, state address.State, members []netip.Addr) {
 	}
 	// When the cluster's best node cannot serve, an outside router may do better.
 	r.speaker.SetYielding(v.Role == election.Holding && e.local.Fitness <= election.Drained && !l.aboutToMove(e))
-	index := state.Index
+	index := state.Adverts.Index
 	if state.Problem != "" {
 		index = 0
 	}
-	r.speaker.SetLink(index, state.Via.V4, state.Via.V6)
+	r.speaker.SetLink(index, state.Adverts.V4, state.Adverts.V6)
 	r.speaker.SetMembers(members)
 	switch speak := v.Role.InCharge(); {
 	case speak && !r.active:
