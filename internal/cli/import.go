@@ -3,6 +3,7 @@ package cli
 import (
 	"fmt"
 	"io"
+	"net/netip"
 	"os"
 	"strings"
 
@@ -15,6 +16,7 @@ import (
 func newImportCommand() *cobra.Command {
 	opts := importer.Options{Env: os.LookupEnv}
 	var verbose bool
+	var floating []string
 	cmd := &cobra.Command{
 		Use:   "import FILE...",
 		Short: "Turn HAProxy, keepalived, BIND and fleet files into one config",
@@ -29,6 +31,13 @@ It changes nothing, runs nothing and uses no network.`,
   drover import --nodes 192.0.2.11,192.0.2.12 lb1/keepalived.conf lb2/keepalived.conf haproxy.cfg`,
 		Args: cobra.MinimumNArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
+			for _, text := range floating {
+				ip, err := netip.ParseAddr(text)
+				if err != nil {
+					return usageError{fmt.Errorf("--address: %q is not an IP", text)}
+				}
+				opts.Floating = append(opts.Floating, ip)
+			}
 			result, err := importer.Import(args, opts)
 			if err != nil {
 				return err
@@ -45,6 +54,8 @@ It changes nothing, runs nothing and uses no network.`,
 	}
 	cmd.Flags().StringVar(&opts.Cluster, "cluster", "drover", "the cluster's `NAME`")
 	cmd.Flags().StringSliceVar(&opts.Nodes, "nodes", nil, "a `LIST` of hosts with commas between them, or a count")
+	cmd.Flags().StringSliceVar(&floating, "address", nil, "make this `IP` a floating address, as no keepalived.conf does; may be repeated")
+	cmd.Flags().StringSliceVar(&opts.Forward, "forward", nil, "a `LIST` of name servers for the names that BIND resolved by itself")
 	cmd.Flags().BoolVarP(&verbose, "verbose", "v", false, "also list the lines that are converted or not needed")
 	return cmd
 }

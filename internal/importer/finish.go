@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
+	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -17,13 +18,8 @@ import (
 
 // finish writes the draft and has config check it. What config refuses is
 // reported and left out, so that the rest is fit to run.
-func finish(imp *draft.Import, files []*source.File, opts Options) (*Result, error) {
-	var names []string
-	for _, f := range files {
-		names = append(names, "  "+source.Printable(f.Path))
-	}
-	header := "Made by \"drover import\" from:\n" + strings.Join(names, "\n") +
-		"\nEvery node gets this same file. After a change, run \"drover check\" on it."
+func finish(imp *draft.Import, opts Options) (*Result, error) {
+	const header = `Made by "drover import". Every node gets this same file. After a change, run "drover check" on it.`
 	for {
 		t := assemble(imp, opts)
 		refused, err := t.verify(imp)
@@ -32,7 +28,11 @@ func finish(imp *draft.Import, files []*source.File, opts Options) (*Result, err
 		}
 		if !refused {
 			entries := imp.Report.Entries()
-			return &Result{draft.Write(header+leftOut(entries), t.root).Bytes(), entries}, nil
+			text := draft.Write(header+leftOut(entries), t.root).Bytes()
+			if len(text) > config.MaxConfigSize {
+				return nil, fmt.Errorf("the config would be larger than drover's limit of %d KiB", config.MaxConfigSize>>10)
+			}
+			return &Result{text, entries}, nil
 		}
 	}
 }
@@ -43,6 +43,9 @@ func leftOut(entries []report.Entry) string {
 	var lines []string
 	for _, e := range entries {
 		if e.Kind.Fails() {
+			if e.File != "" {
+				e.File = filepath.Base(e.File)
+			}
 			lines = append(lines, "  "+e.String())
 		}
 	}
@@ -120,7 +123,11 @@ func nodes(imp *draft.Import, opts Options) *draft.Node {
 		return draft.Strings(known).Comment("The machines that keepalived's unicast settings name.")
 	}
 	imp.Report.ToDo(source.Pos{}, "the files do not name all machines; give them with --nodes, or edit `nodes`")
-	return draft.Int(3).Comment("TODO: list the nodes' own addresses, or give their true count: they then find each other on the LAN.")
+	count := 3
+	if imp.Config.NodeCount > 1 {
+		count = imp.Config.NodeCount
+	}
+	return draft.Int(count).Comment("TODO: list the nodes' own addresses, or give their true count: they then find each other on the LAN.")
 }
 
 // verify leaves out the parts that config refuses, and reports whether there were any.

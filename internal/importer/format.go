@@ -2,6 +2,7 @@ package importer
 
 import (
 	"drover/internal/importer/draft"
+	"drover/internal/importer/keepalived"
 	"drover/internal/importer/source"
 )
 
@@ -18,7 +19,7 @@ type format struct {
 // so that the others can refer to them.
 func formats() []format {
 	return []format{
-		// keepalived
+		{keepalived.Score, keepalived.Convert},
 
 		// haproxy
 

@@ -5,6 +5,7 @@ package importer
 
 import (
 	"errors"
+	"net/netip"
 	"slices"
 
 	"drover/internal/importer/draft"
@@ -14,8 +15,10 @@ import (
 
 // Options supply what the files cannot tell.
 type Options struct {
-	Cluster string
-	Nodes   []string // hosts, or one count; empty: what the files tell
+	Cluster  string
+	Nodes    []string     // hosts, or one count; empty: what the files tell
+	Floating []netip.Addr // IPs that are to move between the nodes, besides keepalived's
+	Forward  []string     // the name servers that take over from BIND's own recursion
 	// Env looks up a variable that the input uses. nil knows none.
 	Env func(name string) (string, bool)
 }
@@ -52,7 +55,12 @@ func Import(paths []string, opts Options) (*Result, error) {
 
 // Convert is Import for files that are read already.
 func Convert(loader *source.Loader, files []*source.File, opts Options) (*Result, error) {
-	imp := &draft.Import{Config: draft.NewConfig(), Report: &report.Report{}, Loader: loader, Env: opts.Env}
+	imp := &draft.Import{Config: draft.NewConfig(), Report: &report.Report{}, Loader: loader, Env: opts.Env, Forward: opts.Forward}
+	for _, node := range opts.Nodes {
+		if ip, err := netip.ParseAddr(node); err == nil {
+			imp.Nodes = append(imp.Nodes, ip)
+		}
+	}
 	if imp.Env == nil {
 		imp.Env = func(string) (string, bool) { return "", false }
 	}
@@ -83,5 +91,6 @@ func Convert(loader *source.Loader, files []*source.File, opts Options) (*Result
 	if len(errs) > 0 {
 		return nil, errors.Join(errs...)
 	}
-	return finish(imp, files, opts)
+	combine(imp, opts)
+	return finish(imp, opts)
 }

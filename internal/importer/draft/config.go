@@ -20,6 +20,10 @@ type Import struct {
 	Config *Config
 	Report *report.Report
 	Loader *source.Loader
+	// Nodes are the machines' addresses and Forward the name servers to forward
+	// to, as far as the user gave them.
+	Nodes   []netip.Addr
+	Forward []string
 	// Env looks up a variable that the input uses.
 	Env func(name string) (string, bool)
 }
@@ -27,6 +31,7 @@ type Import struct {
 // Config is the draft.
 type Config struct {
 	Nodes     []netip.Addr // the machines' own addresses, as far as the files tell
+	NodeCount int          // at least this many, if Nodes is empty
 	Addresses []*Address
 	Balancers []*Balancer
 	DNS       *DNS

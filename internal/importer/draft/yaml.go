@@ -57,6 +57,14 @@ func (d *Document) comment(indent, text string, path []*Node) {
 // entry writes a value after lead, which is "KEY:" or "-".
 func (d *Document) entry(indent, lead string, n *Node, path []*Node) {
 	path = append(slices.Clip(path), n)
+	if n.kind == textNode && block.MatchString(n.text) {
+		d.comment(indent, n.comment, path)
+		d.line(indent+lead+" |", path)
+		for line := range strings.Lines(n.text) {
+			d.line(indent+"  "+strings.TrimSuffix(line, "\n"), path)
+		}
+		return
+	}
 	// The maps of the two outer levels are sections and their named entries.
 	spread := n.kind == mapNode && len(path) <= 2
 	if text, ok := n.flow(2); n.kind < listNode || len(n.items) == 0 || ok && !spread && len(indent+lead+text) < width {
@@ -93,7 +101,7 @@ func (n *Node) flow(levels int) (text string, ok bool) {
 	case n.kind == literalNode:
 		return n.text, true
 	case n.kind < listNode:
-		return scalar(n.text), true
+		return scalar(n.text), !block.MatchString(n.text)
 	case levels == 0:
 		return "", false
 	}
@@ -114,6 +122,8 @@ func (n *Node) flow(levels int) (text string, ok bool) {
 
 var (
 	plain = regexp.MustCompile(`^(/|-{0,2}[A-Za-z0-9_])[A-Za-z0-9_./=@+-]*(:[0-9]+)?$`)
+	// block is lines of ASCII that a YAML block keeps as they are.
+	block = regexp.MustCompile(`^[!-~]([ -~]*[!-~])?\n([ -~]*[!-~]\n)+$`)
 	// notText is what some version of YAML reads as another type.
 	notText = regexp.MustCompile(`(?i)^(null|true|false|yes|no|on|off|y|n|-?[0-9_]*\.?[0-9_]*(e[-+]?[0-9]+)?(:[0-9]+)?|-?0[xob].*|[0-9]{4}-[0-9].*)$`)
 )
@@ -121,6 +131,9 @@ var (
 func scalar(s string) string {
 	if plain.MatchString(s) && !notText.MatchString(s) {
 		return s
+	}
+	if strings.ContainsAny(s, `"\`) && !strings.ContainsFunc(s, func(r rune) bool { return r < ' ' || r > '~' || r == '\'' }) {
+		return "'" + s + "'"
 	}
 	// Go's escapes are a subset of YAML's, once the text is valid UTF-8.
 	return strconv.Quote(strings.ToValidUTF8(s, "\ufffd"))

@@ -45,7 +45,10 @@ func TestTextStaysText(t *testing.T) {
 		for _, piece := range rapid.SliceOfN(pieces, 1, 5).Draw(t, "pieces") {
 			text += piece
 		}
-		address := Map().Set("ip", Text("192.0.2.1").Comment(text)).Set("notify", Texts("/bin/true", text)).Comment(text)
+		if rapid.Bool().Draw(t, "as lines") {
+			text += "\n" + text + "\n"
+		}
+		address := Map().Set("ip", Text("192.0.2.1").Comment(text)).Set("notify", Texts("/bin/true", text, "last")).Comment(text)
 		doc := Write(text, Map().Set("cluster", Text("c")).Set("nodes", Int(1)).Set("secret_file", Text("s")).
 			Set("addresses", Map().Set("a", address)))
 		cfg, err := config.Parse(config.Bundle{Main: doc.Bytes()}, "/")
