@@ -61,10 +61,15 @@ func (b *balancer) services() func(port uint16) accept.Service {
 	if c.TLS != nil {
 		terminate = follower.Server(c.TLS)
 	}
-	peek := c.Mode != config.ModeHTTP &&
-		slices.ContainsFunc(c.Routes, func(r config.Route) bool { return r.Hosts != nil || r.ALPN != nil })
+	var peek, tests bool
+	for _, r := range c.Routes {
+		if c.Mode != config.ModeHTTP {
+			peek = peek || r.Hosts != nil || r.ALPN != nil || r.When.Reads(config.VarServerName, config.VarALPN, config.VarOpening)
+			tests = tests || r.When != nil
+		}
+	}
 	return func(port uint16) accept.Service {
-		greeter := &greet.Service{AcceptProxy: c.AcceptProxy, Peek: peek, Timeout: c.Timeouts.Header, Next: inner, Refused: b.complain}
+		greeter := &greet.Service{AcceptProxy: c.AcceptProxy, Peek: peek, Always: tests, Timeout: c.Timeouts.Header, Next: inner, Refused: b.complain}
 		if c.TLS.On(port) {
 			greeter.TLS = terminate
 		}
@@ -84,12 +89,21 @@ func (b *balancer) httpService(backends func(string) site.Backends) accept.Servi
 func (b *balancer) tcpService(backends func(string) site.Backends) accept.Service {
 	proxy := func(name string) accept.Service {
 		to := backends(name)
-		return &tcp.Proxy{Pool: to.Pool, Link: to.Link, Timeouts: b.config.Timeouts, Connections: &b.connections}
+		p := &tcp.Proxy{Pool: to.Pool, Link: to.Link, Timeouts: b.config.Timeouts, Connections: &b.connections}
+		if b.config.HTTP.AccessLog {
+			p.Log = b.set.options.Log.With("balancer", name)
+		}
+		return p
 	}
-	router := &tcp.Router{Default: proxy(b.name)}
+	router := &tcp.Router{Default: proxy(b.name), Pools: site.PoolsOf(b.config, backends)}
 	for _, r := range b.config.Routes {
 		route := tcp.Route{Route: r, Service: router.Default}
-		if len(r.Backends) > 0 {
+		switch {
+		case r.Like != "":
+			route.Service = router.Routes[slices.IndexFunc(router.Routes, func(o tcp.Route) bool { return o.Name == r.Like })].Service
+		case r.Handling.Reject:
+			route.Service = tcp.Reject{}
+		case len(r.Backends) > 0:
 			route.Service = proxy(b.config.RoutePool(r))
 		}
 		router.Routes = append(router.Routes, route)

@@ -101,6 +101,7 @@ type Backend struct {
 	Scan           *Scan
 	SameHostsAs    string
 	Name           string // empty: HOST:PORT
+	CheckPort      uint16 // 0: that of the check
 	MaxConnections int    // 0: the balancer's limit for each backend
 	// A service's backend has a Port only if the one with PortName is fixed.
 	Service, PortName string

@@ -19,7 +19,7 @@ func (d *decoder) balancer(v value) Balancer {
 		Listen:   f.require("listen").listens(f.protocol()),
 		Backends: f.require("backends").backends(),
 		Balance:  choice(f.get("balance"), RoundRobin, LeastConnections, Source),
-		Check:    f.get("check").backendCheck(),
+		Check:    f.get("check").poolCheck(),
 		Timeouts: f.get("timeouts").timeouts(),
 	}
 	b.Policy = f.policy(f.protocol())

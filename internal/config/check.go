@@ -17,6 +17,7 @@ const (
 	CheckCommand CheckKind = "command"
 	CheckUDP     CheckKind = "udp"
 	CheckDNS     CheckKind = "dns"
+	CheckNone    CheckKind = "none" // always passes
 	CheckMySQL   CheckKind = "mysql"
 )
 

@@ -77,6 +77,16 @@ func (c *checkFields) setPort(port uint16) {
 	c.Port = cmp.Or(port, c.Port)
 }
 
+// poolCheck reads the check of a balancer or a route.
+func (v value) poolCheck() Check {
+	if !v.isWord("none") {
+		return v.backendCheck()
+	}
+	c := defaultCheck()
+	c.Kind = CheckNone
+	return c
+}
+
 // backendCheck reads a check that is aimed at each backend in turn.
 func (v value) backendCheck() Check {
 	if slices.ContainsFunc([]string{"tcp", "tls", "udp", "dns"}, v.isWord) {

@@ -23,6 +23,8 @@ type decoder struct {
 	backends    []placed[Backend] // those reached by TCP
 	udpBackends []placed[Backend]
 	scanned     int // addresses
+
+	countedRoutes []placed[string] // of the balancer being read
 }
 
 // placed is a setting and the place where it was written.

@@ -28,6 +28,7 @@ func (f *fields) sources(b *Backend) sourceFields {
 	s := sourceFields{f.get("scan"), f.get("rescan"), f.get("same_hosts_as"), f.get("srv"), f.get("name"), f.get("kubernetes_nodes")}
 	b.Name = s.name.name()
 	b.MaxConnections = f.get("max_connections").integer(0, 1, maxConnections)
+	b.CheckPort = f.get("check_port").port()
 	if s.rescan.given() && !s.scan.given() {
 		s.rescan.errorf("applies only to a backend with scan")
 	}
@@ -137,6 +138,8 @@ func (v value) refuseBlindScans(backends []Backend, check Check) {
 		return
 	}
 	switch {
+	case check.Kind == CheckNone:
+		v.errorf("a scan needs a check, or every address in its range would be a backend")
 	case check.Token != nil && check.CA == nil:
 		v.errorf("a scan would send the check's token to every host in its range; give the check a ca")
 	case check.Kind == CheckUDP && !check.Expects():

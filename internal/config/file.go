@@ -2,6 +2,7 @@ package config
 
 import (
 	"bytes"
+	"cmp"
 	"crypto/tls"
 	"crypto/x509"
 	"errors"
@@ -40,7 +41,7 @@ func (v value) file() *File {
 	if !ok {
 		return nil
 	}
-	f, err := v.d.bundled(name, MaxFileSize)
+	f, err := v.d.bundled(cmp.Or(strings.TrimRight(name, "/"), "/."), MaxFileSize) // a final slash would ask for a listing
 	if err != nil {
 		v.errorf("%v", err)
 	}

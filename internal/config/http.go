@@ -5,7 +5,7 @@ type HTTP struct {
 	Forwarded  Forwarded
 	ErrorPages map[int]Page // by the status that they replace
 	Retries    int
-	AccessLog  bool
+	AccessLog  bool // also in mode tcp
 }
 
 // Forwarded is what becomes of the X-Forwarded-* headers.
@@ -26,6 +26,12 @@ type Handling struct {
 	Sticky          *Sticky
 	RequestHeaders  HeaderEdits
 	ResponseHeaders HeaderEdits
+	// A route's RequestRules are its own, and follow those of its balancer, which run
+	// before a route is chosen. Its ResponseRules end with those of its balancer.
+	RequestRules, ResponseRules []Rule
+	Reject                      bool     // close the connection; also in mode tcp
+	HashBy                      Template // replaces the client's IP in balancing by source
+	Compress                    *Compression
 }
 
 // BackendProtocol is the version of HTTP that backends are asked in.
@@ -49,6 +55,7 @@ type Redirect struct {
 type Sticky struct {
 	Cookie     string
 	Attributes string // as in Set-Cookie, each after "; "
+	Prefix     bool   // the cookie is the backend's own, and gets a prefix on its way out
 }
 
 // Page is a response that drover makes itself.
@@ -77,6 +84,7 @@ type Template []TemplatePart
 type TemplatePart struct {
 	Text     string
 	Variable Variable
+	Name     string // as in Fact
 }
 
 // Literal is a template with no variable.

@@ -15,10 +15,10 @@ func (f *fields) http(b *Balancer) HTTP {
 		Forwarded:  choice(f.get("forwarded").onlyIn(b, ModeHTTP), ForwardedReplace, ForwardedAppend, ForwardedOff),
 		ErrorPages: f.get("error_pages").optional().onlyIn(b, ModeHTTP).errorPages(),
 		Retries:    f.get("retries").onlyIn(b, ModeHTTP).integer(2, 0, 10),
-		AccessLog:  f.get("access_log").onlyIn(b, ModeHTTP).boolean(false),
+		AccessLog:  f.get("access_log").onlyIn(b, ModeHTTP, ModeTCP).boolean(false),
 	}
 	if b.Mode != ModeHTTP {
-		return HTTP{}
+		return HTTP{AccessLog: h.AccessLog}
 	}
 	return h
 }
@@ -43,8 +43,17 @@ func (f *fields) handling(b *Balancer) Handling {
 	if at := f.get("sticky").onlyIn(b, ModeHTTP); at.given() {
 		h.Sticky = at.sticky()
 	}
-	h.RequestHeaders = f.get("request_headers").optional().onlyIn(b, ModeHTTP).headerEdits(h.RequestHeaders)
-	h.ResponseHeaders = f.get("response_headers").optional().onlyIn(b, ModeHTTP).headerEdits(h.ResponseHeaders)
+	h.RequestHeaders = f.get("request_headers").optional().onlyIn(b, ModeHTTP).headerEdits(h.RequestHeaders, inRequest)
+	h.ResponseHeaders = f.get("response_headers").optional().onlyIn(b, ModeHTTP).headerEdits(h.ResponseHeaders, inRequest)
+	h.RequestRules = f.get("request_rules").onlyIn(b, ModeHTTP).rules(inRequest)
+	h.ResponseRules = append(f.get("response_rules").onlyIn(b, ModeHTTP).rules(inResponse), h.ResponseRules...)
+	if at := f.get("compress").onlyIn(b, ModeHTTP); at.given() {
+		h.Compress = at.compression()
+	}
+	hashAt := f.get("hash_by").onlyIn(b, ModeHTTP)
+	if text, ok := hashAt.scalar("text with variables, such as ${path}"); ok {
+		h.HashBy = hashAt.templateIn(text, inRequest)
+	}
 	return h
 }
 
@@ -64,10 +73,10 @@ func (v value) redirect() *Redirect {
 	switch {
 	case toAt.isWord("https"):
 		r.PlainOnly, text = true, "https://${hostname}${uri}"
-	case ok && (!strings.Contains(text, "://") && text[0] != '/' || strings.ContainsAny(text, " \t")):
+	case ok && (!strings.Contains(text, "://") && text[0] != '/' && text[0] != '$' || strings.ContainsAny(text, " \t")):
 		toAt.mismatch(want)
 	}
-	r.To = toAt.template(text)
+	r.To = toAt.templateIn(text, inRequest)
 	return r
 }
 
@@ -81,7 +90,10 @@ func (v value) sticky() *Sticky {
 	}
 	f := v.fields("sticky", "true, or a map such as {cookie: SERVERID}")
 	if at := f.get("cookie"); at.given() {
-		s.Cookie = at.name()
+		name, ok := at.scalar("the name of a cookie")
+		if s.Cookie = name; ok && !httpguts.ValidHeaderFieldName(name) {
+			at.mismatch("the name of a cookie")
+		}
 	}
 	if age := f.get("max_age").duration(0, time.Second, 400*day); age > 0 {
 		s.Attributes += fmt.Sprintf("; Max-Age=%d", age/time.Second)
@@ -92,12 +104,15 @@ func (v value) sticky() *Sticky {
 	if at := f.get("same_site"); at.given() {
 		s.Attributes += "; SameSite=" + choice(at, "Lax", "Strict", "None")
 	}
-	f.done()
+	prefixAt := f.get("prefix")
+	if s.Prefix = prefixAt.boolean(false); f.done() && s.Prefix && (len(f.values) != 2 || !f.peek("cookie").given()) {
+		prefixAt.errorf("takes the name of the backends' cookie, and no other key: they set its attributes")
+	}
 	return s
 }
 
 // headerEdits reads edits that are made after those of base.
-func (v value) headerEdits(base HeaderEdits) HeaderEdits {
+func (v value) headerEdits(base HeaderEdits, where scope) HeaderEdits {
 	f := v.fields("headers", "a map with set, add or delete")
 	edits := HeaderEdits{Delete: slices.Clone(base.Delete), Add: slices.Clone(base.Add)}
 	remove := func(name string) {
@@ -119,7 +134,7 @@ func (v value) headerEdits(base HeaderEdits) HeaderEdits {
 				if at.key == "set" {
 					remove(e.key)
 				}
-				edits.Add = append(edits.Add, Header{e.key, e.template(text)})
+				edits.Add = append(edits.Add, Header{e.key, e.templateIn(text, where)})
 			}
 		}
 	}
@@ -168,12 +183,8 @@ func HeaderMatches[Name string | []byte](pattern string, name Name) bool {
 	return true
 }
 
-// template reads text, which is v or stands for it, as a header's value.
-func (v value) template(text string) (t Template) {
-	variables := []string{
-		string(VarClientIP), string(VarClientPort), string(VarClientSubject), string(VarServerIP),
-		string(VarServerPort), string(VarScheme), string(VarHost), string(VarHostname), string(VarURI),
-	}
+// templateIn reads text, which is v or stands for it, as a header's value.
+func (v value) templateIn(text string, where scope) (t Template) {
 	if !httpguts.ValidHeaderFieldValue(text) {
 		v.errorf("a header cannot hold a line break or another control character")
 	}
@@ -188,10 +199,10 @@ func (v value) template(text string) (t Template) {
 		name, after, closed := strings.Cut(rest, "}")
 		if !closed {
 			v.errorf("has a ${ with no }")
-		} else if !slices.Contains(variables, name) {
-			v.errorf("no variable is named %s; expected %s%s", quote(name), oneOf(variables), didYouMean(name, variables))
+			break
 		}
-		t, text = append(t, TemplatePart{Variable: Variable(name)}), after
+		fact := v.fact(name, where)
+		t, text = append(t, TemplatePart{Variable: fact.Variable, Name: fact.Name}), after
 	}
 	return t
 }

@@ -3,6 +3,7 @@ package config
 import (
 	"os"
 	"path/filepath"
+	"strings"
 	"time"
 )
 
@@ -61,6 +62,9 @@ func load(path, base string) *decoder {
 	d.read = func(name string) ([]byte, error) {
 		if sameFile(d.resolve(name), d.cfg.SecretFile) || sameFile(d.resolve(name), d.cfg.SecretFile+SecondSecretSuffix) {
 			return nil, errIsSecret
+		}
+		if strings.HasSuffix(name, "/") {
+			return listFolder(d.resolve(name))
 		}
 		return readFile(d.resolve(name), MaxBundleSize)
 	}

@@ -51,8 +51,23 @@ func (v value) respond() *Page {
 	default:
 		bodyAt.mismatch("text")
 	}
+	if at := f.get("headers"); at.given() {
+		page.Headers = at.pageHeaders(page.Headers)
+	}
 	f.done()
 	return &page
+}
+
+// pageHeaders reads headers that replace those of a page with the same names.
+func (v value) pageHeaders(headers []Header) []Header {
+	headers = append([]Header{}, headers...)
+	for _, e := range v.entries("a map from headers to values") {
+		if text, ok := e.scalar("the header's value"); ok && e.editable(e.key, true) {
+			headers = slices.DeleteFunc(headers, func(h Header) bool { return strings.EqualFold(h.Name, e.key) })
+			headers = append(headers, Header{e.key, e.templateIn(text, inRequest)})
+		}
+	}
+	return headers
 }
 
 // pageFile reads a whole response, as HAProxy's errorfile holds it, or a bare body.

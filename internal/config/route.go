@@ -10,6 +10,8 @@ type Route struct {
 	Paths []string // prefixes of whole segments, with no final slash
 	ALPN  []string
 	From  Subnets
+	When  *Condition
+	Like  string // an earlier route, whose backends and handling hold in place of all below
 
 	Backends []Backend // none: those of the balancer
 	Balance  Balance

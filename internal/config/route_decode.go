@@ -19,12 +19,14 @@ func (f *fields) protocols(b *Balancer) {
 		b.Handling.Protocol = BackendAuto
 	}
 	b.Link, b.Handling, b.HTTP = f.link(b), f.handling(b), f.http(b)
+	f.checkHashBy(b.Balance)
 	for i, item := range f.get("routes").optional().onlyIn(b, ModeTCP, ModeHTTP).list() {
 		b.Routes = append(b.Routes, item.route(b, i))
 	}
+	f.d.checkCountedRoutes(b)
 	b.Check.Preamble = b.Link.checkPreamble(b.Check)
 	// A balancer that answers in some other way may do without backends.
-	if len(b.Routes) > 0 || b.Handling.Respond != nil || b.Handling.Redirect != nil {
+	if len(b.Routes) > 0 || b.Handling.answers() {
 		f.required = slices.DeleteFunc(f.required, func(key string) bool { return key == "backends" })
 	}
 }
@@ -86,13 +88,22 @@ func (v value) route(b *Balancer, index int) Route {
 		ALPN:  f.get("alpn").onlyIn(b, ModeTCP).protocolNames(false),
 		From:  f.get("from").addressSet(), Balance: b.Balance, Check: b.Check,
 	}
+	where, likeAt := inRequest, f.get("like")
+	if b.Mode != ModeHTTP {
+		where = inConnection
+	}
+	r.When, r.Like = f.get("when").condition(where), likeAt.name()
 	backendsAt, balanceAt, checkAt := f.get("backends"), f.get("balance"), f.get("check")
 	r.Backends, r.Link, r.Handling = backendsAt.backends(), f.link(b), f.handling(b)
+	r.Handling.Reject = f.get("reject").boolean(false)
+	if r.Like != "" {
+		f.checkLike(likeAt, r.Like, b)
+	}
 	if balanceAt.given() {
 		r.Balance = choice(balanceAt, RoundRobin, LeastConnections, Source)
 	}
 	if checkAt.given() {
-		r.Check = checkAt.backendCheck()
+		r.Check = checkAt.poolCheck()
 	}
 	r.Check.Preamble = r.Link.checkPreamble(r.Check)
 	checkAt.refuseBlindScans(r.Backends, r.Check)
@@ -102,6 +113,7 @@ func (v value) route(b *Balancer, index int) Route {
 			at.errorf("applies to the route's own backends, and it has none")
 		}
 	}
+	f.checkHashBy(r.Balance)
 	taken := func(name string) bool {
 		return slices.ContainsFunc(b.Routes, func(other Route) bool { return other.Name == name })
 	}
@@ -114,7 +126,7 @@ func (v value) route(b *Balancer, index int) Route {
 	case !sound:
 	case taken(r.Name):
 		v.errorf("another route is named %s; set `name`", quote(r.Name))
-	case !backendsAt.given() && len(b.Backends) == 0 && r.Handling.Respond == nil && r.Handling.Redirect == nil:
+	case !backendsAt.given() && len(b.Backends) == 0 && r.Like == "" && !r.Handling.answers():
 		v.errorf("needs backends, as the balancer has none")
 	case hider >= 0:
 		v.warnf("is never used: the first route that matches wins, and %s matches all that this one does", quote(b.Routes[hider].Name))
@@ -124,7 +136,7 @@ func (v value) route(b *Balancer, index int) Route {
 
 // covers reports whether r matches all that other does.
 func (r Route) covers(other Route) bool {
-	return coversAll(r.Hosts, other.Hosts, HostMatches) && coversAll(r.Paths, other.Paths, PathMatches) &&
+	return r.When == nil && coversAll(r.Hosts, other.Hosts, HostMatches) && coversAll(r.Paths, other.Paths, PathMatches) &&
 		coversAll(r.ALPN, other.ALPN, func(a, b string) bool { return a == b }) &&
 		coversAll(r.From, other.From, func(a, b netip.Prefix) bool { return a.Bits() <= b.Bits() && a.Overlaps(b) })
 }

@@ -22,7 +22,7 @@ func (v value) serverTLS(b *Balancer) *TLS {
 		t.Certificates = append(t.Certificates, pair)
 	}
 	for _, item := range f.get("certificates").list() {
-		t.Certificates = append(t.Certificates, item.listedKeyPair())
+		t.Certificates = append(t.Certificates, item.listedKeyPairs()...)
 	}
 	for _, item := range f.get("ports").atLeastOne("port") {
 		port := item.port()

@@ -48,6 +48,8 @@ func (p *probe) run(ctx context.Context) (result Result, conclusive bool) {
 	ctx, cancel := context.WithTimeout(ctx, p.check.Timeout)
 	defer cancel()
 	switch p.check.Kind {
+	case config.CheckNone:
+		return Result{State: Up}, true
 	case config.CheckCommand:
 		return p.runCommand(ctx)
 	case config.CheckUDP, config.CheckDNS:

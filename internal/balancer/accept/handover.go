@@ -14,6 +14,7 @@ type Greeting struct {
 	TLS        *tls.ConnectionState // if TLS is terminated
 	ServerName string
 	Protocols  []string // of ALPN: the one agreed on, or else those offered
+	Opening    string   // of a client that was peeked at: tls, http, ssh or other; empty if it was silent
 }
 
 // Adopt puts the client's socket on its loop. If that fails, the client has been

@@ -128,6 +128,7 @@ func (s *search) add(entry config.Backend, name string, ip netip.Addr) {
 	s.found.Members = append(s.found.Members, pool.Member{
 		Name: cmp.Or(entry.Name, net.JoinHostPort(name, strconv.Itoa(int(entry.Port)))),
 		Addr: addr, Host: entry.Host, Weight: entry.Weight, Backup: entry.Backup, MaxConnections: entry.MaxConnections,
+		CheckPort: entry.CheckPort,
 	})
 	s.origins = append(s.origins, origin{entry.Name, name})
 }

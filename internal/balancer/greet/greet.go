@@ -23,6 +23,7 @@ type Service struct {
 	// Peek reads the server name of a TLS that is not terminated. A client that
 	// sends something else, or nothing in time, is passed on without one.
 	Peek    bool
+	Always  bool          // give a Greeting even if there is nothing to read
 	Timeout time.Duration // for all of it
 	Next    accept.Service
 	Refused func(error) // must not block
@@ -49,7 +50,7 @@ type visitor struct {
 // Serve greets a client.
 func (s *Service) Serve(client accept.Client) {
 	proxied := s.AcceptProxy.Contains(client.Peer.Addr())
-	if !proxied && s.TLS == nil && !s.Peek {
+	if !proxied && s.TLS == nil && !s.Peek && !s.Always {
 		s.Next.Serve(client)
 		return
 	}
@@ -140,6 +141,7 @@ func (v *visitor) peek() {
 	ended := v.receive()
 	if hello, decided := readHello(v.seen); decided || ended {
 		v.ServerName, v.Protocols = hello.serverName, hello.protocols
+		v.Opening = opening(v.seen)
 		v.passOn()
 	}
 }

@@ -38,6 +38,22 @@ func readHello(data []byte) (h hello, decided bool) {
 	return h, true
 }
 
+// opening names the protocol that a client's first bytes belong to.
+func opening(data []byte) string {
+	line, _, _ := bytes.Cut(data, []byte("\n"))
+	switch {
+	case len(data) == 0:
+		return ""
+	case data[0] == recordHandshake:
+		return "tls"
+	case bytes.HasPrefix(line, []byte("SSH-")):
+		return "ssh"
+	case bytes.Contains(line, []byte(" HTTP/")):
+		return "http"
+	}
+	return "other"
+}
+
 // whole reports whether data holds a first handshake message, which may span
 // records, or is no handshake.
 func whole(data []byte) bool {

@@ -33,6 +33,13 @@ func (f *Field) Name() []byte { return f.Line[:f.nameSize] }
 // Value is the field's value, without the space around it.
 func (f *Field) Value() []byte { return trimSpace(f.Line[f.nameSize+1 : len(f.Line)-2]) }
 
+// NewField makes a field of a name and a value that are known to be valid.
+func NewField(name string, value []byte) Field {
+	line := make([]byte, 0, len(name)+len(value)+len(": \r\n"))
+	line = append(append(append(append(line, name...), ": "...), value...), "\r\n"...)
+	return Field{Line: line, nameSize: uint16(len(name)), Kind: kindOf(line[:len(name)])}
+}
+
 // parseField checks a line, which ends with CRLF, by RFC 9112 section 5.
 func parseField(line []byte) (Field, error) {
 	n := span(line, tokenChar)

@@ -2,6 +2,7 @@ package httploop
 
 import (
 	"net/http"
+	"net/netip"
 	"time"
 
 	"drover/internal/balancer/dial"
@@ -29,6 +30,9 @@ type progress struct {
 	route   *site.Route
 	server  *upstream // nil during the race
 	entry   site.Entry
+	key     netip.Addr       // for balancing by source
+	asked   *site.Request    // nil unless the response is to be edited
+	gzip    *site.Compressor // nil unless the response is compressed
 
 	began, sentAt, probeAt time.Duration
 	token                  uint64 // of the client's sticky cookie
@@ -62,6 +66,7 @@ func (x *exchange) end(err error) {
 	s := x.session
 	x.race.Cancel()
 	x.dropServer()
+	x.gzip.Release()
 	if x.site.Logs() {
 		x.entry.Route, x.entry.Took, x.entry.Err = x.route, s.lane.loop.Now()-x.began, err
 		x.site.Log(&x.entry)
@@ -74,7 +79,7 @@ func (x *exchange) end(err error) {
 // session's next step: they run inside the race.
 func (x *exchange) connect(avoid *pool.Backend) {
 	s, r := x.session, &x.race
-	r.Loop, r.Pool, r.Client, r.Timeout, r.Owner = s.lane.loop, x.route.Pool, s.facts.Peer.Addr(), x.site.Timeouts.Connect, x
+	r.Loop, r.Pool, r.Client, r.Timeout, r.Owner = s.lane.loop, x.route.Pool, x.key, x.site.Timeouts.Connect, x
 	r.Wishes = dial.Wishes{Link: x.route.Link, Prefer: x.token, Avoid: avoid, Reuser: x}
 	r.Ends.Source, r.Ends.Destination = s.facts.Peer, s.facts.Local
 	if s.kept != nil && x.token == 0 {

@@ -39,13 +39,10 @@ func (p *Proxy) Serve(client accept.Client) {
 		return
 	}
 	p.Connections.Add(1)
-	s.facts = site.Client{Peer: client.Peer, Local: client.Local(&s.client)}
-	if g := client.Greeting; g != nil && g.TLS != nil {
-		s.facts.Secure, s.facts.Subject = true, site.Subject(g.TLS)
-		if g.TLS.NegotiatedProtocol == "h2" {
-			s.handToStandard(nil)
-			return
-		}
+	s.facts = site.NewClient(client, client.Local(&s.client))
+	if s.facts.Secure && client.Greeting.TLS.NegotiatedProtocol == "h2" {
+		s.handToStandard(nil)
+		return
 	}
 	s.arm()
 }

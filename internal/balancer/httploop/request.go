@@ -17,10 +17,18 @@ func (s *session) begin(data []byte) {
 	if x.site.Logs() {
 		describe(&x.entry, head)
 	}
-	request := site.Request{Client: &s.facts, Host: head.Host, Target: head.Target}
+	request := &site.Request{Client: &s.facts, Host: head.Host, Target: head.Target, Method: head.Method, Version: "1.1", Fields: head.Fields}
+	if x.old {
+		request.Version = "1.0"
+	}
 	var err error
 	if x.route, err = x.site.Route(request); err != nil {
 		x.refuse(http.StatusBadRequest, err)
+		return
+	}
+	if x.route.Reject {
+		x.end(site.ErrRejected)
+		s.Reset()
 		return
 	}
 	x.additions = request.AppendHeaders(x.additions, x.route.ResponseHeaders.Add)
@@ -31,7 +39,12 @@ func (s *session) begin(data []byte) {
 		x.reply(page, request, err)
 		return
 	}
-	x.private = x.route.Private()
+	x.private, x.key = x.route.Private(), s.facts.Peer.Addr()
+	if x.site.Inspects() {
+		x.key, x.token = x.route.Depart(request)
+		x.asked = x.route.Remember(request)
+		head.Host, head.Target, head.Fields = request.Host, request.Target, request.Fields
+	}
 	x.request.Start(head, false)
 	var rest []byte
 	if x.opening, rest, err = x.request.Append(x.appendHead(x.opening[:0], head, request), data[head.Size:]); err != nil {
@@ -61,7 +74,7 @@ func describe(e *site.Entry, head *http1.Head) {
 
 // appendHead writes the head for the backend, and notes what its fields say of the
 // choice of one.
-func (x *exchange) appendHead(out []byte, head *http1.Head, request site.Request) []byte {
+func (x *exchange) appendHead(out []byte, head *http1.Head, request *site.Request) []byte {
 	edits := x.route.RequestHeaders
 	out = append(append(out, head.Method...), ' ')
 	if string(head.Target) == "*" {
@@ -90,7 +103,7 @@ func (x *exchange) appendHead(out []byte, head *http1.Head, request site.Request
 				continue
 			}
 		case http1.Cookie:
-			if x.route.Sticky != nil && x.token == 0 {
+			if x.route.SetsCookie() && x.token == 0 {
 				x.token = x.route.Token(f.Value())
 			}
 		case http1.Authorization:

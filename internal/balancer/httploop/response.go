@@ -37,7 +37,7 @@ func (x *exchange) readResponse() bool {
 		return true
 	}
 	if x.heard, s.since = true, s.lane.loop.Now(); x.answered {
-		x.deliver(s.lane.cut(&x.response, data))
+		x.readBody(data)
 	} else {
 		x.readHead(data)
 	}
@@ -72,14 +72,42 @@ func (x *exchange) readHead(fresh []byte) {
 		x.passInterim(head)
 		return
 	}
+	if x.asked != nil {
+		x.editResponse(head)
+	}
 	x.unframed = head.Framing == http1.UntilClose || head.Framing == http1.Chunked && x.old
 	x.keepServer = head.KeepAlive
 	x.keepClient = x.keepClient && !x.unframed && x.request.Ended()
-	x.response.Start(head, x.old)
+	x.response.Start(head, x.old || x.gzip != nil)
 	l.out = x.appendResponseHead(l.out[:0], head)
 	x.entry.Status = head.Status
-	l.out, data, err = x.response.Append(l.out, data)
+	size := len(l.out)
+	if l.out, data, err = x.response.Append(l.out, data); x.gzip != nil {
+		l.out = x.gzip.AppendChunk(l.out[:size], l.out[size:], x.response.Ended())
+	}
 	x.deliver(l.out, data, err)
+}
+
+func (x *exchange) readBody(data []byte) {
+	l := x.session.lane
+	piece, rest, err := l.cut(&x.response, data)
+	if x.gzip != nil {
+		l.out = x.gzip.AppendChunk(l.out[:0], piece, x.response.Ended())
+		piece = l.out
+	}
+	x.deliver(piece, rest, err)
+}
+
+// editResponse has the route's rules change the head, and may begin to compress.
+func (x *exchange) editResponse(head *http1.Head) {
+	response := site.Response{Status: head.Status, Fields: head.Fields}
+	x.route.Return(x.asked, &response, x.server.backend)
+	if head.Framing == http1.Chunked || head.Length > 0 {
+		if x.gzip = x.site.Compress(x.route, x.asked, &response); x.gzip != nil {
+			response.Fields = append(response.Fields, http1.NewField("Transfer-Encoding", []byte("chunked")))
+		}
+	}
+	head.Fields = response.Fields
 }
 
 func (x *exchange) badResponse(fault error) {
@@ -116,7 +144,7 @@ func (x *exchange) appendResponseHead(out []byte, head *http1.Head) []byte {
 	if head.Status < http.StatusOK && !head.Upgrade {
 		return append(out, "\r\n"...)
 	}
-	if backend := x.server.backend; x.route.Sticky != nil && x.token != backend.Token() {
+	if backend := x.server.backend; x.route.SetsCookie() && x.token != backend.Token() {
 		out = x.route.AppendCookie(append(out, "Set-Cookie: "...), backend, x.session.facts.Secure)
 		out = append(out, "\r\nCache-Control: private\r\n"...)
 	}
@@ -179,7 +207,7 @@ func (x *exchange) refuse(status int, cause error) {
 	s, unframed := x.session, x.unframed
 	if !x.answered {
 		x.keepClient = false
-		x.reply(x.site.Page(status, cause), site.Request{Client: &s.facts}, cause)
+		x.reply(x.site.Page(status, cause), &site.Request{Client: &s.facts}, cause)
 		return
 	}
 	if x.end(cause); unframed {
@@ -190,7 +218,7 @@ func (x *exchange) refuse(status int, cause error) {
 }
 
 // reply ends the exchange with a response of drover's own.
-func (x *exchange) reply(page config.Page, request site.Request, cause error) {
+func (x *exchange) reply(page config.Page, request *site.Request, cause error) {
 	s := x.session
 	x.dropServer()
 	out := fmt.Appendf(s.lane.out[:0], "HTTP/1.1 %d %s\r\n", page.Status, http.StatusText(page.Status))

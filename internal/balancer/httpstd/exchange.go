@@ -7,6 +7,7 @@ import (
 	"maps"
 	"net/http"
 	"net/http/httputil"
+	"net/netip"
 	"strconv"
 	"strings"
 	"sync/atomic"
@@ -36,6 +37,8 @@ type exchange struct {
 	safe      bool
 	last      bool // the client's connection ends with this exchange
 	token     uint64
+	key       netip.Addr // for balancing by source
+	gzip      *site.Compressor
 	server    *upstream     // whose backend must be released
 	sent      atomic.Uint64 // bytes of the request's body
 }
@@ -50,20 +53,28 @@ func (c *client) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		},
 	}
 	defer x.end(time.Now())
+	x.describe(r)
 	err := x.check(r)
 	if err == nil {
-		x.route, err = x.site.Route(x.request)
+		x.route, err = x.site.Route(&x.request)
 	}
 	if err != nil {
 		x.reply(w, x.site.Page(http1.Status(err), err), err)
 		return
 	}
-	if page, answered, err := x.site.Answer(x.route, x.request); answered {
+	if x.route.Reject {
+		x.entry.Err = site.ErrRejected
+		panic(http.ErrAbortHandler)
+	}
+	if page, answered, err := x.site.Answer(x.route, &x.request); answered {
 		x.reply(w, page, err)
 		return
 	}
 	x.multiplex = x.route.Protocol == config.BackendHTTP2 || x.route.Protocol == config.BackendAuto && isGRPC(r)
-	if x.route.Sticky != nil {
+	if x.key = c.facts.Peer.Addr(); x.site.Inspects() {
+		r = x.depart(r)
+	}
+	if x.route.SetsCookie() {
 		x.token = x.route.Token([]byte(strings.Join(r.Header["Cookie"], ";")))
 	}
 	_ = http.NewResponseController(w).EnableFullDuplex() // both versions of HTTP can
@@ -143,8 +154,11 @@ func (x *exchange) modify(response *http.Response) error {
 	backend := x.server.backend
 	backend.Responded(response.StatusCode)
 	x.entry.Status = response.StatusCode
+	if x.site.Inspects() {
+		x.editResponse(response)
+	}
 	x.edit(response.Header, x.route.ResponseHeaders)
-	if x.route.Sticky != nil && x.token != backend.Token() {
+	if x.route.SetsCookie() && x.token != backend.Token() {
 		response.Header.Add("Set-Cookie", string(x.route.AppendCookie(nil, backend, x.request.Secure)))
 		response.Header.Add("Cache-Control", "private")
 	}
@@ -218,6 +232,7 @@ func (x *exchange) RoundTrip(r *http.Request) (*http.Response, error) {
 
 func (x *exchange) end(began time.Time) {
 	x.release()
+	x.gzip.Release()
 	x.entry.Route, x.entry.Took = x.route, time.Since(began)
 	x.site.Log(&x.entry)
 }

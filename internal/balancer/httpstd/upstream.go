@@ -43,7 +43,7 @@ type search struct {
 func (x *exchange) connect(ctx context.Context, avoid *pool.Backend, mayReuse bool) (reused bool, err error) {
 	c := x.client
 	s := &search{x: x, found: make(chan *upstream, 1)}
-	s.race = dial.Race{Loop: c.loop, Pool: x.route.Pool, Client: c.facts.Peer.Addr(), Timeout: x.site.Timeouts.Connect, Owner: s}
+	s.race = dial.Race{Loop: c.loop, Pool: x.route.Pool, Client: x.key, Timeout: x.site.Timeouts.Connect, Owner: s}
 	s.race.Wishes = dial.Wishes{Link: x.route.Link, Prefer: x.token, Avoid: avoid}
 	s.race.Ends.Source, s.race.Ends.Destination = c.facts.Peer, c.facts.Local
 	if mayReuse {

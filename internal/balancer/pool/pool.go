@@ -30,7 +30,8 @@ type Member struct {
 	Weight int
 	Backup bool
 
-	MaxConnections int // 0: the policy's limit
+	MaxConnections int    // 0: the policy's limit
+	CheckPort      uint16 // 0: that of the check
 }
 
 // Spec is what a pool should be.
@@ -140,6 +141,9 @@ func checkFor(member Member, check config.Check) config.Check {
 	if check.Host == "" {
 		check.Host = member.Host
 	}
+	if member.CheckPort != 0 {
+		check.Port, check.Preamble = member.CheckPort, ""
+	}
 	return check
 }
 
@@ -172,6 +176,18 @@ func (p *Pool) Pending() bool {
 	defer p.mu.Unlock()
 	unchecked := func(b *Backend) bool { return b.result.State == "" }
 	return p.pending || p.policy.CutWhenDown && slices.ContainsFunc(p.backends, unchecked)
+}
+
+// Up counts the backends that take new connections and are not known to fail.
+func (p *Pool) Up() (count int) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for _, b := range p.backends {
+		if b.wanted() && b.serving() {
+			count++
+		}
+	}
+	return count
 }
 
 // QueueTimeout is how long a client may Wait.

@@ -19,11 +19,12 @@ const (
 	ErrBrokeOff  http1.Fault = "the backend broke off"
 	ErrSilent    http1.Fault = "the backend did not answer in time"
 	ErrSlow      http1.Fault = "the client took too long"
+	ErrRejected  http1.Fault = "rejected by a rule"
 	ErrGone      http1.Fault = "the connection ended"
 )
 
 // Answer returns the response if the route makes it itself. The error is for the log.
-func (s *Site) Answer(route *Route, r Request) (page config.Page, answered bool, err error) {
+func (s *Site) Answer(route *Route, r *Request) (page config.Page, answered bool, err error) {
 	switch redirect := route.Redirect; {
 	case redirect != nil && (!redirect.PlainOnly || !r.Secure):
 		location := config.Header{Name: "Location", Value: redirect.To}

@@ -44,7 +44,7 @@ func Deletes[Name string | []byte](edits config.HeaderEdits, name Name) bool {
 }
 
 // AppendHeaders writes header lines, but none whose variable has no value.
-func (r Request) AppendHeaders(out []byte, headers []config.Header) []byte {
+func (r *Request) AppendHeaders(out []byte, headers []config.Header) []byte {
 	for _, h := range headers {
 		start := len(out)
 		out = append(append(out, h.Name...), ": "...)
@@ -59,7 +59,7 @@ func (r Request) AppendHeaders(out []byte, headers []config.Header) []byte {
 }
 
 // Append writes a template. No variable can hold a control character.
-func (r Request) Append(out []byte, template config.Template) []byte {
+func (r *Request) Append(out []byte, template config.Template) []byte {
 	for _, part := range template {
 		switch part.Variable {
 		case "":
@@ -84,13 +84,15 @@ func (r Request) Append(out []byte, template config.Template) []byte {
 			out = r.appendHostname(out)
 		case config.VarURI:
 			out = r.AppendTarget(out)
+		default:
+			out = r.appendLast(out, config.Fact{Variable: part.Variable, Name: part.Name})
 		}
 	}
 	return out
 }
 
 // appendHostname falls back on the address that was asked, for HTTP/1.0.
-func (r Request) appendHostname(out []byte) []byte {
+func (r *Request) appendHostname(out []byte) []byte {
 	if name := http1.Hostname(r.Host); len(name) > 0 {
 		return append(out, name...)
 	}
@@ -99,7 +101,7 @@ func (r Request) appendHostname(out []byte) []byte {
 
 // AppendTarget writes the target as a path, so that it cannot extend a host name
 // in front of it.
-func (r Request) AppendTarget(out []byte) []byte {
+func (r *Request) AppendTarget(out []byte) []byte {
 	if len(r.Target) == 0 || r.Target[0] != '/' {
 		out = append(out, '/')
 	}

@@ -32,18 +32,23 @@ type Site struct {
 	Timeouts config.Timeouts
 	Retries  int
 
-	name   string
-	routes []Route // the last matches everything
-	byPath bool
-	pages  map[int]config.Page
-	log    *slog.Logger // nil: no access log
+	name        string
+	rules       []rule  // before a route is chosen
+	routes      []Route // the last matches everything
+	pools       Pools
+	inspects    bool
+	byPath      bool
+	pages       map[int]config.Page
+	compressors compressors
+	log         *slog.Logger // nil: no access log
 }
 
 // Route is a rule, ready for use.
 type Route struct {
 	Backends // Pool is nil if it has none
 	config.Handling
-	rule config.Route
+	rule  config.Route
+	rules []rule
 }
 
 // Live is a balancer across reloads. Each request takes the Site of its moment.
@@ -60,19 +65,28 @@ func New(b config.Balancer, backends func(name string) Backends, log *slog.Logge
 	if b.HTTP.AccessLog {
 		s.log = log
 	}
+	s.rules, s.pools, s.inspects = prepare(b.Handling, config.Route{}), PoolsOf(b, backends), inspects(b.Handling)
+	b.Handling.RequestRules = nil
 	for _, rule := range append(slices.Clone(b.Routes), config.Route{Handling: b.Handling}) {
-		r := Route{Handling: rule.Handling, rule: rule}
+		s.byPath, s.inspects = s.byPath || rule.Paths != nil, s.inspects || rule.When != nil || inspects(rule.Handling)
+		if rule.Like != "" {
+			r := s.routes[slices.IndexFunc(s.routes, func(r Route) bool { return r.rule.Name == rule.Like })]
+			r.rule = rule
+			s.routes = append(s.routes, r)
+			continue
+		}
+		r := Route{Handling: rule.Handling, rule: rule, rules: prepare(rule.Handling, rule)}
 		r.RequestHeaders = withForwarded(r.RequestHeaders, b.HTTP.Forwarded)
 		if len(rule.Backends) > 0 {
 			r.Backends = backends(b.RoutePool(rule))
-			if r.Sticky != nil && r.Sticky == b.Handling.Sticky {
+			if r.Sticky != nil && r.Sticky == b.Handling.Sticky && !r.Sticky.Prefix {
 				// Two pools behind one host would overwrite each other's cookie.
 				r.Sticky = &config.Sticky{Cookie: r.Sticky.Cookie + "-" + rule.Name, Attributes: r.Sticky.Attributes}
 			}
 		} else if len(b.Backends) > 0 {
 			r.Backends = backends(b.Name)
 		}
-		s.routes, s.byPath = append(s.routes, r), s.byPath || rule.Paths != nil
+		s.routes = append(s.routes, r)
 	}
 	return s
 }
@@ -82,20 +96,46 @@ type Client struct {
 	Peer, Local netip.AddrPort
 	Secure      bool
 	Subject     string // of its verified certificate, fit for a header
+	Hello       *Hello // nil if it had no greeting
 }
 
 // Request is what the rules need of a request.
 type Request struct {
 	*Client
-	Host   []byte // valid by http1.ValidHost
-	Target []byte // the path and query
+	Host    []byte // valid by http1.ValidHost
+	Target  []byte // the path and query
+	Method  []byte
+	Version string        // 1.0, 1.1 or 2.0
+	Fields  []http1.Field // may be left out unless the site Inspects
+
+	Pools    Pools
+	response *Response // while the response's rules run
 }
 
 // ErrDotSegment refuses a path that a backend might place under another route.
 const ErrDotSegment http1.Fault = "a path with a . or .. segment"
 
-// Route returns the first route that the request matches.
-func (s *Site) Route(r Request) (*Route, error) {
+// Route returns the first route that the request matches. Rules may change the
+// request on the way, or give a route that only answers.
+func (s *Site) Route(r *Request) (*Route, error) {
+	if !s.inspects {
+		return s.match(r)
+	}
+	r.Pools = s.pools
+	if end, err := r.follow(s.rules); end != nil || err != nil {
+		return end, err
+	}
+	route, err := s.match(r)
+	if err != nil {
+		return nil, err
+	}
+	if end, err := r.follow(route.rules); end != nil || err != nil {
+		return end, err
+	}
+	return route, nil
+}
+
+func (s *Site) match(r *Request) (*Route, error) {
 	if len(s.routes) == 1 {
 		return &s.routes[0], nil
 	}
@@ -113,7 +153,7 @@ func (s *Site) Route(r Request) (*Route, error) {
 	for i := 0; ; i++ {
 		if rule := &s.routes[i].rule; (rule.Hosts == nil || slices.ContainsFunc(rule.Hosts, named)) &&
 			(rule.Paths == nil || slices.ContainsFunc(rule.Paths, below)) &&
-			(rule.From == nil || rule.From.Contains(r.Peer.Addr())) {
+			(rule.From == nil || rule.From.Contains(r.Peer.Addr())) && (rule.When == nil || r.Meets(rule.When)) {
 			return &s.routes[i], nil
 		}
 	}

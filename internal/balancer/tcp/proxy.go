@@ -2,6 +2,7 @@
 package tcp
 
 import (
+	"log/slog"
 	"sync/atomic"
 
 	"drover/internal/balancer/accept"
@@ -17,6 +18,7 @@ type Proxy struct {
 	Link        *dial.Link
 	Timeouts    config.Timeouts
 	Connections *atomic.Int64
+	Log         *slog.Logger // nil: no access log
 }
 
 // Serve connects a client to a backend.
@@ -24,6 +26,9 @@ func (p *Proxy) Serve(client accept.Client) {
 	s := newSession(client, p.Timeouts.Idle, p.Connections)
 	if s == nil {
 		return
+	}
+	if p.Log != nil {
+		s.visit = &visit{p.Log, client.Peer, client.Loop().Now()}
 	}
 	s.race = &dial.Race{
 		Loop: client.Loop(), Pool: p.Pool, Client: client.Peer.Addr(), Timeout: p.Timeouts.Connect, Owner: s,

@@ -11,6 +11,7 @@ import (
 	"drover/internal/balancer/loop"
 	"drover/internal/balancer/pool"
 	"drover/internal/balancer/proxyproto"
+	"drover/internal/balancer/site"
 	"drover/internal/config"
 )
 
@@ -18,6 +19,7 @@ import (
 type Router struct {
 	Routes  []Route
 	Default accept.Service
+	Pools   site.Pools
 }
 
 // Route is a rule and the service that it leads to.
@@ -38,12 +40,28 @@ func (r *Router) Serve(client accept.Client) {
 	for i := range r.Routes {
 		if route := &r.Routes[i]; (route.Hosts == nil || slices.ContainsFunc(route.Hosts, named)) &&
 			(route.ALPN == nil || slices.ContainsFunc(route.ALPN, offered)) &&
-			(route.From == nil || route.From.Contains(client.Peer.Addr())) {
+			(route.From == nil || route.From.Contains(client.Peer.Addr())) && (route.When == nil || r.meets(client, route.When)) {
 			route.Service.Serve(client)
 			return
 		}
 	}
 	r.Default.Serve(client)
+}
+
+// meets needs a client that has been greeted, and so has a socket.
+func (r *Router) meets(client accept.Client, when *config.Condition) bool {
+	facts := site.NewClient(client, client.Local(&client.Greeting.Socket))
+	return (&site.Request{Client: &facts, Pools: r.Pools}).Meets(when)
+}
+
+// Reject is a service that resets its clients.
+type Reject struct{}
+
+// Serve resets a client.
+func (Reject) Serve(client accept.Client) {
+	if s := newSession(client, 0, nil); s != nil {
+		s.reset()
+	}
 }
 
 // wishes has the backend told of the client, and asked for the client's protocol.

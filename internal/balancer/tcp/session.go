@@ -27,6 +27,7 @@ type session struct {
 	counter *atomic.Int64 // nil if the session is not counted
 	race    *dial.Race    // until there is a backend
 	backend *pool.Backend
+	visit   *visit // nil: no access log
 
 	timer      loop.Timer
 	idle       time.Duration // 0: no limit
