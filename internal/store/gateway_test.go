@@ -8,6 +8,7 @@ import (
 	"io"
 	"net/http"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -136,4 +137,21 @@ func TestTheDatabaseStaysWithinItsQuota(t *testing.T) {
 		return second(client.Delete(t.Context(), "live", clientv3.WithPrefix())) == nil
 	})
 	n.await(t, "writes", func(r wire.Report) bool { return !warns("store-full")(r) && put("same") == nil })
+}
+
+func TestFirstCredentialsAskedOfAllNodesAtOnceAllWork(t *testing.T) {
+	nodes := newNodes(t, 3, settings())
+	issued := make([]*tls.Config, len(nodes))
+	var asking sync.WaitGroup
+	for i, n := range nodes {
+		asking.Go(func() { issued[i] = n.credentials(t, false) })
+	}
+	asking.Wait()
+	for i, n := range nodes {
+		for _, credentials := range issued {
+			if _, err := fetch(credentials, n.address(17644), "/version"); err != nil {
+				t.Errorf("node %d: %v", i+1, err)
+			}
+		}
+	}
 }

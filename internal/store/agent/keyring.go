@@ -63,7 +63,7 @@ func (a *Agent) keepRing(ctx context.Context) {
 			}
 		}
 		if leads && !reflect.DeepEqual(shared.ring.Merge(ring, world.Keys), shared.ring) {
-			_, stored := a.updateRing(ctx, false)
+			_, stored := a.updateRing(ctx, nil)
 			err = errors.Join(err, stored)
 		}
 		if err == nil {
@@ -80,8 +80,10 @@ func (a *Agent) useAuthority(ring seal.Ring) error {
 }
 
 // updateRing stores the keys that this node knows, and makes those it needs: one
-// for revisions under the secret in use, and with newAuthority one for clients.
-func (a *Agent) updateRing(ctx context.Context, newAuthority bool) (seal.Ring, error) {
+// for revisions under the secret in use, and one for clients if lacksAuthority,
+// which may be nil, says so. It is asked about the ring as stored, so that nodes
+// which all lack an authority do not each replace the last one's.
+func (a *Agent) updateRing(ctx context.Context, lacksAuthority func(seal.Ring) bool) (seal.Ring, error) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	for {
@@ -94,7 +96,7 @@ func (a *Agent) updateRing(ctx context.Context, newAuthority bool) (seal.Ring, e
 		if !ring.HasUnder(seal.Revisions, secrets[0]) {
 			ring = ring.Add(seal.Revisions, secrets)
 		}
-		if newAuthority {
+		if lacksAuthority != nil && lacksAuthority(ring) {
 			ring = ring.Add(seal.Outside, secrets)
 		}
 		if reflect.DeepEqual(ring, stored) {
@@ -111,13 +113,11 @@ func (a *Agent) updateRing(ctx context.Context, newAuthority bool) (seal.Ring, e
 
 func (a *Agent) credentials(ctx context.Context, request api.CredentialsRequest) (c api.Credentials, err error) {
 	world := a.world.Load()
-	hasAuthority := func(ring seal.Ring) bool { return len(ring.Keys(seal.Outside, world.Keys)) > 0 }
+	lacksAuthority := func(ring seal.Ring) bool { return request.Revoke || len(ring.Keys(seal.Outside, world.Keys)) == 0 }
 	ring := a.keyring.absorb(a.shared.Load().ring, world.Keys)
-	if request.Revoke || !hasAuthority(ring) {
+	if lacksAuthority(ring) {
 		if err := a.retry(ctx, func(ctx context.Context) (err error) {
-			if ring, err = a.updateRing(ctx, request.Revoke); err == nil && !hasAuthority(ring) {
-				ring, err = a.updateRing(ctx, true)
-			}
+			ring, err = a.updateRing(ctx, lacksAuthority)
 			return err
 		}); err != nil {
 			return c, err

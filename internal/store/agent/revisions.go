@@ -92,7 +92,7 @@ func (a *Agent) propose(ctx context.Context, p wire.Proposal) (result wire.Propo
 			return &wire.Error{Code: wire.ErrStale.Code, Message: fmt.Sprintf(
 				"the cluster is at revision %d now, not %d: %s made it", head.Number, p.Base.Number, head.Node)}
 		}
-		ring, err := a.updateRing(ctx, false)
+		ring, err := a.updateRing(ctx, nil)
 		if err != nil {
 			return err
 		}
