@@ -76,8 +76,8 @@ func Start(o Options, created func() error) (*Member, error) {
 		PeerURLs: own, ClientURLs: own,
 		InitialPeerURLsMap: peers, InitialClusterToken: o.Token, NewCluster: len(o.Join) == 0,
 
-		// An election after 1.5 to 3 s, at a third of etcd's usual idle traffic.
-		TickMs: 300, ElectionTicks: 5, InitialElectionTickAdvance: true, PreVote: true,
+		// An election after 1 to 2.25 s, at two fifths of etcd's usual idle traffic.
+		TickMs: 250, ElectionTicks: 5, InitialElectionTickAdvance: true, PreVote: true,
 		BackendBatchInterval: time.Second, // the log is synced on every write
 		BackendFreelistType:  bolt.FreelistMapType,
 		SnapshotCount:        2000, SnapshotCatchUpEntries: 1000, MaxSnapFiles: 2, MaxWALFiles: 2,
@@ -104,7 +104,7 @@ func Start(o Options, created func() error) (*Member, error) {
 	server.Start()
 	m := &Member{
 		Seat: o.Seat, Quota: o.Quota, Handler: etcdhttp.NewPeerHandler(logger, server),
-		server: server, grpc: v3rpc.Server(server, nil, nil), clients: link.NewInbox(),
+		server: server, grpc: v3rpc.Server(server, nil, failLostWrites(server)), clients: link.NewInbox(),
 	}
 	go func() { _ = m.grpc.Serve(m.clients) }() // until Stop
 	return m, nil
