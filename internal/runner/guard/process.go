@@ -92,7 +92,9 @@ func (l life) startProcess(ctx context.Context, launch *Launch) (instance, error
 	p := &process{exit: make(chan string, 1)}
 	attr := &os.ProcAttr{
 		Dir: dir, Files: []*os.File{os.Stdin},
-		Env: launch.environment(map[string]string{"PATH": cmp.Or(os.Getenv("PATH"), defaultPath), "HOME": account.home, "USER": account.name}),
+		Env: launch.environment(map[string]string{
+			"PATH": cmp.Or(os.Getenv("PATH"), defaultPath), "HOME": account.home, "USER": account.name, "DROVER_DATA": launch.Folders.Root,
+		}),
 		Sys: &syscall.SysProcAttr{Setsid: true, Pdeathsig: syscall.SIGKILL, Credential: account.credential},
 	}
 	for _, name := range []string{logs.Stdout, logs.Stderr} {
