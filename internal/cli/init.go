@@ -21,16 +21,23 @@ const (
 )
 
 func newInitCommand() *cobra.Command {
-	var starter config.Starter
+	var preset config.Preset
+	starter := &preset.Starter
 	cmd := &cobra.Command{
 		Use:   "init [FOLDER]",
 		Short: "Write a first config and a secret",
 		Long: `Write a commented drover.yaml and a new secret into FOLDER, by default the
 current one. Nothing is overwritten: a secret that is already there is kept.
-Run it once, and copy both files to every node.`,
+Run it once, and copy both files to every node.
+
+With --preset, the config is complete for one way to run Kubernetes:
+  kubeadm, k3s  the API on a floating address, with its DNS name
+  okd           the four balancers and the names that OKD and OpenShift need
+  kubernetes    drover runs the control plane; its certificates are written too`,
 		Example: `  drover init
   drover init /etc/drover --nodes 192.0.2.11,192.0.2.12,192.0.2.13 \
-    --address 192.0.2.100 --backend 192.0.2.21:80 --backend 192.0.2.22:80`,
+    --address 192.0.2.100 --backend 192.0.2.21:80 --backend 192.0.2.22:80
+  drover init /etc/drover --preset kubeadm --address 192.0.2.100`,
 		Args: cobra.MaximumNArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			dir := "."
@@ -38,6 +45,11 @@ Run it once, and copy both files to every node.`,
 				dir = args[0]
 			}
 			starter.SecretFile = initSecretName
+			if cmd.Flags().Changed("preset") {
+				return initPreset(cmd.OutOrStdout(), dir, preset)
+			} else if err := refusePresetFlags(cmd); err != nil {
+				return err
+			}
 			text, err := starter.Text()
 			if err != nil {
 				return usageError{err}
@@ -46,7 +58,12 @@ Run it once, and copy both files to every node.`,
 			if err != nil {
 				return err
 			}
-			printNextSteps(cmd.OutOrStdout(), dir, keptSecret, len(starter.Address) > 0)
+			edit := "Look over the config"
+			if len(starter.Address) == 0 {
+				edit = "Add a floating address to the config"
+			}
+			printWritten(cmd.OutOrStdout(), dir, keptSecret)
+			printNextSteps(cmd.OutOrStdout(), dir, edit, "both files")
 			return nil
 		},
 	}
@@ -56,6 +73,7 @@ Run it once, and copy both files to every node.`,
 	flags.StringSliceVar(&starter.Address, "address", nil, "a free `IP` to float between the nodes; several move together")
 	flags.StringSliceVar(&starter.Backends, "backend", nil, "a `HOST:PORT` to balance over, or :PORT for a server on every node; may be repeated")
 	flags.Uint16Var(&starter.Port, "listen-port", 0, "the `PORT` that the balancer listens on (default: the first backend's)")
+	presetFlags(cmd, &preset)
 	return cmd
 }
 
@@ -95,22 +113,21 @@ func createFile(path string, data []byte, mode fs.FileMode) error {
 	return nil
 }
 
-func printNextSteps(w io.Writer, dir string, keptSecret, hasAddress bool) {
+func printWritten(w io.Writer, dir string, keptSecret bool) {
 	configPath, secretPath := filepath.Join(dir, initConfigName), filepath.Join(dir, initSecretName)
 	if keptSecret {
 		fmt.Fprintf(w, "Wrote %s, and kept the existing %s.\n", configPath, secretPath)
 	} else {
 		fmt.Fprintf(w, "Wrote %s and %s.\n", configPath, secretPath)
 	}
-	edit := "Look over the config"
-	if !hasAddress {
-		edit = "Add a floating address to the config"
-	}
+}
+
+func printNextSteps(w io.Writer, dir, edit, files string) {
 	fmt.Fprintf(w, `
 Next:
   1. %s, then run: drover check %s
-  2. Copy both files to /etc/drover/ on every node. Keep the secret at mode 600.
+  2. Copy %s to /etc/drover/ on every node. Keep the secret at mode 600.
   3. On every node, run as root: drover run
   4. On any node, see the cluster: drover status
-`, edit, config.ShellWord(configPath))
+`, edit, config.ShellWord(filepath.Join(dir, initConfigName)), files)
 }

@@ -55,7 +55,7 @@ func loadExample(t *testing.T, name, text string) *Config {
 }
 
 func TestExampleFiles(t *testing.T) {
-	for _, path := range glob(t, root+"/examples/*.yaml") {
+	for _, path := range glob(t, root+"/examples/*.yaml", root+"/examples/*/drover.yaml") {
 		if cfg := loadExample(t, path, readText(t, path)); cfg != nil && len(cfg.Warnings) > 0 {
 			t.Error(cfg.Warnings)
 		}

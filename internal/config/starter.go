@@ -24,10 +24,6 @@ func (s Starter) Text() ([]byte, error) {
 	if s.Port != 0 && len(s.Backends) == 0 {
 		return nil, errors.New("a port to listen on needs at least one backend")
 	}
-	nodes := yamlList(s.Nodes)
-	if len(s.Nodes) == 1 && isDigits(s.Nodes[0]) {
-		nodes = s.Nodes[0]
-	}
 	text := fmt.Appendf(nil, `# Every node gets this same file. After a change, run "drover check" on it.
 
 cluster: %s
@@ -43,28 +39,38 @@ secret_file: %s
 # another takes over when that one fails.
 %s
 # A balancer spreads TCP connections over the backends that pass its check.
-%s`, yamlText(s.Cluster), nodes, yamlText(s.SecretFile), s.addresses(), s.balancers())
+%s`, yamlText(s.Cluster), s.nodeList(), yamlText(s.SecretFile), s.addresses(), s.balancers())
+	if err := checkStarter(text); err != nil {
+		return nil, err
+	}
+	return text, nil
+}
 
+func checkStarter(text []byte) error {
 	d := newDecoder("", "/")
 	if d.decode(text); d.errs.count == 0 {
-		return text, nil
+		return nil
 	}
 	// Lines mean nothing in a file that is never written.
 	var errs []error
 	for _, e := range d.errs.sorted() {
 		errs = append(errs, errors.New(printable(strings.TrimPrefix(e.Key+": "+e.Message, ": "))))
 	}
-	return nil, errors.Join(errs...)
+	return errors.Join(errs...)
+}
+
+func (s Starter) nodeList() string {
+	if len(s.Nodes) == 1 && isDigits(s.Nodes[0]) {
+		return s.Nodes[0]
+	}
+	return yamlList(s.Nodes)
 }
 
 func (s Starter) addresses() string {
-	switch len(s.Address) {
-	case 0:
+	if len(s.Address) == 0 {
 		return "#addresses:\n#  front: 192.0.2.100\n"
-	case 1:
-		return "addresses:\n  front: " + yamlText(s.Address[0]) + "\n"
 	}
-	return "addresses:\n  front: " + yamlList(s.Address) + "\n"
+	return "addresses:\n  front: " + yamlOneOrList(s.Address) + "\n"
 }
 
 func (s Starter) balancers() string {
@@ -111,6 +117,13 @@ func yamlText(text string) string {
 		return text
 	}
 	return strconv.QuoteToASCII(strings.ToValidUTF8(text, "\ufffd"))
+}
+
+func yamlOneOrList(items []string) string {
+	if len(items) == 1 {
+		return yamlText(items[0])
+	}
+	return yamlList(items)
 }
 
 func yamlList(items []string) string {

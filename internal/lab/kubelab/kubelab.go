@@ -79,7 +79,7 @@ func Start(ctx context.Context, host *lab.Host, options Options) (*Cluster, erro
 	}
 	err := errors.Join(
 		os.MkdirAll(c.file(""), 0o700),
-		os.WriteFile(c.file("server.pem"), c.authority.Issue(host.IP().String(), "127.0.0.1", "localhost").PEM(), 0o600),
+		os.WriteFile(c.file("server.pem"), c.authority.Issue(host.IP().String(), "127.0.0.1", "localhost", "kubernetes").PEM(), 0o600),
 		os.WriteFile(c.file("signer.pem"), c.authority.Issue("signer").PEM(), 0o600),
 		os.WriteFile(c.file("tokens"), []byte(c.token+",admin,1,system:masters\n"), 0o600))
 	if err != nil {
@@ -158,6 +158,9 @@ func (c *Cluster) StartAPIServer(ctx context.Context) (err error) {
 
 // StopAPIServer kills the API server, and waits for its end.
 func (c *Cluster) StopAPIServer() { kill(c.server) }
+
+// ShutDownAPIServer asks the API server to end gracefully, and does not wait.
+func (c *Cluster) ShutDownAPIServer() error { return c.server.Signal(syscall.SIGTERM) }
 
 // Close kills all the programs. Closing the lab does that too.
 func (c *Cluster) Close() {

@@ -1,0 +1,123 @@
+// Command kubernetes times what clients of drover's Kubernetes control plane meet
+// in faults and in planned work. It needs Kubernetes' programs in PATH.
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"os"
+	"os/signal"
+	"path/filepath"
+	"slices"
+	"syscall"
+	"time"
+
+	"drover/internal/lab"
+	"drover/internal/lab/controlplane"
+)
+
+type trial struct {
+	name, about string
+	run         func(*rig, context.Context) error
+}
+
+func trials() []trial {
+	return []trial{
+		{"power-off", "each node in turn loses power and returns; writes must resume within " + resumeLimit.String(), (*rig).powerOff},
+		{"rolling", "the three API servers are replaced; no request may fail", (*rig).rolling},
+		{"move", "the address moves to each node in turn; no request may fail, and kubectl's watch must go on", (*rig).move},
+	}
+}
+
+func main() {
+	binary := flag.String("drover", cmp.Or(os.Getenv("DROVER"), "bin/drover"), "the binary to try")
+	runs := flag.Int("runs", 1, "how often to run each trial")
+	flag.Usage = func() {
+		fmt.Fprint(os.Stderr, "Usage: kubernetes [flags] [TRIAL...]\n\n")
+		for _, t := range trials() {
+			fmt.Fprintf(os.Stderr, "  %-10s %s\n", t.name, t.about)
+		}
+		fmt.Fprintln(os.Stderr)
+		flag.PrintDefaults()
+	}
+	flag.Parse()
+	chosen := slices.DeleteFunc(trials(), func(t trial) bool { return flag.NArg() > 0 && !slices.Contains(flag.Args(), t.name) })
+	if len(chosen) < flag.NArg() || *runs < 1 {
+		flag.Usage()
+		os.Exit(2)
+	}
+	status, err := lab.Isolate(os.Stdout, os.Stderr, func(dir string) int {
+		ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM)
+		defer stop()
+		if err := run(ctx, *binary, dir, slices.Repeat(chosen, *runs)); err != nil {
+			fmt.Println("FAILED:", err)
+			return 1
+		}
+		return 0
+	})
+	if err != nil {
+		fmt.Fprintln(os.Stderr, "kubernetes:", err)
+		status = 1
+	}
+	os.Exit(status)
+}
+
+// run runs all trials on one control plane, under one load.
+func run(ctx context.Context, binary, dir string, chosen []trial) error {
+	l, err := lab.New(dir)
+	if err != nil {
+		return err
+	}
+	defer l.Close()
+	r, err := newRig(ctx, l, binary)
+	if err != nil {
+		return err
+	}
+	defer r.load.Stop()
+	for _, t := range chosen {
+		if err := t.run(r, ctx); err != nil {
+			return fmt.Errorf("%s: %w", t.name, err)
+		}
+	}
+	lost, of, err := r.load.Lost(ctx)
+	if err != nil {
+		return err
+	}
+	if fmt.Printf("lost: %d of %d acknowledged writes\n", len(lost), of); len(lost) > 0 {
+		r.missed = append(r.missed, fmt.Errorf("writes are lost: %v", lost))
+	}
+	return errors.Join(r.missed...)
+}
+
+func newRig(ctx context.Context, l *lab.Lab, binary string) (*rig, error) {
+	binary, err := filepath.Abs(binary)
+	if err != nil {
+		return nil, err
+	}
+	var hosts []*lab.Host
+	for _, name := range []string{"n1", "n2", "n3", "client"} {
+		host, err := l.AddHost(name)
+		if err != nil {
+			return nil, err
+		}
+		hosts = append(hosts, host)
+	}
+	r, began := &rig{}, time.Now()
+	if r.Plane, err = controlplane.Install(binary, hosts[:3], hosts[3], func(config string) string { return config }); err != nil {
+		return nil, err
+	}
+	for _, n := range r.Nodes {
+		if err := n.Start(); err != nil {
+			return nil, err
+		}
+	}
+	if _, err := r.Await(ctx, r.Nodes); err != nil {
+		return nil, err
+	}
+	fmt.Printf("start: three blank nodes are ready after %.1f s\n", time.Since(began).Seconds())
+	r.load, err = r.Write()
+	return r, err
+}

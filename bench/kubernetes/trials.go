@@ -1,0 +1,115 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"drover/internal/api"
+	"drover/internal/lab/controlplane"
+)
+
+const (
+	resumeLimit = 3 * time.Second
+	// watchFor is how long a node stays off, or the address with a node: long
+	// enough for a late effect to show.
+	watchFor = 4 * time.Second
+)
+
+type rig struct {
+	*controlplane.Plane
+	load   *controlplane.Load
+	missed []error // limits
+}
+
+// rest waits until the control plane is whole, and begins a reading.
+func (r *rig) rest(ctx context.Context) (api.Status, error) {
+	status, err := r.Await(ctx, r.Nodes)
+	if err == nil {
+		_, err = r.load.Read(ctx)
+	}
+	return status, err
+}
+
+func (r *rig) report(ctx context.Context, what string) (controlplane.Reading, error) {
+	reading, err := r.load.Read(ctx)
+	if err == nil {
+		fmt.Printf("%s: longest gap %.2f s; %d writes acknowledged, %d failed\n", what, reading.Gap.Seconds(), reading.Acknowledged, len(reading.Failures))
+	}
+	return reading, err
+}
+
+func (r *rig) unnoticed(ctx context.Context, what string) error {
+	reading, err := r.report(ctx, what)
+	if len(reading.Failures) > 0 {
+		r.missed = append(r.missed, fmt.Errorf("%s: %w", what, errors.Join(reading.Failures...)))
+	}
+	return err
+}
+
+func (r *rig) powerOff(ctx context.Context) error {
+	for _, n := range r.Nodes {
+		status, err := r.rest(ctx)
+		if err != nil {
+			return err
+		}
+		what := "power-off " + n.Name
+		if status.Addresses[0].Holder == n.Name {
+			what += ", the holder"
+		}
+		if status.Store.Leader == n.Name {
+			what += ", the store's leader"
+		}
+		if err := n.PowerOff(); err != nil {
+			return err
+		}
+		time.Sleep(watchFor)
+		reading, err := r.report(ctx, what)
+		if reading.Gap > resumeLimit {
+			r.missed = append(r.missed, fmt.Errorf("%s: writes paused for %s: %w", what, reading.Gap, errors.Join(reading.Failures...)))
+		}
+		if err := errors.Join(err, n.PowerOn(), n.Start()); err != nil {
+			return err
+		}
+		if _, err := r.Await(ctx, r.Nodes); err != nil {
+			return err
+		}
+		if err := r.unnoticed(ctx, "return of "+n.Name); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (r *rig) rolling(ctx context.Context) error {
+	if _, err := r.rest(ctx); err != nil {
+		return err
+	}
+	began := time.Now()
+	if err := r.Roll(ctx); err != nil {
+		return err
+	}
+	return r.unnoticed(ctx, fmt.Sprintf("rolling restart in %.0f s", time.Since(began).Seconds()))
+}
+
+func (r *rig) move(ctx context.Context) error {
+	if _, err := r.rest(ctx); err != nil {
+		return err
+	}
+	watch, err := r.Watch(ctx)
+	if err != nil {
+		return err
+	}
+	defer watch.Stop()
+	for _, n := range r.Nodes {
+		if _, err := n.CLI("move", "api", n.Name); err != nil {
+			return err
+		}
+		time.Sleep(watchFor)
+		if err := watch.Sees(ctx); err != nil {
+			return err
+		}
+	}
+	return r.unnoticed(ctx, "moves, under one watch")
+}

@@ -1,0 +1,105 @@
+package e2e
+
+import (
+	"fmt"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"testing"
+
+	"drover/internal/api"
+	"drover/internal/lab/kubelab"
+)
+
+// preset returns what `drover init --preset` writes for these nodes, with a slow election.
+func (h *herd) preset(name string, flags ...string) string {
+	h.t.Helper()
+	var ips []string
+	for _, n := range h.nodes {
+		ips = append(ips, n.IP().String())
+	}
+	dir := filepath.Join(h.Dir(), name)
+	h.client.Run(binary(), append([]string{"init", dir, "--preset", name, "--nodes", strings.Join(ips, ","), "--address", front.String()}, flags...)...)
+	return h.read(name+"/drover.yaml") + relaxed
+}
+
+// The server is set up as k3s does it: on every address, and closed to anonymous clients.
+func TestPresetsFollowAServerWithoutAnonymousAccess(t *testing.T) {
+	kubelab.Need(t)
+	h, ctx := prepare(t, plan{size: 1}), t.Context()
+	n := h.nodes[0]
+	state := func(health string, unknown bool) {
+		t.Helper()
+		h.awaitBackends("api", health, 1)
+		n.awaitStatus(fmt.Sprint("readiness-unknown: ", unknown), func(s api.Status) bool { return warned(s, "readiness-unknown", nil) == unknown })
+	}
+	apply := func(config string) {
+		t.Helper()
+		must(t, n.drover.Configure(config))
+		n.cli("apply", n.drover.ConfigFile())
+	}
+	kubeadm, k3s := h.preset("kubeadm"), h.preset("k3s")
+	must(t, n.drover.Configure(kubeadm))
+	n.start()
+	h.settle()
+	h.awaitDig(h.client, front, front.String(), "api.drover.internal")
+	kube := kubelab.ForTest(t, n.Host, kubelab.Options{APIServerFlags: []string{"--anonymous-auth=false", "--shutdown-delay-duration=10m"}})
+	kubectl := func(args ...string) string {
+		t.Helper()
+		out, err := h.client.Host.Run(kube.Command(ctx, append(args, "--server=https://"+front.String()+":6443", "--tls-server-name=kubernetes")...))
+		must(t, err)
+		return out
+	}
+	state("up", true)
+	kubectl("--namespace=kube-system", "create", "serviceaccount", "drover-check")
+
+	h.awaitStore(1, 0)
+	apply(k3s)
+	token := kubectl("--namespace=kube-system", "create", "token", "drover-check", "--duration=87600h")
+	must(t, os.WriteFile(filepath.Join(n.Dir(), "check.token"), []byte(token), 0o600))
+	must(t, os.WriteFile(filepath.Join(n.Dir(), "ca.crt"), kube.Config().CAData, 0o600))
+	apply(regexp.MustCompile(`#(token_file|ca|host):`).ReplaceAllString(k3s, "$1:"))
+	state("up", false)
+
+	must(t, kube.ShutDownAPIServer())
+	state("not-ready", false)
+}
+
+func TestOKDPresetFindsEachMachinesRole(t *testing.T) {
+	for name, flags := range map[string][]string{
+		"listed":  {"--machine=bootstrap=198.51.100.104,master=198.51.100.105,worker=198.51.100.106"},
+		"scanned": {"--scan=198.51.100.104/30"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			h, apps := prepare(t, plan{size: 1}), netip.MustParseAddr("198.51.100.101")
+			must(t, h.nodes[0].drover.Configure(h.preset("okd", append(flags, "--cluster=okd", "--domain=lab.example", "--apps-address="+apps.String())...)))
+			cert := h.authority("ca.crt", "api.okd.lab.example")
+			bootstrap := h.machine("bootstrap", 104).serve(6443, &cert).serve(22623, &cert)
+			bootstrap.ready.Store(true)
+			master := h.machine("master", 105).serve(6443, &cert)
+			h.machine("worker", 106).serve(443, &cert).serve(80, nil).serve(1936, nil)
+			h.start()
+			h.settle()
+
+			for _, port := range []uint16{6443, 22623} {
+				h.reaches(netip.AddrPortFrom(front, port), true, "bootstrap")
+			}
+			master.serve(22623, &cert).ready.Store(true)
+			bootstrap.shutDown()
+			for _, port := range []uint16{6443, 22623} {
+				h.reaches(netip.AddrPortFrom(front, port), true, "master")
+			}
+			h.reaches(netip.AddrPortFrom(apps, 443), true, "worker")
+			h.reaches(netip.AddrPortFrom(apps, 80), false, "worker")
+
+			h.awaitDig(h.client, front, front.String(), "api.okd.lab.example")
+			h.awaitDig(h.client, front, front.String(), "api-int.okd.lab.example")
+			h.awaitDig(h.client, front, apps.String(), "console.apps.okd.lab.example")
+			if name == "listed" {
+				h.awaitDig(h.client, front, "master.okd.lab.example.", "-x", "198.51.100.105")
+			}
+		})
+	}
+}

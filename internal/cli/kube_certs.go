@@ -1,0 +1,80 @@
+package cli
+
+import (
+	"fmt"
+	"io"
+	"net/netip"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"drover/internal/config"
+	"drover/internal/kubepki"
+)
+
+// What the preset "kubernetes" and `kube certs` agree on.
+const (
+	kubeCertsFolder = "pki"
+	kubeCertsDays   = 3650
+	kubeServices    = "10.96.0.0/16"
+)
+
+func newKubeCertsCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "certs FOLDER",
+		Short: "Make or renew the certificates and kubeconfigs of a control plane",
+		Long: `Write into FOLDER all certificates, keys and kubeconfigs that kube-apiserver, the
+controller manager and the scheduler need, and admin.conf for kubectl. Every node
+uses the same files.
+
+Run it again to add an address or to renew. It replaces a certificate that lacks
+an address or has less than a third of its time left. It never replaces an
+authority or the key of the service accounts. "drover apply" rolls the change out.`,
+		Example: `  drover kube certs /etc/drover/pki --address 192.0.2.100,api.k8s.internal
+  kubectl --kubeconfig /etc/drover/pki/admin.conf get namespaces`,
+		Args: cobra.ExactArgs(1),
+	}
+	var request kubepki.Request
+	flags := cmd.Flags()
+	flags.StringSliceVar(&request.Hosts, "address", nil, "a `LIST` of the API's IP addresses and DNS names; admin.conf uses the first")
+	flags.StringVar(&request.Cluster, "cluster", "k8s", "the cluster's `NAME` in the kubeconfigs")
+	flags.TextVar(&request.Services, "service-range", netip.MustParsePrefix(kubeServices), "the `SUBNET` of Services, as kube-apiserver is given it")
+	flags.BoolVar(&request.Renew, "renew", false, "replace also the certificates that are still good")
+	days := flags.Int("days", kubeCertsDays, "how long new certificates are valid")
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		if *days < 1 || *days > 36500 {
+			return usageError{fmt.Errorf("--days is from 1 to 36500, not %d", *days)}
+		}
+		request.Valid, request.Hosts = time.Duration(*days)*24*time.Hour, trimmed(request.Hosts)
+		if err := request.Check(); err != nil {
+			return usageError{fmt.Errorf("--address or --service-range: %w", err)}
+		}
+		return ensureKubeCerts(cmd.OutOrStdout(), args[0], request)
+	}
+	return cmd
+}
+
+func ensureKubeCerts(w io.Writer, dir string, request kubepki.Request) error {
+	written, err := kubepki.Ensure(dir, request, time.Now())
+	switch {
+	case err != nil:
+		return err
+	case len(written) == 0:
+		fmt.Fprintln(w, printable("All certificates in "+dir+" are good; nothing was written."))
+	case len(written) <= 6:
+		fmt.Fprintln(w, printable("Wrote "+strings.Join(written, ", ")+" into "+dir+"."))
+	default:
+		fmt.Fprintln(w, printable(fmt.Sprintf("Wrote %d files into %s. For kubectl: export KUBECONFIG=%s",
+			len(written), dir, config.ShellWord(filepath.Join(dir, "admin.conf")))))
+	}
+	return nil
+}
+
+func trimmed(items []string) (list []string) {
+	for _, item := range items {
+		list = append(list, strings.TrimSpace(item))
+	}
+	return list
+}

@@ -1,0 +1,138 @@
+// Package controlplane sets up drover's Kubernetes control plane on lab hosts as
+// its guide says, and puts it under load through the floating address.
+package controlplane
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"drover/internal/api"
+	"drover/internal/lab"
+	"drover/internal/lab/cluster"
+	"drover/internal/lab/kubelab"
+)
+
+// Plane is three nodes, and a host for their clients.
+type Plane struct {
+	Nodes  []*cluster.Node
+	Client *lab.Host
+	Admin  *kubelab.Client
+
+	config string
+}
+
+// Install runs `drover init --preset kubernetes` for the nodes, and gives each the
+// result, with its config passed through edit. It starts nothing.
+func Install(binary string, nodes []*lab.Host, client *lab.Host, edit func(config string) string) (*Plane, error) {
+	var ips []string
+	for _, host := range nodes {
+		ips = append(ips, host.IP().String())
+	}
+	dir := filepath.Join(client.Dir(), "k8s")
+	_, err := client.Run(exec.Command(binary, "init", dir, "--preset=kubernetes", "--cluster=k8s",
+		"--nodes="+strings.Join(ips, ","), "--address="+client.Interfaces()[0].LAN.Addr(100).String()))
+	if err != nil {
+		return nil, err
+	}
+	config, err := os.ReadFile(filepath.Join(dir, "drover.yaml"))
+	secret, unread := os.ReadFile(filepath.Join(dir, "secret"))
+	if err := errors.Join(err, unread); err != nil {
+		return nil, err
+	}
+	p := &Plane{Client: client, config: edit(string(config))}
+	for _, host := range nodes {
+		n, err := cluster.Install(host, binary, p.config, string(secret))
+		if err := errors.Join(err, os.CopyFS(filepath.Join(host.Dir(), "pki"), os.DirFS(filepath.Join(dir, "pki")))); err != nil {
+			return nil, err
+		}
+		bin := filepath.Join(host.Dir(), "bin") // the config runs "drover"
+		if err := errors.Join(os.Mkdir(bin, 0o755), os.Symlink(binary, filepath.Join(bin, "drover"))); err != nil {
+			return nil, err
+		}
+		n.Env = []string{"PATH=" + bin + ":" + os.Getenv("PATH")}
+		p.Nodes = append(p.Nodes, n)
+	}
+	p.Admin, err = kubelab.Connect(client, filepath.Join(dir, "pki", "admin.conf"))
+	return p, err
+}
+
+// Await waits until the nodes are all the store's voters, each runs all the
+// services and has all API servers up as backends, and none of the replicas is
+// one of the gone processes.
+func (p *Plane) Await(ctx context.Context, nodes []*cluster.Node, gone ...int) (api.Status, error) {
+	ctx, cancel := context.WithTimeout(ctx, kubelab.Patience)
+	defer cancel()
+	var missing error
+	for ; ; time.Sleep(250 * time.Millisecond) {
+		status, err := cluster.AwaitStore(ctx, len(nodes), 0, nodes...)
+		if err != nil {
+			return status, errors.Join(missing, err)
+		}
+		if missing = errors.Join(running(status, len(nodes), gone), balanced(ctx, nodes)); missing == nil {
+			_, err := cluster.Settle(ctx, nodes...)
+			return status, err
+		}
+	}
+}
+
+func running(status api.Status, count int, gone []int) error {
+	if len(status.Services) == 0 {
+		return errors.New("no service is known")
+	}
+	for _, s := range status.Services {
+		if len(s.Replicas) != count || slices.ContainsFunc(s.Replicas, func(r api.Replica) bool {
+			return r.State != "ready" || slices.Contains(gone, r.PID)
+		}) {
+			return fmt.Errorf("%s is %s: %+v", s.Name, s.State, s.Replicas)
+		}
+	}
+	return nil
+}
+
+func balanced(ctx context.Context, nodes []*cluster.Node) error {
+	for _, n := range nodes {
+		stats, err := api.Do(ctx, api.NewClient(n.DataDir()), api.PostStats, api.StatsRequest{})
+		if err != nil {
+			return err
+		}
+		if len(stats.Pools) == 0 || len(stats.Pools[0].Backends) != len(nodes) ||
+			slices.ContainsFunc(stats.Pools[0].Backends, func(b api.BackendStats) bool { return b.Health != "up" }) {
+			return fmt.Errorf("%s balances over %+v", n.Name, stats.Pools)
+		}
+	}
+	return nil
+}
+
+// Roll restarts all API servers by changing a flag, and waits for the new ones.
+func (p *Plane) Roll(ctx context.Context) error {
+	status, err := p.Await(ctx, p.Nodes)
+	if err != nil {
+		return err
+	}
+	var old []int
+	for _, s := range status.Services {
+		for _, r := range s.Replicas {
+			if s.Name == "apiserver" {
+				old = append(old, r.PID)
+			}
+		}
+	}
+	const program = "      - kube-apiserver\n"
+	p.config = strings.Replace(p.config, program, program+"      - --event-ttl=2h\n", 1)
+	n := p.Nodes[0]
+	if err := n.Configure(p.config); err != nil {
+		return err
+	}
+	if _, err := n.CLI("apply", n.ConfigFile()); err != nil {
+		return err
+	}
+	_, err = p.Await(ctx, p.Nodes, old...)
+	return err
+}
