@@ -14,6 +14,9 @@ import (
 // SocketName is the control socket's file in the data folder.
 const SocketName = "drover.sock"
 
+// ErrNotRunning means that no node has the data folder.
+var ErrNotRunning = errors.New("no drover is running")
+
 // atSocket calls use with a path to the socket that fits a socket address,
 // however deep the data folder lies.
 func atSocket(dataDir string, use func(path string) error) error {
@@ -57,7 +60,7 @@ func dial(ctx context.Context, dataDir string) (conn net.Conn, err error) {
 	})
 	switch {
 	case errors.Is(err, fs.ErrNotExist), errors.Is(err, syscall.ECONNREFUSED):
-		return nil, fmt.Errorf("no drover is running with the data folder %s; start one with `drover run`, or name its folder with --data", dataDir)
+		return nil, fmt.Errorf("%w with the data folder %s; start one with `drover run`, or name its folder with --data", ErrNotRunning, dataDir)
 	case errors.Is(err, fs.ErrPermission):
 		return nil, fmt.Errorf("no permission to use the data folder %s; run this as the user that drover runs as, usually root", dataDir)
 	}

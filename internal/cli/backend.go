@@ -104,7 +104,11 @@ func awaitUnused(ctx context.Context, client *api.Client, refs []api.BackendRef)
 				return false
 			}
 			stats, err := api.Do(ctx, client, api.PostStats, api.StatsRequest{Node: n.Name})
-			return err != nil || uses(stats, refs)
+			if err == nil && !uses(stats, refs) {
+				return false
+			}
+			reportProgress(ctx, "waiting for its connections through %s to end", n.Name)
+			return true
 		})
 		if !busy {
 			return nil

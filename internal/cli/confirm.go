@@ -33,6 +33,7 @@ func (c confirmation) ask() error {
 	}
 	fmt.Fprint(c.cmd.ErrOrStderr(), "Go on? [y/N] ")
 	line, _ := bufio.NewReader(c.cmd.InOrStdin()).ReadString('\n') // no answer is a no
+	resumeProgress(c.cmd.Context())
 	if answer := strings.ToLower(strings.TrimSpace(line)); answer != "y" && answer != "yes" {
 		return errors.New("nothing was changed")
 	}

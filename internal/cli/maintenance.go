@@ -95,9 +95,21 @@ func awaitDrained(ctx context.Context, client *api.Client, node string) error {
 			return nil
 		} else if is(api.NodeDraining) {
 			heard = time.Now()
+			reportProgress(ctx, "waiting for %s on %s to end", plural(connectionsLeft(status, node), "connection"), node)
 		}
 	}
 	return fmt.Errorf("%s no longer says that it is draining; see `drover status`", printable(node))
+}
+
+func connectionsLeft(status api.Status, node string) (count int) {
+	for _, a := range status.Addresses {
+		for _, d := range a.Draining {
+			if d.Node == node {
+				count += d.Connections
+			}
+		}
+	}
+	return count
 }
 
 func newResumeCommand() *cobra.Command {

@@ -21,6 +21,8 @@ type usageError struct{ error }
 // Main runs one command line and returns its exit status.
 func Main(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 	root := newRootCommand()
+	addCompletion(root)
+	showProgress(root)
 	root.SetArgs(args)
 	root.SetOut(stdout)
 	root.SetErr(stderr)
@@ -62,6 +64,7 @@ func newRootCommand() *cobra.Command {
 	)
 	root.AddCommand(newScaleCommand(), newAbandonCommand(), newWhatIfCommand(), newLogsCommand(), newGuardCommand())
 	root.AddCommand(newImportCommand())
+	root.AddCommand(newDoctorCommand(), newSchemaCommand(), newManCommand())
 	return root
 }
 

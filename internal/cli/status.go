@@ -18,7 +18,11 @@ import (
 func newStatusCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "status", Short: "Show the whole cluster", Args: cobra.NoArgs}
 	client, asJSON := clientFlag(cmd), cmd.Flags().Bool("json", false, "print JSON")
+	watch := cmd.Flags().BoolP("watch", "w", false, "keep it up to date until Ctrl-C; with --json, print one line for each change")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		if *watch {
+			return watchStatus(cmd.Context(), cmd.OutOrStdout(), client().Status, *asJSON)
+		}
 		status, err := client().Status(cmd.Context())
 		if err != nil {
 			return err

@@ -14,6 +14,7 @@ type decoder struct {
 	read       func(name string) ([]byte, error) // a file, by its path as written
 	bundle     Bundle                            // what has been read
 	bundleSize int
+	tracer     *tracer // only while the schema is made
 
 	// These remember what was written, for checks across sections.
 	secretAt    value

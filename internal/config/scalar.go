@@ -9,6 +9,7 @@ import (
 )
 
 func (v value) integer(fallback, low, high int) int {
+	v.sighted(func(s *sightings) { s.typed, s.integer, s.low, s.high = true, true, low, high })
 	want := fmt.Sprintf("a whole number from %d to %d", low, high)
 	text, ok := v.scalar(want)
 	if !ok {
@@ -30,6 +31,7 @@ func (v value) integer(fallback, low, high int) int {
 func (v value) port() uint16 { return uint16(v.integer(0, 1, 65535)) }
 
 func (v value) boolean(fallback bool) bool {
+	v.sighted(func(s *sightings) { s.typed, s.boolean = true, true })
 	const want = "true or false"
 	text, ok := v.scalar(want)
 	if !ok {
@@ -47,11 +49,13 @@ func (v value) boolean(fallback bool) bool {
 
 // isWord reports whether v is this word, in any letter case.
 func (v value) isWord(word string) bool {
+	v.sighted(func(s *sightings) { s.words = append(s.words, word) })
 	return v.is(scalarNode) && strings.EqualFold(strings.TrimSpace(v.node.text), word)
 }
 
 // choice reads one of some words, of which the first is the default.
 func choice[T ~string](v value, choices ...T) T {
+	v.sighted(func(s *sightings) { s.typed = true })
 	words := make([]string, len(choices))
 	for i, c := range choices {
 		if words[i] = string(c); v.isWord(words[i]) {
@@ -72,6 +76,7 @@ func choice[T ~string](v value, choices ...T) T {
 const day = 24 * time.Hour
 
 func (v value) duration(fallback, low, high time.Duration) time.Duration {
+	v.sighted(func(s *sightings) { s.typed, s.duration = true, true })
 	want := fmt.Sprintf("a duration from %s to %s", formatDuration(low), formatDuration(high))
 	text, ok := v.scalar(want)
 	if !ok {

@@ -40,6 +40,7 @@ func (v value) mismatch(want string) {
 
 // scalar returns v's text without the space around it.
 func (v value) scalar(want string) (string, bool) {
+	v.sighted(func(s *sightings) { s.text = true })
 	if !v.is(scalarNode) {
 		v.mismatch(want)
 		return "", false
@@ -53,6 +54,7 @@ func (v value) scalar(want string) (string, bool) {
 
 // list returns the items of a list. Any other value is a list of one.
 func (v value) list() []value {
+	v.sighted(func(s *sightings) { s.list = true })
 	if !v.given() {
 		return nil
 	}
@@ -78,6 +80,7 @@ func (v value) atLeastOne(what string) []value {
 // optional treats a key with no value as absent, for a section whose entries
 // may all be commented out.
 func (v value) optional() value {
+	v.sighted(func(s *sightings) { s.null = true })
 	if v.is(nullNode) {
 		v.node = nil
 	}
@@ -86,6 +89,7 @@ func (v value) optional() value {
 
 // entries returns the values of a map whose keys the user chooses.
 func (v value) entries(want string) []value {
+	v.sighted(func(s *sightings) { s.object = true })
 	if !v.is(mapNode) {
 		v.mismatch(want)
 		return nil
@@ -130,6 +134,7 @@ func (f *fields) index(key string) int {
 
 // done reports unknown and missing keys, and whether there were none.
 func (f *fields) done() bool {
+	f.sighted(func(s *sightings) { s.keys, s.required = f.known, f.required })
 	if !f.is(mapNode) {
 		return false
 	}

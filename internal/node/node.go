@@ -18,6 +18,7 @@ import (
 	"drover/internal/config"
 	"drover/internal/mesh"
 	"drover/internal/node/control"
+	"drover/internal/node/doctor"
 	"drover/internal/node/floating"
 	"drover/internal/node/journal"
 	"drover/internal/node/kubelink"
@@ -49,6 +50,7 @@ type node struct {
 	workers  *worker.Supervisor
 	loop     *floating.Loop
 	peers    *peerClient
+	doctor   *doctor.Agent
 	control  *net.UnixListener // nil if the data folder is not writable
 	peerPort net.Listener
 
@@ -174,7 +176,7 @@ func (n *node) open(from *handoff) (err error) {
 	if err != nil {
 		return err
 	}
-	n.peers = newPeerClient(n.keys, cfg.Ports)
+	n.peers, n.doctor = newPeerClient(n.keys, cfg.Ports), n.newDoctor()
 	n.openBackends(from)
 	n.openKubernetes(name)
 	if n.peerPort, err = net.Listen("tcp", fmt.Sprintf(":%d", cfg.Ports.Peer())); err != nil {
@@ -210,6 +212,7 @@ func (n *node) run(ctx context.Context) error {
 	start(n.serveControl)
 	start(n.servePeers)
 	start(n.serveAdmin)
+	start(n.feedWatchdog)
 	start(func(ctx context.Context) error { return keepPriority(ctx, n.log.Logger) })
 
 	reloads := make(chan struct{}, 1)
@@ -227,7 +230,7 @@ func (n *node) run(ctx context.Context) error {
 			stopping = true
 		}
 	}
-	tellSystemd(stoppingState)
+	tellSystemd(stoppingState(n.running().cfg.DrainTimeout))
 	n.leave(parts)
 	stop(nil)
 	running.Wait()

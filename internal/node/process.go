@@ -8,7 +8,6 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/coreos/go-systemd/v22/daemon"
 	"golang.org/x/sys/unix"
 )
 
@@ -70,11 +69,3 @@ func keepPriority(ctx context.Context, log *slog.Logger) error {
 		}
 	}
 }
-
-const (
-	readyState    = daemon.SdNotifyReady
-	stoppingState = daemon.SdNotifyStopping
-)
-
-// tellSystemd does nothing unless systemd asked to be told.
-func tellSystemd(state string) { _, _ = daemon.SdNotify(false, state) }

@@ -1,0 +1,107 @@
+package address
+
+import (
+	"context"
+	"net"
+	"net/netip"
+	"slices"
+	"time"
+
+	"github.com/vishvananda/netlink"
+
+	"drover/internal/config"
+)
+
+// Scout looks at the host's links as a Manager would, and changes nothing.
+type Scout struct{ links []*link }
+
+// Place is where one IP belongs on this host.
+type Place struct {
+	IP        netip.Addr
+	Index     int
+	Interface string
+	Up        bool
+	Present   bool // the host has the IP now
+	Permanent bool // and with no lifetime, so not from drover
+}
+
+// NewScout reads the interfaces once.
+func NewScout(cfg *config.Config) (Scout, error) {
+	links, err := scanLinks(&netlink.Handle{}, cfg.IsFloating)
+	return Scout{links}, err
+}
+
+// MACs lists the host's hardware addresses.
+func (s Scout) MACs() (macs []string) {
+	for _, l := range s.links {
+		if l.ethernet {
+			macs = append(macs, net.HardwareAddr(l.mac[:]).String())
+		}
+	}
+	return macs
+}
+
+// Subnets lists the host's own addresses, without the link-local ones.
+func (s Scout) Subnets() (own []netip.Prefix) {
+	for _, l := range s.links {
+		own = append(own, l.own...)
+	}
+	return slices.DeleteFunc(own, func(p netip.Prefix) bool { return p.Addr().IsLinkLocalUnicast() })
+}
+
+// Locate says where each IP of an address belongs, or why there is no place.
+func (s Scout) Locate(a config.Address) ([]Place, error) {
+	sites, err := locate(a, s.links)
+	places := make([]Place, len(sites))
+	for i, at := range sites {
+		places[i] = Place{IP: at.ip(), Index: at.link.index, Interface: at.link.name, Up: at.link.up}
+		for _, l := range s.links {
+			if j := slices.IndexFunc(l.floating, func(f assigned) bool { return f.prefix.Addr() == at.ip() }); j >= 0 {
+				places[i].Present, places[i].Permanent = true, l.floating[j].permanent
+			}
+		}
+	}
+	return places, err
+}
+
+// Ask lists the MACs that answer ARP or NDP for each place's IP. An IP on a link
+// that has neither is left out. It needs CAP_NET_RAW.
+func (s Scout) Ask(ctx context.Context, places []Place) (map[netip.Addr][]string, error) {
+	const rounds, pause = 3, 100 * time.Millisecond
+	seen, wires, answers := make(chan sighting, 1024), map[int]*wire{}, map[netip.Addr][]string{}
+	for _, l := range s.links {
+		wires[l.index] = &wire{link: l}
+		defer wires[l.index].close()
+	}
+	places = slices.DeleteFunc(slices.Clone(places), func(p Place) bool { return wires[p.Index] == nil || !wires[p.Index].link.ethernet })
+	for _, p := range places {
+		if err := wires[p.Index].open(p.IP, seen); err != nil {
+			return nil, err
+		}
+		answers[p.IP] = []string{}
+	}
+	unanswered := func(p Place) bool { return len(answers[p.IP]) == 0 }
+	for round := 0; round < rounds && slices.ContainsFunc(places, unanswered); round++ {
+		for _, p := range places {
+			w, own := wires[p.Index], netip.Addr{}
+			if p.IP.Is6() { // as in sendQuestions
+				own = w.link.source(p.IP)
+			}
+			w.send(question(broadcast, w.link.mac, own, p.IP))
+		}
+		for over := time.After(pause); over != nil; {
+			select {
+			case <-ctx.Done():
+				return nil, context.Cause(ctx)
+			case <-over:
+				over = nil
+			case frame := <-seen:
+				mac := net.HardwareAddr(frame.mac[:]).String()
+				if known, asked := answers[frame.claims]; asked && !slices.Contains(known, mac) {
+					answers[frame.claims] = append(known, mac)
+				}
+			}
+		}
+	}
+	return answers, nil
+}

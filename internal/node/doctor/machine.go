@@ -1,0 +1,191 @@
+package doctor
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"net/netip"
+	"os"
+	"os/exec"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"drover/internal/address"
+	"drover/internal/api"
+	"drover/internal/config"
+	"drover/internal/runner/engine"
+)
+
+// checkKernel checks the capabilities and nftables, and returns the firewall's chains.
+func (c *chart) checkKernel(self Self) []inputChain {
+	var sets [2]unix.CapUserData
+	if unix.Capget(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &sets[0]) != nil {
+		return nil
+	}
+	c.checked(topicCapabilities)
+	text, _ := os.ReadFile("/proc/sys/net/ipv4/ip_unprivileged_port_start")
+	free, err := strconv.Atoi(strings.TrimSpace(string(text)))
+	if err != nil {
+		free = 1024
+	}
+	floats := len(self.Config.Addresses) > 0
+	lowPort := int(self.Config.Ports) < free || slices.ContainsFunc(self.Config.Listens(), func(l config.Listen) bool { return int(l.Addr.Port()) < free })
+	var missing []string
+	for _, need := range []struct {
+		bit    int
+		name   string
+		needed bool
+	}{
+		{unix.CAP_NET_ADMIN, "CAP_NET_ADMIN to hold addresses", floats},
+		{unix.CAP_NET_RAW, "CAP_NET_RAW to announce addresses", floats},
+		{unix.CAP_NET_BIND_SERVICE, "CAP_NET_BIND_SERVICE to listen below port " + strconv.Itoa(free), lowPort},
+	} {
+		if need.needed && sets[0].Effective&(1<<need.bit) == 0 {
+			missing = append(missing, need.name)
+		}
+	}
+	if len(missing) > 0 {
+		c.problem(topicCapabilities, "capability-missing", "drover lacks %s", and(missing)).Advice = "Run it as root, or grant them: " +
+			"AmbientCapabilities= in a systemd unit, --cap-add for a container, securityContext.capabilities in a pod."
+	}
+	chains, err := listInputChains()
+	if err != nil && floats && sets[0].Effective&(1<<unix.CAP_NET_ADMIN) != 0 {
+		f := c.problem(topicCapabilities, "nftables-missing", "nftables cannot be used, so shared ports fail and moves reset connections: %v", err)
+		f.Advice, f.Commands = "Load the kernel's module:", []api.Remedy{{Tool: "kmod", Command: "modprobe nf_tables"}}
+	}
+	return chains
+}
+
+// checkAddresses finds each floating address's place, and asks who answers for it and for the peers.
+func (c *chart) checkAddresses(ctx context.Context, self Self, peers []netip.Addr, e *exam) (map[string][]address.Place, error) {
+	scout, err := address.NewScout(self.Config)
+	if err != nil {
+		return nil, err
+	}
+	c.checked(topicAddresses)
+	own := "it has no address"
+	if subnets := scout.Subnets(); len(subnets) > 0 {
+		words := make([]string, len(subnets))
+		for i, subnet := range subnets {
+			words[i] = subnet.Masked().String()
+		}
+		own = "its subnets are " + and(slices.Compact(words))
+	}
+	if !self.Addr.IsValid() {
+		c.problem(topicAddresses, "no-address", "it has no address at which other nodes could reach it; %s", own).Advice = "Wait for DHCP, or correct `network`."
+	}
+	placed := map[string][]address.Place{}
+	var questions []address.Place
+	for _, a := range self.Config.Addresses {
+		if a.Where.Matches(self.Labels) {
+			if places := c.place(scout, a, own); len(places) > 0 {
+				placed[a.Name], e.Placed, questions = places, append(e.Placed, a.Name), append(questions, places...)
+			}
+		}
+		if a.VRRP != nil && placed[a.Name] != nil {
+			e.Routers = append(e.Routers, uint32(a.VRRP.ID))
+		}
+	}
+	for _, peer := range slices.DeleteFunc(slices.Clone(peers), func(p netip.Addr) bool { return !p.IsValid() || p == self.Addr }) {
+		places, _ := scout.Locate(config.Address{IPs: []netip.Addr{peer}}) // none, for a peer behind a router
+		questions = append(questions, places...)
+	}
+	e.MACs = scout.MACs()
+	e.Answers, _ = scout.Ask(ctx, questions) // checkKernel tells of a missing capability
+	return placed, nil
+}
+
+func (c *chart) place(scout address.Scout, a config.Address, own string) []address.Place {
+	places, err := scout.Locate(a)
+	switch {
+	case err != nil && a.Interface != "":
+		c.problem(topicAddresses, "interface-missing", "it cannot hold %s: %v", a.Name, err).Advice =
+			"Correct `interface` or leave it out, or keep the address off this node with `where`."
+		return nil
+	case err != nil:
+		c.problem(topicAddresses, "address-outside", "%s of the address %s is outside every subnet; %s", a.IPs[0], a.Name, own).Advice =
+			"Choose an IP from the nodes' subnet. For one that is routed here, set `interface`; to keep it off this node, `where`."
+		return nil
+	}
+	for _, p := range places {
+		if !p.Up {
+			c.problem(topicAddresses, "link-down", "%s, the interface of %s, is down or has no carrier", p.Interface, a.Name).Advice =
+				"Check its cable, and `ip link`."
+			return nil
+		}
+		if p.Permanent && a.VRRP == nil {
+			c.problem(topicAddresses, "address-static", "it has %s of the address %s as a fixed address, which drover did not add", p.IP, a.Name).Advice =
+				"Take it out of the machine's network settings, or stop the program that adds it. To share it with keepalived, set `vrrp`."
+		}
+	}
+	return places
+}
+
+func (c *chart) checkNames(ctx context.Context, self Self) {
+	for _, h := range resolve(ctx, self.Config.Nodes.Seeds) {
+		if _, err := netip.ParseAddr(h.name); err != nil {
+			c.checked(topicNames)
+		}
+		if h.err != nil {
+			c.unresolved(h)
+		}
+	}
+}
+
+// checkPrograms looks for the commands that the config may run on this node.
+func (c *chart) checkPrograms(self Self) {
+	find := func(key string, command []string) {
+		// A relative path starts at a replica's own folder.
+		if self.NoExec || len(command) == 0 || strings.Contains(command[0], "${") || strings.Index(command[0], "/") > 0 {
+			return
+		}
+		c.checked(topicPrograms)
+		if _, err := exec.LookPath(command[0]); err != nil {
+			why := "is not installed"
+			if errors.Is(err, fs.ErrPermission) {
+				why = "is not executable"
+			}
+			c.problem(topicPrograms, "program-missing", "%s, which %s names, %s", command[0], key, why).Advice =
+				"Install it on every node that may need it, or correct the config."
+		}
+	}
+	for _, a := range self.Config.Addresses {
+		if key := "addresses." + a.Name; a.Where.Matches(self.Labels) {
+			find(key+".acquire", a.Acquire)
+			find(key+".notify", a.Notify)
+			if a.Check != nil {
+				find(key+".check", a.Check.Command)
+			}
+		}
+	}
+	for _, b := range self.Config.Balancers {
+		find("balancers."+b.Name+".check", b.Check.Command)
+	}
+	for _, s := range self.Config.Services {
+		if _, ownPath := s.Env["PATH"]; s.Image == "" && s.Where.Matches(self.Labels) && !ownPath {
+			find("services."+s.Name+".command", s.Command)
+		}
+	}
+}
+
+func (c *chart) checkEngine(ctx context.Context, self Self) {
+	i := slices.IndexFunc(self.Config.Services, func(s config.Service) bool { return s.Image != "" && s.Where.Matches(self.Labels) })
+	if i < 0 || self.NoExec {
+		return
+	}
+	c.checked(topicEngine)
+	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
+	defer cancel()
+	opened, err := engine.Open(ctx)
+	if err == nil {
+		opened.Close()
+		return
+	}
+	f := c.problem(topicEngine, "engine-missing", "it cannot run the service %s: %v", self.Config.Services[i].Name, err)
+	f.Advice = "Install Podman or Docker, and start it:"
+	f.Commands = []api.Remedy{{Tool: "podman", Command: "systemctl enable --now podman.socket"}, {Tool: "docker", Command: "systemctl enable --now docker"}}
+}
