@@ -67,8 +67,8 @@ need_go() {
   hash -r
 }
 
-# need_containers gets Podman, and the servers that run as services in the tests.
-# Those are unpacked into .tools: installing them would start them on this
+# need_containers gets Podman, the servers that run as services in the tests, and
+# promtool. Those are unpacked into .tools: installing them would start them on this
 # machine's own addresses.
 need_containers() {
   local packages=() into=$tools/services
@@ -76,6 +76,9 @@ need_containers() {
   need podman:podman runc:runc /usr/lib/podman/netavark:netavark
   command -v etcd >/dev/null || packages+=(etcd-server)
   command -v docker-registry >/dev/null || packages+=(docker-registry)
+  if ! command -v promtool >/dev/null; then # older releases have it in Prometheus's own package
+    if apt-cache show promtool &>/dev/null; then packages+=(promtool); else packages+=(prometheus); fi
+  fi
   if ! command -v busybox >/dev/null || ldd "$(command -v busybox)" &>/dev/null; then
     packages+=(busybox-static) # an image is made of it alone
   fi

@@ -141,6 +141,17 @@ type BackendStats struct {
 	Silent   bool          `json:"silent,omitempty"`
 	Downs    uint64        `json:"downs"`
 	Downtime time.Duration `json:"downtime_ns"`
+
+	LastCheck *LastCheck `json:"last_check,omitempty"`
+}
+
+// LastCheck is the latest try of a backend's check. Its verdict follows only
+// after several agree.
+type LastCheck struct {
+	Time   time.Time     `json:"time"`
+	Took   time.Duration `json:"took_ns"`
+	State  string        `json:"state"`
+	Reason string        `json:"reason,omitempty"`
 }
 
 // Fits reports whether the reference names this backend of its pool.

@@ -21,8 +21,5 @@ func dataFlag(cmd *cobra.Command) *string {
 	return dir
 }
 
-// clientFlag adds --data to a command, and returns what connects to that node.
-func clientFlag(cmd *cobra.Command) func() *api.Client {
-	dir := dataFlag(cmd)
-	return func() *api.Client { return api.NewClient(*dir) }
-}
+// clientFlag adds --data and --server to a command, and returns what connects to that node.
+func clientFlag(cmd *cobra.Command) func() *api.Client { return serverFlag(cmd, dataFlag(cmd)) }

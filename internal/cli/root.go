@@ -65,6 +65,7 @@ func newRootCommand() *cobra.Command {
 	root.AddCommand(newScaleCommand(), newAbandonCommand(), newWhatIfCommand(), newLogsCommand(), newGuardCommand())
 	root.AddCommand(newImportCommand())
 	root.AddCommand(newDoctorCommand(), newSchemaCommand(), newManCommand())
+	root.AddCommand(newDashboardCommand(), newLoginCommand(), newLogoutCommand(), newWebProcessCommand())
 	return root
 }
 

@@ -3,8 +3,10 @@
 package cli
 
 import (
+	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"os"
 	"strings"
 
@@ -17,6 +19,7 @@ import (
 	"drover/internal/runner"
 	"drover/internal/runner/guard"
 	"drover/internal/store"
+	"drover/internal/web"
 )
 
 // logFlags adds the flags of journal.LogSettings, and returns what reads them.
@@ -73,8 +76,13 @@ SIGHUP reloads the config.`,
 	return cmd
 }
 
-func newWorkerCommand() *cobra.Command {
-	cmd := &cobra.Command{Use: "worker", Hidden: true, Args: cobra.NoArgs}
+func newWorkerCommand() *cobra.Command { return childCommand("worker", "worker", worker.Serve) }
+
+func newWebProcessCommand() *cobra.Command { return childCommand(web.ChildCommand, "web", web.Child) }
+
+// childCommand runs a child of the keeper, which logs as the keeper does.
+func childCommand(use, name string, serve func(context.Context, *slog.Logger) error) *cobra.Command {
+	cmd := &cobra.Command{Use: use, Hidden: true, Args: cobra.NoArgs}
 	cmd.FParseErrWhitelist.UnknownFlags = true // its keeper may be of another version
 	logging := logFlags(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
@@ -82,10 +90,10 @@ func newWorkerCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		_ = os.WriteFile("/proc/self/comm", []byte("drover-worker"), 0) // else ps calls it "exe"
+		_ = os.WriteFile("/proc/self/comm", []byte("drover-"+name), 0) // else ps calls it "exe"
 		log := journal.NewLog(cmd.ErrOrStderr(), settings)
 		defer log.Flush()
-		return worker.Serve(cmd.Context(), log.With("process", "worker"))
+		return serve(cmd.Context(), log.With("process", name))
 	}
 	return cmd
 }

@@ -28,6 +28,7 @@ type Config struct {
 	DNS          *DNS        // nil: no name server
 	Services     []Service   // in file order
 	Kubernetes   *Kubernetes // nil: none
+	Web          Web
 	// Warnings are likely slips that do not refuse the file.
 	Warnings Errors
 }

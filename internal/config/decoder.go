@@ -52,6 +52,7 @@ func (d *decoder) sections(top *fields) {
 	d.services(top.get("services"))
 	d.balancers(top.get("balancers"))
 	d.dns(top.get("dns"))
+	d.web(top)
 }
 
 func newDecoder(name, base string) *decoder {

@@ -41,8 +41,8 @@ func loadExample(t *testing.T, name, text string) *Config {
 	cert, key := newKeyPair(t)
 	d := newDecoder(name, "/etc/drover")
 	d.read = func(name string) ([]byte, error) {
-		if strings.Contains(name, "token") {
-			return []byte("token"), nil
+		if strings.Contains(name, "token") || strings.Contains(name, "password") {
+			return []byte("token-or-password"), nil
 		}
 		return []byte(cert + key), nil
 	}

@@ -104,7 +104,7 @@ func (d *decoder) refuseLoops(protocol Protocol, backends []placed[Backend]) {
 	byPort := d.listenersByPort()
 	for _, b := range backends {
 		for _, l := range byPort[b.setting.Port] {
-			if l.setting.Protocol != protocol || !d.reaches(b.setting, l.setting.Addr.Addr()) {
+			if l.setting.Protocol != protocol || !d.reaches(b.setting, l.setting.Addr.Addr()) || d.servesWeb(l.setting) {
 				continue
 			}
 			hint := "name a server's own address and port"

@@ -5,8 +5,7 @@ package config
 // has the value.
 func notAvailable(scope, word string) bool {
 	switch scope + " " + word {
-	case "top dashboard",
-		"path kernel":
+	case "path kernel":
 		return true
 	}
 	return false

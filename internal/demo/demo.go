@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net"
 	"net/netip"
 	"os"
 	"slices"
@@ -42,7 +43,8 @@ var ErrReported = errors.New("the demo failed")
 
 // Options says how to run the demo.
 type Options struct {
-	Stay   bool // keep the cluster running until the context ends
+	Stay   bool   // keep the cluster running until the context ends
+	Port   uint16 // of the dashboard on loopback, if it stays; 0: any
 	Colour bool
 }
 
@@ -53,6 +55,7 @@ type demo struct {
 	nodes    []*cluster.Node
 	backends []*traffic.Backend
 	client   traffic.Client
+	door     net.Listener // on this machine's loopback, if it stays
 }
 
 // Run plays the demo, in an isolated copy of this process: see lab.Isolate. The
@@ -63,11 +66,21 @@ func Run(ctx context.Context, stdout, stderr io.Writer, options Options) error {
 		return err
 	}
 	d := &demo{Options: options, binary: binary, screen: screen{out: stdout, colour: options.Colour}}
+	var door *os.File
+	if options.Stay && lab.Isolated() {
+		d.door, err = takeDoor()
+	} else if options.Stay {
+		door, err = openDoor(options.Port)
+		defer door.Close()
+	}
+	if err != nil {
+		return err
+	}
 	var failure error
 	status, err := lab.Isolate(stdout, stderr, func(dir string) int {
 		failure = d.run(ctx, dir)
 		return 0
-	})
+	}, door)
 	switch {
 	case errors.Is(err, lab.ErrNoNamespaces):
 		return fmt.Errorf("%w\nThe demo builds its sealed network from them. Run it as root (sudo %s demo),\n"+
@@ -98,10 +111,9 @@ func (d *demo) run(ctx context.Context, dir string) (err error) {
 		return err
 	}
 	if d.Stay {
-		d.stay(ctx)
-	} else {
-		d.screen.paragraph("To look around: drover demo --stay      For your own machines: drover init")
+		return d.stay(ctx)
 	}
+	d.screen.paragraph("For the dashboard: drover demo --stay      For your own machines: drover init")
 	return nil
 }
 
@@ -219,26 +231,4 @@ func (d *demo) awaitAnswer(ctx context.Context) error {
 	defer cancel()
 	_, err := d.client.Await(ctx)
 	return err
-}
-
-// stay tells how to work the cluster, and reports each move until ctx ends.
-func (d *demo) stay(ctx context.Context) {
-	d.screen.step("The cluster keeps running until you press Ctrl-C. In another terminal, try")
-	d.screen.quote(fmt.Sprintf("export DROVER_DATA=%s\n%[2]s status\n%[2]s move front\n%[2]s events\n", d.nodes[0].DataDir(), d.binary))
-	var last netip.Addr
-	for sleepUntil(ctx, time.Now().Add(250*time.Millisecond)) == nil {
-		if answer, err := d.client.Get(); err == nil && answer.Peer != last {
-			last = answer.Peer
-			d.screen.note("%s  the client is served through %s", time.Now().Format(time.TimeOnly), d.nameOf(last))
-		}
-	}
-}
-
-func (d *demo) nameOf(ip netip.Addr) string {
-	for _, n := range d.nodes {
-		if n.IP() == ip {
-			return n.Name
-		}
-	}
-	return ip.String()
 }

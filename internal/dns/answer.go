@@ -14,7 +14,7 @@ import (
 // maxAliases bounds a chain of CNAME and DNAME records.
 const maxAliases = 16
 
-// answer is the serve.Handler.
+// answer fills in the reply, as a serve.Handler does.
 func (s *Server) answer(q *serve.Query) (rest func()) {
 	v, reply := s.view.Load(), &q.Reply
 	reply.RecursionAvailable = len(v.routes) > 0 && s.allows(v.Allow, q.Client)
@@ -89,8 +89,10 @@ func (s *Server) forward(q *serve.Query, route *forward.Route, name string) (res
 	question := forward.Question{Name: name, Type: q.Qtype, DNSSEC: q.DNSSEC, Unchecked: q.Reply.CheckingDisabled}
 	result, wait := s.forwarder.Resolve(route, question, q.Client)
 	if wait != nil {
+		s.counters.forwarded.Add(1)
 		return func() { relay(q, wait()) }
 	}
+	s.counters.cached.Add(1)
 	relay(q, result)
 	return nil
 }

@@ -34,6 +34,7 @@ type Server struct {
 	forwarder *forward.Forwarder
 	subnets   localSubnets
 	view      atomic.Pointer[view]
+	counters  counters
 
 	mu       sync.Mutex // held while the next view is made
 	settings *settings
@@ -45,7 +46,7 @@ type Server struct {
 func New(opts Options) *Server {
 	s := &Server{opts: opts, settings: &settings{}}
 	s.forwarder = forward.New(forward.Options{Event: opts.Event, Now: time.Now})
-	s.transport = serve.New(opts.Log, s.answer, opts.SelfCheck)
+	s.transport = serve.New(opts.Log, s.answerAndCount, opts.SelfCheck)
 	s.publish()
 	return s
 }

@@ -46,13 +46,26 @@ func Watch(ctx context.Context, check config.Check, target netip.AddrPort, repor
 
 // WatchFrom is Watch for a target whose state is known. It reports only changes.
 func WatchFrom(ctx context.Context, check config.Check, target netip.AddrPort, known Result, report func(Result)) {
+	watch(ctx, check, target, known, report, func(Result, time.Duration) {})
+}
+
+// WatchTries is Watch that also tells of every single try, and how long it took.
+func WatchTries(ctx context.Context, check config.Check, target netip.AddrPort, tried func(Result, time.Duration), report func(Result)) {
+	watch(ctx, check, target, Result{}, report, tried)
+}
+
+func watch(ctx context.Context, check config.Check, target netip.AddrPort, known Result, report func(Result), tried func(Result, time.Duration)) {
 	probe := newProbe(check, target)
 	verdict := threshold{rise: check.Rise, fall: check.Fall, current: known}
 	for {
-		next := time.Now().Add(jitter(check.Interval))
+		began := time.Now()
+		next := began.Add(jitter(check.Interval))
 		result, conclusive := probe.run(ctx)
 		if ctx.Err() != nil {
 			return
+		}
+		if conclusive {
+			tried(result, time.Since(began))
 		}
 		if conclusive && verdict.add(result) {
 			report(verdict.current)

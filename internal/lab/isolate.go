@@ -31,7 +31,8 @@ func Isolated() bool { return os.Getpid() == 1 && os.Getenv(dirVariable) != "" }
 // loopback, and is root of a user namespace if this process is not root. So it
 // can make labs without privilege, and however it ends, the kernel kills all
 // that it started. The folder is then removed, unless LAB_KEEP is set.
-func Isolate(stdout, stderr io.Writer, run func(dir string) int) (int, error) {
+// The copy gets files as its descriptors from 3 on.
+func Isolate(stdout, stderr io.Writer, run func(dir string) int, files ...*os.File) (int, error) {
 	if Isolated() {
 		if err := settleIn(); err != nil {
 			return 1, explainRefusal(err)
@@ -51,7 +52,7 @@ func Isolate(stdout, stderr io.Writer, run func(dir string) int) (int, error) {
 		return 1, err
 	}
 	cmd := exec.Command(self, os.Args[1:]...)
-	cmd.Stdout, cmd.Stderr = stdout, stderr
+	cmd.Stdout, cmd.Stderr, cmd.ExtraFiles = stdout, stderr, files
 	cmd.Env = append(os.Environ(), dirVariable+"="+dir, "TMPDIR="+dir)
 	cmd.SysProcAttr = isolation()
 	status, err := supervise(cmd, signals)

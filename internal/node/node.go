@@ -59,6 +59,7 @@ type node struct {
 	membersChanged chan struct{}
 	configs
 	upgrades
+	dashboard
 	backends
 }
 
@@ -160,7 +161,7 @@ func (n *node) open(from *handoff) (err error) {
 	}
 	n.plane, err = control.New(control.Options{
 		Log: n.log.Logger, DataDir: n.data.path, Origin: origin, Keys: n.keys, Mesh: n.mesh, Event: n.journal.Record,
-		Configure: n.apply, Impaired: n.impaired, Recorded: n.applyOverrides,
+		Configure: n.apply, Impaired: n.impaired, Recorded: n.recorded,
 		Changed: func() {
 			n.services.Changed()
 			n.kubernetes.Changed()
@@ -168,7 +169,7 @@ func (n *node) open(from *handoff) (err error) {
 		Foresee: func(ctx context.Context, next *config.Config, labels map[string]config.Labels) ([]string, error) {
 			return n.services.Plan(ctx, next, labels)
 		},
-		Rekeyed: func(ctx context.Context) error { return n.loop.SetKeys(ctx, n.keys.DeriveAll("heartbeat")) },
+		Rekeyed: n.rekeyed,
 	})
 	if err == nil {
 		err = n.openServices(name, state.Drained)
@@ -179,6 +180,7 @@ func (n *node) open(from *handoff) (err error) {
 	n.peers, n.doctor = newPeerClient(n.keys, cfg.Ports), n.newDoctor()
 	n.openBackends(from)
 	n.openKubernetes(name)
+	n.openWeb()
 	if n.peerPort, err = net.Listen("tcp", fmt.Sprintf(":%d", cfg.Ports.Peer())); err != nil {
 		return fmt.Errorf("opening the node-to-node port (`port` moves drover's ports): %w", err)
 	}
@@ -213,6 +215,7 @@ func (n *node) run(ctx context.Context) error {
 	start(n.servePeers)
 	start(n.serveAdmin)
 	start(n.feedWatchdog)
+	start(n.web.Run)
 	start(func(ctx context.Context) error { return keepPriority(ctx, n.log.Logger) })
 
 	reloads := make(chan struct{}, 1)

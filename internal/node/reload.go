@@ -86,6 +86,7 @@ func (n *node) impaired() string {
 
 // apply makes every part run a config. On an error, none does.
 func (n *node) apply(ctx context.Context, cfg *config.Config, bundle config.Bundle) error {
+	defer n.web.Sync(ctx) // after the lock is let go
 	n.changing.Lock()
 	defer n.changing.Unlock()
 	next := load(cfg, bundle, n.running().kubernetes)

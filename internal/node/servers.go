@@ -34,7 +34,14 @@ func (n *node) serveControl(ctx context.Context) error {
 	if n.control == nil {
 		return nil
 	}
+	return n.serve(ctx, n.control, n.controlRoutes())
+}
+
+// controlRoutes is the control API. The web process opens some of it to the network.
+func (n *node) controlRoutes() *http.ServeMux {
 	mux := http.NewServeMux()
+	api.GetVitals.Serve(mux, n.vitals)
+	api.GetDashboard.Serve(mux, n.describeDashboard)
 	api.GetStatus.Serve(mux, n.status)
 	api.GetEvents.Serve(mux, n.events)
 	api.GetProcess.Serve(mux, n.process)
@@ -48,7 +55,7 @@ func (n *node) serveControl(ctx context.Context) error {
 	api.PostBackend.Serve(mux, n.changeBackend)
 	api.PostStats.Serve(mux, n.stats)
 	n.plane.Routes(mux)
-	return n.serve(ctx, n.control, mux)
+	return mux
 }
 
 func (n *node) servePeers(ctx context.Context) error {

@@ -42,6 +42,7 @@ func (n *node) report(ctx context.Context, _ api.None) (report, error) {
 		Services: n.services.Report(),
 	}
 	r.Warnings = append(r.Warnings, n.admin.Warnings()...)
+	r.Warnings = append(r.Warnings, n.web.Warnings()...)
 	watching, warnings := n.kubernetes.Report()
 	r.Watching, r.Warnings = watching, append(r.Warnings, warnings...)
 	r.Balancers, _ = n.workers.Status(ctx) // the self-check tells of a worker that does not answer

@@ -113,7 +113,9 @@ func (n *node) reexecute(upgrades int) error {
 	ctx, cancel := context.WithTimeoutCause(context.Background(), 10*time.Second, errors.New("an address began to move"))
 	defer cancel()
 	return n.plane.Suspend(ctx, func(secrets [][]byte, state revision.State) error {
-		return n.kubernetes.Without(func() error { return n.execute(ctx, upgrades, secrets, state) })
+		return n.web.Without(ctx, func() error {
+			return n.kubernetes.Without(func() error { return n.execute(ctx, upgrades, secrets, state) })
+		})
 	})
 }
 

@@ -3,8 +3,10 @@ package pool
 import (
 	"context"
 	"net/netip"
+	"sync/atomic"
 	"time"
 
+	"drover/internal/api"
 	"drover/internal/config"
 	"drover/internal/health"
 )
@@ -16,7 +18,8 @@ type Backend struct {
 	addr netip.AddrPort
 	seed uint64 // for balancing by source; the same on every node
 
-	counters counters
+	counters  counters
+	lastCheck atomic.Pointer[api.LastCheck]
 
 	// The pool's lock guards the rest.
 	member   Member

@@ -23,7 +23,7 @@ func (b *Backend) startChecks(check config.Check) {
 	b.check, b.ctx, b.stop, b.confirming = check, ctx, stop, false
 	b.pool.workers.Go(func() {
 		first := true
-		health.Watch(ctx, check, b.addr, func(result health.Result) {
+		health.WatchTries(ctx, check, b.addr, b.tried, func(result health.Result) {
 			if !b.record(ctx, result) || result.State == health.Up {
 				first = false
 				return

@@ -31,11 +31,16 @@ func (b *Backend) stats() api.BackendStats {
 		Admin: cmp.Or(b.override.state, api.AdminReady), Weight: b.weight(), ConfiguredWeight: b.member.Weight,
 		Throttle: b.throttle() % fullShare, Connections: b.active, Limit: b.limit(), Traffic: b.traffic(), ConnectTime: b.connectTime,
 		Check: string(b.check.Kind), Rise: b.check.Rise, Fall: b.check.Fall, Silent: b.result.Silent, Downs: b.downs, Downtime: b.downtime,
+		LastCheck: b.lastCheck.Load(),
 	}
 	if b.result.State != "" && b.result.State != health.Up {
 		stats.Downtime += time.Since(b.since)
 	}
 	return stats
+}
+
+func (b *Backend) tried(result health.Result, took time.Duration) {
+	b.lastCheck.Store(&api.LastCheck{Time: time.Now(), Took: took, State: string(result.State), Reason: result.Reason})
 }
 
 func (b *Backend) traffic() api.Traffic {

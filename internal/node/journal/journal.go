@@ -4,6 +4,7 @@ package journal
 
 import (
 	"log/slog"
+	"maps"
 	"slices"
 	"sync"
 	"time"
@@ -19,10 +20,15 @@ type Journal struct {
 	log    *slog.Logger
 	mu     sync.Mutex
 	events []api.Event
+	total  uint64            // how many this process has recorded
+	counts map[string]uint64 // likewise, by kind
+	grown  chan struct{}     // closed at the next event
 }
 
 // New returns a journal that continues the given events.
-func New(log *slog.Logger, past []api.Event) *Journal { return &Journal{log: log, events: past} }
+func New(log *slog.Logger, past []api.Event) *Journal {
+	return &Journal{log: log, events: past, counts: map[string]uint64{}, grown: make(chan struct{})}
+}
 
 // Record logs and remembers an event.
 func (j *Journal) Record(kind, subject, message string) {
@@ -33,6 +39,26 @@ func (j *Journal) Record(kind, subject, message string) {
 		j.events = slices.Delete(j.events, 0, len(j.events)-capacity+1)
 	}
 	j.events = append(j.events, api.Event{Time: time.Now(), Kind: kind, Subject: subject, Message: message})
+	j.total++
+	j.counts[kind]++
+	close(j.grown)
+	j.grown = make(chan struct{})
+}
+
+// Counts says how many events of each kind this process has recorded.
+func (j *Journal) Counts() map[string]uint64 {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	return maps.Clone(j.counts)
+}
+
+// After returns what it remembers of the events that follow the first n of this
+// process, how many there have been in all, and a channel that the next one closes.
+func (j *Journal) After(n uint64) (events []api.Event, total uint64, grown <-chan struct{}) {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	kept := uint64(len(j.events))
+	return slices.Clone(j.events[kept-min(kept, j.total-min(n, j.total)):]), j.total, j.grown
 }
 
 // Events lists the events, oldest first, as those of the named node.

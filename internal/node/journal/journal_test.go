@@ -7,6 +7,8 @@ import (
 	"log/slog"
 	"strings"
 	"testing"
+
+	"drover/internal/api"
 )
 
 func TestJournalKeepsTheLatestEvents(t *testing.T) {
@@ -32,5 +34,21 @@ func TestStalledLogReaderStallsNobody(t *testing.T) {
 		if !strings.HasPrefix(lines.Text(), "time=") {
 			t.Fatalf("a message became a line of its own: %s", lines.Text())
 		}
+	}
+}
+
+func TestAfterSkipsInheritedEventsAndTellsOfForgottenOnes(t *testing.T) {
+	j := New(slog.New(slog.DiscardHandler), []api.Event{{Kind: "inherited"}})
+	events, _, grown := j.After(0)
+	j.Record("first", "", "")
+	<-grown
+	if next, total, _ := j.After(0); len(events) != 0 || len(next) != 1 || next[0].Kind != "first" || total != 1 {
+		t.Fatalf("got %v, and then %v of %d", events, next, total)
+	}
+	for range capacity + 5 {
+		j.Record("later", "", "")
+	}
+	if events, total, _ := j.After(1); len(events) != capacity || total != capacity+6 || j.Counts()["later"] != capacity+5 {
+		t.Errorf("got %d of %d, with the counts %v", len(events), total, j.Counts())
 	}
 }

@@ -39,6 +39,7 @@ const (
 	opOverrides operation = "overrides" // []api.Override -> nothing
 	opStats     operation = "stats"     // nothing -> []api.PoolStats
 	opScanned   operation = "scanned"   // nothing -> []netip.Addr
+	opDNSStats  operation = "dns-stats" // nothing -> api.DNSStats
 )
 
 type header struct {

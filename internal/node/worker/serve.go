@@ -168,6 +168,8 @@ func (s *server) handle(ctx context.Context, op operation, stream net.Conn) {
 		})
 	case op == opOverrides, op == opStats, op == opScanned:
 		handleBackends(set, op, stream)
+	case op == opDNSStats:
+		respond(stream, func(nothing) (api.DNSStats, error) { return s.dns.Stats(), nil })
 	case op == opReplicas:
 		respond(stream, func(replicas []api.Location) (nothing, error) {
 			s.setReplicas(replicas)

@@ -1,0 +1,60 @@
+package api
+
+import (
+	"net/http"
+	"time"
+)
+
+// GetVitals describes the node that is asked, and asks no other.
+var GetVitals = Route[None, Vitals]{http.MethodGet, "/v1/vitals"}
+
+// Vitals is what one node knows by itself. Its metrics are made of this.
+type Vitals struct {
+	Cluster  string    `json:"cluster"`
+	Node     string    `json:"node"`
+	Version  string    `json:"version"`
+	Started  time.Time `json:"started"`
+	Revision int64     `json:"revision"`
+	Condition
+	Drained   bool              `json:"drained"`
+	Peers     []PeerVitals      `json:"peers"`
+	Addresses []AddressVitals   `json:"addresses"`
+	Store     Store             `json:"store"`
+	Role      StoreRole         `json:"store_role"`
+	Pools     []PoolStats       `json:"pools"`
+	DNS       *DNSStats         `json:"dns,omitempty"`
+	Services  []Service         `json:"services"`
+	Warnings  []Warning         `json:"warnings"`
+	Events    map[string]uint64 `json:"events"` // how many of each kind, since it started
+}
+
+// Condition says what is wrong with a node, in words. Each field is empty if
+// nothing is.
+type Condition struct {
+	// Unhealthy is why its data path does not work.
+	Unhealthy string `json:"unhealthy,omitempty"`
+	// Unready is that, or another reason not to send it clients.
+	Unready string `json:"unready,omitempty"`
+}
+
+// PeerVitals is another node, as this one hears it.
+type PeerVitals struct {
+	Name string `json:"name"`
+	Up   bool   `json:"up"`
+}
+
+// AddressVitals is a floating address, as this node sees it.
+type AddressVitals struct {
+	Name     string `json:"name"`
+	Holder   string `json:"holder"`
+	Standbys int    `json:"standbys"`
+	Fit      bool   `json:"fit"` // this node
+}
+
+// DNSStats counts a name server's answers, since its worker started.
+type DNSStats struct {
+	Answers map[string]uint64 `json:"answers"` // by response code
+	// These count the names that belong to other servers.
+	Cached    uint64 `json:"cached"`
+	Forwarded uint64 `json:"forwarded"`
+}

@@ -1,0 +1,141 @@
+package web
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"os"
+	"os/signal"
+	"slices"
+	"sync"
+	"syscall"
+	"time"
+
+	"drover/internal/api"
+	"drover/internal/config"
+	"drover/internal/web/access"
+	"drover/internal/web/metrics"
+	"drover/internal/web/webhook"
+)
+
+// longGrace is the most that the child waits for requests under way.
+const longGrace = 10 * time.Second
+
+// child is the web process.
+type child struct {
+	log       *slog.Logger
+	keeper    *keeper
+	events    chan api.Event
+	changed   chan struct{}
+	dashboard *dashboard
+	probes    *probes
+	hook      *webhook.Poster
+	// front is the dashboard's listeners and side those of the metrics, each with
+	// its own limit on connections.
+	front, side *port
+}
+
+// Child is the body of the web process. It returns when its keeper lets go.
+func Child(ctx context.Context, log *slog.Logger) error {
+	conn, err := connOf(keeperFD)
+	if err != nil {
+		return errors.New("the web process is started by `drover run`, not by hand")
+	}
+	// Signals to all of drover's processes are the keeper's to act on.
+	signal.Notify(make(chan os.Signal, 1), syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGPIPE)
+	// If memory runs out, the node can best spare this process.
+	_ = os.WriteFile("/proc/self/oom_score_adj", []byte("500"), 0)
+	k, err := newKeeper(ctx, conn)
+	if err != nil {
+		return err
+	}
+	return newChild(log, k).run(ctx, os.Stdin, os.Stdout)
+}
+
+func newChild(log *slog.Logger, k *keeper) *child {
+	c := &child{log: log, keeper: k, events: make(chan api.Event, 64), changed: make(chan struct{}, 1)}
+	gate := access.NewGate(c.record)
+	c.hook = webhook.New(k.nextEvent, func() { offer(c.changed) })
+	c.probes = newProbes(k, func() metrics.Own {
+		return metrics.Own{Logins: gate.Counts(), Webhook: c.hook.Counts(), Processes: metrics.Family(os.Getppid())}
+	})
+	c.dashboard = newDashboard(k, gate, c.probes, c.record)
+	c.front, c.side = newPort(log, "the dashboard", c.dashboard), newPort(log, "the metrics", c.probes)
+	return c
+}
+
+// record drops an event rather than wait for the keeper.
+func (c *child) record(kind, subject, message string) {
+	select {
+	case c.events <- api.Event{Kind: kind, Subject: subject, Message: message}:
+	default:
+	}
+}
+
+func (c *child) run(ctx context.Context, input io.Reader, output io.Writer) error {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	defer c.stop(ctx)
+	orders := make(chan order)
+	go func() {
+		defer close(orders)
+		for decoder := json.NewDecoder(input); ; {
+			var next order
+			if decoder.Decode(&next) != nil {
+				return
+			}
+			orders <- next
+		}
+	}()
+	go c.dashboard.sample(ctx)
+
+	var now order
+	for encoder := json.NewEncoder(output); ; {
+		failures := slices.Concat(c.front.open(), c.side.open())
+		state, pause := news{Serial: now.Serial, Warnings: c.hook.Warnings()}, newsEvery
+		for _, err := range failures {
+			state.Warnings, pause = append(state.Warnings, api.Warning{Code: "listen-failed", Message: err.Error()}), time.Second
+		}
+		if err := encoder.Encode(state); err != nil {
+			return fmt.Errorf("talking to the keeper: %w", err)
+		}
+		select {
+		case next, open := <-orders:
+			if !open {
+				return nil
+			} else if err := c.configure(ctx, next.Settings); err != nil {
+				return err
+			}
+			now = next
+		case event := <-c.events:
+			_ = encoder.Encode(news{Event: &event}) // the next line fails too
+		case <-c.changed:
+		case <-time.After(pause):
+		}
+	}
+}
+
+func (c *child) configure(ctx context.Context, s Settings) error {
+	cert, err := s.certificate()
+	if err != nil {
+		return err
+	}
+	c.dashboard.configure(s)
+	c.probes.settings.Store(s.Metrics)
+	c.hook.Configure(ctx, s.Cluster, s.Webhook)
+	c.front.want(config.Web{Dashboard: s.Dashboard}.Listens(), cert)
+	c.side.want(config.Web{Metrics: s.Metrics}.Listens(), nil)
+	return nil
+}
+
+func (c *child) stop(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, longGrace)
+	defer cancel()
+	var ports sync.WaitGroup
+	ports.Go(func() { c.front.close(ctx) })
+	c.side.close(ctx)
+	ports.Wait()
+}

@@ -1,0 +1,111 @@
+package web
+
+import (
+	"io"
+	"net"
+	"net/netip"
+	"sync"
+	"time"
+
+	"drover/internal/web/access"
+)
+
+// The limits on a port's connections. One client cannot take them all.
+const (
+	maxConnections = 512
+	maxPerClient   = 64
+)
+
+// seats counts a port's connections.
+type seats struct {
+	mu       sync.Mutex
+	total    int
+	byClient map[netip.Prefix]int
+}
+
+// take returns nil, and closes the connection, if there is no room for it.
+func (s *seats) take(conn net.Conn) *seated {
+	client := access.Client(ipOf(conn.RemoteAddr().String()))
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.total >= maxConnections || s.byClient[client] >= maxPerClient {
+		conn.Close()
+		return nil
+	}
+	if s.byClient == nil {
+		s.byClient = map[netip.Prefix]int{}
+	}
+	s.total++
+	s.byClient[client]++
+	return &seated{Conn: conn, leave: sync.OnceFunc(func() {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		s.total--
+		if s.byClient[client]--; s.byClient[client] == 0 {
+			delete(s.byClient, client)
+		}
+	})}
+}
+
+// seated is a connection that counts until it is closed.
+type seated struct {
+	net.Conn
+	leave  func()
+	peeked []byte
+}
+
+// peek returns the first byte, and leaves it to be read.
+func (c *seated) peek(within time.Duration) (byte, error) {
+	_ = c.SetReadDeadline(time.Now().Add(within)) // if these fail, so does the read
+	c.peeked = make([]byte, 1)
+	_, err := io.ReadFull(c.Conn, c.peeked)
+	_ = c.SetReadDeadline(time.Time{})
+	return c.peeked[0], err
+}
+
+func (c *seated) Read(b []byte) (int, error) {
+	if len(c.peeked) == 0 {
+		return c.Conn.Read(b)
+	}
+	n := copy(b, c.peeked)
+	c.peeked = c.peeked[n:]
+	return n, nil
+}
+
+func (c *seated) Close() error {
+	c.leave()
+	return c.Conn.Close()
+}
+
+// queue is a listener for connections that are already open.
+type queue struct {
+	conns  chan net.Conn
+	closed chan struct{}
+	once   sync.Once
+}
+
+func newQueue() *queue { return &queue{conns: make(chan net.Conn), closed: make(chan struct{})} }
+
+func (q *queue) push(conn net.Conn) {
+	select {
+	case q.conns <- conn:
+	case <-q.closed:
+		conn.Close()
+	}
+}
+
+func (q *queue) Accept() (net.Conn, error) {
+	select {
+	case conn := <-q.conns:
+		return conn, nil
+	case <-q.closed:
+		return nil, net.ErrClosed
+	}
+}
+
+func (q *queue) Close() error {
+	q.once.Do(func() { close(q.closed) })
+	return nil
+}
+
+func (q *queue) Addr() net.Addr { return &net.TCPAddr{} }

@@ -1,0 +1,106 @@
+// The panels of the cluster itself: the summary, warnings, nodes and addresses.
+
+import {h} from './dom.js';
+import {drainNode, moveAddress, whatIf} from './dialogs.js';
+import {action, age, count, head, link, mark, sentence, state, table} from './parts.js';
+
+// measures lists what the summary counts. Each names what is amiss, if anything is.
+function measures({nodes, store, addresses, balancers, services}) {
+  const measure = (title, word, good, all, faults, fine, grave = good === 0) => all > 0 && {
+    title, value: good, of: ` of ${all} ${word}`,
+    note: faults.length === 0 ? fine : faults[0] + (faults.length > 1 ? `, and ${faults.length - 1} more` : ''),
+    tone: faults.length === 0 ? 'good' : grave ? 'bad' : 'warn',
+  };
+  const amiss = (items) => items.filter((item) => item.state !== 'up').map((item) => `${item.name} is ${item.state.replace('-', ' ')}`);
+  const backends = balancers.flatMap((b) => b.backends).filter((b) => b.state !== 'removed');
+  const unserved = balancers.some((b) => b.backends.length > 0 && amiss(b.backends).length === b.backends.length);
+  const unheld = addresses.filter((a) => !a.holder).map((a) => `nobody holds ${a.name}`);
+  const alone = nodes.length > 1 ? addresses.filter((a) => a.holder && !a.standbys?.length).map((a) => `${a.name} has no standby`) : [];
+  const sum = (part) => services.reduce((total, s) => total + part(s), 0);
+  const short = services.filter((s) => s.ready < s.wanted);
+  return [
+    measure('Nodes', 'up', nodes.length - amiss(nodes).length, nodes.length, amiss(nodes), 'all take part'),
+    {
+      title: 'Store', value: store.quorum ? 'Quorum' : 'No quorum', detail: store.summary,
+      note: store.quorum ? `survives ${count(store.survives, 'failure')}` : 'nothing can be changed',
+      tone: !store.quorum ? 'bad' : store.survives === 0 && store.voters > 1 ? 'warn' : 'good',
+    },
+    measure('Addresses', 'held', addresses.length - unheld.length, addresses.length, [...unheld, ...alone],
+      nodes.length > 1 ? 'each has a standby' : 'by the only node', unheld.length > 0),
+    measure('Backends', 'up', backends.length - amiss(backends).length, backends.length, amiss(backends), `in ${count(balancers.length, 'balancer')}`, unserved),
+    measure('Replicas', 'ready', sum((s) => Math.min(s.ready, s.wanted)), sum((s) => s.wanted), short.map((s) => `${s.name} lacks ${s.wanted - s.ready}`),
+      `in ${count(services.length, 'service')}`, short.some((s) => s.ready === 0)),
+  ].filter(Boolean);
+}
+
+// distinct joins the warnings that several nodes have.
+function distinct(warnings) {
+  const alike = new Map();
+  for (const w of warnings) {
+    const key = `${w.code} ${w.message}`;
+    alike.set(key, {...w, nodes: [...alike.get(key)?.nodes ?? [], w.node].filter(Boolean)});
+  }
+  return [...alike.values()];
+}
+
+export function verdict(status) {
+  const tones = measures(status).map((m) => m.tone);
+  const warned = distinct(status.warnings).length;
+  const words = warned > 0 ? count(warned, 'warning') : 'Degraded';
+  if (tones.includes('bad')) return {tone: 'bad', words};
+  if (tones.includes('warn') || warned > 0) return {tone: 'warn', words};
+  return {tone: 'good', words: 'All is well'};
+}
+
+export function summary({status}) {
+  return measures(status).map((m) => h(`div.card.tile.${m.tone}`, {'data-key': m.title, title: m.detail},
+    h('h2', m.title),
+    h('p.value', m.value, h('span.faint', m.of)),
+    h('p.note', mark(m.tone), h('span', m.note))));
+}
+
+export function warnings({status}) {
+  return status.warnings.length > 0 && h('ul.banner', {'aria-label': 'Warnings'}, distinct(status.warnings).map((w) => h('li',
+    mark('warn'), h('span', w.nodes.length > 0 && h('b', w.nodes.join(', '), ': '), w.message, ' ', h('code', w.code)))));
+}
+
+export function nodes(view) {
+  const {status, admin} = view;
+  const rows = status.nodes.map((n) => ({key: n.id, cells: [
+    [link(n.name, `What if ${n.name} fails?`, () => whatIf(n.name)), h('span.sub.mono', n.address)],
+    state(n.state),
+    h('span.chips', status.addresses.map((a) => part(a, n.name))),
+    n.store === 'none' ? '' : n.name === status.store.leader ? 'leader' : n.store,
+    h('span.chips', Object.entries(n.labels ?? {}).map(([name, value]) => `${name}=${value}`).map((label) =>
+      h('button.chip.label', {type: 'button', title: `What if all of ${label} fails?`, onclick: () => whatIf(label)}, label))),
+    admin && n.state !== 'down' && (n.state === 'up'
+      ? action('Drain', `Drain ${n.name}`, () => drainNode(view, n.name, false))
+      : action('Resume', `Resume ${n.name}`, () => drainNode(view, n.name, true))),
+  ]}));
+  return [
+    head('Nodes', h('span.faint', 'Choose a name or a label to see what its loss would do')),
+    table(['Node', 'State', 'Addresses', 'Store', 'Labels', 'Actions'], rows),
+  ];
+}
+
+// part is what a node does for an address.
+function part(address, node) {
+  if (address.holder === node) return h('span.chip.holds', `holds ${address.name}`);
+  if (address.standbys?.[0] === node) return h('span.chip.next', `next for ${address.name}`);
+  return address.draining?.some((d) => d.node === node) && h('span.chip.next', `leaving ${address.name}`);
+}
+
+export function addresses(view) {
+  const rows = view.status.addresses.map((a) => ({key: a.name, cells: [
+    [h('b', a.name), a.ips.map((ip) => h('span.sub.mono', ip))],
+    a.holder ? [h('span.chip.holds', a.holder), a.since && h('span.faint.nowrap', ` for ${age(view, a.since)}`)] : state('nobody', 'bad'),
+    a.standbys?.length > 0 ? h('span.chips', a.standbys.map((node) => h('span.chip.next', node))) : state('none', 'warn'),
+    [
+      sentence(a.reason ?? ''),
+      a.draining?.map((d) => h('span.sub', `${d.node} still serves ${count(d.connections, 'connection')}`)),
+      a.unfit?.map((u) => h('span.sub', `${u.node} is unfit: ${u.reason}`)),
+    ],
+    view.admin && a.standbys?.length > 0 && action('Move', `Move ${a.name}`, () => moveAddress(a)),
+  ]}));
+  return rows.length > 0 && [head('Addresses'), table(['Address', 'Holder', 'Standbys', 'Why', 'Actions'], rows)];
+}

@@ -1,0 +1,144 @@
+package web
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/http"
+	"slices"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"drover/internal/config"
+)
+
+const (
+	// patience is for a client's first byte, its request's head, and its next request.
+	patience = 5 * time.Second
+	// After lifetime a connection takes no further request, so that a browser
+	// follows a floating address, and does not keep its former holder draining.
+	lifetime = 5 * time.Second
+)
+
+// port is an HTTP server on listeners that may change.
+type port struct {
+	what   string
+	server *http.Server
+	queue  *queue
+	seats  seats
+	tls    atomic.Pointer[tls.Config] // nil: plain HTTP only
+
+	wanted    []config.Listen
+	listeners map[config.Endpoint]net.Listener
+}
+
+type openedKey struct{}
+
+func newPort(log *slog.Logger, what string, handler http.Handler) *port {
+	p := &port{what: what, queue: newQueue(), listeners: map[config.Endpoint]net.Listener{}}
+	p.server = &http.Server{
+		ReadHeaderTimeout: patience, IdleTimeout: patience, WriteTimeout: time.Minute, MaxHeaderBytes: 32 << 10,
+		ErrorLog: slog.NewLogLogger(log.Handler(), slog.LevelDebug),
+		ConnContext: func(ctx context.Context, _ net.Conn) context.Context {
+			return context.WithValue(ctx, openedKey{}, time.Now())
+		},
+		Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			if opened, _ := r.Context().Value(openedKey{}).(time.Time); time.Since(opened) > lifetime {
+				w.Header().Set("Connection", "close")
+			}
+			if r.ContentLength != 0 { // also a body that nobody wants is waited for
+				_ = http.NewResponseController(w).SetReadDeadline(time.Now().Add(6 * patience))
+			}
+			handler.ServeHTTP(w, r)
+		}),
+	}
+	go func() { _ = p.server.Serve(p.queue) }() // it ends only by Shutdown
+	return p
+}
+
+// want closes the listeners that are not among listens. Call open for the rest.
+func (p *port) want(listens []config.Listen, cert *tls.Certificate) {
+	p.wanted = listens
+	if cert == nil {
+		p.tls.Store(nil)
+	} else {
+		p.tls.Store(&tls.Config{Certificates: []tls.Certificate{*cert}, NextProtos: []string{"http/1.1"}})
+	}
+	for endpoint, listener := range p.listeners {
+		if !slices.ContainsFunc(listens, func(l config.Listen) bool { return l.Endpoint == endpoint }) {
+			listener.Close()
+			delete(p.listeners, endpoint)
+		}
+	}
+}
+
+// open opens the listeners that are missing, and says which still are.
+func (p *port) open() (failures []error) {
+	for _, l := range p.wanted {
+		if p.listeners[l.Endpoint] != nil {
+			continue
+		}
+		listener, err := listen(l.Endpoint)
+		if errors.Is(err, unix.EADDRINUSE) {
+			err = errors.New("another program uses that port")
+		}
+		if err != nil {
+			failures = append(failures, fmt.Errorf("cannot listen on %s for %s: %w", l.Describe(), p.what, err))
+			continue
+		}
+		p.listeners[l.Endpoint] = listener
+		go p.accept(listener)
+	}
+	return failures
+}
+
+// listen binds also to an address that this host does not have yet.
+func listen(e config.Endpoint) (net.Listener, error) {
+	settings := net.ListenConfig{Control: func(_, _ string, raw syscall.RawConn) (err error) {
+		return errors.Join(raw.Control(func(fd uintptr) { err = unix.SetsockoptInt(int(fd), unix.SOL_IP, unix.IP_FREEBIND, 1) }), err)
+	}}
+	settings.SetMultipathTCP(false) // a handover knows only plain TCP
+	network := "tcp"
+	if e.Addr.Addr().Is4() {
+		network = "tcp4"
+	}
+	return settings.Listen(context.Background(), network, e.Describe())
+}
+
+func (p *port) accept(listener net.Listener) {
+	for {
+		raw, err := listener.Accept()
+		if errors.Is(err, net.ErrClosed) {
+			return
+		} else if err != nil {
+			time.Sleep(100 * time.Millisecond)
+		} else if conn := p.seats.take(raw); conn != nil {
+			go p.greet(conn)
+		}
+	}
+}
+
+// greet tells TLS from plain HTTP, which gets a redirect instead of a riddle.
+func (p *port) greet(conn *seated) {
+	const handshakeRecord = 0x16
+	first, err := conn.peek(patience)
+	if settings := p.tls.Load(); err != nil {
+		conn.Close()
+	} else if first == handshakeRecord && settings != nil {
+		p.queue.push(tls.Server(conn, settings))
+	} else {
+		p.queue.push(conn)
+	}
+}
+
+// close stops listening, and waits for the requests under way.
+func (p *port) close(ctx context.Context) {
+	p.want(nil, nil)
+	_ = p.server.Shutdown(ctx) // the process ends either way
+}
