@@ -2,11 +2,14 @@ package cli
 
 import (
 	"cmp"
+	"fmt"
 	"os"
+	"strings"
 
 	"github.com/spf13/cobra"
 
 	"drover/internal/api"
+	"drover/internal/node/journal"
 )
 
 const (
@@ -23,3 +26,18 @@ func dataFlag(cmd *cobra.Command) *string {
 
 // clientFlag adds --data and --server to a command, and returns what connects to that node.
 func clientFlag(cmd *cobra.Command) func() *api.Client { return serverFlag(cmd, dataFlag(cmd)) }
+
+// logFlags adds the flags of journal.LogSettings, and returns what reads them.
+func logFlags(cmd *cobra.Command) func() (journal.LogSettings, error) {
+	format := cmd.Flags().String("log-format", string(journal.Text), "text or json")
+	level := cmd.Flags().String("log-level", "info", "debug, info, warn or error")
+	return func() (s journal.LogSettings, err error) {
+		if s.Format = journal.Format(strings.ToLower(*format)); s.Format != journal.Text && s.Format != journal.JSON {
+			return s, usageError{fmt.Errorf("--log-format is text or json, not %q", *format)}
+		}
+		if s.Level.UnmarshalText([]byte(*level)) != nil {
+			return s, usageError{fmt.Errorf("--log-level is debug, info, warn or error, not %q", *level)}
+		}
+		return s, nil
+	}
+}

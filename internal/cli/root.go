@@ -66,6 +66,7 @@ func newRootCommand() *cobra.Command {
 	root.AddCommand(newImportCommand())
 	root.AddCommand(newDoctorCommand(), newSchemaCommand(), newManCommand())
 	root.AddCommand(newDashboardCommand(), newLoginCommand(), newLogoutCommand(), newWebProcessCommand())
+	root.AddCommand(newKubeCommand())
 	return root
 }
 

@@ -22,21 +22,6 @@ import (
 	"drover/internal/web"
 )
 
-// logFlags adds the flags of journal.LogSettings, and returns what reads them.
-func logFlags(cmd *cobra.Command) func() (journal.LogSettings, error) {
-	format := cmd.Flags().String("log-format", string(journal.Text), "text or json")
-	level := cmd.Flags().String("log-level", "info", "debug, info, warn or error")
-	return func() (s journal.LogSettings, err error) {
-		if s.Format = journal.Format(strings.ToLower(*format)); s.Format != journal.Text && s.Format != journal.JSON {
-			return s, usageError{fmt.Errorf("--log-format is text or json, not %q", *format)}
-		}
-		if s.Level.UnmarshalText([]byte(*level)) != nil {
-			return s, usageError{fmt.Errorf("--log-level is debug, info, warn or error, not %q", *level)}
-		}
-		return s, nil
-	}
-}
-
 func newRunCommand() *cobra.Command {
 	var (
 		opts   node.Options

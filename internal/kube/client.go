@@ -27,9 +27,9 @@ const AllNamespaces = metav1.NamespaceAll
 
 // Client reaches one cluster. All its resources share one connection pool.
 type Client struct {
-	http                                        *http.Client
-	parameters                                  runtime.ParameterCodec
-	core, apps, policy, discovery, coordination rest.Interface
+	http                                *http.Client
+	parameters                          runtime.ParameterCodec
+	core, apps, discovery, coordination rest.Interface
 }
 
 // New prepares a client, and sends nothing yet.
@@ -67,7 +67,6 @@ func New(from *rest.Config) (*Client, error) {
 		http: pool, parameters: runtime.NewParameterCodec(scheme),
 		core:         group("/api", corev1.SchemeGroupVersion),
 		apps:         group("/apis", appsv1.SchemeGroupVersion),
-		policy:       group("/apis", policyv1.SchemeGroupVersion),
 		discovery:    group("/apis", discoveryv1.SchemeGroupVersion),
 		coordination: group("/apis", coordinationv1.SchemeGroupVersion),
 	}

@@ -5,7 +5,6 @@ import (
 	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
-	policyv1 "k8s.io/api/policy/v1"
 )
 
 // Nodes reaches those of the cluster.
@@ -46,11 +45,6 @@ func (c *Client) ReplicaSets(namespace string) *Resource[*appsv1.ReplicaSet, *ap
 // StatefulSets reaches those of a namespace.
 func (c *Client) StatefulSets(namespace string) *Resource[*appsv1.StatefulSet, *appsv1.StatefulSetList] {
 	return resource[appsv1.StatefulSet, appsv1.StatefulSetList](c, c.apps, "statefulsets", namespace)
-}
-
-// PodDisruptionBudgets reaches those of a namespace.
-func (c *Client) PodDisruptionBudgets(namespace string) *Resource[*policyv1.PodDisruptionBudget, *policyv1.PodDisruptionBudgetList] {
-	return resource[policyv1.PodDisruptionBudget, policyv1.PodDisruptionBudgetList](c, c.policy, "poddisruptionbudgets", namespace)
 }
 
 // Leases reaches those of a namespace.
