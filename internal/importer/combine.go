@@ -9,9 +9,9 @@ import (
 
 // combine settles what no single format can know: which listeners are on floating
 // addresses, and so move between the nodes.
-func combine(imp *draft.Import, opts Options) {
+func combine(imp *draft.Import) {
 	c := imp.Config
-	for _, ip := range opts.Floating {
+	for _, ip := range imp.Floating {
 		if c.Floating(ip) == nil {
 			taken := func(name string) bool {
 				return slices.ContainsFunc(c.Addresses, func(a *draft.Address) bool { return a.Name == name })

@@ -86,7 +86,7 @@ func assemble(imp *draft.Import, opts Options) *tree {
 	plain := func(e *draft.Entry) (*draft.Entry, *draft.Node) { return e, draft.Map() }
 	if d := c.DNS; d != nil {
 		dns := draft.Map().Set("listen", c.Listeners(d.Listen)).Set("zones", section(t, "zone", &d.Zones, plain))
-		t.root.Set("dns", dns.Merge(d.Keys).From(d.From))
+		t.root.Set("dns", dns.Merge(d.Keys).From(d.From).Comment(d.Comment))
 		t.parts[dns] = part{"the name server", func() { c.DNS = nil }}
 	}
 	t.root.Set("services", section(t, "service", &c.Services, plain))

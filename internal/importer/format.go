@@ -1,7 +1,9 @@
 package importer
 
 import (
+	"drover/internal/importer/bind"
 	"drover/internal/importer/draft"
+	"drover/internal/importer/fleet"
 	"drover/internal/importer/keepalived"
 	"drover/internal/importer/source"
 )
@@ -23,7 +25,8 @@ func formats() []format {
 
 		// haproxy
 
-		// bind, fleet
+		{bind.Score, bind.Convert},
+		{fleet.Score, fleet.Convert},
 	}
 }
 
@@ -38,10 +41,9 @@ func detect(known []format, f *source.File) int {
 	return best
 }
 
-func unknownFormat(f *source.File) error {
-	whole := source.Pos{File: f.Path}
+func whyUnknown(f *source.File) string {
 	if len(f.Lines) == 0 {
-		return whole.Errorf("is empty")
+		return "is empty"
 	}
-	return whole.Errorf("is not a config of HAProxy, keepalived or BIND, nor a fleet unit, and none of the other files refers to it")
+	return "is not a config of HAProxy, keepalived or BIND, nor a fleet unit"
 }

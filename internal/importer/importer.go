@@ -4,7 +4,6 @@
 package importer
 
 import (
-	"errors"
 	"net/netip"
 	"slices"
 
@@ -55,7 +54,7 @@ func Import(paths []string, opts Options) (*Result, error) {
 
 // Convert is Import for files that are read already.
 func Convert(loader *source.Loader, files []*source.File, opts Options) (*Result, error) {
-	imp := &draft.Import{Config: draft.NewConfig(), Report: &report.Report{}, Loader: loader, Env: opts.Env, Forward: opts.Forward}
+	imp := &draft.Import{Config: draft.NewConfig(), Report: &report.Report{}, Loader: loader, Env: opts.Env, Floating: opts.Floating, Forward: opts.Forward}
 	for _, node := range opts.Nodes {
 		if ip, err := netip.ParseAddr(node); err == nil {
 			imp.Nodes = append(imp.Nodes, ip)
@@ -82,15 +81,14 @@ func Convert(loader *source.Loader, files []*source.File, opts Options) (*Result
 			return nil, err
 		}
 	}
-	var errs []error
 	for _, f := range strangers {
-		if !loader.Used(f.Path) {
-			errs = append(errs, unknownFormat(f))
+		switch whole := (source.Pos{File: f.Path}); {
+		case len(strangers) == len(files):
+			return nil, whole.Errorf("%s", whyUnknown(f))
+		case !loader.Used(f.Path):
+			imp.Report.Unsupported(whole, "it %s, and none of the other files refers to it", whyUnknown(f))
 		}
 	}
-	if len(errs) > 0 {
-		return nil, errors.Join(errs...)
-	}
-	combine(imp, opts)
+	combine(imp)
 	return finish(imp, opts)
 }

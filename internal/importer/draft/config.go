@@ -20,10 +20,10 @@ type Import struct {
 	Config *Config
 	Report *report.Report
 	Loader *source.Loader
-	// Nodes are the machines' addresses and Forward the name servers to forward
-	// to, as far as the user gave them.
-	Nodes   []netip.Addr
-	Forward []string
+	// These are what the user gave: the machines' addresses, further floating
+	// ones, and the name servers to forward to.
+	Nodes, Floating []netip.Addr
+	Forward         []string
 	// Env looks up a variable that the input uses.
 	Env func(name string) (string, bool)
 }
@@ -64,10 +64,11 @@ type Balancer struct {
 
 // DNS is the name server.
 type DNS struct {
-	From   source.Pos
-	Listen []Listen
-	Zones  []*Entry
-	Keys   *Node
+	From    source.Pos
+	Listen  []Listen
+	Comment string
+	Zones   []*Entry
+	Keys    *Node
 }
 
 // Listen is a listener as the input has it.

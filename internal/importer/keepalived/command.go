@@ -77,6 +77,7 @@ func (n *node) command(s *statement) (command, bool) {
 		return command{}, false
 	}
 	s.converted()
+	n.loader.Find(s.at.File, unquote(words[1])[0]) // the user may name it beside the config
 	c, rest := command{words[1], n.user}, words[2:]
 	switch {
 	case len(rest) == 0:

@@ -48,7 +48,7 @@ type floatingIP struct {
 	from     *statement
 }
 
-func (n *node) instance(block *statement, loader *source.Loader) *instance {
+func (n *node) instance(block *statement) *instance {
 	in := &instance{from: block, speaks: true}
 	in.router = router{version: n.version, interval: time.Second, preempt: true, plainChecksum: n.plainChecksum}
 	block.converted()
@@ -64,7 +64,7 @@ func (n *node) instance(block *statement, loader *source.Loader) *instance {
 		case "virtual_ipaddress", "virtual_ipaddress_excluded":
 			in.readIPs(s)
 		case "track_script", "track_process", "track_file", "track_interface":
-			n.track(s, &in.tracking, loader)
+			n.track(s, &in.tracking)
 		case "notify", "notify_master", "notify_backup", "notify_fault", "notify_stop":
 			in.hooks = append(in.hooks, n.readHook(s, block)...)
 		case "virtual_routes", "virtual_rules":

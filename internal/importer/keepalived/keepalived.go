@@ -27,6 +27,7 @@ func Score(f *source.File) (score int) {
 // node is the config of one machine.
 type node struct {
 	id         string // its config ID, if the file has conditions
+	loader     *source.Loader
 	statements []*statement
 	directives []report.Entry // the verdicts on includes and parameters
 
@@ -42,11 +43,7 @@ func Convert(imp *draft.Import, files []*source.File) error {
 		nodesOf[i], errs[i] = read(imp, f)
 	}
 	var nodes []*node
-	for i, f := range files {
-		// An included file is no node's whole config, unless they all include each other.
-		if imp.Loader.Used(f.Path) && slices.ContainsFunc(files, func(f *source.File) bool { return !imp.Loader.Used(f.Path) }) {
-			continue
-		}
+	for _, i := range imp.Loader.Roots(files) {
 		if errs[i] != nil {
 			return errs[i]
 		}
@@ -55,7 +52,7 @@ func Convert(imp *draft.Import, files []*source.File) error {
 	var units []*unit
 	for _, n := range nodes {
 		n.readGlobals()
-		units = append(units, n.units(imp.Loader)...)
+		units = append(units, n.units()...)
 	}
 	addAddresses(imp, units)
 	addBalancers(imp.Config, nodes)
@@ -97,7 +94,7 @@ func read(imp *draft.Import, f *source.File) ([]*node, error) {
 		if err != nil {
 			return nil, err
 		}
-		nodes = append(nodes, &node{id: x.id, statements: statements, directives: x.verdicts})
+		nodes = append(nodes, &node{id: x.id, loader: imp.Loader, statements: statements, directives: x.verdicts})
 	}
 	return nodes, nil
 }

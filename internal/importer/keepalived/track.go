@@ -44,7 +44,7 @@ type tracking struct {
 }
 
 // track reads a track_ block.
-func (n *node) track(list *statement, into *tracking, loader *source.Loader) {
+func (n *node) track(list *statement, into *tracking) {
 	list.converted()
 	into.from = cmp.Or(into.from, list)
 	for _, entry := range list.block {
@@ -57,7 +57,7 @@ func (n *node) track(list *statement, into *tracking, loader *source.Loader) {
 			entry.notNeeded("nothing has this name, so keepalived ignores it")
 			continue
 		case list.keyword() == "track_script":
-			ok = n.readScript(definition, &t, loader)
+			ok = n.readScript(definition, &t)
 		case list.keyword() == "track_process":
 			ok = readProcess(definition, &t)
 		default:
@@ -95,7 +95,7 @@ func (t *tracker) readWeight(s *statement) {
 const selfCheck = "it only tests whether HAProxy is alive, so drover's self-check of its own listeners replaces it; " +
 	"if HAProxy is to stay, add it as the address's `check`"
 
-func (n *node) readScript(definition *statement, t *tracker, loader *source.Loader) bool {
+func (n *node) readScript(definition *statement, t *tracker) bool {
 	var (
 		c      command
 		script *statement
@@ -129,7 +129,7 @@ func (n *node) readScript(definition *statement, t *tracker, loader *source.Load
 	if user != nil {
 		c.user = user
 	}
-	text := scriptText(c, definition.at.File, loader)
+	text := n.scriptText(c, definition.at.File)
 	if onlyTestsHAProxy(text) {
 		script.verdicts = nil
 		script.changed(selfCheck)
@@ -146,16 +146,15 @@ var stopsService = regexp.MustCompile(`(stop|kill|killall|pkill) +keepalived|kee
 
 // scriptText is the content of a command's shell script if that is at hand, and
 // else the command.
-func scriptText(c command, from string, loader *source.Loader) string {
+func (n *node) scriptText(c command, from string) string {
 	const room = 16 << 10
 	argv := unquote(c.text)
 	if len(argv) == 2 && slices.Contains([]string{"sh", "bash"}, path.Base(argv[0])) {
 		argv = argv[1:]
 	}
-	if found, ok := loader.Find(from, argv[0]); ok && len(argv) == 1 {
-		if data, err := loader.Read(found, room); err == nil {
+	if found, ok := n.loader.Find(from, argv[0]); ok && len(argv) == 1 {
+		if data, err := n.loader.Read(found, room); err == nil {
 			if f, err := source.New(found, data); err == nil {
-				loader.Use(found)
 				return strings.Join(f.Lines, "\n")
 			}
 		}

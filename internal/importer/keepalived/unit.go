@@ -21,13 +21,13 @@ type unit struct {
 	hooks []hook
 }
 
-func (n *node) units(loader *source.Loader) []*unit {
+func (n *node) units() []*unit {
 	defer n.dismissUnusedTrackers()
 	groupOf := map[string]*unit{}
 	var all []*unit
 	for _, s := range n.statements {
 		if s.keyword() == "vrrp_sync_group" {
-			all = append(all, n.syncGroup(s, groupOf, loader))
+			all = append(all, n.syncGroup(s, groupOf))
 		}
 	}
 	for _, s := range n.statements {
@@ -39,12 +39,12 @@ func (n *node) units(loader *source.Loader) []*unit {
 			u = &unit{node: n, from: s}
 			all = append(all, u)
 		}
-		u.members = append(u.members, n.instance(s, loader))
+		u.members = append(u.members, n.instance(s))
 	}
 	return slices.DeleteFunc(all, func(u *unit) bool { return !u.finish() })
 }
 
-func (n *node) syncGroup(block *statement, groupOf map[string]*unit, loader *source.Loader) *unit {
+func (n *node) syncGroup(block *statement, groupOf map[string]*unit) *unit {
 	u := &unit{node: n, from: block}
 	block.converted()
 	for _, s := range block.block {
@@ -58,7 +58,7 @@ func (n *node) syncGroup(block *statement, groupOf map[string]*unit, loader *sou
 				}
 			}
 		case "track_script", "track_process", "track_file", "track_interface":
-			n.track(s, &u.tracking, loader)
+			n.track(s, &u.tracking)
 		case "notify", "notify_master", "notify_backup", "notify_fault", "notify_stop":
 			u.hooks = append(u.hooks, n.readHook(s, block)...)
 		case "smtp_alert":

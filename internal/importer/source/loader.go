@@ -50,7 +50,7 @@ func (l *Loader) Include(parent *File, at Pos, path string) (*File, error) {
 }
 
 // Use notes that another file refers to path, so that it needs no import of its
-// own even if the user named it too.
+// own even if the user named it too. Include and Find call it.
 func (l *Loader) Use(path string) {
 	if l.included == nil {
 		l.included = map[string]bool{}
@@ -60,6 +60,21 @@ func (l *Loader) Use(path string) {
 
 // Used reports whether another file includes path or refers to it.
 func (l *Loader) Used(path string) bool { return l.included[Abs(path)] }
+
+// Roots returns the indexes of the files that none of the others includes, or of
+// all if they include each other in a circle.
+func (l *Loader) Roots(files []*File) []int {
+	var all, roots []int
+	for i, f := range files {
+		if all = append(all, i); !l.Used(f.Path) {
+			roots = append(roots, i)
+		}
+	}
+	if len(roots) == 0 {
+		return all
+	}
+	return roots
+}
 
 func (l *Loader) count(path string, data []byte) (*File, error) {
 	l.files++
@@ -114,6 +129,7 @@ func read(path string, limit, flags int) ([]byte, error) {
 func (l *Loader) Find(from, name string) (path string, found bool) {
 	for _, path := range l.candidates(from, name) {
 		if info, err := os.Stat(path); err == nil && !info.IsDir() {
+			l.Use(path)
 			return path, true
 		}
 	}
