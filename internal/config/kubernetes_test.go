@@ -73,6 +73,9 @@ func TestKubeconfigTravelsWithTheConfigOrIsAwaited(t *testing.T) {
 		t.Errorf("a missing kubeconfig gives %+v and %v", f, cfg.Warnings)
 	}
 	write(t, dir, "kubeconfig", "\ufeffclusters: []")
+	if got := string(cfg.Kubernetes.Kubeconfig.Watch().Bytes()); got != "clusters: []" {
+		t.Errorf("a node's own kubeconfig reads as %q", got)
+	}
 	_, bundle, err := Load(path, "")
 	must(t, err)
 	cfg, err = Parse(bundle, "/elsewhere")

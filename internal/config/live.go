@@ -21,11 +21,11 @@ type LiveFile struct {
 }
 
 // Watch starts from the file's content in the bundle, unless the disk's file has
-// changed since the bundle was read. It starts no goroutine, so there is nothing
-// to close.
+// changed since the bundle was read or the bundle lacks it. It starts no goroutine,
+// so there is nothing to close.
 func (f *File) Watch() *LiveFile {
 	live := &LiveFile{path: f.Path, data: f.Data}
-	if info, err := os.Stat(f.Path); err == nil && !f.changedSinceRead(info) {
+	if info, err := os.Stat(f.Path); err == nil && f.Data != nil && !f.changedSinceRead(info) {
 		live.seen = info
 	}
 	return live
