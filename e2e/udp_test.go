@@ -14,8 +14,10 @@ import (
 )
 
 // nameServer answers every question with a TXT record of its host's name.
-func (h *herd) nameServer(host *labtest.Host) net.PacketConn {
-	conn := host.ListenPacket("udp", ":53")
+func (h *herd) nameServer(host *labtest.Host) net.PacketConn { return h.nameServerOn(host, ":53") }
+
+func (h *herd) nameServerOn(host *labtest.Host, address string) net.PacketConn {
+	conn := host.ListenPacket("udp", address)
 	server := &dns.Server{PacketConn: conn, Handler: dns.HandlerFunc(func(w dns.ResponseWriter, question *dns.Msg) {
 		answer := new(dns.Msg).SetReply(question)
 		header := dns.RR_Header{Name: question.Question[0].Name, Rrtype: dns.TypeTXT, Class: dns.ClassINET}

@@ -1,6 +1,7 @@
 package lb
 
 import (
+	"fmt"
 	"net/netip"
 	"slices"
 
@@ -72,6 +73,11 @@ func allocate(cfg *config.Config, view View, last Content, claims []*claim) []Re
 	each(a.giveFree)
 	for _, c := range claims {
 		a.explain(c)
+		for _, ip := range shownIPs(c.object) {
+			if len(c.IPs) > 0 && !slices.Contains(c.IPs, ip) {
+				c.Outdated = append(c.Outdated, ip)
+			}
+		}
 		slices.SortFunc(c.IPs, func(x, y netip.Addr) int {
 			return slices.Index(c.families, familyOf(x)) - slices.Index(c.families, familyOf(y))
 		})
@@ -127,19 +133,25 @@ func (a *allocator) suits(c *claim, w wish, ip netip.Addr) bool {
 	return wanted && a.refusal(c, ip) == ""
 }
 
-func (a *allocator) give(c *claim, ip netip.Addr) {
+// limit names the one that keeps the claim from a further IP, if any.
+func (a *allocator) limit(c *claim) string {
 	switch {
-	case len(c.IPs) == 0 && a.addresses <= 0:
-		c.complain(ReasonLimit, "a cluster has at most %d floating addresses, those under `addresses` included", config.MaxAddresses)
 	case len(c.Ports) > a.listeners:
-		c.complain(ReasonLimit, "all Services together have at most %d ports, counting one for each IP", MaxListeners)
-	default:
-		if len(c.IPs) == 0 {
-			a.addresses--
-		}
-		a.listeners -= len(c.Ports)
-		a.owners[ip], c.IPs = c.Name, append(c.IPs, ip)
+		return fmt.Sprintf("all Services together have at most %d ports, counting one for each IP", MaxListeners)
+	case len(c.IPs) == 0 && a.addresses <= 0:
+		return fmt.Sprintf("a cluster has at most %d floating addresses, those under `addresses` included", config.MaxAddresses)
 	}
+	return ""
+}
+
+func (a *allocator) give(c *claim, ip netip.Addr) {
+	if a.limit(c) != "" {
+		return
+	} else if len(c.IPs) == 0 {
+		a.addresses--
+	}
+	a.listeners -= len(c.Ports)
+	a.owners[ip], c.IPs = c.Name, append(c.IPs, ip)
 }
 
 func (a *allocator) noteReleased(last Content) {
@@ -190,6 +202,8 @@ func (a *allocator) explain(c *claim) {
 	needsAll := len(c.IPs) == 0 || policy != nil && *policy == corev1.IPFamilyPolicyRequireDualStack
 	for _, family := range c.families {
 		switch got, asked := ofFamily(c.IPs, family), ofFamily(c.asked, family); {
+		case !got.IsValid() && a.limit(c) != "":
+			c.complain(ReasonLimit, "%s", a.limit(c))
 		case asked.IsValid() && got != asked:
 			c.complain(ReasonAddressRefused, "it asks for %s, which %s", asked, a.refusal(c, asked))
 		case !got.IsValid() && needsAll:

@@ -97,6 +97,7 @@ func read(cfg *config.Config, object *corev1.Service, last Service) *claim {
 		Name: nameOf(object), Local: spec.ExternalTrafficPolicy == corev1.ServiceExternalTrafficPolicyLocal,
 		HealthPort: uint16(spec.HealthCheckNodePort), Affinity: spec.SessionAffinity == corev1.ServiceAffinityClientIP,
 	}}
+	c.shown = slices.DeleteFunc(c.shown, func(ip netip.Addr) bool { return slices.Contains(last.Outdated, ip) })
 	if len(c.families) == 0 {
 		c.families = []corev1.IPFamily{corev1.IPv4Protocol}
 	}

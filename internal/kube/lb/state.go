@@ -62,9 +62,11 @@ type Release struct {
 
 // Service is a Service of type LoadBalancer that is drover's to serve.
 type Service struct {
-	Name    string       `json:"name"`          // NAMESPACE/NAME
-	IPs     []netip.Addr `json:"ips,omitempty"` // its primary family's first; none: not served
-	Problem Problem      `json:"problem,omitzero"`
+	Name string       `json:"name"`          // NAMESPACE/NAME
+	IPs  []netip.Addr `json:"ips,omitempty"` // its primary family's first; none: not served
+	// Outdated are other IPs that its status has yet to be rid of.
+	Outdated []netip.Addr `json:"outdated,omitempty"`
+	Problem  Problem      `json:"problem,omitzero"`
 	Options
 	Local      bool   `json:"local,omitempty"` // externalTrafficPolicy
 	HealthPort uint16 `json:"health_port,omitempty"`
