@@ -201,6 +201,9 @@ func (m *Manager) place(f *float) error {
 			if err := putLocalRoute(s, Lifetime); err != nil {
 				return err
 			}
+			if fresh {
+				forgetRoutes(s)
+			}
 			if !slices.ContainsFunc(f.routed, s.same) {
 				f.routed = append(f.routed, s)
 			}

@@ -58,7 +58,7 @@ func removeAddress(h *netlink.Handle, l *link, a assigned) error {
 // none of its interfaces, so that it neither answers for it by NDP nor uses it
 // as a source. The netlink library cannot make a route that expires.
 func putLocalRoute(s site, lifetime time.Duration) error {
-	req := localRouteRequest(unix.RTM_NEWROUTE, unix.NLM_F_CREATE|unix.NLM_F_REPLACE, s)
+	req := localRouteRequest(unix.RTM_NEWROUTE, unix.NLM_F_CREATE|unix.NLM_F_REPLACE, unix.RT_TABLE_LOCAL, s)
 	req.AddData(nl.NewRtAttr(unix.RTA_EXPIRES, nl.Uint32Attr(uint32(lifetime/time.Second))))
 	_, err := req.Execute(unix.NETLINK_ROUTE, 0)
 	return err
@@ -66,14 +66,25 @@ func putLocalRoute(s site, lifetime time.Duration) error {
 
 // removeLocalRoute reports nothing: the route expires in any case.
 func removeLocalRoute(s site) {
-	_, _ = localRouteRequest(unix.RTM_DELROUTE, 0, s).Execute(unix.NETLINK_ROUTE, 0)
+	_, _ = localRouteRequest(unix.RTM_DELROUTE, 0, unix.RT_TABLE_LOCAL, s).Execute(unix.NETLINK_ROUTE, 0)
 }
 
-func localRouteRequest(kind, flags int, s site) *nl.NetlinkRequest {
+// forgetRoutes makes the host's sockets look for a new route to an IPv6 address that
+// has just become local. They keep the one from the main table until that table
+// changes, and the kernel tells them of a new address only after duplicate detection.
+func forgetRoutes(s site) {
+	add := localRouteRequest(unix.RTM_NEWROUTE, unix.NLM_F_CREATE, unix.RT_TABLE_MAIN, s)
+	add.AddData(nl.NewRtAttr(unix.RTA_EXPIRES, nl.Uint32Attr(1)))
+	if _, err := add.Execute(unix.NETLINK_ROUTE, 0); err == nil {
+		_, _ = localRouteRequest(unix.RTM_DELROUTE, 0, unix.RT_TABLE_MAIN, s).Execute(unix.NETLINK_ROUTE, 0) // else it expires
+	}
+}
+
+func localRouteRequest(kind, flags int, table uint8, s site) *nl.NetlinkRequest {
 	const metric = 7640 // sets it apart from the route that comes with an address
 	req := nl.NewNetlinkRequest(kind, flags|unix.NLM_F_ACK)
 	req.AddData(&nl.RtMsg{RtMsg: unix.RtMsg{
-		Family: unix.AF_INET6, Dst_len: 128, Table: unix.RT_TABLE_LOCAL, Protocol: unix.RTPROT_STATIC, Type: unix.RTN_LOCAL,
+		Family: unix.AF_INET6, Dst_len: 128, Table: table, Protocol: unix.RTPROT_STATIC, Type: unix.RTN_LOCAL,
 	}})
 	req.AddData(nl.NewRtAttr(unix.RTA_DST, s.ip().AsSlice()))
 	req.AddData(nl.NewRtAttr(unix.RTA_OIF, nl.Uint32Attr(uint32(s.link.index))))
