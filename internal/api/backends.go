@@ -93,6 +93,8 @@ type ClientStats struct {
 	Limit   int        `json:"limit,omitempty"`
 	Total   uint64     `json:"total"`
 	Queue   QueueStats `json:"queue"`
+	// Copies counts the connections of other nodes that this one could carry on.
+	Copies int `json:"copies,omitempty"`
 }
 
 // QueueStats counts the clients that wait at a limit.

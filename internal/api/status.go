@@ -88,6 +88,10 @@ type Balancer struct {
 	Listen      []string  `json:"listen"`
 	Connections int       `json:"connections"`
 	Backends    []Backend `json:"backends"`
+	// Path is "kernel" or "proxy". PathReason says why a balancer that asks for the
+	// kernel path uses the proxy, wholly or in part.
+	Path       string `json:"path,omitempty"`
+	PathReason string `json:"path_reason,omitempty"`
 }
 
 // Backend is one host behind a balancer.

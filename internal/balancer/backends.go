@@ -63,6 +63,7 @@ func (s *Set) Stats() []api.PoolStats {
 			if b.config.Protocol() == config.UDP {
 				clients = b.relay.Stats()
 			}
+			s.addKernelClients(b.name, &clients)
 			stats.Clients = &clients
 		}
 		all = append(all, stats)

@@ -63,11 +63,12 @@ func (b *balancer) checked(change pool.Change) {
 		}
 		b.set.options.Event("backend-"+string(now.State), b.name, message)
 	}
+	b.set.kernel.Refresh()
 	b.set.options.Changed()
 }
 
 func (b *balancer) cut(backend *pool.Backend) {
-	count := b.set.reset(func(c accept.Conn) bool { return c.Uses(backend) })
+	count := b.set.reset(func(c accept.Conn) bool { return c.Uses(backend) }) + b.set.kernel.Cut(backend)
 	if server := b.set.udp.Load(); server != nil {
 		count += server.Cut(b.relay, backend)
 	}

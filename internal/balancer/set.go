@@ -12,6 +12,7 @@
 //	httpstd    HTTP/2 and gRPC, by the standard library
 //	httploop   HTTP/1.1, as an accept.Service
 //	udp        datagrams, on a loop of their own
+//	kernel     packets forwarded by eBPF, ahead of all these
 package balancer
 
 import (
@@ -29,6 +30,7 @@ import (
 	"drover/internal/api"
 	"drover/internal/balancer/accept"
 	"drover/internal/balancer/discovery"
+	"drover/internal/balancer/kernel"
 	"drover/internal/balancer/tcp"
 	"drover/internal/balancer/udp"
 	"drover/internal/config"
@@ -62,6 +64,7 @@ type Set struct {
 	names    *discovery.Names
 	scans    *discovery.Scans
 	shortage shortage
+	kernel   *kernel.Path
 	// These two are written under mu, and may be read without it.
 	balancers atomic.Pointer[[]*balancer]
 	server    atomic.Pointer[accept.Server] // nil before the first Apply
@@ -70,6 +73,7 @@ type Set struct {
 	mu        sync.Mutex
 	sources   discovery.Sources
 	overrides []api.Override
+	addresses []config.Address
 	listeners map[config.Endpoint]*accept.Listener
 	stopped   bool
 }
@@ -85,6 +89,7 @@ func New(options Options) *Set {
 	}
 	s := &Set{options: options}
 	s.balancers.Store(new([]*balancer))
+	s.kernel = kernel.New(kernel.Options{Log: options.Log, Event: options.Event})
 	s.names = discovery.NewNames(discovery.SystemResolver(), s.rediscover)
 	s.scans = discovery.NewScans(discovery.ScanOptions{Changed: s.rediscover, Event: options.Event})
 	s.sources = discovery.Sources{Answer: s.names.Answer, Records: s.names.Records, Scanned: s.scans.Answer}
@@ -186,6 +191,7 @@ func (s *Set) discover() {
 	for _, b := range *s.balancers.Load() {
 		b.update(s.sources.Find(b.config))
 	}
+	s.tellKernel()
 	s.options.Changed()
 }
 
@@ -222,6 +228,7 @@ func (s *Set) Drain(ctx context.Context) {
 
 // Close resets the connections that are left, and ends all that the Set runs.
 func (s *Set) Close() {
+	s.kernel.Stop()
 	s.stopListening((*accept.Listener).Close)
 	s.names.Close()
 	s.scans.Close()

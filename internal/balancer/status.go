@@ -26,6 +26,9 @@ type Status struct {
 	Reachable bool          `json:"reachable"`
 	Backends  []api.Backend `json:"backends"`
 	Warnings  []api.Warning `json:"warnings,omitempty"`
+
+	Path       string `json:"path,omitempty"`
+	PathReason string `json:"path_reason,omitempty"`
 }
 
 // Status describes each balancer, in config order, and after it the pools of its
@@ -35,6 +38,7 @@ func (s *Set) Status() []Status {
 	statuses := make([]Status, len(balancers))
 	for i, b := range balancers {
 		statuses[i] = b.status()
+		s.addKernel(&statuses[i])
 	}
 	addRoutes(statuses, balancers)
 	return statuses

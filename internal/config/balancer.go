@@ -16,6 +16,7 @@ type Balancer struct {
 	Policy   Policy
 
 	Mode        Mode
+	Path        Path
 	TLS         *TLS
 	AcceptProxy Subnets // clients from these must begin with a PROXY header
 	Link        Link

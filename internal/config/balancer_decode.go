@@ -28,7 +28,7 @@ func (d *decoder) balancer(v value) Balancer {
 	f.peek("check").refuseBlindScans(b.Backends, b.Check)
 	b.Mode = choice(f.get("mode"), ModeTCP, ModeHTTP, ModeUDP)
 	f.protocols(&b)
-	choice(f.get("path"), "proxy")
+	b.Path = f.get("path").dataPath(b)
 	f.done()
 	return b
 }

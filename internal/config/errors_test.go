@@ -154,7 +154,7 @@ func TestRefusedSettings(t *testing.T) {
 
 		{head + "store: {quota: 1MiB}", `4:9: store.quota: "1MiB" is not between 16MiB and 8GiB`},
 		{balancer("listen: api:80", "backends: [{service: web}]"), `no service is named "web"`},
-		{withKey("path: kernel"), `"kernel" is not available in this version`},
+		{withKey("path: ipvs"), `expected proxy or kernel, not "ipvs"`},
 	} {
 		expectError(t, c.text, c.want)
 	}

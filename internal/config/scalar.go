@@ -65,8 +65,6 @@ func choice[T ~string](v value, choices ...T) T {
 	text, ok := v.scalar(oneOf(words))
 	switch {
 	case !ok:
-	case notAvailable(v.key, strings.ToLower(text)):
-		v.errorf("%s is not available in this version", quote(text))
 	default:
 		v.errorf("expected %s, not %s%s", oneOf(words), quote(text), didYouMean(text, words))
 	}

@@ -105,7 +105,7 @@ func (v value) entries(want string) []value {
 // whatever the others hold, and then call done.
 type fields struct {
 	value
-	scope    string // its name in the table of notAvailable
+	scope    string // what kind of map it is
 	values   []value
 	known    []string
 	required []string
@@ -143,11 +143,6 @@ func (f *fields) done() bool {
 	for _, v := range f.values {
 		switch {
 		case slices.Contains(f.known, v.key), f.scope == topScope && strings.HasPrefix(v.key, "x-"):
-		case notAvailable(f.scope, v.key):
-			v.errorf("%s is not available in this version", quote(v.key))
-			if f.scope != topScope {
-				excused = f.required
-			}
 		case f.d.errs.full(): // spare the search for a suggestion
 		case v.is(nullNode) && strings.Contains(v.key, ":"):
 			v.errorf("a key's colon needs a space after it")

@@ -148,6 +148,7 @@ func (n *node) open(from *handoff) (err error) {
 	}
 	n.workers, err = worker.NewSupervisor(worker.Options{
 		Log: n.log.Logger, Args: n.opts.Logging.Args(), Spawn: n.main.spawn, Event: n.journal.Record, Changed: inbox.Poke,
+		CopyKeys: func() [][]byte { return n.keys.DeriveAll("flow copies") },
 	}, cfg.Ports, from.Workers)
 	if err != nil {
 		return err

@@ -196,6 +196,7 @@ func describeBalancer(b config.Balancer, status api.Status, reports map[string]r
 	for _, seen := range reports[described.Node].Balancers {
 		if seen.Name == b.Name {
 			described.Connections, described.Backends = seen.Connections, append(described.Backends, seen.Backends...)
+			described.Path, described.PathReason = seen.Path, seen.PathReason
 		}
 	}
 	return described

@@ -40,6 +40,9 @@ const (
 	opStats     operation = "stats"     // nothing -> []api.PoolStats
 	opScanned   operation = "scanned"   // nothing -> []netip.Addr
 	opDNSStats  operation = "dns-stats" // nothing -> api.DNSStats
+
+	opLocker operation = "locker" // carries the kernel path's locker
+	opKernel operation = "kernel" // kernelOrders -> nothing
 )
 
 type header struct {

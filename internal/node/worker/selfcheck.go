@@ -65,6 +65,7 @@ func (s *Supervisor) SetHeld(ips []netip.Addr) {
 	defer s.mu.Unlock()
 	if !slices.Equal(s.held, ips) {
 		offer(s.hurry, struct{}{})
+		offer(s.reorder, struct{}{})
 	}
 	s.held = ips
 }

@@ -35,6 +35,7 @@ type server struct {
 	exit    context.CancelCauseFunc
 	events  chan api.Event
 	changed chan struct{}
+	kernel  kernelWorker
 
 	mu          sync.Mutex
 	set         *balancer.Set // nil before the first configure
@@ -107,6 +108,10 @@ func (s *server) receive(ctx context.Context, control *net.UnixConn) error {
 			sockets[h.Endpoint] = os.NewFile(uintptr(fd), h.Endpoint.Addr.String())
 			continue
 		}
+		if h.Op == opLocker {
+			s.kernel.equip(fd)
+			continue
+		}
 		stream, err := unixConn(fd)
 		if err != nil {
 			continue // the keeper sees its stream end
@@ -175,6 +180,8 @@ func (s *server) handle(ctx context.Context, op operation, stream net.Conn) {
 			s.setReplicas(replicas)
 			return nothing{}, nil
 		})
+	case op == opKernel:
+		respond(stream, func(o kernelOrders) (nothing, error) { return nothing{}, s.kernel.obey(set.Kernel(), o) })
 	case op == opCut:
 		respond(stream, func(ips []netip.Addr) (nothing, error) {
 			for _, ip := range ips {
@@ -184,6 +191,7 @@ func (s *server) handle(ctx context.Context, op operation, stream net.Conn) {
 		})
 	case op == opRetire:
 		respond(stream, func(r retirement) (nothing, error) {
+			set.Kernel().Stop() // before the answer, upon which the next worker takes over
 			go s.retire(ctx, set, time.Duration(r.GraceMillis)*time.Millisecond)
 			return nothing{}, nil
 		})
@@ -227,6 +235,7 @@ func (s *server) configure(su setup, sockets map[config.Endpoint]*os.File) (gree
 	set.SetNodes(su.Nodes)
 	s.dns.SetNodes(dnsNodes(su.Nodes))
 	set.SetOverrides(su.Overrides)
+	set.SetAddresses(cfg.Addresses)
 	set.Hint(su.Scanned)
 	set.SetKubernetesNodes(kubernetesNodes(su.Kubernetes))
 	s.setReplicas(su.Replicas)

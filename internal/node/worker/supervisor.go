@@ -31,6 +31,8 @@ type Options struct {
 	Spawn   func(*exec.Cmd) error
 	Event   func(kind, subject, message string)
 	Changed func() // Health may have changed; must not block
+	// CopyKeys authenticate the kernel path's copies of flows, the one in use first.
+	CopyKeys func() [][]byte
 }
 
 // Supervisor owns the listening sockets and keeps one worker serving them.
@@ -40,6 +42,7 @@ type Supervisor struct {
 	private   Socket
 	wake      chan struct{}
 	hurry     chan struct{} // asks for a self-check now
+	kernelKeeper
 
 	// work is held across every change of workers, sockets or their settings.
 	work   sync.Mutex
@@ -71,6 +74,7 @@ type Supervisor struct {
 // afresh if that is nil.
 func NewSupervisor(opts Options, ports config.Ports, from *Handoff) (*Supervisor, error) {
 	s := &Supervisor{opts: opts, wake: make(chan struct{}, 1), hurry: make(chan struct{}, 1), reach: map[string]Reach{}}
+	s.reorder = make(chan struct{}, 1)
 	if from != nil {
 		return s, s.inherit(from)
 	}
@@ -92,6 +96,7 @@ func (s *Supervisor) Configure(ctx context.Context, cfg *config.Config, bundle c
 	s.cfg, s.setup.Bundle, s.setup.Base = cfg, bundle, base
 	s.mu.Unlock()
 	s.synced = false
+	defer offer(s.reorder, struct{}{})
 	return s.reconcile(ctx)
 }
 
@@ -109,6 +114,7 @@ func (s *Supervisor) Run(ctx context.Context) {
 	var checker sync.WaitGroup
 	defer checker.Wait()
 	checker.Go(func() { s.check(ctx) })
+	checker.Go(func() { s.directKernel(ctx) })
 	var pause time.Duration
 	for last := time.Now(); ; {
 		s.work.Lock()

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"drover/internal/balancer"
+	"drover/internal/balancer/kernel"
 	"drover/internal/health"
 )
 
@@ -18,6 +19,7 @@ type Handoff struct {
 	Private   Socket           `json:"private"`
 	Sockets   []Socket         `json:"sockets"`
 	Workers   []Child          `json:"workers"` // the current one first
+	Locker    *kernel.Locker   `json:"locker,omitempty"`
 }
 
 // Child is a running worker.
@@ -34,6 +36,9 @@ func (h *Handoff) FDs() []int {
 	}
 	for _, w := range h.Workers {
 		fds = append(fds, w.Control)
+	}
+	if h.Locker != nil {
+		fds = append(fds, int(*h.Locker))
 	}
 	return fds
 }
@@ -60,6 +65,9 @@ func (s *Supervisor) Replace(ctx context.Context, path string) (string, error) {
 		p.kill()
 		return "", err
 	}
+	s.turn.Lock()
+	defer s.turn.Unlock()
+	defer offer(s.reorder, struct{}{})
 	s.mu.Lock()
 	old := s.current
 	if s.current = p; old != nil {
@@ -94,9 +102,12 @@ func awaitChecks(ctx context.Context, p *process) {
 func (s *Supervisor) Suspend(exec func(*Handoff) error) error {
 	s.work.Lock()
 	defer s.work.Unlock()
+	s.turn.Lock()
+	locker := s.locker
+	s.turn.Unlock()
 	workers := s.workers()
 	s.mu.Lock()
-	h := &Handoff{SelfCheck: s.selfCheck, Private: s.private, Sockets: slices.Clone(s.sockets)}
+	h := &Handoff{Locker: locker, SelfCheck: s.selfCheck, Private: s.private, Sockets: slices.Clone(s.sockets)}
 	serving := len(workers) > 0 && workers[0] == s.current
 	s.mu.Unlock()
 	if !serving {
@@ -113,7 +124,7 @@ func (s *Supervisor) Suspend(exec func(*Handoff) error) error {
 }
 
 func (s *Supervisor) inherit(h *Handoff) error {
-	s.selfCheck, s.private, s.sockets = h.SelfCheck, h.Private, h.Sockets
+	s.selfCheck, s.private, s.sockets, s.locker = h.SelfCheck, h.Private, h.Sockets, h.Locker
 	for i, w := range h.Workers {
 		child, err := os.FindProcess(w.PID)
 		if err != nil {

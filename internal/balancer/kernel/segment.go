@@ -1,0 +1,132 @@
+package kernel
+
+import (
+	"cmp"
+	"encoding/binary"
+	"net/netip"
+	"slices"
+
+	"golang.org/x/sys/unix"
+)
+
+const (
+	flagRST = 0x04
+	flagACK = 0x10
+)
+
+// A segmenter sends bare TCP segments from a front. It reports nothing: a peer that
+// misses one is reset when it next sends. The zero value is ready.
+type segmenter struct {
+	sockets map[int]int // by family
+}
+
+// reset answers the peer of a tuple with a reset.
+func (s *segmenter) reset(t tuple, seq, ack uint32) { s.send(t, seq, ack, flagRST|flagACK) }
+
+// probe sends a segment that is outside any likely window. A peer that has the
+// connection answers with an acknowledgement, and any other with a reset (RFC 9293,
+// 3.10.7).
+func (s *segmenter) probe(t tuple) { s.send(t, 0, 0, flagACK) }
+
+func (s *segmenter) send(t tuple, seq, ack uint32, flags byte) {
+	from, to := t.listener().addrPort(), t.peer().addrPort()
+	family, address := sockaddr(to.Addr())
+	fd, open := s.sockets[family]
+	if !open {
+		var err error
+		if fd, err = unix.Socket(family, unix.SOCK_RAW|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, unix.IPPROTO_RAW); err != nil {
+			return
+		}
+		// A dead backend's segments wait for its neighbour entry, and must not fill the buffer.
+		_ = unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_SNDBUFFORCE, 16<<20)
+		if s.sockets == nil {
+			s.sockets = map[int]int{}
+		}
+		s.sockets[family] = fd
+	}
+	_ = unix.Sendto(fd, tcpPacket(from, to, seq, ack, flags), 0, address)
+}
+
+func (s *segmenter) close() {
+	for _, fd := range s.sockets {
+		unix.Close(fd)
+	}
+}
+
+// sendOversize sends on a datagram that the programs cannot, as it needs fragments.
+// If that fails, the datagram is lost like any other.
+func sendOversize(ev *event, payload []byte) {
+	const headerSize, checksumAt = 8, 6
+	t := ev.Tuple
+	if ev.From == clientSide {
+		t = ev.Flow.Mapping.backward(t)
+	}
+	from, to := t.Front.addr(), t.Peer.addr()
+	family, local := sockaddr(from)
+	_, remote := sockaddr(to)
+	fd, err := unix.Socket(family, unix.SOCK_RAW|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, unix.IPPROTO_UDP)
+	if err != nil {
+		return
+	}
+	defer unix.Close(fd)
+	if from.Is6() {
+		_ = unix.SetsockoptInt(fd, unix.SOL_IPV6, unix.IPV6_FREEBIND, 1) // in a handover it is on no interface
+	}
+	datagram := slices.Concat(t.FrontPort[:], t.PeerPort[:], make([]byte, 4), payload)
+	binary.BigEndian.PutUint16(datagram[4:], uint16(headerSize+len(payload)))
+	seal(from, to, unix.IPPROTO_UDP, datagram, checksumAt)
+	if unix.Bind(fd, local) == nil {
+		_ = unix.Sendto(fd, datagram, 0, remote)
+	}
+}
+
+func sockaddr(ip netip.Addr) (family int, address unix.Sockaddr) {
+	if ip.Is4() {
+		return unix.AF_INET, &unix.SockaddrInet4{Addr: ip.As4()}
+	}
+	return unix.AF_INET6, &unix.SockaddrInet6{Addr: ip.As16()}
+}
+
+func tcpPacket(from, to netip.AddrPort, seq, ack uint32, flags byte) []byte {
+	const checksumAt = 16
+	segment := make([]byte, 20)
+	binary.BigEndian.PutUint16(segment, from.Port())
+	binary.BigEndian.PutUint16(segment[2:], to.Port())
+	binary.BigEndian.PutUint32(segment[4:], seq)
+	binary.BigEndian.PutUint32(segment[8:], ack)
+	segment[12], segment[13] = byte(len(segment)/4<<4), flags
+	return ipPacket(from.Addr(), to.Addr(), unix.IPPROTO_TCP, segment, checksumAt)
+}
+
+// ipPacket puts a header in front of a payload, and fills in the payload's checksum.
+func ipPacket(from, to netip.Addr, protocol byte, payload []byte, checksumAt int) []byte {
+	const hops = 64
+	addresses := append(from.AsSlice(), to.AsSlice()...)
+	length := binary.BigEndian.AppendUint16(nil, uint16(len(payload)))
+	seal(from, to, protocol, payload, checksumAt)
+	if from.Is6() {
+		return slices.Concat([]byte{6 << 4, 0, 0, 0}, length, []byte{protocol, hops}, addresses, payload)
+	}
+	header := append([]byte{4<<4 | 5, 0, 0, 0, 0, 0, 0, 0, hops, protocol, 0, 0}, addresses...)
+	binary.BigEndian.PutUint16(header[2:], uint16(len(header)+len(payload)))
+	binary.BigEndian.PutUint16(header[10:], checksum(header))
+	return append(header, payload...)
+}
+
+// seal fills in a checksum that covers the addresses too. To UDP, 0 would mean none.
+func seal(from, to netip.Addr, protocol byte, payload []byte, checksumAt int) {
+	pseudo := binary.BigEndian.AppendUint16(slices.Concat(from.AsSlice(), to.AsSlice(), []byte{0, protocol}), uint16(len(payload)))
+	binary.BigEndian.PutUint16(payload[checksumAt:], cmp.Or(checksum(append(pseudo, payload...)), 0xffff))
+}
+
+// checksum is that of RFC 1071.
+func checksum(data []byte) uint16 {
+	var sum uint32
+	for i, b := range data {
+		sum += uint32(b) << (8 * (1 - i%2))
+	}
+	for sum>>16 != 0 {
+		sum = sum>>16 + sum&0xffff
+	}
+	return ^uint16(sum)
+}
