@@ -17,12 +17,11 @@ import (
 // completeWithin keeps a frozen node from freezing the shell.
 const completeWithin = 3 * time.Second
 
-// addCompletion makes each command complete the arguments that its usage line
-// names, such as NODE, with the running cluster's names.
+// addCompletion completes flags, and the arguments of the commands that need no node.
 func addCompletion(root *cobra.Command) {
 	eachCommand(root, func(cmd *cobra.Command) {
 		if cmd.ValidArgsFunction == nil && len(cmd.ValidArgs) == 0 && !cmd.HasSubCommands() {
-			cmd.ValidArgsFunction = completeArguments
+			cmd.ValidArgsFunction = completeArguments(nil)
 		}
 		for flag, words := range map[string][]string{"log-format": {"text", "json"}, "log-level": {"debug", "info", "warn", "error"}} {
 			// It fails for a command that lacks the flag.
@@ -46,20 +45,27 @@ func placeholders(use string, given int) (names []string) {
 	return names
 }
 
-func completeArguments(cmd *cobra.Command, args []string, begun string) ([]string, cobra.ShellCompDirective) {
-	wanted := placeholders(cmd.Use, len(args))
-	switch {
-	case slices.Contains(wanted, "FILE"):
-		return nil, cobra.ShellCompDirectiveDefault
-	case slices.Contains(wanted, "DIR"), slices.Contains(wanted, "FOLDER"):
-		return nil, cobra.ShellCompDirectiveFilterDirs
-	case len(wanted) == 0 || cmd.Flag("data") == nil:
-		return nil, cobra.ShellCompDirectiveNoFileComp
+// completeArguments completes what a command's usage line names, such as NODE, with
+// the running cluster's names. client may be nil.
+func completeArguments(client func() *api.Client) cobra.CompletionFunc {
+	return func(cmd *cobra.Command, args []string, begun string) ([]string, cobra.ShellCompDirective) {
+		wanted := placeholders(cmd.Use, len(args))
+		switch {
+		case slices.Contains(wanted, "FILE"):
+			return nil, cobra.ShellCompDirectiveDefault
+		case slices.Contains(wanted, "DIR"), slices.Contains(wanted, "FOLDER"):
+			return nil, cobra.ShellCompDirectiveFilterDirs
+		case len(wanted) == 0 || client == nil:
+			return nil, cobra.ShellCompDirectiveNoFileComp
+		}
+		return liveNames(cmd.Context(), client(), wanted, args, begun), cobra.ShellCompDirectiveNoFileComp
 	}
-	ctx, cancel := context.WithTimeout(cmd.Context(), completeWithin)
+}
+
+func liveNames(ctx context.Context, client *api.Client, wanted, args []string, begun string) (names []string) {
+	ctx, cancel := context.WithTimeout(ctx, completeWithin)
 	defer cancel()
-	var names []string
-	if client := api.NewClient(cmd.Flag("data").Value.String()); slices.Contains(wanted, "REVISION") {
+	if slices.Contains(wanted, "REVISION") {
 		revisions, _ := api.Do(ctx, client, api.GetRevisions, api.None{}) // with no node there is nothing to offer
 		for _, r := range revisions {
 			names = append(names, fmt.Sprint(r.Number))
@@ -75,7 +81,7 @@ func completeArguments(cmd *cobra.Command, args []string, begun string) ([]strin
 	}
 	names = slices.DeleteFunc(names, func(name string) bool { return !strings.HasPrefix(name, begun) || strings.ContainsFunc(name, odd) })
 	slices.Sort(names)
-	return slices.Compact(names), cobra.ShellCompDirectiveNoFileComp
+	return slices.Compact(names)
 }
 
 func namesIn(s api.Status, placeholder string, args []string) (names []string) {

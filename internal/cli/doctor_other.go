@@ -10,5 +10,5 @@ import (
 )
 
 func diagnoseAlone(context.Context, string, string, []string) (api.Diagnosis, error) {
-	return api.Diagnosis{}, errors.New("the doctor looks at nodes, which run Linux; run it on one")
+	return api.Diagnosis{}, errors.New("the doctor looks at nodes, which run Linux; run it on one, or give --server")
 }

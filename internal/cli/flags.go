@@ -25,7 +25,11 @@ func dataFlag(cmd *cobra.Command) *string {
 }
 
 // clientFlag adds --data and --server to a command, and returns what connects to that node.
-func clientFlag(cmd *cobra.Command) func() *api.Client { return serverFlag(cmd, dataFlag(cmd)) }
+func clientFlag(cmd *cobra.Command) func() *api.Client {
+	client := serverFlag(cmd, dataFlag(cmd))
+	cmd.ValidArgsFunction = completeArguments(client)
+	return client
+}
 
 // logFlags adds the flags of journal.LogSettings, and returns what reads them.
 func logFlags(cmd *cobra.Command) func() (journal.LogSettings, error) {

@@ -49,6 +49,8 @@ func rules() []rule {
 		{pattern(api.PostBackend), config.Admin, true, smallBody},
 		{pattern(api.PostAbandon), config.Admin, true, smallBody},
 		{pattern(api.PostForget), config.Admin, true, smallBody},
+		// It changes nothing, but takes long, and makes the nodes probe any host.
+		{pattern(api.PostDoctor), config.Admin, true, smallBody},
 	}
 }
 

@@ -33,7 +33,7 @@ func (c *chart) checkKernel(self Self) []inputChain {
 		free = 1024
 	}
 	floats := len(self.Config.Addresses) > 0
-	lowPort := int(self.Config.Ports) < free || slices.ContainsFunc(self.Config.Listens(), func(l config.Listen) bool { return int(l.Addr.Port()) < free })
+	lowPort := slices.ContainsFunc(claims(self), func(c claim) bool { return int(c.Addr.Port()) < free })
 	var missing []string
 	for _, need := range []struct {
 		bit    int
@@ -157,6 +157,10 @@ func (c *chart) checkPrograms(self Self) {
 		if key := "addresses." + a.Name; a.Where.Matches(self.Labels) {
 			find(key+".acquire", a.Acquire)
 			find(key+".notify", a.Notify)
+			find(key+".on_master", a.OnMaster)
+			find(key+".on_backup", a.OnBackup)
+			find(key+".on_fault", a.OnFault)
+			find(key+".on_stop", a.OnStop)
 			if a.Check != nil {
 				find(key+".check", a.Check.Command)
 			}

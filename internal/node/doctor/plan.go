@@ -71,7 +71,7 @@ func nodeFlows(cfg *config.Config) []flow {
 // clientFlows is what clients send to floating addresses. Probes go to the nodes'
 // own addresses, so that standbys are tried too and no backend sees them.
 func clientFlows(cfg *config.Config) (flows []flow) {
-	for _, l := range cfg.Listens() {
+	for _, l := range slices.Concat(cfg.Listens(), cfg.Web.Listens()) {
 		f := flow{Protocol: unix.IPPROTO_TCP, Port: l.Addr.Port(), purpose: "clients", clients: true}
 		if l.Protocol == config.UDP {
 			f.Protocol = unix.IPPROTO_UDP

@@ -5,6 +5,7 @@ import (
 	"net/netip"
 	"os"
 	"slices"
+	"strings"
 
 	"github.com/prometheus/procfs"
 
@@ -38,13 +39,18 @@ func claims(self Self) (all []claim) {
 	}
 	block(config.TCP, cfg.Ports.SelfCheck(), "the self-check")
 	block(config.TCP, cfg.Ports.Gateway(), "the store's gateway")
-	for _, l := range cfg.Listens() {
-		purpose := "DNS"
-		if i := slices.IndexFunc(cfg.Balancers, func(b config.Balancer) bool { return slices.Contains(b.Listen, l) }); i >= 0 {
-			purpose = "the balancer " + cfg.Balancers[i].Name
+	add := func(purpose string, listens []config.Listen) {
+		for _, l := range listens {
+			all = append(all, claim{Listen: l, purpose: purpose})
 		}
-		all = append(all, claim{Listen: l, purpose: purpose})
 	}
+	for _, b := range cfg.Balancers {
+		add("the balancer "+b.Name, b.Listen)
+	}
+	if cfg.DNS != nil {
+		add("DNS", cfg.DNS.Listen)
+	}
+	add("the dashboard or metrics", cfg.Web.Listens())
 	return all
 }
 
@@ -91,11 +97,11 @@ func (c *chart) reportClash(need claim, o owner) {
 	}
 	f := c.problem(topicPorts, "port-taken", "%s has port %d/%s, which drover needs for %s", who, need.Addr.Port(), need.Protocol, need.purpose)
 	switch {
-	case o.name == "drover" || o.name == "drover-store":
+	case o.name == "drover" || strings.HasPrefix(o.name, "drover-"):
 		f.Message, f.Advice = "another drover is running here, and has the ports", "Name its data folder with --data, or give one of the two another `port`."
 	case need.own:
 		f.Advice = "Stop that program, or move drover's ports with `port`."
-	case need.Floating != "" && need.Protocol == config.TCP:
+	case need.Floating != "" && need.Protocol == config.TCP && strings.HasPrefix(need.purpose, "the balancer"):
 		c.Findings = c.Findings[:len(c.Findings)-1]
 		c.warning(topicPorts, "port-occupied", "%s has port %d/tcp, so %s has to share it", who, need.Addr.Port(), need.purpose).Advice =
 			"Set `share_port: true`, or that program cannot start once drover is there first."
