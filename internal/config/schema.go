@@ -23,25 +23,66 @@ type Schema struct {
 	Required    []string           `json:"required,omitempty"`
 	Items       *Schema            `json:"items,omitempty"`
 	AnyOf       []*Schema          `json:"anyOf,omitempty"`
+	Ref         string             `json:"$ref,omitempty"`
+	Definitions map[string]*Schema `json:"definitions,omitempty"`
 }
 
 // NewSchema describes the config. It learns the keys and their shapes by trying
 // values on the loader, so it cannot fall behind it. The descriptions are the
 // rows of the reference, which is Markdown.
 func NewSchema(reference string) *Schema {
-	s := explorer{tables: referenceTables(reference)}.schemaAt(nil)
+	e := explorer{tables: referenceTables(reference), within: map[string]string{}, definitions: map[string]*Schema{}}
+	s := e.object(nil, observe(nil))
+	s.Definitions = e.definitions
 	s.Dialect, s.Title, s.Patterned = "http://json-schema.org/draft-07/schema#", "drover.yaml", map[string]*Schema{"^x-": {}}
 	return s
 }
 
 // explorer walks the loader's keys.
-type explorer struct{ tables []map[string]string }
+type explorer struct {
+	tables []map[string]string
+	// within names the maps on the way to where it is, by their keys. A condition holds conditions.
+	within      map[string]string
+	definitions map[string]*Schema
+}
+
+const (
+	// maxSchemaDepth ends the walk in lists that hold lists.
+	maxSchemaDepth = 12
+	// anyKey stands for the keys that users choose. It is a name, and some maps take
+	// only HTTP statuses.
+	anyKey = "503"
+)
+
+// define describes a map with fixed keys once, whether it stands alone or in a list,
+// and returns a reference to that.
+func (e explorer) define(path []step, seen sightings) *Schema {
+	keys := strings.Join(seen.keys, " ")
+	name, recursive := e.within[keys]
+	if !recursive {
+		for _, s := range path {
+			if !s.item && s.key != anyKey {
+				name = strings.TrimPrefix(name+"."+s.key, ".")
+			}
+		}
+		if e.within[keys] = name; e.definitions[name] == nil {
+			e.definitions[name] = e.object(path, seen)
+		}
+		delete(e.within, keys)
+	}
+	return &Schema{Ref: "#/definitions/" + name}
+}
 
 func (e explorer) schemaAt(path []step) *Schema {
+	if len(path) > maxSchemaDepth {
+		return &Schema{}
+	}
 	seen := observe(path)
 	var forms []*Schema
-	if seen.object {
-		forms = append(forms, e.object(path, seen))
+	if len(seen.keys) > 0 {
+		forms = append(forms, e.define(path, seen))
+	} else if seen.object {
+		forms = append(forms, &Schema{Type: []string{"object"}, Additional: e.schemaAt(append(slices.Clip(path), step{key: anyKey}))})
 	}
 	forms = append(forms, seen.scalars()...)
 	if seen.list {
@@ -50,20 +91,14 @@ func (e explorer) schemaAt(path []step) *Schema {
 	if seen.null {
 		forms = append(forms, &Schema{Type: []string{"null"}})
 	}
-	if len(forms) == 1 {
+	if len(forms) == 1 && forms[0].Ref == "" { // beside $ref, a description would be ignored
 		return forms[0]
 	}
 	return &Schema{AnyOf: forms} // with none, anything goes
 }
 
 func (e explorer) object(path []step, seen sightings) *Schema {
-	s := &Schema{Type: []string{"object"}}
-	if len(seen.keys) == 0 {
-		// A number is a name too, and some maps take only HTTP statuses.
-		s.Additional = e.schemaAt(append(slices.Clip(path), step{key: "503"}))
-		return s
-	}
-	s.Properties, s.Additional = map[string]*Schema{}, false
+	s := &Schema{Type: []string{"object"}, Properties: map[string]*Schema{}, Additional: false}
 	for _, key := range seen.keys {
 		s.Properties[key] = e.schemaAt(append(slices.Clip(path), step{key: key, siblings: seen.keys}))
 		s.Properties[key].Description = e.describe(key, seen.keys)
@@ -144,9 +179,10 @@ func referenceTables(page string) []map[string]string {
 			switch {
 			case columns[i] == "Meaning":
 				meaning = cell
+			case i == 0, cell == "", columns[i] == "In", columns[i] == "Under":
 			case columns[i] == "Default" && cell == "required":
 				rest += " Required."
-			case cell != "" && (columns[i] == "Default" || strings.HasPrefix(columns[i], "In a")):
+			default:
 				rest += " " + columns[i] + ": " + cell + "."
 			}
 		}

@@ -42,6 +42,9 @@ func eachSchema(s *Schema, path string, visit func(path, key string, s *Schema))
 		visit(path+"."+key, key, property)
 		eachSchema(property, path+"."+key, visit)
 	}
+	for name, definition := range s.Definitions {
+		eachSchema(definition, name, visit)
+	}
 	inner, _ := s.Additional.(*Schema)
 	for _, next := range append(slices.Clip(s.AnyOf), inner, s.Items) {
 		if next != nil {
