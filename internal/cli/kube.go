@@ -17,10 +17,10 @@ import (
 
 func newKubeCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use: "kube", Short: "Audit a Kubernetes cluster, or keep its workloads spread", Args: cobra.NoArgs,
+		Use: "kube", Short: "Audit a Kubernetes cluster, keep its workloads spread, or make its certificates", Args: cobra.NoArgs,
 		RunE: func(*cobra.Command, []string) error { return usageError{errors.New("kube needs one of audit and run")} },
 	}
-	cmd.AddCommand(newKubeAuditCommand(), newKubeRunCommand())
+	cmd.AddCommand(newKubeAuditCommand(), newKubeRunCommand(), newKubeCertsCommand())
 	return cmd
 }
 
