@@ -22,6 +22,7 @@ import (
 	"drover/internal/node/floating"
 	"drover/internal/node/journal"
 	"drover/internal/node/kubelink"
+	"drover/internal/node/orphans"
 	"drover/internal/node/services"
 	"drover/internal/node/worker"
 	"drover/internal/version"
@@ -49,6 +50,7 @@ type node struct {
 	mesh     *mesh.Mesh
 	workers  *worker.Supervisor
 	loop     *floating.Loop
+	orphans  *orphans.Executor
 	peers    *peerClient
 	doctor   *doctor.Agent
 	control  *net.UnixListener // nil if the data folder is not writable
@@ -153,9 +155,10 @@ func (n *node) open(from *handoff) (err error) {
 	if err != nil {
 		return err
 	}
+	n.orphans = n.newOrphans(id)
 	n.loop, err = floating.New(floating.Options{
 		Log: n.log.Logger, Config: cfg, Keys: n.keys.DeriveAll("heartbeat"), Mesh: n.mesh, Workers: n.workers, Inbox: inbox,
-		Event: n.journal.Record, NoExec: n.opts.NoExec, Drained: state.Drained, From: from.Floating,
+		Event: n.electionEvent, NoExec: n.opts.NoExec, Drained: state.Drained, From: from.Floating,
 	})
 	if err != nil {
 		return err
@@ -208,6 +211,7 @@ func (n *node) run(ctx context.Context) error {
 	n.announceStart()
 	start(n.loop.Run)
 	start(n.mesh.Run)
+	start(n.orphans.Run)
 	start(n.runWorkers)
 	start(n.plane.Run)
 	start(n.services.Run)

@@ -1,0 +1,71 @@
+package address
+
+import (
+	"encoding/binary"
+	"math/rand/v2"
+	"net"
+	"net/netip"
+	"slices"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// Connection is a client's TCP connection to a floating IP.
+type Connection struct {
+	Server netip.AddrPort `json:"server"`
+	Client netip.AddrPort `json:"client"`
+}
+
+// Connections lists those that any process of this host serves on the IPs.
+func Connections(ips []netip.Addr) (list []Connection, err error) {
+	sockets, err := openSockets()
+	for _, s := range servedOn(sockets, ips) {
+		list = append(list, Connection{s.local, s.remote})
+	}
+	return list, err
+}
+
+// Nudge makes clients find out that their connections to ip, which this host now
+// has, were lost with another host. Only a reset with the right sequence number
+// counts, and nobody but the client knows that. So it is sent a segment with a wrong
+// one, which it must answer with an ACK (RFC 9293, 3.10.7.4), and this host's kernel
+// answers that with the reset. A connection that is alive takes no harm.
+func Nudge(ip netip.Addr, connections []Connection) error {
+	network := "ip4:tcp"
+	if ip.Is6() {
+		network = "ip6:tcp"
+	}
+	conn, err := net.ListenIP(network, &net.IPAddr{IP: ip.AsSlice()})
+	if err != nil {
+		return err
+	}
+	defer conn.Close()
+	for _, c := range connections {
+		// A client that is gone must not hold up the rest.
+		_ = conn.SetWriteDeadline(time.Now().Add(time.Millisecond))
+		_, _ = conn.WriteToIP(strayACK(c, rand.Uint32()), &net.IPAddr{IP: c.Client.Addr().AsSlice()})
+	}
+	return nil
+}
+
+func strayACK(c Connection, sequence uint32) []byte {
+	const headerSize, ack, window = 20, 0x10, 1024
+	segment := make([]byte, headerSize)
+	binary.BigEndian.PutUint16(segment, c.Server.Port())
+	binary.BigEndian.PutUint16(segment[2:], c.Client.Port())
+	binary.BigEndian.PutUint32(segment[4:], sequence)
+	segment[12], segment[13] = headerSize/4<<4, ack
+	binary.BigEndian.PutUint16(segment[14:], window)
+
+	// The pseudo-headers of IPv4 and IPv6 have the same sum.
+	sum := uint32(unix.IPPROTO_TCP + headerSize)
+	for word := range slices.Chunk(slices.Concat(c.Server.Addr().AsSlice(), c.Client.Addr().AsSlice(), segment), 2) {
+		sum += uint32(binary.BigEndian.Uint16(word))
+	}
+	for sum > 0xffff {
+		sum = sum>>16 + sum&0xffff
+	}
+	binary.BigEndian.PutUint16(segment[16:], ^uint16(sum))
+	return segment
+}

@@ -1,0 +1,96 @@
+package orphans
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"sync"
+	"time"
+
+	"drover/internal/address"
+	"drover/internal/mesh"
+)
+
+// testator is the memory of the loop that keeps this node's heirs informed.
+type testator struct {
+	*Executor
+	seen map[address.Connection]bool // at the last look
+	told map[mesh.ID]telling
+}
+
+type telling struct {
+	at          time.Time
+	connections []address.Connection
+}
+
+func (e *Executor) bequeath(ctx context.Context) {
+	t := testator{Executor: e, told: map[mesh.ID]telling{}}
+	var world World
+	var asked time.Time
+	// A node that serves no address sleeps, and one with no clients seldom wakes the election.
+	for {
+		if len(t.seen) > 0 || time.Since(asked) > askEvery {
+			var err error
+			asked = time.Now()
+			if world, err = e.opts.World(ctx); err != nil {
+				return // the node is stopping
+			}
+		}
+		var again <-chan time.Time
+		if len(world.Served) > 0 && len(world.Heirs) == 0 {
+			again = time.After(askEvery)
+		} else if len(world.Served) > 0 {
+			began := time.Now()
+			lasting := t.lasting(world)
+			pause := min(max(lookEvery, lookShare*time.Since(began)), retellEvery)
+			t.tell(ctx, world.Heirs, lasting)
+			again = time.After(pause)
+		}
+		select {
+		case <-ctx.Done():
+			return
+		case <-e.look:
+			asked = time.Time{}
+		case <-again:
+		}
+	}
+}
+
+func (t *testator) lasting(world World) (lasting []address.Connection) {
+	connections, err := address.Connections(world.Served)
+	if err != nil {
+		t.opts.Log.Debug("cannot list the connections", "error", err)
+	}
+	seen := make(map[address.Connection]bool, len(connections))
+	for _, c := range connections {
+		if seen[c] = true; t.seen[c] && len(lasting) < maxConnections {
+			lasting = append(lasting, c)
+		}
+	}
+	t.seen = seen
+	slices.SortFunc(lasting, func(a, b address.Connection) int { return cmp.Or(a.Server.Compare(b.Server), a.Client.Compare(b.Client)) })
+	return lasting
+}
+
+// tell informs the heirs that know something else. One that cannot be reached is
+// tried again after the next look.
+func (t *testator) tell(ctx context.Context, heirs []mesh.Member, connections []address.Connection) {
+	ctx, cancel := context.WithTimeout(ctx, 2*lookEvery)
+	defer cancel()
+	var calls sync.WaitGroup
+	reached := make([]bool, len(heirs))
+	for i, heir := range heirs {
+		last := t.told[heir.ID]
+		if !slices.Equal(last.connections, connections) || len(connections) > 0 && time.Since(last.at) > retellEvery {
+			calls.Go(func() { reached[i] = t.opts.Tell(ctx, heir, Will{t.opts.Self, connections}) == nil })
+		}
+	}
+	calls.Wait()
+	told := map[mesh.ID]telling{} // without former heirs, which may restart before they are heirs again
+	for i, heir := range heirs {
+		if told[heir.ID] = t.told[heir.ID]; reached[i] {
+			told[heir.ID] = telling{time.Now(), connections}
+		}
+	}
+	t.told = told
+}

@@ -1,0 +1,152 @@
+// Package orphans ends the connections that a dead node leaves behind. A client that
+// only waits, for an answer or on a watch, sends nothing, and so would not learn
+// of its loss before a keepalive of its own.
+//
+// Each node tells its heirs which lasting connections it serves on floating
+// addresses. When it dies, the one that then holds an address nudges those clients.
+package orphans
+
+import (
+	"context"
+	"log/slog"
+	"maps"
+	"net/netip"
+	"slices"
+	"sync"
+	"time"
+
+	"drover/internal/address"
+	"drover/internal/mesh"
+)
+
+const (
+	// A connection is a lasting one from the second look that finds it.
+	lookEvery = time.Second
+	// lookShare keeps the looks of a node with very many connections to a hundredth of a core.
+	lookShare = 100
+	// askEvery finds the changes that come with no event, such as a new standby.
+	askEvery = 2 * time.Second
+	// retellEvery reaches an heir that has restarted.
+	retellEvery = 30 * time.Second
+	// keepFor is how long a will counts after it was last told.
+	keepFor = 4 * retellEvery
+	// maxConnections bounds a will, and the burst of nudges.
+	maxConnections = 4096
+)
+
+// rounds is when clients are nudged, from the takeover: after the first announcement,
+// and further apart than the 500 ms in which Linux answers only one such segment.
+var rounds = [...]time.Duration{100 * time.Millisecond, 700 * time.Millisecond, 1600 * time.Millisecond, 4 * time.Second}
+
+// Will is all the lasting connections of one node.
+type Will struct {
+	From        mesh.ID              `json:"from"`
+	Connections []address.Connection `json:"connections"`
+}
+
+// World is what a node knows of the election.
+type World struct {
+	Held   []netip.Addr // by this node
+	Served []netip.Addr // held, or still draining
+	Heirs  []mesh.Member
+	Alive  map[mesh.ID]bool
+}
+
+// Options are what an Executor needs.
+type Options struct {
+	Log   *slog.Logger
+	Self  mesh.ID
+	World func(context.Context) (World, error)
+	Tell  func(context.Context, mesh.Member, Will) error
+}
+
+// Executor writes this node's will, and carries out those of the others.
+type Executor struct {
+	opts        Options
+	look, watch chan struct{} // wake the two loops
+
+	mu    sync.Mutex
+	wills map[mesh.ID]*estate
+}
+
+// estate is another node's will.
+type estate struct {
+	told        time.Time
+	connections map[netip.Addr][]address.Connection // by floating IP; a nudged one is deleted
+}
+
+// New returns an Executor that does nothing before Run.
+func New(opts Options) *Executor {
+	return &Executor{opts: opts, look: make(chan struct{}, 1), watch: make(chan struct{}, 1), wills: map[mesh.ID]*estate{}}
+}
+
+// Changed says that an address has moved, or a node has come or gone. It does not block.
+func (e *Executor) Changed() {
+	for _, wake := range []chan struct{}{e.look, e.watch} {
+		select {
+		case wake <- struct{}{}:
+		default:
+		}
+	}
+}
+
+// Receive takes another node's will in place of its last.
+func (e *Executor) Receive(will Will) {
+	next := &estate{time.Now(), map[netip.Addr][]address.Connection{}}
+	for _, c := range will.Connections[:min(len(will.Connections), maxConnections)] {
+		next.connections[c.Server.Addr()] = append(next.connections[c.Server.Addr()], c)
+	}
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	maps.DeleteFunc(e.wills, func(_ mesh.ID, old *estate) bool { return time.Since(old.told) > keepFor })
+	e.wills[will.From] = next
+}
+
+// Run works until ctx ends.
+func (e *Executor) Run(ctx context.Context) error {
+	var running sync.WaitGroup
+	defer running.Wait()
+	running.Go(func() { e.bequeath(ctx) })
+	for {
+		select {
+		case <-ctx.Done():
+			return nil
+		case <-e.watch:
+		}
+		if world, err := e.opts.World(ctx); err == nil {
+			for ip, connections := range e.inherit(world) {
+				running.Go(func() { e.nudge(ctx, ip, connections) })
+			}
+		}
+	}
+}
+
+// inherit takes out of the dead nodes' wills what is on this node's addresses.
+func (e *Executor) inherit(world World) map[netip.Addr][]address.Connection {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	orphans := map[netip.Addr][]address.Connection{}
+	for id, will := range e.wills {
+		for ip, connections := range will.connections {
+			if !world.Alive[id] && time.Since(will.told) <= keepFor && slices.Contains(world.Held, ip) {
+				orphans[ip] = append(orphans[ip], connections...)
+				delete(will.connections, ip)
+			}
+		}
+	}
+	return orphans
+}
+
+func (e *Executor) nudge(ctx context.Context, ip netip.Addr, connections []address.Connection) {
+	began := time.Now()
+	for _, round := range rounds {
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(time.Until(began.Add(round))):
+		}
+		// It fails while the address is not on this host: not yet, or no longer.
+		err := address.Nudge(ip, connections)
+		e.opts.Log.Debug("nudging the clients of a dead node", "ip", ip, "connections", len(connections), "error", err)
+	}
+}
