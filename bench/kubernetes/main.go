@@ -27,6 +27,7 @@ type trial struct {
 func trials() []trial {
 	return []trial{
 		{"power-off", "each node in turn loses power and returns; writes must resume within " + resumeLimit.String(), (*rig).powerOff},
+		{"worst", "the address moves to the store's leader, which then loses power; likewise", (*rig).worst},
 		{"rolling", "the three API servers are replaced; no request may fail", (*rig).rolling},
 		{"move", "the address moves to each node in turn; no request may fail, and kubectl's watch must go on", (*rig).move},
 	}

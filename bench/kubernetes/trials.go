@@ -4,9 +4,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"drover/internal/api"
+	"drover/internal/lab/cluster"
 	"drover/internal/lab/controlplane"
 )
 
@@ -50,36 +52,53 @@ func (r *rig) unnoticed(ctx context.Context, what string) error {
 
 func (r *rig) powerOff(ctx context.Context) error {
 	for _, n := range r.Nodes {
-		status, err := r.rest(ctx)
-		if err != nil {
-			return err
-		}
-		what := "power-off " + n.Name
-		if status.Addresses[0].Holder == n.Name {
-			what += ", the holder"
-		}
-		if status.Store.Leader == n.Name {
-			what += ", the store's leader"
-		}
-		if err := n.PowerOff(); err != nil {
-			return err
-		}
-		time.Sleep(watchFor)
-		reading, err := r.report(ctx, what)
-		if reading.Gap > resumeLimit {
-			r.missed = append(r.missed, fmt.Errorf("%s: writes paused for %s: %w", what, reading.Gap, errors.Join(reading.Failures...)))
-		}
-		if err := errors.Join(err, n.PowerOn(), n.Start()); err != nil {
-			return err
-		}
-		if _, err := r.Await(ctx, r.Nodes); err != nil {
-			return err
-		}
-		if err := r.unnoticed(ctx, "return of "+n.Name); err != nil {
+		if err := r.powerCycle(ctx, n); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+// worst leaves the writers' connections with the former holder, behind the node that dies.
+func (r *rig) worst(ctx context.Context) error {
+	status, err := r.rest(ctx)
+	if err != nil {
+		return err
+	}
+	n := r.Nodes[slices.IndexFunc(r.Nodes, func(n *cluster.Node) bool { return n.Name == status.Store.Leader })]
+	if _, err := n.CLI("move", "api", n.Name); err != nil {
+		return err
+	}
+	return r.powerCycle(ctx, n)
+}
+
+func (r *rig) powerCycle(ctx context.Context, n *cluster.Node) error {
+	status, err := r.rest(ctx)
+	if err != nil {
+		return err
+	}
+	what := "power-off " + n.Name
+	if status.Addresses[0].Holder == n.Name {
+		what += ", the holder"
+	}
+	if status.Store.Leader == n.Name {
+		what += ", the store's leader"
+	}
+	if err := n.PowerOff(); err != nil {
+		return err
+	}
+	time.Sleep(watchFor)
+	reading, err := r.report(ctx, what)
+	if reading.Gap > resumeLimit {
+		r.missed = append(r.missed, errors.Join(fmt.Errorf("%s: writes paused for %s", what, reading.Gap), errors.Join(reading.Failures...)))
+	}
+	if err := errors.Join(err, n.PowerOn(), n.Start()); err != nil {
+		return err
+	}
+	if _, err := r.Await(ctx, r.Nodes); err != nil {
+		return err
+	}
+	return r.unnoticed(ctx, "return of "+n.Name)
 }
 
 func (r *rig) rolling(ctx context.Context) error {
