@@ -101,10 +101,11 @@ func (d *decoder) refuseClashes() {
 }
 
 func (d *decoder) refuseLoops(protocol Protocol, backends []placed[Backend]) {
-	byPort := d.listenersByPort()
+	byPort, chains := d.listenersByPort(), d.chains()
 	for _, b := range backends {
 		for _, l := range byPort[b.setting.Port] {
-			if l.setting.Protocol != protocol || !d.reaches(b.setting, l.setting.Addr.Addr()) || d.servesWeb(l.setting) {
+			if l.setting.Protocol != protocol || !d.reaches(b.setting, l.setting.Addr.Addr()) || d.servesWeb(l.setting) ||
+				chains.allows(b.setting, l.setting) {
 				continue
 			}
 			hint := "name a server's own address and port"

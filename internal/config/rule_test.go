@@ -31,3 +31,13 @@ func TestMistakesInRules(t *testing.T) {
 		}
 	}
 }
+
+func TestBalancersChainOverLoopbackButNotInACircle(t *testing.T) {
+	for last, sound := range map[string]bool{"192.0.2.1:80": true, "127.0.0.1:1": false, "localhost:2": false} {
+		text := "{cluster: c, nodes: 1, secret_file: s, balancers: {a: {listen: ':1', backends: 127.0.0.1:2}, " +
+			"b: {listen: 127.0.0.1:2, routes: {backends: " + last + "}}}}"
+		if _, err := Parse(Bundle{Main: []byte(text)}, "/"); (err == nil) != sound {
+			t.Errorf("with %s: %v", last, err)
+		}
+	}
+}

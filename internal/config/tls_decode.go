@@ -119,6 +119,13 @@ func (v value) ciphers() (ids []uint16) {
 	return ids
 }
 
+// IsCipher reports whether the key ciphers takes a name.
+func IsCipher(name string) bool {
+	return slices.ContainsFunc(tls.CipherSuites(), func(suite *tls.CipherSuite) bool {
+		return slices.Contains(suite.SupportedVersions, tls.VersionTLS12) && (name == suite.Name || name == opensslName(suite.Name))
+	})
+}
+
 func opensslName(iana string) string {
 	return strings.NewReplacer(
 		"TLS_", "", "WITH_", "", "AES_", "AES", "CBC_", "", "POLY1305_SHA256", "POLY1305", "_", "-",

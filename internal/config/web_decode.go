@@ -19,6 +19,7 @@ const (
 	shortPassword   = 10 // characters
 	// maxBcryptCost keeps a login to about a second.
 	maxBcryptCost = 14
+	bcryptSize    = 60
 )
 
 func (d *decoder) web(top *fields) {
@@ -59,7 +60,16 @@ func (v value) dashboard() *Dashboard {
 func (v value) dashboardUser() User {
 	f := v.fields("user", "a map such as {role: admin, password_file: alice.password}")
 	u := User{Name: v.keyName(), Role: choice(f.get("role"), ReadOnly, Admin)}
-	u.Password, u.Hashed = f.require("password_file").password()
+	fileAt, hashAt := f.require("password_file"), f.get("password_hash")
+	u.Password, u.Hashed = fileAt.password()
+	if hash, ok := hashAt.scalar("a bcrypt hash"); ok {
+		f.required, u.Password, u.Hashed = nil, hash, true
+		if cost, err := bcrypt.Cost([]byte(hash)); err != nil || len(hash) != bcryptSize || cost > maxBcryptCost {
+			hashAt.errorf("is not a bcrypt hash with a cost of at most %d", maxBcryptCost)
+		} else if fileAt.given() {
+			hashAt.errorf("cannot stand beside password_file; keep one")
+		}
+	}
 	f.done()
 	return u
 }
@@ -90,9 +100,8 @@ func (v value) password() (password string, hashed bool) {
 	case otherHash.MatchString(password):
 		v.errorf("%s has a kind of hash that drover does not check; use bcrypt, as from `htpasswd -nB -C 10 NAME`", file.Path)
 	case bcryptLine.MatchString(password):
-		const size = 60
 		hash := bcryptLine.FindStringSubmatch(password)[1]
-		if cost, err := bcrypt.Cost([]byte(hash)); err != nil || len(hash) != size {
+		if cost, err := bcrypt.Cost([]byte(hash)); err != nil || len(hash) != bcryptSize {
 			v.errorf("%s has a bcrypt hash that is damaged or cut short", file.Path)
 		} else if cost > maxBcryptCost {
 			v.errorf("%s has a bcrypt hash of cost %d, too slow for a login; the most is %d", file.Path, cost, maxBcryptCost)
