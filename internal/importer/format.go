@@ -4,6 +4,7 @@ import (
 	"drover/internal/importer/bind"
 	"drover/internal/importer/draft"
 	"drover/internal/importer/fleet"
+	"drover/internal/importer/haproxy"
 	"drover/internal/importer/keepalived"
 	"drover/internal/importer/source"
 )
@@ -23,7 +24,7 @@ func formats() []format {
 	return []format{
 		{keepalived.Score, keepalived.Convert},
 
-		// haproxy
+		{haproxy.Score, haproxy.Convert},
 
 		{bind.Score, bind.Convert},
 		{fleet.Score, fleet.Convert},
