@@ -20,6 +20,7 @@ func TestDashboardInABrowser(t *testing.T) {
 labels: {n1: {zone: a}, n2: {zone: b}}
 services:
   app: {replicas: all, command: [sh, -c, 'echo "`+markup+`"; exec sleep 600']}
+kubernetes: {kubeconfig: not-there-yet}
 dashboard: {listen: "front:9090", users: `+bothUsers+`}
 `)})
 	h.nodes[2].drover.Flags = []string{"--label", "zone=" + markup}
@@ -39,6 +40,7 @@ dashboard: {listen: "front:9090", users: `+bothUsers+`}
 	b.sees("#addresses td.holder", holder.Name)
 	b.sees("#addresses td.standbys", standby.Name)
 	b.sees("#balancers", h.web.IP().String(), "up for", "tcp passed")
+	b.sees("#kubernetes", "no node follows the API")
 	b.sees("#events", "address taken front", "no node held it")
 	if buttons := b.eval("document.querySelectorAll('.actions button').length"); buttons != "0" {
 		t.Errorf("a read-only user is offered %s actions", buttons)

@@ -111,6 +111,16 @@ func TestDemoStaysUntilInterrupted(t *testing.T) {
 		if out, err := status.CombinedOutput(); err != nil || !strings.Contains(string(out), "front") {
 			t.Errorf("the command that the demo suggests: %v\n%s", err, out)
 		}
+		told := regexp.MustCompile(`http://(127\.0\.0\.1:\d+)\n.* password (\S+)`).FindStringSubmatch(output)
+		if told == nil {
+			t.Errorf("the demo names no dashboard:\n%s", output)
+			return
+		}
+		login := exec.Command(d.binary, "login", "http://"+told[1], "--user", "admin")
+		login.Env, login.Stdin = []string{"HOME=" + t.TempDir()}, strings.NewReader(told[2])
+		if out, err := login.CombinedOutput(); err != nil {
+			t.Errorf("the login that the demo suggests: %v\n%s", err, out)
+		}
 	}))
 	d.wantNothingLeft()
 }

@@ -37,6 +37,7 @@ balancers:
 dns: {listen: "front:53", zones: {lab.example: {names: {www: front}}}}
 services:
   app: {replicas: all, ` + program("v1") + `}
+kubernetes: {kubeconfig: not-there-yet, pool: [198.51.100.110]}
 metrics: {listen: ":9640"}
 webhook: {url: "http://198.51.100.250:8081/hook", events: ["address-*"]}
 `})
@@ -76,6 +77,7 @@ webhook: {url: "http://198.51.100.250:8081/hook", events: ["address-*"]}
 		`drover_address_held{address="front"} 1`, `drover_address_standbys{address="front"} 1`, `drover_peer_up{peer="`+standby.Name+`"} 1`,
 		`drover_balancer_http_responses_total{balancer="web",class="2xx"} 3`, `drover_balancer_backends_up{balancer="web"} 1`,
 		`drover_dns_answers_total{rcode="NOERROR"} 1`+"\n", `drover_dns_answers_total{rcode="REFUSED"} 0`, "drover_store_quorum 1",
+		"drover_store_size_bytes", "drover_kubernetes_watching 0",
 		`drover_service_replicas_ready{service="app"} 2`, `drover_warnings{code="store-two-nodes"} 1`,
 		`drover_process_open_files{process="keeper"}`, `{process="worker"}`, `{process="store"}`, `{process="web"}`)
 	h.awaitPage(at(standby, "/metrics"), http.StatusOK, `drover_address_held{address="front"} 0`, `drover_address_has_holder{address="front"} 1`)

@@ -26,11 +26,14 @@ contents:
   - {src: dist/share/drover.zsh, dst: /usr/share/zsh/vendor-completions/_drover, packager: deb}
   - {src: dist/share/drover.zsh, dst: /usr/share/zsh/site-functions/_drover, packager: rpm}
   - {src: dist/drover.schema.json, dst: /usr/share/drover/drover.schema.json}
+  - {src: packaging/prometheus/alerts.yml, dst: /usr/share/drover/prometheus-alerts.yml}
+  - {src: packaging/grafana/drover.json, dst: /usr/share/drover/grafana-dashboard.json}
   - {src: LICENSE, dst: /usr/share/doc/drover/copyright, packager: deb}
   - {src: LICENSE, dst: /usr/share/licenses/drover/LICENSE, type: license, packager: rpm}
   - {src: dist/NOTICES, dst: /usr/share/doc/drover/NOTICES}
   - {src: README.md, dst: /usr/share/doc/drover/README.md}
   - {src: docs/*.md, dst: /usr/share/doc/drover/docs/}
+  - {src: docs/dashboard.png, dst: /usr/share/doc/drover/docs/dashboard.png}
   - {src: examples, dst: /usr/share/doc/drover/examples, type: tree}
 scripts:
   postinstall: packaging/scripts/postinstall

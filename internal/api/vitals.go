@@ -21,11 +21,20 @@ type Vitals struct {
 	Addresses []AddressVitals   `json:"addresses"`
 	Store     Store             `json:"store"`
 	Role      StoreRole         `json:"store_role"`
+	Space     StoreSpace        `json:"store_space,omitzero"`
 	Pools     []PoolStats       `json:"pools"`
 	DNS       *DNSStats         `json:"dns,omitempty"`
 	Services  []Service         `json:"services"`
 	Warnings  []Warning         `json:"warnings"`
 	Events    map[string]uint64 `json:"events"` // how many of each kind, since it started
+
+	Kubernetes *Kubernetes `json:"kubernetes,omitempty"` // Watching has at most this node
+}
+
+// StoreSpace is the bytes of one node's copy of the store. It is zero without one.
+type StoreSpace struct {
+	Size  int64 `json:"size"`
+	Quota int64 `json:"quota"`
 }
 
 // Condition says what is wrong with a node, in words. Each field is empty if

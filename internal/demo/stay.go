@@ -71,7 +71,8 @@ func (d *demo) stay(ctx context.Context) error {
 	}
 	at := func(port uint16) netip.AddrPort { return netip.AddrPortFrom(d.client.To.Addr(), port) }
 	go traffic.Relay(d.door, d.client.From, at(dashboardPort))
-	go browse(ctx, traffic.Client{From: d.client.From, To: at(shopPort), Timeout: time.Second})
+	go browse(ctx, traffic.Client{From: d.client.From, To: at(shopPort), Timeout: time.Second}, 7)
+	go browse(ctx, d.client, 13)
 	d.screen.result("The dashboard is at %s", d.screen.strong("http://"+d.door.Addr().String()))
 	d.screen.note("Log in as admin, with the password %s", password)
 
@@ -116,12 +117,12 @@ func (d *demo) nameOf(ip netip.Addr) string {
 	return ip.String()
 }
 
-// browse is a shop's visitors, who come in waves.
-func browse(ctx context.Context, client traffic.Client) {
+// browse is a site's visitors, who come in waves. A larger length makes slower ones.
+func browse(ctx context.Context, client traffic.Client, length float64) {
 	for began := time.Now(); ctx.Err() == nil; {
 		_, _ = client.Get() // the dashboard shows how it went
-		t := time.Since(began).Seconds()
-		perSecond := 24 + 12*math.Sin(t/7) + 6*math.Sin(t/2.3)
+		t := time.Since(began).Seconds() / length
+		perSecond := 24 + 12*math.Sin(t) + 5*math.Sin(2.7*t)
 		_ = sleepUntil(ctx, time.Now().Add(time.Duration(float64(time.Second)/perSecond)))
 	}
 }

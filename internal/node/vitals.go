@@ -59,13 +59,15 @@ func (n *node) vitals(ctx context.Context, _ api.None) (api.Vitals, error) {
 		v.Addresses = append(v.Addresses, api.AddressVitals{Name: a.Name, Holder: a.Holder, Standbys: len(a.Standbys), Fit: seen.Own[a.Name].Unfit == ""})
 	}
 	status := api.Status{
-		Nodes: []api.Node{{ID: self.ID.String(), Store: api.StoreNone}}, Services: []api.Service{}, Warnings: append([]api.Warning{}, own.Warnings...),
+		Nodes: []api.Node{{Name: self.Name, ID: self.ID.String(), Store: api.StoreNone}}, Services: []api.Service{}, Warnings: append([]api.Warning{}, own.Warnings...),
 	}
 	n.plane.Describe(&status)
+	describeKubernetes(&status, n.running(), map[string]report{self.Name: own})
 	if err := n.services.Describe(ctx, &status, map[string]scheduler.Report{self.ID.String(): own.Services}); err != nil {
 		return v, err
 	}
 	v.Revision, v.Store, v.Role, v.Services, v.Warnings = status.Revision, status.Store, status.Nodes[0].Store, status.Services, status.Warnings
+	v.Space, v.Kubernetes = n.plane.Space(), status.Kubernetes
 	v.Condition, err = n.condition(ctx, api.None{})
 	return v, err
 }

@@ -140,6 +140,20 @@ groups:
         annotations:
           summary: "The store of {{ $labels.job }} survives no further failure"
           description: Bring the missing voter back, or add a node.
+      - alert: DroverStoreFillingUp
+        expr: drover_store_size_bytes / drover_store_quota_bytes > 0.8
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "The store on {{ $labels.instance }} is at {{ $value | humanizePercentage }} of its quota"
+          description: At its quota it takes no writes. Delete data, or raise `store.quota`.
+      - alert: DroverKubernetesUnwatched
+        expr: max by (job) (drover_kubernetes_watching) == 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "No node of {{ $labels.job }} follows the Kubernetes API"
+          description: What was last known keeps serving, but no change of Services or nodes is seen.
       - alert: DroverServiceDown
         expr: max by (job, service) (drover_service_replicas_ready) == 0 and max by (job, service) (drover_service_replicas_wanted) > 0
         for: 2m

@@ -186,6 +186,9 @@ func (c *Control) Describe(status *api.Status) {
 	status.Warnings = append(status.Warnings, report.Warnings...)
 }
 
+// Space says how full this node's copy of the store is.
+func (c *Control) Space() api.StoreSpace { return c.store.Report().Space }
+
 // Warnings lists what is amiss with this node's own config.
 func (c *Control) Warnings() (warnings []api.Warning) {
 	quorum := c.store.Report().Store.Quorum

@@ -122,10 +122,14 @@ func consequences(before, after *config.Config, members []mesh.Member) (said []s
 			say("balancer %s: %s change; established connections stay", name, differing(*was, *is))
 		}
 	})
+	if web := differing(before.Web, after.Web); web != "" {
+		say("%s change", web)
+	}
 	// The rest is named without comment, so that no section can go unmentioned.
 	a, b := *before, *after
 	b.Cluster, b.Ports, b.Nodes, b.Store.Where, b.Store.Quota = a.Cluster, a.Ports, a.Nodes, a.Store.Where, a.Store.Quota
 	b.Addresses, b.Balancers, b.Services, b.Warnings = a.Addresses, a.Balancers, a.Services, a.Warnings
+	b.Web = a.Web
 	if rest := differing(a, b); rest != "" {
 		say("%s change", rest)
 	}

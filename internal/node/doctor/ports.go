@@ -50,7 +50,10 @@ func claims(self Self) (all []claim) {
 	if cfg.DNS != nil {
 		add("DNS", cfg.DNS.Listen)
 	}
-	add("the dashboard or metrics", cfg.Web.Listens())
+	for _, l := range cfg.Web.Listens() {
+		l.Floating = "" // its port cannot be shared
+		all = append(all, claim{Listen: l, purpose: "the dashboard or metrics"})
+	}
 	return all
 }
 

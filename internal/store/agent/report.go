@@ -54,7 +54,9 @@ func (a *Agent) report(ctx context.Context) {
 		for _, peer := range a.peers.answering() {
 			s.skews[peer.card.Name] = peer.skew
 		}
-		if report := s.report(); time.Since(sent) > reportEvery || !reflect.DeepEqual(report, last) {
+		report, usage := s.report(), a.usage.get()
+		report.Space = api.StoreSpace{Size: usage.Size, Quota: usage.Quota}
+		if time.Since(sent) > reportEvery || !reflect.DeepEqual(report, last) {
 			last, sent = report, time.Now()
 			a.out <- wire.Message{Report: &report}
 		}

@@ -84,6 +84,7 @@ type Report struct {
 	Leads    bool                     // this node is the leader
 	InTouch  []string                 // the IDs of the nodes whose store process answers
 	Warnings []api.Warning
+	Space    api.StoreSpace
 }
 
 // Revision is a revision with its content, which the store does not interpret.

@@ -51,6 +51,28 @@ func (s scrape) store(w writer) {
 	w.count("store_survives", "How many more voters may fail.", s.Store.Survives)
 	w.flag("store_voter", "Whether this node is a voter.", s.Role == api.StoreVoter)
 	w.flag("store_leader", "Whether this node leads the store.", s.Store.Leader == s.Node)
+	if s.Space.Quota > 0 {
+		w.gauge("store_size_bytes", "The size of this node's copy of the store.", float64(s.Space.Size))
+		w.gauge("store_quota_bytes", "The size at which it takes no more writes.", float64(s.Space.Quota))
+	}
+}
+
+func (s scrape) kubernetes(w writer) {
+	if s.Kubernetes == nil {
+		return
+	}
+	w.flag("kubernetes_watching", "Whether this node follows the Kubernetes API.", len(s.Kubernetes.Watching) > 0)
+	services := map[string]int{"served": 0, "troubled": 0}
+	for _, service := range s.Kubernetes.Services {
+		if service.Reason == "" {
+			services["served"]++
+		} else {
+			services["troubled"]++
+		}
+	}
+	for state, n := range services {
+		w.with("state", state).count("kubernetes_services", "Services of type LoadBalancer, by whether they are served as they ask.", n)
+	}
 }
 
 func (s scrape) services(w writer) {

@@ -10,7 +10,7 @@ import (
 
 // Process is one of a node's processes.
 type Process struct {
-	Role          string // keeper, worker, store or web
+	Role          string // keeper, worker, store, kube or web
 	CPUSeconds    float64
 	ResidentBytes int
 	OpenFiles     int
@@ -30,7 +30,7 @@ func Family(keeper int) []Process {
 			continue
 		case proc.PID == keeper:
 			role = "keeper"
-		case stat.PPID != keeper || !slices.Contains([]string{"worker", "store", "web"}, role) || stat.Starttime < started[role]:
+		case stat.PPID != keeper || !slices.Contains([]string{"worker", "store", "kube", "web"}, role) || stat.Starttime < started[role]:
 			continue
 		}
 		open, _ := proc.FileDescriptorsLen() // it may just have ended

@@ -69,7 +69,7 @@ export function nodes(view) {
   const rows = status.nodes.map((n) => ({key: n.id, cells: [
     [link(n.name, `What if ${n.name} fails?`, () => whatIf(n.name)), h('span.sub.mono', n.address)],
     state(n.state),
-    h('span.chips', status.addresses.map((a) => part(a, n.name))),
+    h('span.chips', parts(status.addresses, n.name)),
     n.store === 'none' ? '' : n.name === status.store.leader ? 'leader' : n.store,
     h('span.chips', Object.entries(n.labels ?? {}).map(([name, value]) => `${name}=${value}`).map((label) =>
       h('button.chip.label', {type: 'button', title: `What if all of ${label} fails?`, onclick: () => whatIf(label)}, label))),
@@ -83,11 +83,18 @@ export function nodes(view) {
   ];
 }
 
-// part is what a node does for an address.
-function part(address, node) {
-  if (address.holder === node) return h('span.chip.holds', `holds ${address.name}`);
-  if (address.standbys?.[0] === node) return h('span.chip.next', `next for ${address.name}`);
-  return address.draining?.some((d) => d.node === node) && h('span.chip.next', `leaving ${address.name}`);
+// parts is what a node does for the addresses. Many of a kind are only counted.
+function parts(addresses, node) {
+  return [
+    ['holds', 'holds', (a) => a.holder === node],
+    ['next', 'leaving', (a) => a.draining?.some((d) => d.node === node)],
+    ['next', 'next for', (a) => a.standbys?.[0] === node],
+    ['next', 'standby for', (a) => a.standbys?.indexOf(node) > 0],
+  ].map(([style, verb, fits]) => {
+    const names = addresses.filter(fits).map((a) => a.name);
+    if (names.length > 3) return h(`span.chip.${style}`, {title: names.join(', ')}, `${verb} ${names.length} addresses`);
+    return names.length > 0 && h(`span.chip.${style}`, `${verb} ${names.join(', ')}`);
+  });
 }
 
 export function addresses(view) {
@@ -103,4 +110,18 @@ export function addresses(view) {
     view.admin && a.standbys?.length > 0 && action('Move', `Move ${a.name}`, () => moveAddress(a)),
   ]}));
   return rows.length > 0 && [head('Addresses'), table(['Address', 'Holder', 'Standbys', 'Why', 'Actions'], rows)];
+}
+
+export function kubernetes({status: {kubernetes: k}}) {
+  if (!k) return false;
+  const rows = k.services.map((s) => ({key: s.name, cells: [
+    [h('b', s.name), s.ips.map((ip) => h('span.sub.mono', ip))],
+    [s.reason ? state(s.ips.length > 0 ? 'in part' : 'not served', 'warn') : state('served', 'good'), s.reason && h('span.sub', s.reason)],
+    s.ports?.join(', '),
+    `${s.via}, ${s.policy}`,
+  ]}));
+  return [
+    head('Kubernetes', k.watching.length > 0 ? h('span.faint', `followed by ${k.watching.join(', ')}`) : state('no node follows the API', 'warn')),
+    rows.length > 0 ? table(['Service', 'State', 'Ports', 'Via'], rows) : h('p.empty', 'No Service of type LoadBalancer is known.'),
+  ];
 }

@@ -2,7 +2,7 @@
 
 import {csrf, get, post} from './api.js';
 import {balancers} from './balancers.js';
-import {addresses, nodes, summary, verdict, warnings} from './cluster.js';
+import {addresses, kubernetes, nodes, summary, verdict, warnings} from './cluster.js';
 import {toast} from './dialogs.js';
 import {byId, h, render} from './dom.js';
 import {events} from './events.js';
@@ -11,6 +11,9 @@ import {replicas} from './replicas.js';
 
 const pollEvery = 2000;
 
+// Each panel draws into the element that has its name.
+const panels = {summary, warnings, nodes, addresses, replicas, kubernetes, balancers};
+
 let session; // missing while nobody is logged in
 let view; // the last overview
 let timer;
@@ -18,7 +21,7 @@ let round = 0; // only the latest request's answer counts
 
 function draw() {
   const {status} = view;
-  for (const [id, panel] of Object.entries({summary, warnings, nodes, addresses, replicas, balancers})) {
+  for (const [id, panel] of Object.entries(panels)) {
     render(byId(id), panel(view));
   }
   render(byId('events'), events(view, byId('filter').value));
@@ -68,7 +71,7 @@ function showLogin(message) {
   round++;
   session = view = undefined;
   byId('dialog').close();
-  for (const id of ['summary', 'warnings', 'nodes', 'addresses', 'replicas', 'balancers', 'events', 'dialog']) render(byId(id));
+  for (const id of [...Object.keys(panels), 'events', 'dialog']) render(byId(id));
   byId('board').hidden = true;
   byId('gate').hidden = false;
   document.title = 'drover';
