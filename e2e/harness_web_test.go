@@ -35,12 +35,12 @@ func withUsers(t *testing.T, config string) string {
 
 // fetch gets a URL from the client host. It follows no redirect, and returns the
 // status 0 and the error if there is no answer.
-func (h *herd) fetch(format string, args ...any) (status int, body string) {
+func (h *herd) fetch(url string) (status int, body string) {
 	client := &http.Client{
 		Timeout: labtest.Patience, CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
 		Transport: &http.Transport{DialContext: h.client.Dial, DisableKeepAlives: true, TLSClientConfig: &tls.Config{InsecureSkipVerify: true}},
 	}
-	response, err := client.Get(fmt.Sprintf(format, args...))
+	response, err := client.Get(url)
 	if err != nil {
 		return 0, err.Error()
 	}
@@ -54,7 +54,7 @@ func (h *herd) awaitPage(url string, want int, words ...string) (body string) {
 	h.t.Helper()
 	var status int
 	for ctx := patiently(h.t); ctx.Err() == nil; time.Sleep(150 * time.Millisecond) {
-		status, body = h.fetch("%s", url)
+		status, body = h.fetch(url)
 		if status == want && hasAll(body, words) {
 			return body
 		}

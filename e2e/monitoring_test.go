@@ -73,10 +73,16 @@ webhook: {url: "http://198.51.100.250:8081/hook", events: ["address-*"]}
 		h.served(h.from(h.client, front))
 	}
 	h.awaitDig(h.client, front, front.String(), "+short", "www.lab.example")
+	// A client may have had to ask again, but the self-check's many queries do not count.
+	counted := regexp.MustCompile(`(?s)balancer_http_responses_total\{balancer="web",class="2xx"\} [3-9]\n.*\{rcode="NOERROR"\} [1-5]\n`)
+	labtest.Eventually(t, "the requests and the query to be counted", func() bool {
+		_, scrape := h.fetch(at(holder, "/metrics"))
+		return counted.MatchString(scrape)
+	})
 	served := h.awaitPage(at(holder, "/metrics"), http.StatusOK,
 		`drover_address_held{address="front"} 1`, `drover_address_standbys{address="front"} 1`, `drover_peer_up{peer="`+standby.Name+`"} 1`,
-		`drover_balancer_http_responses_total{balancer="web",class="2xx"} 3`, `drover_balancer_backends_up{balancer="web"} 1`,
-		`drover_dns_answers_total{rcode="NOERROR"} 1`+"\n", `drover_dns_answers_total{rcode="REFUSED"} 0`, "drover_store_quorum 1",
+		`drover_balancer_backends_up{balancer="web"} 1`,
+		`drover_dns_answers_total{rcode="REFUSED"} 0`, "drover_store_quorum 1",
 		"drover_store_size_bytes", "drover_kubernetes_watching 0",
 		`drover_service_replicas_ready{service="app"} 2`, `drover_warnings{code="store-two-nodes"} 1`,
 		`drover_process_open_files{process="keeper"}`, `{process="worker"}`, `{process="store"}`, `{process="web"}`)

@@ -16,15 +16,16 @@ import (
 
 func TestCommandLineWorksFromALaptop(t *testing.T) {
 	config := withUsers(t, oneAddress+`dashboard: {listen: ":9090", users: `+bothUsers+"}\n")
-	h := stored(t, plan{config: config})
+	h := stored(t, plan{size: 2, config: config})
 	h.settle()
-	holder, standby, third := h.roles()
+	holder := h.holder(front)
+	standby := h.except(holder)[0]
 	server := urlOf("https", front, 9090)
 	h.awaitPage(server+"/v1/status", http.StatusUnauthorized)
 	h.awaitPage(urlOf("http", front, 9090), http.StatusTemporaryRedirect, server)
 
 	var board api.Dashboard
-	must(t, json.Unmarshal([]byte(third.cli("dashboard", "--json")), &board))
+	must(t, json.Unmarshal([]byte(standby.cli("dashboard", "--json")), &board))
 	alice, bob := h.laptop(server), h.laptop(server)
 	alice.refused("", "drover login", "status")
 	alice.refused(alicesPassword, board.Fingerprint, "login", server, "-u", "alice")
@@ -33,7 +34,7 @@ func TestCommandLineWorksFromALaptop(t *testing.T) {
 	alice.refused(secret, "wrong user or password", "login", server, "-u", "alice", "--fingerprint", board.Fingerprint)
 	_, err := alice.try(alicesPassword+"\n", "login", server, "-u", "alice", "--fingerprint", board.Fingerprint)
 	must(t, err)
-	h.write("dashboard.crt", third.cli("dashboard", "--certificate"))
+	h.write("dashboard.crt", standby.cli("dashboard", "--certificate"))
 	_, err = bob.try(bobsPassword, "login", server, "-u", "bob", "--ca", filepath.Join(h.Dir(), "dashboard.crt"))
 	must(t, err)
 
@@ -56,7 +57,7 @@ func TestCommandLineWorksFromALaptop(t *testing.T) {
 	}
 	alice.cli("logout")
 	must(t, os.WriteFile(filepath.Join(alice.home, ".config/drover/logins.json"), saved, 0o600))
-	h.move(third)
+	h.move(holder)
 	labtest.Eventually(t, "another node to refuse the old token", func() bool {
 		_, err := alice.try("", "status")
 		return err != nil && strings.Contains(err.Error(), "the login has ended")
@@ -75,7 +76,7 @@ func TestCommandLineWorksFromALaptop(t *testing.T) {
 	says(t, alice.cli("apply", h.file(h.render(oneAddress))), "revision")
 	h.awaitPage(server, 0, "refused")
 	labtest.Eventually(t, "the web process to end", func() bool {
-		pids, err := third.drover.Keeper.Children("web-process")
+		pids, err := holder.drover.Keeper.Children("web-process")
 		return err == nil && len(pids) == 0
 	})
 }

@@ -59,8 +59,11 @@ func newChild(log *slog.Logger, k *keeper) *child {
 	c := &child{log: log, keeper: k, events: make(chan api.Event, 64), changed: make(chan struct{}, 1)}
 	gate := access.NewGate(c.record)
 	c.hook = webhook.New(k.nextEvent, func() { offer(c.changed) })
-	c.probes = newProbes(k, func() metrics.Own {
-		return metrics.Own{Logins: gate.Counts(), Webhook: c.hook.Counts(), Processes: metrics.Family(os.Getppid())}
+	// Finding them reads all of /proc.
+	family := share(k, fresh, func(context.Context) ([]metrics.Process, error) { return metrics.Family(os.Getppid()), nil })
+	c.probes = newProbes(k, func(ctx context.Context) metrics.Own {
+		processes, _ := family.get(ctx) // it fails only if the client has gone
+		return metrics.Own{Logins: gate.Counts(), Webhook: c.hook.Counts(), Processes: processes}
 	})
 	c.dashboard = newDashboard(k, gate, c.probes, c.record)
 	c.front, c.side = newPort(log, "the dashboard", c.dashboard), newPort(log, "the metrics", c.probes)

@@ -1,6 +1,7 @@
 package web
 
 import (
+	"context"
 	"fmt"
 	"net/http"
 	"sync/atomic"
@@ -15,11 +16,11 @@ import (
 type probes struct {
 	*http.ServeMux
 	keeper   *keeper
-	own      func() metrics.Own
+	own      func(context.Context) metrics.Own
 	settings atomic.Pointer[config.Metrics]
 }
 
-func newProbes(k *keeper, own func() metrics.Own) *probes {
+func newProbes(k *keeper, own func(context.Context) metrics.Own) *probes {
 	p := &probes{ServeMux: http.NewServeMux(), keeper: k, own: own}
 	p.addHealth(p.ServeMux, true)
 	p.HandleFunc("GET /metrics", func(w http.ResponseWriter, r *http.Request) {
@@ -64,5 +65,5 @@ func (p *probes) metrics(w http.ResponseWriter, r *http.Request) {
 		http.Error(w, err.Error(), http.StatusServiceUnavailable)
 		return
 	}
-	metrics.Handler(vitals, p.own()).ServeHTTP(w, r)
+	metrics.Handler(vitals, p.own(r.Context())).ServeHTTP(w, r)
 }
