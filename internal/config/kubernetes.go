@@ -10,6 +10,7 @@ type Kubernetes struct {
 	// Kubeconfig has no Data if the file did not exist when the config was read.
 	Kubeconfig *File
 	Context    string // empty: the kubeconfig's current one
+	Spread     bool   // keep the workloads that opt in evenly spread
 
 	Pool      Ranges // for any Service of type LoadBalancer
 	OnRequest Ranges // only for a Service that asks for one of them

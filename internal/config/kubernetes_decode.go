@@ -19,6 +19,7 @@ func (d *decoder) kubernetes(v value) {
 	k := &Kubernetes{Kubeconfig: f.require("kubeconfig").kubeconfig(), Class: "drover"}
 	d.cfg.Kubernetes = k
 	k.Context, _ = f.get("context").scalar("the name of a context in the kubeconfig")
+	k.Spread = f.get("spread").boolean(true)
 	k.Pool = f.get("pool").ranges(nil)
 	k.OnRequest = f.get("on_request").ranges(k.Pool)
 	if at := f.get("class"); at.given() {

@@ -46,6 +46,8 @@ func Load(data []byte, dir, context string) (*rest.Config, error) {
 		return nil, fmt.Errorf("the kubeconfig has no context %q", context)
 	case file.Clusters[chosen.Cluster] == nil:
 		return nil, fmt.Errorf("the kubeconfig has no cluster %q, which its context %q names", chosen.Cluster, context)
+	case chosen.AuthInfo != "" && file.AuthInfos[chosen.AuthInfo] == nil:
+		return nil, fmt.Errorf("the kubeconfig has no user %q, which its context %q names", chosen.AuthInfo, context)
 	}
 	if dir, err = filepath.Abs(dir); err != nil {
 		return nil, err

@@ -1,5 +1,5 @@
 # `drover kube run` in the cluster: one active copy and one standing by. Apply
-# spread-rbac.yaml first, and set the image to one built from Containerfile.
+# rbac-spread.yaml first, and set the image to one built from Containerfile.
 apiVersion: apps/v1
 kind: Deployment
 metadata:

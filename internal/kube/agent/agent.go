@@ -37,10 +37,11 @@ type agent struct {
 	sending sync.Mutex
 	out     *json.Encoder
 
-	mu       sync.Mutex // guards the rest
-	orders   orders
-	report   Report // without warnings
-	warnings map[string]string
+	mu        sync.Mutex // guards the rest
+	orders    orders
+	report    Report // without warnings
+	warnings  map[string]string
+	spreading bool // this node watches as the active spread controller
 }
 
 // orders is the keeper's latest word.
@@ -122,6 +123,7 @@ func (a *agent) connect(ctx context.Context) {
 	if a.warn(warnKubeconfig, err); err == nil {
 		defer client.Close()
 		controllers.Go(func() { a.balance(ctx, client, o) })
+		controllers.Go(func() { a.keepSpread(ctx, client, o) })
 	} else {
 		a.warn(warnUnreachable, nil)
 		a.warn(warnStatus, nil)
@@ -199,6 +201,7 @@ func (a *agent) note(r Report) {
 func (a *agent) sendReport() {
 	a.mu.Lock()
 	report := a.report
+	report.Watching = report.Watching || a.spreading
 	for _, code := range slices.Sorted(maps.Keys(a.warnings)) {
 		report.Warnings = append(report.Warnings, api.Warning{Code: code, Message: a.warnings[code]})
 	}

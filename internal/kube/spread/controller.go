@@ -11,6 +11,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/types"
 
 	"drover/internal/kube"
@@ -42,9 +43,10 @@ type Options struct {
 
 // Status is how a controller is doing.
 type Status struct {
-	Active   bool
-	Err      error     // why it cannot work
-	Problems []Problem // known only to the active one
+	Active    bool
+	Err       error     // why it cannot work
+	Forbidden bool      // its user may not hold the Lease
+	Problems  []Problem // known only to the active one
 }
 
 // Controller keeps the workloads of one cluster spread, while it holds the Lease.
@@ -85,10 +87,11 @@ func (c *Controller) update(edit func()) {
 	defer c.mu.Unlock()
 	before := c.status.Err
 	edit()
-	switch c.status.Err = cmp.Or(c.leaseErr, c.roundErr); {
-	case before == nil && c.status.Err != nil:
+	c.status.Err, c.status.Forbidden = cmp.Or(c.leaseErr, c.roundErr), apierrors.IsForbidden(c.leaseErr)
+	switch {
+	case c.status.Err != nil && (before == nil || apierrors.ReasonForError(before) != apierrors.ReasonForError(c.status.Err)):
 		c.options.Log.Warn("cannot keep Kubernetes workloads spread", "error", c.status.Err)
-	case before != nil && c.status.Err == nil:
+	case c.status.Err == nil && before != nil:
 		c.options.Log.Info("the Kubernetes API serves the spread controller again")
 	}
 }
@@ -163,7 +166,7 @@ func (t *term) round(ctx context.Context) (thought time.Duration, again <-chan t
 		t.update(func() { t.status.Problems, t.roundErr = problems, err })
 	}
 	if len(c.workloads) > 0 || err != nil {
-		again = time.After(min(time.Second, t.options.Settle))
+		again = time.After(min(min(time.Second, t.options.Settle)+20*thought, 10*time.Second))
 	}
 	return thought, again
 }

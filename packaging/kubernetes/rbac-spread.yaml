@@ -1,5 +1,5 @@
 # All that `drover kube run` may do. It reads no Secret, deletes no pod and
-# changes no workload.
+# changes no workload. The daemon's account, from rbac-services.yaml, gets the same.
 apiVersion: v1
 kind: ServiceAccount
 metadata: {name: drover-spread, namespace: kube-system}
@@ -25,7 +25,9 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata: {name: drover-spread}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: drover-spread}
-subjects: [{kind: ServiceAccount, name: drover-spread, namespace: kube-system}]
+subjects:
+  - {kind: ServiceAccount, name: drover-spread, namespace: kube-system}
+  - {kind: ServiceAccount, name: drover, namespace: kube-system}
 ---
 # It is made here because RBAC cannot limit `create` to one name.
 apiVersion: coordination.k8s.io/v1
@@ -45,7 +47,9 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 metadata: {name: drover-spread, namespace: kube-system}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: drover-spread}
-subjects: [{kind: ServiceAccount, name: drover-spread, namespace: kube-system}]
+subjects:
+  - {kind: ServiceAccount, name: drover-spread, namespace: kube-system}
+  - {kind: ServiceAccount, name: drover, namespace: kube-system}
 ---
 # RBAC's `patch` would also let the account change any pod's image or labels.
 # This policy narrows it to two annotations. It needs Kubernetes 1.30.
@@ -58,7 +62,7 @@ spec:
       - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [UPDATE]}
   matchConditions:
     - name: drover
-      expression: request.userInfo.username == 'system:serviceaccount:kube-system:drover-spread'
+      expression: request.userInfo.username in ['system:serviceaccount:kube-system:drover-spread', 'system:serviceaccount:kube-system:drover']
   variables:
     - {name: allowed, expression: "['controller.kubernetes.io/pod-deletion-cost', 'drover/deletion-cost']"}
     - {name: before, expression: "oldObject.metadata.?annotations.orValue({})"}

@@ -1,0 +1,69 @@
+package agent
+
+import (
+	"context"
+	"fmt"
+	"sync"
+	"time"
+
+	"drover/internal/kube"
+	"drover/internal/kube/spread"
+)
+
+const (
+	warnSpread = "kubernetes-spread"
+	warnUneven = "kubernetes-uneven"
+
+	// spreadGrace outlasts a restart of the API server.
+	spreadGrace = 10 * time.Second
+)
+
+// keepSpread runs the controller of `drover kube run` until ctx ends. Every node
+// does, and a Lease in Kubernetes makes one of them the active one.
+func (a *agent) keepSpread(ctx context.Context, client *kube.Client, setup orders) {
+	if !setup.cfg.Kubernetes.Spread {
+		return
+	}
+	controller := spread.New(client, spread.Options{Name: setup.Node, Log: a.log})
+	var running sync.WaitGroup
+	defer running.Wait()
+	running.Go(func() { controller.Run(ctx) })
+	defer a.noteSpreading(false)
+	defer a.warn(warnSpread, nil)
+	defer a.warn(warnUneven, nil)
+	for worked := time.Now(); pause(ctx, lookEvery); {
+		status := controller.Status()
+		a.noteSpreading(status.Active && status.Err == nil)
+		// A user that was given no rights for this is not meant to do it, and
+		// kubernetes-unreachable is the cause of all other trouble. The log has both.
+		if status.Err == nil || status.Forbidden || a.warns(warnUnreachable) {
+			worked = time.Now()
+			a.warn(warnSpread, nil)
+		} else if time.Since(worked) >= spreadGrace {
+			a.warn(warnSpread, fmt.Errorf("cannot keep workloads spread: %w", status.Err))
+		}
+		a.warn(warnUneven, summary(status.Problems))
+	}
+}
+
+func summary(problems []spread.Problem) error {
+	switch len(problems) {
+	case 0:
+		return nil
+	case 1:
+		return fmt.Errorf("%v", problems[0])
+	}
+	return fmt.Errorf("%v; `kubectl get events -A --field-selector source=drover` has %d more", problems[0], len(problems)-1)
+}
+
+func (a *agent) warns(code string) bool {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return a.warnings[code] != ""
+}
+
+func (a *agent) noteSpreading(spreading bool) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.spreading = spreading
+}
