@@ -60,7 +60,7 @@ func (n *node) controlRoutes() *http.ServeMux {
 
 func (n *node) servePeers(ctx context.Context) error {
 	mux := http.NewServeMux()
-	peerReport.Serve(mux, n.report)
+	peerReport.Serve(mux, n.reportToPeer)
 	peerEvents.Serve(mux, n.ownEvents)
 	n.doctor.Routes(mux)
 	peerLogs.Serve(mux, n.ownLogs)

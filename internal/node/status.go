@@ -52,6 +52,20 @@ func (n *node) report(ctx context.Context, _ api.None) (report, error) {
 	return r, err
 }
 
+// reportToPeer leaves out the balancers whose traffic this node does not carry.
+// Or else each status would move every backend's state from every node.
+func (n *node) reportToPeer(ctx context.Context, _ api.None) (report, error) {
+	r, err := n.report(ctx, api.None{})
+	carried := map[string]bool{}
+	for _, b := range n.running().cfg.Balancers {
+		for _, pool := range b.Pools() {
+			carried[pool.Name] = slices.ContainsFunc(pool.Listen, func(l config.Listen) bool { return r.Addresses[l.Floating].Holding })
+		}
+	}
+	r.Balancers = slices.DeleteFunc(r.Balancers, func(b balancer.Status) bool { here, listed := carried[b.Name]; return listed && !here })
+	return r, err
+}
+
 // members lists all nodes by name. Alive is the election's word, which comes
 // much sooner than gossip's.
 func (n *node) members(seen floating.Snapshot) []mesh.Member {
@@ -187,7 +201,7 @@ func describeBalancer(b config.Balancer, status api.Status, reports map[string]r
 	for _, l := range b.Listen {
 		described.Listen = append(described.Listen, l.Describe())
 		for _, a := range status.Addresses {
-			if _, reported := reports[a.Holder]; reported && a.Name == l.Floating {
+			if a.Name == l.Floating && slices.ContainsFunc(reports[a.Holder].Balancers, func(s balancer.Status) bool { return s.Name == b.Name }) {
 				described.Node = cmp.Or(described.Node, a.Holder)
 			}
 		}

@@ -30,6 +30,7 @@ type Snapshot struct {
 // Own is what a node knows of itself, for one address.
 type Own struct {
 	Unfit       string `json:"unfit,omitempty"`
+	Holding     bool   `json:"holding,omitempty"`
 	Draining    bool   `json:"draining,omitempty"`
 	Connections int    `json:"connections,omitempty"`
 }
@@ -51,7 +52,7 @@ func (l *Loop) Snapshot(ctx context.Context) (s Snapshot, err error) {
 		for _, e := range l.entries {
 			v := l.engine.View(now, e.key)
 			s.Addresses, s.Holders[e.Name] = append(s.Addresses, l.describe(now, e, v, peers)), mesh.ID(v.Holder)
-			s.Own[e.Name] = Own{e.reason, v.Role == election.Draining, l.report.States[e.Name].Connections}
+			s.Own[e.Name] = Own{e.reason, v.Role.InCharge(), v.Role == election.Draining, l.report.States[e.Name].Connections}
 			s.Warnings = append(s.Warnings, l.addressWarnings(e, v)...)
 		}
 	})
