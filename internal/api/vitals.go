@@ -27,6 +27,8 @@ type Vitals struct {
 	Services  []Service         `json:"services"`
 	Warnings  []Warning         `json:"warnings"`
 	Events    map[string]uint64 `json:"events"` // how many of each kind, since it started
+	// Goroutines counts those of the keeper, the worker and the store, as far as they answer.
+	Goroutines map[string]int `json:"goroutines"`
 
 	Kubernetes *Kubernetes `json:"kubernetes,omitempty"` // Watching has at most this node
 }

@@ -3,6 +3,8 @@ package node
 import (
 	"cmp"
 	"context"
+	"maps"
+	"runtime"
 	"sync"
 
 	"drover/internal/api"
@@ -47,8 +49,13 @@ func (n *node) vitals(ctx context.Context, _ api.None) (api.Vitals, error) {
 			}
 		})
 	}
+	var inWorker, inStore int
+	asking.Go(func() { inWorker, _ = n.workers.Goroutines(brief) })
+	asking.Go(func() { inStore, _ = n.plane.Goroutines(brief) })
 	own, _ := n.report(ctx, api.None{}) // it fails only as the snapshot does
 	asking.Wait()
+	v.Goroutines = map[string]int{"keeper": runtime.NumGoroutine(), "worker": inWorker, "store": inStore}
+	maps.DeleteFunc(v.Goroutines, func(_ string, count int) bool { return count == 0 })
 
 	for _, m := range n.members(seen) {
 		if m.ID != self.ID {

@@ -31,6 +31,11 @@ func (s *Store) Revisions(ctx context.Context) ([]api.Revision, error) {
 	return call[[]api.Revision](ctx, s, wire.Revisions, struct{}{})
 }
 
+// Goroutines counts those of the store process.
+func (s *Store) Goroutines(ctx context.Context) (int, error) {
+	return call[int](ctx, s, wire.Goroutines, struct{}{})
+}
+
 // Put sets or deletes a record. Every node gets it through Options.Records.
 func (s *Store) Put(ctx context.Context, record wire.Record) (wire.Goal, error) {
 	return call[wire.Goal](ctx, s, wire.Put, record)

@@ -152,6 +152,9 @@ func (c *Control) world() wire.World {
 // Revision is the number of the last revision that the node has heard of.
 func (c *Control) Revision() int64 { return c.current().state.Cluster.Number }
 
+// Goroutines counts those of the store process.
+func (c *Control) Goroutines(ctx context.Context) (int, error) { return c.store.Goroutines(ctx) }
+
 // Standing is what a node runs, and how it stands with the store.
 type Standing struct {
 	Config   *config.Config

@@ -43,6 +43,8 @@ const (
 
 	opLocker operation = "locker" // carries the kernel path's locker
 	opKernel operation = "kernel" // kernelOrders -> nothing
+
+	opGoroutines operation = "goroutines" // nothing -> int
 )
 
 type header struct {

@@ -12,6 +12,7 @@ import (
 	"net/netip"
 	"os"
 	"os/signal"
+	"runtime"
 	"slices"
 	"sync"
 	"syscall"
@@ -175,6 +176,8 @@ func (s *server) handle(ctx context.Context, op operation, stream net.Conn) {
 		handleBackends(set, op, stream)
 	case op == opDNSStats:
 		respond(stream, func(nothing) (api.DNSStats, error) { return s.dns.Stats(), nil })
+	case op == opGoroutines:
+		respond(stream, func(nothing) (int, error) { return runtime.NumGoroutine(), nil })
 	case op == opReplicas:
 		respond(stream, func(replicas []api.Location) (nothing, error) {
 			s.setReplicas(replicas)

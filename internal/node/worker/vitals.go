@@ -10,11 +10,20 @@ import (
 
 // DNSStats returns the counters of the current worker's name server.
 func (s *Supervisor) DNSStats(ctx context.Context) (api.DNSStats, error) {
+	return askCurrent[api.DNSStats](ctx, s, opDNSStats)
+}
+
+// Goroutines counts those of the current worker.
+func (s *Supervisor) Goroutines(ctx context.Context) (int, error) {
+	return askCurrent[int](ctx, s, opGoroutines)
+}
+
+func askCurrent[T any](ctx context.Context, s *Supervisor, op operation) (none T, err error) {
 	workers := s.workers()
 	if len(workers) == 0 {
-		return api.DNSStats{}, errors.New("no worker is running")
+		return none, errors.New("no worker is running")
 	}
-	return call[api.DNSStats](ctx, workers[0], opDNSStats, nothing{})
+	return call[T](ctx, workers[0], op, nothing{})
 }
 
 // Condition judges the data path as a whole, by what is already known. Backends

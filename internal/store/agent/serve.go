@@ -8,6 +8,7 @@ import (
 	"log/slog"
 	"net"
 	"net/http"
+	"runtime"
 	"sync/atomic"
 
 	"drover/internal/store/link"
@@ -100,6 +101,7 @@ func (a *Agent) routes(mux *http.ServeMux) {
 	mux.Handle(wire.Found, call(a.found))
 	mux.Handle(wire.Recover, call(a.recoverStore))
 	mux.Handle(wire.Credentials, call(a.credentials))
+	mux.Handle(wire.Goroutines, call(func(context.Context, struct{}) (int, error) { return runtime.NumGoroutine(), nil }))
 	mux.HandleFunc(wire.Restore, func(w http.ResponseWriter, r *http.Request) {
 		result, err := a.restore(r.Context(), r.Body, r.URL.Query().Has("confirmed"))
 		answer(w, result, err)

@@ -31,6 +31,7 @@ const (
 	Restore     = "/restore"     // a snapshot, with ?confirmed -> api.Upheaval
 	Snapshot    = "/snapshot"    // -> a snapshot
 	Credentials = "/credentials" // api.CredentialsRequest -> api.Credentials
+	Goroutines  = "/goroutines"  // -> int
 )
 
 // Node is a node of the cluster, up or not.

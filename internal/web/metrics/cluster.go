@@ -101,6 +101,9 @@ func (s scrape) web(w writer) {
 	for result, n := range map[string]uint64{"delivered": posts.Delivered, "retried": posts.Retried, "dropped": posts.Dropped} {
 		w.with("result", result).counter("webhook_posts_total", "Events for the webhook, by result.", n)
 	}
+	for role, count := range s.Goroutines {
+		w.with("process", role).count("process_goroutines", "The goroutines of one of drover's processes.", count)
+	}
 	for _, p := range s.own.Processes {
 		w := w.with("process", p.Role)
 		w.send(prometheus.CounterValue, "process_cpu_seconds_total", "CPU time of one of drover's processes.", p.CPUSeconds)
