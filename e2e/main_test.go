@@ -13,6 +13,7 @@ import (
 
 	_ "drover/internal/cli" // so that a change to the product voids Go's cached results
 	"drover/internal/lab"
+	"drover/internal/lab/torture"
 )
 
 // sideBySide is how many tests run at once without -parallel. They mostly wait.
@@ -22,6 +23,7 @@ const sideBySide = "4"
 func binary() string { return os.Getenv("DROVER") }
 
 func TestMain(m *testing.M) {
+	torture.ActAsReplica()
 	if role := os.Getenv(replicaRole); role != "" {
 		fmt.Fprintln(os.Stderr, actAsReplica(role))
 		os.Exit(1)
