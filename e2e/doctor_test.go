@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"net"
 	"os"
 	"os/exec"
 	"slices"
@@ -123,8 +124,8 @@ func TestDoctorOnARunningCluster(t *testing.T) {
 	unnoticed := h.calm()
 	h.names(fault{name: "health"})
 	d := h.nodes[1].diagnose("")
-	for _, topic := range []string{"capabilities", "ports", "addresses", "paths", "MTU", "clocks", "status"} {
-		if !slices.Contains(d.Passed, topic) && topic != "status" || len(d.Examined) != 3 {
+	for _, topic := range []string{"capabilities", "ports", "addresses", "paths", "MTU", "clocks"} {
+		if !slices.Contains(d.Passed, topic) || len(d.Examined) != 3 {
 			t.Errorf("%s has not passed on three nodes: %+v", topic, d)
 		}
 	}
@@ -141,6 +142,7 @@ func TestDoctorOnARunningCluster(t *testing.T) {
 			words: []string{"heartbeats", "ufw allow out 7640/udp"}},
 		fault{name: "clients turned away", cause: walled(2, "input", "tcp dport 80 ip saddr != 127.0.0.1 reject with tcp reset"), code: "firewall-in", nodes: "n3",
 			words: []string{"clients (80/tcp)"}},
+		fault{name: "replies dropped", cause: walled(2, "output", "tcp sport 80 ip daddr 198.51.100.12 drop"), code: "replies-blocked", nodes: "n3", words: []string{"from n2"}},
 		fault{name: "a filter on the switch", code: "network-blocks", nodes: "n3", words: []string{"heartbeats", "from n2"}, cause: func(h *herd) func() {
 			h.Switch.Nft("table bridge acl { chain ports { type filter hook forward priority 0; ip saddr 198.51.100.12 ip daddr 198.51.100.13 udp dport 7640 drop; }; }")
 			return func() { h.Switch.Nft("delete table bridge acl") }
@@ -166,25 +168,32 @@ func TestDoctorOnARunningCluster(t *testing.T) {
 	h.names(fault{name: "no backend", code: "backends-down", words: []string{"every backend of web", "refused"}})
 }
 
+// These nodes talk over IPv6.
 func TestDoctorOnNodesThatDoNotJoin(t *testing.T) {
 	h := prepare(t, plan{config: oneAddress})
+	render := func(config string) string {
+		return strings.Replace(h.render(config), "198.51.100.1", "2001:db8::1", len(h.nodes))
+	}
+	for _, n := range h.nodes {
+		n.install(render(oneAddress), secret)
+	}
 	n3 := h.nodes[2]
 	h.nodes[0].start()
 	h.nodes[1].start()
 	h.settle(h.nodes[:2]...)
-	h.names(fault{name: "not started", code: "not-running", nodes: "198.51.100.13"})
+	h.names(fault{name: "not started", code: "not-running", nodes: "2001:db8::13"})
 
-	// With its own addresses, it is no rival for the others'.
-	n3.install(h.render(""), "another secret, which is long enough too")
+	// With no address, it is no rival for the others'.
+	n3.install(render(""), "another secret, which is long enough too")
 	n3.start()
-	h.names(fault{name: "another secret", code: "wrong-secret", nodes: "198.51.100.13"})
+	h.names(fault{name: "another secret", code: "wrong-secret", nodes: "2001:db8::13"})
 	n3.stop()
 	n3.PowerOff()
-	h.names(fault{name: "no power", code: "node-unreachable", nodes: "198.51.100.13", words: []string{"from n1 and n2", "ARP"}})
+	h.names(fault{name: "no power", code: "node-unreachable", nodes: "2001:db8::13", words: []string{"from n1 and n2", "NDP"}})
 
 	// A machine that has yet to start gets the running nodes' help.
 	n3.PowerOn()
-	n3.install(h.render(oneAddress), secret)
+	n3.install(render(oneAddress), secret)
 	filter(n3, "input", "udp dport 7640 drop")
 	if found := causes(n3.diagnose("")); len(found) != 1 || found[0].Code != "firewall-in" || found[0].Nodes[0] != "n3" {
 		t.Errorf("n3 finds %+v, not its own firewall", found)
@@ -223,6 +232,16 @@ balancers: {web: {listen: "front:8080", backends: [$WEB]}}`},
 		fault{name: "no such interface", config: "addresses: {front: {ip: 203.0.113.7, interface: eno1}}", code: "interface-missing", nodes: "n1", words: []string{"eno1"}},
 		fault{name: "no such hook", config: "addresses: {front: {ip: 198.51.100.100, notify: [/opt/tell]}}", code: "program-missing", nodes: "n1", words: []string{"addresses.front.notify"}},
 		fault{name: "no container engine", config: "services: {app: {image: app}}", code: "engine-missing", nodes: "n1", words: []string{"podman.socket"}},
+		fault{name: "a router's adverts dropped", config: "addresses: {front: {ip: 198.51.100.100, vrrp: {id: 60, version: 3, multicast: true, interval: 200ms}}}",
+			code: "firewall-in", nodes: "n1", words: []string{"VRRP", "the router at " + h.client.IP().String()}, cause: func(*herd) func() {
+				router, open := h.client.ListenPacket("ip4:112", h.client.IP().String()), filter(n1, "input", "meta l4proto 112 drop")
+				go func() {
+					for err := error(nil); err == nil; time.Sleep(50 * time.Millisecond) {
+						_, err = router.WriteTo([]byte{0x31, 60, 100, 1, 0, 20, 0, 0, 198, 51, 100, 100}, &net.IPAddr{IP: net.IPv4(224, 0, 0, 18)})
+					}
+				}()
+				return func() { open(); must(t, router.Close()) }
+			}},
 		fault{name: "the address set by hand", code: "address-static", nodes: "n1", cause: func(*herd) func() {
 			n1.AddAddress("198.51.100.100/24")
 			return func() { n1.RemoveAddress(front) }

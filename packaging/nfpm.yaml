@@ -30,11 +30,7 @@ contents:
   - {src: packaging/grafana/drover.json, dst: /usr/share/drover/grafana-dashboard.json}
   - {src: LICENSE, dst: /usr/share/doc/drover/copyright, packager: deb}
   - {src: LICENSE, dst: /usr/share/licenses/drover/LICENSE, type: license, packager: rpm}
-  - {src: dist/NOTICES, dst: /usr/share/doc/drover/NOTICES}
-  - {src: README.md, dst: /usr/share/doc/drover/README.md}
-  - {src: docs/*.md, dst: /usr/share/doc/drover/docs/}
-  - {src: docs/dashboard.png, dst: /usr/share/doc/drover/docs/dashboard.png}
-  - {src: examples, dst: /usr/share/doc/drover/examples, type: tree}
+  - {src: dist/share/doc, dst: /usr/share/doc/drover, type: tree}
 scripts:
   postinstall: packaging/scripts/postinstall
   preremove: packaging/scripts/preremove

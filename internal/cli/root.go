@@ -21,6 +21,7 @@ type usageError struct{ error }
 // Main runs one command line and returns its exit status.
 func Main(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 	root := newRootCommand()
+	groupCommands(root)
 	addCompletion(root)
 	showProgress(root)
 	root.SetArgs(args)

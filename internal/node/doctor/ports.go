@@ -10,19 +10,15 @@ import (
 	"github.com/prometheus/procfs"
 
 	"drover/internal/config"
+	"drover/internal/runner/proc"
 )
-
-// bound is a socket that some program listens on.
-type bound struct {
-	config.Endpoint
-	inode uint64
-}
 
 // claim is a socket that drover needs.
 type claim struct {
 	config.Listen
-	purpose string
-	own     bool // of drover's own block
+	purpose   string
+	own       bool // of drover's own block
+	shareable bool // drover shares the port if it must
 }
 
 func claims(self Self) (all []claim) {
@@ -32,33 +28,30 @@ func claims(self Self) (all []claim) {
 		if port == cfg.Ports.Store() && self.Addr.IsValid() {
 			at = self.Addr
 		}
-		all = append(all, claim{config.Listen{Endpoint: config.Endpoint{Protocol: protocol, Addr: netip.AddrPortFrom(at, port)}}, purpose, true})
+		all = append(all, claim{Listen: config.Listen{Endpoint: config.Endpoint{Protocol: protocol, Addr: netip.AddrPortFrom(at, port)}}, purpose: purpose, own: true})
 	}
 	for _, f := range nodeFlows(cfg) {
 		block(config.Protocol(f.transport()), f.Port, f.purpose)
 	}
 	block(config.TCP, cfg.Ports.SelfCheck(), "the self-check")
 	block(config.TCP, cfg.Ports.Gateway(), "the store's gateway")
-	add := func(purpose string, listens []config.Listen) {
+	add := func(purpose string, listens []config.Listen, shares bool) {
 		for _, l := range listens {
-			all = append(all, claim{Listen: l, purpose: purpose})
+			all = append(all, claim{Listen: l, purpose: purpose, shareable: shares && l.Floating != "" && l.Protocol == config.TCP})
 		}
 	}
 	for _, b := range cfg.Balancers {
-		add("the balancer "+b.Name, b.Listen)
+		add("the balancer "+b.Name, b.Listen, true)
 	}
 	if cfg.DNS != nil {
-		add("DNS", cfg.DNS.Listen)
+		add("DNS", cfg.DNS.Listen, false)
 	}
-	for _, l := range cfg.Web.Listens() {
-		l.Floating = "" // its port cannot be shared
-		all = append(all, claim{Listen: l, purpose: "the dashboard or metrics"})
-	}
+	add("the dashboard or metrics", cfg.Web.Listens(), false)
 	return all
 }
 
 // clashes reports whether the socket keeps drover from serving as configured.
-func (c claim) clashes(b bound) bool {
+func (c claim) clashes(b proc.Listener) bool {
 	mine, theirs := c.Addr.Addr(), b.Addr.Addr()
 	switch {
 	case c.Protocol != b.Protocol || c.Addr.Port() != b.Addr.Port() || c.Shared:
@@ -70,25 +63,19 @@ func (c claim) clashes(b bound) bool {
 }
 
 func (c *chart) checkPorts(self Self) {
-	proc, err := procfs.NewDefaultFS()
-	if err != nil {
-		return
-	}
 	c.checked(topicPorts)
-	sockets := listeners(proc)
-	var owners map[uint64]owner // found only if needed, as that reads every process's files
-	for _, need := range claims(self) {
-		for _, b := range sockets {
-			if !need.clashes(b) {
-				continue
-			}
-			if owners == nil {
-				owners = socketOwners(proc)
-			}
-			if o := owners[b.inode]; !self.Running || o.pid != os.Getpid() && o.parent != os.Getpid() {
-				c.reportClash(need, o)
-				break
-			}
+	needs := claims(self)
+	sockets := slices.DeleteFunc(proc.Listeners(), func(l proc.Listener) bool {
+		return !slices.ContainsFunc(needs, func(need claim) bool { return need.clashes(l) })
+	})
+	owners := ownersOf(sockets)
+	for _, need := range needs {
+		i := slices.IndexFunc(sockets, func(l proc.Listener) bool {
+			o := owners[l.Inode]
+			return need.clashes(l) && (!self.Running || o.pid != os.Getpid() && o.parent != os.Getpid())
+		})
+		if i >= 0 {
+			c.reportClash(need, owners[sockets[i].Inode])
 		}
 	}
 }
@@ -98,43 +85,20 @@ func (c *chart) reportClash(need claim, o owner) {
 	if o.pid != 0 {
 		who = fmt.Sprintf("%s (process %d)", o.name, o.pid)
 	}
-	f := c.problem(topicPorts, "port-taken", "%s has port %d/%s, which drover needs for %s", who, need.Addr.Port(), need.Protocol, need.purpose)
+	advice := "Stop that program, bind it to an address of its own, or change `listen`."
 	switch {
 	case o.name == "drover" || strings.HasPrefix(o.name, "drover-"):
-		f.Message, f.Advice = "another drover is running here, and has the ports", "Name its data folder with --data, or give one of the two another `port`."
+		c.problem(topicPorts, "port-taken", "another drover is running here, and has the ports").Advice =
+			"Name its data folder with --data, or give one of the two another `port`."
+		return
 	case need.own:
-		f.Advice = "Stop that program, or move drover's ports with `port`."
-	case need.Floating != "" && need.Protocol == config.TCP && strings.HasPrefix(need.purpose, "the balancer"):
-		c.Findings = c.Findings[:len(c.Findings)-1]
+		advice = "Stop that program, or move drover's ports with `port`."
+	case need.shareable:
 		c.warning(topicPorts, "port-occupied", "%s has port %d/tcp, so %s has to share it", who, need.Addr.Port(), need.purpose).Advice =
 			"Set `share_port: true`, or that program cannot start once drover is there first."
-	default:
-		f.Advice = "Stop that program, bind it to an address of its own, or change `listen`."
+		return
 	}
-}
-
-// listeners skips the tables that the kernel lacks.
-func listeners(proc procfs.FS) (sockets []bound) {
-	const listening, unconnected = 0x0a, 0x07 // TCP_LISTEN and TCP_CLOSE
-	add := func(protocol config.Protocol, ip []byte, port, inode uint64) {
-		addr, _ := netip.AddrFromSlice(ip)
-		sockets = append(sockets, bound{config.Endpoint{Protocol: protocol, Addr: netip.AddrPortFrom(addr.Unmap(), uint16(port))}, inode})
-	}
-	tcp4, _ := proc.NetTCP()
-	tcp6, _ := proc.NetTCP6()
-	for _, line := range slices.Concat(tcp4, tcp6) {
-		if line.St == listening {
-			add(config.TCP, line.LocalAddr, line.LocalPort, line.Inode)
-		}
-	}
-	udp4, _ := proc.NetUDP()
-	udp6, _ := proc.NetUDP6()
-	for _, line := range slices.Concat(udp4, udp6) {
-		if line.St == unconnected {
-			add(config.UDP, line.LocalAddr, line.LocalPort, line.Inode)
-		}
-	}
-	return sockets
+	c.problem(topicPorts, "port-taken", "%s has port %d/%s, which drover needs for %s", who, need.Addr.Port(), need.Protocol, need.purpose).Advice = advice
 }
 
 type owner struct {
@@ -142,20 +106,35 @@ type owner struct {
 	name        string
 }
 
-// socketOwners maps inodes to processes, as far as they can be seen.
-func socketOwners(proc procfs.FS) map[uint64]owner {
-	owners := map[uint64]owner{}
-	processes, _ := proc.AllProcs()
+// ownersOf finds a process for each socket's inode, as far as they can be seen.
+func ownersOf(sockets []proc.Listener) map[uint64]owner {
+	owners, wanted := map[uint64]owner{}, map[string]uint64{}
+	for _, l := range sockets {
+		wanted[fmt.Sprintf("socket:[%d]", l.Inode)] = l.Inode
+	}
+	processes, _ := procfs.AllProcs()
+	stats := map[int]procfs.ProcStat{}
 	for _, p := range processes {
-		stat, err := p.Stat()
-		if err != nil {
-			continue // it has ended
+		stats[p.PID], _ = p.Stat() // it may have ended
+	}
+	// A worker has very many files, and the keeper has most of its listeners too.
+	rank := func(p procfs.Proc) int {
+		switch stat := stats[p.PID]; {
+		case p.PID == os.Getpid():
+			return 0
+		case stat.PPID == os.Getpid() && stat.Comm != "drover-worker":
+			return 1
 		}
-		targets, _ := p.FileDescriptorTargets()
+		return 2
+	}
+	slices.SortStableFunc(processes, func(a, b procfs.Proc) int { return rank(a) - rank(b) })
+	for i := 0; i < len(processes) && len(wanted) > 0; i++ {
+		targets, _ := processes[i].FileDescriptorTargets()
 		for _, target := range targets {
-			var inode uint64
-			if _, err := fmt.Sscanf(target, "socket:[%d]", &inode); err == nil && (owners[inode].pid == 0 || p.PID == os.Getpid()) {
-				owners[inode] = owner{p.PID, stat.PPID, stat.Comm}
+			if inode, ok := wanted[target]; ok {
+				stat := stats[processes[i].PID]
+				owners[inode] = owner{processes[i].PID, stat.PPID, stat.Comm}
+				delete(wanted, target)
 			}
 		}
 	}
