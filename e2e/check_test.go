@@ -106,3 +106,21 @@ wait
 		})
 	}
 }
+
+func TestNoExecRunsNoCheckOfABackend(t *testing.T) {
+	h := prepare(t, plan{size: 1, config: `
+balancers:
+  web:
+    listen: ":80"
+    mode: http
+    backends: [$WEB]
+    check: {command: [/bin/touch, $DIR/ran]}
+    routes: [{path: /own, backends: [$WEB], check: {command: [/bin/touch, $DIR/ran]}}]`})
+	h.nodes[0].drover.Flags = []string{"--no-exec"}
+	h.start()
+	h.awaitBackends("web", "up", 1)
+	h.awaitBackends("web/route1", "up", 1)
+	if _, err := os.Stat(h.Dir() + "/ran"); err == nil {
+		t.Error("the command has run")
+	}
+}

@@ -150,7 +150,7 @@ func (n *node) open(from *handoff) (err error) {
 	}
 	n.workers, err = worker.NewSupervisor(worker.Options{
 		Log: n.log.Logger, Args: n.opts.Logging.Args(), Spawn: n.main.spawn, Event: n.journal.Record, Changed: inbox.Poke,
-		CopyKeys: func() [][]byte { return n.keys.DeriveAll("flow copies") },
+		CopyKeys: func() [][]byte { return n.keys.DeriveAll("flow copies") }, NoExec: n.opts.NoExec,
 	}, cfg.Ports, from.Workers)
 	if err != nil {
 		return err

@@ -68,7 +68,9 @@ func (t *testator) lasting(world World) (lasting []address.Connection) {
 		}
 	}
 	t.seen = seen
-	slices.SortFunc(lasting, func(a, b address.Connection) int { return cmp.Or(a.Server.Compare(b.Server), a.Client.Compare(b.Client)) })
+	slices.SortFunc(lasting, func(a, b address.Connection) int {
+		return cmp.Or(a.Server.Compare(b.Server), a.Client.Compare(b.Client))
+	})
 	return lasting
 }
 

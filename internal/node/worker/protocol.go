@@ -65,6 +65,7 @@ type nothing struct{}
 type setup struct {
 	Bundle    config.Bundle    `json:"bundle"`
 	Base      string           `json:"base"`
+	NoExec    bool             `json:"no_exec,omitempty"`
 	SelfCheck health.SelfCheck `json:"self_check"`
 	// Private is a listener on loopback that answers only the self-check.
 	Private netip.AddrPort  `json:"private"`

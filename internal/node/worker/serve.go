@@ -216,6 +216,9 @@ func (s *server) configure(su setup, sockets map[config.Endpoint]*os.File) (gree
 	if err != nil {
 		return greeting{}, err
 	}
+	if su.NoExec {
+		disarm(cfg.Balancers)
+	}
 	cfg = su.Kubernetes.Extend(cfg)
 	s.mu.Lock()
 	if s.set == nil {

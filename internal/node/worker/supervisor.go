@@ -24,8 +24,9 @@ import (
 
 // Options are what a Supervisor needs.
 type Options struct {
-	Log  *slog.Logger
-	Args []string // flags for each worker
+	Log    *slog.Logger
+	Args   []string // flags for each worker
+	NoExec bool     // no check may run a command
 	// Spawn starts a child from a thread that lives as long as the keeper, since
 	// the kernel kills the child when that thread ends.
 	Spawn   func(*exec.Cmd) error
@@ -93,7 +94,7 @@ func (s *Supervisor) Configure(ctx context.Context, cfg *config.Config, bundle c
 	s.work.Lock()
 	defer s.work.Unlock()
 	s.mu.Lock()
-	s.cfg, s.setup.Bundle, s.setup.Base = cfg, bundle, base
+	s.cfg, s.setup.Bundle, s.setup.Base, s.setup.NoExec = cfg, bundle, base, s.opts.NoExec
 	s.mu.Unlock()
 	s.synced = false
 	defer offer(s.reorder, struct{}{})
