@@ -2,6 +2,9 @@ package layout_test
 
 import (
 	"go/build"
+	"os"
+	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -12,6 +15,9 @@ var linuxOnly = []string{
 	"golang.org/x/sys/unix", // it builds elsewhere, but with other names
 	"github.com/vishvananda/netlink", "github.com/google/nftables", "github.com/mdlayher", "github.com/cilium/ebpf",
 }
+
+// linuxFields are those of package syscall that are most easily taken for portable.
+var linuxFields = regexp.MustCompile(`\b(Pdeathsig|Cloneflags|[ACM]tim)\b`)
 
 // A real build for macOS compiles everything again, so scripts/package does that
 // and this test only follows the imports.
@@ -34,6 +40,12 @@ func TestCommandLineNeedsNoLinux(t *testing.T) {
 		pkg, err := darwin.ImportDir("../../"+folder, 0)
 		if err != nil {
 			t.Fatal(err)
+		}
+		for _, name := range pkg.GoFiles {
+			source, err := os.ReadFile(filepath.Join(pkg.Dir, name))
+			if field := linuxFields.Find(source); err != nil || field != nil {
+				t.Errorf("%s/%s would not build for macOS: %s %v", folder, name, field, err)
+			}
 		}
 		for _, imported := range pkg.Imports {
 			visit(append(slices.Clip(chain), imported))

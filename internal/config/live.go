@@ -37,7 +37,7 @@ func (f *File) changedSinceRead(info fs.FileInfo) bool {
 	const tick = 20 * time.Millisecond // the kernel stamps files by a coarse clock
 	newer := func(info fs.FileInfo) bool {
 		stat, ok := info.Sys().(*syscall.Stat_t)
-		return ok && time.Unix(stat.Ctim.Unix()).After(f.ReadAt.Add(-tick))
+		return ok && changeTime(stat).After(f.ReadAt.Add(-tick))
 	}
 	link, err := os.Lstat(f.Path)
 	return !f.ReadAt.IsZero() && (newer(info) || err == nil && newer(link))

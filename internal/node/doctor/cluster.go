@@ -3,9 +3,9 @@ package doctor
 import (
 	"errors"
 	"fmt"
+	"net"
 	"slices"
 	"strings"
-	"syscall"
 	"time"
 
 	"drover/internal/api"
@@ -37,7 +37,7 @@ func (c *chart) judgePeers(v Visit, cfg *config.Config, patients []*patient, pro
 		case otherCluster:
 			f = c.problem(topicNodes, "other-cluster", "it runs drover for a cluster that is not named %s", cfg.Cluster)
 			f.Advice = "Give it the same config and restart drover there, or correct `nodes`."
-		case p.exam != nil && p.refusal != nil, door == accepted && errors.Is(p.refusal, syscall.ECONNREFUSED):
+		case p.exam != nil && p.refusal != nil, door == accepted && undialled(p.refusal):
 			f = c.warning(topicNodes, "not-examined", "it started or stopped during the probes: %v", p.refusal)
 			f.Advice = "Run the doctor again."
 		case errors.As(p.refusal, new(*api.Refusal)):
@@ -63,6 +63,12 @@ func (c *chart) judgePeers(v Visit, cfg *config.Config, patients []*patient, pro
 			f.Severity, f.Message = api.SeverityNote, "`nodes` is a count, so the other machines are not known until drover runs"
 		}
 	}
+}
+
+// undialled reports whether a call failed before it had a connection.
+func undialled(err error) bool {
+	failure, ok := errors.AsType[*net.OpError](err)
+	return ok && failure.Op == "dial"
 }
 
 // judgeClocks blames the clocks that are far from the middle one.

@@ -20,8 +20,8 @@ const (
 	payloadSize = 12
 )
 
-// connectTimeout outlasts the second retransmission of a SYN.
-const connectTimeout = 3500 * time.Millisecond
+// connectTimeout outlasts the retransmission of a SYN.
+const connectTimeout = 2300 * time.Millisecond
 
 // outcome is what the sender of a probe learns.
 type outcome string
@@ -123,13 +123,15 @@ func (s socket) connect(p probe) attempt {
 	}
 	result := attempt{Mark: mark{Protocol: p.Protocol}}
 	var failure error
-	if err := s.raw.Write(func(fd uintptr) bool {
+	ended := func(fd uintptr) bool {
 		failure = unix.Connect(int(fd), sockaddr(p.To, p.Port)) // called again, it tells how the first call ended
 		if result.Mark.ID == 0 {
 			result.Mark.ID = uint32(s.localPort())<<16 | uint32(p.Port)
 		}
 		return !errors.Is(failure, unix.EINPROGRESS) && !errors.Is(failure, unix.EALREADY)
-	}); err != nil {
+	}
+	// On a busy machine the deadline may pass while the answer waits.
+	if err := s.raw.Write(ended); err != nil && !ended(uintptr(s.fd)) {
 		failure = err
 	}
 	// A closed TCP port answers with a reset, and only a firewall with ICMP.
