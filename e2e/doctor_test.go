@@ -220,6 +220,8 @@ func TestDoctorBeforeTheFirstStart(t *testing.T) {
 		fault{name: "a slip in the config", config: "adresses: {}", code: "config-invalid", nodes: "n1", words: []string{`did you mean "addresses"`}},
 		fault{name: "no CAP_NET_ADMIN", via: "setpriv --bounding-set -net_admin --inh-caps -net_admin", code: "capability-missing", nodes: "n1", words: []string{"CAP_NET_ADMIN"}},
 		fault{name: "no CAP_NET_RAW", via: "setpriv --bounding-set -net_raw --inh-caps -net_raw", code: "capability-missing", nodes: "n1", words: []string{"CAP_NET_RAW"}},
+		fault{name: "no CAP_BPF", via: "setpriv --bounding-set -bpf,-sys_admin --inh-caps -bpf,-sys_admin", code: "capability-missing", nodes: "n1",
+			config: "addresses: {front: 198.51.100.100}\nbalancers: {web: {listen: front:80, path: kernel, backends: [$WEB]}}", words: []string{"lacks CAP_BPF for the kernel path"}},
 		fault{name: "the heartbeat port taken", cause: occupy("udp", ":7640"), code: "port-taken", nodes: "n1", words: []string{"7640/udp", me}},
 		fault{name: "a balancer's port taken", cause: occupy("tcp", "127.0.0.1:8000"), config: `balancers: {web: {listen: ":8000", backends: [$WEB]}}`,
 			code: "port-taken", nodes: "n1", words: []string{"the balancer web", me}},

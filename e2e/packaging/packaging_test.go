@@ -51,7 +51,7 @@ func TestSystemdAcceptsTheUnit(t *testing.T) {
 
 func TestFirewallProfilesOpenThePorts(t *testing.T) {
 	p := config.DefaultPorts
-	udp, tcp := fmt.Sprintf("%d-%d", p.Heartbeat(), p.Discovery()), fmt.Sprintf("%d-%d", p.Gossip(), p+config.PortCount-1)
+	udp, tcp := fmt.Sprintf("%d-%d", p.Heartbeat(), p.Discovery()), fmt.Sprintf("%d-%d", p.Copies(), p+config.PortCount-1)
 	var service struct {
 		Ports []struct {
 			Protocol string `xml:"protocol,attr"`

@@ -34,6 +34,8 @@ func (c *chart) checkKernel(self Self) []inputChain {
 	}
 	floats := len(self.Config.Addresses) > 0
 	lowPort := slices.ContainsFunc(claims(self), func(c claim) bool { return int(c.Addr.Port()) < free })
+	has := func(bit int) bool { return sets[bit/32].Effective&(1<<(bit%32)) != 0 }
+	loads := self.Config.UsesKernel() && !has(unix.CAP_SYS_ADMIN) // which includes both
 	var missing []string
 	for _, need := range []struct {
 		bit    int
@@ -43,8 +45,10 @@ func (c *chart) checkKernel(self Self) []inputChain {
 		{unix.CAP_NET_ADMIN, "CAP_NET_ADMIN to hold addresses", floats},
 		{unix.CAP_NET_RAW, "CAP_NET_RAW to announce addresses", floats},
 		{unix.CAP_NET_BIND_SERVICE, "CAP_NET_BIND_SERVICE to listen below port " + strconv.Itoa(free), lowPort},
+		{unix.CAP_BPF, "CAP_BPF for the kernel path", loads},
+		{unix.CAP_PERFMON, "CAP_PERFMON for the kernel path", loads},
 	} {
-		if need.needed && sets[0].Effective&(1<<need.bit) == 0 {
+		if need.needed && !has(need.bit) {
 			missing = append(missing, need.name)
 		}
 	}
@@ -53,7 +57,7 @@ func (c *chart) checkKernel(self Self) []inputChain {
 			"AmbientCapabilities= in a systemd unit, --cap-add for a container, securityContext.capabilities in a pod."
 	}
 	chains, err := listInputChains()
-	if err != nil && floats && sets[0].Effective&(1<<unix.CAP_NET_ADMIN) != 0 {
+	if err != nil && floats && has(unix.CAP_NET_ADMIN) {
 		f := c.problem(topicCapabilities, "nftables-missing", "nftables cannot be used, so shared ports fail and moves reset connections: %v", err)
 		f.Advice, f.Commands = "Load the kernel's module:", []api.Remedy{{Tool: "kmod", Command: "modprobe nf_tables"}}
 	}

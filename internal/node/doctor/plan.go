@@ -65,6 +65,9 @@ func nodeFlows(cfg *config.Config) []flow {
 	if len(cfg.Nodes.Seeds) == 0 {
 		flows = append(flows, flow{Protocol: unix.IPPROTO_UDP, Port: cfg.Ports.Discovery(), purpose: "discovery"})
 	}
+	if cfg.UsesKernel() {
+		flows = append(flows, flow{Protocol: unix.IPPROTO_TCP, Port: cfg.Ports.Copies(), purpose: "copies of connections"})
+	}
 	return flows
 }
 
