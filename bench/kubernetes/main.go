@@ -3,18 +3,15 @@
 package main
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"flag"
 	"fmt"
 	"os"
-	"os/signal"
-	"path/filepath"
 	"slices"
-	"syscall"
 	"time"
 
+	"drover/bench/internal/harness"
 	"drover/internal/lab"
 	"drover/internal/lab/controlplane"
 )
@@ -34,7 +31,6 @@ func trials() []trial {
 }
 
 func main() {
-	binary := flag.String("drover", cmp.Or(os.Getenv("DROVER"), "bin/drover"), "the binary to try")
 	runs := flag.Int("runs", 1, "how often to run each trial")
 	flag.Usage = func() {
 		fmt.Fprint(os.Stderr, "Usage: kubernetes [flags] [TRIAL...]\n\n")
@@ -50,20 +46,9 @@ func main() {
 		flag.Usage()
 		os.Exit(2)
 	}
-	status, err := lab.Isolate(os.Stdout, os.Stderr, func(dir string) int {
-		ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM)
-		defer stop()
-		if err := run(ctx, *binary, dir, slices.Repeat(chosen, *runs)); err != nil {
-			fmt.Println("FAILED:", err)
-			return 1
-		}
-		return 0
+	harness.Main(func(ctx context.Context, env harness.Env) error {
+		return run(ctx, env.Drover, env.Dir, slices.Repeat(chosen, *runs))
 	})
-	if err != nil {
-		fmt.Fprintln(os.Stderr, "kubernetes:", err)
-		status = 1
-	}
-	os.Exit(status)
 }
 
 // run runs all trials on one control plane, under one load.
@@ -94,10 +79,6 @@ func run(ctx context.Context, binary, dir string, chosen []trial) error {
 }
 
 func newRig(ctx context.Context, l *lab.Lab, binary string) (*rig, error) {
-	binary, err := filepath.Abs(binary)
-	if err != nil {
-		return nil, err
-	}
 	var hosts []*lab.Host
 	for _, name := range []string{"n1", "n2", "n3", "client"} {
 		host, err := l.AddHost(name)
@@ -107,6 +88,7 @@ func newRig(ctx context.Context, l *lab.Lab, binary string) (*rig, error) {
 		hosts = append(hosts, host)
 	}
 	r, began := &rig{}, time.Now()
+	var err error
 	if r.Plane, err = controlplane.Install(binary, hosts[:3], hosts[3], func(config string) string { return config }); err != nil {
 		return nil, err
 	}

@@ -37,7 +37,8 @@ func (r *rig) rest(ctx context.Context) (api.Status, error) {
 func (r *rig) report(ctx context.Context, what string) (controlplane.Reading, error) {
 	reading, err := r.load.Read(ctx)
 	if err == nil {
-		fmt.Printf("%s: longest gap %.2f s; %d writes acknowledged, %d failed\n", what, reading.Gap.Seconds(), reading.Acknowledged, len(reading.Failures))
+		fmt.Printf("%s: longest gap %.2f s with client-go, %.2f s with kubectl; %d writes acknowledged, %d failed\n",
+			what, reading.Gap.Seconds(), reading.KubectlGap.Seconds(), reading.Acknowledged, len(reading.Failures))
 	}
 	return reading, err
 }
@@ -89,8 +90,8 @@ func (r *rig) powerCycle(ctx context.Context, n *cluster.Node) error {
 	}
 	time.Sleep(watchFor)
 	reading, err := r.report(ctx, what)
-	if reading.Gap > resumeLimit {
-		r.missed = append(r.missed, errors.Join(fmt.Errorf("%s: writes paused for %s", what, reading.Gap), errors.Join(reading.Failures...)))
+	if gap := max(reading.Gap, reading.KubectlGap); gap > resumeLimit {
+		r.missed = append(r.missed, errors.Join(fmt.Errorf("%s: writes paused for %s", what, gap), errors.Join(reading.Failures...)))
 	}
 	if err := errors.Join(err, n.PowerOn(), n.Start()); err != nil {
 		return err

@@ -51,7 +51,8 @@ type writer struct {
 type Reading struct {
 	Acknowledged int
 	Failures     []error
-	Gap          time.Duration // the longest time between two successes of one writer
+	// The longest time between two successes of one writer. kubectl's includes the start of a process.
+	Gap, KubectlGap time.Duration
 }
 
 // Write starts a load.
@@ -133,8 +134,12 @@ func (l *Load) Read(ctx context.Context) (Reading, error) {
 		l.mu.Lock()
 	}
 	reading := Reading{Failures: l.failures}
-	for _, w := range l.writers {
-		reading.Acknowledged, reading.Gap = reading.Acknowledged+w.count, max(reading.Gap, w.longest)
+	for i, w := range l.writers {
+		if reading.Acknowledged += w.count; i < clientGoWriters {
+			reading.Gap = max(reading.Gap, w.longest)
+		} else {
+			reading.KubectlGap = w.longest
+		}
 		w.count, w.longest = 0, 0
 	}
 	l.failures = nil
