@@ -89,7 +89,7 @@ func (n *node) command(s *statement) (command, bool) {
 		c.user = rest
 	}
 	if c.needsShell() {
-		s.changed("it uses shell syntax, so it runs in a shell, as it did up to keepalived 1.3")
+		s.changed("it uses shell syntax, so it runs in a shell")
 	}
 	return c, true
 }

@@ -253,7 +253,7 @@ func (n *node) realServers(v *virtualServer, defaults checkSettings) bool {
 	for _, r := range servers {
 		if heaviest > most && r.weight > 0 {
 			r.weight = max(r.weight*most/heaviest, 1)
-			r.from.changed("its weight is scaled to %d, as drover's go up to %d", r.weight, most)
+			v.from.changed("the weights are scaled down, as drover's go up to %d", most)
 		}
 		backends.Add(r.backend())
 	}

@@ -33,6 +33,7 @@ type tracker struct {
 	rise, fall        int
 	weight            int
 	reverse           bool
+	doubtful          bool // it may fail for good once drover has taken over
 }
 
 // tracking is what an instance or a sync group tracks.
@@ -135,14 +136,15 @@ func (n *node) readScript(definition *statement, t *tracker) bool {
 		script.changed(selfCheck)
 		return true
 	}
-	if strings.Contains(strings.ToLower(c.text+text), "haproxy") || strings.Contains(text, "keepalived") && text != c.text && stopsService.MatchString(text) {
-		script.toDo("this script seems to depend on HAProxy or keepalived; see that it still makes sense without them")
+	if t.doubtful = aboutReplaced.MatchString(c.text + "\n" + remarks.ReplaceAllString(text, " ")); t.doubtful {
+		script.toDo("this script seems to depend on a program that drover replaces, so the address stays up if it fails everywhere; " +
+			"see that it still makes sense")
 	}
 	t.argv = c.argv(false)
 	return true
 }
 
-var stopsService = regexp.MustCompile(`(stop|kill|killall|pkill) +keepalived|keepalived(\.service)? +stop`)
+var aboutReplaced = regexp.MustCompile(`(?i)haproxy|(\b|_)(named|bind9)\b|(stop|kill|killall|pkill) +keepalived|keepalived(\.service)? +stop`)
 
 // scriptText is the content of a command's shell script if that is at hand, and
 // else the command.
@@ -266,6 +268,7 @@ func (t *tracking) check() (check *draft.Node, release bool) {
 	var (
 		commands [][]string
 		timeout  time.Duration
+		comment  string
 	)
 	first, alike, weighted := t.trackers[0], true, false
 	for _, next := range t.trackers {
@@ -275,7 +278,10 @@ func (t *tracking) check() (check *draft.Node, release bool) {
 		commands, timeout = append(commands, next.argv), timeout+cmp.Or(next.timeout, next.interval)
 		alike = alike && next.interval == first.interval && next.rise == first.rise && next.fall == first.fall &&
 			(next.weight == 0) == (first.weight == 0)
-		weighted = weighted || next.weight != 0
+		weighted = weighted || next.weight != 0 || next.doubtful
+		if next.doubtful {
+			comment = "TODO: does this still make sense without the programs that drover replaces?"
+		}
 	}
 	if !alike {
 		t.from.changed("an address has one check, so these run in turn, with the interval, rise and fall of the first; " +
@@ -283,7 +289,7 @@ func (t *tracking) check() (check *draft.Node, release bool) {
 	}
 	return draft.Map().Set("command", draft.Texts(inTurn(commands, " &&")...)).
 		Set("interval", draft.Duration(first.interval)).Set("timeout", draft.Duration(min(timeout, time.Hour))).
-		Set("rise", draft.Int(first.rise)).Set("fall", draft.Int(first.fall)).From(t.from.at), !weighted
+		Set("rise", draft.Int(first.rise)).Set("fall", draft.Int(first.fall)).From(t.from.at).Comment(comment), !weighted
 }
 
 // dismissUnusedTrackers follows the reading of a node's instances.

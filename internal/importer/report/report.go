@@ -149,5 +149,9 @@ func (r *Report) Entries() []Entry {
 	slices.SortStableFunc(entries, func(a, b Entry) int {
 		return cmp.Or(cmp.Compare(r.files[a.File], r.files[b.File]), cmp.Compare(a.Line, b.Line), cmp.Compare(a.Index, b.Index))
 	})
-	return entries
+	// The rounds of a loop, or two statements of one line, may have the same to say.
+	return slices.CompactFunc(entries, func(a, b Entry) bool {
+		a.Index = b.Index
+		return a == b
+	})
 }
