@@ -34,7 +34,7 @@ func ask(ctx context.Context, host *lab.Host, argv ...string) (complaint string,
 	out, err := host.Run(exec.CommandContext(ctx, argv[0], argv[1:]...))
 	if _, refused := errors.AsType[*exec.ExitError](err); refused {
 		_, said, _ := strings.Cut(err.Error(), "exit status ")
-		return "status " + firstLine(said+out, "[ALERT]"), nil
+		return "refused: " + firstLine(said+out, "parsing ", "Line "), nil
 	}
 	return "", err
 }
@@ -42,6 +42,14 @@ func ask(ctx context.Context, host *lab.Host, argv ...string) (complaint string,
 func askHAProxy(ctx context.Context, host *lab.Host, path string) (string, error) {
 	path, err := withCertificates(path, host.Dir())
 	if err != nil {
+		return "", err
+	}
+	text, err := os.ReadFile(path)
+	if err != nil {
+		return "", err
+	}
+	path = filepath.Join(host.Dir(), "whole.cfg") // HAProxy insists on a final newline
+	if err := os.WriteFile(path, append(text, '\n'), 0o600); err != nil {
 		return "", err
 	}
 	return ask(ctx, host, "haproxy", "-c", "-dr", "-f", path) // -dr: a server's name need not resolve

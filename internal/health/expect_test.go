@@ -30,6 +30,23 @@ func once(t *testing.T, check config.Check, target netip.AddrPort) Result {
 	return result
 }
 
+func TestBodyMD5(t *testing.T) {
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if fmt.Fprint(w, "abc"); r.URL.Path != "/" {
+			fmt.Fprint(w, strings.Repeat("d", len(r.URL.Path)*10_000-19_999))
+		}
+	}))
+	defer server.Close()
+	for path, reason := range map[string]string{"/": "", "/a": "another MD5 sum", "/very-long": "longer than 64 KiB"} {
+		check := quick(config.CheckHTTP)
+		check.Path, check.BodyMD5 = path, "900150983cd24fb0d6963f7d28e17f72" // of "abc", from RFC 1321
+		got := once(t, check, netip.MustParseAddrPort(server.Listener.Addr().String()))
+		if (got.State == Up) != (reason == "") || !strings.Contains(got.Reason, reason) {
+			t.Errorf("%s: %+v", path, got)
+		}
+	}
+}
+
 func TestExpectedStatusAndBody(t *testing.T) {
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if r.URL.Path == "/denied" {
