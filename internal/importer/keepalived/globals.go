@@ -17,6 +17,7 @@ type globals struct {
 func (n *node) readGlobals() {
 	n.globals = globals{version: 2}
 	n.trackers, n.groups = map[trackerName]*statement{}, map[string]*statement{}
+	n.defined = map[*statement]tracker{}
 	for _, s := range n.statements {
 		switch s.keyword() {
 		case "global_defs":

@@ -33,6 +33,7 @@ type node struct {
 
 	globals
 	trackers map[trackerName]*statement
+	defined  map[*statement]tracker
 	groups   map[string]*statement // of virtual servers
 }
 

@@ -41,6 +41,9 @@ func addAddresses(imp *draft.Import, units []*unit) {
 	}
 	imp.Config.NodeCount = len(nodes)
 	for _, a := range addresses {
+		if slices.ContainsFunc(a, (*unit).guarded) {
+			continue
+		}
 		a.add(imp)
 		if len(a) < len(nodes) {
 			a[0].from.changed("only some of the files have it, but any drover node may hold it; restrict that with `where`")

@@ -167,8 +167,10 @@ func (n *node) listeners(block *statement) (listens []draft.Listen) {
 			block.unsupported("there is no virtual_server_group %s, or it is empty", source.Quote(block.arg(2)))
 			return nil
 		}
-		group.converted()
-		group.covered()
+		if len(group.verdicts) == 1 { // its first use
+			group.converted()
+			group.covered()
+		}
 		entries = group.block
 	}
 	for _, s := range entries {

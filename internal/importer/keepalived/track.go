@@ -33,6 +33,7 @@ type tracker struct {
 	rise, fall        int
 	weight            int
 	reverse           bool
+	broken            bool // its definition is unsupported
 	doubtful          bool // it may fail for good once drover has taken over
 }
 
@@ -49,20 +50,13 @@ func (n *node) track(list *statement, into *tracking) {
 	list.converted()
 	into.from = cmp.Or(into.from, list)
 	for _, entry := range list.block {
-		t := tracker{interval: time.Second, rise: 1, fall: 1}
 		definition := n.trackers[trackerName{list.keyword(), entry.keyword()}]
-		ok := true
-		switch {
-		case list.keyword() == "track_interface":
-		case definition == nil:
+		var t tracker
+		if definition != nil {
+			t = n.define(definition)
+		} else if list.keyword() != "track_interface" {
 			entry.notNeeded("nothing has this name, so keepalived ignores it")
 			continue
-		case list.keyword() == "track_script":
-			ok = n.readScript(definition, &t)
-		case list.keyword() == "track_process":
-			ok = readProcess(definition, &t)
-		default:
-			ok = readFile(definition, &t)
 		}
 		entry.converted()
 		if word := entry.after("weight"); word != "" {
@@ -70,7 +64,7 @@ func (n *node) track(list *statement, into *tracking) {
 		}
 		t.reverse = slices.Contains(entry.words, "reverse") || t.reverse && !slices.Contains(entry.words, "noreverse")
 		switch {
-		case !ok:
+		case t.broken:
 			continue
 		case list.keyword() == "track_file" && (t.weight > 0 || t.reverse), t.reverse && len(t.argv) == 0:
 			entry.unsupported("drover has no priority for this to adjust")
@@ -78,7 +72,9 @@ func (n *node) track(list *statement, into *tracking) {
 		case t.reverse:
 			t.argv, t.weight = shell.Script("! "+shell.Join(t.argv)), -t.weight
 		}
-		if t.weight != 0 && (len(t.argv) > 0 || definition == nil) {
+		if t.weight != 0 && definition == nil {
+			entry.changed("drover has no weights: a node without a carrier here does not hold the address, even if no other can")
+		} else if t.weight != 0 && len(t.argv) > 0 {
 			entry.changed("drover has no weights: a node that fails this gives the address to any that passes")
 		}
 		if into.bonus += max(t.weight, 0); definition == nil {
@@ -87,6 +83,27 @@ func (n *node) track(list *statement, into *tracking) {
 			into.trackers = append(into.trackers, t)
 		}
 	}
+}
+
+// define reads a definition once, however many lists name it.
+func (n *node) define(definition *statement) tracker {
+	t, known := n.defined[definition]
+	if known {
+		return t
+	}
+	t = tracker{interval: time.Second, rise: 1, fall: 1}
+	var ok bool
+	switch definition.keyword() {
+	case "vrrp_script":
+		ok = n.readScript(definition, &t)
+	case "vrrp_track_process":
+		ok = readProcess(definition, &t)
+	default:
+		ok = readFile(definition, &t)
+	}
+	t.broken = !ok
+	n.defined[definition] = t
+	return t
 }
 
 func (t *tracker) readWeight(s *statement) {

@@ -97,8 +97,6 @@ func (u *unit) finish() bool {
 	case len(u.ips) == 0:
 		u.from.unsupported("it has no floating IP, and drover holds no election without one")
 		return false
-	case slices.ContainsFunc(u.members, func(in *instance) bool { return in.guarded }):
-		return false
 	}
 	for _, in := range u.members {
 		u.interfaces = append(u.interfaces, in.device)
@@ -112,6 +110,10 @@ func (u *unit) finish() bool {
 
 // maxIPs is the limit of an address in drover.yaml.
 const maxIPs = 32
+
+func (u *unit) guarded() bool {
+	return slices.ContainsFunc(u.members, func(in *instance) bool { return in.guarded })
+}
 
 func (u *unit) has(ip netip.Addr) bool {
 	return slices.ContainsFunc(u.ips, func(f floatingIP) bool { return f.ip == ip })
