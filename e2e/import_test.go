@@ -3,7 +3,6 @@ package e2e
 import (
 	"cmp"
 	"fmt"
-	"io"
 	"net/http"
 	"net/netip"
 	"os"
@@ -160,16 +159,15 @@ func TestImportedOKDBalancerReplacesHAProxy(t *testing.T) {
 	h.spreadOver(h.fromTo(h.client, api, 6443), "master1", "master2")
 
 	client := http.Client{Transport: &http.Transport{DialContext: h.client.Dial, DisableKeepAlives: true}, Timeout: clientTimeout}
-	for login, wantStats := range map[string]bool{"": false, "admin:wrong@": false, "admin:admin@": true} {
-		request, err := http.NewRequestWithContext(t.Context(), http.MethodGet, "http://"+login+"172.29.0.1:9090/haproxy?stats", nil)
+	// The dashboard has taken the place and the login of the statistics.
+	for login, want := range map[string]int{"": http.StatusUnauthorized, "admin:admin@": http.StatusOK} {
+		request, err := http.NewRequestWithContext(t.Context(), http.MethodGet, "http://"+login+"172.29.0.1:9090/v1/status", nil)
 		must(t, err)
 		response, err := client.Do(request)
 		must(t, err)
-		body, err := io.ReadAll(response.Body)
-		must(t, err)
 		must(t, response.Body.Close())
-		if strings.Contains(string(body), "master1") != wantStats {
-			t.Errorf("the statistics with the login %q: %s\n%s", login, response.Status, body)
+		if response.StatusCode != want {
+			t.Errorf("with the login %q: %s, want %d", login, response.Status, want)
 		}
 	}
 }

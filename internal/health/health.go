@@ -46,15 +46,15 @@ func Watch(ctx context.Context, check config.Check, target netip.AddrPort, repor
 
 // WatchFrom is Watch for a target whose state is known. It reports only changes.
 func WatchFrom(ctx context.Context, check config.Check, target netip.AddrPort, known Result, report func(Result)) {
-	watch(ctx, check, target, known, report, func(Result, time.Duration) {})
+	repeat(ctx, check, target, known, report, func(Result, time.Duration) {})
 }
 
 // WatchTries is Watch that also tells of every single try, and how long it took.
 func WatchTries(ctx context.Context, check config.Check, target netip.AddrPort, tried func(Result, time.Duration), report func(Result)) {
-	watch(ctx, check, target, Result{}, report, tried)
+	repeat(ctx, check, target, Result{}, report, tried)
 }
 
-func watch(ctx context.Context, check config.Check, target netip.AddrPort, known Result, report func(Result), tried func(Result, time.Duration)) {
+func repeat(ctx context.Context, check config.Check, target netip.AddrPort, known Result, report func(Result), tried func(Result, time.Duration)) {
 	probe := newProbe(check, target)
 	verdict := threshold{rise: check.Rise, fall: check.Fall, current: known}
 	for {

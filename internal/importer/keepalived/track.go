@@ -161,7 +161,7 @@ func (n *node) readScript(definition *statement, t *tracker) bool {
 	return true
 }
 
-var aboutReplaced = regexp.MustCompile(`(?i)haproxy|(\b|_)(named|bind9)\b|(stop|kill|killall|pkill) +keepalived|keepalived(\.service)? +stop`)
+var aboutReplaced = regexp.MustCompile(`(?i)haproxy|(\b|_)(named|bind9)\b|(stop|kill|killall|pkill)\s+keepalived|keepalived(\.service)?\s+stop`)
 
 // scriptText is the content of a command's shell script if that is at hand, and
 // else the command.
@@ -183,7 +183,7 @@ func (n *node) scriptText(c command, from string) string {
 
 var (
 	// remarks is what a script only says.
-	remarks    = regexp.MustCompile(`(?m)(^|\s)#.*$|\b(echo|logger) ("[^"$\x60]*"|'[^']*'|[\w .:!-])*`)
+	remarks    = regexp.MustCompile(`(?m)(^|\s)#.*$|\b(echo|logger)[ \t]("[^"$\x60]*"|'[^']*'|[\w \t.:!-])*`)
 	shellWords = regexp.MustCompile(`[\w./-]+`)
 	assigned   = regexp.MustCompile(`\b(\w+)=`)
 	haproxy    = regexp.MustCompile(`^(/[\w./-]*/)?haproxy(\.(service|pid|cfg))?$`)
