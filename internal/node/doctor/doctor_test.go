@@ -102,3 +102,11 @@ func TestAChainsNameNeverReachesAShell(t *testing.T) {
 		t.Errorf("got %q", got)
 	}
 }
+
+func TestFirewalldTakesPortsAndProtocolsApart(t *testing.T) {
+	got := letIn([]flow{{Protocol: unix.IPPROTO_UDP, Port: 7640}, {Protocol: protocolVRRP}}, nil, nil)[0].Command
+	if want := "firewall-cmd --add-port=7640/udp && firewall-cmd --permanent --add-port=7640/udp && " +
+		"firewall-cmd --add-protocol=vrrp && firewall-cmd --permanent --add-protocol=vrrp"; got != want {
+		t.Errorf("got %q", got)
+	}
+}

@@ -38,22 +38,26 @@ var plainName = regexp.MustCompile(`^[A-Za-z_][\w.-]*$`)
 
 // letIn words the commands that open flows, for each tool that may run the firewall.
 func letIn(flows []flow, from []*patient, chains []inputChain) []api.Remedy {
-	var options, ufw []string
+	var ports, protocols, firewalld, ufw []string
 	for _, f := range flows {
 		if f.Protocol != protocolVRRP {
-			options = append(options, fmt.Sprintf("--add-port=%d/%s", f.Port, f.transport()))
+			ports = append(ports, fmt.Sprintf("--add-port=%d/%s", f.Port, f.transport()))
 			ufw = append(ufw, fmt.Sprintf("ufw allow %d/%s", f.Port, f.transport()))
 			continue
 		}
-		options = append(options, "--add-protocol=vrrp")
+		protocols = append(protocols, "--add-protocol=vrrp")
 		for _, p := range from { // older versions of ufw do not know the protocol
 			ufw = append(ufw, "ufw allow from "+p.addr.String())
 		}
 	}
 	// Adding them twice spares a reload, which would drop other programs' runtime rules.
-	both := strings.Join(options, " ")
+	for _, options := range [][]string{ports, protocols} { // one call takes only one kind
+		if both := strings.Join(options, " "); both != "" {
+			firewalld = append(firewalld, "firewall-cmd "+both, "firewall-cmd --permanent "+both)
+		}
+	}
 	remedies := []api.Remedy{
-		{Tool: "firewalld", Command: "firewall-cmd " + both + " && firewall-cmd --permanent " + both},
+		{Tool: "firewalld", Command: strings.Join(firewalld, " && ")},
 		{Tool: "ufw", Command: strings.Join(ufw, " && ")},
 	}
 	for _, c := range chains {
