@@ -84,3 +84,9 @@ func TestKubeconfigTravelsWithTheConfigOrIsAwaited(t *testing.T) {
 		t.Errorf("another node gets %q and %v", got, cfg.Warnings)
 	}
 }
+
+func TestSpreadIsOnUnlessTurnedOff(t *testing.T) {
+	if !mustParse(t, kubeHead).Kubernetes.Spread || mustParse(t, kubeHead+"  spread: false\n").Kubernetes.Spread {
+		t.Error("want spread on by default, and off with spread: false")
+	}
+}
