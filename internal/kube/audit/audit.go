@@ -10,7 +10,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 )
 
-// IgnoreAnnotation, with the value "ignore", leaves a workload out.
+// IgnoreAnnotation leaves a workload out, if its value is "ignore".
 const IgnoreAnnotation = "drover/audit"
 
 // defaultZoneLabels are Kubernetes' own label and the one of drover's examples.

@@ -16,7 +16,7 @@ import (
 const (
 	// Annotation opts a workload in. Its value is node label keys, widest first.
 	Annotation = "drover/spread"
-	// RebalanceAnnotation, with the value "false", forbids evictions.
+	// RebalanceAnnotation forbids evictions, if its value is "false".
 	RebalanceAnnotation = "drover/rebalance"
 
 	// ownCost repeats the deletion cost that drover wrote on a pod, to tell it

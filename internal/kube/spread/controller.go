@@ -18,10 +18,11 @@ import (
 )
 
 const (
-	// LeaseNamespace and LeaseName are the Lease that makes one controller of a
-	// cluster the active one, wherever each of them runs.
+	// LeaseName names the Lease that makes one controller of a cluster the active
+	// one, wherever each of them runs.
+	LeaseName = "drover-spread"
+	// LeaseNamespace is where that Lease is.
 	LeaseNamespace = "kube-system"
-	LeaseName      = "drover-spread"
 
 	// DefaultSettle is the usual Options.Settle.
 	DefaultSettle = 10 * time.Second
