@@ -193,11 +193,12 @@ func (l *listener) tcpCheck(back *proxy, pr *probe) {
 		case "expect":
 			p := l.readParams(s, s.from(2), expectValued)
 			match := p.last("string binary rstring")
-			if p.has("!") || match.name == "" || match.name == "rstring" && !isLiteral(match.value) {
+			switch {
+			case p.has("!"), match.name == "", match.name == "rstring" && !isLiteral(match.value):
 				err = fmt.Errorf("a step expects fixed text or bytes")
-			} else if match.name == "binary" {
+			case match.name == "binary":
 				pr.steps = append(pr.steps, draft.Map().Set("expect_hex", text(match.value)))
-			} else {
+			default:
 				pr.steps = append(pr.steps, step("expect", match.value))
 			}
 		default:

@@ -74,7 +74,7 @@ func needlessReason(key string) string {
 	case among(word, "description id guid"):
 		return "it only labels the section"
 	case among(word, `splice-auto splice-request splice-response tcp-smart-accept tcp-smart-connect http-no-delay backlog bind-process
-		fullconn max-keep-alive-queue http-pretend-keepalive independent-streams independant-streams idle-close-on-response grace
+		fullconn max-keep-alive-queue http-pretend-keepalive independent-streams idle-close-on-response grace
 		abortonclose http-use-htx hash-balance-factor`):
 		return "it tunes HAProxy's insides"
 	case among(word, "load-server-state-from-file server-state-file-name"):

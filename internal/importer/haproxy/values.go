@@ -35,13 +35,13 @@ func (c *converter) port(s *statement, text string) int {
 	return n
 }
 
-var timeFormat = regexp.MustCompile(`^(\d{1,13})(us|ms|s|m|h|d|)$`)
+var timeFormat = regexp.MustCompile(`^(\d{1,11})(us|ms|s|m|h|d|)$`)
 
 // duration reads a time (section 2.5). HAProxy counts in 31 bits of milliseconds.
 func (c *converter) duration(s *statement, text string) time.Duration {
 	if m := timeFormat.FindStringSubmatch(text); m != nil {
 		n, _ := strconv.ParseInt(m[1], 10, 64) // it has few digits
-		if n = n * map[string]int64{"ms": 1, "": 1, "us": 1, "s": 1e3, "m": 6e4, "h": 36e5, "d": 864e5}[m[2]]; m[2] == "us" {
+		if n *= map[string]int64{"ms": 1, "": 1, "us": 1, "s": 1e3, "m": 6e4, "h": 36e5, "d": 864e5}[m[2]]; m[2] == "us" {
 			n = (n + 999) / 1000
 		}
 		if n >= 0 && n < 1<<31 {
