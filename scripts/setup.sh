@@ -47,6 +47,16 @@ need_named() {
   (cd "$tools/bind9" && apt-get download -qq bind9 >&2 && dpkg-deb -x bind9_*.deb . && rm bind9_*.deb)
 }
 
+# need_nginx unpacks nginx and its stream module into .tools, for the same reason.
+need_nginx() {
+  [[ -x $tools/nginx/usr/sbin/nginx ]] && return
+  command -v apt-get >/dev/null || die "install nginx with its stream module, then try again"
+  echo "Unpacking nginx into $tools" >&2
+  as_root apt-get update -qq >&2
+  mkdir -p "$tools/nginx"
+  (cd "$tools/nginx" && apt-get download -qq nginx libnginx-mod-stream >&2 && for deb in *.deb; do dpkg-deb -x "$deb" . && rm "$deb"; done)
+}
+
 # need_go unpacks Go into .tools, unless there is one from 1.21 on: those fetch
 # the version that go.mod names by themselves.
 need_go() {

@@ -24,6 +24,10 @@ func (d *drover) start(ctx context.Context, r *rig, backends []netip.AddrPort) e
 	if r.fast {
 		election = "election: {heartbeat: 10ms, down_after: 30ms}"
 	}
+	path := "proxy"
+	if r.kernel {
+		path = "kernel"
+	}
 	d.config = fmt.Sprintf(`cluster: bench
 nodes: [%s, %s, %s]
 secret_file: secret
@@ -33,8 +37,9 @@ addresses:
 balancers:
   web:
     listen: front:80
+    path: %s
     backends:
-`, r.nodes[0].IP(), r.nodes[1].IP(), r.nodes[2].IP(), election, r.front)
+`, r.nodes[0].IP(), r.nodes[1].IP(), r.nodes[2].IP(), election, r.front, path)
 	for _, b := range backends {
 		d.config += fmt.Sprintf("      - %s\n", b)
 	}

@@ -108,7 +108,7 @@ func measure(ctx context.Context, dir string, o options, s scenario, system stri
 		return nil, err
 	}
 	defer func() { err = errors.Join(err, r.close()) }()
-	r.fast = s.fast
+	r.fast, r.kernel = s.fast, s.kernel
 	if err := r.start(ctx, system, s.onNodes); err != nil {
 		return nil, err
 	}

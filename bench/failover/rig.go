@@ -20,7 +20,7 @@ type rig struct {
 	lab                          *lab.Lab
 	nodes                        []*lab.Host
 	web, client, other, observer *lab.Host
-	fast                         bool
+	fast, kernel                 bool
 	front                        netip.Addr
 	backends                     []*traffic.Backend
 	system                       system

@@ -2,11 +2,10 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
-	"os"
 	"os/exec"
 	"regexp"
-	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -14,94 +13,78 @@ import (
 
 // A rate is requests a second, as wrk makes them.
 type rate struct {
-	name, scheme string
-	port         uint16
-	closing      bool // each request has a connection of its own
+	name    string
+	port    uint16
+	closing bool // each request has a connection of its own
 }
 
 func rates() []rate {
 	return []rate{
-		{"tcp", "http", tcpPort, false},
-		{"http", "http", httpPort, false},
-		{"https", "https", tlsPort, false},
-		{"tcp-new", "http", tcpPort, true},
-		{"http-new", "http", httpPort, true},
+		{"tcp", tcpPort, false},
+		{"http", httpPort, false},
+		{"https", tlsPort, false},
+		{"tcp-new", tcpPort, true},
+		{"http-new", httpPort, true},
 	}
 }
 
-// series is the runs of one proxy.
-type series struct{ perSecond, cpuMicros []float64 }
+// A load is one run. Its CPU is in microseconds a request.
+type load struct{ perSecond, machineCPU, processCPU float64 }
 
-func (r *rig) compare(ctx context.Context, rates []rate) error {
-	worker, err := r.worker()
-	if err != nil || len(rates) == 0 {
-		return err
-	}
-	fmt.Println("| Measure | drover, requests/s | HAProxy, requests/s | Ratio | CPU a request, drover | HAProxy |\n|---|---|---|---|---|---|")
-	for _, rate := range rates {
-		var drover, haproxy series
-		var ratios []float64
-		// The proxies take turns, so that both meet the same state of the machine.
-		for run := range r.runs {
-			if err := r.load(ctx, rate, droverBase, worker, &drover); err != nil {
-				return fmt.Errorf("%s, drover: %w", rate.name, err)
-			}
-			if err := r.load(ctx, rate, haproxyBase, r.haproxy.PID(), &haproxy); err != nil {
-				return fmt.Errorf("%s, HAProxy: %w", rate.name, err)
-			}
-			ratios = append(ratios, drover.perSecond[run]/haproxy.perSecond[run])
+func (r *rig) rate(ctx context.Context, rate rate) error {
+	var direct load
+	return inTurns(r.runs, r.serving(rate.port), func(s *system) error {
+		got, err := r.load(ctx, rate, s)
+		if err != nil {
+			return err
 		}
-		fmt.Printf("| %s | %.0f | %.0f | %.2f (%.2f to %.2f) | %.1f µs | %.1f µs |\n", rate.name,
-			median(drover.perSecond), median(haproxy.perSecond), median(ratios), slices.Min(ratios), slices.Max(ratios),
-			median(drover.cpuMicros), median(haproxy.cpuMicros))
-	}
-	return nil
+		r.results.Add(rate.name+"/requests_per_s", s.name, got.perSecond)
+		if s.name == directName {
+			direct = got
+			return nil
+		}
+		r.results.Add(rate.name+"/added_cpu_us", s.name, got.machineCPU-direct.machineCPU)
+		if s.pids != nil {
+			r.results.Add(rate.name+"/process_cpu_us", s.name, got.processCPU)
+		}
+		return nil
+	})
 }
 
 var wrkResult = regexp.MustCompile(`(?s)(\d+) requests in .*Requests/sec:\s+([\d.]+)`)
 
-func (r *rig) load(ctx context.Context, rate rate, base uint16, pid int, into *series) error {
-	args := []string{"-t1", fmt.Sprint("-c", r.connections), fmt.Sprintf("-d%ds", r.length/time.Second), r.url(rate.scheme, base+rate.port)}
+func (r *rig) load(ctx context.Context, rate rate, s *system) (load, error) {
+	url := fmt.Sprintf("http://%s/", s.at(rate.port))
+	if s.name == directName {
+		url = fmt.Sprintf("http://%s/", s.at(tcpPort))
+	} else if rate.port == tlsPort {
+		url = fmt.Sprintf("https://%s/", s.at(tlsPort))
+	}
+	args := []string{"-t1", fmt.Sprint("-c", r.connections), fmt.Sprintf("-d%ds", r.length/time.Second), "--timeout", "10s", url}
 	if rate.closing {
 		args = append(args, "-H", "Connection: close")
 	}
-	before, err := cpuTime(pid)
-	if err != nil {
-		return err
+	processBefore, err1 := sum(s, cpuTime)
+	machineBefore, err2 := machineCPU()
+	out, err3 := r.client.Run(exec.CommandContext(ctx, "wrk", args...))
+	if s.name == kernelName && rate.closing {
+		time.Sleep(afterglow)
 	}
-	out, err := r.client.Run(exec.CommandContext(ctx, "wrk", args...))
-	if err != nil {
-		return err
-	}
-	after, err := cpuTime(pid)
-	if err != nil {
-		return err
+	machine, err4 := machineCPU()
+	process, err5 := sum(s, cpuTime)
+	if err := errors.Join(err1, err2, err3, err4, err5); err != nil {
+		return load{}, err
 	}
 	match := wrkResult.FindStringSubmatch(out)
-	if match == nil || strings.Contains(out, "Non-2xx") || strings.Contains(out, "Socket errors") {
-		return fmt.Errorf("requests failed:\n%s", out)
+	if match == nil || match[1] == "0" || strings.Contains(out, "Non-2xx") || strings.Contains(out, "Socket errors") {
+		return load{}, fmt.Errorf("requests failed:\n%s", out)
 	}
 	count, _ := strconv.ParseFloat(match[1], 64) // both have matched digits
 	perSecond, _ := strconv.ParseFloat(match[2], 64)
-	into.perSecond = append(into.perSecond, perSecond)
-	into.cpuMicros = append(into.cpuMicros, float64((after-before).Microseconds())/count)
-	return nil
+	each := func(d time.Duration) float64 { return float64(d.Microseconds()) / count }
+	return load{perSecond, each(machine - machineBefore), each(process - processBefore)}, nil
 }
 
-// cpuTime is what a process has used, in user and kernel mode.
-func cpuTime(pid int) (time.Duration, error) {
-	const tick = 10 * time.Millisecond
-	stat, err := os.ReadFile(fmt.Sprintf("/proc/%d/stat", pid))
-	if err != nil {
-		return 0, err
-	}
-	var user, system time.Duration
-	fields := strings.Fields(string(stat[strings.LastIndex(string(stat), ")"):]))
-	_, err = fmt.Sscan(fields[12]+" "+fields[13], &user, &system)
-	return (user + system) * tick, err
-}
-
-func median(values []float64) float64 {
-	sorted := slices.Sorted(slices.Values(values))
-	return (sorted[len(sorted)/2] + sorted[(len(sorted)-1)/2]) / 2
-}
+// afterglow is how long the kernel path takes to clear away closed flows. That work
+// is its own, and must not fall into the next system's run.
+const afterglow = 2500 * time.Millisecond

@@ -3,123 +3,225 @@ package main
 import (
 	"context"
 	"crypto/rand"
+	"errors"
 	"fmt"
 	"net/netip"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
 	"time"
 
+	"drover/bench/internal/harness"
+	"drover/internal/api"
 	"drover/internal/lab"
 	"drover/internal/lab/cluster"
 	"drover/internal/lab/pki"
 )
 
-// Each proxy has three ports in a row, from its base.
+// The names of the systems.
 const (
-	droverBase, haproxyBase    = 8000, 9000
-	tcpPort, httpPort, tlsPort = 0, 1, 2
-	// The transfers have a port of drover's after those, and a backend of their own.
-	transferPort = 3
+	directName  = "direct"
+	droverName  = "drover"
+	kernelName  = "drover-kernel"
+	haproxyName = "haproxy"
+	nginxName   = "nginx"
 )
 
-// A rig is a client, a host with both proxies, and a backend.
+// A rig is a client, a host with all proxies, a second drover node, and a backend.
 type rig struct {
 	options
-	lab                *lab.Lab
-	client, proxy, web *lab.Host
-	drover             *cluster.Node
-	haproxy            *lab.Process
+	lab                         *lab.Lab
+	client, proxy, standby, web *lab.Host
+	front                       netip.Addr
+	settings                    *strings.Replacer // of the configs
+	drover                      *cluster.Node
+	systems                     []*system
+	results                     harness.Results
 }
 
-const droverConfig = `cluster: bench
-nodes: [%[1]s]
-secret_file: secret
-balancers:
-  tcp: {listen: ":8000", backends: ["%[2]s:80"]}
-  http: {listen: [":8001", ":8002"], mode: http, tls: {cert: %[3]s, ports: 8002}, backends: ["%[2]s:80"]}
-  transfers: {listen: [":8003", ":8004"], mode: http, tls: {cert: %[3]s, ports: 8004}, backends: ["%[2]s:81"]}
-`
+// A system is one way from the client to the backend.
+type system struct {
+	name string
+	ip   netip.Addr
+	base uint16
+	// These two are nil unless it is a proxy.
+	pids    func() ([]int, error)
+	restart func(context.Context) error
+}
 
-const haproxyDefaults = `global
-  maxconn 4000
-defaults
-  timeout connect 2s
-  timeout client 1m
-  timeout server 1m
-`
+func (s *system) at(port uint16) netip.AddrPort { return netip.AddrPortFrom(s.ip, s.base+port) }
 
-// haproxyConfig sends the backend the same headers as drover does by default.
-const haproxyConfig = haproxyDefaults + `listen tcp
-  bind :9000
-  server web %[1]s:80 check
-listen http
-  mode http
-  bind :9001
-  bind :9002 ssl crt %[2]s
-  http-reuse always
-  option forwardfor
-  http-request set-header X-Forwarded-Proto http
-  http-request set-header X-Forwarded-Host %%[req.hdr(host)]
-  http-request set-header X-Forwarded-Port %%[dst_port]
-  server web %[1]s:80 check
-`
+// serving lists the systems that have a port. The first is the direct connection.
+func (r *rig) serving(port uint16) []*system {
+	return slices.DeleteFunc(slices.Clone(r.systems), func(s *system) bool {
+		return s.name == kernelName && port != tcpPort && port != bulkPort
+	})
+}
 
-// backendConfig makes another HAProxy the backend, as the cheapest server at hand.
-const backendConfig = haproxyDefaults + `global
-  nbthread 1
-frontend web
-  mode http
-  bind :80
-  http-request return status 200 content-type text/plain string "Hello, world"
-`
+// inTurns runs each system in turn, so that all meet the same state of the machine.
+func inTurns(runs int, systems []*system, run func(*system) error) error {
+	for range runs {
+		for _, s := range systems {
+			if err := run(s); err != nil {
+				return fmt.Errorf("%s: %w", s.name, err)
+			}
+		}
+	}
+	return nil
+}
+
+// findNginx looks where need_nginx in scripts/setup.sh unpacks it, and then in PATH.
+func findNginx() string {
+	for _, name := range []string{".tools/nginx/usr/sbin/nginx", "nginx"} {
+		if path, err := exec.LookPath(name); err == nil {
+			path, _ = filepath.Abs(path) // else it is left out
+			return path
+		}
+	}
+	return ""
+}
 
 func (r *rig) start(ctx context.Context) (err error) {
-	for _, name := range []string{"client", "proxy", "web"} {
-		if _, err := r.lab.AddHost(name); err != nil {
+	for _, name := range []string{"client", "proxy", "standby", "web"} {
+		host, err := r.lab.AddHost(name)
+		if err == nil {
+			err = host.Sysctl("net/ipv4/tcp_tw_reuse", "1")
+		}
+		if err != nil {
 			return err
 		}
 	}
 	hosts := r.lab.Hosts()
-	r.client, r.proxy, r.web = hosts[0], hosts[1], hosts[2]
-	for _, host := range hosts {
-		if err := host.Sysctl("net/ipv4/tcp_tw_reuse", "1"); err != nil {
-			return err
-		}
-	}
+	r.client, r.proxy, r.standby, r.web, r.front = hosts[0], hosts[1], hosts[2], hosts[3], r.lab.LAN.Addr(100)
 	cert := filepath.Join(r.lab.Dir(), "site.pem")
 	if err := os.WriteFile(cert, pki.NewAuthority("bench").Issue("bench.example").PEM(), 0o600); err != nil {
 		return err
 	}
-	if _, err = startHAProxy(r.web, backendConfig); err != nil {
+	stream := filepath.Join(r.nginx, "../../lib/nginx/modules/ngx_stream_module.so")
+	if _, err := os.Stat(stream); err == nil {
+		stream = "load_module " + stream + ";"
+	} else {
+		stream = "" // it may be built in
+	}
+	most := max(r.idle, r.connections) + 200
+	r.settings = strings.NewReplacer(
+		"$PROXY", r.proxy.IP().String(), "$STANDBY", r.standby.IP().String(), "$WEB", r.web.IP().String(), "$FRONT", r.front.String(),
+		"$CERT", cert, "$DIR", r.proxy.Dir(), "$STREAM", stream, "$MAXCONN", fmt.Sprint(most), "$DESCRIPTORS", fmt.Sprint(2*most))
+
+	if _, err := r.daemon(ctx, r.web, backendConfig, "haproxy", "-db", "-f"); err != nil {
 		return err
 	}
-	if r.haproxy, err = startHAProxy(r.proxy, fmt.Sprintf(haproxyConfig, r.web.IP(), cert)); err != nil {
+	if err := errors.Join(r.serveBulk(ctx), r.startDrover(ctx)); err != nil {
 		return err
 	}
-	config := fmt.Sprintf(droverConfig, r.proxy.IP(), r.web.IP(), cert)
-	if r.drover, err = cluster.Install(r.proxy, r.binary, config, rand.Text()+rand.Text()); err != nil {
+	haproxy, err := r.daemon(ctx, r.proxy, haproxyConfig, "haproxy", "-db", "-f")
+	if err != nil {
 		return err
 	}
-	if err := r.drover.Start(); err != nil {
+	haproxy.name, haproxy.base = haproxyName, haproxyBase
+	r.systems = []*system{
+		{name: directName, ip: r.web.IP(), base: backendBase},
+		{name: droverName, ip: r.proxy.IP(), base: droverBase, pids: r.drover.Workers, restart: r.restartWorker},
+		{name: kernelName, ip: r.front, base: kernelBase},
+		haproxy,
+	}
+	if r.nginx == "" {
+		fmt.Fprintln(os.Stderr, "nginx is left out; `. scripts/setup.sh; need_nginx` unpacks it")
+	} else if nginx, err := r.daemon(ctx, r.proxy, nginxConfig, r.nginx, "-e", "stderr", "-c"); err == nil {
+		nginx.name, nginx.base = nginxName, nginxBase
+		r.systems = append(r.systems, nginx)
+	} else {
 		return err
 	}
-	for _, base := range []uint16{droverBase, haproxyBase} {
-		if _, err := r.client.Run(exec.CommandContext(ctx, "curl", "-sSf", "--noproxy", "*",
-			"--retry", "20", "--retry-delay", "1", "--retry-all-errors", r.url("http", base+httpPort))); err != nil {
-			return fmt.Errorf("%w\n%s%s", err, r.drover.Keeper.Log(), r.haproxy.Log())
-		}
-	}
-	time.Sleep(time.Second)
-	return nil
+	return inTurns(1, r.systems, func(s *system) error { return r.await(ctx, s) })
 }
 
-func startHAProxy(host *lab.Host, config string) (*lab.Process, error) {
-	path := filepath.Join(host.Dir(), "haproxy.cfg")
-	if err := os.WriteFile(path, []byte(config), 0o600); err != nil {
+// await returns when a system serves.
+func (r *rig) await(ctx context.Context, s *system) error {
+	_, err := r.client.Run(exec.CommandContext(ctx, "curl", "-sSf", "--noproxy", "*",
+		"--retry", "20", "--retry-delay", "1", "--retry-all-errors", fmt.Sprintf("http://%s/", s.at(tcpPort))))
+	return err
+}
+
+// daemon starts a program whose last argument is its config file.
+func (r *rig) daemon(ctx context.Context, host *lab.Host, config, program string, args ...string) (*system, error) {
+	path := filepath.Join(host.Dir(), filepath.Base(program)+".conf")
+	if err := os.WriteFile(path, []byte(r.settings.Replace(config)), 0o600); err != nil {
 		return nil, err
 	}
-	return host.Start(exec.Command("haproxy", "-db", "-f", path))
+	var process *lab.Process
+	s := &system{ip: host.IP()}
+	s.pids = func() ([]int, error) {
+		children, err := process.Children("")
+		return append(children, process.PID()), err
+	}
+	s.restart = func(ctx context.Context) (err error) {
+		if process != nil {
+			if err := process.Signal(syscall.SIGTERM); err != nil {
+				return err
+			}
+			<-process.Done()
+		}
+		if process, err = host.Start(exec.Command(program, append(args, path)...)); err != nil {
+			return err
+		}
+		select {
+		case <-process.Done():
+			return fmt.Errorf("%s has ended:\n%s", program, process.Log())
+		case <-time.After(300 * time.Millisecond):
+			return ctx.Err()
+		}
+	}
+	return s, s.restart(ctx)
+}
+
+func (r *rig) startDrover(ctx context.Context) error {
+	var nodes []*cluster.Node
+	secret := rand.Text() + rand.Text()
+	for _, host := range []*lab.Host{r.proxy, r.standby} {
+		n, err := cluster.Install(host, r.binary, r.settings.Replace(droverConfig), secret)
+		if err == nil {
+			err = n.Start()
+		}
+		if err != nil {
+			return err
+		}
+		nodes = append(nodes, n)
+	}
+	r.drover = nodes[0]
+	ctx, cancel := context.WithTimeout(ctx, time.Minute)
+	defer cancel()
+	for {
+		status, err := cluster.Settle(ctx, nodes...)
+		if err != nil {
+			return err
+		}
+		if kernel := kernelBalancer(status); kernel.PathReason != "" {
+			return errors.New("the kernel path is not in use: " + kernel.PathReason)
+		} else if kernel.Path == "kernel" && kernel.Node == r.proxy.Name && status.Store.Quorum {
+			return nil
+		}
+		time.Sleep(200 * time.Millisecond)
+	}
+}
+
+func kernelBalancer(status api.Status) api.Balancer {
+	for _, b := range status.Balancers {
+		if b.Name == "kernel" {
+			return b
+		}
+	}
+	return api.Balancer{}
+}
+
+// restartWorker has the keeper start a new worker.
+func (r *rig) restartWorker(context.Context) error {
+	err := r.drover.SignalWorkers(syscall.SIGKILL)
+	time.Sleep(time.Second)
+	return err
 }
 
 func (r *rig) url(scheme string, port uint16) string {

@@ -8,10 +8,8 @@ import (
 	"io"
 	"math/rand/v2"
 	"net/http"
-	"os"
 	"os/exec"
 	"strconv"
-	"strings"
 	"time"
 )
 
@@ -34,14 +32,18 @@ func (r *rig) transfers(ctx context.Context) error {
 	server := &http.Server{Handler: http.HandlerFunc(r.serveTransfer)}
 	defer server.Close()
 	go func() { _ = server.Serve(listener) }() // a failure shows in curl
-	fmt.Printf("| %d MiB | MiB/s | Worker's memory before | Its peak so far |\n|---|---|---|---|\n", r.size>>20)
+	before, err := memory(worker, "VmRSS")
+	if err != nil {
+		return err
+	}
+	r.results.Add("transfers/memory_before_mib", droverName, before)
 	for _, way := range []struct{ name, version, url string }{
-		{"HTTP/1.1", "--http1.1", r.url("http", droverBase+transferPort)},
-		{"HTTP/1.1 over TLS", "--http1.1", r.url("https", droverBase+transferPort+1)},
-		{"HTTP/2 over TLS", "--http2", r.url("https", droverBase+transferPort+1)},
+		{"http1", "--http1.1", r.url("http", droverBase+transferPort)},
+		{"http1_tls", "--http1.1", r.url("https", droverBase+transferPort+1)},
+		{"http2_tls", "--http2", r.url("https", droverBase+transferPort+1)},
 	} {
 		for _, direction := range []string{"up", "down"} {
-			before, start := memory(worker, "VmRSS"), time.Now()
+			start := time.Now()
 			got, err := r.curl(ctx, direction == "up", way.version, way.url)
 			if err == nil && got != want {
 				err = fmt.Errorf("the size and checksum are %q, not %q", got, want)
@@ -49,11 +51,14 @@ func (r *rig) transfers(ctx context.Context) error {
 			if err != nil {
 				return fmt.Errorf("%s, %s: %w", way.name, direction, err)
 			}
-			fmt.Printf("| %s, %s | %.0f | %s | %s |\n", way.name, direction,
-				float64(r.size)/(1<<20)/time.Since(start).Seconds(), before, memory(worker, "VmHWM"))
+			r.results.Add(fmt.Sprintf("transfers/%s_%s_mib_per_s", way.name, direction), droverName, float64(r.size)/(1<<20)/time.Since(start).Seconds())
 		}
+		peak, err := memory(worker, "VmHWM")
+		if err != nil {
+			return err
+		}
+		r.results.Add(fmt.Sprintf("transfers/%s_peak_mib", way.name), droverName, peak)
 	}
-	fmt.Println()
 	return nil
 }
 
@@ -91,14 +96,4 @@ func checksum(body io.Reader) (string, error) {
 	sum := crc32.NewIEEE()
 	n, err := io.Copy(sum, body)
 	return fmt.Sprintf("%d %08x", n, sum.Sum32()), err
-}
-
-func memory(pid int, field string) string {
-	status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid)) // then the field is missing
-	_, rest, _ := strings.Cut(string(status), field+":")
-	var kib float64
-	if _, err := fmt.Sscan(rest, &kib); err != nil {
-		return "unknown"
-	}
-	return fmt.Sprintf("%.1f MiB", kib/1024)
 }
