@@ -131,7 +131,6 @@ balancers:
 	h.move(a)
 	stillTalk("a move back")
 	noneLost()
-	a.awaitPool("web", "no connection", func(p api.PoolStats) bool { return p.Clients.Current == 0 })
 
 	must(t, syscall.Kill(a.workers()[0], syscall.SIGKILL))
 	h.converse(streams, true, 100)

@@ -28,6 +28,7 @@ type ledger struct {
 	frontUses   map[ip]int
 	backendUses map[endpoint]int
 	hurry       chan struct{} // asks for a sweep
+	restUntil   time.Duration // but not before this
 }
 
 func newLedger() ledger {
@@ -226,7 +227,7 @@ func (p *Path) hear(ev *event, now time.Duration) {
 			e.backend.Count()
 		}
 		if e.account != nil {
-			if e.account.total.Add(1); e.account.excess() > 0 {
+			if e.account.total.Add(1); e.account.excess() > 0 && now >= p.restUntil {
 				offer(p.hurry)
 			}
 		}

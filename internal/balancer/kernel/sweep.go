@@ -26,6 +26,7 @@ const (
 	sweepEvery = time.Second
 	// A large table is swept less often, so that sweeps take this part of a core.
 	sweepShare = 50
+	hurryShare = 5 // likewise, while a UDP balancer is over its limit
 )
 
 // sweep counts the flows' bytes and removes the flows whose time is up. It returns
@@ -68,6 +69,7 @@ func (p *Path) sweep() time.Duration {
 		}
 		p.evict()
 	}
+	p.restUntil = clock() + hurryShare*time.Since(start)
 	return max(sweepEvery, min(sweepShare*time.Since(start), 10*sweepEvery))
 }
 

@@ -155,6 +155,8 @@ static __always_inline int follow_tcp(const struct packet *p, const struct tuple
 			flow->answered = 1;
 			flow->sides[CLIENT].fin = flow->sides[BACKEND].fin = 0;
 		}
+		// In a handover, the backend's answer may have passed another node.
+		flow->answered |= !from_backend;
 		if (flow->answered) {
 			if (!from_backend && !own->heard)
 				report(ESTABLISHED, tuple, flow);

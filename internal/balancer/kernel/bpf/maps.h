@@ -126,4 +126,5 @@ CACHE(fragments, struct fragment, struct target, 2048);
 struct {
 	__uint(type, BPF_MAP_TYPE_RINGBUF);
 	__uint(max_entries, EVENTS_SIZE);
+	__type(value, struct event);
 } events SEC(".maps");
