@@ -8,7 +8,6 @@ import (
 	"strings"
 	"syscall"
 	"testing"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -55,7 +54,7 @@ func TestLoadBalancerServices(t *testing.T) {
 		{"the API is down", b.withoutAPI},
 		{"the API is back", b.apiReturns},
 	} {
-		t.Log(time.Now().Format(time.TimeOnly), step.name)
+		t.Log(step.name)
 		step.run()
 	}
 }
@@ -107,6 +106,8 @@ func (b *balanced) withoutKubeProxy() {
 	const refusal = "which is under neither `pool` nor `on_request`"
 	says(b.t, n2.cli("status"), "watched by n1, n2, n3", "default/web:53-udp", "web.default.lab.example", "pending", refusal)
 	says(b.t, n2.cli("events"), "the Service default/local has 198.51.100.120", refusal)
+	smaller := b.file(strings.Replace(loadBalancers, "on_request: 198.51.100.120", "", 1))
+	says(b.t, n2.cli("plan", smaller), "the Service default/local loses 198.51.100.120")
 	described, err := b.kube.Kubectl(b.t.Context(), "describe", "service", "greedy", "web")
 	must(b.t, err)
 	says(b.t, described, refusal, "198.51.100.110 (Proxy)")
@@ -152,6 +153,7 @@ func (b *balanced) withKubeProxy() {
 	if peer := b.served(b.from(b.client, directIP)).Peer; peer != b.client.IP() {
 		b.t.Errorf("via kube-proxy, the pod sees %s in place of the client", peer)
 	}
+	b.nodes[0].cli("move", "default/web", b.except(b.holder(webIP))[0].Name)
 	noneBroke()
 }
 

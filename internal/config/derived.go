@@ -34,14 +34,14 @@ func (b *Balancer) SetSendProxy(version ProxyVersion) {
 
 // DNSHost is a name in a live zone, and its addresses.
 type DNSHost struct {
-	Name string
-	IPs  []netip.Addr
+	Zone, Name string
+	IPs        []netip.Addr
 }
 
-// FreeNames puts labels in front of each live zone's name. It leaves out a name
+// HostsFor puts two labels in front of each live zone's name. It leaves out a name
 // that would hide anything written: a record, a wildcard, a zone or a forward.
 // d may be nil.
-func (d *DNS) FreeNames(labels string) (names []string) {
+func (d *DNS) HostsFor(labels string, ips []netip.Addr) (hosts []DNSHost) {
 	if d == nil {
 		return nil
 	}
@@ -54,14 +54,14 @@ func (d *DNS) FreeNames(labels string) (names []string) {
 		meets := func(other string) bool { return other == name || other == parent }
 		hidden := func(rr dns.RR) bool {
 			owner, kind := rr.Header().Name, rr.Header().Rrtype
-			return strings.EqualFold(owner, name) || strings.EqualFold(owner, "*."+parent) ||
+			return strings.EqualFold(owner, name) || strings.EqualFold(owner, "*."+parent) || strings.EqualFold(owner, "*."+z.Name) ||
 				(kind == dns.TypeNS || kind == dns.TypeDNAME) && strings.EqualFold(owner, parent)
 		}
 		if !slices.ContainsFunc(z.Records, hidden) &&
 			!slices.ContainsFunc(d.Zones, func(z Zone) bool { return meets(z.Name) }) &&
 			!slices.ContainsFunc(d.Forwards, func(f Forward) bool { return meets(f.Zone) }) {
-			names = append(names, name)
+			hosts = append(hosts, DNSHost{z.Name, name, ips})
 		}
 	}
-	return names
+	return hosts
 }

@@ -120,7 +120,7 @@ func (m *maker) addNodes(nodes []Node) {
 
 func (m *maker) addHosts(hosts []config.DNSHost) {
 	for _, h := range hosts {
-		if dns.IsSubDomain(m.zone.Name, h.Name) {
+		if h.Zone == m.zone.Name {
 			m.addHost(h.Name, h.IPs...)
 		}
 	}

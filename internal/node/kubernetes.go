@@ -3,6 +3,8 @@ package node
 import (
 	"context"
 	"net/netip"
+	"slices"
+	"strings"
 
 	"drover/internal/api"
 	"drover/internal/config"
@@ -55,4 +57,12 @@ func describeKubernetes(status *api.Status, current loaded, reports map[string]r
 		}
 	}
 	kubelink.Describe(status, current.written, current.kubernetes.State, watching)
+}
+
+// isOfAService reports whether a warning of the worker's names a Service's
+// listener, which says nothing about the config.
+func (l loaded) isOfAService(warning api.Warning) bool {
+	return slices.ContainsFunc(l.cfg.Balancers[len(l.written.Balancers):], func(b config.Balancer) bool {
+		return slices.ContainsFunc(b.Listen, func(at config.Listen) bool { return strings.Contains(warning.Message, " "+at.Describe()) })
+	})
 }

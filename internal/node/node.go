@@ -171,7 +171,9 @@ func (n *node) open(from *handoff) (err error) {
 			n.kubernetes.Changed()
 		},
 		Foresee: func(ctx context.Context, next *config.Config, labels map[string]config.Labels) ([]string, error) {
-			return n.services.Plan(ctx, next, labels)
+			said, err := n.services.Plan(ctx, next, labels)
+			now := n.running()
+			return append(said, now.kubernetes.Foresee(now.written, next)...), err
 		},
 		Rekeyed: n.rekeyed,
 	})

@@ -79,7 +79,9 @@ func (n *node) reloadOn(ctx context.Context, requests <-chan struct{}) error {
 func (n *node) impaired() string {
 	var reasons []string
 	for _, warning := range n.workers.Warnings() {
-		reasons = append(reasons, warning.Message)
+		if !n.running().isOfAService(warning) {
+			reasons = append(reasons, warning.Message)
+		}
 	}
 	return strings.Join(reasons, "; ")
 }

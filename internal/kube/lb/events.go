@@ -4,10 +4,12 @@ import (
 	"cmp"
 	"fmt"
 	"maps"
+	"net/netip"
 	"slices"
 	"strings"
 
 	"drover/internal/api"
+	"drover/internal/config"
 )
 
 // Events tells in words what has changed. Pods come and go unremarked.
@@ -59,4 +61,18 @@ func missing(hosts, others []Host) string {
 		names = append(names[:most], fmt.Sprintf("and %d more", len(names)-most))
 	}
 	return strings.Join(names, ", ")
+}
+
+// Foresee says what another config would take from the Services.
+func (s State) Foresee(before, after *config.Config) (said []string) {
+	kept := Content{Services: s.Served(after)}
+	for _, was := range s.Served(before) {
+		lost := slices.DeleteFunc(slices.Clone(was.IPs), func(ip netip.Addr) bool { return slices.Contains(kept.service(was.Name).IPs, ip) })
+		if len(lost) > 0 {
+			said = append(said, fmt.Sprintf("the Service %s loses %s, and connections to it end", was.Name, listIPs(lost)))
+		} else if len(was.IPs) > 0 && !servesClass(after.Kubernetes, was.Class) {
+			said = append(said, fmt.Sprintf("the Service %s is no longer served, because of its class", was.Name))
+		}
+	}
+	return said
 }

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
+	"strings"
 	"time"
 
 	"drover/internal/config"
@@ -19,22 +20,41 @@ const (
 type Snapshot struct {
 	State
 	Own netip.Addr `json:"own,omitzero"` // the node's address
+	// Bridged are the Services' IPs that the node would hold on a bridge. Ports
+	// cannot be shared there, as Kubernetes turns on br_netfilter.
+	Bridged []netip.Addr `json:"bridged,omitempty"`
 }
+
+// Route is how a node reaches an IP.
+type Route int
+
+// The kinds of route.
+const (
+	NoRoute Route = iota // or only the default one
+	Routed
+	Bridged
+)
 
 // On narrows the State to one node. Pods stand in for node ports only where the
 // node has a route to them: checks must not leave through its default gateway.
-func (s State) On(own netip.Addr, routed func(netip.Addr) bool) Snapshot {
+func (s State) On(own netip.Addr, route func(netip.Addr) Route) Snapshot {
+	var bridged []netip.Addr
 	s.Services = slices.Clone(s.Services)
 	for i, service := range s.Services {
 		ports := slices.Clone(service.Ports)
 		for j, p := range ports {
 			if service.standsIn(p) {
-				ports[j].Pods = slices.DeleteFunc(slices.Clone(p.Pods), func(pod Pod) bool { return !routed(pod.Addr()) })
+				ports[j].Pods = slices.DeleteFunc(slices.Clone(p.Pods), func(pod Pod) bool { return route(pod.Addr()) == NoRoute })
 			}
 		}
 		s.Services[i].Ports = ports
+		for _, ip := range service.IPs {
+			if route(ip) == Bridged {
+				bridged = append(bridged, ip)
+			}
+		}
 	}
-	return Snapshot{s, own}
+	return Snapshot{s, own, bridged}
 }
 
 // standsIn reports whether the port's pods are only backups.
@@ -78,22 +98,23 @@ func (s Snapshot) Extend(cfg *config.Config) *config.Config {
 		next.Addresses = append(next.Addresses, service.address(cfg.Kubernetes, s.Own))
 		for _, p := range service.Ports {
 			if service.Via != config.ViaKubeProxy && service.refusal(cfg, p) == "" {
-				next.Balancers = append(next.Balancers, service.balancer(p))
+				next.Balancers = append(next.Balancers, service.balancer(p, s.Bridged))
 			}
 		}
-		for _, name := range service.Names(cfg) {
-			next.DNS.Hosts = append(slices.Clip(next.DNS.Hosts), config.DNSHost{Name: name, IPs: service.IPs})
+		if hosts := service.Hosts(cfg); hosts != nil {
+			next.DNS.Hosts = slices.Concat(next.DNS.Hosts, hosts)
 		}
 	}
 	return &next
 }
 
-// Names lists the Service's absolute DNS names.
-func (s Service) Names(cfg *config.Config) []string {
+// Hosts lists the Service's DNS names.
+func (s Service) Hosts(cfg *config.Config) []config.DNSHost {
 	if len(s.IPs) == 0 {
 		return nil
 	}
-	return cfg.DNS.FreeNames(s.Labels())
+	namespace, name, _ := strings.Cut(s.Name, "/")
+	return cfg.DNS.HostsFor(name+"."+namespace, s.IPs)
 }
 
 func (s Service) address(k *config.Kubernetes, own netip.Addr) config.Address {
@@ -113,7 +134,7 @@ func (s Service) healthCheck() config.Check {
 	return check
 }
 
-func (s Service) balancer(p Port) config.Balancer {
+func (s Service) balancer(p Port, bridged []netip.Addr) config.Balancer {
 	b := config.DefaultBalancer(p.Protocol)
 	b.Name, b.Clients, b.Check.Interval = fmt.Sprintf("%s:%d", s.Name, p.Number), s.Allow, checkInterval
 	if p.Protocol == config.UDP {
@@ -126,8 +147,9 @@ func (s Service) balancer(p Port) config.Balancer {
 	}
 	for _, ip := range s.IPs {
 		// A Service must not take a port away from the servers on the machine.
+		shared := p.Protocol == config.TCP && !slices.Contains(bridged, ip)
 		endpoint := config.Endpoint{Protocol: p.Protocol, Addr: netip.AddrPortFrom(ip, p.Number)}
-		b.Listen = append(b.Listen, config.Listen{Endpoint: endpoint, Floating: s.Name, Shared: p.Protocol == config.TCP})
+		b.Listen = append(b.Listen, config.Listen{Endpoint: endpoint, Floating: s.Name, Shared: shared})
 	}
 	if p.NodePort != 0 && len(s.Nodes) > 0 {
 		for _, node := range s.Nodes {

@@ -41,7 +41,12 @@ func (w *world) pods(service string, pods ...string) *discoveryv1.EndpointSlice 
 // extended is the config of a node that has a route to 10.244.1.0/24.
 func (w *world) extended() *config.Config {
 	w.plan()
-	return State{Content: w.Content}.On(netip.MustParseAddr("192.0.2.1"), netip.MustParsePrefix("10.244.1.0/24").Contains).Extend(w.cfg)
+	return State{Content: w.Content}.On(netip.MustParseAddr("192.0.2.1"), func(ip netip.Addr) Route {
+		if netip.MustParsePrefix("10.244.1.0/24").Contains(ip) {
+			return Routed
+		}
+		return NoRoute
+	}).Extend(w.cfg)
 }
 
 func (w *world) expectBackends(want string) {
@@ -134,13 +139,14 @@ dns:
     free.example: {}
     wild.example: {names: {"*.default": 192.0.2.7}}
     taken.example: {names: {web.default: 192.0.2.7}}
+    wide.example: {names: {"*": 192.0.2.7}}
     dead.example: {live: false}
     split.example: {}
     2.0.192.in-addr.arpa: {}
   forward: {default.split.example: 192.0.2.53}
 `)
 	w.add("web")
-	if got := fmt.Sprint(w.extended().DNS.Hosts); got != "[{web.default.free.example. [192.0.2.110]}]" || w.cfg.DNS.Hosts != nil {
+	if got := fmt.Sprint(w.extended().DNS.Hosts); got != "[{free.example. web.default.free.example. [192.0.2.110]}]" || w.cfg.DNS.Hosts != nil {
 		t.Errorf("the names are %s, and in the written config %v", got, w.cfg.DNS.Hosts)
 	}
 }
@@ -149,10 +155,28 @@ func TestTheConfigWinsOverAnOlderState(t *testing.T) {
 	w := newWorld(t, pools)
 	w.add("web")
 	w.plan()
+	before := w.cfg
+	w.configure(strings.Replace(pools, "{", "{classless: false, ", 1))
+	if said := fmt.Sprint(State{Content: w.Content}.Foresee(before, w.cfg)); !strings.Contains(said, "default/web is no longer served") {
+		t.Errorf("the plan for other classes is %s", said)
+	}
 	for _, text := range []string{"", "kubernetes: {kubeconfig: k, pool: 192.0.2.111}", pools + "addresses: {api: 192.0.2.110}"} {
 		w.configure(text)
 		if cfg := (Snapshot{State: State{Content: w.Content}}).Extend(w.cfg); len(cfg.Addresses) != len(w.cfg.Addresses) || len(cfg.Balancers) > 0 {
 			t.Errorf("under %q the Service is still served", text)
 		}
+		if said := fmt.Sprint(State{Content: w.Content}.Foresee(before, w.cfg)); !strings.Contains(said, "default/web loses 192.0.2.110") {
+			t.Errorf("the plan for %q is %s", text, said)
+		}
+	}
+}
+
+func TestNoPortIsSharedOnABridge(t *testing.T) {
+	w := newWorld(t, pools)
+	w.add("web")
+	w.plan()
+	cfg := State{Content: w.Content}.On(netip.Addr{}, func(netip.Addr) Route { return Bridged }).Extend(w.cfg)
+	if listens := cfg.Listens(); len(listens) != 1 || listens[0].Shared {
+		t.Errorf("the listeners are %+v", listens)
 	}
 }

@@ -70,12 +70,13 @@ func Plan(cfg *config.Config, view View, last Content) Content {
 func nameOf(s *corev1.Service) string { return s.Namespace + "/" + s.Name }
 
 func serves(k *config.Kubernetes, s *corev1.Service) bool {
-	if !k.ServesLoadBalancers() || s.Spec.Type != corev1.ServiceTypeLoadBalancer {
-		return false
-	} else if class := s.Spec.LoadBalancerClass; class != nil {
-		return *class == k.Class
-	}
-	return k.Classless
+	return s.Spec.Type == corev1.ServiceTypeLoadBalancer && servesClass(k, classOf(s))
+}
+
+func classOf(s *corev1.Service) string { return *cmp.Or(s.Spec.LoadBalancerClass, new("")) }
+
+func servesClass(k *config.Kubernetes, class string) bool {
+	return k.ServesLoadBalancers() && (class == k.Class || class == "" && k.Classless)
 }
 
 // claim is a Service on its way to an address.
@@ -94,7 +95,7 @@ type claim struct {
 func read(cfg *config.Config, object *corev1.Service, last Service) *claim {
 	spec := object.Spec
 	c := &claim{object: object, families: spec.IPFamilies, had: last.IPs, shown: shownIPs(object), Service: Service{
-		Name: nameOf(object), Local: spec.ExternalTrafficPolicy == corev1.ServiceExternalTrafficPolicyLocal,
+		Name: nameOf(object), Class: classOf(object), Local: spec.ExternalTrafficPolicy == corev1.ServiceExternalTrafficPolicyLocal,
 		HealthPort: uint16(spec.HealthCheckNodePort), Affinity: spec.SessionAffinity == corev1.ServiceAffinityClientIP,
 	}}
 	c.shown = slices.DeleteFunc(c.shown, func(ip netip.Addr) bool { return slices.Contains(last.Outdated, ip) })

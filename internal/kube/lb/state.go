@@ -62,8 +62,9 @@ type Release struct {
 
 // Service is a Service of type LoadBalancer that is drover's to serve.
 type Service struct {
-	Name string       `json:"name"`          // NAMESPACE/NAME
-	IPs  []netip.Addr `json:"ips,omitempty"` // its primary family's first; none: not served
+	Name  string       `json:"name"` // NAMESPACE/NAME
+	Class string       `json:"class,omitempty"`
+	IPs   []netip.Addr `json:"ips,omitempty"` // its primary family's first; none: not served
 	// Outdated are other IPs that its status has yet to be rid of.
 	Outdated []netip.Addr `json:"outdated,omitempty"`
 	Problem  Problem      `json:"problem,omitzero"`
@@ -124,12 +125,6 @@ type Host struct {
 	Name string     `json:"name"`
 	Addr netip.Addr `json:"addr"`
 	Pods int        `json:"pods,omitempty"` // of a Service with the policy Local
-}
-
-// Labels are those of the Service's DNS name, in front of a zone's.
-func (s Service) Labels() string {
-	namespace, name, _ := strings.Cut(s.Name, "/")
-	return name + "." + namespace
 }
 
 func (c Content) service(name string) Service {

@@ -65,7 +65,7 @@ func New(opts Options) *Link {
 
 // Saved is the snapshot that a node starts on.
 func Saved(dataDir string) lb.Snapshot {
-	return states.Saved(dataDir, stateName).On(netip.Addr{}, new(routes).has)
+	return states.Saved(dataDir, stateName).On(netip.Addr{}, new(routes).to)
 }
 
 // Changed must follow a change of the config or the records. It does not block.
@@ -113,7 +113,7 @@ func (f *follower) follow(ctx context.Context) time.Duration {
 	if stored.Serial != 0 {
 		f.state = stored
 	}
-	if next := f.state.On(own, f.routes.has); !reflect.DeepEqual(next, f.serving) {
+	if next := f.state.On(own, f.routes.to); !reflect.DeepEqual(next, f.serving) {
 		if err := f.opts.Serve(ctx, next); err != nil {
 			return tick
 		}

@@ -53,8 +53,8 @@ func Describe(status *api.Status, cfg *config.Config, state lb.State, watching [
 		for _, p := range s.Ports {
 			described.Ports = append(described.Ports, p.String())
 		}
-		for _, name := range s.Names(cfg) {
-			described.DNS = append(described.DNS, strings.TrimSuffix(name, "."))
+		for _, host := range s.Hosts(cfg) {
+			described.DNS = append(described.DNS, strings.TrimSuffix(host.Name, "."))
 		}
 		if k.Services = append(k.Services, described); described.Reason != "" {
 			status.Warnings = append(status.Warnings, api.Warning{Code: "kubernetes-service", Message: "the Service " + s.Name + ": " + described.Reason})
