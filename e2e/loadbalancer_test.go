@@ -106,7 +106,7 @@ func (b *balanced) withoutKubeProxy() {
 	const refusal = "which is under neither `pool` nor `on_request`"
 	says(b.t, n2.cli("status"), "watched by n1, n2, n3", "default/web:53-udp", "web.default.lab.example", "pending", refusal)
 	says(b.t, n2.cli("events"), "the Service default/local has 198.51.100.120", refusal)
-	smaller := b.file(strings.Replace(loadBalancers, "on_request: 198.51.100.120", "", 1))
+	smaller := b.file(b.render(strings.Replace(loadBalancers, "on_request: 198.51.100.120", "", 1)))
 	says(b.t, n2.cli("plan", smaller), "the Service default/local loses 198.51.100.120")
 	described, err := b.kube.Kubectl(b.t.Context(), "describe", "service", "greedy", "web")
 	must(b.t, err)
@@ -213,4 +213,28 @@ func (b *balanced) apiReturns() {
 	labtest.Eventually(b.t, "a Service of another type to lose its address and its condition", func() bool {
 		return len(b.Holders(guardedIP)) == 0 && len(b.service("guarded").Status.Conditions) == 0
 	})
+}
+
+// No API is needed to see the process follow the config, and refuse a command.
+func TestTheKubernetesProcessFollowsTheConfig(t *testing.T) {
+	h := prepare(t, plan{size: 1})
+	n := h.nodes[0]
+	const kubeconfig = "\ufeff" + `current-context: c
+contexts: [{name: c, context: {cluster: c, user: u}}]
+clusters: [{name: c, cluster: {server: "https://127.0.0.1:6443"}}]
+users: [{name: u, user: {exec: {apiVersion: client.authentication.k8s.io/v1, command: "true", interactiveMode: Never}}}]`
+	h.write("kubeconfig", strings.ReplaceAll(kubeconfig, "\n", "\r\n"))
+	n.drover.Flags = append(n.drover.Flags, "--no-exec")
+	n.start()
+	h.settle()
+	h.reload("kubernetes: {kubeconfig: $DIR/kubeconfig, pool: 198.51.100.110}")
+	h.warns(n, "this node was started with --no-exec")
+	h.reload("")
+	labtest.Eventually(t, "the process to end", func() bool {
+		pids, err := n.drover.Keeper.Children(agent.Command)
+		return err == nil && len(pids) == 0
+	})
+	if s := n.status(); s.Kubernetes != nil || warned(s, "kubernetes-kubeconfig", n) || warned(s, "kubernetes-process", n) {
+		t.Errorf("without the key, the status has %+v and %+v", s.Kubernetes, s.Warnings)
+	}
 }
