@@ -29,12 +29,13 @@ func (s *Supervisor) Health(a config.Address) Health {
 	if s.cfg == nil {
 		return Health{}
 	}
-	if !slices.ContainsFunc(s.cfg.Listens(), serves) {
+	if !slices.ContainsFunc(s.written, serves) {
 		return h
 	}
 	h.Checked = s.verdict.checked
-	for _, b := range s.cfg.Balancers {
-		if reach := s.reach[b.Name]; slices.ContainsFunc(b.Listen, serves) {
+	for i := range s.cfg.Balancers { // this runs for every address at every change
+		if b := &s.cfg.Balancers[i]; slices.ContainsFunc(b.Listen, serves) {
+			reach := s.reach[b.Name]
 			if h.Checked = h.Checked && reach.Checked; reach.Checked && !reach.Reachable {
 				h.CutOff = append(h.CutOff, b.Name)
 			}

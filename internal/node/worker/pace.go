@@ -2,6 +2,7 @@ package worker
 
 import (
 	"context"
+	"net/netip"
 	"slices"
 	"time"
 	"unsafe"
@@ -28,7 +29,9 @@ func (s *Supervisor) Glance(now time.Time) {
 	}
 	s.glanced, s.queues = now, s.queues[:0]
 	for _, socket := range s.sockets {
-		if slices.ContainsFunc(s.held, socket.Listen.Covers) {
+		ip := socket.Listen.Addr.Addr()
+		_, held := slices.BinarySearchFunc(s.held, ip, netip.Addr.Compare)
+		if held || ip.IsUnspecified() && slices.ContainsFunc(s.held, socket.Listen.Covers) {
 			s.queues = append(s.queues, unix.PollFd{Fd: int32(socket.FD), Events: unix.POLLIN})
 		}
 	}

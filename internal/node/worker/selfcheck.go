@@ -61,6 +61,7 @@ type pathFault struct {
 
 // SetHeld names the floating IPs that this node has, and so can check.
 func (s *Supervisor) SetHeld(ips []netip.Addr) {
+	ips = slices.SortedFunc(slices.Values(ips), netip.Addr.Compare)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if !slices.Equal(s.held, ips) {

@@ -55,13 +55,14 @@ type Supervisor struct {
 
 	mu      sync.Mutex // guards the rest, and is never held for long
 	cfg     *config.Config
+	written []config.Listen // its listeners
 	setup   setup
 	current *process
 	retired []*process // of earlier binaries, with connections left
 	sockets []Socket
 	unbound map[config.Listen]error
 	reach   map[string]Reach
-	held    []netip.Addr
+	held    []netip.Addr // sorted
 	verdict verdict
 	glanced time.Time
 	queues  []unix.PollFd // scratch space of Glance
@@ -95,6 +96,7 @@ func (s *Supervisor) Configure(ctx context.Context, cfg *config.Config, bundle c
 	defer s.work.Unlock()
 	s.mu.Lock()
 	s.cfg, s.setup.Bundle, s.setup.Base, s.setup.NoExec = cfg, bundle, base, s.opts.NoExec
+	s.written = cfg.Listens()
 	s.mu.Unlock()
 	s.synced = false
 	defer offer(s.reorder, struct{}{})
