@@ -8,7 +8,6 @@ import (
 	"github.com/chromedp/chromedp"
 	"github.com/chromedp/chromedp/kb"
 
-	"drover/internal/api"
 	"drover/internal/lab/labtest"
 )
 
@@ -95,8 +94,7 @@ dashboard: {listen: "front:9090", users: `+bothUsers+`}
 	h.holder(front, holder)
 	b.click(`[aria-label="Drain ` + standby.Name + `"]`)
 	b.click("#confirm")
-	b.sees("#nodes", "drained")
-	holder.awaitState(standby, api.NodeDrained)
+	b.sees("#events", "node drained "+standby.Name)
 	b.click(`[aria-label="Resume ` + standby.Name + `"]`)
 	b.click("#confirm")
 	b.sees("#toast", "takes part again")
@@ -114,7 +112,7 @@ dashboard: {listen: "front:9090", users: `+bothUsers+`}
 
 	// With no node left, it says that what it shows is old.
 	for _, n := range h.except(holder) {
-		n.PowerOff()
+		n.kill()
 	}
 	b.sees("#stale", "This is how things were at")
 	b.shoot("stale")

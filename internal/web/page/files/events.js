@@ -38,5 +38,5 @@ export function events(view, filter) {
     mark(toneOf(e.kind)),
     h('div',
       h('p.about', h('b', e.kind.replaceAll('-', ' ')), ' ', e.subject, h('time', {datetime: e.time, title: e.time}, day(e.time), clock(e.time))),
-      h('p.message', e.message, h('span.faint', ` — ${e.nodes.sort().join(', ')}`))))));
+      h('p.message', e.message, h('span.faint', ` —\u00a0${e.nodes.sort().join(', ')}`))))));
 }
