@@ -70,8 +70,9 @@ func Run(ctx context.Context, stdout, stderr io.Writer, options Options) error {
 	if options.Stay && lab.Isolated() {
 		d.door, err = takeDoor()
 	} else if options.Stay {
-		door, err = openDoor(options.Port)
-		defer door.Close()
+		if door, err = openDoor(options.Port); err == nil {
+			defer door.Close()
+		}
 	}
 	if err != nil {
 		return err

@@ -240,7 +240,7 @@ func (s *Supervisor) runChild(ctx context.Context) (during func(), err error) {
 		defer context.AfterFunc(ctx, kill)()
 	}
 	defer time.AfterFunc(grace, kill).Stop()
-	<-ended
+	s.opts.Log.Debug("the web process has stopped", "how", <-ended)
 	return during, nil
 }
 
@@ -253,7 +253,8 @@ func (s *Supervisor) hear(output io.Reader, kill func()) {
 		var n news
 		if decoder.Decode(&n) != nil {
 			return
-		} else if n.Event != nil {
+		}
+		if n.Event != nil {
 			s.opts.Event(n.Event.Kind, n.Event.Subject, n.Event.Message)
 		} else {
 			s.note(n.Serial, n.Warnings...)
