@@ -131,6 +131,8 @@ balancers:
 	h.move(a)
 	stillTalk("a move back")
 	noneLost()
+	// Hundreds have ended, some with a FIN on each node. One that ends in the very moment of a move may count for longer.
+	a.awaitPool("web", "next to no connections", func(p api.PoolStats) bool { return p.Clients.Current < 5 })
 
 	must(t, syscall.Kill(a.workers()[0], syscall.SIGKILL))
 	h.converse(streams, true, 100)

@@ -27,6 +27,9 @@ const (
 	ended              // by the client or the backend
 	halfEnded          // a FIN has passed the sender
 	dropped            // by the sender: it was idle there, or its backend was down
+	// A holder puts these around all flows of a front. They name only the front.
+	listBegins
+	listEnds
 )
 
 // A record is one message between nodes.
@@ -97,7 +100,12 @@ func (p *Path) accept(r record, now time.Duration) {
 	}
 	t, e, holder := r.tuple, p.entries[r.tuple], p.serves(r.Front)
 	switch known := e != nil && e.mapping == r.mapping; {
+	case r.kind == listBegins || r.kind == listEnds:
+		if !holder && p.frontUses[r.Front] > 0 {
+			p.prune(r)
+		}
 	case known && (r.kind == carried || r.kind == halfEnded):
+		e.unlisted = false
 		e.fin = [2]bool{e.fin[0] || r.fin[0], e.fin[1] || r.fin[1]}
 		if e.established = e.established || r.established; !holder {
 			e.since = now
@@ -110,6 +118,20 @@ func (p *Path) accept(r record, now time.Duration) {
 	case r.kind == carried && (!holder || r.witnessed || now-p.tenures[r.Front].began < afterword):
 		if e = p.install(r, holder, now); e != nil && holder {
 			p.copy(carried, t, e)
+		}
+	}
+}
+
+// prune drops the copies that a holder's list lacks: they ended while no stream was
+// open. One that has had packets here may be news to the holder, and stays.
+func (p *Path) prune(r record) {
+	for t, e := range p.entries {
+		switch {
+		case t.Front != r.Front:
+		case r.kind == listBegins:
+			e.unlisted = true
+		case e.unlisted && e.seen == 0:
+			p.remove(t, e)
 		}
 	}
 }

@@ -53,6 +53,18 @@ func TestStandbyFollowsTheHolder(t *testing.T) {
 	})
 }
 
+func TestCopiesThatTheHoldersListLacksAreDropped(t *testing.T) {
+	b := newBench(t, families["IPv4"])
+	other := netip.AddrPortFrom(b.client.Addr().Next(), 1)
+	kept, gone := b.copyOf(b.client, 5000, 1), b.copyOf(other, 5001, 2)
+	begins, ends := record{kind: listBegins, tuple: kept.tuple}, record{kind: listEnds, tuple: kept.tuple}
+	for _, r := range []record{kept, gone, begins, kept, ends} {
+		b.accept(r, clock())
+	}
+	b.expect(redirected, tcpPacket(b.client, b.front, 1, 1, flagACK))
+	b.expect(passed, tcpPacket(other, b.front, 1, 1, flagACK))
+}
+
 // After a partition, the node that yields tells what it has.
 func TestHolderTakesOnlyWhatCannotHarmItsOwnFlows(t *testing.T) {
 	b := newBench(t, families["IPv4"])

@@ -40,6 +40,7 @@ func newLedger() ledger {
 type entry struct {
 	mapping
 	established bool
+	unlisted    bool // in the holder's list that is being read, so far
 	// fin is set for a side whose FIN has passed any node. In a handover, the two
 	// directions of a flow may pass different ones.
 	fin [2]bool

@@ -178,6 +178,15 @@ func (p *Path) takeBacklog(s *standby) (records []byte) {
 	records, s.backlog = s.backlog, nil
 	if s.repeated == 0 {
 		s.repeated = clock()
+		mark := func(kind copyKind) {
+			for at := range s.fronts {
+				if p.serves(at) {
+					records = record{kind: kind, tuple: tuple{Front: at, Protocol: unix.IPPROTO_TCP}}.appendTo(records)
+				}
+			}
+		}
+		mark(listBegins)
+		defer mark(listEnds)
 		for t, e := range p.entries {
 			if s.fronts[t.Front] {
 				records = recordOf(carried, t, e).appendTo(records)
