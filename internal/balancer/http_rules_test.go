@@ -15,6 +15,14 @@ import (
 	"drover/internal/lab/labtest"
 )
 
+func TestBalancerThatOnlyRespondsIsNotCutOff(t *testing.T) {
+	w := newWebRig(t).run(`mode: http, routes: [{path: /, respond: 204}]`)
+	get(t, w.client(1), "http://a.example/").expect(t, 204)
+	if status := w.Status()[0]; !status.Checked || !status.Reachable {
+		t.Errorf("its status is %+v", status)
+	}
+}
+
 func TestRoutesByHostAndPath(t *testing.T) {
 	bothVersions(t, func(t *testing.T, w *webRig, major int) {
 		w.run(`mode: http, backends: ['%s'], routes: [

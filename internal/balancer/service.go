@@ -155,6 +155,9 @@ func addRoutes(statuses []Status, balancers []*balancer) {
 	for i, b := range balancers {
 		if b.routeOf == "" {
 			owner = &statuses[i]
+			// One that only answers by itself has no backend to be cut off from.
+			hasPools := i+1 < len(balancers) && balancers[i+1].routeOf != ""
+			owner.Reachable = owner.Reachable || b.poolless.Load() && !hasPools
 			continue
 		}
 		owner.Checked = owner.Checked && statuses[i].Checked
