@@ -12,6 +12,8 @@ import (
 
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
+
+	"drover/internal/inert"
 )
 
 // longCommands says what each command that may take a while is doing, until it
@@ -78,7 +80,7 @@ func reportProgress(ctx context.Context, format string, args ...any) {
 	if p, ok := ctx.Value(progressKey{}).(*progress); ok {
 		p.mu.Lock()
 		defer p.mu.Unlock()
-		p.text = printable(fmt.Sprintf(format, args...))
+		p.text = inert.Printable(fmt.Sprintf(format, args...))
 	}
 }
 

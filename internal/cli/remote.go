@@ -10,6 +10,7 @@ import (
 
 	"drover/internal/api"
 	"drover/internal/disk"
+	"drover/internal/inert"
 )
 
 const loginsFormat = 1
@@ -85,10 +86,10 @@ func newDashboardCommand() *cobra.Command {
 			fmt.Fprint(out, board.Certificate)
 		default:
 			for _, url := range board.URLs {
-				fmt.Fprintln(out, printable(url))
+				fmt.Fprintln(out, inert.Printable(url))
 			}
 			if board.Fingerprint != "" {
-				fmt.Fprintln(out, "fingerprint", printable(board.Fingerprint))
+				fmt.Fprintln(out, "fingerprint", inert.Printable(board.Fingerprint))
 			}
 		}
 		return nil

@@ -12,6 +12,7 @@ import (
 
 	"drover/internal/api"
 	"drover/internal/config"
+	"drover/internal/inert"
 )
 
 // bundleFlag adds --base to a command, and returns what reads its config file.
@@ -60,7 +61,7 @@ func writePlan(w io.Writer, plan api.Plan) {
 	}
 	for line := range strings.Lines(plan.Diff) {
 		if !strings.HasPrefix(line, "diff ") {
-			fmt.Fprintln(w, printable(strings.TrimRight(line, "\r\n")))
+			fmt.Fprintln(w, inert.Printable(strings.TrimRight(line, "\r\n")))
 		}
 	}
 	if len(plan.Consequences) == 0 {
@@ -69,7 +70,7 @@ func writePlan(w io.Writer, plan api.Plan) {
 	}
 	fmt.Fprintln(w, "\nCONSEQUENCES")
 	for _, line := range plan.Consequences {
-		fmt.Fprintln(w, "  "+printable(line))
+		fmt.Fprintln(w, "  "+inert.Printable(line))
 	}
 }
 
@@ -130,9 +131,9 @@ func writeApplied(cmd *cobra.Command, applied api.Applied, asJSON bool) (err err
 	}
 	for _, lag := range applied.Lagging {
 		if lag.Down {
-			fmt.Fprintln(cmd.ErrOrStderr(), printable(lag.Node+" is down, and will run it when it returns"))
+			fmt.Fprintln(cmd.ErrOrStderr(), inert.Printable(lag.Node+" is down, and will run it when it returns"))
 		} else {
-			fmt.Fprintln(cmd.ErrOrStderr(), printable(lag.Node+" does not run it: "+lag.Reason))
+			fmt.Fprintln(cmd.ErrOrStderr(), inert.Printable(lag.Node+" does not run it: "+lag.Reason))
 			err = errSilent
 		}
 	}

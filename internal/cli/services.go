@@ -13,6 +13,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"drover/internal/api"
+	"drover/internal/inert"
 )
 
 func newScaleCommand() *cobra.Command {
@@ -38,7 +39,7 @@ ready or cannot be placed. The number holds until a config file is applied.`,
 		}
 		services, err := awaitServices(cmd, client(), func(s api.Service) bool { return s.Name == args[0] })
 		for _, s := range services {
-			fmt.Fprintln(cmd.OutOrStdout(), printable(fmt.Sprintf("%s has %d of %d replicas ready", s.Name, s.Ready, s.Wanted)))
+			fmt.Fprintln(cmd.OutOrStdout(), inert.Printable(fmt.Sprintf("%s has %d of %d replicas ready", s.Name, s.Ready, s.Wanted)))
 			if writeNotes(cmd.ErrOrStderr(), serviceNotes(s)); s.State == api.ServiceHalted || s.State == api.ServiceFrozen {
 				err = errSilent
 			}
@@ -71,7 +72,7 @@ func awaitEviction(cmd *cobra.Command, client *api.Client, node string) error {
 		return slices.ContainsFunc(s.Replicas, func(r api.Replica) bool { return r.Node == node && r.State != "waiting" })
 	})
 	for _, s := range services {
-		fmt.Fprintln(cmd.ErrOrStderr(), printable(s.Name+" still runs on "+node))
+		fmt.Fprintln(cmd.ErrOrStderr(), inert.Printable(s.Name+" still runs on "+node))
 		writeNotes(cmd.ErrOrStderr(), serviceNotes(s))
 	}
 	return err
@@ -89,14 +90,14 @@ placed on the same node again, it finds its files.`,
 	client, confirm := clientFlag(cmd), yesFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		if confirm.asks() {
-			fmt.Fprintln(cmd.ErrOrStderr(), printable(args[0]+" stops, and may start on another node with an empty data folder."))
+			fmt.Fprintln(cmd.ErrOrStderr(), inert.Printable(args[0]+" stops, and may start on another node with an empty data folder."))
 		}
 		if err := confirm.ask(); err != nil {
 			return err
 		}
 		done, err := api.Do(cmd.Context(), client(), api.PostAbandon, api.AbandonRequest{Replica: args[0]})
 		if err == nil {
-			fmt.Fprintln(cmd.OutOrStdout(), printable(fmt.Sprintf("%s is no longer tied to %s, where its files stay", args[0], done.Node)))
+			fmt.Fprintln(cmd.OutOrStdout(), inert.Printable(fmt.Sprintf("%s is no longer tied to %s, where its files stay", args[0], done.Node)))
 		}
 		return err
 	}
@@ -155,7 +156,7 @@ func newWhatIfCommand() *cobra.Command {
 }
 
 func writeWhatIf(w io.Writer, result api.WhatIf) {
-	say := func(format string, args ...any) { fmt.Fprintln(w, printable(fmt.Sprintf(format, args...))) }
+	say := func(format string, args ...any) { fmt.Fprintln(w, inert.Printable(fmt.Sprintf(format, args...))) }
 	say("Without %s:", strings.Join(result.Nodes, ", "))
 	for _, move := range result.Addresses {
 		if move.To == "" {

@@ -13,6 +13,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"drover/internal/api"
+	"drover/internal/inert"
 )
 
 func newStoreCommand() *cobra.Command {
@@ -38,14 +39,14 @@ can join again with an empty data folder.`,
 	client, confirm := clientFlag(cmd), yesFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		if confirm.asks() {
-			fmt.Fprintln(cmd.ErrOrStderr(), printable(args[0]+" loses its place in the store, and can come back only with an empty data folder."))
+			fmt.Fprintln(cmd.ErrOrStderr(), inert.Printable(args[0]+" loses its place in the store, and can come back only with an empty data folder."))
 		}
 		if err := confirm.ask(); err != nil {
 			return err
 		}
 		_, err := api.Do(cmd.Context(), client(), api.PostForget, api.ForgetRequest{Node: args[0]})
 		if err == nil {
-			fmt.Fprintln(cmd.OutOrStdout(), printable(args[0]+" is forgotten"))
+			fmt.Fprintln(cmd.OutOrStdout(), inert.Printable(args[0]+" is forgotten"))
 		}
 		return err
 	}
@@ -63,7 +64,7 @@ func upheavalFlags(cmd *cobra.Command) func(done string, call func(client *api.C
 			return err
 		}
 		for _, effect := range result.Effects {
-			fmt.Fprintln(cmd.ErrOrStderr(), printable(effect))
+			fmt.Fprintln(cmd.ErrOrStderr(), inert.Printable(effect))
 		}
 		if *dry {
 			return nil
@@ -76,7 +77,7 @@ func upheavalFlags(cmd *cobra.Command) func(done string, call func(client *api.C
 		if result.Kept != "" {
 			done += "; what it replaced is kept in " + result.Kept
 		}
-		fmt.Fprintln(cmd.OutOrStdout(), printable(done))
+		fmt.Fprintln(cmd.OutOrStdout(), inert.Printable(done))
 		return nil
 	}
 }
@@ -159,7 +160,7 @@ func newSnapshotCommand() *cobra.Command {
 		} else if err := file.CloseAtomicallyReplace(); err != nil {
 			return err
 		}
-		fmt.Fprintln(cmd.OutOrStdout(), printable("saved "+path))
+		fmt.Fprintln(cmd.OutOrStdout(), inert.Printable("saved "+path))
 		return nil
 	}
 	return cmd
@@ -198,7 +199,7 @@ which they work. Outside clients share one key space, apart from drover's own.`,
 		if err := errors.Join(write("ca.crt", issued.CA, 0o644), write("client.crt", issued.Cert, 0o644), write("client.key", issued.Key, 0o600)); err != nil {
 			return err
 		}
-		fmt.Fprintln(cmd.ErrOrStderr(), printable("Wrote ca.crt, client.crt and client.key into "+args[0]+". They work at these endpoints, the first on any node:"))
+		fmt.Fprintln(cmd.ErrOrStderr(), inert.Printable("Wrote ca.crt, client.crt and client.key into "+args[0]+". They work at these endpoints, the first on any node:"))
 		fmt.Fprintln(cmd.OutOrStdout(), strings.Join(issued.Endpoints, "\n"))
 		return nil
 	}

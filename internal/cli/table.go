@@ -3,25 +3,12 @@ package cli
 import (
 	"fmt"
 	"io"
-	"strconv"
 	"strings"
 	"time"
-	"unicode"
 	"unicode/utf8"
-)
 
-// printable escapes what a terminal would act on, in text from other machines.
-func printable(text string) string {
-	var b strings.Builder
-	for _, r := range text {
-		if unicode.IsPrint(r) {
-			b.WriteRune(r)
-		} else {
-			b.WriteString(strings.Trim(strconv.QuoteRune(r), "'"))
-		}
-	}
-	return b.String()
-}
+	"drover/internal/inert"
+)
 
 // writeTable aligns rows under the first, and leaves out the columns that are
 // empty below it.
@@ -29,7 +16,7 @@ func writeTable(w io.Writer, rows [][]string) {
 	widths, used := make([]int, len(rows[0])), make([]bool, len(rows[0]))
 	for i, row := range rows {
 		for column, cell := range row {
-			row[column] = printable(cell)
+			row[column] = inert.Printable(cell)
 			widths[column] = max(widths[column], utf8.RuneCountInString(row[column]))
 			used[column] = used[column] || i > 0 && cell != ""
 		}

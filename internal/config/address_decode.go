@@ -5,6 +5,8 @@ import (
 	"slices"
 	"strings"
 	"unicode"
+
+	"drover/internal/inert"
 )
 
 func (d *decoder) addresses(v value) {
@@ -64,7 +66,7 @@ func (d *decoder) floatingIPs(v value) []netip.Addr {
 		case slices.Contains(ips, ip):
 			item.errorf("%s is listed twice", ip)
 		case d.cfg.IsFloating(ip):
-			item.errorf("%s already belongs to the address %s", ip, quote(d.cfg.floating(ip)))
+			item.errorf("%s already belongs to the address %s", ip, inert.Quote(d.cfg.floating(ip)))
 		case d.seeds[host{ip: ip}]:
 			item.errorf("%s is also under `nodes`; a floating address needs an IP that no node has as its own", ip)
 		default:
@@ -125,7 +127,7 @@ func (v value) nodeNames() []string {
 		case isIP:
 			item.mismatch("a node's name, which is its short host name")
 		case slices.Contains(names, name):
-			item.errorf("%s is listed twice", quote(name))
+			item.errorf("%s is listed twice", inert.Quote(name))
 		default:
 			item.warnIfNotShort(name)
 			names = append(names, name)

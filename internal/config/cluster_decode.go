@@ -5,6 +5,8 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"drover/internal/inert"
 )
 
 func (d *decoder) secretFile(v value) {
@@ -48,7 +50,7 @@ func (d *decoder) nodes(v value) {
 			continue
 		}
 		if d.seeds[h] {
-			item.errorf("%s is listed twice", quote(text))
+			item.errorf("%s is listed twice", inert.Quote(text))
 			continue
 		}
 		inside := func(p netip.Prefix) bool { return p.Contains(h.ip) }

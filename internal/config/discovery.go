@@ -5,6 +5,8 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"drover/internal/inert"
 )
 
 // MaxScan is the most addresses in one scanned range.
@@ -96,11 +98,11 @@ func (v value) scan() *Scan {
 	count := 0
 	for ip := first; ip.IsValid() && within(ip); ip = ip.Next() {
 		if count++; count > MaxScan {
-			v.errorf("%s has more than %d addresses; name the part of it that the servers are in", quote(text), MaxScan)
+			v.errorf("%s has more than %d addresses; name the part of it that the servers are in", inert.Quote(text), MaxScan)
 			return &Scan{}
 		}
 		if ip.IsLinkLocalUnicast() {
-			v.errorf("%s has link-local addresses, which are not scanned", quote(text))
+			v.errorf("%s has link-local addresses, which are not scanned", inert.Quote(text))
 			return &Scan{}
 		}
 		if !v.usable(ip) {
@@ -111,7 +113,7 @@ func (v value) scan() *Scan {
 		}
 	}
 	if len(scan.Addrs) == 0 {
-		v.errorf("%s has only floating addresses, which are never scanned", quote(text))
+		v.errorf("%s has only floating addresses, which are never scanned", inert.Quote(text))
 	}
 	if v.d.scanned += len(scan.Addrs); v.d.scanned > maxScanned {
 		v.errorf("passes the limit of %d scanned addresses in all; same_hosts_as reuses what another scan finds", maxScanned)
@@ -161,11 +163,11 @@ func (d *decoder) resolveSameHosts() {
 		}
 		switch i := slices.Index(names, name); {
 		case i < 0:
-			b.from.errorf("no balancer is named %s%s", quote(name), didYouMean(name, names))
+			b.from.errorf("no balancer is named %s%s", inert.Quote(name), didYouMean(name, names))
 		case slices.ContainsFunc(d.cfg.Balancers[i].Backends, borrows):
-			b.from.errorf("%s has a same_hosts_as itself; name a balancer that finds its own hosts", quote(name))
+			b.from.errorf("%s has a same_hosts_as itself; name a balancer that finds its own hosts", inert.Quote(name))
 		case len(d.cfg.Balancers[i].Backends) == 0 && d.errs.count == 0:
-			b.from.errorf("%s has no backends of its own, only those of its routes", quote(name))
+			b.from.errorf("%s has no backends of its own, only those of its routes", inert.Quote(name))
 		}
 	}
 }

@@ -4,11 +4,11 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
-	"strconv"
 	"strings"
-	"unicode"
 
 	"github.com/agnivade/levenshtein"
+
+	"drover/internal/inert"
 )
 
 // Error is one mistake in a config, or one warning about it.
@@ -29,7 +29,7 @@ func (e Error) Error() string {
 	if e.Key != "" {
 		s += ": " + e.Key
 	}
-	return printable(s + ": " + e.Message)
+	return inert.Printable(s + ": " + e.Message)
 }
 
 // Errors is everything found in a config, in file order.
@@ -79,28 +79,6 @@ func (r *report) sorted() Errors {
 	return list
 }
 
-// quote shows a user's text in a message, cut to a readable length.
-func quote(s string) string {
-	const room = 80
-	if len(s) > room {
-		return strconv.Quote(strings.ToValidUTF8(s[:room], "")) + "..."
-	}
-	return strconv.Quote(s)
-}
-
-// printable escapes whatever could break a line or steer a terminal.
-func printable(s string) string {
-	var b strings.Builder
-	for _, r := range s {
-		if unicode.IsPrint(r) {
-			b.WriteRune(r)
-		} else {
-			b.WriteString(strings.Trim(strconv.QuoteRune(r), "'"))
-		}
-	}
-	return b.String()
-}
-
 // nearest returns the choice that given is most likely a slip for, or "".
 func nearest(given string, choices []string) string {
 	if len(given) > maxNameSize {
@@ -127,7 +105,7 @@ func nearest(given string, choices []string) string {
 // didYouMean ends a message with a suggestion, if there is one.
 func didYouMean(given string, choices []string) string {
 	if best := nearest(given, choices); best != "" {
-		return "; did you mean " + quote(best) + "?"
+		return "; did you mean " + inert.Quote(best) + "?"
 	}
 	return ""
 }

@@ -10,6 +10,8 @@ import (
 	"strings"
 	"time"
 	"unicode"
+
+	"drover/internal/inert"
 )
 
 // File is a file that the config names, with its content when it was loaded.
@@ -26,7 +28,7 @@ func (v value) filePath() (string, bool) {
 	name, ok := v.scalar("the path of a file")
 	switch {
 	case strings.HasPrefix(name, "~/"):
-		v.errorf("%s starts with ~, which only a shell understands; write the path in full", quote(name))
+		v.errorf("%s starts with ~, which only a shell understands; write the path in full", inert.Quote(name))
 	case strings.ContainsFunc(name, unicode.IsControl):
 		v.mismatch("the path of a file")
 	default:

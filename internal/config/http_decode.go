@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"golang.org/x/net/http/httpguts"
+
+	"drover/internal/inert"
 )
 
 func (f *fields) http(b *Balancer) HTTP {
@@ -151,7 +153,7 @@ func (v value) editable(name string, set bool) bool {
 	hits := func(header string) bool { return HeaderMatches(strings.ToLower(name), header) }
 	switch reserved := framingHeaders(); {
 	case !httpguts.ValidHeaderFieldName(name):
-		v.errorf("%s cannot be the name of a header", quote(name))
+		v.errorf("%s cannot be the name of a header", inert.Quote(name))
 	case slices.ContainsFunc(reserved, hits):
 		v.errorf("%s cannot be changed: it frames the message", reserved[slices.IndexFunc(reserved, hits)])
 	case !set && hits("host"):

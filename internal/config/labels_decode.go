@@ -8,6 +8,8 @@ import (
 	"slices"
 	"strings"
 	"unicode"
+
+	"drover/internal/inert"
 )
 
 const globRunes = `*?[`
@@ -22,7 +24,7 @@ func (d *decoder) labels(v value) {
 		case strings.Contains(e.key, "/"):
 			rule.Subnet, _ = e.subnet(e.key)
 		case !isHostName(e.key) && !isGlob(e.key):
-			e.errorf(`expected a node's name, a glob such as "worker-*" or a subnet, not %s%s`, quote(e.key), hostHint(e.key))
+			e.errorf(`expected a node's name, a glob such as "worker-*" or a subnet, not %s%s`, inert.Quote(e.key), hostHint(e.key))
 		default:
 			rule.Pattern = e.key
 			e.warnIfNotShort(e.key)
@@ -58,7 +60,7 @@ func (r LabelRule) rank() int {
 
 func (v value) warnIfNotShort(name string) {
 	if strings.Contains(name, ".") {
-		v.warnf("%s matches no node: a node's name is its short host name, which has no dot", quote(name))
+		v.warnf("%s matches no node: a node's name is its short host name, which has no dot", inert.Quote(name))
 	}
 }
 
@@ -108,5 +110,5 @@ func (v value) warnIfNoNodeHas(name, want string) {
 	if !known {
 		hint = didYouMean(name, slices.Sorted(maps.Keys(v.d.labelValues)))
 	}
-	v.warnf("nothing under `labels` gives a node %s, so only `drover run --label` can%s", quote(name+"="+want), hint)
+	v.warnf("nothing under `labels` gives a node %s, so only `drover run --label` can%s", inert.Quote(name+"="+want), hint)
 }

@@ -3,6 +3,8 @@ package config
 import (
 	"net/netip"
 	"strings"
+
+	"drover/internal/inert"
 )
 
 // listens reads a `listen` key of any section, and enters it for the checks
@@ -59,7 +61,7 @@ func (v value) listenIPs(name string) (ips []netip.Addr) {
 		if hint == "" {
 			hint = "; expected a name under `addresses`, an IP, or nothing before the colon"
 		}
-		v.errorf("no address is named %s%s", quote(name), hint)
+		v.errorf("no address is named %s%s", inert.Quote(name), hint)
 	}
 	return ips
 }

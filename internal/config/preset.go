@@ -9,6 +9,8 @@ import (
 	"slices"
 	"strings"
 	"text/template"
+
+	"drover/internal/inert"
 )
 
 // The presets.
@@ -99,7 +101,7 @@ func (p Preset) Text() ([]byte, error) {
 func (p Preset) check() error {
 	switch {
 	case !slices.Contains(Presets(), p.Kind):
-		return fmt.Errorf("no preset is named %s; there are %s%s", quote(p.Kind), strings.Join(Presets(), ", "), didYouMean(p.Kind, Presets()))
+		return fmt.Errorf("no preset is named %s; there are %s%s", inert.Quote(p.Kind), strings.Join(Presets(), ", "), didYouMean(p.Kind, Presets()))
 	case len(p.Backends) > 0 || p.Port != 0:
 		return errors.New("a preset has its own ports; in place of --backend and --listen-port, name the hosts with --machine")
 	case p.Kind != PresetOKD && (len(p.Apps) > 0 || p.Scan != ""):

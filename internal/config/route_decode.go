@@ -8,6 +8,8 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"drover/internal/inert"
 )
 
 // protocols reads the keys about HTTP, TLS and the PROXY protocol. The rest of b
@@ -125,11 +127,11 @@ func (v value) route(b *Balancer, index int) Route {
 	switch {
 	case !sound:
 	case taken(r.Name):
-		v.errorf("another route is named %s; set `name`", quote(r.Name))
+		v.errorf("another route is named %s; set `name`", inert.Quote(r.Name))
 	case !backendsAt.given() && len(b.Backends) == 0 && r.Like == "" && !r.Handling.answers():
 		v.errorf("needs backends, as the balancer has none")
 	case hider >= 0:
-		v.warnf("is never used: the first route that matches wins, and %s matches all that this one does", quote(b.Routes[hider].Name))
+		v.warnf("is never used: the first route that matches wins, and %s matches all that this one does", inert.Quote(b.Routes[hider].Name))
 	}
 	return r
 }

@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+
+	"drover/internal/inert"
 )
 
 // scale puts the numbers that `drover scale` has set in place of the file's.
@@ -15,7 +17,7 @@ func (c *Config) scale(counts map[string]int) error {
 			for _, s := range c.Services {
 				names = append(names, s.Name)
 			}
-			return fmt.Errorf("no service is named %s%s", quote(name), didYouMean(name, names))
+			return fmt.Errorf("no service is named %s%s", inert.Quote(name), didYouMean(name, names))
 		}
 		switch s := &c.Services[i]; {
 		case s.Everywhere:

@@ -9,6 +9,8 @@ import (
 	"strings"
 	"unicode"
 	"unicode/utf8"
+
+	"drover/internal/inert"
 )
 
 // ReadSecret returns the cluster's secret, at least MinSecretSize bytes. How an
@@ -90,5 +92,5 @@ func ShellWord(path string) string {
 	if !strings.ContainsFunc(path, func(r rune) bool { return r != '/' && !isNameRune(r) }) {
 		return path
 	}
-	return "'" + printable(strings.ReplaceAll(path, "'", `'\''`)) + "'"
+	return "'" + inert.Printable(strings.ReplaceAll(path, "'", `'\''`)) + "'"
 }

@@ -6,6 +6,8 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"drover/internal/inert"
 )
 
 // maxReplicas bounds one service.
@@ -52,7 +54,7 @@ func (f *fields) placement(s *Service, services []string) (withAt value) {
 	s.Where = f.get("where").selector()
 	for _, item := range f.get("spread").atLeastOne("label") {
 		if label := item.domain(); slices.Contains(s.Spread, label) && label != "" {
-			item.errorf("%s is already in the list", quote(label))
+			item.errorf("%s is already in the list", inert.Quote(label))
 		} else {
 			s.Spread = append(s.Spread, label)
 		}
@@ -77,7 +79,7 @@ func (f *fields) placement(s *Service, services []string) (withAt value) {
 	for _, item := range withAt.list() {
 		name := item.name()
 		if name != "" && !slices.Contains(services, name) {
-			item.errorf("no service is named %s%s", quote(name), didYouMean(name, services))
+			item.errorf("no service is named %s%s", inert.Quote(name), didYouMean(name, services))
 		}
 		s.With = append(s.With, name)
 	}
@@ -98,10 +100,10 @@ func (v value) domain() string {
 func (v value) domainNamed(label string) string {
 	switch {
 	case label == "" || strings.ContainsFunc(label, func(r rune) bool { return r != '/' && !isNameRune(r) }):
-		v.errorf("expected node, or a label's name such as zone, not %s", quote(label))
+		v.errorf("expected node, or a label's name such as zone, not %s", inert.Quote(label))
 	case label != NodeLabel && v.d.labelValues[label] == nil && !v.d.warnings.full():
 		known := append(slices.Sorted(maps.Keys(v.d.labelValues)), NodeLabel)
-		v.warnf("nothing under `labels` gives a node the label %s, so only `drover run --label` can%s", quote(label), didYouMean(label, known))
+		v.warnf("nothing under `labels` gives a node the label %s, so only `drover run --label` can%s", inert.Quote(label), didYouMean(label, known))
 	}
 	return label
 }
@@ -114,7 +116,7 @@ func (v value) conflict(services []string) string {
 	case !isName(pattern) && !isGlob(pattern):
 		v.mismatch(want)
 	case isName(pattern) && !slices.Contains(services, pattern) && !v.d.warnings.full():
-		v.warnf("no service is named %s%s", quote(pattern), didYouMean(pattern, services))
+		v.warnf("no service is named %s%s", inert.Quote(pattern), didYouMean(pattern, services))
 	}
 	return pattern
 }
@@ -158,7 +160,7 @@ func (v value) serviceBackend(b Backend, portAt value) []Backend {
 	i := slices.Index(names, b.Service)
 	if i < 0 {
 		if b.Service != "" {
-			v.errorf("no service is named %s%s", quote(b.Service), didYouMean(b.Service, names))
+			v.errorf("no service is named %s%s", inert.Quote(b.Service), didYouMean(b.Service, names))
 		}
 		return nil
 	}
@@ -186,6 +188,6 @@ func (v value) portOf(p Program) ServicePort {
 		}
 		names = append(names, port.Name)
 	}
-	v.errorf("the service has no port %s; expected %s", quote(text), oneOf(names))
+	v.errorf("the service has no port %s; expected %s", inert.Quote(text), oneOf(names))
 	return p.Ports[0]
 }

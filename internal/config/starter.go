@@ -7,6 +7,8 @@ import (
 	"regexp"
 	"strconv"
 	"strings"
+
+	"drover/internal/inert"
 )
 
 // Starter is what a first config is made from, as the user typed it.
@@ -54,7 +56,7 @@ func checkStarter(text []byte) error {
 	// Lines mean nothing in a file that is never written.
 	var errs []error
 	for _, e := range d.errs.sorted() {
-		errs = append(errs, errors.New(printable(strings.TrimPrefix(e.Key+": "+e.Message, ": "))))
+		errs = append(errs, errors.New(inert.Printable(strings.TrimPrefix(e.Key+": "+e.Message, ": "))))
 	}
 	return errors.Join(errs...)
 }

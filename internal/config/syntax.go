@@ -10,6 +10,8 @@ import (
 	"github.com/goccy/go-yaml/lexer"
 	"github.com/goccy/go-yaml/parser"
 	"github.com/goccy/go-yaml/token"
+
+	"drover/internal/inert"
 )
 
 // parseYAML returns the file's one document, or nil after reporting why not.
@@ -127,7 +129,7 @@ func oneDocument(tokens token.Tokens, errs *report) (content token.Tokens, ok bo
 				separator = tk
 			}
 		case separator != nil:
-			errs.add(positionOf(separator), "", "a second YAML document starts here, but a config is one; remove the %s line", quote(separator.Value))
+			errs.add(positionOf(separator), "", "a second YAML document starts here, but a config is one; remove the %s line", inert.Quote(separator.Value))
 			return nil, false
 		default:
 			content = append(content, tk)
@@ -158,7 +160,7 @@ func reportSyntax(err error, lines []string, errs *report) {
 	case strings.Contains(line, "{{") || strings.Contains(line, "{%"):
 		message = "this looks like a template that was not filled in"
 	case bareIPv6Port.MatchString(line):
-		message = "an IPv6 address with a port needs quotes: " + quote(bareIPv6Port.FindStringSubmatch(line)[2])
+		message = "an IPv6 address with a port needs quotes: " + inert.Quote(bareIPv6Port.FindStringSubmatch(line)[2])
 	case strings.Contains(line, "${"):
 		message += "; inside [ ] or { }, a value with ${...} needs quotes"
 	case tightColon.MatchString(line):

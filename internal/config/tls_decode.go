@@ -5,6 +5,8 @@ import (
 	"net/netip"
 	"slices"
 	"strings"
+
+	"drover/internal/inert"
 )
 
 func (v value) serverTLS(b *Balancer) *TLS {
@@ -112,7 +114,7 @@ func (v value) ciphers() (ids []uint16) {
 			if id, known := byName[name]; known {
 				ids = append(ids, id)
 			} else {
-				item.errorf("%s is not a secure cipher suite of TLS 1.2, and those of 1.3 are fixed; expected %s", quote(name), oneOf(names))
+				item.errorf("%s is not a secure cipher suite of TLS 1.2, and those of 1.3 are fixed; expected %s", inert.Quote(name), oneOf(names))
 			}
 		}
 	}

@@ -9,6 +9,8 @@ import (
 
 	"github.com/goccy/go-yaml/ast"
 	"github.com/goccy/go-yaml/token"
+
+	"drover/internal/inert"
 )
 
 type nodeKind int
@@ -75,10 +77,10 @@ func (b *treeBuilder) build(n ast.Node, path string) *node {
 			return &node{kind: brokenNode}
 		}
 		return b.broken(n, path, "%s is an alias, but no anchor of that name ends above it; put text that starts with * in quotes%s",
-			quote("*"+unmask(name)), didYouMean(name, slices.Sorted(maps.Keys(b.anchors))))
+			inert.Quote("*"+unmask(name)), didYouMean(name, slices.Sorted(maps.Keys(b.anchors))))
 	case *ast.TagNode:
 		if !slices.Contains([]string{"!!str", "!!int", "!!float", "!!bool", "!!null", "!!seq", "!!map", "!!merge"}, n.Start.Value) {
-			return b.broken(n, path, "the YAML tag %s is not supported; put text that starts with ! in quotes", quote(n.Start.Value))
+			return b.broken(n, path, "the YAML tag %s is not supported; put text that starts with ! in quotes", inert.Quote(n.Start.Value))
 		}
 		return b.build(n.Value, path)
 	case *ast.MappingKeyNode:
@@ -222,7 +224,7 @@ func startOf(n ast.Node) position {
 
 func keyPath(parent, key string) string {
 	if key == "" || strings.ContainsFunc(key, func(r rune) bool { return r == '.' || !isNameRune(r) }) {
-		key = quote(key)
+		key = inert.Quote(key)
 	}
 	if parent == "" {
 		return key

@@ -4,6 +4,8 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+
+	"drover/internal/inert"
 )
 
 // The variables of a replica, besides those of PortVariable.
@@ -56,7 +58,7 @@ func (v value) checkVariables(text string, p Program) {
 		case name == EnvPort:
 			v.warnf("${PORT} has no value; give the service a port, such as `port: auto`")
 		case strings.HasPrefix(name, EnvPort+"_") || name == strings.ToUpper(name) && name != "HOME" && nearest(name, known) != "":
-			v.warnf("drover has no variable %s and leaves it as it is%s", quote(name), didYouMean(name, known))
+			v.warnf("drover has no variable %s and leaves it as it is%s", inert.Quote(name), didYouMean(name, known))
 		}
 	}
 }

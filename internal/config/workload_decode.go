@@ -12,6 +12,8 @@ import (
 	"unicode"
 
 	imageref "github.com/distribution/reference"
+
+	"drover/internal/inert"
 )
 
 // workload reads what a service runs.
@@ -129,9 +131,9 @@ func (v value) replicaFiles(container bool) (files map[string][]byte) {
 		case container && !path.IsAbs(target):
 			e.errorf("a container's file needs an absolute path")
 		case !container && path.IsAbs(target):
-			e.errorf("drover writes only under its data folder; write %s, which the process finds as ${FILES}/%s", quote(path.Base(target)), path.Base(target))
+			e.errorf("drover writes only under its data folder; write %s, which the process finds as ${FILES}/%s", inert.Quote(path.Base(target)), path.Base(target))
 		case clash != "":
-			e.errorf("is in the way of %s", quote(clash))
+			e.errorf("is in the way of %s", inert.Quote(clash))
 		default:
 			if file := e.file(); file != nil {
 				if files == nil {
@@ -157,7 +159,7 @@ func (v value) volume(p Program) Volume {
 	options := []string{"ro", "rw", "z", "Z"}
 	for option := range strings.SplitSeq(parts[2], ",") {
 		if parts[2] != "" && !slices.Contains(options, option) {
-			v.errorf("expected the option %s, not %s", oneOf(options), quote(option))
+			v.errorf("expected the option %s, not %s", oneOf(options), inert.Quote(option))
 		}
 	}
 	v.checkVariables(parts[0], p)
@@ -213,9 +215,9 @@ func servicePorts(one, many value) (ports []ServicePort) {
 		port := e.servicePort()
 		for _, other := range ports {
 			if PortVariable(other.Name) == PortVariable(port.Name) {
-				e.errorf("has the same name as the port %s", quote(other.Name))
+				e.errorf("has the same name as the port %s", inert.Quote(other.Name))
 			} else if other.Number == port.Number && port.Number != 0 {
-				e.errorf("has the same number as the port %s", quote(other.Name))
+				e.errorf("has the same number as the port %s", inert.Quote(other.Name))
 			}
 		}
 		ports = append(ports, port)

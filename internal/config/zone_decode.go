@@ -12,6 +12,7 @@ import (
 	"github.com/miekg/dns"
 
 	"drover/internal/config/zonefile"
+	"drover/internal/inert"
 )
 
 func (v value) zone(name string, budget *zonefile.Budget) Zone {
@@ -132,7 +133,7 @@ func (v value) zoneEntry(b *zonefile.Builder, z Zone) {
 				if hint == "" {
 					hint = fmt.Sprintf("; for an alias, write the full name: %s", zonefile.Child(h.name, z.Name))
 				}
-				item.errorf("no address is named %s%s", quote(text), hint)
+				item.errorf("no address is named %s%s", inert.Quote(text), hint)
 			}
 		}
 	}

@@ -95,7 +95,7 @@ func (p *probe) get(conn net.Conn) (Result, error) {
 	if result.State == Up && p.check.BodyMD5 != "" {
 		hash := md5.New()
 		if _, err := io.Copy(hash, body); err != nil {
-			return notReady("HTTP %d, but the body is cut short or longer than %d KiB", status, maxResponse>>10), nil
+			return notReady("HTTP %d, but the body is cut short or longer than %d KiB", status, maxResponse>>10), nil //nolint:nilerr // it has answered, so it is reachable
 		}
 		if hex.EncodeToString(hash.Sum(nil)) != p.check.BodyMD5 {
 			return notReady("HTTP %d, but the body has another MD5 sum", status), nil

@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"drover/internal/importer/draft"
-	"drover/internal/importer/source"
+	"drover/internal/inert"
 )
 
 // probe is a check in the making.
@@ -202,7 +202,7 @@ func (l *listener) tcpCheck(back *proxy, pr *probe) {
 				pr.steps = append(pr.steps, step("expect", match.value))
 			}
 		default:
-			err = fmt.Errorf("drover's checks have nothing like %s", source.Quote(verb))
+			err = fmt.Errorf("drover's checks have nothing like %s", inert.Quote(verb))
 		}
 		l.judge(s, err)
 	}

@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"drover/internal/importer/draft"
-	"drover/internal/importer/source"
+	"drover/internal/inert"
 )
 
 // pool has the keys of a backend's servers. It is empty if there are none.
@@ -68,7 +68,7 @@ func (l *listener) balance(back *proxy, servers []server) *draft.Node {
 	case method == "hdr" && len(s.words) == 2:
 		hashed(s, "${header."+strings.ToLower(argument)+"}")
 	default:
-		l.Report.Unsupported(s.at, "drover cannot balance by %s, and takes the backends in turn", source.Quote(strings.Join(s.from(1), " ")))
+		l.Report.Unsupported(s.at, "drover cannot balance by %s, and takes the backends in turn", inert.Quote(strings.Join(s.from(1), " ")))
 	}
 	n.Set("sticky", l.cookie(back, servers))
 	for _, s := range back.lists["stick"] {

@@ -8,7 +8,7 @@ import (
 	"strings"
 
 	"drover/internal/importer/draft"
-	"drover/internal/importer/source"
+	"drover/internal/inert"
 )
 
 // server is a line server or server-template.
@@ -98,7 +98,7 @@ func (l *listener) judgeServer(s server) {
 		case among(p.name, "agent-check addr source usesrc interface"):
 			l.Report.Unsupported(at, "drover has nothing like %s", p.name)
 		default:
-			l.guard(p.in, "drover has nothing like %s", source.Quote(p.name))
+			l.guard(p.in, "drover has nothing like %s", inert.Quote(p.name))
 		}
 	}
 }
@@ -110,7 +110,7 @@ func (l *listener) backendEntry(s server, names map[string]bool) *draft.Node {
 	family, host, _ := splitAddress(s.address)
 	switch ip, err := netip.ParseAddr(host); {
 	case !isTCP(family), ip.IsUnspecified(), host == "", host == "*":
-		l.Report.Unsupported(s.line.at, "a backend is a host and a TCP port, and %s is none", source.Quote(s.address))
+		l.Report.Unsupported(s.line.at, "a backend is a host and a TCP port, and %s is none", inert.Quote(s.address))
 		return nil
 	case s.isSRV():
 		return n.Set("srv", draft.Text(host)).From(s.line.at)

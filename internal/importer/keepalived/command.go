@@ -7,7 +7,7 @@ import (
 	"strings"
 
 	"drover/internal/importer/shell"
-	"drover/internal/importer/source"
+	"drover/internal/inert"
 )
 
 func runsCommand(keyword string) bool {
@@ -82,9 +82,9 @@ func (n *node) command(s *statement) (command, bool) {
 	switch {
 	case len(rest) == 0:
 	case s.keyword() == "script" || s.keyword() == "misc_path":
-		s.changed("the words after %s are dropped, as keepalived drops them; quote the whole command if they are arguments", source.Quote(c.text))
+		s.changed("the words after %s are dropped, as keepalived drops them; quote the whole command if they are arguments", inert.Quote(c.text))
 	case len(rest) > 2 || slices.ContainsFunc(rest, func(word string) bool { return !userName.MatchString(word) }):
-		s.changed("keepalived expects a user and a group after the script, and these words are neither; only %s is run", source.Quote(c.text))
+		s.changed("keepalived expects a user and a group after the script, and these words are neither; only %s is run", inert.Quote(c.text))
 	default:
 		c.user = rest
 	}

@@ -10,7 +10,7 @@ import (
 	"unicode/utf8"
 
 	"drover/internal/importer/report"
-	"drover/internal/importer/source"
+	"drover/internal/inert"
 )
 
 // instance is a vrrp_instance.
@@ -192,7 +192,7 @@ func (in *instance) readIPs(list *statement) {
 			case "use_vmac", "home", "-nodad", "mngtmpaddr", "noprefixroute", "autojoin", "no_track":
 				s.changed("drover has nothing like %s", option)
 			default:
-				s.unsupported("%s is not an option of an address", source.Quote(option))
+				s.unsupported("%s is not an option of an address", inert.Quote(option))
 			}
 		}
 		in.ips = append(in.ips, f)

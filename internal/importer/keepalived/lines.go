@@ -10,6 +10,7 @@ import (
 	"drover/internal/importer/draft"
 	"drover/internal/importer/report"
 	"drover/internal/importer/source"
+	"drover/internal/inert"
 )
 
 const (
@@ -230,9 +231,9 @@ func (x *expander) include(parent *source.File, at source.Pos, pattern string) e
 	switch {
 	case len(paths) > 0:
 	case strings.ContainsAny(pattern, "*?["):
-		verdict.Kind, verdict.Message = report.ToDo, "no file matches "+source.Quote(pattern)+"; if some do on the nodes, copy them beside this file"
+		verdict.Kind, verdict.Message = report.ToDo, "no file matches "+inert.Quote(pattern)+"; if some do on the nodes, copy them beside this file"
 	default:
-		verdict.Kind, verdict.Message = report.Unsupported, source.Quote(pattern)+" is missing; copy it beside this file"
+		verdict.Kind, verdict.Message = report.Unsupported, inert.Quote(pattern)+" is missing; copy it beside this file"
 	}
 	x.verdicts = append(x.verdicts, verdict)
 	for _, path := range paths {

@@ -11,6 +11,7 @@ import (
 
 	"drover/internal/importer/report"
 	"drover/internal/importer/source"
+	"drover/internal/inert"
 )
 
 // statement is a keyword with its arguments and its block, or an entry of a list.
@@ -55,7 +56,7 @@ func parse(lines []line) ([]*statement, error) {
 		}
 	}
 	if top := open[len(open)-1]; len(open) > 1 {
-		return nil, top.at.Errorf("the block of %s is never closed", source.Quote(top.words[0]))
+		return nil, top.at.Errorf("the block of %s is never closed", inert.Quote(top.words[0]))
 	}
 	return open[0].block, nil
 }
@@ -85,9 +86,10 @@ func split(text string) (words []string, end int, closed bool) {
 
 func closingQuote(text string) int {
 	for i := 1; i < len(text); i++ {
-		if text[i] == '\\' {
+		switch text[i] {
+		case '\\':
 			i++
-		} else if text[i] == text[0] {
+		case text[0]:
 			return i
 		}
 	}
@@ -151,7 +153,7 @@ func (s *statement) covered() {
 func (s *statement) number(word string, low, high, fallback int) int {
 	n, err := strconv.Atoi(word)
 	if err != nil || n < low || n > high {
-		s.unsupported("expected a number from %d to %d, not %s", low, high, source.Quote(word))
+		s.unsupported("expected a number from %d to %d, not %s", low, high, inert.Quote(word))
 		return fallback
 	}
 	s.converted()
@@ -163,7 +165,7 @@ func (s *statement) seconds(fallback time.Duration) time.Duration {
 	const least, most = 10 * time.Millisecond, time.Hour
 	seconds, err := strconv.ParseFloat(s.arg(1), 64)
 	if err != nil || !(seconds >= 0 && seconds < 1e9) {
-		s.unsupported("expected seconds, not %s", source.Quote(s.arg(1)))
+		s.unsupported("expected seconds, not %s", inert.Quote(s.arg(1)))
 		return fallback
 	}
 	s.converted()
@@ -182,7 +184,7 @@ func (s *statement) seconds(fallback time.Duration) time.Duration {
 func (s *statement) ip(word string) (netip.Addr, bool) {
 	ip, err := netip.ParseAddr(word)
 	if err != nil {
-		s.unsupported("expected an IP, not %s", source.Quote(word))
+		s.unsupported("expected an IP, not %s", inert.Quote(word))
 		return ip, false
 	}
 	s.converted()
@@ -203,7 +205,7 @@ func account(r *report.Report, statements []*statement) {
 		}
 		name := s.keyword()
 		if len(name) > 48 || name == "" {
-			name = source.Quote(name)
+			name = inert.Quote(name)
 		}
 		r.Expect(s.at, name)
 		for _, v := range s.verdicts {

@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"drover/internal/importer/source"
+	"drover/internal/inert"
 )
 
 // Kind is what became of a statement.
@@ -45,7 +46,7 @@ func (e Entry) String() string {
 		}
 		s += part
 	}
-	return source.Printable(s)
+	return inert.Printable(s)
 }
 
 // Report collects verdicts. The zero value is ready to use.

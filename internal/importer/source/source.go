@@ -10,6 +10,8 @@ import (
 
 	"golang.org/x/text/encoding/charmap"
 	"golang.org/x/text/encoding/unicode"
+
+	"drover/internal/inert"
 )
 
 // The limits of one import. docs/migration.md states them.
@@ -41,7 +43,7 @@ func (p Pos) String() string {
 
 // Errorf makes the error for input that cannot be read any further.
 func (p Pos) Errorf(format string, args ...any) error {
-	return fmt.Errorf("%s: %s", Printable(p.String()), Printable(fmt.Sprintf(format, args...)))
+	return fmt.Errorf("%s: %s", inert.Printable(p.String()), inert.Printable(fmt.Sprintf(format, args...)))
 }
 
 // File is a text file, however an editor saved it.

@@ -1,4 +1,5 @@
-package source
+// Package inert keeps text from users and other machines from being more than text.
+package inert
 
 import (
 	"strconv"
