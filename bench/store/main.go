@@ -4,16 +4,16 @@ package main
 import (
 	"cmp"
 	"context"
+	"errors"
 	"flag"
 	"fmt"
 	"math/rand/v2"
 	"os"
-	"os/signal"
 	"path/filepath"
 	"slices"
-	"syscall"
 	"time"
 
+	"drover/bench/internal/harness"
 	"drover/internal/lab"
 )
 
@@ -36,7 +36,6 @@ func trials() []trial {
 }
 
 func main() {
-	binary := flag.String("drover", cmp.Or(os.Getenv("DROVER"), "bin/drover"), "the binary to try")
 	runs := flag.Int("runs", 0, "how often to run the trial; 0 is its default")
 	seed := flag.Uint64("seed", 1, "of the first run; each further run takes the next")
 	flag.Usage = func() {
@@ -53,36 +52,26 @@ func main() {
 		flag.Usage()
 		os.Exit(2)
 	}
-	status, err := lab.Isolate(os.Stdout, os.Stderr, func(dir string) int {
-		ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM)
-		defer stop()
-		t, status := trials()[i], 0
+	harness.Main(func(ctx context.Context, env harness.Env) (failed error) {
+		t := trials()[i]
 		for run := range uint64(cmp.Or(*runs, t.runs)) {
-			result, err := runOnce(ctx, t, *binary, dir, *seed+run)
+			result, err := runOnce(ctx, t, env, *seed+run)
 			if err != nil {
-				result, status = "FAILED: "+err.Error(), 1
+				result, failed = "FAILED: "+err.Error(), errors.New("a run failed")
 			}
 			if fmt.Printf("%s, seed %d: %s\n", t.name, *seed+run, result); ctx.Err() != nil {
 				break
 			}
 		}
-		return status
+		return failed
 	})
-	if err != nil {
-		fmt.Fprintln(os.Stderr, "store:", err)
-		status = 1
-	}
-	os.Exit(status)
 }
 
-func runOnce(ctx context.Context, t trial, binary, dir string, seed uint64) (result string, err error) {
+func runOnce(ctx context.Context, t trial, env harness.Env, seed uint64) (result string, err error) {
 	ctx, cancel := context.WithTimeout(ctx, 5*time.Minute)
 	defer cancel()
-	r := &rig{Rand: rand.New(rand.NewPCG(seed, 0))}
-	if r.binary, err = filepath.Abs(binary); err != nil {
-		return "", err
-	}
-	dir = filepath.Join(dir, fmt.Sprint(seed))
+	r := &rig{Rand: rand.New(rand.NewPCG(seed, 0)), binary: env.Drover}
+	dir := filepath.Join(env.Dir, fmt.Sprint(seed))
 	if r.Lab, err = lab.New(dir); err != nil {
 		return "", err
 	}
