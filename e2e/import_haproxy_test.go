@@ -165,7 +165,7 @@ func compareWithHAProxy(t *testing.T, path string) {
 		ours.awaitListener(t, bind.Port())
 		inTurn, clients := takesTurns(cfg, bind.Port()), 12
 		if !inTurn {
-			clients = 24 // for a hash to reach every backend
+			clients = 64 // for a hash to reach every backend
 		}
 		for _, request := range site.requests {
 			want := agree(t, theirs, ours, inTurn, func(w *twin) map[string]int { return w.tally(bind, request, clients) })

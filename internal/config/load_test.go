@@ -145,6 +145,7 @@ func TestEveryKey(t *testing.T) {
 				},
 				Timeouts: Timeouts{Connect: 2 * time.Second, Header: 10 * time.Second, KeepAlive: 5 * time.Minute, Stall: 2 * time.Minute},
 				Mode:     ModeTCP,
+				Path:     PathProxy,
 				Policy:   Policy{Limits: Limits{Queue: 1024, QueueTimeout: 30 * time.Second}},
 			},
 			{
@@ -166,6 +167,7 @@ func TestEveryKey(t *testing.T) {
 					Header: 10 * time.Second, KeepAlive: 10 * time.Minute, Stall: 2 * time.Minute, Tunnel: 10 * time.Minute,
 				},
 				Mode:   ModeTCP,
+				Path:   PathProxy,
 				Policy: Policy{Limits: Limits{Queue: 1024, QueueTimeout: 30 * time.Second}},
 			},
 		},
