@@ -33,6 +33,8 @@ type Options struct {
 
 // Runner keeps the wanted replicas running.
 type Runner struct {
+	spawning sync.Mutex // held while a guard starts
+
 	opts       Options
 	remembered []Wanted
 	added      chan struct{}

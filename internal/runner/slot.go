@@ -264,12 +264,22 @@ func (s *slot) connect() (err error) {
 	if s.link, err = dial(s.dir, s.poke); s.link != nil || err != nil {
 		return err
 	}
+	// A fork holds one of the keeper's threads until the child runs, and a crowd of
+	// starting guards makes that long enough to miss heartbeats. So they take turns.
+	s.runner.spawning.Lock()
+	defer s.runner.spawning.Unlock()
 	if err := spawn(s.dir, s.key); err != nil {
 		return err
 	}
 	s.untidy = true
 	if s.link, err = dial(s.dir, s.poke); s.link == nil && err == nil {
 		return errors.New("it ended at once")
+	}
+	if err == nil {
+		select {
+		case <-s.link.heard:
+		case <-time.After(time.Second):
+		}
 	}
 	return err
 }
