@@ -22,6 +22,7 @@ const (
 	firstAddress = 100
 	firstPort    = 10000
 	serviceSize  = 10
+	mostProbes   = 4 // more would be a load of their own
 )
 
 type rig struct {
@@ -130,7 +131,7 @@ func (r *rig) to(ip netip.Addr) traffic.Client {
 	return traffic.Client{From: r.client, To: netip.AddrPortFrom(ip, 80), Timeout: 900 * time.Millisecond}
 }
 
-// powerOff probes every address of one holder while that loses power, and returns
+// powerOff probes the addresses of one holder while that loses power, and returns
 // the longest outage among them.
 func (r *rig) powerOff(ctx context.Context, round int) (longest time.Duration, err error) {
 	status, err := r.members[0].Ask(ctx)
@@ -145,8 +146,8 @@ func (r *rig) powerOff(ctx context.Context, round int) (longest time.Duration, e
 		return 0, err
 	}
 	var probes []*traffic.Probe
-	for _, a := range status.Addresses {
-		if a.Holder == holder.Name {
+	for _, a := range slices.Backward(status.Addresses) { // the last are taken over last
+		if a.Holder == holder.Name && len(probes) < mostProbes {
 			probes = append(probes, r.to(a.IPs[0]).Probe(10*time.Millisecond))
 		}
 	}
