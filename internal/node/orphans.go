@@ -43,7 +43,7 @@ func (n *node) receiveWill(_ context.Context, will orphans.Will) (api.None, erro
 
 // succession says who would serve this node's floating addresses if it died.
 func (n *node) succession(ctx context.Context) (orphans.World, error) {
-	seen, err := n.loop.Snapshot(ctx)
+	seen, err := n.loop.Outline(ctx)
 	if err != nil {
 		return orphans.World{}, err
 	}

@@ -24,7 +24,7 @@ func (n *node) openServices(name string, drained bool) (err error) {
 
 // schedulable lists the members with both the election's word on them and gossip's.
 func (n *node) schedulable(ctx context.Context) (members []scheduler.Member, err error) {
-	seen, err := n.loop.Snapshot(ctx)
+	seen, err := n.loop.Outline(ctx)
 	alive := map[string]bool{}
 	for _, m := range n.mesh.Members() {
 		alive[m.ID.String()] = m.Alive

@@ -26,7 +26,7 @@ func (n *node) feedWatchdog(ctx context.Context) error {
 		n.log.Warn("systemd's watchdog is not fed", "error", err)
 	}
 	for limit > 0 && ctx.Err() == nil {
-		if _, err := n.loop.Snapshot(ctx); err == nil {
+		if _, err := n.loop.Outline(ctx); err == nil {
 			tellSystemd(daemon.SdNotifyWatchdog)
 		}
 		select {

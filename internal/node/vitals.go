@@ -15,7 +15,7 @@ import (
 // condition answers the probes. It takes a turn in the election's loop, and so
 // fails if that is stuck. The store does not count: traffic never waits for it.
 func (n *node) condition(ctx context.Context, _ api.None) (api.Condition, error) {
-	seen, err := n.loop.Snapshot(ctx)
+	seen, err := n.loop.Outline(ctx)
 	c := n.workers.Condition()
 	if seen.Drained {
 		c.Unready = cmp.Or(c.Unready, "it is drained, or stopping")

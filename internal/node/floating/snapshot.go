@@ -36,7 +36,13 @@ type Own struct {
 }
 
 // Snapshot describes the present state.
-func (l *Loop) Snapshot(ctx context.Context) (s Snapshot, err error) {
+func (l *Loop) Snapshot(ctx context.Context) (Snapshot, error) { return l.snapshot(ctx, true) }
+
+// Outline is Snapshot for work that repeats. It leaves out what costs the loop
+// addresses times nodes: the unfit, and standbys that the holder has not named.
+func (l *Loop) Outline(ctx context.Context) (Snapshot, error) { return l.snapshot(ctx, false) }
+
+func (l *Loop) snapshot(ctx context.Context, everyNode bool) (s Snapshot, err error) {
 	err = l.do(ctx, func(now time.Time) {
 		s = Snapshot{
 			Addresses: []api.Address{}, Holders: map[string]mesh.ID{}, Own: map[string]Own{},
@@ -51,7 +57,16 @@ func (l *Loop) Snapshot(ctx context.Context) (s Snapshot, err error) {
 		s.Warnings = l.peerWarnings(now)
 		for _, e := range l.entries {
 			v := l.engine.View(now, e.key)
-			s.Addresses, s.Holders[e.Name] = append(s.Addresses, l.describe(now, e, v, peers)), mesh.ID(v.Holder)
+			weighed := peers
+			if !everyNode {
+				weighed = nil
+				for _, p := range peers {
+					if slices.Contains(v.Claim.Next[:], p.ID) {
+						weighed = append(weighed, p)
+					}
+				}
+			}
+			s.Addresses, s.Holders[e.Name] = append(s.Addresses, l.describe(now, e, v, weighed)), mesh.ID(v.Holder)
 			s.Own[e.Name] = Own{e.reason, v.Role.InCharge(), v.Role == election.Draining, l.report.States[e.Name].Connections}
 			s.Warnings = append(s.Warnings, l.addressWarnings(e, v)...)
 		}
