@@ -34,7 +34,11 @@ func report(files []string, chart string) error {
 		if err != nil {
 			return fmt.Errorf("%s: %w", file, err)
 		}
-		results = append(results, more...)
+		for _, s := range more { // several files may have runs of one series
+			for _, value := range s.Values {
+				results.Add(s.Measure, s.System, value)
+			}
+		}
 	}
 	var (
 		rows   []row
