@@ -48,6 +48,7 @@ type entry struct {
 	// change of holder.
 	since   time.Duration
 	seen    time.Duration // its last packet on this node, as far as is known; 0: none
+	moved   time.Duration // the last change of holder; 0: none
 	probed  time.Duration
 	swept   time.Duration // the beginning of the last sweep that met it
 	idle    time.Duration // its balancer's timeout

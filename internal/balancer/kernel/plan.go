@@ -245,7 +245,7 @@ func (p *Path) reviewTenures(fronts map[ip]front, now time.Duration) {
 	}
 	for t, e := range p.entries {
 		if changed[t.Front] {
-			e.since = now
+			e.since, e.moved = now, now
 			p.book(t, e)
 		}
 	}

@@ -18,7 +18,7 @@ const (
 	tcpIdle        = 24 * time.Hour
 	udpIdle        = 30 * time.Second
 
-	// A flow that this node has taken over and has seen nothing of may have ended
+	// A flow that this node has seen nothing of since it took over may have ended
 	// while no copy could say so. Its backend is asked, and answers with a reset.
 	probeAfter = 5 * time.Second
 	probeEvery = time.Minute
@@ -93,7 +93,7 @@ func (p *Path) review(t tuple, e *entry, f *flow, now time.Duration, segments *s
 		}
 	case silence > e.patience(tcp, f), !tcp && e.backend != nil && e.strayed():
 		p.abort(t, e, segments)
-	case tcp && e.seen == 0 && silence > probeAfter && (e.probed == 0 || now-e.probed > probeEvery):
+	case tcp && e.seen <= e.moved && silence > probeAfter && (e.probed == 0 || now-e.probed > probeEvery):
 		e.probed = now
 		segments.probe(e.backward(t))
 	}
