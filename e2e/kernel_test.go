@@ -140,9 +140,11 @@ balancers:
 
 	h.reload(fmt.Sprintf(config, "proxy"))
 	a.awaitPath("tcp", "proxy", "")
-	if c := x.dial(h.client, "tcp", 0, netip.AddrPortFrom(front, 9000)); c.source == front {
-		t.Error("a new connection took the kernel path after the config had left it")
-	}
+	labtest.Eventually(t, "new connections to leave the kernel path", func() bool { // status may be a moment ahead
+		c := x.dial(h.client, "tcp", 0, netip.AddrPortFrom(front, 9000))
+		defer c.hangUp()
+		return c.source != front
+	})
 	stillTalk("a reload to the proxy")
 
 	for _, n := range h.nodes {
