@@ -102,6 +102,11 @@ func (m *Mesh) startSession(own netip.AddrPort, self profile) (*session, error) 
 	if s.list, err = memberlist.Create(c); err != nil {
 		return nil, errors.Join(err, t.Shutdown())
 	}
+	// memberlist listens before it declares itself alive. A peer's word of this
+	// node's last life can come between the two, and leaves it dead in its own list.
+	if !slices.ContainsFunc(s.list.Members(), func(n *memberlist.Node) bool { return n.Name == c.Name }) {
+		_ = s.list.UpdateNode(time.Nanosecond) // as in publish
+	}
 	m.socket.Store(t.socket)
 	return s, nil
 }
