@@ -76,36 +76,3 @@ func (c *seated) Close() error {
 	c.leave()
 	return c.Conn.Close()
 }
-
-// queue is a listener for connections that are already open.
-type queue struct {
-	conns  chan net.Conn
-	closed chan struct{}
-	once   sync.Once
-}
-
-func newQueue() *queue { return &queue{conns: make(chan net.Conn), closed: make(chan struct{})} }
-
-func (q *queue) push(conn net.Conn) {
-	select {
-	case q.conns <- conn:
-	case <-q.closed:
-		conn.Close()
-	}
-}
-
-func (q *queue) Accept() (net.Conn, error) {
-	select {
-	case conn := <-q.conns:
-		return conn, nil
-	case <-q.closed:
-		return nil, net.ErrClosed
-	}
-}
-
-func (q *queue) Close() error {
-	q.once.Do(func() { close(q.closed) })
-	return nil
-}
-
-func (q *queue) Addr() net.Addr { return &net.TCPAddr{} }

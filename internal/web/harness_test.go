@@ -15,6 +15,7 @@ import (
 
 	"drover/internal/api"
 	"drover/internal/config"
+	"drover/internal/inbox"
 )
 
 const password = "correct horse"
@@ -52,9 +53,9 @@ func newRig(t *testing.T) *rig {
 		r.seen[request.URL.Path]++
 		_, _ = io.WriteString(w, "null")
 	})}
-	conns := newQueue()
+	conns := inbox.New()
 	go func() { _ = server.Serve(conns) }()
-	conns.push(far)
+	conns.Put(far)
 	k, err := newKeeper(t.Context(), near)
 	must(t, err)
 	r.child = newChild(slog.New(slog.DiscardHandler), k)

@@ -16,6 +16,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"drover/internal/config"
+	"drover/internal/inbox"
 )
 
 const (
@@ -30,7 +31,7 @@ const (
 type port struct {
 	what   string
 	server *http.Server
-	queue  *queue
+	queue  *inbox.Listener
 	seats  seats
 	tls    atomic.Pointer[tls.Config] // nil: plain HTTP only
 
@@ -41,7 +42,7 @@ type port struct {
 type openedKey struct{}
 
 func newPort(log *slog.Logger, what string, handler http.Handler) *port {
-	p := &port{what: what, queue: newQueue(), listeners: map[config.Endpoint]net.Listener{}}
+	p := &port{what: what, queue: inbox.New(), listeners: map[config.Endpoint]net.Listener{}}
 	p.server = &http.Server{
 		ReadHeaderTimeout: patience, IdleTimeout: patience, WriteTimeout: time.Minute, MaxHeaderBytes: 32 << 10,
 		ErrorLog: slog.NewLogLogger(log.Handler(), slog.LevelDebug),
@@ -131,9 +132,9 @@ func (p *port) greet(conn *seated) {
 	if settings := p.tls.Load(); err != nil {
 		conn.Close()
 	} else if first == handshakeRecord && settings != nil {
-		p.queue.push(tls.Server(conn, settings))
+		p.queue.Put(tls.Server(conn, settings))
 	} else {
-		p.queue.push(conn)
+		p.queue.Put(conn)
 	}
 }
 

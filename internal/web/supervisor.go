@@ -20,6 +20,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"drover/internal/api"
+	"drover/internal/inbox"
 	"drover/internal/web/access"
 	"drover/internal/web/webhook"
 )
@@ -269,9 +270,9 @@ func (s *Supervisor) serve(conn net.Conn) (stop func()) {
 	postLogout.Serve(mux, s.opts.Logout)
 	postNextEvent.Serve(mux, s.nextEvent)
 	server := &http.Server{Handler: mux, Protocols: overHTTP2(), ErrorLog: slog.NewLogLogger(s.opts.Log.Handler(), slog.LevelDebug)}
-	queue := newQueue()
+	queue := inbox.New()
 	go func() { _ = server.Serve(queue) }() // it ends only by Close
-	queue.push(conn)
+	queue.Put(conn)
 	return func() {
 		server.Close()
 		conn.Close()

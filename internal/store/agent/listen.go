@@ -10,6 +10,7 @@ import (
 	"strconv"
 	"time"
 
+	"drover/internal/inbox"
 	"drover/internal/store/gateway"
 	"drover/internal/store/link"
 	"drover/internal/store/member"
@@ -33,7 +34,7 @@ func (a *Agent) servePeers(ctx context.Context) {
 			http.Error(w, "no such member runs here", http.StatusServiceUnavailable)
 		}
 	})
-	requests := link.NewInbox()
+	requests := inbox.New()
 	server := &http.Server{Handler: mux, ReadHeaderTimeout: 10 * time.Second, ErrorLog: slog.NewLogLogger(a.log.Handler(), slog.LevelDebug)}
 	go func() { _ = server.Serve(requests) }() // as long as the process
 

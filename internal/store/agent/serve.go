@@ -11,7 +11,7 @@ import (
 	"runtime"
 	"sync/atomic"
 
-	"drover/internal/store/link"
+	"drover/internal/inbox"
 	"drover/internal/store/member"
 	"drover/internal/store/wire"
 )
@@ -43,7 +43,7 @@ func Serve(ctx context.Context, conn net.Conn, logs io.Writer) error {
 		}
 	}}
 	server.Protocols.SetUnencryptedHTTP2(true)
-	keeper := link.NewInbox()
+	keeper := inbox.New()
 	go func() { _ = server.Serve(keeper) }() // as long as the process
 	keeper.Put(conn)
 	select {

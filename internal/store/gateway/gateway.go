@@ -23,6 +23,7 @@ import (
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
 
+	"drover/internal/inbox"
 	"drover/internal/store/link"
 )
 
@@ -37,7 +38,7 @@ type Gateway struct {
 
 // Serve serves clients until the listener closes.
 func (g *Gateway) Serve(ctx context.Context, listener net.Listener) {
-	calls, pages := link.NewInbox(), link.NewInbox()
+	calls, pages := inbox.New(), inbox.New()
 	server := grpc.NewServer(grpc.UnknownServiceHandler(g.forward),
 		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: 5 * time.Second, PermitWithoutStream: true}))
 	defer server.Stop()

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"net"
 	"os"
-	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -39,44 +38,6 @@ func Split(ctx context.Context, listener net.Listener, secure func(net.Conn) *tl
 		}()
 	}
 }
-
-// Inbox is a listener for connections that were accepted elsewhere.
-type Inbox struct {
-	conns  chan net.Conn
-	closed chan struct{}
-	once   sync.Once
-}
-
-// NewInbox makes an empty inbox.
-func NewInbox() *Inbox { return &Inbox{conns: make(chan net.Conn), closed: make(chan struct{})} }
-
-// Put waits until the connection is accepted, or closes it with the inbox.
-func (in *Inbox) Put(conn net.Conn) {
-	select {
-	case in.conns <- conn:
-	case <-in.closed:
-		conn.Close()
-	}
-}
-
-// Accept implements net.Listener.
-func (in *Inbox) Accept() (net.Conn, error) {
-	select {
-	case conn := <-in.conns:
-		return conn, nil
-	case <-in.closed:
-		return nil, net.ErrClosed
-	}
-}
-
-// Close implements net.Listener.
-func (in *Inbox) Close() error {
-	in.once.Do(func() { close(in.closed) })
-	return nil
-}
-
-// Addr implements net.Listener.
-func (in *Inbox) Addr() net.Addr { return &net.UnixAddr{Net: "unix", Name: "inbox"} }
 
 // Pair returns the two ends of a buffered connection within this process.
 func Pair() (net.Conn, net.Conn, error) {

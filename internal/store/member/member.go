@@ -24,7 +24,7 @@ import (
 	"go.etcd.io/etcd/server/v3/storage/wal"
 	"google.golang.org/grpc"
 
-	"drover/internal/store/link"
+	"drover/internal/inbox"
 )
 
 // Tune sets etcd's process-wide settings. Call it once, before anything else.
@@ -54,7 +54,7 @@ type Member struct {
 
 	server  *etcdserver.EtcdServer
 	grpc    *grpc.Server
-	clients *link.Inbox
+	clients *inbox.Listener
 }
 
 // HasData reports whether a member has run in this folder.
@@ -104,7 +104,7 @@ func Start(o Options, created func() error) (*Member, error) {
 	server.Start()
 	m := &Member{
 		Seat: o.Seat, Quota: o.Quota, Handler: etcdhttp.NewPeerHandler(logger, server),
-		server: server, grpc: v3rpc.Server(server, nil, failLostWrites(server)), clients: link.NewInbox(),
+		server: server, grpc: v3rpc.Server(server, nil, failLostWrites(server)), clients: inbox.New(),
 	}
 	go func() { _ = m.grpc.Serve(m.clients) }() // until Stop
 	return m, nil
