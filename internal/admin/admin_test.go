@@ -19,6 +19,7 @@ import (
 	"drover/internal/api"
 	"drover/internal/config"
 	"drover/internal/lab/labtest"
+	"drover/internal/lab/property"
 )
 
 func sample() api.Stats {
@@ -45,7 +46,7 @@ func fake(changed func(api.BackendRequest)) Node {
 }
 
 func TestCellsStayText(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
+	property.Check(t, func(t *rapid.T) {
 		stats := sample()
 		text := rapid.StringOf(rapid.SampledFrom([]rune("=+-@\t\r\n\x1b,;\" '\u00a0\u2028a"))).Draw(t, "text")
 		stats.Pools[0].Backends[0].Reason, stats.Pools[0].Backends[0].Name = text, text

@@ -12,6 +12,7 @@ import (
 
 	"drover/internal/config"
 	"drover/internal/importer/source"
+	"drover/internal/lab/property"
 )
 
 // survive fails unless text is refused by its line, or gives a config that drover accepts.
@@ -69,7 +70,7 @@ func TestDamagedFilesNeverCrash(t *testing.T) {
 		rapid.SampledFrom(vocabulary(t)), rapid.SampledFrom(strings.Fields(strings.Join(all, " "))),
 		rapid.SampledFrom([]string{`""`, `''`, `" "`, `\`, `"\0"`, "\n", "!", "{ }", ";", "=", "0", "-1", "99999999999", "::", "%", "$", "é", "\x1b"}),
 	)
-	rapid.Check(t, func(t *rapid.T) {
+	property.Check(t, func(t *rapid.T) {
 		lines := strings.Split(rapid.SampledFrom(all).Draw(t, "file"), "\n")
 		for range rapid.IntRange(1, 3).Draw(t, "faults") {
 			i := rapid.IntRange(0, len(lines)-1).Draw(t, "line")

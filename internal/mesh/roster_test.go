@@ -9,6 +9,7 @@ import (
 	"pgregory.net/rapid"
 
 	"drover/internal/config"
+	"drover/internal/lab/property"
 )
 
 func lan(number byte) netip.Addr { return netip.AddrFrom4([4]byte{198, 51, 100, number}) }
@@ -114,7 +115,7 @@ func TestHeartbeatsWithoutGossipAreReported(t *testing.T) {
 }
 
 func TestNamesAndLiveAddressesStayUnique(t *testing.T) {
-	rapid.Check(t, func(r *rapid.T) {
+	property.Check(t, func(r *rapid.T) {
 		s := newScene(t)
 		for range 40 {
 			// Two of the IDs have the same suffix, and a host name looks like a twin's.

@@ -7,10 +7,12 @@ import (
 
 	"golang.org/x/sys/unix"
 	"pgregory.net/rapid"
+
+	"drover/internal/lab/property"
 )
 
 func TestRecordsSurviveTheWire(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
+	property.Check(t, func(t *rapid.T) {
 		wire := [recordSize]byte(rapid.SliceOfN(rapid.Byte(), recordSize, recordSize).Draw(t, "bytes"))
 		r := parseRecord(wire)
 		wire[1], wire[3] = wire[1]&0x0f, 0 // what this version ignores

@@ -7,6 +7,7 @@ import (
 	"pgregory.net/rapid"
 
 	"drover/internal/balancer/pool"
+	"drover/internal/lab/property"
 )
 
 func offersOf(shares ...int) (offers []pool.Offer) {
@@ -23,7 +24,7 @@ func TestRoundIsInterleaved(t *testing.T) {
 }
 
 func TestEveryBackendHasItsShareOfTheRound(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
+	property.Check(t, func(t *rapid.T) {
 		shares, sum := rapid.SliceOfN(rapid.IntRange(1, 25600), 1, maxSlots).Draw(t, "shares"), 0
 		for _, share := range shares {
 			sum += share

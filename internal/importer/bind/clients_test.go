@@ -8,6 +8,7 @@ import (
 	"pgregory.net/rapid"
 
 	"drover/internal/importer/report"
+	"drover/internal/lab/property"
 )
 
 // firstMatch is BIND's rule, put to one address.
@@ -35,7 +36,7 @@ func drawList(t *rapid.T, depth int) (list []*statement) {
 }
 
 func TestListsAllowExactlyWhomBINDAllows(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
+	property.Check(t, func(t *rapid.T) {
 		r := &reader{report: &report.Report{}}
 		first, second := drawList(t, 2), drawList(t, 2)
 		a, errA := r.match(first, 0)

@@ -7,6 +7,7 @@ import (
 	"pgregory.net/rapid"
 
 	"drover/internal/config"
+	"drover/internal/lab/property"
 )
 
 func TestLayout(t *testing.T) {
@@ -40,7 +41,7 @@ balancers:
 func TestTextStaysText(t *testing.T) {
 	pieces := rapid.SampledFrom([]string{"a", "1", " ", ":", ": ", "#", " #", "\n", "\r", "\t", `"`, "'", `\`, "-", "--", "[", "]", "{", "}", ",", "&",
 		"*", "!", "|", ">", "%", "@", "`", "~", "null", "yes", "<<", "=", ".", "/", "é", "\u0085", "\u00a0", "\u2028", "\ufeff", "\x1b", "\x7f", "😀"})
-	rapid.Check(t, func(t *rapid.T) {
+	property.Check(t, func(t *rapid.T) {
 		var text string
 		for _, piece := range rapid.SliceOfN(pieces, 1, 5).Draw(t, "pieces") {
 			text += piece

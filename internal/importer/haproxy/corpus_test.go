@@ -14,6 +14,7 @@ import (
 	"drover/internal/importer"
 	"drover/internal/importer/source"
 	"drover/internal/lab/pki"
+	"drover/internal/lab/property"
 )
 
 func readAll(t testing.TB, patterns ...string) map[string]string {
@@ -130,7 +131,7 @@ func TestDamagedFilesNeverCrash(t *testing.T) {
 	}
 	slices.Sort(all)
 	word := rapid.OneOf(rapid.SampledFrom(vocabulary(t)), rapid.SampledFrom(strings.Fields(strings.Join(all, " "))), rapid.SampledFrom([]string{`""`, "\n", "!", "{", "}"}))
-	rapid.Check(t, func(t *rapid.T) {
+	property.Check(t, func(t *rapid.T) {
 		lines := strings.Split(rapid.SampledFrom(all).Draw(t, "file"), "\n")
 		for range rapid.IntRange(1, 4).Draw(t, "faults") {
 			i := rapid.IntRange(0, len(lines)-1).Draw(t, "line")

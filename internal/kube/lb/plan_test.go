@@ -15,6 +15,7 @@ import (
 	"pgregory.net/rapid"
 
 	"drover/internal/config"
+	"drover/internal/lab/property"
 )
 
 const (
@@ -258,7 +259,7 @@ func TestAnAddressIsShownOnceItIsHeld(t *testing.T) {
 // Whatever is done to the Services, and whether or not statuses are written in
 // between, no IP has two owners and a Service that is left alone keeps its own.
 func TestAddressesAreUniqueAndStable(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
+	property.Check(t, func(t *rapid.T) {
 		w := newWorld(t, pools)
 		requests := rapid.SampledFrom([]string{"", "", "192.0.2.110", "192.0.2.111", "192.0.2.120", "192.0.2.9", "junk"})
 		for range 30 {

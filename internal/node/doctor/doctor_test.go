@@ -15,6 +15,7 @@ import (
 	"pgregory.net/rapid"
 
 	"drover/internal/api"
+	"drover/internal/lab/property"
 	"drover/internal/mesh"
 )
 
@@ -80,7 +81,7 @@ func TestDiskVerdicts(t *testing.T) {
 }
 
 func TestStrayPacketsAreNoProbes(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
+	property.Check(t, func(t *rapid.T) {
 		packet := append([]byte{rapid.SampledFrom([]byte{0x45, 0x60, 0x46}).Draw(t, "version")}, rapid.SliceOfN(rapid.Byte(), 0, 80).Draw(t, "rest")...)
 		_, _, payload := splitIP(packet)
 		protocol := rapid.SampledFrom([]uint8{unix.IPPROTO_TCP, unix.IPPROTO_UDP, protocolVRRP, 1}).Draw(t, "protocol")

@@ -12,6 +12,7 @@ import (
 	"pgregory.net/rapid"
 
 	"drover/internal/config"
+	"drover/internal/lab/property"
 )
 
 const password = "correct horse"
@@ -143,7 +144,7 @@ func TestWhatEndsASession(t *testing.T) {
 func TestNoChangedTokenIsAccepted(t *testing.T) {
 	g := gateWith(someRules())
 	token := g.Issue(&Session{User: "bob"}, Token, noon, time.Hour)
-	rapid.Check(t, func(t *rapid.T) {
+	property.Check(t, func(t *rapid.T) {
 		from := rapid.IntRange(0, len(token)).Draw(t, "from")
 		changed := token[:from] + rapid.StringN(0, 3, -1).Draw(t, "with") + token[rapid.IntRange(from, len(token)).Draw(t, "to"):]
 		if _, err := g.Verify(noon, changed, Token); (err == nil) != (changed == token) {
