@@ -24,7 +24,7 @@ func (d *decoder) addresses(v value) {
 func (d *decoder) address(v value) Address {
 	a := Address{Name: v.keyName()}
 	if v.is(mapNode) {
-		f := v.fields("address", "")
+		f := v.fields("")
 		a.IPs = d.floatingIPs(f.require("ip"))
 		f.get("interface").interfaces(&a)
 		for _, item := range f.get("track").list() {

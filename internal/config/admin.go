@@ -25,7 +25,7 @@ func (d *decoder) adminSocket(v value) {
 	}
 	socket, pathAt := AdminSocket{Mode: 0o600}, v
 	if v.is(mapNode) {
-		f := v.fields("admin_socket", "")
+		f := v.fields("")
 		pathAt = f.require("path")
 		socket.Group = f.get("group").name()
 		socket.ReadOnly = f.get("read_only").boolean(false)

@@ -15,7 +15,7 @@ func (d *decoder) balancers(v value) {
 }
 
 func (d *decoder) balancer(v value) Balancer {
-	f := v.fields("balancer", "a map with listen and backends")
+	f := v.fields("a map with listen and backends")
 	b := Balancer{
 		Name:     v.keyName(),
 		Listen:   f.require("listen").listens(f.protocol()),
@@ -52,7 +52,7 @@ func (v value) sharePort(b *Balancer) {
 }
 
 func (v value) timeouts() Timeouts {
-	f := v.optional().fields("timeouts", "a map such as {connect: 2s, idle: 10m}")
+	f := v.optional().fields("a map such as {connect: 2s, idle: 10m}")
 	t := Timeouts{Connect: f.get("connect").duration(2*time.Second, time.Millisecond, time.Hour)}
 	if idle := f.get("idle"); !idle.isWord("never") {
 		t.Idle = idle.duration(0, 0, 365*day)
@@ -100,7 +100,7 @@ func (v value) backend() []Backend {
 	if !v.is(mapNode) {
 		return v.backendsAt(b)
 	}
-	f := v.fields("backend", "")
+	f := v.fields("")
 	addressAt, nodesAt, portAt := f.get("address"), f.get("nodes"), f.get("port")
 	serviceAt := f.get("service")
 	if !serviceAt.given() {

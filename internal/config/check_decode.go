@@ -30,7 +30,7 @@ func defaultCheck() Check {
 }
 
 func (v value) checkFields(want string) checkFields {
-	f := v.fields("check", want)
+	f := v.fields(want)
 	before := v.d.errs.count
 	c := checkFields{Check: defaultCheck()}
 	for _, kind := range []value{

@@ -72,7 +72,7 @@ func (d *decoder) drainTimeout(v value) {
 }
 
 func (d *decoder) election(v value) {
-	f := v.optional().fields("election", "a map such as {heartbeat: 40ms, down_after: 150ms}")
+	f := v.optional().fields("a map such as {heartbeat: 40ms, down_after: 150ms}")
 	before := d.errs.count
 	heartbeat := f.get("heartbeat").duration(40*time.Millisecond, 5*time.Millisecond, 10*time.Second)
 	downAt := f.get("down_after")

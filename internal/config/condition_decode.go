@@ -101,7 +101,7 @@ func (v value) condition(where scope) *Condition {
 	if v.is(listNode) {
 		return &Condition{All: v.conditions(where)}
 	}
-	f := v.fields("condition", "a map such as {of: path, prefix: /api}")
+	f := v.fields("a map such as {of: path, prefix: /api}")
 	ofAt, anyAt, notAt, caseAt := f.get("of"), f.get("any"), f.get("not"), f.get("ignore_case")
 	c := &Condition{Any: anyAt.conditions(where), Not: notAt.condition(where), IgnoreCase: caseAt.boolean(false)}
 	if text, ok := ofAt.scalar("a variable, such as path"); ok {

@@ -2,9 +2,6 @@ package config
 
 import "path/filepath"
 
-// topScope is the scope of the file's outermost map.
-const topScope = "top"
-
 // decoder fills in one Config.
 type decoder struct {
 	cfg            *Config
@@ -78,7 +75,7 @@ func (d *decoder) decode(data []byte) {
 	if root == nil {
 		return
 	}
-	top := value{d: d, node: root, at: startOf(body)}.fields(topScope, "lines of `key: value`, such as `cluster: lab`")
+	top := value{d: d, node: root, at: startOf(body)}.fields("lines of `key: value`, such as `cluster: lab`")
 	d.sections(top)
 	top.done()
 	d.refuseClashes()

@@ -16,7 +16,7 @@ func (d *decoder) dns(v value) {
 	if v = v.optional(); !v.given() {
 		return
 	}
-	f := v.fields("dns", "a map with listen, and zones or forward")
+	f := v.fields("a map with listen, and zones or forward")
 	server := &DNS{Listen: f.require("listen").listensTwice()}
 	d.cfg.DNS = server
 	var budget zonefile.Budget

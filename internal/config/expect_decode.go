@@ -46,7 +46,7 @@ func (c *checkFields) expectations(f *fields, only func(value, ...string) value)
 }
 
 func (v value) step() Step {
-	f := v.fields("step", `a map such as {send: "PING\r\n", expect: "+PONG"}`)
+	f := v.fields(`a map such as {send: "PING\r\n", expect: "+PONG"}`)
 	s := Step{
 		Send:   textOrHex(f.get("send"), f.get("send_hex")),
 		Expect: textOrHex(f.get("expect"), f.get("expect_hex")),

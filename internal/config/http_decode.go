@@ -65,7 +65,7 @@ func (v value) redirect() *Redirect {
 	}
 	r, toAt := &Redirect{Status: 302}, v
 	if v.is(mapNode) {
-		f := v.fields("redirect", "")
+		f := v.fields("")
 		toAt = f.require("to")
 		r.Status, _ = strconv.Atoi(choice(f.get("status"), "302", "301", "303", "307", "308"))
 		f.done()
@@ -90,7 +90,7 @@ func (v value) sticky() *Sticky {
 	if v.isWord("true") || v.isWord("on") {
 		return s
 	}
-	f := v.fields("sticky", "true, or a map such as {cookie: SERVERID}")
+	f := v.fields("true, or a map such as {cookie: SERVERID}")
 	if at := f.get("cookie"); at.given() {
 		name, ok := at.scalar("the name of a cookie")
 		if s.Cookie = name; ok && !httpguts.ValidHeaderFieldName(name) {
@@ -115,7 +115,7 @@ func (v value) sticky() *Sticky {
 
 // headerEdits reads edits that are made after those of base.
 func (v value) headerEdits(base HeaderEdits, where scope) HeaderEdits {
-	f := v.fields("headers", "a map with set, add or delete")
+	f := v.fields("a map with set, add or delete")
 	edits := HeaderEdits{Delete: slices.Clone(base.Delete), Add: slices.Clone(base.Add)}
 	remove := func(name string) {
 		name = strings.ToLower(name)

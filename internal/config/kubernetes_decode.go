@@ -17,7 +17,7 @@ func (d *decoder) kubernetes(v value) {
 	if v = v.optional(); !v.given() {
 		return
 	}
-	f := v.fields("kubernetes", "a map with kubeconfig")
+	f := v.fields("a map with kubeconfig")
 	k := &Kubernetes{Kubeconfig: f.require("kubeconfig").kubeconfig(), Class: "drover"}
 	d.cfg.Kubernetes = k
 	k.Context, _ = f.get("context").scalar("the name of a context in the kubeconfig")

@@ -41,7 +41,7 @@ func (v value) respond() *Page {
 	if !v.is(mapNode) {
 		return &Page{Status: v.integer(200, 200, 599)}
 	}
-	f := v.fields("respond", "")
+	f := v.fields("")
 	page := Page{Status: f.get("status").integer(200, 200, 599)}
 	switch bodyAt, fileAt := f.get("body"), f.get("file"); {
 	case bodyAt.given() && fileAt.given():

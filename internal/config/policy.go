@@ -42,7 +42,7 @@ func (f *fields) policy(protocol Protocol) Policy {
 		CutWhenDown: choice(f.get("when_down"), "keep", "cut") == "cut",
 	}
 	if at := f.get("passive"); at.given() {
-		passive := at.fields("passive", "a map such as {errors: 5, pause: 10s}")
+		passive := at.fields("a map such as {errors: 5, pause: 10s}")
 		p.Passive = Passive{
 			Errors: passive.get("errors").integer(5, 1, 1000),
 			Pause:  passive.get("pause").duration(10*time.Second, 10*time.Millisecond, time.Hour),
@@ -56,7 +56,7 @@ func (f *fields) policy(protocol Protocol) Policy {
 }
 
 func (v value) limits(protocol Protocol) Limits {
-	f := v.optional().fields("limits", "a map such as {connections: 4000, per_backend: 100}")
+	f := v.optional().fields("a map such as {connections: 4000, per_backend: 100}")
 	connectionsAt, queueAt, timeoutAt := f.get("connections"), f.get("queue"), f.get("queue_timeout")
 	l := Limits{PerBackend: f.get("per_backend").integer(0, 1, maxConnections)}
 	f.done()

@@ -83,7 +83,7 @@ func (f *fields) phaseTimeouts(t *Timeouts) {
 }
 
 func (v value) route(b *Balancer, index int) Route {
-	f := v.fields("route", "a map such as {host: web.example.com, backends: [192.0.2.21:80]}")
+	f := v.fields("a map such as {host: web.example.com, backends: [192.0.2.21:80]}")
 	r := Route{
 		Name: f.get("name").name(), Hosts: f.get("host").hostPatterns(),
 		Paths: f.get("path").onlyIn(b, ModeHTTP).pathPrefixes(),

@@ -16,7 +16,7 @@ func (v value) rules(where scope) (rules []Rule) {
 }
 
 func (v value) rule(where scope) Rule {
-	f := v.fields("rule", "a map such as {when: {of: method, is: TRACE}, respond: 405}")
+	f := v.fields("a map such as {when: {of: method, is: TRACE}, respond: 405}")
 	actions := []value{f.get("headers"), f.get("rewrite"), f.get("redirect"), f.get("respond"), f.get("reject")}
 	r := Rule{
 		When:    f.get("when").condition(where),

@@ -71,7 +71,7 @@ func try(path []step, leaf *node, setting map[string]string) (seen sightings, fa
 	d, where := newDecoder("", "/"), ""
 	d.cfg.Services = []Service{{Name: "web", Workload: Workload{Program: Program{Ports: []ServicePort{{Name: MainPort}}}}}}
 	d.tracer, d.read = &tracer{node: leaf}, func(string) ([]byte, error) { return nil, errors.ErrUnsupported }
-	top := value{d: d, node: root}.fields(topScope, "")
+	top := value{d: d, node: root}.fields("")
 	d.sections(top)
 	top.done()
 	for _, s := range path {

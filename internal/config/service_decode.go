@@ -24,7 +24,7 @@ func (d *decoder) services(v value) {
 	}
 	with := map[string]value{}
 	for _, e := range entries {
-		f := e.fields("service", "a map with command or image")
+		f := e.fields("a map with command or image")
 		s := Service{Name: e.keyName()}
 		with[s.Name] = f.placement(&s, names)
 		s.Workload = f.workload()

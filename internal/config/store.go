@@ -29,12 +29,12 @@ func (p Ports) Store() uint16 { return uint16(p) + 3 }
 func (p Ports) Gateway() uint16 { return uint16(p) + 4 }
 
 func (d *decoder) store(v value) {
-	f := v.optional().fields("store", "a map such as {where: {role: control}}")
+	f := v.optional().fields("a map such as {where: {role: control}}")
 	s := &d.cfg.Store
 	s.Where = f.get("where").selector()
 	s.ReplaceAfter = f.get("replace_after").duration(time.Minute, time.Second, 30*day)
 	s.Quota = f.get("quota").size(2<<30, 16<<20, 8<<30)
-	snapshots := f.get("snapshots").optional().fields("snapshots", "a map such as {every: 6h, keep: 8}")
+	snapshots := f.get("snapshots").optional().fields("a map such as {every: 6h, keep: 8}")
 	s.Snapshots.Every = snapshots.get("every").duration(6*time.Hour, time.Second, 30*day)
 	s.Snapshots.Keep = snapshots.get("keep").integer(8, 0, 1000)
 	snapshots.done()

@@ -13,7 +13,7 @@ func (v value) serverTLS(b *Balancer) *TLS {
 	if !v.given() {
 		return nil
 	}
-	f := v.fields("tls", "a map such as {cert: site.crt, key: site.key}")
+	f := v.fields("a map such as {cert: site.crt, key: site.key}")
 	t := &TLS{
 		MinVersion: f.get("min_version").tlsVersion(tls.VersionTLS12),
 		MaxVersion: f.get("max_version").tlsVersion(tls.VersionTLS13),
@@ -73,7 +73,7 @@ func (v value) listedKeyPair() KeyPair {
 	if v.is(scalarNode) {
 		v.node = &node{kind: mapNode, entries: []entry{{key: "cert", at: v.at, node: v.node}}}
 	}
-	f := v.fields("certificate", "a file, or a map with cert and key")
+	f := v.fields("a file, or a map with cert and key")
 	pair, given := f.serverKeyPair()
 	if f.done() && !given {
 		v.errorf("needs the keys cert and key")
@@ -156,7 +156,7 @@ func (v value) backendTLS() *BackendTLS {
 		}
 		return &BackendTLS{Verify: true}
 	}
-	f := v.fields("backend_tls", "true, or a map such as {ca: backends.crt}")
+	f := v.fields("true, or a map such as {ca: backends.crt}")
 	caAt, nameAt := f.get("ca"), f.get("server_name")
 	t := &BackendTLS{CA: caAt.certificates(), Verify: f.get("verify").boolean(true)}
 	const want = "a host name, such as app.example.com"

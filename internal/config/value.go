@@ -107,14 +107,13 @@ func (v value) entries(want string) []value {
 // whatever the others hold, and then call done.
 type fields struct {
 	value
-	scope    string // what kind of map it is
 	values   []value
 	known    []string
 	required []string
 }
 
-func (v value) fields(scope, want string) *fields {
-	return &fields{value: v, scope: scope, values: v.entries(want)}
+func (v value) fields(want string) *fields {
+	return &fields{value: v, values: v.entries(want)}
 }
 
 func (f *fields) get(key string) value {
@@ -144,7 +143,7 @@ func (f *fields) done() bool {
 	var excused []string // missing keys that another error accounts for
 	for _, v := range f.values {
 		switch {
-		case slices.Contains(f.known, v.key), f.scope == topScope && strings.HasPrefix(v.key, "x-"):
+		case slices.Contains(f.known, v.key), f.path == "" && strings.HasPrefix(v.key, "x-"):
 		case f.d.errs.full(): // spare the search for a suggestion
 		case v.is(nullNode) && strings.Contains(v.key, ":"):
 			v.errorf("a key's colon needs a space after it")

@@ -14,7 +14,7 @@ func (v value) vrrp(a Address) *VRRP {
 	if !v.given() {
 		return nil
 	}
-	f := v.fields("vrrp", "a map such as {id: 51, multicast: true}")
+	f := v.fields("a map such as {id: 51, multicast: true}")
 	before := v.d.errs.count
 	excluded := f.get("exclude").vrrpExcluded(a)
 	all := a

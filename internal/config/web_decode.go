@@ -38,7 +38,7 @@ func (v value) dashboard() *Dashboard {
 	if !v.given() {
 		return nil
 	}
-	f := v.fields("dashboard", "a map with listen and users")
+	f := v.fields("a map with listen and users")
 	board := &Dashboard{Listen: f.require("listen").listens(TCP)}
 	usersAt := f.require("users")
 	for _, e := range usersAt.entries("a map such as {alice: {role: admin, password_file: alice.password}}") {
@@ -58,7 +58,7 @@ func (v value) dashboard() *Dashboard {
 }
 
 func (v value) dashboardUser() User {
-	f := v.fields("user", "a map such as {role: admin, password_file: alice.password}")
+	f := v.fields("a map such as {role: admin, password_file: alice.password}")
 	u := User{Name: v.keyName(), Role: choice(f.get("role"), ReadOnly, Admin)}
 	fileAt, hashAt := f.require("password_file"), f.get("password_hash")
 	u.Password, u.Hashed = fileAt.password()
@@ -117,7 +117,7 @@ func (v value) metrics() *Metrics {
 	if !v.given() {
 		return nil
 	}
-	f := v.fields("metrics", `a map such as {listen: ":9640"}`)
+	f := v.fields(`a map such as {listen: ":9640"}`)
 	m := &Metrics{Listen: f.require("listen").listens(TCP), Allow: f.get("allow").addressSet()}
 	f.done()
 	return m
@@ -130,7 +130,7 @@ func (v value) webhook() *Webhook {
 	if v.is(scalarNode) {
 		return &Webhook{URL: v.webhookURL()}
 	}
-	f := v.fields("webhook", "a URL, or a map with url")
+	f := v.fields("a URL, or a map with url")
 	hook := &Webhook{URL: f.require("url").webhookURL(), CA: f.get("ca").certificates()}
 	if file := f.get("token_file").token(); file != nil {
 		hook.Token = string(bytes.TrimSpace(file.Data))

@@ -55,7 +55,7 @@ func (f *fields) workload() (w Workload) {
 	w.Check, w.CheckPort = f.get("check").serviceCheck(w.Program)
 	w.StopTimeout = f.get("stop_timeout").duration(10*time.Second, 0, time.Hour)
 	w.DrainTimeout = f.get("drain_timeout").duration(f.d.cfg.DrainTimeout, 0, day)
-	logs := f.get("logs").optional().fields("logs", "a map such as {size: 10MiB, keep: 3}")
+	logs := f.get("logs").optional().fields("a map such as {size: 10MiB, keep: 3}")
 	w.Logs = LogLimits{Size: logs.get("size").size(10<<20, 1<<20, 1<<30), Keep: logs.get("keep").integer(3, 2, 100)}
 	logs.done()
 	return w
@@ -170,7 +170,7 @@ func (v value) login() *Login {
 	if !v.given() {
 		return nil
 	}
-	f := v.fields("login", "a map with user and password_file")
+	f := v.fields("a map with user and password_file")
 	login := &Login{}
 	login.User, _ = f.require("user").scalar("the user's name at the registry")
 	passwordAt := f.require("password_file")
@@ -184,7 +184,7 @@ func (v value) login() *Login {
 }
 
 func (v value) resources() (r Resources) {
-	f := v.optional().fields("resources", "a map such as {cpu: 0.5, memory: 512MiB}")
+	f := v.optional().fields("a map such as {cpu: 0.5, memory: 512MiB}")
 	const want = "a number of cores from 0.01 to 4096, such as 2, 0.5 or 500m"
 	cpuAt := f.get("cpu")
 	if text, ok := cpuAt.scalar(want); ok {

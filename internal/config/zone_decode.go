@@ -16,7 +16,7 @@ import (
 )
 
 func (v value) zone(name string, budget *zonefile.Budget) Zone {
-	f := v.optional().fields("zone", "a map with names, records or file")
+	f := v.optional().fields("a map with names, records or file")
 	namesAt, recordsAt, fileAt := f.get("names").optional(), f.get("records").optional(), f.get("file")
 	allowAt := f.get("allow")
 	z := Zone{
