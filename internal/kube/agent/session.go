@@ -63,6 +63,7 @@ type mirror interface {
 func (a *agent) balance(ctx context.Context, client *kube.Client, setup orders) {
 	if !setup.cfg.Kubernetes.ServesLoadBalancers() && len(setup.cfg.NodeSelectors()) == 0 {
 		a.warn(warnUnreachable, nil)
+		a.warn(warnStatus, nil)
 		a.note(Report{})
 		return
 	}

@@ -34,12 +34,15 @@ func (a *agent) keepSpread(ctx context.Context, client *kube.Client, setup order
 	for worked := time.Now(); pause(ctx, lookEvery); {
 		status := controller.Status()
 		a.noteSpreading(status.Active && status.Err == nil)
-		// A user that was given no rights for this is not meant to do it, and
-		// kubernetes-unreachable is the cause of all other trouble. The log has both.
-		if status.Err == nil || status.Forbidden || a.warns(warnUnreachable) {
+		switch {
+		case status.Err == nil, a.warns(warnUnreachable): // which is then the cause
 			worked = time.Now()
 			a.warn(warnSpread, nil)
-		} else if time.Since(worked) >= spreadGrace {
+		case time.Since(worked) < spreadGrace:
+		case status.Forbidden:
+			a.warn(warnSpread, fmt.Errorf("cannot keep workloads spread, as the kubeconfig's user may not hold the Lease %s/%s; "+
+				"apply packaging/kubernetes/rbac-spread.yaml, or set `spread: false` under `kubernetes`", spread.LeaseNamespace, spread.LeaseName))
+		default:
 			a.warn(warnSpread, fmt.Errorf("cannot keep workloads spread: %w", status.Err))
 		}
 		a.warn(warnUneven, summary(status.Problems))

@@ -1,0 +1,68 @@
+package agent
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"io"
+	"log/slog"
+	"net/http"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"k8s.io/client-go/rest"
+
+	"drover/internal/config"
+	"drover/internal/kube"
+)
+
+// forbidding is an API server whose RBAC allows nothing.
+type forbidding struct{}
+
+func (forbidding) RoundTrip(*http.Request) (*http.Response, error) {
+	return &http.Response{StatusCode: http.StatusForbidden, Body: http.NoBody}, nil
+}
+
+func quietAgent() *agent {
+	return &agent{log: slog.New(slog.DiscardHandler), out: json.NewEncoder(io.Discard), warnings: map[string]string{}}
+}
+
+func (a *agent) warning(code string) string {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return a.warnings[code]
+}
+
+func TestAUserThatMayNotHoldTheLeaseIsAWarning(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		client, err := kube.New(&rest.Config{Host: "http://api.example", Transport: forbidding{}})
+		if err != nil {
+			t.Fatal(err)
+		}
+		a := quietAgent()
+		ctx, stop := context.WithCancel(t.Context())
+		go a.keepSpread(ctx, client, orders{cfg: &config.Config{Kubernetes: &config.Kubernetes{Spread: true}}})
+		if time.Sleep(spreadGrace / 2); a.warning(warnSpread) != "" {
+			t.Error("it warns of what an API server that has just started may also answer")
+		}
+		time.Sleep(spreadGrace)
+		if got := a.warning(warnSpread); !strings.Contains(got, "rbac-spread.yaml") || !strings.Contains(got, "spread: false") {
+			t.Errorf("the warning is %q", got)
+		}
+		stop()
+		if synctest.Wait(); a.warning(warnSpread) != "" {
+			t.Error("the warning outlasts the controller")
+		}
+	})
+}
+
+func TestWarningsAboutServicesEndWithThePool(t *testing.T) {
+	a := quietAgent()
+	a.warn(warnUnreachable, errors.New("no route"))
+	a.warn(warnStatus, errors.New("forbidden"))
+	if a.balance(t.Context(), nil, orders{cfg: &config.Config{Kubernetes: &config.Kubernetes{}}}); len(a.warnings) > 0 {
+		t.Errorf("these are left: %v", a.warnings)
+	}
+}
