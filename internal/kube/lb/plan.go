@@ -25,8 +25,8 @@ var addressAnnotations = []string{
 	AnnotationAddress, "metallb.io/loadBalancerIPs", "metallb.universe.tf/loadBalancerIPs", "kube-vip.io/loadbalancerIPs",
 }
 
-// maxWaiting bounds the Services with no address that the State lists.
-const maxWaiting = 256
+// These bound the Services with no address that the State lists, and the ports of each.
+const maxWaiting, maxWaitingPorts = 256, 8
 
 // View is what the API says. Its lists are ordered by name.
 type View struct {
@@ -61,6 +61,8 @@ func Plan(cfg *config.Config, view View, last Content) Content {
 			c.vetPorts(cfg)
 		} else if waiting++; waiting > maxWaiting {
 			continue
+		} else {
+			c.Ports, c.Allow = c.Ports[:min(len(c.Ports), maxWaitingPorts)], nil
 		}
 		next.Services = append(next.Services, c.Service)
 	}

@@ -241,6 +241,20 @@ func TestLimits(t *testing.T) {
 	}
 }
 
+// Whoever may make Services must not make the State too large for the store.
+func TestServicesWithNoAddressTakeLittleRoom(t *testing.T) {
+	w := newWorld(t, pools)
+	ranges := slices.Repeat([]string{"2001:db8:aaaa:bbbb:cccc:dddd:eeee:ffff/128"}, maxSourceRanges)
+	ports := slices.Repeat([]corev1.ServicePort{{Port: 10000, NodePort: 30080}}, MaxListeners+1)
+	for i := range maxWaiting {
+		s := w.add(fmt.Sprint("s", i))
+		s.Spec.Ports, s.Spec.LoadBalancerSourceRanges = ports, ranges
+	}
+	if data, err := json.Marshal(Plan(w.cfg, w.View, Content{})); err != nil || len(data) > 256<<10 {
+		t.Errorf("the State has %d bytes: %v", len(data), err)
+	}
+}
+
 func TestAnAddressIsShownOnceItIsHeld(t *testing.T) {
 	w := newWorld(t, pools)
 	web := w.add("web")
