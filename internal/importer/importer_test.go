@@ -106,6 +106,32 @@ func TestSameResultHoweverTheFilesAreSaved(t *testing.T) {
 	}
 }
 
+func TestNothingPassesAsConvertedThatIsNot(t *testing.T) {
+	const zone = "zone \"a.example\" { type master; file \"db\"; };\n"
+	var scattered string
+	for i := range 100 {
+		scattered += fmt.Sprintf("%d.0.2.1; ", i+11)
+	}
+	for _, c := range []struct{ text, report, absent string }{
+		{"options { blackhole { " + scattered + "}; };\n" + zone, "error: blackhole: the list passes the limit of 1024 subnets", "a.example"},
+		{"options { allow-query { !{ !{ " + scattered + "}; any; }; any; }; };\n" + zone, "error: allow-query: the list passes the limit", "a.example:"},
+		{"options { allow-transfer port 853 transport tls { any; }; };\n" + zone, "error: allow-transfer: drover copies zones", "  transfer:"},
+		{
+			"virtual_server 192.0.2.1 80 {\nreal_server 192.0.2.2 80 {\nHTTP_GET {\nurl {\nregex fine\ndigest " + strings.Repeat("a", 32) + "\n}\n}\n}\n}\n",
+			"f:5: unsupported: regex", "body:",
+		},
+	} {
+		t.Chdir(t.TempDir())
+		must(t, os.WriteFile("f", []byte(c.text), 0o600))
+		must(t, os.WriteFile("db", []byte("@ 60 A 192.0.2.1\n"), 0o600))
+		result, err := Import([]string{"f"}, Options{})
+		must(t, err)
+		if text := string(result.YAML); !strings.Contains(text, c.report) || strings.Contains(text, c.absent) {
+			t.Errorf("want %q and no %q for\n%.200s\nin\n%s", c.report, c.absent, c.text, text)
+		}
+	}
+}
+
 func TestErrorsNameTheLine(t *testing.T) {
 	const instance, options = "vrrp_instance a {\n", "options {\n"
 	for text, want := range map[string]string{

@@ -49,7 +49,7 @@ func holds(outer, inner netip.Prefix) bool {
 }
 
 // without cuts the denied subnets out of others. It gives up beyond maxSubnets.
-func without(subnets, denied []netip.Prefix) []netip.Prefix {
+func without(subnets, denied []netip.Prefix) (left []netip.Prefix, ok bool) {
 	for _, d := range denied {
 		var rest []netip.Prefix
 		for _, p := range subnets {
@@ -65,10 +65,10 @@ func without(subnets, denied []netip.Prefix) []netip.Prefix {
 			}
 		}
 		if subnets = rest; len(subnets) > maxSubnets {
-			return nil
+			return nil, false
 		}
 	}
-	return subnets
+	return subnets, true
 }
 
 // and returns those who are in both sets, and never more. lost says that some of
@@ -100,7 +100,8 @@ func (c clients) and(other clients) (both clients, lost bool) {
 		}
 	}
 	beyond := func(set clients) bool {
-		return slices.ContainsFunc(without(set.subnets, both.subnets), func(p netip.Prefix) bool { return !p.Addr().IsLoopback() })
+		left, ok := without(set.subnets, both.subnets)
+		return !ok || slices.ContainsFunc(left, func(p netip.Prefix) bool { return !p.Addr().IsLoopback() })
 	}
 	return both, !both.local && (c.local && beyond(other) || other.local && beyond(c))
 }
@@ -127,7 +128,14 @@ func (c clients) node() *draft.Node {
 func (r *reader) match(list []*statement, depth int) (allowed clients, err error) {
 	var denied clients
 	for _, s := range list {
+		if s.keyword() == "none" && len(s.words) == 1 && !s.braces { // BIND reads it as !any
+			if !s.negated {
+				break
+			}
+			s = &statement{words: []string{"any"}}
+		}
 		set, err := r.element(s, depth)
+		fits := true
 		switch {
 		case err != nil:
 			return clients{}, err
@@ -139,10 +147,11 @@ func (r *reader) match(list []*statement, depth int) (allowed clients, err error
 			return clients{}, errors.New("drover cannot combine localhost or localnets with a negation")
 		default:
 			allowed.self, allowed.local = allowed.self || set.self, allowed.local || set.local
-			allowed.add(without(set.subnets, denied.subnets)...)
+			set.subnets, fits = without(set.subnets, denied.subnets)
+			allowed.add(set.subnets...)
 		}
-		if len(allowed.subnets)+len(denied.subnets) > maxSubnets {
-			return clients{}, fmt.Errorf("the list passes the limit of %d subnets", maxSubnets)
+		if !fits || len(allowed.subnets)+len(denied.subnets) > maxSubnets {
+			return clients{}, fmt.Errorf("the list passes the limit of %d subnets, with its negations written out", maxSubnets)
 		}
 	}
 	return allowed, nil
@@ -167,7 +176,7 @@ func (r *reader) element(s *statement, depth int) (clients, error) {
 		return clients{}, fmt.Errorf("drover has nothing like %s", inert.Quote(strings.Join(s.words, " ")))
 	case name == "any":
 		return everyone(), nil
-	case name == "none" || name == "localhost" || name == "localnets":
+	case name == "localhost" || name == "localnets":
 		return clients{self: name == "localhost", local: name == "localnets"}, nil
 	}
 	if p, ok := subnet(name); ok {

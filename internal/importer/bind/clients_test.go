@@ -14,6 +14,9 @@ import (
 // firstMatch is BIND's rule, put to one address.
 func firstMatch(list []*statement, ip netip.Addr) bool {
 	for _, s := range list {
+		if s.arg(0) == "none" {
+			return s.negated
+		}
 		if s.braces && firstMatch(s.block, ip) || !s.braces && netip.MustParsePrefix(s.arg(0)).Contains(ip) {
 			return !s.negated
 		}
@@ -26,6 +29,8 @@ func drawList(t *rapid.T, depth int) (list []*statement) {
 		s := &statement{negated: rapid.Bool().Draw(t, "negated"), braces: depth > 0 && rapid.IntRange(0, 3).Draw(t, "nested") == 0}
 		if s.braces {
 			s.block = drawList(t, depth-1)
+		} else if rapid.IntRange(0, 7).Draw(t, "kind") == 7 {
+			s.words = []string{"none"}
 		} else {
 			ip := netip.AddrFrom4([4]byte{192, 0, 2, rapid.Byte().Draw(t, "ip")})
 			s.words = []string{netip.PrefixFrom(ip, rapid.IntRange(23, 32).Draw(t, "bits")).Masked().String()}

@@ -108,7 +108,12 @@ func (r *reader) transfer(block *statement, sc *scope, reach clients) *draft.Nod
 		r.report.Changed(block.at, "nobody may copy the zone, where BIND up to 9.18 lets everyone; list secondaries under `transfer`")
 		return nil
 	}
-	set, _ := r.narrow(reach, true, s, "the transfer of zones")
+	const guarded = "the transfer of zones"
+	if cmp.Or(s.after("transport"), "tcp") != "tcp" || s.after("port") != "" {
+		r.report.Guard(s.at, guarded, "drover copies zones over plain TCP, on every port that it listens on")
+		return nil
+	}
+	set, _ := r.narrow(reach, true, s, guarded)
 	if set.self || set.local {
 		r.report.Changed(s.at, "`transfer` takes only addresses, so localhost and localnets become the loopback addresses")
 		set.self, set.local = false, false

@@ -132,6 +132,47 @@ func TestUnsupportedGuardLeavesNoListener(t *testing.T) {
 	expect(t, "listen s\n bind :80\n mode http\n stats auth a:b\n stats http-request deny unless LOCALHOST"+other, "!0.0.0.0:80", "h.cfg:5: error")
 }
 
+func TestRestrictedStatisticsAreNotOpened(t *testing.T) {
+	const front, exporter = "frontend s\n bind :8405\n mode http\n", " http-request use-service prometheus-exporter"
+	const verified = " bind :8443 ssl crt /a ca-file /b verify required\n"
+	for _, lines := range []string{
+		exporter + " if { path /metrics } { src 192.0.2.0/24 }",
+		" acl inside src 192.0.2.0/24\n" + exporter + " if inside",
+		exporter + " if { http_auth(users) }",
+		exporter + " if { hdr(x-token) secret }",
+		exporter + " if FALSE",
+		" bind :8443 ssl crt /a\n" + exporter,
+		verified + exporter,
+		verified + " stats auth a:b",
+		" bind :8443 ssl crt-list /nowhere\n stats auth a:b",
+	} {
+		expect(t, front+lines, "!0.0.0.0:8405", "!0.0.0.0:8443", ": error: ", "guards access")
+	}
+	expect(t, front+" acl m path /metrics\n"+exporter+" if METH_GET m", "metrics: listen: 0.0.0.0:8405", "!: error: ", "!: unsupported: ")
+}
+
+func TestCertificateListThatVerifiesInItsOwnWayLeavesNoListener(t *testing.T) {
+	for options, kept := range map[string]bool{
+		"alpn h2": true, "verify none": true, "verify required": false, "ca-file /few": false, "ca-verify-file /few": false, "crl-file /revoked": false,
+	} {
+		t.Chdir(t.TempDir())
+		for name, text := range map[string]string{
+			"h.cfg": "listen x\n bind :443 ssl crt-list list ca-file /all verify required\n server a 192.0.2.1:80", "list": "/a.pem [" + options + "] a.example",
+		} {
+			if err := os.WriteFile(name, []byte(text), 0o600); err != nil {
+				t.Fatal(err)
+			}
+		}
+		result, err := importer.Import([]string{"h.cfg"}, importer.Options{})
+		if err != nil {
+			t.Fatal(err)
+		}
+		if result.Complete() != kept || bytes.Contains(result.YAML, []byte(":443")) != kept {
+			t.Errorf("[%s] gives\n%s", options, result.YAML)
+		}
+	}
+}
+
 func TestOtherUnsupportedLinesKeepTheListener(t *testing.T) {
 	for _, line := range []string{"frobnicate 1", "option frobnicate", "balance first", "source 192.0.2.7", "errorloc 503 /x", "bind /run/x.sock",
 		"http-response set-header X %[rand]", `server b "$UNSET:80"`, "server b 192.0.2.2:80 agent-check"} {

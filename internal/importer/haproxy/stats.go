@@ -89,8 +89,12 @@ func (l *listener) statsPage() bool {
 			l.guard(s, "the dashboard and the metrics have no rules")
 		}
 	}
-	if b := l.binds[0]; b.params.has("accept-proxy") || b.params.has("verify") && b.params.value("verify") != "none" {
-		l.guard(b.line, "the dashboard and the metrics take no PROXY header and no client certificate")
+	for _, b := range l.binds {
+		if b.params.has("accept-proxy") || b.params.has("verify") && b.params.value("verify") != "none" {
+			l.guard(b.line, "the dashboard and the metrics take no PROXY header and no client certificate")
+		} else if b.params.has("crt-list") {
+			l.guard(b.line, "the dashboard and the metrics take no list of certificates, which may demand those of clients")
+		}
 	}
 	if logins == nil {
 		l.metrics(exporter, lines)
@@ -118,8 +122,15 @@ func (l *listener) claim(key string, s *statement, keys *draft.Node) bool {
 }
 
 func (l *listener) metrics(exporter *statement, page []*statement) {
-	if l.binds[0].params.has("ssl") {
-		l.guard(l.binds[0].line, "drover's metrics have no TLS")
+	for _, b := range l.binds {
+		if b.params.has("ssl") {
+			l.guard(b.line, "drover's metrics have no TLS")
+		}
+	}
+	for _, p := range l.proxies() {
+		if s := p.exporter(); s != nil && !(scope{listener: l, proxy: p, line: s}).servesAnyClient() {
+			l.guard(s, "its condition may keep clients out; write `metrics` with the subnets that may read them under `allow`")
+		}
 	}
 	if l.claim("metrics", exporter, nil) {
 		l.Report.Changed(exporter.at, "the metrics are at /metrics, and have drover's names")
@@ -127,6 +138,15 @@ func (l *listener) metrics(exporter *statement, page []*statement) {
 	if len(page) > 0 {
 		l.Report.ToDo(page[0].at, "drover's dashboard needs a login and a port of its own; add `dashboard` with a user")
 	}
+}
+
+// servesAnyClient reports whether a rule's condition asks only for a URI or a method.
+func (sc scope) servesAnyClient() bool {
+	_, words := cutCondition(sc.line.from(1), 1)
+	when, err := sc.condition(words)
+	open := err == nil && !when.isNever()
+	when.walk(func(t cond) { open = open && among(t.fact, "path uri method") })
+	return open
 }
 
 func (l *listener) dashboard(logins, page []*statement, exporter *statement) {

@@ -105,6 +105,8 @@ func (l *listener) certificateList(s *statement, name string) (certificates []*d
 		}
 		if i := slices.Index(words, "verify"); i >= 0 && !slices.Equal(words[i+1:min(i+2, len(words))], []string{"none"}) {
 			l.guard(s, "%s verifies clients for some names, and drover does so for all or none", name)
+		} else if slices.ContainsFunc(words, func(word string) bool { return among(word, "ca-file ca-verify-file crl-file") }) {
+			l.guard(s, "%s has authorities or revocations for some names, and drover has one file of authorities for all", name)
 		} else if len(words) > 1 {
 			l.Report.Changed(s.at, "the options and filters in %s are dropped: a certificate serves the names that it has", name)
 		}

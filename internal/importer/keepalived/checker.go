@@ -171,7 +171,10 @@ func readHTTP(block *statement, host string, keys *draft.Node) {
 
 func readURL(block *statement, kind string, keys *draft.Node) (host string) {
 	block.converted()
-	negated := slices.ContainsFunc(block.block, func(s *statement) bool { return s.keyword() == "regex_no_match" })
+	has := func(keyword string) bool {
+		return slices.ContainsFunc(block.block, func(s *statement) bool { return s.keyword() == keyword })
+	}
+	negated, digested := has("regex_no_match"), has("digest")
 	for _, s := range block.block {
 		switch s.keyword() {
 		case "path":
@@ -179,11 +182,11 @@ func readURL(block *statement, kind string, keys *draft.Node) (host string) {
 		case "status_code":
 			keys.Set("status", draft.Texts(s.words[1:]...).Single())
 		case "digest":
-			keys.Set("body", nil).Set("body_md5", draft.Text(s.arg(1)))
+			keys.Set("body_md5", draft.Text(s.arg(1)))
 		case "virtualhost":
 			host = s.arg(1)
 		case "regex":
-			if negated || regexp.QuoteMeta(s.arg(1)) != s.arg(1) || keys.Get("body_md5") != nil {
+			if negated || digested || regexp.QuoteMeta(s.arg(1)) != s.arg(1) {
 				s.unsupported("drover looks only for a fixed text in a body, and not beside a digest")
 				continue
 			}
