@@ -5,6 +5,8 @@ import (
 	"strings"
 
 	"github.com/miekg/dns"
+
+	"drover/internal/inert"
 )
 
 // Name completes a name as written with an origin, and spells it as miekg/dns
@@ -23,7 +25,7 @@ func Name(written, origin string) (string, error) {
 		name, _, err = dns.UnpackDomainName(wire[:end], 0)
 	}
 	if err != nil || written == "" {
-		return "", fmt.Errorf("%s is not a DNS name, which has labels of 1 to 63 bytes and 255 bytes in all", quote(written))
+		return "", fmt.Errorf("%s is not a DNS name, which has labels of 1 to 63 bytes and 255 bytes in all", inert.Quote(written))
 	}
 	return name, nil
 }

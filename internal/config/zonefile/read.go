@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+
+	"drover/internal/inert"
 )
 
 // reader is what carries over from one entry of a text to the next.
@@ -103,7 +105,7 @@ func (r *reader) directive(name string, args []string, at Place) error {
 	case "$GENERATE":
 		return r.generate(args, at)
 	}
-	return fmt.Errorf("expected $TTL, $ORIGIN, $INCLUDE or $GENERATE, not %s", quote(name))
+	return fmt.Errorf("expected $TTL, $ORIGIN, $INCLUDE or $GENERATE, not %s", inert.Quote(name))
 }
 
 func (r *reader) includeFile(args []string) (err error) {

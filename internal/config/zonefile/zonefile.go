@@ -9,7 +9,6 @@ package zonefile
 import (
 	"errors"
 	"fmt"
-	"strconv"
 	"strings"
 
 	"github.com/miekg/dns"
@@ -137,12 +136,3 @@ func (b *Builder) warnf(at Place, format string, args ...any) {
 }
 
 func (b *Builder) givenUp() bool { return len(b.Errors) == maxFindings || b.budget.spent() }
-
-// quote shows a user's text in a message, cut to a readable length.
-func quote(s string) string {
-	const room = 60
-	if len(s) > room {
-		return strconv.Quote(s[:room]) + "..."
-	}
-	return strconv.Quote(s)
-}
