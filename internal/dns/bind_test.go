@@ -29,6 +29,7 @@ func TestOwnZonesAnswerAsInBIND(t *testing.T) {
 
 func TestCorpusZonesAnswerAsInBIND(t *testing.T) {
 	t.Parallel()
+	labtest.Need(t, "named")
 	dirs, err := filepath.Glob(filepath.Join(corpus(t, "bind"), "*"))
 	must(t, err)
 	found, loaded, asked := 0, 0, 0
