@@ -13,6 +13,9 @@ import (
 const (
 	// maxFlights bounds the questions that are being asked, and so the sockets.
 	maxFlights = 512
+	// maxWaiting bounds the clients of one route's flights. It is half of what the
+	// server lets wait, so that a popular name with silent servers leaves room.
+	maxWaiting = 2048
 	// staleAfter is how long a client waits when there is an expired answer.
 	staleAfter = time.Second
 )
@@ -91,6 +94,7 @@ func (f *Forwarder) Resolve(route *Route, q Question, client netip.Addr) (Result
 		}
 		err := errBusy
 		if fl := f.join(k, client); fl != nil {
+			defer route.waiting.Add(-1)
 			select {
 			case <-fl.done:
 				if err = fl.err; err == nil {
@@ -106,11 +110,16 @@ func (f *Forwarder) Resolve(route *Route, q Question, client netip.Addr) (Result
 	}
 }
 
-// join returns the flight for k, or nil if there is no room for one.
+// join returns the flight for k and counts the client as waiting, or returns nil if
+// there is no room.
 func (f *Forwarder) join(k key, client netip.Addr) *flight {
 	f.mu.Lock()
 	defer f.mu.Unlock()
+	if k.route.waiting.Load() >= maxWaiting {
+		return nil
+	}
 	if fl := f.flights[k]; fl != nil {
+		k.route.waiting.Add(1)
 		select {
 		case fl.joined <- client:
 		default:
@@ -124,6 +133,7 @@ func (f *Forwarder) join(k key, client netip.Addr) *flight {
 	fl := &flight{key: k, joined: make(chan netip.Addr, 8), done: make(chan struct{})}
 	f.flights[k] = fl
 	k.route.flights++
+	k.route.waiting.Add(1)
 	go f.fly(fl)
 	return fl
 }

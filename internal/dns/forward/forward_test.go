@@ -1,6 +1,7 @@
 package forward
 
 import (
+	"errors"
 	"fmt"
 	"net"
 	"net/netip"
@@ -262,6 +263,33 @@ func TestFallsBackToTCPAndToPlainDNS(t *testing.T) {
 		}
 		_ = w.WriteMsg(m)
 	}))
+	r.expect("a.", "NOERROR 60 192.0.2.1")
+}
+
+func TestOneQuestionCannotHoldUpAnyNumberOfClients(t *testing.T) {
+	r := newRig(t, newServer(t, says(0, "60 A 192.0.2.1")))
+	// A flight that ends only when the test says so.
+	stuck := &flight{key: key{Question{Name: "stuck.", Type: dns.TypeA}, r.route}, done: make(chan struct{}), err: errSilent}
+	r.flights[stuck.key] = stuck
+	failures := make(chan error, maxWaiting+1)
+	for range cap(failures) {
+		_, wait := r.Resolve(r.route, stuck.Question, netip.Addr{})
+		go func() { failures <- wait().Err }()
+	}
+	select {
+	case err := <-failures:
+		if !errors.Is(err, errBusy) {
+			t.Errorf("got %v", err)
+		}
+	case <-time.After(time.Minute):
+		t.Fatal("all clients wait")
+	}
+	close(stuck.done)
+	for range maxWaiting {
+		if err := <-failures; !errors.Is(err, errSilent) {
+			t.Fatalf("got %v", err)
+		}
+	}
 	r.expect("a.", "NOERROR 60 192.0.2.1")
 }
 

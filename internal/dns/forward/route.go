@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"drover/internal/api"
@@ -23,6 +24,7 @@ type Route struct {
 	config    config.Forward
 	upstreams []*upstream
 	flights   int
+	waiting   atomic.Int32 // clients
 }
 
 type upstream struct {
