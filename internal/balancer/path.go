@@ -23,12 +23,12 @@ func (s *Set) Kernel() *kernel.Path { return s.kernel }
 func (s *Set) SetAddresses(addresses []config.Address) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.addresses = addresses
+	s.sources.Addresses = addresses
 }
 
 // tellKernel passes on the config and the pools. The caller holds s.mu.
 func (s *Set) tellKernel() {
-	setup := kernel.Setup{Addresses: s.addresses, Nodes: s.sources.Nodes}
+	setup := kernel.Setup{Addresses: s.sources.Addresses, Nodes: s.sources.Nodes}
 	for _, b := range *s.balancers.Load() {
 		if b.routeOf == "" {
 			setup.Balancers = append(setup.Balancers, kernel.Balancer{Config: b.config, Pool: b.pool})

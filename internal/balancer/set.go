@@ -73,7 +73,6 @@ type Set struct {
 	mu        sync.Mutex
 	sources   discovery.Sources
 	overrides []api.Override
-	addresses []config.Address
 	listeners map[config.Endpoint]*accept.Listener
 	stopped   bool
 }

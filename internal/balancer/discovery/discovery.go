@@ -39,6 +39,7 @@ type Sources struct {
 	Records    func(name string) Records
 	Scanned    func(balancer string, entry config.Backend) Answer
 	Balancers  []config.Balancer
+	Addresses  []config.Address
 
 	KubernetesNodes map[string][]Node // by selector
 }
@@ -145,7 +146,8 @@ func (s *search) isListener(addr netip.AddrPort) bool {
 		if !own.IsUnspecified() || (own.Is4() && !ip.Is4()) {
 			return own == ip
 		}
-		return ip.IsLoopback() || slices.ContainsFunc(s.Nodes, func(n Node) bool { return n.Addr.Unmap() == ip })
+		return ip.IsLoopback() || slices.ContainsFunc(s.Nodes, func(n Node) bool { return n.Addr.Unmap() == ip }) ||
+			slices.ContainsFunc(s.Addresses, func(a config.Address) bool { return slices.Contains(a.IPs, ip) })
 	})
 }
 

@@ -19,11 +19,14 @@ func TestFind(t *testing.T) {
 	answers := map[string]Answer{
 		"web":  {Addrs: []netip.Addr{ip("192.0.2.1"), ip("2001:db8::1")}, Failure: "down"},
 		"self": {Addrs: []netip.Addr{ip("127.0.0.1")}},
+		"wild": {Addrs: []netip.Addr{ip("192.0.2.100")}},
 		"gone": {Failure: "no such host"},
 	}
 	sources := Sources{
 		NodesKnown: true, Answer: func(host string) Answer { return answers[host] },
 		Nodes: []Node{{Name: "n1", Addr: ip("192.0.2.11"), Labels: config.Labels{"role": "a"}}, {Name: "n2", Addr: ip("192.0.2.12")}},
+
+		Addresses: []config.Address{{IPs: []netip.Addr{ip("192.0.2.100")}}},
 	}
 	found := sources.Find(config.Balancer{
 		Listen: []config.Listen{{Endpoint: config.Endpoint{Addr: netip.MustParseAddrPort("[::]:80")}}},
@@ -32,6 +35,7 @@ func TestFind(t *testing.T) {
 			{Kind: config.BackendStatic, IP: ip("192.0.2.1"), Port: 80, Weight: 2},
 			{Kind: config.BackendName, Host: "web", Port: 80, Weight: 1},
 			{Kind: config.BackendName, Host: "self", Port: 80},
+			{Kind: config.BackendName, Host: "wild", Port: 80},
 			{Kind: config.BackendNodes, Nodes: config.Selector{"role": "a"}, Port: 80},
 			{Kind: config.BackendNodes, Nodes: config.Selector{"role": "a"}, Port: 81, Weight: 3},
 		},
@@ -45,7 +49,7 @@ func TestFind(t *testing.T) {
 	}
 	want := []string{
 		"192.0.2.1:80 192.0.2.1:80 2", "web:80 [2001:db8::1]:80 1", "n1:81 192.0.2.11:81 3",
-		WarnUnresolved, WarnStale, WarnLoop, WarnLoop,
+		WarnUnresolved, WarnStale, WarnLoop, WarnLoop, WarnLoop,
 	}
 	if !slices.Equal(got, want) || found.Pending {
 		t.Errorf("got %q", got)
