@@ -1,6 +1,7 @@
 package httpstd
 
 import (
+	"context"
 	"errors"
 	"io"
 	"log"
@@ -25,6 +26,10 @@ import (
 // gRPC error, which has no body, must not be: its head has to end the stream.
 const flushInterval = 100 * time.Millisecond
 
+// methodPreface begins the preface of HTTP/2. net/http takes one that goes on in
+// another way for a request, and reads it and all after it as HTTP/1.
+const methodPreface = "PRI"
+
 // exchange is a request and its response.
 type exchange struct {
 	client  *client
@@ -34,24 +39,25 @@ type exchange struct {
 	entry   site.Entry
 
 	multiplex bool // the backend is asked in HTTP/2
-	safe      bool
+	safe      bool // the request may be sent again
 	last      bool // the client's connection ends with this exchange
 	token     uint64
 	key       netip.Addr // for balancing by source
 	gzip      *site.Compressor
+	upload    *upload
 	server    *upstream     // whose backend must be released
 	sent      atomic.Uint64 // bytes of the request's body
 }
 
 func (c *client) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	x := &exchange{
-		client: c, site: c.live.Load(), last: r.ProtoMajor == 1,
+		client: c, site: c.live.Load(), last: r.ProtoMajor == 1 || r.Method == methodPreface,
 		request: site.Request{Client: &c.facts, Host: []byte(r.Host), Target: []byte(targetOf(r))},
-		safe:    r.ContentLength == 0 && site.Safe(r.Method),
 		entry: site.Entry{
 			Client: c.facts.Peer, Method: r.Method, Host: r.Host, Target: r.RequestURI, Protocol: r.Proto, UserAgent: r.UserAgent(),
 		},
 	}
+	x.safe = r.ContentLength == 0 && site.Safe(r.Method) && x.site.Retries > 0
 	defer x.end(time.Now())
 	x.describe(r)
 	err := x.check(r)
@@ -77,8 +83,12 @@ func (c *client) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	if x.route.SetsCookie() {
 		x.token = x.route.Token([]byte(strings.Join(r.Header["Cookie"], ";")))
 	}
-	_ = http.NewResponseController(w).EnableFullDuplex() // both versions of HTTP can
-	w.Header()["Content-Type"] = nil                     // or one would be guessed
+	control := http.NewResponseController(w)
+	if r.ContentLength != 0 {
+		x.upload = &upload{client: c, control: control}
+	}
+	_ = control.EnableFullDuplex()   // both versions of HTTP can
+	w.Header()["Content-Type"] = nil // or one would be guessed
 	proxy := httputil.ReverseProxy{
 		Rewrite: x.rewrite, Transport: x, ModifyResponse: x.modify, ErrorHandler: x.fail,
 		FlushInterval: flushInterval, ErrorLog: log.New(io.Discard, "", 0),
@@ -95,10 +105,13 @@ func targetOf(r *http.Request) string {
 
 // check refuses what HTTP/2 can carry and a line of HTTP/1.1 cannot.
 func (x *exchange) check(r *http.Request) error {
+	// A backend would find a path in a target such as x:http://a/b, and no route would.
+	target := targetOf(r)
+	isPath := strings.HasPrefix(target, "/") || target == "*" && r.Method == http.MethodOptions
 	switch {
 	case r.Method == http.MethodConnect:
 		return http1.ErrConnect
-	case !httpguts.ValidHeaderFieldName(r.Method), !http1.ValidTarget(x.request.Target):
+	case !httpguts.ValidHeaderFieldName(r.Method), !isPath, !http1.ValidTarget(x.request.Target):
 		return http1.Fault("a malformed method or target")
 	case !http1.ValidHost(x.request.Host):
 		return http1.Fault("a malformed Host")
@@ -134,7 +147,10 @@ func (x *exchange) rewrite(p *httputil.ProxyRequest) {
 		out.Host = host
 	}
 	if out.Body != nil {
-		out.Body = counted{out.Body, func(n int, _ error) { x.sent.Add(uint64(n)) }}
+		x.upload.ReadCloser = counted{out.Body, func(n int, _ error) { x.sent.Add(uint64(n)) }}
+		if out.Body = x.upload; x.site.Timeouts.Stall > 0 && !isGRPC(p.In) { // a stream of messages may pause
+			x.upload.watch(x.site.Timeouts.Stall)
+		}
 	}
 }
 
@@ -181,9 +197,13 @@ func (x *exchange) markLast(header http.Header) {
 func (x *exchange) fail(w http.ResponseWriter, r *http.Request, err error) {
 	status, cause := http.StatusBadGateway, site.ErrBrokeOff
 	switch {
+	case errors.Is(err, site.ErrSlow): // first, as in HTTP/1 that ends the context too
+		status, cause = http.StatusRequestTimeout, site.ErrSlow
 	case r.Context().Err() != nil:
 		x.entry.Err = site.ErrGone
 		panic(http.ErrAbortHandler)
+	case errors.Is(err, errBrokenBody):
+		status, cause = http.StatusBadRequest, errBrokenBody
 	case errors.Is(err, site.ErrNoBackend):
 		status, cause = http.StatusServiceUnavailable, site.ErrNoBackend
 	case errors.Is(err, site.ErrSilent):
@@ -213,8 +233,10 @@ func (x *exchange) RoundTrip(r *http.Request) (*http.Response, error) {
 		if err != nil {
 			return nil, err
 		}
-		response, err := x.server.conn.RoundTrip(r)
-		switch {
+		response, err := x.ask(r)
+		switch fault := x.upload.settle(); {
+		case err != nil && fault != nil:
+			return nil, fault
 		case err == nil || r.Context().Err() != nil:
 			return response, err
 		case x.server.bridge.timedOut():
@@ -230,7 +252,17 @@ func (x *exchange) RoundTrip(r *http.Request) (*http.Response, error) {
 	}
 }
 
+// ask sends the request to x.server. In HTTP/1, net/http reports no failure while it
+// waits for more of the body, so that wait is ended.
+func (x *exchange) ask(r *http.Request) (*http.Response, error) {
+	if x.upload != nil && !x.multiplex {
+		defer context.AfterFunc(x.server.givenUp, x.upload.interrupt)()
+	}
+	return x.server.conn.RoundTrip(r)
+}
+
 func (x *exchange) end(began time.Time) {
+	_ = x.upload.settle() // RoundTrip has reported any fault
 	x.release()
 	x.gzip.Release()
 	x.entry.Route, x.entry.Took = x.route, time.Since(began)

@@ -9,6 +9,8 @@ import (
 	"net"
 	"net/http"
 	"sync"
+	"sync/atomic"
+	"time"
 
 	"drover/internal/balancer/accept"
 	"drover/internal/balancer/http1"
@@ -28,6 +30,8 @@ type client struct {
 	live  *site.Live
 	loop  *loop.Loop
 	facts site.Client
+	// bodyAskedAt is when the latest read of a request's body began.
+	bodyAskedAt atomic.Pointer[time.Time]
 
 	mu        sync.Mutex
 	upstreams []*upstream

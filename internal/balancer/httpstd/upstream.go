@@ -24,6 +24,7 @@ type upstream struct {
 	multiplex bool
 	bridge    *bridge
 	conn      *http.ClientConn
+	givenUp   context.Context // ends when conn has closed the bridge
 
 	// The client's lock guards these.
 	users     int
@@ -110,8 +111,10 @@ func (s *search) Unconnected() { s.found <- nil }
 
 // open begins HTTP on a new connection.
 func (c *client) open(u *upstream) (err error) {
+	link := reporting{conn: conn{u.bridge}}
+	u.givenUp, link.closed = context.WithCancel(context.Background())
 	transport := &http.Transport{
-		DialContext:        func(context.Context, string, string) (net.Conn, error) { return conn{u.bridge}, nil },
+		DialContext:        func(context.Context, string, string) (net.Conn, error) { return link, nil },
 		DisableCompression: true, MaxResponseHeaderBytes: http1.MaxHead, Protocols: new(http.Protocols),
 		HTTP2: &http.HTTP2Config{MaxReadFrameSize: 16 << 10, MaxReceiveBufferPerStream: window},
 	}
@@ -126,6 +129,17 @@ func (c *client) open(u *upstream) (err error) {
 	return nil
 }
 
+// reporting is a connection that tells when it is closed.
+type reporting struct {
+	conn
+	closed func()
+}
+
+func (r reporting) Close() error {
+	r.closed()
+	return r.conn.Close()
+}
+
 // release ends the exchange's use of its backend.
 func (x *exchange) release() {
 	u, c := x.server, x.client
@@ -134,7 +148,7 @@ func (x *exchange) release() {
 	}
 	x.server = nil
 	u.backend.Carried(x.sent.Load(), uint64(x.entry.Bytes))
-	u.backend.Release()
+	defer u.backend.Release() // last, so that the next in its queue finds the connection free
 	broken := u.conn == nil || u.conn.Err() != nil
 	c.mu.Lock()
 	defer c.mu.Unlock()
