@@ -2,6 +2,8 @@ package balancer
 
 import (
 	"bufio"
+	"crypto/tls"
+	"fmt"
 	"io"
 	"net"
 	"net/http"
@@ -15,6 +17,8 @@ import (
 	"testing"
 	"time"
 
+	"drover/internal/api"
+	"drover/internal/balancer/site"
 	"drover/internal/config"
 	"drover/internal/lab/labtest"
 )
@@ -43,6 +47,52 @@ func TestLoggedInConnectionServesNoOtherClient(t *testing.T) {
 		onWire(w.dial()).say(plainGet).reply(t).expect(t, 200, "!"+own+"\r")
 		c.say(plainGet).reply(t).expect(t, 200, own)
 	}
+}
+
+func TestOwnConnectionDoesNotOverruleTheChoiceOfABackend(t *testing.T) {
+	server := func(name string) netip.AddrPort {
+		return newWebRig(t).run(`mode: http, accept_proxy: true, backends: ['%s']`, webServer(t, nil, mirror(name))).endpoint.Addr
+	}
+	a, b := server("a"), server("b")
+	w := newWebRig(t).run(`mode: http, send_proxy: v2, backends: ['%s', '%s'],
+		routes: [{path: /h, backends: ['%[1]s', '%[2]s'], balance: source, hash_by: '${param.k}'}]`, a, b)
+	c, loggedIn := onWire(w.dial()), onWire(w.dial())
+	c.say(plainGet).reply(t).expect(t, 200, "<a>")
+	c.say(plainGet).reply(t).expect(t, 200, "<a>")
+	w.SetOverrides([]api.Override{{Pool: "web", Backend: a.String(), State: api.AdminDrain, Version: 1}})
+	c.say(plainGet).reply(t).expect(t, 200, "<b>")
+
+	loggedIn.say("GET / HTTP/1.1\r\nHost: a\r\nAuthorization: NTLM abc\r\n\r\n").reply(t).expect(t, 200, "<b>")
+	w.SetOverrides([]api.Override{{Pool: "web", Backend: b.String(), State: api.AdminDrain, Version: 2}})
+	for range 2 {
+		loggedIn.say(plainGet).reply(t).expect(t, 200, "<b>")
+	}
+
+	for key := range 24 {
+		request := fmt.Sprintf("GET /h?k=%d HTTP/1.1\r\nHost: a\r\n\r\n", key)
+		c.say(request).reply(t).expect(t, 200, onWire(w.dial()).say(request).reply(t).text[:len("<a>")])
+	}
+}
+
+func TestWithoutRetriesNoRequestRisksAnOldConnection(t *testing.T) {
+	t.Parallel()
+	bothVersions(t, func(t *testing.T, w *webRig, major int) {
+		t.Parallel()
+		client := w.run(`mode: http, retries: 0, backends: ['%s']`, webServer(t, nil, mirror("a"))).client(major)
+		first := get(t, client, "http://a/").Header.Get("From-Port")
+		labtest.Eventually(t, "the connection rests", func() bool { return w.backend(0).Connections == 0 })
+		time.Sleep(site.FreshEnough + 100*time.Millisecond)
+		get(t, client, "http://a/").expect(t, 200, "!"+first+"\r")
+	})
+}
+
+func TestRoutesToOnePoolShareItsConnections(t *testing.T) {
+	w := newWebRig(t)
+	secure := &tls.Config{Certificates: []tls.Certificate{w.ca.Issue("127.0.0.1").Certificate}}
+	w.run(`mode: http, backend_tls: {ca: ca.crt}, routes: [{path: /other}], backends: ['%s']`, webServer(t, secure, mirror("a")))
+	c := onWire(w.dial())
+	own := c.say("GET /other HTTP/1.1\r\nHost: a\r\nAuthorization: NTLM abc\r\n\r\n").reply(t).Header.Get("From-Port")
+	c.say(plainGet).reply(t).expect(t, 200, own+"\r")
 }
 
 func TestAmbiguousRequestsNeverReachABackend(t *testing.T) {
@@ -173,6 +223,25 @@ func TestUpgradeBecomesATunnel(t *testing.T) {
 	w.run(`mode: http, timeouts: {tunnel: 100ms}, backends: ['%s']`, echo.Addr())
 	expectReset(t, onWire(w.dial()).say(upgrade))
 	w.awaitConnections(0)
+}
+
+func TestTunnelCountsNoEarlierRequestAgain(t *testing.T) {
+	const size = 100_000
+	w := newWebRig(t).run(`mode: http, backends: ['%s']`, scripted(t, func(r *http.Request) string {
+		if r.Header.Get("Upgrade") != "" {
+			return "HTTP/1.1 101 Switching Protocols\r\n\r\n\x00"
+		}
+		return fmt.Sprintf("HTTP/1.1 200 OK\r\nContent-Length: %d\r\n\r\n%[1]*[1]d", size)
+	}).Addr())
+	c := onWire(w.dial()).say(fmt.Sprintf("PUT / HTTP/1.1\r\nHost: a\r\nContent-Length: %d\r\n\r\n%[1]*[1]d", size))
+	c.reply(t).expect(t, 200)
+	c.say("GET / HTTP/1.1\r\nHost: a\r\nConnection: Upgrade\r\nUpgrade: x\r\n\r\n").reply(t).expect(t, 101)
+	c.expectEnd(t)
+	c.Close()
+	w.awaitConnections(0)
+	if got := w.Stats()[0].Traffic; got.BytesIn/size != 1 || got.BytesOut/size != 1 {
+		t.Errorf("%d bytes in and %d out, want about %d", got.BytesIn, got.BytesOut, size)
+	}
 }
 
 func TestIdleConnectionToADeadHostDelaysARequestOnly(t *testing.T) {

@@ -41,13 +41,18 @@ func withRoutes(configs []config.Balancer) (all []config.Balancer) {
 // config. The caller holds the Set's lock.
 func (b *balancer) services() func(port uint16) accept.Service {
 	c, follower := b.config, b.follow()
+	known := map[string]site.Backends{} // routes to one pool share its link, and so its connections
 	backends := func(name string) site.Backends {
+		if found, ok := known[name]; ok {
+			return found
+		}
 		all := *b.set.balancers.Load()
 		owner := all[slices.IndexFunc(all, func(other *balancer) bool { return other.name == name })]
 		found := site.Backends{Pool: owner.pool}
 		if link := owner.config.Link; link != (config.Link{}) {
 			found.Link = &dial.Link{SendProxy: link.SendProxy, TLS: follower.Client(link.TLS), Failed: owner.complain}
 		}
+		known[name] = found
 		return found
 	}
 	var inner accept.Service

@@ -25,6 +25,7 @@ type Wishes struct {
 	Ends   proxyproto.Header // for Link.SendProxy
 	ALPN   []string          // for Link.TLS
 	Prefer uint64            // the token of the backend to try first
+	Stay   *pool.Backend     // is tried first if a new client could get it too
 	Avoid  *pool.Backend     // is tried first only if it has no equal
 	Reuser Reuser
 }
@@ -45,6 +46,8 @@ func (r *Race) tryWished() bool {
 		backend = r.Pool.Pick(r.Client, avoided, avoided)
 	case r.Prefer != 0:
 		backend = r.Pool.PickToken(r.Prefer)
+	case r.Stay != nil:
+		backend = r.Pool.PickAgain(r.Stay)
 	}
 	return backend != nil && r.attempt(backend)
 }

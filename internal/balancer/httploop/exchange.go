@@ -41,7 +41,7 @@ type progress struct {
 
 	old, headOnly, upgrade bool // of the request
 	bodiless, safe         bool
-	private                bool // the backend's connection is this client's alone
+	logsIn                 bool // the request's credentials log in the backend's connection
 	keepClient, keepServer bool
 	reused                 bool // the connection had been idle
 	heard                  bool // the backend has sent something
@@ -82,8 +82,12 @@ func (x *exchange) connect(avoid *pool.Backend) {
 	r.Loop, r.Pool, r.Client, r.Timeout, r.Owner = s.lane.loop, x.route.Pool, x.key, x.site.Timeouts.Connect, x
 	r.Wishes = dial.Wishes{Link: x.route.Link, Prefer: x.token, Avoid: avoid, Reuser: x}
 	r.Ends.Source, r.Ends.Destination = s.facts.Peer, s.facts.Local
-	if s.kept != nil && x.token == 0 {
-		r.Prefer = s.kept.backend.Token()
+	switch kept := s.kept; {
+	case kept == nil || x.token != 0:
+	case kept.loggedIn:
+		r.Prefer = kept.backend.Token()
+	case len(x.route.HashBy) == 0:
+		r.Stay = kept.backend
 	}
 	r.Start()
 }
@@ -98,7 +102,7 @@ func (x *exchange) Reuse(backend *pool.Backend) bool {
 	switch {
 	case x.retries > 0:
 	case s.kept != nil && s.kept.idleKey == key:
-		if server, x.private = s.kept, true; x.route.Private() && !usable(server) {
+		if server = s.kept; x.route.Private() && !usable(server) {
 			return false
 		}
 	case !x.route.Private():
@@ -137,7 +141,7 @@ func (x *exchange) send(server *upstream, reused bool) {
 	now := s.lane.loop.Now()
 	x.server, x.reused, x.entry.Backend, server.exchange = server, reused, server.backend.Addr(), x
 	x.sentAt, x.probeAt, s.since = now, now+probeAfter, now
-	x.sent = uint64(len(x.opening))
+	x.sent, server.loggedIn = uint64(len(x.opening)), server.loggedIn || x.logsIn
 	server.Send(x.opening)
 	if s.arm(); !x.bodiless || server.Readable() {
 		s.client.Yield()

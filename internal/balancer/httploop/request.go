@@ -13,7 +13,7 @@ func (s *session) begin(data []byte) {
 	head, x := &s.lane.head, s.newExchange()
 	x.old, x.headOnly, x.upgrade = head.Old, string(head.Method) == http.MethodHead, head.Upgrade
 	x.bodiless, x.keepClient = head.Framing == http1.NoBody, head.KeepAlive
-	x.safe = x.bodiless && site.Safe(head.Method)
+	x.safe = x.bodiless && site.Safe(head.Method) && x.site.Retries > 0
 	if x.site.Logs() {
 		describe(&x.entry, head)
 	}
@@ -39,7 +39,7 @@ func (s *session) begin(data []byte) {
 		x.reply(page, request, err)
 		return
 	}
-	x.private, x.key = x.route.Private(), s.facts.Peer.Addr()
+	x.key = s.facts.Peer.Addr()
 	if x.site.Inspects() {
 		x.key, x.token = x.route.Depart(request)
 		x.asked = x.route.Remember(request)
@@ -107,7 +107,7 @@ func (x *exchange) appendHead(out []byte, head *http1.Head, request *site.Reques
 				x.token = x.route.Token(f.Value())
 			}
 		case http1.Authorization:
-			x.private = x.private || bindsConnection(f.Value())
+			x.logsIn = x.logsIn || bindsConnection(f.Value())
 		}
 		if !site.Deletes(edits, f.Name()) {
 			out = append(out, f.Line...)

@@ -190,7 +190,7 @@ func (x *exchange) complete(clean bool) {
 		server.Socket.Reset()
 	case !clean || !x.keepServer || !server.quiet():
 		server.Close()
-	case x.private:
+	case server.loggedIn || x.route.Private():
 		server.restWith(s)
 	default:
 		s.lane.idle.put(server)

@@ -30,6 +30,7 @@ type upstream struct {
 	older, newer *upstream
 	idleSince    time.Duration
 	tuned        bool
+	loggedIn     bool // it has carried credentials that bind it to its client
 }
 
 var _ accept.Conn = (*upstream)(nil)

@@ -128,6 +128,13 @@ func (s *Socket) Readable() bool { return s.readable && !s.drained || s.extra.bu
 // Arrived is how many bytes have been read from the kernel.
 func (s *Socket) Arrived() uint64 { return s.arrived }
 
+// Recount starts Arrived anew, from what has been given back by Unreceive.
+func (s *Socket) Recount() {
+	if s.arrived = 0; s.extra != nil {
+		s.arrived = uint64(len(s.extra.returned))
+	}
+}
+
 // Writable reports whether the kernel may take more data.
 func (s *Socket) Writable() bool { return s.writable }
 

@@ -1,6 +1,9 @@
 package pool
 
-import "cmp"
+import (
+	"cmp"
+	"slices"
+)
 
 // Token names the backend alike on every node and in every version. It is never 0.
 func (b *Backend) Token() uint64 { return mix(b.seed) | 1 }
@@ -24,4 +27,17 @@ func (p *Pool) PickToken(token uint64) *Backend {
 		}
 	}
 	return nil
+}
+
+// PickAgain is Pick for a client that would save a connect by staying with a
+// backend. It returns nil unless that one is as good as any for a new client.
+func (p *Pool) PickAgain(b *Backend) *Backend {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	better := func(other *Backend) bool { return other.wanted() && other.rank() < b.rank() }
+	if b.pool != p || !b.wanted() || !b.serving() || b.full() || slices.ContainsFunc(p.backends, better) {
+		return nil
+	}
+	b.take()
+	return b
 }

@@ -34,7 +34,7 @@ func (s *session) account() {
 	}
 	answered := s.server.Arrived()
 	s.backend.Carried(s.client.Arrived(), answered)
-	if answered > 0 {
+	if answered > 0 || s.tunnel {
 		s.backend.Worked()
 	} else if s.server.Failed() && !s.client.Failed() {
 		s.backend.BrokeOff()

@@ -79,7 +79,10 @@ func (p *Proxy) wishes(client accept.Client, socket *loop.Socket) dial.Wishes {
 // Tunnel takes over a client, the connection to its backend and the duty to
 // release that, and relays between them.
 func Tunnel(ticket accept.Ticket, client, server loop.Socket, backend *pool.Backend, idle time.Duration, counter *atomic.Int64) {
+	client.Recount() // the requests before have been counted
+	server.Recount()
 	// This cannot fail: the socket is on the loop already.
 	s := newSession(accept.Client{Ticket: ticket, Greeting: &accept.Greeting{Socket: client}}, idle, counter)
+	s.tunnel = true
 	s.Connected(server, backend)
 }

@@ -34,6 +34,7 @@ type session struct {
 	lastActive time.Duration
 
 	answering   bool // there is no backend
+	tunnel      bool // the backend has answered before the relay began
 	tuned       bool
 	ending      bool  // only the delivery of the last bytes is awaited
 	undelivered int32 // while ending, as last seen
