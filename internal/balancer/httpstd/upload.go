@@ -64,7 +64,7 @@ func (u *upload) Read(p []byte) (int, error) {
 
 // Close makes reads fail, through no fault of the client.
 func (u *upload) Close() error {
-	u.settle()
+	_ = u.settle() // an earlier fault stays for RoundTrip to find
 	return u.ReadCloser.Close()
 }
 
