@@ -94,6 +94,9 @@ func (s *Store) Report() wire.Report {
 	return report
 }
 
+// ReportWithout is Report for a keeper that takes the nodes with these IDs for down.
+func (s *Store) ReportWithout(down []string) wire.Report { return agent.Discount(s.Report(), down) }
+
 // Child is the main function of the store process.
 func Child(ctx context.Context) error {
 	// A signal to the whole service must not end the store before the keeper has

@@ -179,7 +179,13 @@ func (c *Control) Standing() Standing {
 
 // Describe adds the store and the revision to a status that has its nodes.
 func (c *Control) Describe(status *api.Status) {
-	report := c.store.Report()
+	var down []string
+	for _, node := range status.Nodes {
+		if node.State == api.NodeDown {
+			down = append(down, node.ID)
+		}
+	}
+	report := c.store.ReportWithout(down)
 	status.Store, status.Revision = report.Store, c.Revision()
 	for i, node := range status.Nodes {
 		if role, ok := report.Roles[node.ID]; ok {
@@ -188,6 +194,9 @@ func (c *Control) Describe(status *api.Status) {
 	}
 	status.Warnings = append(status.Warnings, report.Warnings...)
 }
+
+// Voters lists the store's voters.
+func (c *Control) Voters() []wire.Voter { return c.store.Report().Voters }
 
 // Space says how full this node's copy of the store is.
 func (c *Control) Space() api.StoreSpace { return c.store.Report().Space }

@@ -9,6 +9,7 @@ import (
 	"drover/internal/api"
 	"drover/internal/config"
 	"drover/internal/scheduler"
+	"drover/internal/store/wire"
 )
 
 // Describe adds the services to a status. live has the reports that nodes have
@@ -55,8 +56,6 @@ func (s *Services) WhatIf(ctx context.Context, status api.Status, request api.Wh
 		got, has := n.Labels[label]
 		if byLabel && has && got == value || !byLabel && strings.EqualFold(n.Name, request.Lose) {
 			result.Nodes = append(result.Nodes, n.Name)
-		} else if n.Store == api.StoreVoter && n.State != api.NodeDown {
-			result.Store.Left++
 		}
 	}
 	if len(result.Nodes) == 0 && byLabel {
@@ -65,6 +64,7 @@ func (s *Services) WhatIf(ctx context.Context, status api.Status, request api.Wh
 		return result, fmt.Errorf("no node is named %q; there are %s", request.Lose, strings.Join(names, ", "))
 	}
 	lost := func(name string) bool { return slices.Contains(result.Nodes, name) }
+	result.Store.Left = votesLeft(status.Nodes, s.opts.Control.Voters(), result.Nodes)
 	result.Store.Voters, result.Store.Quorum = status.Store.Voters, status.Store.Quorum && result.Store.Left > status.Store.Voters/2
 	for _, a := range status.Addresses {
 		if move := (api.Move{Address: a.Name, From: a.Holder}); lost(a.Holder) {
@@ -77,4 +77,16 @@ func (s *Services) WhatIf(ctx context.Context, status api.Status, request api.Wh
 	v, _, err := s.view(ctx)
 	result.Services = s.scheduler.WhatIf(v, result.Nodes, result.Store.Quorum)
 	return result, err
+}
+
+// votesLeft counts the voters that work and are not among the lost. A node can be
+// up while its store is not, as on a full disk.
+func votesLeft(nodes []api.Node, voters []wire.Voter, lost []string) (left int) {
+	for _, n := range nodes {
+		votes := slices.ContainsFunc(voters, func(v wire.Voter) bool { return v.ID == n.ID && v.Up })
+		if votes && n.State != api.NodeDown && !slices.Contains(lost, n.Name) {
+			left++
+		}
+	}
+	return left
 }

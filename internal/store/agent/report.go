@@ -11,7 +11,6 @@ import (
 	"time"
 
 	"drover/internal/api"
-	"drover/internal/store/voters"
 	"drover/internal/store/wire"
 )
 
@@ -78,14 +77,13 @@ func (s *survey) warn(code, node, format string, args ...any) {
 }
 
 func (s *survey) report() wire.Report {
-	all, healthy := s.voters()
+	all, _ := s.voters()
 	r := wire.Report{Roles: map[string]api.StoreRole{}, Leads: s.own.Leads}
 	r.Store.ID, r.Store.Generation, r.Store.Voters = s.own.Cluster.ID, s.own.Cluster.Generation, all
 	for _, c := range s.cards {
 		r.InTouch = append(r.InTouch, c.ID)
 	}
 	slices.Sort(r.InTouch)
-	var missing []string // voters
 	for _, entry := range s.entries {
 		c, answers := s.card(entry.Seat)
 		if entry.Learner {
@@ -93,9 +91,11 @@ func (s *survey) report() wire.Report {
 			continue
 		}
 		r.Roles[entry.Seat.Node()] = api.StoreVoter
-		if s.leader != nil && !slices.Contains(s.leader.Healthy, entry.Seat) || s.leader == nil && (!answers || c.Entries == nil) {
-			missing = append(missing, cmp.Or(entry.Name, entry.Seat.Node()))
+		up := answers && c.Entries != nil
+		if s.leader != nil {
+			up = slices.Contains(s.leader.Healthy, entry.Seat)
 		}
+		r.Voters = append(r.Voters, wire.Voter{ID: entry.Seat.Node(), Name: cmp.Or(entry.Name, entry.Seat.Node()), Up: up})
 	}
 	switch {
 	case s.own.Cluster.Blank():
@@ -104,13 +104,10 @@ func (s *survey) report() wire.Report {
 	case !s.quorum():
 		r.Store.Summary = "no quorum: changes are frozen, and traffic is served as before"
 		s.warn(warnNoQuorum, "", "the store has no quorum, so changes are frozen%s. `drover apply --local` changes one node; "+
-			"if the missing voters are gone for good, run `drover store recover` on a survivor", listed("; missing: ", missing))
+			"if the missing voters are gone for good, run `drover store recover` on a survivor", listed("; missing: ", missing(r.Voters)))
 	default:
-		r.Store.Quorum, r.Store.Survives, r.Store.Leader = true, healthy-voters.Majority(all), s.leader.Name
-		r.Store.Summary = summary(all, healthy)
-		if len(missing) > 0 {
-			s.warn(warnVoterDown, "", "the store has %s%s", r.Store.Summary, listed("; missing: ", missing))
-		}
+		r.Store.Quorum, r.Store.Leader = true, s.leader.Name
+		s.warnings = append(s.warnings, tally(&r)...)
 		if all == 1 && len(s.entries) == 2 && s.eligible() == 2 {
 			s.warn(warnTwoNodes, "", "two nodes cannot outvote each other: if %s fails, traffic fails over but changes freeze. A third node fixes that", s.leader.Name)
 		}
@@ -125,21 +122,6 @@ func (s *survey) report() wire.Report {
 	s.warnOfSecrets()
 	r.Warnings = s.warnings
 	return r
-}
-
-func summary(all, healthy int) string {
-	votes := fmt.Sprintf("%d of %d voters up", healthy, all)
-	if all == 1 {
-		votes = "1 voter"
-	}
-	switch spare := healthy - voters.Majority(all); spare {
-	case 0:
-		return votes + ", and survives no failure of a voter"
-	case 1:
-		return votes + ", and survives 1 failure"
-	default:
-		return fmt.Sprintf("%s, and survives %d failures", votes, spare)
-	}
 }
 
 func (s *survey) eligible() (n int) {

@@ -82,10 +82,17 @@ type Message struct {
 type Report struct {
 	Store    api.Store
 	Roles    map[string]api.StoreRole // by node ID
-	Leads    bool                     // this node is the leader
-	InTouch  []string                 // the IDs of the nodes whose store process answers
+	Voters   []Voter
+	Leads    bool     // this node is the leader
+	InTouch  []string // the IDs of the nodes whose store process answers
 	Warnings []api.Warning
 	Space    api.StoreSpace
+}
+
+// Voter is a node with a vote.
+type Voter struct {
+	ID, Name string
+	Up       bool
 }
 
 // Revision is a revision with its content, which the store does not interpret.
