@@ -68,7 +68,8 @@ func (k *seatKeeper) step(ctx context.Context) error {
 	if err := k.chooseCluster(); err != nil {
 		return err
 	}
-	s, leader := *k.state.Load(), k.view().leader
+	s, v := *k.state.Load(), k.view()
+	leader := v.leader
 	if s.Cluster.Blank() {
 		return nil
 	}
@@ -83,7 +84,7 @@ func (k *seatKeeper) step(ctx context.Context) error {
 	if err := roomOnDisk(k.dir); err != nil {
 		return err
 	}
-	if err := k.damage(s); err != nil && leader == nil {
+	if err := k.damage(s); err != nil && !v.quorumWithout(s.Seat) {
 		return err
 	} else if err != nil {
 		k.event("store-repair", k.world.Load().Self.Name, "%v; taking a new copy from %s", err, leader.Name)

@@ -69,6 +69,17 @@ func (v view) quorum() bool {
 	return healthy >= voters.Majority(all)
 }
 
+// quorumWithout reports whether the others could replace a seat.
+func (v view) quorumWithout(seat member.Seat) bool {
+	if v.leader == nil {
+		return false
+	}
+	leader := *v.leader
+	leader.Healthy = slices.DeleteFunc(slices.Clone(leader.Healthy), func(s member.Seat) bool { return s == seat })
+	v.leader = &leader
+	return v.quorum()
+}
+
 // card returns the card of the node in a seat, if it answers.
 func (v view) card(seat member.Seat) (card, bool) {
 	if i := slices.IndexFunc(v.cards, func(c card) bool { return c.Seat == seat }); i >= 0 {
