@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"reflect"
 	"strings"
 	"time"
 
@@ -140,7 +141,11 @@ func (f *follower) read(ctx context.Context) (revision int64, err error) {
 			return 0, err
 		}
 	}
-	f.shared.Store(next)
+	if before := f.shared.Swap(next); !reflect.DeepEqual(before.ring, next.ring) {
+		// The records' index tells other nodes that this gateway has the authority.
+		f.keyring.absorb(next.ring, f.world.Load().Keys)
+		_ = f.useAuthority() // keepRing tries again
+	}
 	f.changed.notify()
 	if f.records == nil || f.records.Index != next.records.Index || !maps.EqualFunc(f.records.Values, next.records.Values, sameJSON) {
 		f.records = &next.records

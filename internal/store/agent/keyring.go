@@ -56,7 +56,7 @@ func (a *Agent) keepRing(ctx context.Context) {
 			return
 		}
 		ring := a.keyring.absorb(shared.ring, world.Keys)
-		err := a.useAuthority(ring)
+		err := a.useAuthority()
 		if a.keyring.path != "" && !reflect.DeepEqual(ring, saved) {
 			if err = errors.Join(err, disk.Save(a.keyring.path, envelope[seal.Ring]{valueFormat, ring})); err == nil {
 				saved = ring
@@ -72,8 +72,12 @@ func (a *Agent) keepRing(ctx context.Context) {
 	})
 }
 
-func (a *Agent) useAuthority(ring seal.Ring) error {
-	if seeds := ring.Keys(seal.Outside, a.world.Load().Keys); len(seeds) > 0 {
+// useAuthority gives the gateway the newest authority of the keyring. The lock
+// keeps a slower caller from bringing back one that was revoked.
+func (a *Agent) useAuthority() error {
+	a.keyring.mu.Lock()
+	defer a.keyring.mu.Unlock()
+	if seeds := a.keyring.ring.Keys(seal.Outside, a.world.Load().Keys); len(seeds) > 0 {
 		return a.authority.Use(seeds[0])
 	}
 	return nil
@@ -114,10 +118,9 @@ func (a *Agent) updateRing(ctx context.Context, lacksAuthority func(seal.Ring) b
 func (a *Agent) credentials(ctx context.Context, request api.CredentialsRequest) (c api.Credentials, err error) {
 	world := a.world.Load()
 	lacksAuthority := func(ring seal.Ring) bool { return request.Revoke || len(ring.Keys(seal.Outside, world.Keys)) == 0 }
-	ring := a.keyring.absorb(a.shared.Load().ring, world.Keys)
-	if lacksAuthority(ring) {
-		if err := a.retry(ctx, func(ctx context.Context) (err error) {
-			ring, err = a.updateRing(ctx, lacksAuthority)
+	if lacksAuthority(a.keyring.absorb(a.shared.Load().ring, world.Keys)) {
+		if err := a.retry(ctx, func(ctx context.Context) error {
+			_, err := a.updateRing(ctx, lacksAuthority)
 			return err
 		}); err != nil {
 			return c, err
@@ -127,7 +130,7 @@ func (a *Agent) credentials(ctx context.Context, request api.CredentialsRequest)
 			_, _ = a.await(ctx, wire.Goal{Index: version})
 		}
 	}
-	if err := a.useAuthority(a.keyring.absorb(ring, world.Keys)); err != nil {
+	if err := a.useAuthority(); err != nil {
 		return c, err
 	}
 	c.Endpoints = []string{a.endpoint(netip.AddrFrom4([4]byte{127, 0, 0, 1}))}
