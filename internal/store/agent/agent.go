@@ -73,7 +73,7 @@ func newAgent(log *slog.Logger, world *wire.World) (*Agent, error) {
 	}
 	a.state.Store(loadState(a.dir, world.Self.ID))
 	a.keyring.load(a.dir)
-	_ = os.RemoveAll(filepath.Join(a.dir, "run")) // sockets and staged snapshots that a crash left
+	a.removeLeftovers()
 	return a, nil
 }
 

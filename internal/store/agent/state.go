@@ -97,10 +97,11 @@ func (a *Agent) keep(kind string, put func(path string) error) error {
 	if err := os.MkdirAll(folder, 0o700); err != nil {
 		return err
 	}
-	if err := put(filepath.Join(folder, stamp(time.Now())+"-"+kind)); err != nil {
+	name := stamp(time.Now()) + "-" + kind
+	if err := put(filepath.Join(folder, name)); err != nil {
 		return err
 	}
-	return prune(folder, "-"+kind, keptCopies)
+	return prune(folder, "-"+kind, name, keptCopies)
 }
 
 const stampLayout = "20060102T150405.000Z"
@@ -121,10 +122,26 @@ func stamped(folder, suffix string) []string {
 	return names
 }
 
-func prune(folder, suffix string, keep int) (err error) {
-	names := stamped(folder, suffix)
-	for _, name := range names[:max(0, len(names)-keep)] {
+// prune leaves keep copies. The one just made is among them, even if the clock
+// has gone back.
+func prune(folder, suffix, made string, keep int) (err error) {
+	names := slices.DeleteFunc(stamped(folder, suffix), func(name string) bool { return name == made })
+	for _, name := range names[:max(0, len(names)+1-keep)] {
 		err = errors.Join(err, os.RemoveAll(filepath.Join(folder, name)))
 	}
 	return err
+}
+
+// removeLeftovers deletes what an earlier process was using or writing when it
+// ended: sockets, staged snapshots, and the temporary files of disk.Replace.
+func (a *Agent) removeLeftovers() {
+	_ = os.RemoveAll(filepath.Join(a.dir, "run")) // what is missed now goes next time
+	for _, folder := range []string{snapshotFolder, keptFolder} {
+		entries, _ := os.ReadDir(filepath.Join(a.dir, folder))
+		for _, entry := range entries {
+			if unfinished, _ := filepath.Match(".*.db-*", entry.Name()); unfinished {
+				_ = os.Remove(filepath.Join(a.dir, folder, entry.Name()))
+			}
+		}
+	}
 }

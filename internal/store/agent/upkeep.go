@@ -152,15 +152,16 @@ func (a *Agent) takeSnapshots(ctx context.Context) {
 			return
 		}
 		last = time.Now()
+		name := stamp(last) + ".db"
 		free, err := freeSpace(a.dir)
 		if err == nil && free < usage.Size+2*minRoom {
 			err = errors.New("the disk has no room for it")
 		}
 		if err == nil {
-			err = disk.Replace(filepath.Join(folder, stamp(last)+".db"), etcd.Snapshot)
+			err = disk.Replace(filepath.Join(folder, name), etcd.Snapshot)
 		}
 		if err == nil {
-			revision, err = usage.Revision, prune(folder, ".db", schedule.Keep)
+			revision, err = usage.Revision, prune(folder, ".db", name, schedule.Keep)
 		}
 		if err != nil {
 			err = fmt.Errorf("the last scheduled snapshot failed: %w", err)
