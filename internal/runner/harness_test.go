@@ -215,12 +215,13 @@ func get(t *testing.T, port uint16, path string) string {
 func (n *node) lease(w runner.Wanted, state runner.State) (deadline time.Time) {
 	n.t.Helper()
 	labtest.Eventually(n.t, fmt.Sprintf("%s to be %s under a lease", w.Name(), state), func() bool {
-		w.Lease = time.Now().Add(runner.LeaseMargin + 2*time.Second)
+		const length = runner.LeaseMargin + 2*time.Second
+		w.Lease, deadline = guard.Now().Add(length), time.Now().Add(length)
 		n.set(w)
 		r := n.replica(w)
 		return r.State == state && r.Fence == w.Fence
 	})
-	return w.Lease
+	return deadline
 }
 
 func needRoot(t *testing.T) {

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"drover/internal/config"
+	"drover/internal/runner/guard"
 )
 
 // Key identifies a replica on this node. Two versions of one index may run
@@ -34,11 +35,12 @@ type Wanted struct {
 	// Fence is an exclusive replica's fencing number. A new one restarts it.
 	Fence uint64 `json:"fence,omitempty"`
 	// Lease is the time by which an exclusive replica has ended, whatever
-	// becomes of the keeper. Derive it from a time.Now() taken before the
+	// becomes of the keeper. Derive it from a guard.Now() taken before the
 	// renewal was asked for, and extend it by calling Set again. The replica is
 	// told to stop LeaseMargin earlier, and starts again if the lease is
-	// extended after that. The zero time extends nothing.
-	Lease time.Time `json:"-"`
+	// extended after that. Zero extends nothing. A time.Time would not do: its
+	// clock stands still while the machine is suspended.
+	Lease guard.Instant `json:"-"`
 }
 
 // State is where a replica is in its life.

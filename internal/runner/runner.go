@@ -11,7 +11,6 @@ import (
 	"path/filepath"
 	"slices"
 	"sync"
-	"time"
 
 	"drover/internal/runner/guard"
 )
@@ -105,18 +104,14 @@ func (r *Runner) Set(wanted []Wanted) {
 			s = r.newSlot(w.Key)
 			offer(r.added)
 		}
-		var lease guard.Instant
+		lease := w.Lease
 		if s.goal != nil && s.goal.Fence == w.Fence {
-			lease = s.goal.lease
-		}
-		if !w.Lease.IsZero() {
-			now := guard.Now() // read first, so that a delay can only shorten the lease
-			lease = max(lease, now.Add(time.Until(w.Lease)))
+			lease = max(lease, s.goal.lease)
 		}
 		if w.Workload == nil && s.goal != nil {
 			w.Workload = s.goal.Workload
 		}
-		w.Lease = time.Time{}
+		w.Lease = 0
 		s.goal, listed[w.Key] = &goal{w, lease}, true
 	}
 	for key, s := range r.slots {

@@ -21,7 +21,7 @@ const (
 	spawnPause = time.Second
 )
 
-// goal is a Wanted with its lease on the guards' clock.
+// goal is a Wanted with its lease set apart, so that a renewal changes no record.
 type goal struct {
 	Wanted
 	lease guard.Instant

@@ -7,6 +7,7 @@ import (
 
 	"drover/internal/config"
 	"drover/internal/runner"
+	"drover/internal/runner/guard"
 	"drover/internal/scheduler"
 )
 
@@ -27,7 +28,7 @@ type follower struct {
 
 type lease struct {
 	fence uint64
-	until time.Time
+	until guard.Instant
 }
 
 // follow puts the schedule into effect. It never waits for the store.
@@ -134,7 +135,7 @@ func (s *Services) renew(ctx context.Context) error {
 	if !needed {
 		return nil
 	}
-	asked := time.Now()
+	asked := guard.Now()
 	stored, err := store{s.opts.Control}.Fetch(ctx)
 	if err != nil {
 		return err
