@@ -70,11 +70,9 @@ func (c *Control) publish(ctx context.Context, bundle config.Bundle, note string
 	if err != nil {
 		return api.Applied{}, err
 	}
-	var guard *api.Revision
-	if base != nil {
-		if guard = &head.Revision; head.Number != *base && head.Digest != bundle.Digest() {
-			return api.Applied{}, fmt.Errorf("the plan is stale: it was made at revision %d, and the cluster is at %d", *base, head.Number)
-		}
+	guard, err := guardOf(head.Revision, base, bundle.Digest())
+	if err != nil {
+		return api.Applied{}, err
 	}
 	made, err := c.tryAndPropose(context.WithoutCancel(ctx), bundle, note, guard)
 	if err != nil {
@@ -82,6 +80,18 @@ func (c *Control) publish(ctx context.Context, bundle config.Bundle, note string
 	}
 	lagging, err := c.store.Await(ctx, wire.Goal{Revision: made.Revision.Number})
 	return api.Applied{Revision: made.Revision, Changed: made.Changed, Lagging: append([]api.Lag{}, lagging...)}, err
+}
+
+// guardOf returns the revision that must still be current when a config that was
+// planned at base becomes the next. It fails with ErrStale if it is too late already.
+func guardOf(head api.Revision, base *int64, digest string) (guard *api.Revision, err error) {
+	if base != nil {
+		if guard = &head; head.Number != *base && head.Digest != digest {
+			err = &wire.Error{Code: wire.ErrStale.Code, Message: fmt.Sprintf(
+				"the plan is stale: it was made at revision %d, and the cluster is at %d", *base, head.Number)}
+		}
+	}
+	return guard, err
 }
 
 // tryAndPropose runs a config here first: what this node cannot run does not
