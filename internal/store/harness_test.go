@@ -6,11 +6,11 @@ import (
 	"crypto/x509"
 	"fmt"
 	"log/slog"
-	"math/rand/v2"
 	"net/netip"
 	"os"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -45,12 +45,15 @@ type node struct {
 	head    wire.Revision
 }
 
+// subnets gives each test loopback addresses of its own.
+var subnets atomic.Uint32
+
 // newNodes starts blank nodes that found a store, and waits until it is whole.
 func newNodes(t *testing.T, count int, settings config.Store) []*node {
 	t.Helper()
 	t.Parallel()
 	world := wire.World{Ports: 17640, Founders: config.Nodes{Count: count}, Settings: settings, Keys: []seal.Key{seal.NewKey()}}
-	subnet := [4]byte{127, byte(1 + rand.IntN(250)), byte(rand.IntN(256))}
+	subnet := [4]byte{127, byte(1 + os.Getpid()%250), byte(subnets.Add(1))}
 	for i := range count {
 		subnet[3]++
 		world.Nodes = append(world.Nodes, wire.Node{ID: fmt.Sprintf("%016x", i+1), Name: fmt.Sprint("n", i+1), Addr: netip.AddrFrom4(subnet), Up: true})
