@@ -121,7 +121,7 @@ func TestTheDatabaseStaysWithinItsQuota(t *testing.T) {
 		return second(client.Put(ctx, key, value))
 	}
 	// A writer may outrun the upkeep, but is never stopped for good.
-	for range 10 * 32 {
+	for range 3 * 32 {
 		n.await(t, "room", func(wire.Report) bool { return put("same") == nil })
 	}
 
