@@ -9,6 +9,7 @@ import (
 
 	"drover/internal/api"
 	"drover/internal/lab/labtest"
+	"drover/internal/lab/traffic"
 )
 
 // kernelCalls balances TCP and UDP on port 90, to an exchange on the host web.
@@ -121,18 +122,22 @@ balancers:
 		h.converse(sessions[:len(sessions)/2], false, 3000) // too large for the link
 	}
 	stillTalk("the start")
-	noneLost := h.load(h.from(h.client, front), h.from(a.Host, front), h.from(b.Host, front))
+	clients := []traffic.Client{h.from(h.client, front), h.from(a.Host, front), h.from(b.Host, front)}
+	noneLost := h.load(clients...)
 
 	awaitCopies("udp", len(sessions), b)
 	h.move(b)
 	stillTalk("a move")
+	noneLost()
+	// Hundreds have ended, some with a FIN on each node. One that ends in the very moment of a move may count for longer.
+	b.awaitPool("web", "next to no connections", func(p api.PoolStats) bool { return p.Clients.Current < 5 })
+
+	noneLost = h.load(clients...)
 	b.cli("upgrade")
 	stillTalk("an upgrade")
 	h.move(a)
 	stillTalk("a move back")
 	noneLost()
-	// Hundreds have ended, some with a FIN on each node. One that ends in the very moment of a move may count for longer.
-	a.awaitPool("web", "next to no connections", func(p api.PoolStats) bool { return p.Clients.Current < 5 })
 
 	must(t, syscall.Kill(a.workers()[0], syscall.SIGKILL))
 	h.converse(streams, true, 100)

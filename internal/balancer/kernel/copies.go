@@ -170,6 +170,6 @@ func (p *Path) install(r record, holder bool, now time.Duration) *entry {
 		p.strike(t, stale)
 	}
 	e := p.enter(t, r.mapping, now)
-	e.established, e.fin = r.established, r.fin
+	e.established, e.fin, e.probesLeft = r.established, r.fin, len(probeAfter)
 	return e
 }

@@ -48,11 +48,11 @@ type entry struct {
 	// change of holder.
 	since   time.Duration
 	seen    time.Duration // its last packet on this node, as far as is known; 0: none
-	moved   time.Duration // the last change of holder; 0: none
-	probed  time.Duration
 	swept   time.Duration // the beginning of the last sweep that met it
 	idle    time.Duration // its balancer's timeout
 	counted [2]uint64     // the bytes of each side that are in the pool's counters
+
+	probesLeft int // of probeAfter
 
 	// Where it counts as a connection, while this node serves its front.
 	account *account
@@ -216,6 +216,9 @@ func (p *Path) hear(ev *event, now time.Duration) {
 			p.end(t, e, now)
 		}
 		e = p.enter(t, ev.Flow.Mapping, now)
+		if tenure := p.tenures[t.Front]; tenure != nil && now-tenure.began < afterword {
+			e.probesLeft = len(probeAfter) // one direction may still pass the former holder
+		}
 	}
 	if e == nil || e.ID != ev.Flow.Mapping.ID {
 		return

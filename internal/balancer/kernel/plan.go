@@ -245,7 +245,7 @@ func (p *Path) reviewTenures(fronts map[ip]front, now time.Duration) {
 	}
 	for t, e := range p.entries {
 		if changed[t.Front] {
-			e.since, e.moved = now, now
+			e.since, e.probesLeft = now, len(probeAfter)
 			p.book(t, e)
 		}
 	}

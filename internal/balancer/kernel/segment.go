@@ -24,9 +24,9 @@ type segmenter struct {
 func (s *segmenter) reset(t tuple, seq, ack uint32) { s.send(t, seq, ack, flagRST|flagACK) }
 
 // probe sends a segment that is outside any likely window. A peer that has the
-// connection answers with an acknowledgement, and any other with a reset (RFC 9293,
-// 3.10.7).
-func (s *segmenter) probe(t tuple) { s.send(t, 0, 0, flagACK) }
+// connection answers with an acknowledgement, and any other with a reset whose sequence
+// number is ack (RFC 9293, 3.10.7).
+func (s *segmenter) probe(t tuple, ack uint32) { s.send(t, 0, ack, flagACK) }
 
 func (s *segmenter) send(t tuple, seq, ack uint32, flags byte) {
 	from, to := t.listener().addrPort(), t.peer().addrPort()

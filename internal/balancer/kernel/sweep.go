@@ -18,16 +18,16 @@ const (
 	tcpIdle        = 24 * time.Hour
 	udpIdle        = 30 * time.Second
 
-	// A flow that this node has seen nothing of since it took over may have ended
-	// while no copy could say so. Its backend is asked, and answers with a reset.
-	probeAfter = 5 * time.Second
-	probeEvery = time.Minute
-
 	sweepEvery = time.Second
 	// A large table is swept less often, so that sweeps take this part of a core.
 	sweepShare = 50
 	hurryShare = 5 // likewise, while a UDP balancer is over its limit
 )
+
+// A flow that another node has had may have ended while no copy could say so. Its
+// backend is asked after each of these silences, and answers with a reset. The second
+// outlasts TIME_WAIT, in which both ends answer as if the connection stood.
+var probeAfter = [...]time.Duration{5 * time.Second, 70 * time.Second}
 
 // sweep counts the flows' bytes and removes the flows whose time is up. It returns
 // the pause until the next sweep.
@@ -93,10 +93,18 @@ func (p *Path) review(t tuple, e *entry, f *flow, now time.Duration, segments *s
 		}
 	case silence > e.patience(tcp, f), !tcp && e.backend != nil && e.strayed():
 		p.abort(t, e, segments)
-	case tcp && e.seen <= e.moved && silence > probeAfter && (e.probed == 0 || now-e.probed > probeEvery):
-		e.probed = now
-		segments.probe(e.backward(t))
+	case tcp && e.owesProbe(silence):
+		segments.probe(e.backward(t), f.Sides[clientSide].Acked)
 	}
+}
+
+// owesProbe reports whether a probe is due, and counts it as sent.
+func (e *entry) owesProbe(silence time.Duration) bool {
+	if e.probesLeft == 0 || silence <= probeAfter[len(probeAfter)-e.probesLeft] {
+		return false
+	}
+	e.probesLeft--
+	return true
 }
 
 // patience is how long the flow may be silent.
@@ -132,7 +140,7 @@ func (p *Path) abort(t tuple, e *entry, segments *segmenter) {
 		if own := last.Sides[side]; own.Heard {
 			segments.reset(from, own.Acked, last.Sides[1-side].Acked)
 		} else {
-			segments.probe(from)
+			segments.probe(from, 0)
 		}
 	}
 }
