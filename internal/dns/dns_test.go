@@ -152,6 +152,21 @@ func TestServicesAnswerWithTheirReadyReplicas(t *testing.T) {
 	r.expect(map[string]string{"web.lab.example A": "NOERROR aa 192.0.2.101"})
 }
 
+func TestEachMessageOfATransferHasOneOPT(t *testing.T) {
+	r := serving(t, "zones: {big.example: {transfer: 127.0.0.1, records: $GENERATE 1-3000 h$ A 192.0.2.1}}")
+	conn, err := dns.Dial("tcp", r.addr.String())
+	must(t, err)
+	defer conn.Close()
+	must(t, conn.SetDeadline(time.Now().Add(patience)))
+	must(t, conn.WriteMsg(new(dns.Msg).SetAxfr("big.example.").SetEdns0(1232, false)))
+	for n := range 3 {
+		reply, err := conn.ReadMsg()
+		if must(t, err); len(reply.Extra) != 1 {
+			t.Errorf("message %d has %v", n+1, reply.Extra)
+		}
+	}
+}
+
 func TestTransferIsOnlyForListedSecondaries(t *testing.T) {
 	const keys = `zones:
   closed.example:

@@ -137,6 +137,7 @@ func (c *stream) reply(q *Query) {
 		}
 		q.Reply.Answer, rest = rest[:n], rest[n:]
 		packed := q.pack(nil)
+		q.Reply.Extra = nil                                 // it has the OPT record now, which each message gets anew
 		_ = c.SetWriteDeadline(time.Now().Add(idleTimeout)) // if it is closed, writing fails
 		if _, err := c.Write(append(binary.BigEndian.AppendUint16(nil, uint16(len(packed))), packed...)); err != nil {
 			c.Close()
