@@ -2,6 +2,7 @@ package config
 
 import (
 	"slices"
+	"syscall"
 	"time"
 )
 
@@ -31,6 +32,8 @@ type Check struct {
 	Path    string   // http and https, with any query
 	Host    string   // Host header and TLS server name; empty: the target's
 	Command []string // command only
+	// RunAs is who runs Command; nil: drover's own user. A replica's runner sets it.
+	RunAs *syscall.Credential `json:"-"`
 
 	Method   string        // http and https; empty: GET
 	Status   []StatusRange // those that pass; empty: 2xx and 3xx

@@ -33,18 +33,21 @@ const (
 // standard output and error, trimmed. If ctx ends first, the command and all
 // that it started are killed, and the error wraps ctx's.
 func RunCommand(ctx context.Context, argv, extraEnv []string) (output string, err error) {
-	return runCommand(ctx, argv, extraEnv, keepLeftovers)
+	return runCommand(ctx, argv, extraEnv, nil, keepLeftovers)
 }
 
-func runCommand(ctx context.Context, argv, extraEnv []string, fate leftovers) (string, error) {
+func runCommand(ctx context.Context, argv, extraEnv []string, as *syscall.Credential, fate leftovers) (string, error) {
 	if len(argv) == 0 {
 		return "", errors.New("the command is empty")
 	}
 	var output head
 	cmd := exec.CommandContext(ctx, argv[0], argv[1:]...)
 	cmd.Env = append(os.Environ(), extraEnv...)
+	if as != nil {
+		cmd.Env, cmd.Dir = append([]string{"PATH=" + os.Getenv("PATH")}, extraEnv...), "/"
+	}
 	cmd.Stdout, cmd.Stderr = &output, &output
-	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true, Pdeathsig: syscall.SIGKILL}
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true, Pdeathsig: syscall.SIGKILL, Credential: as}
 	cmd.WaitDelay = outputGrace
 	cmd.Cancel = func() error {
 		killTree(cmd.Process.Pid)

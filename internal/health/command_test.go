@@ -72,7 +72,7 @@ func TestOnlyAHookMayLeaveAChild(t *testing.T) {
 	for _, fate := range []leftovers{keepLeftovers, killLeftovers} {
 		gate := filepath.Join(t.TempDir(), "gate")
 		script := `(for i in $(seq 600); do [ -e "$GATE" ] && exit; sleep 0.1; done) & echo $!`
-		pid, err := runCommand(t.Context(), shell(script), []string{"GATE=" + gate}, fate)
+		pid, err := runCommand(t.Context(), shell(script), []string{"GATE=" + gate}, nil, fate)
 		if err != nil || pid == "" {
 			t.Fatalf("got %q, %v", pid, err)
 		}

@@ -74,7 +74,7 @@ func (p *probe) run(ctx context.Context) (result Result, conclusive bool) {
 }
 
 func (p *probe) runCommand(ctx context.Context) (result Result, conclusive bool) {
-	output, err := runCommand(ctx, p.check.Command, p.env, killLeftovers)
+	output, err := runCommand(ctx, p.check.Command, p.env, p.check.RunAs, killLeftovers)
 	switch {
 	case err == nil:
 		return Result{State: Up}, true

@@ -63,6 +63,15 @@ func TestReadinessFollowsTheCheck(t *testing.T) {
 	}
 }
 
+func TestACheckRunsAsTheReplicasUser(t *testing.T) {
+	needRoot(t)
+	t.Parallel()
+	n := newNode(t)
+	w := n.app("command: [sleep, 600]", "user: nobody", `check: {command: [sh, -c, "id -u; exit 1"]}`)
+	n.set(w)
+	n.await(w, runner.Starting, "65534")
+}
+
 func TestACrashIsRestartedEverMoreSlowly(t *testing.T) {
 	t.Parallel()
 	n := newNode(t)

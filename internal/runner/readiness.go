@@ -90,6 +90,15 @@ func (s *slot) watchReadiness(ctx context.Context) {
 	r.begin(r.run, r.verdict())
 	r.check, r.target = check, target
 	ctx, r.cancel = context.WithCancel(ctx)
+	if check != nil && check.Kind == config.CheckCommand && launch.Workload.Image == "" {
+		// It may execute files that the replica can change.
+		check = new(*check)
+		var err error
+		if check.RunAs, err = guard.Credential(launch.Workload.User); err != nil {
+			r.latest.Store(&verdict{reason: "its check cannot run: " + err.Error()})
+			return
+		}
+	}
 	go follow(ctx, check, target, r.latest, s.poke)
 }
 

@@ -18,6 +18,12 @@ type account struct {
 	name, home string
 }
 
+// Credential is that of a workload's `user` on this host, or nil for drover's own.
+func Credential(text string) (*syscall.Credential, error) {
+	a, err := findAccount(text)
+	return a.credential, err
+}
+
 // findAccount reads USER or USER:GROUP. A number need not be in /etc/passwd.
 func findAccount(text string) (a account, err error) {
 	name, group, _ := strings.Cut(text, ":")
