@@ -57,9 +57,9 @@ func WatchTries(ctx context.Context, check config.Check, target netip.AddrPort, 
 func repeat(ctx context.Context, check config.Check, target netip.AddrPort, known Result, report func(Result), tried func(Result, time.Duration)) {
 	probe := newProbe(check, target)
 	verdict := threshold{rise: check.Rise, fall: check.Fall, current: known}
-	for {
+	for first := true; ; first = false {
 		began := time.Now()
-		next := began.Add(jitter(check.Interval))
+		pause := jitter(check.Interval)
 		result, conclusive := probe.run(ctx)
 		if ctx.Err() != nil {
 			return
@@ -70,6 +70,11 @@ func repeat(ctx context.Context, check config.Check, target netip.AddrPort, know
 		if conclusive && verdict.add(result) {
 			report(verdict.current)
 		}
+		if first && target.IsValid() && result.State == Up && check.Interval >= spreadFrom {
+			pause = rand.N(pause) // all backends were checked at once, and are not to be again
+		}
+		// Checks that are due at nearly one time share a wake-up.
+		next := epoch.Add(began.Add(pause).Sub(epoch).Round(check.Interval / 50))
 		select {
 		case <-ctx.Done():
 			return
@@ -77,6 +82,11 @@ func repeat(ctx context.Context, check config.Check, target netip.AddrPort, know
 		}
 	}
 }
+
+// spreadFrom is the interval from which the jitter alone would take minutes to spread checks.
+const spreadFrom = 5 * time.Second
+
+var epoch = time.Now()
 
 // jitter varies d by a tenth either way, so that the checks of many nodes and
 // backends drift apart.
