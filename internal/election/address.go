@@ -163,6 +163,13 @@ func (e *Engine) findHolder(now time.Time, a *address) {
 			}
 			e.busy = true
 		}
+		if best != nil && c.Role == Holding && best.claims[a.key].Role == Holding {
+			if p.heard.Before(best.heard) { // it has likely been taken over from
+				e.confirm(now, p)
+			} else {
+				e.confirm(now, best)
+			}
+		}
 		if best == nil || outranks(p, best, a.key) {
 			best = p
 		}

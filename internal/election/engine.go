@@ -24,9 +24,12 @@ type Engine struct {
 	addresses []*address // by key
 	byKey     map[Key]*address
 	peers     []*peer
+	byID      map[NodeID]*peer
+	ages      map[NodeID]time.Duration // scratch space of overhearAll
 	heardPeer time.Time
 	holdUntil time.Time // heartbeats promise nothing before this
 	calmUntil time.Time // after a stall, queued news may be stale
+	strain    strain
 
 	dirty    bool      // something that decisions depend on has changed
 	busy     bool      // some decision waits for time to pass
@@ -53,7 +56,7 @@ type Output struct {
 
 // New returns the engine of a node that has just started.
 func New(now time.Time, self NodeID, s Settings) *Engine {
-	e := &Engine{self: self, started: now}
+	e := &Engine{self: self, started: now, byID: map[NodeID]*peer{}, ages: map[NodeID]time.Duration{}}
 	e.Configure(s)
 	return e
 }
@@ -101,8 +104,12 @@ func (e *Engine) Leave() { e.phase, e.dirty = Gone, true }
 
 // Step does what is due.
 func (e *Engine) Step(now time.Time) Output {
-	if !e.wake.IsZero() && now.Sub(e.wake) > e.timing.grace()-e.timing.askEvery() {
-		e.recoverFromStall(now)
+	if !e.wake.IsZero() {
+		delay := now.Sub(e.wake)
+		if delay > e.timing.grace()-e.timing.askEvery() {
+			e.recoverFromStall(now, delay < e.allowed(now))
+		}
+		e.noteDelay(now, delay)
 	}
 	e.watchPeers(now)
 	// Slow beats review too, for what is in no hurry, such as the end of a shun.
@@ -122,16 +129,19 @@ func (e *Engine) Step(now time.Time) Output {
 }
 
 // recoverFromStall handles a pause long enough for a peer to have taken over.
-// That peer has the clients now, so this node's seniority is gone.
-func (e *Engine) recoverFromStall(now time.Time) {
+// That peer has the clients now, so this node's seniority is gone. One pause
+// of many is not followed by announcements again, as those would cause the next.
+func (e *Engine) recoverFromStall(now time.Time, again bool) {
 	e.dirty, e.calmUntil = true, now.Add(e.timing.Heartbeat)
 	for _, a := range e.addresses {
 		a.vacantSince, a.betterSince = time.Time{}, time.Time{}
 		if a.role.InCharge() {
-			a.standAnew(now, e.timing.DownAfter)
+			if a.since = now; !again {
+				a.standAnew(now, e.timing.DownAfter)
+			}
 		}
 	}
-	e.askAll()
+	e.askAround()
 }
 
 func (e *Engine) review(now time.Time) {

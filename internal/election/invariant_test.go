@@ -101,7 +101,11 @@ func (w *world) loads() (loads []int) {
 }
 
 func (w *world) even() error {
-	if loads := w.loads(); loads[0]-loads[len(loads)-1] > 1 {
+	most := 1
+	if len(w.nodes) >= 8 { // a dead node's addresses go to its neighbours
+		most = 2 + 2*(len(w.keys)/len(w.nodes))
+	}
+	if loads := w.loads(); loads[0]-loads[len(loads)-1] > most {
 		return fmt.Errorf("addresses are spread unevenly: %v", loads)
 	}
 	return nil

@@ -15,24 +15,31 @@ type candidate struct {
 	fitness    Fitness
 	named      int // 2 and 1 for the last holder's first and second standby
 	preference uint8
+	far        bool // from the holder; see findNear
 	load       int
 	rank       uint64
 }
 
 func compareCandidates(a, b candidate) int {
-	if a.doubtful != b.doubtful {
-		if a.doubtful {
-			return 1
-		}
-		return -1
-	}
 	return cmp.Or(
+		falseFirst(a.doubtful, b.doubtful),
 		cmp.Compare(b.fitness, a.fitness),
 		cmp.Compare(b.named, a.named),
 		cmp.Compare(b.preference, a.preference),
+		falseFirst(a.far, b.far),
 		cmp.Compare(a.load, b.load),
 		cmp.Compare(b.rank, a.rank),
 	)
+}
+
+func falseFirst(a, b bool) int {
+	switch {
+	case a == b:
+		return 0
+	case a:
+		return 1
+	}
+	return -1
 }
 
 // rank orders nodes differently for each address. It is a bijection of the
@@ -68,6 +75,7 @@ func (e *Engine) lineUp(now time.Time) {
 			vacancies[a.holder]++
 		}
 	}
+	e.findNear(successions[e.self])
 	for i, a := range e.addresses {
 		a.line = a.line[:0]
 		if !settled(a) {
@@ -91,22 +99,22 @@ func (e *Engine) lineUp(now time.Time) {
 // queue fills the line of the address at an index, in no order.
 func (e *Engine) queue(now time.Time, index int, load map[NodeID]int) {
 	a := e.addresses[index]
-	add := func(id NodeID, fitness Fitness, preference uint8, doubtful bool) {
+	add := func(id NodeID, fitness Fitness, preference uint8, doubtful, far bool) {
 		if fitness == Ineligible {
 			return
 		}
-		c := candidate{id: id, doubtful: doubtful, fitness: fitness, preference: preference, load: load[id], rank: rank(a.key, id)}
+		c := candidate{id: id, doubtful: doubtful, fitness: fitness, preference: preference, far: far, load: load[id], rank: rank(a.key, id)}
 		if i := slices.Index(a.last.Next[:], id); i >= 0 && a.predecessor != 0 {
 			c.named = len(a.last.Next) - i
 		}
 		a.line = append(a.line, c)
 	}
 	if a.holder == 0 {
-		add(e.self, a.local.Fitness, a.local.Preference, a.remote || now.Before(e.holdUntil))
+		add(e.self, a.local.Fitness, a.local.Preference, a.remote || now.Before(e.holdUntil), false)
 	}
 	for _, p := range e.peers {
 		if c := p.claimAt(index, a.key); c != nil && p.phase != Checking && c.Role != Holding && !c.Deaf {
-			add(p.id, c.Fitness, c.Preference, p.onHold(e.timing) || a.holder == e.self && !p.hearsMe)
+			add(p.id, c.Fitness, c.Preference, p.onHold(e.timing) || a.holder == e.self && !p.hearsMe, a.holder == e.self && !p.near)
 		}
 	}
 }
@@ -120,7 +128,7 @@ func (e *Engine) standbys(a *address) (next [2]NodeID) {
 	}
 	for i := 1; i < len(a.line); i++ {
 		c, second := a.line[i], a.line[1]
-		if c.doubtful != second.doubtful || c.fitness != second.fitness || c.preference != second.preference {
+		if c.doubtful != second.doubtful || c.fitness != second.fitness || c.preference != second.preference || c.far != second.far {
 			break
 		}
 		if e.known(c.id).heir {

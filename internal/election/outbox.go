@@ -14,6 +14,7 @@ type outbox struct {
 	repeats   int  // beats that still go to every peer
 	nextBeat  time.Time
 	nextSlow  time.Time
+	slowBeats int
 	wake      time.Time
 }
 
@@ -26,6 +27,7 @@ func (e *Engine) compose(now time.Time) {
 	hasten := func(id NodeID) {
 		if p := e.known(id); p != nil {
 			p.fast = p.alive
+			e.confirm(now, p)
 		}
 	}
 	claims := make([]Claim, len(e.addresses))
@@ -88,17 +90,18 @@ func (e *Engine) sends(now time.Time) []Send {
 		e.repeats--
 	}
 	if slow {
-		e.nextSlow = now.Add(e.timing.slow())
+		e.nextSlow, e.slowBeats = now.Add(e.timing.slow()), e.slowBeats+1
 	}
 	var (
 		sends []Send
 		hb    Heartbeat
 		rapid = e.repeats > 0
 	)
-	for _, p := range e.peers {
+	for i, p := range e.peers {
 		wasFast := p.promised < e.timing.slow()
 		due := (beat || e.renamed) && (p.fast || wasFast) || p.fast && p.promised > e.timing.Heartbeat
-		if due || slow || all || p.ask || p.answer {
+		due = due || slow && (!e.Large() || !p.alive || (i+e.slowBeats)%2 == 0)
+		if due || all || p.ask || p.answer {
 			if sends == nil {
 				hb = e.heartbeat(now)
 			}
@@ -107,7 +110,7 @@ func (e *Engine) sends(now time.Time) []Send {
 				p.promised = e.timing.Heartbeat
 			}
 			hb.Ask, hb.Interval = p.ask || !p.alive, max(p.promised, e.holdUntil.Sub(now))
-			sends = append(sends, Send{To: p.id, Heartbeat: hb, Urgent: all || hb.Ask || p.answer})
+			sends = append(sends, Send{To: p.id, Heartbeat: hb, Urgent: all && (p.fast || wasFast || !e.Large()) || hb.Ask || p.answer})
 			p.ask, p.answer = false, false
 		}
 		rapid = rapid || p.promised < e.timing.slow()

@@ -20,6 +20,7 @@ type peer struct {
 
 	called   bool          // its interval was cut short by call
 	heir     bool          // it is first in line for an address of this node's
+	near     bool          // see findNear
 	fast     bool          // one of the two is a standby of the other
 	promised time.Duration // the interval this node last told it
 	ask      bool          // it is to be asked in this step
@@ -36,7 +37,10 @@ func (e *Engine) Meet(id NodeID) {
 
 // Forget stops the heartbeats to a dead node.
 func (e *Engine) Forget(id NodeID) {
-	e.peers = slices.DeleteFunc(e.peers, func(p *peer) bool { return p.id == id && !p.alive })
+	if p := e.known(id); p != nil && !p.alive {
+		e.peers = slices.DeleteFunc(e.peers, func(other *peer) bool { return other == p })
+		delete(e.byID, id)
+	}
 }
 
 // peer finds or adds a peer. It returns nil for this node and for no node.
@@ -48,18 +52,11 @@ func (e *Engine) peer(id NodeID) *peer {
 		return p
 	}
 	p := &peer{id: id}
-	e.peers = append(e.peers, p)
+	e.peers, e.byID[id] = append(e.peers, p), p
 	return p
 }
 
-func (e *Engine) known(id NodeID) *peer {
-	for _, p := range e.peers {
-		if p.id == id {
-			return p
-		}
-	}
-	return nil
-}
+func (e *Engine) known(id NodeID) *peer { return e.byID[id] }
 
 // claim returns what a live peer says about an address.
 func (p *peer) claim(key Key) (Claim, bool) {
@@ -89,10 +86,13 @@ func (p *peer) onHold(t Timing) bool { return p.interval > t.slow() }
 
 // call asks a peer and gives it no longer to answer than a standby has, so that
 // a dead one is found out quickly.
-func (p *peer) call(now time.Time, t Timing) {
-	p.ask = true
-	if p.alive && p.interval > t.Heartbeat && !p.onHold(t) && now.Sub(p.heard) < p.interval {
-		p.interval, p.called = now.Sub(p.heard), true
+func (e *Engine) call(now time.Time, p *peer) {
+	t := e.timing
+	if p.ask = true; e.mayBeMute() {
+		return
+	}
+	if p.alive && p.interval > t.Heartbeat && !p.onHold(t) && now.Sub(p.heard) < p.interval+p.leisure {
+		p.interval, p.leisure, p.called = min(now.Sub(p.heard), p.interval), max(now.Sub(p.heard)-p.interval, 0)+e.allowed(now), true
 	}
 }
 
@@ -106,7 +106,7 @@ func (e *Engine) Receive(now time.Time, hb Heartbeat) {
 	e.dirty = e.dirty || slices.ContainsFunc(e.addresses, func(a *address) bool { return a.stir })
 	if hb.Phase == Gone {
 		if !p.alive && p.phase != Gone {
-			e.welcome(p)
+			e.welcome(p, hb.Phase)
 		}
 		e.dirty = e.dirty || p.alive
 		p.alive, p.answer, p.heard, p.phase = false, false, now, Gone
@@ -114,27 +114,29 @@ func (e *Engine) Receive(now time.Time, hb Heartbeat) {
 	}
 	hearsMe := slices.ContainsFunc(hb.Heard, func(h Heard) bool { return h.Node == e.self })
 	if !p.alive || hearsMe && !p.hearsMe {
-		e.welcome(p)
+		e.welcome(p, hb.Phase)
 	}
 	suspected, wasOnHold := p.asks > 0, p.onHold(e.timing)
 	p.hear(now, min(hb.Interval, max(maxHold, e.timing.slow())))
+	if p.leisure = e.allowed(now); e.Large() && !p.fast && hb.Interval == e.timing.slow() {
+		p.leisure += e.timing.leisure()
+	}
 	p.answer, p.called = p.answer || hb.Ask, false
 	if p.update(now, hb.Claims) || p.phase != hb.Phase || p.hearsMe != hearsMe || suspected || p.onHold(e.timing) != wasOnHold {
 		e.dirty = true
 	}
 	p.phase, p.hearsMe = hb.Phase, hearsMe
-	for _, c := range hb.Claims {
-		if a := e.byKey[c.Key]; a != nil && c.Holder != 0 && c.Holder != e.self {
-			e.overhear(now, a, c.Holder, hb)
-		}
-	}
+	e.overhearAll(now, hb)
 }
 
 // welcome handles a peer with which contact begins or resumes. Clients on its
 // side may have been drawn away, or have missed this node's announcements.
-func (e *Engine) welcome(p *peer) {
+func (e *Engine) welcome(p *peer, phase Phase) {
 	e.dirty = true
 	p.answer = p.answer || !p.alive
+	if e.Large() && p.heard.IsZero() && (phase == Checking || phase == Listening) {
+		return // it has only just started, and many may follow
+	}
 	for _, a := range e.addresses {
 		a.owesAnnouncement = a.owesAnnouncement || a.role == Holding
 	}
@@ -151,11 +153,13 @@ func (p *peer) update(now time.Time, claims []Claim) (changed bool) {
 	}
 	deaf := false
 	p.involvedIn = p.involvedIn[:0]
-	for i, c := range claims {
-		if old := p.latest[i]; old != c {
-			p.claims[c.Key], p.latest[i] = c, c
+	for i := range claims {
+		c := &claims[i]
+		if p.latest[i] != *c {
+			old := p.latest[i]
+			p.claims[c.Key], p.latest[i] = *c, *c
 			old.Tenure, old.Holder = c.Tenure, c.Holder
-			changed = changed || old != c
+			changed = changed || old != *c
 		}
 		if c.Role != Standby || c.Cause.lost() {
 			p.involvedIn = append(p.involvedIn, c.Key)

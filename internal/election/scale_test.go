@@ -32,7 +32,7 @@ func atMost(what string, got, limit int) error {
 
 func TestTraffic(t *testing.T) {
 	for _, c := range []struct{ nodes, addresses, packets int }{
-		{3, 1, 55}, {3, 100, 55}, {30, 1, 90}, {30, 100, 250},
+		{3, 1, 55}, {3, 100, 55}, {30, 1, 50}, {30, 100, 100},
 	} {
 		if uint64(c.nodes*c.addresses) > 20**runs {
 			t.Logf("%+v is skipped with so few runs", c)

@@ -255,11 +255,14 @@ func partition(w *world) {
 		}
 		w.logf("%v is on side %d", n, n.side)
 	}
-	lasts := w.between(10*ms, 3*time.Second)
+	lasts, bound := w.between(10*ms, 3*time.Second), time.Second
+	if len(w.nodes) >= 8 { // a side may have neither the holder nor a standby
+		bound *= 2
+	}
 	w.wait(lasts)
 	for side, cache := range w.caches {
 		for _, key := range w.keys {
-			if n := cache[key]; lasts > time.Second && (n.side != side || !n.answers(key)) {
+			if n := cache[key]; lasts > bound && (n.side != side || !n.answers(key)) {
 				w.must(fmt.Errorf("%s is not served on side %d", w.name(key), side))
 			}
 		}

@@ -64,7 +64,7 @@ func (e *Engine) awaitTurn(now time.Time, a *address, able bool) {
 	}
 	deaf := e.hearsNothing(now, a)
 	e.noteHearing(now, a, deaf)
-	a.probe = a.predecessor == 0 || deaf
+	a.probe = deaf || a.predecessor == 0 && a.survey.Use == ByStranger
 	// A stir slows down as it lasts, so a new one is begun for each new sign.
 	a.stir = deaf || e.alone(now) && !within(now, a.survey.IP, e.timing.turn()/2)
 	if !able || a.predecessor == 0 && (a.survey.Use == ByStranger || deaf && a.survey.Use == ByMember) {
@@ -73,8 +73,10 @@ func (e *Engine) awaitTurn(now time.Time, a *address, able bool) {
 	}
 	e.busy = true
 	e.findPlace(now, a)
-	waited := now.Sub(a.placeSince)
-	if waited < time.Duration(a.place-1)*e.timing.turn() || !e.mayTake(now, a, deaf, waited) {
+	waited, turn := now.Sub(a.placeSince), e.timing.turn()+e.allowed(now)
+	// A probe is a broadcast, so a node far back in line waits with it.
+	a.probe = a.probe || a.predecessor == 0 && waited >= time.Duration(a.place-probers)*turn
+	if waited < time.Duration(a.place-1)*turn || !e.mayTake(now, a, deaf, waited) {
 		return
 	}
 	frames := e.recent(now, a, a.survey.Frame)

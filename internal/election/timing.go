@@ -27,6 +27,8 @@ const (
 	// witnesses is how many nodes, besides its standbys, are asked about a
 	// silent one. Asking all would swamp a large cluster just when it fails over.
 	witnesses = 2
+	// probers is how many of the nodes in line ask the link about a vacant address at once.
+	probers = 3
 )
 
 // slow is the interval between heartbeats to all other nodes, dead ones too.

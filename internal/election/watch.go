@@ -7,6 +7,7 @@ type watch struct {
 	alive    bool
 	heard    time.Time
 	interval time.Duration // after heard, when the next word is due
+	leisure  time.Duration // how much longer than that nobody worries
 	asks     int           // unanswered
 	asked    time.Time
 }
@@ -15,9 +16,9 @@ func (w *watch) hear(at time.Time, interval time.Duration) {
 	*w = watch{alive: true, heard: at, interval: interval}
 }
 
-func (w *watch) suspectAt(t Timing) time.Time { return w.heard.Add(w.interval + t.slack()) }
+func (w *watch) suspectAt(t Timing) time.Time { return w.heard.Add(w.interval + w.leisure + t.slack()) }
 
-func (w *watch) deadAt(t Timing) time.Time { return w.heard.Add(w.interval + t.grace()) }
+func (w *watch) deadAt(t Timing) time.Time { return w.heard.Add(w.interval + w.leisure + t.grace()) }
 
 func (w *watch) suspect(now time.Time, t Timing) bool {
 	return w.alive && !now.Before(w.suspectAt(t))

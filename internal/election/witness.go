@@ -6,18 +6,28 @@ import (
 	"time"
 )
 
-// overhear takes a third node's word that holder is in charge. Only direct
-// hearing is relayed, so such word ages and cannot circle.
-func (e *Engine) overhear(now time.Time, a *address, holder NodeID, hb Heartbeat) {
-	i := slices.IndexFunc(hb.Heard, func(h Heard) bool { return h.Node == holder })
-	if i < 0 {
-		return
-	}
-	at, interval, remote := now.Add(-hb.Heard[i].Age), e.timing.slow(), true
-	if p := e.known(holder); p != nil && !p.heard.IsZero() {
-		if !at.After(p.heard.Add(e.timing.slack())) {
-			return // this node has heard as much itself
+// overhearAll takes in what a heartbeat says of the holders that its sender has
+// heard more lately than this node.
+func (e *Engine) overhearAll(now time.Time, hb Heartbeat) {
+	clear(e.ages)
+	for _, h := range hb.Heard {
+		if p := e.known(h.Node); h.Node != e.self && (p == nil || now.Sub(p.heard) > h.Age+e.timing.slack()) {
+			e.ages[h.Node] = h.Age
 		}
+	}
+	for i := range hb.Claims {
+		c := &hb.Claims[i]
+		if age, news := e.ages[c.Holder]; news && c.Holder != 0 && e.byKey[c.Key] != nil {
+			e.overhear(now, e.byKey[c.Key], c.Holder, hb.From, now.Add(-age))
+		}
+	}
+}
+
+// overhear takes a witness's word that holder was in charge at a time. Only direct
+// hearing is relayed, so such word ages and cannot circle.
+func (e *Engine) overhear(now time.Time, a *address, holder, witness NodeID, at time.Time) {
+	interval, remote := e.timing.slow(), true
+	if p := e.known(holder); p != nil && !p.heard.IsZero() {
 		if !p.called {
 			interval = min(p.interval, interval)
 		}
@@ -34,7 +44,7 @@ func (e *Engine) overhear(now time.Time, a *address, holder NodeID, hb Heartbeat
 		e.dirty = e.dirty || !a.hearsay.alive || a.rumoured != holder
 		a.remote = a.remote || remote
 	}
-	a.hearsay, a.rumoured, a.witness = news, holder, hb.From
+	a.hearsay, a.rumoured, a.witness = news, holder, witness
 }
 
 // watchPeers asks the silent and buries those that do not answer.
@@ -44,6 +54,9 @@ func (e *Engine) watchPeers(now time.Time) {
 		ask, died := p.advance(now, e.timing)
 		p.ask = p.ask || ask
 		e.dirty = e.dirty || died
+		if died && !p.called {
+			e.rollCall(now)
+		}
 		// One lost packet is settled by the first question.
 		if ask && p.asks > 1 {
 			e.dirty = true
@@ -93,13 +106,20 @@ func (e *Engine) callWitnesses(now time.Time) {
 	peers := slices.DeleteFunc(slices.Clone(e.peers), func(p *peer) bool { return !p.alive || p.suspect(now, e.timing) })
 	slices.SortFunc(peers, func(a, b *peer) int { return cmp.Compare(a.id, b.id) })
 	for _, p := range peers[:min(len(peers), witnesses)] {
-		p.call(now, e.timing)
+		e.call(now, p)
 	}
 }
 
 func (e *Engine) callOn(now time.Time, id NodeID) {
 	if p := e.known(id); p != nil && p.alive {
-		p.call(now, e.timing)
+		e.call(now, p)
+	}
+}
+
+// askAround asks all peers or, in a large cluster, those that would take over from this node.
+func (e *Engine) askAround() {
+	for _, p := range e.peers {
+		p.ask = p.ask || p.fast || !e.Large()
 	}
 }
 
