@@ -32,6 +32,21 @@ func TestPowerOffMovesTheAddress(t *testing.T) {
 	}
 }
 
+// From eight nodes on, heartbeats are read in batches and members' ARP broadcasts not at all.
+func TestALargeClusterMovesTheAddress(t *testing.T) {
+	h := prepare(t, plan{size: 8, config: oneAddress})
+	h.start()
+	h.settle()
+	trustCache(h.client)
+	noneLost := h.load(h.from(h.client, front))
+	old := h.except(h.holder(front))[0]
+	h.move(old)
+	h.served(h.from(h.client, front))
+	noneLost()
+	old.PowerOff()
+	h.successor(old)
+}
+
 func TestPowerOffWithDefaultSettings(t *testing.T) {
 	h := prepare(t, plan{config: oneAddress, defaults: true})
 	h.start()

@@ -45,6 +45,7 @@ func (m *Manager) speak(now time.Time) {
 		}
 	}
 	for _, w := range m.wires {
+		w.overlook(m.crowd)
 		if stirred[w] {
 			w.stir(now, m.handle, m.isFloating, m.echoes)
 			m.stepAt(w.next)

@@ -6,7 +6,6 @@ import (
 	"log/slog"
 	"maps"
 	"net/netip"
-	"reflect"
 	"slices"
 	"sync"
 	"time"
@@ -59,6 +58,7 @@ type Manager struct {
 
 	// The rest belongs to Run.
 	plan       Plan
+	crowd      [][6]byte // the members' MACs, in a large cluster
 	floats     []*float
 	floating   map[netip.Addr]*float
 	links      []*link
@@ -205,6 +205,12 @@ func (m *Manager) surprises(c change) bool {
 func (m *Manager) adopt(p Plan) {
 	old := m.floats
 	m.plan, m.floats, m.floating = p, nil, map[netip.Addr]*float{}
+	m.crowd = nil
+	for _, peer := range p.Peers {
+		if p.Large {
+			m.crowd = append(m.crowd, peer.MACs...)
+		}
+	}
 	for _, want := range p.Wants {
 		f := &float{}
 		if i := slices.IndexFunc(old, func(f *float) bool { return f.want.SharesIP(want.Address) }); i >= 0 {
@@ -231,7 +237,7 @@ func (m *Manager) publish(now time.Time) {
 		report.States[f.want.Name] = m.state(now, f)
 	}
 	m.mu.Lock()
-	same := reflect.DeepEqual(report, m.report)
+	same := maps.Equal(report.States, m.report.States) && fmt.Sprint(report.RulesError) == fmt.Sprint(m.report.RulesError)
 	m.report = report
 	m.mu.Unlock()
 	if !same {

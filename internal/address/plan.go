@@ -3,8 +3,8 @@
 package address
 
 import (
-	"net"
 	"net/netip"
+	"slices"
 	"time"
 
 	"drover/internal/config"
@@ -32,6 +32,12 @@ type Stage struct {
 // Want is the state in which one address should be.
 type Want struct {
 	config.Address
+	Conduct
+	PassTo []election.Via
+}
+
+// Conduct is what the election asks for an address.
+type Conduct struct {
 	Stage
 	// Announcements starts a round of announcements whenever it changes.
 	Announcements uint64
@@ -41,8 +47,7 @@ type Want struct {
 	// reset may be sent from it.
 	Lost bool
 	// Abort ends a drain now.
-	Abort  bool
-	PassTo []election.Via
+	Abort bool
 }
 
 // Peer is another member of the cluster.
@@ -58,6 +63,15 @@ type Plan struct {
 	Shares       []netfilter.Share
 	Peers        []Peer
 	DrainTimeout time.Duration
+	Large        bool // as in election.Engine
+}
+
+// Same reports whether two plans for one config ask the same.
+func (p Plan) Same(other Plan) bool {
+	sameWant := func(a, b Want) bool { return a.Conduct == b.Conduct && slices.Equal(a.PassTo, b.PassTo) }
+	samePeer := func(a, b Peer) bool { return a.Addr == b.Addr && a.Alive == b.Alive && slices.Equal(a.MACs, b.MACs) }
+	return p.Large == other.Large && slices.EqualFunc(p.Wants, other.Wants, sameWant) &&
+		slices.Equal(p.Shares, other.Shares) && slices.EqualFunc(p.Peers, other.Peers, samePeer)
 }
 
 // State is what is known of one address on this host.
@@ -74,8 +88,8 @@ type State struct {
 	Drained     bool  // Applied is a drain, and it is over
 	Connections int   // while draining
 	Survey      election.Survey
-	// Stranger is a machine outside the cluster that answers for StrangerIP.
-	Stranger   net.HardwareAddr
+	// Stranger is the MAC of a machine outside the cluster that answers for StrangerIP.
+	Stranger   string
 	StrangerIP netip.Addr
 }
 

@@ -4,7 +4,10 @@ import (
 	"encoding/binary"
 	"errors"
 	"net/netip"
+	"os"
 	"slices"
+	"strconv"
+	"strings"
 
 	"github.com/vishvananda/netlink"
 	"github.com/vishvananda/netlink/nl"
@@ -48,6 +51,24 @@ func openSockets() ([]socket, error) {
 		}
 	}
 	return sockets, nil
+}
+
+// Established counts the host's open TCP connections, of both IP versions.
+func Established() (count int, ok bool) {
+	counters, _ := os.ReadFile("/proc/self/net/snmp") // then ok is false
+	var names []string
+	for line := range strings.Lines(string(counters)) {
+		if !strings.HasPrefix(line, "Tcp: ") {
+			continue
+		}
+		fields := strings.Fields(line)
+		if i := slices.Index(names, "CurrEstab"); i >= 0 && i < len(fields) {
+			count, err := strconv.Atoi(fields[i])
+			return count, err == nil
+		}
+		names = fields
+	}
+	return 0, false
 }
 
 func (s socket) endpoint(port, addr int) netip.AddrPort {

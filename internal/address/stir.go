@@ -2,6 +2,7 @@ package address
 
 import (
 	"context"
+	"math/rand/v2"
 	"net"
 	"net/netip"
 	"slices"
@@ -43,10 +44,15 @@ func (w *wire) stir(now time.Time, h *netlink.Handle, isFloating func(netip.Addr
 		return
 	}
 	w.next, w.pause = now.Add(w.pause), min(2*w.pause, lastStirPause)
-	for _, ip := range w.neighbours(h) {
-		if own := w.link.source(ip); own.IsValid() && !isFloating(ip) {
-			w.send(question(broadcast, w.link.mac, own, ip))
-			w.ping(ip)
+	hosts := w.neighbours(h)
+	if len(w.unheeded) > 0 { // in a crowd, a few at a time will do
+		rand.Shuffle(len(hosts), func(i, j int) { hosts[i], hosts[j] = hosts[j], hosts[i] })
+		hosts = hosts[:min(len(hosts), int(2*w.pause/firstStirPause))]
+	}
+	for _, n := range hosts {
+		if own := w.link.source(n.ip); own.IsValid() && !isFloating(n.ip) {
+			w.send(question(n.mac, w.link.mac, own, n.ip)) // a broadcast would wake every node
+			w.ping(n.ip)
 		}
 	}
 	if w.ndp != nil {
@@ -59,13 +65,14 @@ func (w *wire) stir(now time.Time, h *netlink.Handle, isFloating func(netip.Addr
 }
 
 // neighbours lists the hosts most likely to answer.
-func (w *wire) neighbours(h *netlink.Handle) []netip.Addr {
+func (w *wire) neighbours(h *netlink.Handle) []neighbour {
 	hosts := slices.Clone(w.witnesses)
 	cached, _ := h.NeighList(w.link.index, netlink.FAMILY_ALL) // the witnesses alone may do
 	for _, n := range cached {
 		ip, _ := netip.AddrFromSlice(n.IP)
-		if ip = ip.Unmap(); len(hosts) < 2*maxWitnesses && len(n.HardwareAddr) > 0 && n.State&netlink.NUD_NOARP == 0 && !slices.Contains(hosts, ip) {
-			hosts = append(hosts, ip)
+		listed := func(host neighbour) bool { return host.ip == ip.Unmap() }
+		if len(hosts) < 2*maxWitnesses && len(n.HardwareAddr) == 6 && n.State&netlink.NUD_NOARP == 0 && !slices.ContainsFunc(hosts, listed) {
+			hosts = append(hosts, neighbour{ip.Unmap(), [6]byte(n.HardwareAddr)})
 		}
 	}
 	return hosts

@@ -2,6 +2,7 @@ package address
 
 import (
 	"maps"
+	"net"
 	"net/netip"
 	"slices"
 	"time"
@@ -52,7 +53,7 @@ func (m *Manager) sight(now time.Time, s sighting) bool {
 			awaited = awaited || !known
 		}
 	case w.link.subnet(s.claims).IsValid():
-		w.remember(s.claims)
+		w.remember(neighbour{s.claims, s.mac})
 	}
 	return awaited
 }
@@ -139,11 +140,14 @@ func (m *Manager) strangerSince(f *float, since time.Time) bool {
 func (m *Manager) describeSurvey(now time.Time, f *float, state *State) {
 	state.Survey.Use = f.use
 	if w := m.wires[state.Index]; w != nil {
-		state.Survey.Frame, state.Survey.IP = w.frame, w.ip
+		if !w.began.IsZero() { // otherwise nobody asks, and each frame would be news
+			w.shown = w.frame
+		}
+		state.Survey.Frame, state.Survey.IP = w.shown, w.ip
 	} else if f.want.Stir {
 		state.Survey.Frame = now // a link without ARP has nobody to mislead
 	}
 	if mac, last := m.stranger(f); last.ip.IsValid() && now.Sub(last.at) < claimLasts {
-		state.Stranger, state.StrangerIP = mac[:], last.ip
+		state.Stranger, state.StrangerIP = net.HardwareAddr(mac[:]).String(), last.ip
 	}
 }

@@ -1,6 +1,7 @@
 package address
 
 import (
+	"encoding/binary"
 	"errors"
 	"net"
 	"net/netip"
@@ -21,9 +22,16 @@ type wire struct {
 	link     *link
 	arp, ndp *packet.Conn // ndp is nil on a link without floating IPv6
 
-	frame, ip time.Time    // as in election.Survey
-	witnesses []netip.Addr // the neighbours heard last, newest last
+	frame, ip time.Time   // as in election.Survey
+	shown     time.Time   // frame, as last reported
+	witnesses []neighbour // those heard last, newest last
+	unheeded  [][6]byte   // see overlook
 	stirring
+}
+
+type neighbour struct {
+	ip  netip.Addr
+	mac [6]byte
 }
 
 // ndpOnly keeps all other IPv6 traffic in the kernel.
@@ -35,6 +43,25 @@ var ndpOnly = []bpf.Instruction{
 	bpf.JumpIf{Cond: bpf.JumpGreaterThan, Val: neighbourAdvertisement, SkipTrue: 1},
 	bpf.RetConstant{Val: 128},
 	bpf.RetConstant{Val: 0},
+}
+
+// overlook keeps these hosts' ARP broadcasts in the kernel. Members announce all the time,
+// and what this host asks, they answer to it alone.
+func (w *wire) overlook(macs [][6]byte) {
+	if w.arp == nil || slices.Equal(macs, w.unheeded) {
+		return
+	}
+	keep, drop := bpf.RetConstant{Val: 128}, bpf.RetConstant{}
+	program := []bpf.Instruction{bpf.LoadExtension{Num: bpf.ExtType}, bpf.JumpIf{Val: unix.PACKET_BROADCAST, SkipTrue: 1}, keep}
+	for _, mac := range macs {
+		program = append(program,
+			bpf.LoadAbsolute{Off: 8, Size: 4}, bpf.JumpIf{Val: binary.BigEndian.Uint32(mac[2:]), SkipFalse: 3},
+			bpf.LoadAbsolute{Off: 6, Size: 2}, bpf.JumpIf{Val: uint32(binary.BigEndian.Uint16(mac[:])), SkipFalse: 1}, drop)
+	}
+	w.unheeded = macs
+	if filter, err := bpf.Assemble(append(program, keep)); err == nil {
+		_ = w.arp.SetBPF(filter) // it only saves work
+	}
 }
 
 // open makes sure that the wire listens for ip's family.
@@ -101,9 +128,9 @@ func (w *wire) send(frames ...[]byte) {
 	}
 }
 
-func (w *wire) remember(neighbour netip.Addr) {
-	w.witnesses = slices.DeleteFunc(w.witnesses, func(ip netip.Addr) bool { return ip == neighbour })
-	w.witnesses = append(w.witnesses, neighbour)
+func (w *wire) remember(heard neighbour) {
+	w.witnesses = slices.DeleteFunc(w.witnesses, func(n neighbour) bool { return n.ip == heard.ip })
+	w.witnesses = append(w.witnesses, heard)
 	if len(w.witnesses) > maxWitnesses {
 		w.witnesses = slices.Delete(w.witnesses, 0, 1)
 	}

@@ -63,6 +63,9 @@ func (s *Sleeper) Watch(fd int) error {
 	return unix.EpollCtl(s.epoll, unix.EPOLL_CTL_ADD, fd, &unix.EpollEvent{Events: unix.EPOLLIN | unix.EPOLLONESHOT, Fd: int32(fd)})
 }
 
+// Ignore undoes Watch.
+func (s *Sleeper) Ignore(fd int) error { return unix.EpollCtl(s.epoll, unix.EPOLL_CTL_DEL, fd, nil) }
+
 // Forever is the duration of a sleep that only an event ends.
 const Forever = time.Duration(1<<63 - 1)
 
@@ -73,7 +76,7 @@ func (s *Sleeper) Sleep(d time.Duration) {
 	if d != Forever {
 		due.Value = unix.NsecToTimespec(int64(max(d, 1)))
 	}
-	// These calls fail only for a descriptor that has been closed.
+	// These calls fail only for a descriptor that has been closed or is ignored.
 	_, _, _ = unix.RawSyscall6(unix.SYS_TIMERFD_SETTIME, uintptr(s.timerFD), 0, uintptr(unsafe.Pointer(&due)), 0, 0, 0)
 	for i := range s.fired {
 		event := &s.fired[i]

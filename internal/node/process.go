@@ -38,6 +38,9 @@ func (m mainThread) do(fn func() error) error {
 
 func (m mainThread) spawn(cmd *exec.Cmd) error { return m.do(cmd.Start) }
 
+// keeperGC trades a few megabytes for fewer collections, each of which holds up the election.
+const keeperGC = 250
+
 // keeperNice puts the election ahead of the load that it must survive.
 const keeperNice = -10
 

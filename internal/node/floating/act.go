@@ -3,7 +3,6 @@ package floating
 import (
 	"fmt"
 	"net/netip"
-	"reflect"
 	"time"
 
 	"drover/internal/address"
@@ -12,9 +11,10 @@ import (
 
 // act carries out the engine's decisions.
 func (l *Loop) act(now time.Time) {
-	plan := address.Plan{Shares: l.opts.Workers.Shares(), DrainTimeout: l.cfg.DrainTimeout}
+	plan := address.Plan{Wants: make([]address.Want, 0, len(l.entries)), Shares: l.opts.Workers.Shares(), DrainTimeout: l.cfg.DrainTimeout}
 	var members, held []netip.Addr
 	plan.Peers, members = l.neighbours()
+	plan.Large = l.engine.Large()
 	for _, e := range l.entries {
 		state, known := l.report.States[e.Name]
 		if e.view = l.engine.View(now, e.key); known {
@@ -33,8 +33,8 @@ func (l *Loop) act(now time.Time) {
 		l.notify(e, holding)
 	}
 	l.opts.Workers.SetHeld(held)
-	if !reflect.DeepEqual(plan, l.plan) {
-		l.plan = plan
+	if l.reconfigured || !plan.Same(l.plan) {
+		l.plan, l.reconfigured = plan, false
 		l.kernel.Set(now, plan)
 	}
 	if l.engine.Phase() == election.Checking && now.Sub(l.started) >= checksWithin {
@@ -45,10 +45,10 @@ func (l *Loop) act(now time.Time) {
 // want is what the kernel should do for the address's role.
 func (e *entry) want() address.Want {
 	v := e.view
-	want := address.Want{
-		Address: e.Address, Stage: address.Stage{Term: v.Term}, Announcements: v.Announcements + e.router.state.Announce,
-		Hushed: v.Hushed, Probe: v.Probe, Stir: v.Stir, PassTo: v.PassTo, Abort: e.stuck,
-	}
+	want := address.Want{Address: e.Address, PassTo: v.PassTo, Conduct: address.Conduct{
+		Stage: address.Stage{Term: v.Term}, Announcements: v.Announcements + e.router.state.Announce,
+		Hushed: v.Hushed, Probe: v.Probe, Stir: v.Stir, Abort: e.stuck,
+	}}
 	switch {
 	case v.Role == election.Standby:
 		want.Lost = v.Holder != 0 || v.Partner != 0 || e.local.Fitness != election.Ineligible

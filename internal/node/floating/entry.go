@@ -36,7 +36,7 @@ type entry struct {
 // configure takes a config. Addresses that stay keep their state.
 func (l *Loop) configure(cfg *config.Config) {
 	old := l.entries
-	l.cfg, l.entries, l.stale = cfg, nil, true
+	l.cfg, l.entries, l.stale, l.reconfigured = cfg, nil, true, true
 	settings := election.Settings{Timing: election.Timing(cfg.Election), Nodes: cfg.Nodes.Count}
 	for _, a := range cfg.Addresses {
 		e := &entry{key: keyOf(a.IPs[0])}

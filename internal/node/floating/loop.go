@@ -57,6 +57,8 @@ type Loop struct {
 	stale   bool // something that fitness depends on may have changed
 	drained bool
 	leaving bool
+
+	reconfigured bool // since the kernel got the plan
 }
 
 // New opens the heartbeat port. It changes nothing on the host.
@@ -99,10 +101,9 @@ func (l *Loop) Run(ctx context.Context) error {
 		l.receiveAll()
 		for range len(l.calls) {
 			(<-l.calls)(time.Now())
-			l.stale = true
 		}
 		l.stale = inbox.poked.Swap(false) || l.stale
-		inbox.sleeper.Sleep(time.Until(l.step()))
+		inbox.sleeper.Sleep(l.pace(l.step()))
 	}
 
 	// Peers take over at once, so the addresses go first.
@@ -151,6 +152,11 @@ var errStopped = errors.New("the node is stopping")
 
 // do runs fn on the loop and waits for it.
 func (l *Loop) do(ctx context.Context, fn func(now time.Time)) error {
+	return l.read(ctx, func(now time.Time) { fn(now); l.stale = true })
+}
+
+// read is do for a function that changes nothing.
+func (l *Loop) read(ctx context.Context, fn func(now time.Time)) error {
 	done := make(chan struct{})
 	select {
 	case l.calls <- func(now time.Time) { fn(now); close(done) }:
@@ -174,6 +180,7 @@ func (l *Loop) post(ctx context.Context, fn func()) {
 	case l.calls <- func(time.Time) {
 		if ctx.Err() == nil {
 			fn()
+			l.stale = true
 		}
 	}:
 		l.opts.Inbox.sleeper.Wake()

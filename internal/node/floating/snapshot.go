@@ -38,12 +38,31 @@ type Own struct {
 // Snapshot describes the present state.
 func (l *Loop) Snapshot(ctx context.Context) (Snapshot, error) { return l.snapshot(ctx, true) }
 
+// Present lists this node, those that it hears, and the holders that it hears of.
+func (l *Loop) Present(ctx context.Context) (present map[mesh.ID]bool, err error) {
+	ids := map[mesh.ID]bool{mesh.ID(l.self): true}
+	err = l.read(ctx, func(time.Time) {
+		for id, p := range l.link.peers {
+			ids[mesh.ID(id)] = p.alive || id == l.self
+		}
+		for _, e := range l.entries {
+			if e.view.Relayed {
+				ids[mesh.ID(e.view.Holder)] = true
+			}
+		}
+	})
+	if err != nil {
+		return nil, err
+	}
+	return ids, nil
+}
+
 // Outline is Snapshot for work that repeats. It leaves out what costs the loop
 // addresses times nodes: the unfit, and standbys that the holder has not named.
 func (l *Loop) Outline(ctx context.Context) (Snapshot, error) { return l.snapshot(ctx, false) }
 
 func (l *Loop) snapshot(ctx context.Context, everyNode bool) (s Snapshot, err error) {
-	err = l.do(ctx, func(now time.Time) {
+	err = l.read(ctx, func(now time.Time) {
 		s = Snapshot{
 			Addresses: []api.Address{}, Holders: map[string]mesh.ID{}, Own: map[string]Own{},
 			Alive: map[mesh.ID]netip.Addr{}, Drained: l.drained || l.leaving,
@@ -89,7 +108,7 @@ func (l *Loop) describe(now time.Time, e *entry, v election.View, peers []electi
 		a.Since = now.Add(-v.Claim.Tenure).Round(time.Millisecond)
 	case l.engine.Phase() != election.Running:
 		a.Reason = "this node is starting"
-	case state.Stranger != nil:
+	case state.Stranger != "":
 		a.Reason = "a machine outside the cluster uses it"
 	default:
 		a.Reason = "no node can hold it"
@@ -145,7 +164,7 @@ func (l *Loop) peerWarnings(now time.Time) (warnings []api.Warning) {
 func (l *Loop) addressWarnings(e *entry, v election.View) (warnings []api.Warning) {
 	warn := func(code, message string) { warnings = append(warnings, api.Warning{Code: code, Message: message}) }
 	state := l.report.States[e.Name]
-	if state.Stranger != nil && (v.Holder == 0 || v.Holder == l.self) {
+	if state.Stranger != "" && (v.Holder == 0 || v.Holder == l.self) {
 		warn("address-in-use", fmt.Sprintf("%s (%s) is used by %s, which is not in the cluster", state.StrangerIP, e.Name, state.Stranger))
 	}
 	if v.Relayed {

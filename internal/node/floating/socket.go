@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"net/netip"
+	"time"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -69,17 +70,34 @@ func (s *socket) send(data []byte, to netip.Addr) {
 		0, uintptr(unsafe.Pointer(&sa)), uintptr(len(sa)))
 }
 
-// receive returns an invalid address if nothing waits.
-func (s *socket) receive(buf []byte) ([]byte, netip.Addr) {
-	var sa sockaddr
-	size := uint32(len(sa))
-	n, _, errno := unix.RawSyscall6(unix.SYS_RECVFROM, uintptr(s.fd), uintptr(unsafe.Pointer(unsafe.SliceData(buf))), uintptr(len(buf)),
-		0, uintptr(unsafe.Pointer(&sa)), uintptr(unsafe.Pointer(&size)))
-	switch {
-	case errno != 0:
-		return nil, netip.Addr{}
-	case s.only:
-		return buf[:n], netip.AddrFrom4([4]byte(sa[ipv4Offset:]))
+// stamp has the kernel note when each packet arrives.
+func (s *socket) stamp() error {
+	return unix.SetsockoptInt(s.fd, unix.SOL_SOCKET, unix.SO_TIMESTAMPNS, 1)
+}
+
+// receive returns an invalid address if nothing waits. The time of arrival is by the wall
+// clock, and zero before stamp.
+func (s *socket) receive(buf []byte) (data []byte, from netip.Addr, arrived time.Time) {
+	var (
+		sa      sockaddr
+		control struct {
+			unix.Cmsghdr
+			unix.Timespec
+		}
+	)
+	vector := unix.Iovec{Base: &buf[0]}
+	vector.SetLen(len(buf))
+	header := unix.Msghdr{Name: &sa[0], Namelen: uint32(len(sa)), Iov: &vector, Iovlen: 1, Control: (*byte)(unsafe.Pointer(&control))}
+	header.SetControllen(int(unsafe.Sizeof(control)))
+	n, _, errno := unix.RawSyscall(unix.SYS_RECVMSG, uintptr(s.fd), uintptr(unsafe.Pointer(&header)), 0)
+	if errno != 0 {
+		return nil, from, arrived
 	}
-	return buf[:n], netip.AddrFrom16([16]byte(sa[ipv6Offset:])).Unmap()
+	if control.Type == unix.SCM_TIMESTAMPNS {
+		arrived = time.Unix(control.Unix())
+	}
+	if s.only {
+		return buf[:n], netip.AddrFrom4([4]byte(sa[ipv4Offset:])), arrived
+	}
+	return buf[:n], netip.AddrFrom16([16]byte(sa[ipv6Offset:])).Unmap(), arrived
 }

@@ -21,6 +21,8 @@ type transport struct {
 	mesh      *mesh.Mesh
 	peers     map[election.NodeID]*peer
 	nextHello time.Time
+	batches   bool      // a packet on this port wakes nobody
+	emptied   time.Time // when nothing last waited there
 	twin      time.Time // when a clone of this node was last heard
 	alien     time.Time // likewise, a version that it cannot work with
 }
@@ -89,16 +91,35 @@ func (t *transport) greet(now, started time.Time) time.Time {
 	return t.nextHello
 }
 
+// pace returns how long the loop may sleep. In a large cluster, to be woken by each
+// heartbeat would cost more than all else. So they wait for the next beat or deadline,
+// with the time of their arrival. An urgent one comes to the gossip port too, and that wakes.
+func (l *Loop) pace(wake time.Time) time.Duration {
+	t := l.link
+	if !t.batches && l.engine.Large() {
+		t.batches = t.stamp() == nil && l.opts.Inbox.sleeper.Ignore(t.fd) == nil
+	}
+	if t.batches {
+		return min(time.Until(wake), l.cfg.Election.Heartbeat)
+	}
+	return time.Until(wake)
+}
+
 // receiveAll reads what has arrived, but not so much that a flood could keep the
 // loop from sending.
 func (l *Loop) receiveAll() {
 	const most = 1024
 	for range most {
-		data, source := l.link.receive(l.link.buf)
+		data, source, arrived := l.link.receive(l.link.buf)
+		now := time.Now()
 		if !source.IsValid() {
+			l.link.emptied = now
 			break
 		}
-		l.receive(time.Now(), data, source)
+		if !arrived.IsZero() { // the wall clock may have been set meanwhile
+			now = now.Add(-max(min(now.Sub(arrived), now.Sub(l.link.emptied)), 0))
+		}
+		l.receive(now, data, source)
 	}
 	for range len(l.opts.Inbox.relayed) {
 		l.receive(time.Now(), <-l.opts.Inbox.relayed, netip.Addr{})

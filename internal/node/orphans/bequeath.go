@@ -16,6 +16,9 @@ type testator struct {
 	*Executor
 	seen map[address.Connection]bool // at the last look
 	told map[mesh.ID]telling
+
+	listed      time.Time
+	established int // all of the host's connections, at that time
 }
 
 type telling struct {
@@ -42,9 +45,10 @@ func (e *Executor) bequeath(ctx context.Context) {
 		} else if len(world.Served) > 0 {
 			began := time.Now()
 			lasting := t.lasting(world)
-			pause := min(max(lookEvery, lookShare*time.Since(began)), retellEvery)
+			took := time.Since(began)
 			t.tell(ctx, world.Heirs, lasting)
-			again = time.After(pause)
+			again = time.After(min(max(lookEvery, lookShare*took), retellEvery))
+			time.Sleep(min(lookShare*took, lookEvery/4)) // changes come in bursts
 		}
 		select {
 		case <-ctx.Done():
@@ -57,6 +61,12 @@ func (e *Executor) bequeath(ctx context.Context) {
 }
 
 func (t *testator) lasting(world World) (lasting []address.Connection) {
+	// The list is a walk through a table that is sized by the host's memory, and the count is not.
+	count, counted := address.Established()
+	if counted && count == t.established && len(t.seen) == 0 && time.Since(t.listed) < listEvery {
+		return nil
+	}
+	t.established, t.listed = count, time.Now()
 	connections, err := address.Connections(world.Served)
 	if err != nil {
 		t.opts.Log.Debug("cannot list the connections", "error", err)

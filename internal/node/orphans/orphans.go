@@ -24,6 +24,8 @@ const (
 	lookEvery = time.Second
 	// lookShare keeps the looks of a node with very many connections to a hundredth of a core.
 	lookShare = 100
+	// listEvery finds a first client that came just as another connection of the host went.
+	listEvery = 10 * time.Second
 	// askEvery finds the changes that come with no event, such as a new standby.
 	askEvery = 2 * time.Second
 	// retellEvery reaches an heir that has restarted.
