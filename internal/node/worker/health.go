@@ -2,6 +2,7 @@ package worker
 
 import (
 	"fmt"
+	"net/netip"
 	"slices"
 	"time"
 
@@ -29,16 +30,15 @@ func (s *Supervisor) Health(a config.Address) Health {
 	if s.cfg == nil {
 		return Health{}
 	}
-	if !slices.ContainsFunc(s.written, serves) {
+	u := s.useOf(a, serves)
+	if !u.listened {
 		return h
 	}
 	h.Checked = s.verdict.checked
-	for i := range s.cfg.Balancers { // this runs for every address at every change
-		if b := &s.cfg.Balancers[i]; slices.ContainsFunc(b.Listen, serves) {
-			reach := s.reach[b.Name]
-			if h.Checked = h.Checked && reach.Checked; reach.Checked && !reach.Reachable {
-				h.CutOff = append(h.CutOff, b.Name)
-			}
+	for _, name := range u.balancers {
+		reach := s.reach[name]
+		if h.Checked = h.Checked && reach.Checked; reach.Checked && !reach.Reachable {
+			h.CutOff = append(h.CutOff, name)
 		}
 	}
 	for _, ip := range a.IPs {
@@ -46,8 +46,8 @@ func (s *Supervisor) Health(a config.Address) Health {
 			h.Broken = f.why.Error()
 		}
 	}
-	for _, l := range s.listens {
-		if err := s.unbound[l]; err != nil && serves(l) {
+	for i := 0; i < len(s.listens) && len(s.unbound) > 0; i++ {
+		if err := s.unbound[s.listens[i]]; err != nil && serves(s.listens[i]) {
 			h.Broken = "it " + err.Error()
 		}
 	}
@@ -55,6 +55,28 @@ func (s *Supervisor) Health(a config.Address) Health {
 		h.Broken, h.Stuck = fmt.Sprintf("its worker fails the self-check: %v", s.verdict.why), s.verdict.failures >= stuckAfter
 	}
 	return h
+}
+
+// use is what the config has on a floating address.
+type use struct {
+	ips       []netip.Addr
+	listened  bool
+	balancers []string
+}
+
+// useOf remembers its answers, as every change asks about every address.
+func (s *Supervisor) useOf(a config.Address, serves func(config.Listen) bool) use {
+	if u, known := s.uses[a.Name]; known && slices.Equal(u.ips, a.IPs) {
+		return u
+	}
+	u := use{ips: a.IPs, listened: slices.ContainsFunc(s.written, serves)}
+	for i := range s.cfg.Balancers {
+		if b := &s.cfg.Balancers[i]; slices.ContainsFunc(b.Listen, serves) {
+			u.balancers = append(u.balancers, b.Name)
+		}
+	}
+	s.uses[a.Name] = u
+	return u
 }
 
 // Shares lists the listeners that need the packet filter.

@@ -39,10 +39,13 @@ func (s *Supervisor) openSockets() {
 	}
 	s.spare, s.synced = append(s.spare, old...), s.synced && len(old) == 0
 	s.mu.Lock()
+	changed := !s.synced || len(unbound)+len(failed) > 0 || !slices.Equal(listens, s.listens)
 	s.sockets, s.unbound = sockets, unbound
 	s.listens, s.follows = listens, follows
 	s.mu.Unlock()
-	s.opts.Changed()
+	if changed {
+		s.opts.Changed()
+	}
 }
 
 func (s *Supervisor) closeSpare() (closed bool) {

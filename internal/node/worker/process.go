@@ -17,8 +17,12 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// callTimeout bounds a call to a worker that may be frozen.
-const callTimeout = 10 * time.Second
+const (
+	// callTimeout bounds a call to a worker that may be frozen.
+	callTimeout = 10 * time.Second
+	// busyTimeout bounds the start of one that is short of CPU. Another would be no faster.
+	busyTimeout = 2 * time.Minute
+)
 
 // process is the keeper's handle on one worker.
 type process struct {
@@ -121,6 +125,30 @@ func (p *process) open(ctx context.Context, op operation) (net.Conn, error) {
 func call[Value, Request any](ctx context.Context, p *process, op operation, request Request) (Value, error) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
+	return exchange[Value](ctx, p, op, request)
+}
+
+// whileBusy returns a context that ends once the worker has not been busy for a callTimeout.
+func (p *process) whileBusy(ctx context.Context) (context.Context, context.CancelFunc) {
+	ctx, cancel := context.WithTimeout(ctx, busyTimeout)
+	go func() {
+		defer cancel()
+		for worked := time.Now(); time.Since(worked) < callTimeout; {
+			select {
+			case <-ctx.Done():
+				return
+			case <-time.After(time.Second):
+			}
+			if p.busy() {
+				worked = time.Now()
+			}
+		}
+	}()
+	return ctx, cancel
+}
+
+// exchange is call for a ctx that the caller will end.
+func exchange[Value, Request any](ctx context.Context, p *process, op operation, request Request) (Value, error) {
 	var a answer[Value]
 	stream, err := p.open(ctx, op)
 	if err == nil {

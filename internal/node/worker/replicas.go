@@ -2,6 +2,7 @@ package worker
 
 import (
 	"context"
+	"maps"
 	"reflect"
 	"slices"
 
@@ -14,9 +15,15 @@ import (
 // block. Until the first call, a worker that was inherited keeps what it knows.
 func (s *Supervisor) SetReplicas(replicas []api.Location) {
 	s.mu.Lock()
-	s.setup.Replicas = append([]api.Location{}, replicas...)
-	s.mu.Unlock()
-	offer(s.wake, struct{}{})
+	defer s.mu.Unlock()
+	if s.setup.Replicas == nil || !slices.EqualFunc(replicas, s.setup.Replicas, sameLocation) {
+		s.setup.Replicas = append([]api.Location{}, replicas...)
+		offer(s.wake, struct{}{})
+	}
+}
+
+func sameLocation(a, b api.Location) bool {
+	return a.Service == b.Service && a.Index == b.Index && a.Node == b.Node && a.Addr == b.Addr && a.Ready == b.Ready && maps.Equal(a.Ports, b.Ports)
 }
 
 // tellReplicas passes on a change. The caller holds s.work.

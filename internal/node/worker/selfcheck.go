@@ -154,8 +154,8 @@ func (s *Supervisor) checkOnce(ctx context.Context, target config.Endpoint) (own
 			viaPrivate = nil
 		case <-time.After(tick):
 			waited++
-			if idle++; waited > 1 && s.busy() {
-				idle = 0
+			if idle++; waited > 1 && idle > 0 && s.busy() {
+				idle = -patienceTicks / 2 // looking takes CPU too
 			}
 			if idle >= patienceTicks || waited >= busyTicks {
 				if own == nil && idle < patienceTicks {

@@ -56,6 +56,7 @@ type Supervisor struct {
 	mu      sync.Mutex // guards the rest, and is never held for long
 	cfg     *config.Config
 	written []config.Listen // its listeners
+	uses    map[string]use  // by floating address
 	setup   setup
 	current *process
 	retired []*process // of earlier binaries, with connections left
@@ -96,7 +97,7 @@ func (s *Supervisor) Configure(ctx context.Context, cfg *config.Config, bundle c
 	defer s.work.Unlock()
 	s.mu.Lock()
 	s.cfg, s.setup.Bundle, s.setup.Base, s.setup.NoExec = cfg, bundle, base, s.opts.NoExec
-	s.written = cfg.Listens()
+	s.written, s.uses = cfg.Listens(), map[string]use{}
 	s.mu.Unlock()
 	s.synced = false
 	defer offer(s.reorder, struct{}{})
@@ -202,7 +203,7 @@ func (s *Supervisor) reconcile(ctx context.Context) error {
 
 // configure gives a worker the config and, if it is to serve, the sockets.
 func (s *Supervisor) configure(ctx context.Context, p *process, serve bool) (greeting, error) {
-	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	ctx, cancel := p.whileBusy(ctx)
 	defer cancel()
 	s.mu.Lock()
 	su, sockets := s.setup, []Socket{s.private}
@@ -218,7 +219,7 @@ func (s *Supervisor) configure(ctx context.Context, p *process, serve bool) (gre
 	}
 	s.told = su.Nodes
 	s.toldReplicas = su.Replicas
-	return call[greeting](ctx, p, opConfigure, su)
+	return exchange[greeting](ctx, p, opConfigure, su)
 }
 
 // follow takes in a worker's news for as long as it is the current one.
