@@ -74,7 +74,13 @@ func (c *Control) reconcile(ctx context.Context) (base api.Revision, offer *conf
 		c.opts.Event("revision", "", fmt.Sprintf("runs revision %d, made on %s by %s", head.Number, head.Node, head.Note))
 	}
 	impaired := c.opts.Impaired()
-	c.update(func() { c.origin.state, c.cannot, c.impaired = state, cannot, impaired })
+	c.mu.Lock()
+	if state != c.origin.state {
+		defer c.opts.Changed()
+	}
+	c.origin.state, c.cannot, c.impaired = state, cannot, impaired
+	c.store.Update(c.world()) // also for what only time changes, such as the end of a clone
+	c.mu.Unlock()
 	if action == revision.Propose && report.Store.Quorum {
 		return head.Revision, &now.Bundle
 	}

@@ -27,6 +27,7 @@ type card struct {
 	Keys     []string          `json:"keys"` // the IDs of its secrets, the one in use first
 	Running  wire.Running      `json:"running"`
 	Faults   map[string]string `json:"faults,omitempty"`
+	Awaits   int64             `json:"awaits,omitempty"` // the Running.Index up to which it wants to hear of others'
 
 	Seat    member.Seat    `json:"seat,omitempty"`
 	HasData bool           `json:"has_data,omitempty"`
@@ -48,6 +49,15 @@ type passing struct {
 	Seq   uint64       `json:"seq"`  // rises within it
 	Time  time.Time    `json:"time"`
 	Usage member.Usage `json:"usage"`
+}
+
+// isNewsTo reports whether a peer must be told of this card, given its own and the last
+// that it had. Every write changes every node's index, and all would tell all.
+func (c card) isNewsTo(peer, had card) bool {
+	if had.Running.Index >= peer.Awaits {
+		had.Running.Index = c.Running.Index
+	}
+	return !c.sameNews(had)
 }
 
 func (c card) sameNews(other card) bool {
@@ -74,7 +84,7 @@ func (a *Agent) card() card {
 		Format: cardFormat, ID: world.Self.ID, Name: world.Self.Name,
 		Standing: s.Standing, Unknown: s.unreadable != nil, Seeds: a.seeds.get(),
 		Eligible: world.Settings.Where.Matches(world.Self.Labels),
-		Running:  world.Running, Faults: a.faults.all(), Seat: s.Seat, HasData: s.Started,
+		Running:  world.Running, Faults: a.faults.all(), Awaits: a.peers.awaits, Seat: s.Seat, HasData: s.Started,
 		Passing: passing{a.peers.boot, a.peers.seq, time.Now(), a.usage.get()},
 	}
 	for _, key := range world.Keys {

@@ -115,6 +115,7 @@ func (f *follower) watch(ctx context.Context) error {
 			if revision, err = f.read(ctx); err != nil {
 				return err
 			}
+			sleep(ctx, restAmong(len(f.world.Load().Nodes)))
 		}
 	}
 }

@@ -26,13 +26,17 @@ const (
 	askTimeout     = 2500 * time.Millisecond
 	// retryAfter is the pause before a node that failed to answer is asked again.
 	retryAfter = 500 * time.Millisecond
+	// Giving up ends the connection. A large cluster is slower to do that and to try again,
+	// or all the handshakes would keep a busy node from answering.
+	waitPerNode, retryPerNode = 500 * time.Millisecond, 100 * time.Millisecond
 )
 
 // peers is what the other nodes' stores have said.
 type peers struct {
 	boot    string
-	issuing sync.Mutex // guards seq
+	issuing sync.Mutex // guards the next two
 	seq     uint64
+	awaits  int64
 
 	mu   sync.Mutex
 	byID map[string]*peer
@@ -62,12 +66,20 @@ func (p *peers) card(id string) (card, bool) {
 func (p *peers) answering() (list []peer) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
+	list = make([]peer, 0, len(p.byID))
 	for _, id := range slices.Sorted(maps.Keys(p.byID)) {
 		if p.byID[id].answers {
 			list = append(list, *p.byID[id])
 		}
 	}
 	return list
+}
+
+// await asks the other nodes to tell of their index until it has come this far.
+func (p *peers) await(index int64) {
+	p.issuing.Lock()
+	defer p.issuing.Unlock()
+	p.awaits = max(p.awaits, index)
 }
 
 // update changes the entry of a node that the keeper lists.
@@ -92,14 +104,14 @@ func (p *peer) hear(c card) bool {
 
 // due reports whether it is time to swap cards. News goes out at once. Without
 // any, only the leader keeps a close watch, and is closely watched.
-func (p *peer) due(node wire.Node, own card) bool {
-	period := 10 * time.Second
+func (p *peer) due(node wire.Node, own card, nodes int) bool {
+	period := time.Duration(min(max(nodes, 10), 30)) * time.Second
 	switch {
 	case p.asking || (!node.Up && !p.answers):
 		return false
 	case !p.answers:
-		return time.Since(p.asked) >= retryAfter
-	case !own.sameNews(p.told) || time.Since(p.asked) > 30*time.Second:
+		return time.Since(p.asked) >= max(retryAfter, time.Duration(nodes)*retryPerNode)
+	case own.isNewsTo(p.card, p.told) || time.Since(p.asked) > 3*period:
 		return true
 	case !node.Up, own.Leads && slices.ContainsFunc(own.Entries, func(e member.Entry) bool { return e.Seat.Node() == node.ID }):
 		period = 800 * time.Millisecond
@@ -113,6 +125,7 @@ func (a *Agent) exchangeCards(ctx context.Context) {
 	client := a.peerClient()
 	a.changed.repeat(ctx, time.Second, func() {
 		own, nodes := a.card(), a.world.Load().Nodes
+		a.changed.rest.Store(int64(restAmong(len(nodes))))
 		a.peers.mu.Lock()
 		defer a.peers.mu.Unlock()
 		listed := map[string]*peer{}
@@ -124,7 +137,7 @@ func (a *Agent) exchangeCards(ctx context.Context) {
 			if p == nil {
 				p = &peer{}
 			}
-			if listed[node.ID] = p; p.due(node, own) {
+			if listed[node.ID] = p; p.due(node, own, len(nodes)) {
 				p.asking, p.asked = true, time.Now()
 				go a.ask(ctx, client, node.ID, own)
 			}
@@ -135,9 +148,13 @@ func (a *Agent) exchangeCards(ctx context.Context) {
 
 // ask swaps cards with one node.
 func (a *Agent) ask(ctx context.Context, client *http.Client, id string, own card) {
-	ctx, cancel := context.WithTimeout(ctx, askTimeout)
+	ctx, cancel := context.WithTimeout(ctx, max(askTimeout, time.Duration(len(a.world.Load().Nodes))*waitPerNode))
 	defer cancel()
 	began := time.Now()
+	defer time.AfterFunc(askTimeout, func() {
+		a.peers.update(id, func(p *peer) { p.answers = p.answers && p.heard.After(began) })
+		a.changed.notify()
+	}).Stop()
 	var theirs card
 	request, _ := json.Marshal(own) // plain data
 	answer, err := callPeer(ctx, client, id, cardPath, request)
@@ -182,7 +199,7 @@ func (a *Agent) answerCard(w http.ResponseWriter, r *http.Request) {
 // peerClient reaches nodes by their IDs, given as the URL's host.
 func (a *Agent) peerClient() *http.Client {
 	return &http.Client{Transport: &http.Transport{
-		IdleConnTimeout: time.Minute, DisableCompression: true,
+		IdleConnTimeout: 2 * time.Minute, DisableCompression: true,
 		DialContext: func(ctx context.Context, _, addr string) (net.Conn, error) {
 			id, _, _ := net.SplitHostPort(addr)
 			return a.link.Dial(ctx, id, "", link.HTTP)

@@ -201,6 +201,8 @@ func (a *Agent) put(ctx context.Context, record wire.Record) (goal wire.Goal, er
 // await returns when every node that is up has reached the goal or refused it,
 // or when time is up, with the nodes on which it is not in effect.
 func (a *Agent) await(ctx context.Context, goal wire.Goal) (lags []api.Lag, _ error) {
+	a.peers.await(goal.Index)
+	a.changed.notify()
 	a.changed.within(ctx, awaitFor, func() bool {
 		lags = nil
 		settled, own := true, a.card()

@@ -6,6 +6,7 @@ import (
 	"maps"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 )
 
@@ -13,6 +14,7 @@ import (
 type notifier struct {
 	mu   sync.Mutex
 	wake chan struct{}
+	rest atomic.Int64 // the least time between two looks of one loop
 }
 
 // next returns a channel that the next change closes. Take it before looking.
@@ -43,8 +45,10 @@ func (n *notifier) until(ctx context.Context, period time.Duration, done func() 
 		if done() {
 			return true
 		}
+		looked := time.Now()
 		select {
 		case <-changed:
+			time.Sleep(time.Duration(n.rest.Load()) - time.Since(looked))
 		case <-time.After(time.Until(time.Now().Truncate(period).Add(period))):
 		case <-ctx.Done():
 		}
@@ -62,6 +66,12 @@ func (n *notifier) within(ctx context.Context, limit time.Duration, done func() 
 	ctx, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
 	return n.until(ctx, 250*time.Millisecond, done)
+}
+
+// restAmong is a pause in which changes add up. Every node takes in every other's, so
+// it grows with the pairs of nodes.
+func restAmong(nodes int) time.Duration {
+	return min(time.Duration(nodes*nodes)*500*time.Microsecond, 500*time.Millisecond)
 }
 
 func sleep(ctx context.Context, d time.Duration) {

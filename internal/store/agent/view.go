@@ -17,8 +17,9 @@ type view struct {
 }
 
 func (a *Agent) view() view {
-	cards := []card{a.card()}
-	for _, peer := range a.peers.answering() {
+	peers := a.peers.answering()
+	cards := append(make([]card, 0, 1+len(peers)), a.card())
+	for _, peer := range peers {
 		cards = append(cards, peer.card)
 	}
 	return newView(cards)
@@ -26,7 +27,7 @@ func (a *Agent) view() view {
 
 // newView sorts cards, of which the first is this node's.
 func newView(cards []card) view {
-	v := view{own: cards[0]}
+	v := view{own: cards[0], cards: make([]card, 0, len(cards))}
 	for _, c := range cards {
 		switch own := v.own.Cluster; {
 		case c.Cluster == own:

@@ -101,9 +101,13 @@ func (l *Link) Dial(ctx context.Context, node, to, protocol string) (net.Conn, e
 	if !addr.IsValid() {
 		return nil, fmt.Errorf("node %s has no known address", node)
 	}
-	ctx, cancel := context.WithTimeout(ctx, dialTimeout)
+	patience := dialTimeout
+	if protocol == HTTP { // a request that gives up sooner leaves the connection to the next
+		patience = handshakeTimeout
+	}
+	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
-	dialer := net.Dialer{KeepAliveConfig: keepAlive(), Control: setUserTimeout}
+	dialer := net.Dialer{Timeout: dialTimeout, KeepAliveConfig: keepAlive(), Control: setUserTimeout}
 	if own.IsValid() && own.Is4() == addr.Is4() {
 		dialer.LocalAddr = net.TCPAddrFromAddrPort(netip.AddrPortFrom(own, 0))
 	}
