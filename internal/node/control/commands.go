@@ -79,6 +79,9 @@ func (c *Control) publish(ctx context.Context, bundle config.Bundle, note string
 		return api.Applied{}, err
 	}
 	lagging, err := c.store.Await(ctx, wire.Goal{Revision: made.Revision.Number})
+	if errors.Is(err, ErrNoQuorum) { // which would say that nothing was changed
+		err = fmt.Errorf("revision %d was made, but it is not known which nodes run it: %s", made.Revision.Number, err.Error())
+	}
 	return api.Applied{Revision: made.Revision, Changed: made.Changed, Lagging: append([]api.Lag{}, lagging...)}, err
 }
 
