@@ -3,6 +3,8 @@ package node
 import (
 	"context"
 	"net/netip"
+	"slices"
+	"strings"
 
 	"drover/internal/api"
 	"drover/internal/node/services"
@@ -24,15 +26,12 @@ func (n *node) openServices(name string, drained bool) (err error) {
 
 // schedulable lists the members with both the election's word on them and gossip's.
 func (n *node) schedulable(ctx context.Context) (members []scheduler.Member, err error) {
-	seen, err := n.loop.Outline(ctx)
-	alive := map[string]bool{}
+	present, err := n.loop.Present(ctx)
 	for _, m := range n.mesh.Members() {
-		alive[m.ID.String()] = m.Alive
-	}
-	for _, m := range n.members(seen) {
 		host := scheduler.Host{ID: m.ID.String(), Name: m.Name}
-		members = append(members, scheduler.Member{Host: host, Addr: m.Addr, Labels: m.Labels, Heard: m.Alive, Alive: alive[host.ID]})
+		members = append(members, scheduler.Member{Host: host, Addr: m.Addr, Labels: m.Labels, Heard: present[m.ID], Alive: m.Alive})
 	}
+	slices.SortFunc(members, func(a, b scheduler.Member) int { return strings.Compare(a.Name, b.Name) })
 	return members, err
 }
 

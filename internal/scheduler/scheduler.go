@@ -57,8 +57,16 @@ func (s *Scheduler) look(v View) *round {
 	return newRound(v, t.next(s.now()))
 }
 
+// Due reports whether time alone has brought something about since the last Step.
+func (s *Scheduler) Due() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	due := s.timers.due
+	return due != nil && !due.IsZero() && !s.now().Before(*due)
+}
+
 // Step does what is due. Call it, from one goroutine, after every change of the
-// View and about twice a second.
+// View, after a failure, and when Due says so.
 func (s *Scheduler) Step(ctx context.Context, v View) error {
 	r := s.look(v)
 	due := !v.Idle() && r.changes() && r.leads()

@@ -7,6 +7,7 @@ import "time"
 type timers struct {
 	now          time.Time
 	before, held map[condition]time.Time
+	due          *time.Time // when the first of the held conditions will have lasted; zero if all have
 }
 
 type condition struct {
@@ -17,7 +18,7 @@ type condition struct {
 
 // next begins a round. A condition that the last round did not ask about is over.
 func (t timers) next(now time.Time) timers {
-	return timers{now, t.held, map[condition]time.Time{}}
+	return timers{now, t.held, map[condition]time.Time{}, new(time.Time)}
 }
 
 // lasted notes that a condition holds now, and reports whether it has for d.
@@ -27,7 +28,11 @@ func (t timers) lasted(c condition, d time.Duration) bool {
 		since = t.now
 	}
 	t.held[c] = since
-	return t.now.Sub(since) >= d
+	end := since.Add(d)
+	if t.now.Before(end) && (t.due.IsZero() || end.Before(*t.due)) {
+		*t.due = end
+	}
+	return !t.now.Before(end)
 }
 
 // backOff is first, doubled for every further time up to most.

@@ -1,12 +1,14 @@
 package control
 
 import (
+	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
 	"path/filepath"
 	"reflect"
 	"strings"
+	"sync"
 	"time"
 
 	"drover/internal/api"
@@ -25,17 +27,44 @@ const (
 type Table[T any] string
 
 // All returns the records by name. It skips any that is not a T.
-func (t Table[T]) All(c *Control) map[string]T {
+func (t Table[T]) All(c *Control) map[string]T { return (&Reader[T]{Table: t}).All(c) }
+
+// A Reader is Table.All for work that repeats: it decodes only the records that have
+// changed. What they refer to is shared between its callers, who must not change it.
+type Reader[T any] struct {
+	Table Table[T]
+
+	mu   sync.Mutex
+	last map[string]decoded[T]
+}
+
+type decoded[T any] struct {
+	data  json.RawMessage
+	value T
+}
+
+// All returns the records by name. It skips any that is not a T.
+func (r *Reader[T]) All(c *Control) map[string]T {
+	r.mu.Lock()
+	defer r.mu.Unlock()
 	c.mu.Lock()
 	values := c.records.Values
 	c.mu.Unlock()
-	all := map[string]T{}
+	all, next := map[string]T{}, map[string]decoded[T]{}
 	for key, data := range values {
-		var value T
-		if name, ok := strings.CutPrefix(key, string(t)); ok && json.Unmarshal(data, &value) == nil {
-			all[name] = value
+		name, ok := strings.CutPrefix(key, string(r.Table))
+		if !ok {
+			continue
 		}
+		d, known := r.last[name]
+		if !known || !bytes.Equal(d.data, data) {
+			if d = (decoded[T]{data: data}); json.Unmarshal(data, &d.value) != nil {
+				continue
+			}
+		}
+		all[name], next[name] = d.value, d
 	}
+	r.last = next
 	return all
 }
 

@@ -63,6 +63,8 @@ func (f *follower) follow(ctx context.Context) error {
 		f.wanted = f.runner.Remembered()
 		f.runner.Set(f.wanted)
 	}
+	f.waits = len(f.withdrawn) > 0 || f.inForce.Serial == 0
+	f.rest = min(tick, restPerPair*time.Duration(len(v.Members)*len(v.Members)))
 	if f.ability.config != configOf(v) {
 		f.probing.raise()
 	}
@@ -73,7 +75,11 @@ func (f *follower) follow(ctx context.Context) error {
 
 // assigned is this node's part of the schedule. The caller holds mu.
 func (f *follower) assigned(v scheduler.View, cfg *config.Config) (wanted []runner.Wanted) {
-	withdrawn := map[scheduler.Key]time.Time{}
+	withdrawn, byService := map[scheduler.Key]time.Time{}, map[string][]scheduler.Assignment{}
+	for _, a := range v.Schedule.Assignments {
+		byService[a.Service] = append(byService[a.Service], a)
+	}
+	circles := map[string]circle{}
 	for _, a := range v.Schedule.Assignments {
 		if a.ID != v.Self {
 			continue
@@ -90,14 +96,15 @@ func (f *follower) assigned(v scheduler.View, cfg *config.Config) (wanted []runn
 			continue
 		}
 		s, _ := cfg.Service(a.Service)
-		w := runner.Wanted{Key: runner.Key(a.Key), Fence: a.Fence, Host: hostName(v, cfg, a.Service, a.Index)}
-		indexes := v.Indexes(s)
-		for _, index := range indexes {
-			if name := hostName(v, cfg, a.Service, index); name != "" {
-				w.Peers = append(w.Peers, name)
-			}
+		within := v
+		within.Schedule.Assignments = byService[a.Service]
+		c, known := circles[a.Service]
+		if !known {
+			c = circleOf(within, cfg, s)
+			circles[a.Service] = c
 		}
-		if w.Count = len(indexes); s.Version == a.Version {
+		w := runner.Wanted{Key: runner.Key(a.Key), Fence: a.Fence, Host: hostName(within, cfg, a.Service, a.Index), Peers: c.hosts, Count: c.count}
+		if s.Version == a.Version {
 			w.Workload = &s.Workload
 		}
 		if held := f.leases[a.Key]; held.fence == a.Fence {
@@ -111,6 +118,22 @@ func (f *follower) assigned(v scheduler.View, cfg *config.Config) (wanted []runn
 	return wanted
 }
 
+// circle is what a replica is told of its service's replicas.
+type circle struct {
+	hosts []string
+	count int
+}
+
+func circleOf(v scheduler.View, cfg *config.Config, s config.Service) (c circle) {
+	for _, index := range v.Indexes(s) {
+		c.count++
+		if name := hostName(v, cfg, s.Name, index); name != "" {
+			c.hosts = append(c.hosts, name)
+		}
+	}
+	return c
+}
+
 // hostName is how a replica's peers find it: by its DNS name or, with no zone,
 // by the address of its newest copy's node, which is empty until it has a place.
 func hostName(v scheduler.View, cfg *config.Config, service string, index int) string {
@@ -118,8 +141,8 @@ func hostName(v scheduler.View, cfg *config.Config, service string, index int) s
 		return name
 	}
 	for _, a := range slices.Backward(v.Schedule.Assignments) {
-		if addr := v.Addr(a.ID); a.Service == service && a.Index == index && addr.IsValid() {
-			return addr.String()
+		if a.Service == service && a.Index == index && v.Addr(a.ID).IsValid() {
+			return v.Addr(a.ID).String()
 		}
 	}
 	return ""

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"encoding/json"
+	"maps"
 	"slices"
 	"time"
 
@@ -31,15 +32,17 @@ func configOf(v scheduler.View) string {
 }
 
 func (s *Services) probe(ctx context.Context) error {
-	v, _, err := s.view(ctx)
+	v, _, err := s.setting(ctx)
 	if err != nil {
 		return err
 	}
 	found := ability{configOf(v), s.runner.Capacity(), s.runner.Unable(ctx, v.Services)}
 	s.mu.Lock()
-	s.ability = found
-	s.mu.Unlock()
-	s.following.raise()
+	defer s.mu.Unlock()
+	if was := s.ability; was.config != found.config || was.capacity != found.capacity || !maps.Equal(was.unable, found.unable) {
+		s.ability = found
+		s.following.raise()
+	}
 	return nil
 }
 
@@ -75,7 +78,7 @@ func (s *Services) ownReport(era string) scheduler.Report {
 // report brings this node's record up to date.
 func (s *Services) report(ctx context.Context) error {
 	standing, own := s.opts.Control.Standing(), s.Report()
-	stored, schedule := reports.All(s.opts.Control)[s.opts.Self], schedules.All(s.opts.Control)[scheduleName]
+	stored, schedule := s.reports.All(s.opts.Control)[s.opts.Self], s.schedules.All(s.opts.Control)[scheduleName]
 	catchingUp := own.Seen == 0 && schedule.Serial > 0 && schedule.Era == own.Era
 	if !standing.Quorum || !standing.Heard || catchingUp || own.Capacity == (config.Resources{}) {
 		return nil

@@ -22,6 +22,9 @@ import (
 const (
 	tick, idleTick = 500 * time.Millisecond, 5 * time.Second
 	callTimeout    = 5 * time.Second
+	// Every node works through every other's reports, so the larger a cluster is, the
+	// more changes its nodes take at a time.
+	restPerPair = 500 * time.Microsecond
 )
 
 // Options configure Services.
@@ -44,11 +47,15 @@ type Services struct {
 	runner    *runner.Runner
 	scheduler *scheduler.Scheduler
 	drained   atomic.Bool
+	schedules control.Reader[scheduler.Schedule]
+	reports   control.Reader[scheduler.Report]
 	// Each of these loops may wait for something that must not hold up the others.
 	following, reporting, leading, renewing, probing signal
 
 	mu      sync.Mutex
-	busy    bool // the cluster has services
+	busy    bool          // the cluster has services
+	waits   bool          // following has a deadline to keep
+	rest    time.Duration // after each step
 	inForce scheduler.Schedule
 	wanted  []runner.Wanted
 	leases  map[scheduler.Key]lease
@@ -62,6 +69,7 @@ func New(opts Options) (s *Services, err error) {
 		*c = make(signal, 1)
 	}
 	s.drained.Store(opts.Drained)
+	s.schedules.Table, s.reports.Table = schedules, reports
 	opts.Runner.Changed = s.following.raise
 	if s.runner, err = runner.New(opts.Runner); err != nil {
 		return nil, fmt.Errorf("adopting this node's replicas: %w", err)
@@ -76,7 +84,8 @@ func (s *Services) Run(ctx context.Context) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	f := &follower{Services: s, began: time.Now()}
-	loops.Go(func() { s.repeat(ctx, s.following, tick, f.follow) })
+	loops.Go(func() { s.repeat(ctx, s.following, idleTick, f.follow) })
+	loops.Go(func() { s.repeat(ctx, nil, tick, (&lookout{Services: s}).look) })
 	loops.Go(func() { s.repeat(ctx, s.reporting, idleTick, s.report) })
 	loops.Go(func() { s.repeat(ctx, s.leading, idleTick, s.lead) })
 	loops.Go(func() { s.repeat(ctx, s.renewing, renewEvery, s.renew) })
@@ -102,30 +111,41 @@ func (s signal) raise() {
 	}
 }
 
-// repeat runs a step at every signal and interval. A failed one is tried again then.
+// repeat runs a step at every signal and interval, and a failed one again after a tick.
 func (s *Services) repeat(ctx context.Context, woken signal, every time.Duration, step func(context.Context) error) {
 	for ctx.Err() == nil {
 		attempt, cancel := context.WithTimeout(ctx, callTimeout)
+		wait := every
 		if err := step(attempt); err != nil {
 			s.opts.Log.Debug("scheduling will try again", "error", err)
+			wait = tick
 		}
 		cancel()
 		s.mu.Lock()
-		wait := every
+		rest := s.rest
 		if !s.busy {
 			wait = max(every, idleTick)
 		}
 		s.mu.Unlock()
+		rest = min(rest, wait)
+		time.Sleep(rest)
 		select {
 		case <-ctx.Done():
 		case <-woken:
-		case <-time.After(wait):
+		case <-time.After(wait - rest):
 		}
 	}
 }
 
 // view returns the cluster as this node's copy of the records has it.
 func (s *Services) view(ctx context.Context) (scheduler.View, *config.Config, error) {
+	v, cfg, err := s.setting(ctx)
+	v.Schedule, v.Reports = s.schedules.All(s.opts.Control)[scheduleName], s.reports.All(s.opts.Control)
+	return v, cfg, err
+}
+
+// setting is view without the records.
+func (s *Services) setting(ctx context.Context) (scheduler.View, *config.Config, error) {
 	members, err := s.opts.Members(ctx)
 	standing := s.opts.Control.Standing()
 	for i, m := range members {
@@ -134,7 +154,6 @@ func (s *Services) view(ctx context.Context) (scheduler.View, *config.Config, er
 	return scheduler.View{
 		Self: s.opts.Self, Quorum: standing.Quorum, Era: standing.Era, Restored: standing.Restored,
 		Services: standing.Config.Services, Config: standing.Digest, Members: members,
-		Schedule: schedules.All(s.opts.Control)[scheduleName], Reports: reports.All(s.opts.Control),
 	}, standing.Config, err
 }
 
