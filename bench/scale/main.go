@@ -32,7 +32,7 @@ func main() {
 	flag.IntVar(&o.addresses, "addresses", 100, "1 to 128, each with a balancer")
 	flag.IntVar(&o.backends, "backends", 1000, "shared out among the balancers")
 	flag.IntVar(&o.replicas, "replicas", 500, "in services of ten")
-	flag.DurationVar(&o.checkEvery, "check-every", 30*time.Second, "every node checks every backend, and here all share the same cores")
+	flag.DurationVar(&o.checkEvery, "check-every", 2*time.Minute, "every node checks every backend, and here all share the same cores")
 	flag.DurationVar(&o.idleFor, "idle-for", 30*time.Second, "how long the idle cluster is measured")
 	flag.IntVar(&o.powerOffs, "power-offs", 10, "how often a holder loses power")
 	flag.Parse()
@@ -55,10 +55,18 @@ func main() {
 func (r *rig) measure(ctx context.Context) error {
 	fmt.Printf("%d nodes, %d addresses, %d backends, %d replicas\n", r.nodes, r.addresses, r.backends, r.replicas)
 	began := time.Now()
-	if err := r.converge(ctx); err != nil {
-		return err
+	for _, stage := range []struct {
+		name string
+		do   func() error
+	}{{"with its nodes", func() error { return nil }}, {"with its addresses spread", r.spread}, {"with its services", r.addServices}} {
+		if err := stage.do(); err != nil {
+			return err
+		}
+		if err := r.converge(ctx); err != nil {
+			return err
+		}
+		fmt.Printf("at rest %s after %.0f s\n", stage.name, time.Since(began).Seconds())
 	}
-	fmt.Printf("from the first start until all is placed and every address answers: %.0f s\n", time.Since(began).Seconds())
 	if err := r.idle(ctx); err != nil {
 		return err
 	}

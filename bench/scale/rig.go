@@ -19,6 +19,8 @@ import (
 
 const (
 	patience     = 10 * time.Minute
+	bootEvery    = 2 * time.Second
+	founders     = 3
 	firstAddress = 100
 	firstPort    = 10000
 	serviceSize  = 10
@@ -46,7 +48,7 @@ func (r *rig) install(binary string) (err error) {
 		}
 	}
 	for _, host := range hosts[:r.nodes] {
-		n, err := cluster.Install(host, binary, r.config(hosts), "a secret that only this benchmark uses")
+		n, err := cluster.Install(host, binary, r.config(0), "a secret that only this benchmark uses")
 		if err != nil {
 			return err
 		}
@@ -55,7 +57,7 @@ func (r *rig) install(binary string) (err error) {
 	return nil
 }
 
-func (r *rig) config(hosts []*lab.Host) string {
+func (r *rig) config(replicas int) string {
 	var addresses, balancers, services []string
 	for a := range r.addresses {
 		var backends []string
@@ -63,18 +65,49 @@ func (r *rig) config(hosts []*lab.Host) string {
 			backends = append(backends, fmt.Sprintf(`"%s:%d"`, r.web.IP(), firstPort+b))
 		}
 		addresses = append(addresses, fmt.Sprintf("a%d: %s", a, r.LAN.Addr(uint8(firstAddress+a))))
-		balancers = append(balancers, fmt.Sprintf(`b%d: {listen: "a%[1]d:80", check: {interval: %v}, backends: [%s]}`, a, r.checkEvery, strings.Join(backends, ", ")))
+		balancers = append(balancers, fmt.Sprintf(`b%d: {listen: "a%[1]d:80", check: {interval: %v, timeout: 10s}, backends: [%s]}`,
+			a, r.checkEvery, strings.Join(backends, ", ")))
 	}
-	for first := 0; first < r.replicas; first += serviceSize {
-		services = append(services, fmt.Sprintf(`s%d: {replicas: %d, command: [sleep, "86400"]}`, first/serviceSize, min(serviceSize, r.replicas-first)))
+	for first := 0; first < replicas; first += serviceSize {
+		services = append(services, fmt.Sprintf(`s%d: {replicas: %d, command: [sleep, "86400"]}`, first/serviceSize, min(serviceSize, replicas-first)))
 	}
+	hosts := r.Hosts()
 	return fmt.Sprintf("cluster: scale\nsecret_file: secret\nnodes: [%s, %s, %s]\naddresses: {%s}\nbalancers: {%s}\nservices: {%s}\n",
 		hosts[0].IP(), hosts[1].IP(), hosts[2].IP(), strings.Join(addresses, ", "), strings.Join(balancers, ", "), strings.Join(services, ", "))
 }
 
+// addServices applies the whole config.
+func (r *rig) addServices() error {
+	for _, n := range r.members {
+		if err := n.Configure(r.config(r.replicas)); err != nil {
+			return err
+		}
+	}
+	_, err := r.members[0].CLI("apply", r.members[0].ConfigFile())
+	return err
+}
+
+// spread has the first nodes, which were there to take all addresses, share them out.
+func (r *rig) spread() error {
+	for _, command := range []string{"drain", "resume"} {
+		for _, n := range r.members[:min(founders, r.nodes-founders)] {
+			if _, err := n.CLI(command, n.Name); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
 // converge starts what does not run, and waits until the cluster is at rest.
 func (r *rig) converge(ctx context.Context) error {
-	for _, n := range r.members {
+	for i, n := range r.members {
+		if n.Running() && n.Alive() {
+			continue
+		}
+		if i >= founders { // each start is half a second of work for a core
+			time.Sleep(bootEvery)
+		}
 		if err := n.Boot(); err != nil {
 			return err
 		}
@@ -86,10 +119,10 @@ func (r *rig) converge(ctx context.Context) error {
 		if err == nil {
 			return nil
 		}
-		if look%10 == 0 {
+		if look%5 == 0 {
 			fmt.Fprintf(os.Stderr, "still waiting: %.400v\n", err)
 		}
-		if sleep(ctx, 2*time.Second) != nil {
+		if sleep(ctx, time.Duration(r.nodes)*300*time.Millisecond) != nil { // a status is work for every node
 			return fmt.Errorf("the cluster does not come to rest: %.2000w", err)
 		}
 	}
@@ -101,6 +134,9 @@ func (r *rig) atRest(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	if up := len(slices.DeleteFunc(status.Nodes, func(n api.Node) bool { return n.State != api.NodeUp })); up != r.nodes {
+		return fmt.Errorf("%d nodes are up", up)
+	}
 	ready := 0
 	for _, s := range status.Services {
 		if ready += s.Ready; s.State != api.ServiceSteady {
@@ -108,7 +144,7 @@ func (r *rig) atRest(ctx context.Context) error {
 		}
 	}
 	voters := min((r.nodes-1)|1, 5)
-	if status.Store.Survives != voters/2 || ready != r.replicas {
+	if status.Store.Survives != voters/2 || len(status.Services) > 0 && ready != r.replicas {
 		return fmt.Errorf("%d replicas are ready, and the store has %s", ready, status.Store.Summary)
 	}
 	for _, a := range status.Addresses {
