@@ -27,11 +27,12 @@ func firstMatch(list []*statement, ip netip.Addr) bool {
 func drawList(t *rapid.T, depth int) (list []*statement) {
 	for range rapid.IntRange(0, 4).Draw(t, "length") {
 		s := &statement{negated: rapid.Bool().Draw(t, "negated"), braces: depth > 0 && rapid.IntRange(0, 3).Draw(t, "nested") == 0}
-		if s.braces {
+		switch {
+		case s.braces:
 			s.block = drawList(t, depth-1)
-		} else if rapid.IntRange(0, 7).Draw(t, "kind") == 7 {
+		case rapid.IntRange(0, 7).Draw(t, "kind") == 7:
 			s.words = []string{"none"}
-		} else {
+		default:
 			ip := netip.AddrFrom4([4]byte{192, 0, 2, rapid.Byte().Draw(t, "ip")})
 			s.words = []string{netip.PrefixFrom(ip, rapid.IntRange(23, 32).Draw(t, "bits")).Masked().String()}
 		}
