@@ -25,6 +25,8 @@ const (
 	firstPort    = 10000
 	serviceSize  = 10
 	mostProbes   = 4 // more would be a load of their own
+	// A status keeps all nodes busy at once, and a node that was late is lenient for up to 10 s.
+	afterStatus = 11 * time.Second
 )
 
 type rig struct {
@@ -178,7 +180,7 @@ func (r *rig) powerOff(ctx context.Context, round int) (longest time.Duration, e
 	if err != nil {
 		return 0, err
 	}
-	if err := sleep(ctx, 2*time.Second); err != nil { // the status has kept every node busy
+	if err := sleep(ctx, afterStatus); err != nil {
 		return 0, err
 	}
 	var probes []*traffic.Probe
