@@ -181,7 +181,13 @@ func (s *Set) SetReplicas(replicas []api.Location) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.sources.Replicas = replicas
-	s.discover()
+	if slices.ContainsFunc(s.sources.Balancers, followsReplicas) {
+		s.discover()
+	}
+}
+
+func followsReplicas(b config.Balancer) bool {
+	return slices.ContainsFunc(b.Backends, func(entry config.Backend) bool { return entry.Kind == config.BackendService })
 }
 
 // discover brings every pool up to date. The caller holds s.mu.
