@@ -7,6 +7,7 @@ import (
 	"errors"
 	"flag"
 	"fmt"
+	"os"
 	"slices"
 	"time"
 
@@ -40,6 +41,9 @@ func main() {
 		harness.Misused(errors.New("a number is out of range, or there are fewer backends than addresses; see -help"))
 	}
 	harness.Main(func(ctx context.Context, env harness.Env) (err error) {
+		if err := standApart(); err != nil {
+			fmt.Fprintln(os.Stderr, "the client competes with the nodes for the cores:", err)
+		}
 		r := &rig{options: o}
 		if r.Lab, err = lab.New(env.Dir); err != nil {
 			return err

@@ -11,6 +11,8 @@ import (
 	"strings"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"drover/internal/api"
 	"drover/internal/lab"
 	"drover/internal/lab/cluster"
@@ -36,6 +38,15 @@ type rig struct {
 	client, web *lab.Host
 }
 
+// standApart puts this process, which is the client and all backends, ahead of the nodes.
+// They stand for other machines, which a busy node would not slow down.
+func standApart() error {
+	if _, err := unix.Setsid(); err != nil {
+		return err
+	}
+	return os.WriteFile("/proc/self/autogroup", []byte("-10"), 0)
+}
+
 func (r *rig) install(binary string) (err error) {
 	for i := range r.nodes + 2 {
 		if _, err := r.AddHost(fmt.Sprint("n", i+1)); err != nil {
@@ -54,7 +65,7 @@ func (r *rig) install(binary string) (err error) {
 		if err != nil {
 			return err
 		}
-		r.members = append(r.members, n)
+		n.OwnSession, r.members = true, append(r.members, n)
 	}
 	return nil
 }

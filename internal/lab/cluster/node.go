@@ -27,6 +27,9 @@ type Node struct {
 	Flags  []string     // more flags for `drover run`
 	Env    []string     // more of its environment
 	Keeper *lab.Process // the latest `drover run`; nil before the first
+	// OwnSession gives the node an equal share of the cores, where the kernel schedules
+	// by session. Its keeper's priority then counts only against its own processes.
+	OwnSession bool
 }
 
 // Install gives the host its config, and the secret as the file "secret" beside it.
@@ -58,6 +61,7 @@ func (n *Node) Start() error {
 	args := append([]string{"run", "--config", n.ConfigFile(), "--data", n.DataDir()}, n.Flags...)
 	cmd := exec.Command(n.Binary, args...)
 	cmd.Env = append(os.Environ(), n.Env...)
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: n.OwnSession}
 	keeper, err := n.Host.Start(cmd)
 	if err == nil {
 		n.Keeper = keeper
