@@ -71,7 +71,7 @@ func repeat(ctx context.Context, check config.Check, target netip.AddrPort, know
 			report(verdict.current)
 		}
 		if first && target.IsValid() && result.State == Up && check.Interval >= spreadFrom {
-			pause = rand.N(pause) // all backends were checked at once, and are not to be again
+			pause = spread(pause)
 		}
 		// Checks that are due at nearly one time share a wake-up.
 		next := epoch.Add(began.Add(pause).Sub(epoch).Round(check.Interval / 50))
@@ -87,6 +87,10 @@ func repeat(ctx context.Context, check config.Check, target netip.AddrPort, know
 const spreadFrom = 5 * time.Second
 
 var epoch = time.Now()
+
+// spread shortens the pause after a first check, which all backends had at once.
+// Half of it stays, so that none is checked twice in a row.
+func spread(pause time.Duration) time.Duration { return pause - rand.N(pause/2) }
 
 // jitter varies d by a tenth either way, so that the checks of many nodes and
 // backends drift apart.
