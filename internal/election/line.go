@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"slices"
 	"time"
+
+	"drover/internal/order"
 )
 
 // candidate is a node that could take an address.
@@ -22,24 +24,14 @@ type candidate struct {
 
 func compareCandidates(a, b candidate) int {
 	return cmp.Or(
-		falseFirst(a.doubtful, b.doubtful),
+		order.FalseFirst(a.doubtful, b.doubtful),
 		cmp.Compare(b.fitness, a.fitness),
 		cmp.Compare(b.named, a.named),
 		cmp.Compare(b.preference, a.preference),
-		falseFirst(a.far, b.far),
+		order.FalseFirst(a.far, b.far),
 		cmp.Compare(a.load, b.load),
 		cmp.Compare(b.rank, a.rank),
 	)
-}
-
-func falseFirst(a, b bool) int {
-	switch {
-	case a == b:
-		return 0
-	case a:
-		return 1
-	}
-	return -1
 }
 
 // rank orders nodes differently for each address. It is a bijection of the

@@ -3,6 +3,8 @@ package placement
 import (
 	"cmp"
 	"slices"
+
+	"drover/internal/order"
 )
 
 // A purpose is why a replica gets a new copy.
@@ -112,7 +114,7 @@ func (t *turn) bestMove(candidates []*replica, p purpose, now condition) (best m
 		if !ok || r.serving() && (now.sick && !r.current() && !t.abandoned(r) || !m.surge && !t.canSpare(r, p, now)) {
 			continue
 		}
-		if !found || cmp.Or(prefer(r.serving(), best.old.serving()), slices.Compare(m.change, best.change), prefer(best.surge, m.surge), best.old.Index-r.Index) < 0 {
+		if !found || cmp.Or(order.FalseFirst(r.serving(), best.old.serving()), slices.Compare(m.change, best.change), order.FalseFirst(best.surge, m.surge), best.old.Index-r.Index) < 0 {
 			best, found = m, true
 		}
 	}

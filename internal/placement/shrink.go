@@ -3,6 +3,8 @@ package placement
 import (
 	"cmp"
 	"slices"
+
+	"drover/internal/order"
 )
 
 // shrink stops the replicas that are no longer wanted.
@@ -65,31 +67,20 @@ func (t *turn) victim(slots []*replica) int {
 	worst, most := 0, urgency(slots[0])
 	for i, r := range slots {
 		w, u := slots[worst], urgency(r)
-		order := cmp.Or(u-most, t.rank.compare(r.node.id, w.node.id))
-		if order == 0 {
-			order = cmp.Or(prefer(!r.serving(), !w.serving()), prefer(!r.needed(), !w.needed()), prefer(!r.current(), !w.current()), r.Index-w.Index)
+		ranking := cmp.Or(u-most, t.rank.compare(r.node.id, w.node.id))
+		if ranking == 0 {
+			ranking = cmp.Or(order.FalseFirst(!r.serving(), !w.serving()), order.FalseFirst(!r.needed(), !w.needed()), order.FalseFirst(!r.current(), !w.current()), r.Index-w.Index)
 		}
-		if order > 0 {
+		if ranking > 0 {
 			worst, most = i, u
 		}
 	}
 	return worst
 }
 
-// prefer is positive if only a holds, and negative if only b does.
-func prefer(a, b bool) int {
-	switch {
-	case a == b:
-		return 0
-	case a:
-		return 1
-	}
-	return -1
-}
-
 // RemovalOrder lists a service's replicas in the order in which scaling down,
 // one at a time, would stop them.
-func RemovalOrder(state State, name string) (order []Replica) {
+func RemovalOrder(state State, name string) (ranking []Replica) {
 	c := newCluster(state)
 	i := slices.IndexFunc(c.services, func(s *service) bool { return s.Name == name })
 	if i < 0 {
@@ -98,9 +89,9 @@ func RemovalOrder(state State, name string) (order []Replica) {
 	t := c.turn(c.services[i])
 	for slots := t.slots(); len(slots) > 0; {
 		i := t.victim(slots)
-		order = append(order, slots[i].Replica)
+		ranking = append(ranking, slots[i].Replica)
 		t.remove(slots[i], "")
 		slots = slices.Delete(slots, i, i+1)
 	}
-	return order
+	return ranking
 }

@@ -6,6 +6,8 @@ import (
 	"cmp"
 	"slices"
 	"time"
+
+	"drover/internal/order"
 )
 
 // How long a learner that does not serve yet keeps its entry.
@@ -113,7 +115,7 @@ func exchange(members, wanted []Member, grace time.Duration) Step {
 	}
 	outgoing := slices.DeleteFunc(slices.Clone(members), func(m Member) bool { return m.Learner || slices.Contains(wanted, m) })
 	slices.SortStableFunc(outgoing, func(a, b Member) int {
-		return cmp.Or(first(!a.Healthy, !b.Healthy), first(!a.Leader, !b.Leader))
+		return cmp.Or(order.TrueFirst(!a.Healthy, !b.Healthy), order.TrueFirst(!a.Leader, !b.Leader))
 	})
 	// A dead voter goes before its successor comes, and a living one after:
 	// either way the store never survives fewer failures than before.
@@ -167,12 +169,12 @@ func rank(pool []Member, grace time.Duration) []Member {
 	for i := range pool {
 		best := slices.MinFunc(pool[i:], func(a, b Member) int {
 			return cmp.Or(
-				first(a.Learner || a.DownFor < grace, b.Learner || b.DownFor < grace),
+				order.TrueFirst(a.Learner || a.DownFor < grace, b.Learner || b.DownFor < grace),
 				inZone[a.Zone]-inZone[b.Zone],
-				first(!a.Learner, !b.Learner),
-				first(a.Healthy, b.Healthy),
-				first(a.Leader, b.Leader),
-				first(a.ID != 0, b.ID != 0),
+				order.TrueFirst(!a.Learner, !b.Learner),
+				order.TrueFirst(a.Healthy, b.Healthy),
+				order.TrueFirst(a.Leader, b.Leader),
+				order.TrueFirst(a.ID != 0, b.ID != 0),
 				cmp.Compare(a.Name, b.Name),
 				cmp.Compare(a.Node, b.Node))
 		})
@@ -185,17 +187,6 @@ func rank(pool []Member, grace time.Duration) []Member {
 
 func (m Member) joining() bool {
 	return (!m.Started && m.DownFor < joinTimeout) || (m.Answers && m.DownFor < copyTimeout)
-}
-
-// first orders true before false.
-func first(a, b bool) int {
-	switch {
-	case a == b:
-		return 0
-	case a:
-		return -1
-	}
-	return 1
 }
 
 func count(members []Member, is func(Member) bool) (n int) {
