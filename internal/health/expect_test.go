@@ -192,7 +192,7 @@ func TestIdentify(t *testing.T) {
 // it lets everyone in.
 func TestMySQLAgainstMariaDB(t *testing.T) {
 	if _, err := exec.LookPath("mariadbd"); err != nil {
-		t.Skip("SKIPPED: mariadbd is not installed")
+		labtest.Unavailable(t, "mariadbd is not installed")
 	}
 	l, dir := listen(t), t.TempDir()
 	at := addrOf(l)
