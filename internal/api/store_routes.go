@@ -77,12 +77,12 @@ type Confirmation struct {
 }
 
 // ServeSnapshots adds the routes that Client.Snapshot and Client.Restore call.
-func ServeSnapshots(mux *http.ServeMux, snapshot func(context.Context, io.Writer) error,
+func ServeSnapshots(mux *http.ServeMux, snapshot func(context.Context, io.Writer, bool) error,
 	restore func(context.Context, io.Reader, bool) (Upheaval, error),
 ) {
 	mux.HandleFunc("GET "+snapshotPath, func(w http.ResponseWriter, r *http.Request) {
 		w.Header().Set("Trailer", errorTrailer)
-		if err := snapshot(r.Context(), w); err != nil {
+		if err := snapshot(r.Context(), w, r.URL.Query().Get("format") == "plain"); err != nil {
 			w.Header().Set(errorTrailer, url.QueryEscape(err.Error()))
 		}
 	})
@@ -100,9 +100,14 @@ func ServeSnapshots(mux *http.ServeMux, snapshot func(context.Context, io.Writer
 // errorTrailer reports a failure that came after the body had begun.
 const errorTrailer = "Drover-Error"
 
-// Snapshot writes a snapshot of the store. After an error, it is not whole.
-func (c *Client) Snapshot(ctx context.Context, w io.Writer) error {
-	response, err := c.stream(ctx, http.MethodGet, snapshotPath, nil)
+// Snapshot writes a snapshot of the store: sealed, or plain in etcd's format.
+// After an error, it is not whole.
+func (c *Client) Snapshot(ctx context.Context, w io.Writer, plain bool) error {
+	path := snapshotPath
+	if plain {
+		path += "?format=plain"
+	}
+	response, err := c.stream(ctx, http.MethodGet, path, nil)
 	if err != nil {
 		return err
 	}

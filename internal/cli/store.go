@@ -140,13 +140,16 @@ func newSnapshotCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "snapshot FILE",
 		Short: "Save the store to a file, or with - to standard output",
-		Args:  cobra.ExactArgs(1),
+		Long: `Save the store to FILE, or with - to standard output. The snapshot is sealed:
+only a cluster with this name and secret can restore it.`,
+		Args: cobra.ExactArgs(1),
 	}
 	client := clientFlag(cmd)
+	plain := cmd.Flags().Bool("plain", false, "write etcd's own format, in which anyone can read outside clients' data")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		path := args[0]
 		if path == "-" {
-			return client().Snapshot(cmd.Context(), cmd.OutOrStdout())
+			return client().Snapshot(cmd.Context(), cmd.OutOrStdout(), *plain)
 		} else if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {
 			return fmt.Errorf("%s is not a regular file; name a file, or - for standard output", path)
 		}
@@ -155,7 +158,7 @@ func newSnapshotCommand() *cobra.Command {
 			return fmt.Errorf("cannot write %s: %w", path, err)
 		}
 		defer func() { _ = file.Cleanup() }() // of a temporary file
-		if err := client().Snapshot(cmd.Context(), file); err != nil {
+		if err := client().Snapshot(cmd.Context(), file, *plain); err != nil {
 			return err
 		} else if err := file.CloseAtomicallyReplace(); err != nil {
 			return err

@@ -78,9 +78,13 @@ func (s *Store) Restore(ctx context.Context, snapshot io.Reader, confirmed bool)
 	return result, err
 }
 
-// Snapshot writes the store's data in etcd's snapshot format.
-func (s *Store) Snapshot(ctx context.Context, w io.Writer) error {
-	return s.request(ctx, wire.Snapshot, nil, func(r io.Reader) error {
+// Snapshot writes the store's data: sealed, or plain in etcd's snapshot format.
+func (s *Store) Snapshot(ctx context.Context, w io.Writer, plain bool) error {
+	path := wire.Snapshot
+	if plain {
+		path += "?plain"
+	}
+	return s.request(ctx, path, nil, func(r io.Reader) error {
 		_, err := io.Copy(w, r)
 		return err
 	})

@@ -39,7 +39,7 @@ func (k *keyring) load(dir string) {
 func (k *keyring) absorb(ring seal.Ring, secrets []seal.Key) seal.Ring {
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	k.ring = k.ring.Merge(ring, secrets)
+	k.ring = k.ring.Merge(ring, secrets).WithSnapshotKey(secrets)
 	return k.ring
 }
 

@@ -78,10 +78,7 @@ func (a *Agent) recoverStore(ctx context.Context, confirmed bool) (result api.Up
 
 // restore starts the next generation from a snapshot.
 func (a *Agent) restore(ctx context.Context, snapshot io.Reader, confirmed bool) (result api.Upheaval, err error) {
-	path, contents, err := a.stage(func(w io.Writer) error {
-		_, err := io.Copy(w, snapshot)
-		return err
-	})
+	path, contents, err := a.stage(func(w io.Writer) error { return a.unseal(w, snapshot) })
 	if err != nil {
 		return result, err
 	}
@@ -130,7 +127,7 @@ func (a *Agent) supersede(ctx context.Context, result *api.Upheaval, path string
 	if how == "restored" && (v.quorum() || a.etcd.Load() != nil) {
 		if err := a.keep("before-restore.db", func(kept string) error {
 			result.Kept = kept
-			return disk.Replace(kept, func(w io.Writer) error { return a.snapshot(ctx, w) })
+			return disk.Replace(kept, a.sealed(func(w io.Writer) error { return a.snapshot(ctx, w) }))
 		}); err != nil {
 			return fmt.Errorf("nothing was changed, because no copy of the present store could be kept: %w", err)
 		}

@@ -108,7 +108,7 @@ func (a *Agent) routes(mux *http.ServeMux) {
 	})
 	mux.HandleFunc(wire.Snapshot, func(w http.ResponseWriter, r *http.Request) {
 		body := &watchedWriter{Writer: w}
-		if err := a.snapshot(r.Context(), body); err != nil && body.written {
+		if err := a.export(r.Context(), body, r.URL.Query().Has("plain")); err != nil && body.written {
 			panic(http.ErrAbortHandler) // the only way left to say that it is not whole
 		} else if err != nil {
 			answer(w, struct{}{}, err)

@@ -11,14 +11,12 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"drover/internal/disk"
 	"drover/internal/store/member"
 )
 
 const (
 	// history is how far back clients can read and watch, while there is room.
-	history        = 10 * time.Minute
-	snapshotFolder = "snapshots"
+	history = 10 * time.Minute
 	// minRoom holds etcd's two log segments and a small database.
 	minRoom = 24 << 20
 	// slowSync is close to the time after which the others elect a new leader.
@@ -136,38 +134,6 @@ func (a *Agent) defragment() error {
 	a.usage.set(after)
 	a.event("store-defragmented", a.world.Load().Self.Name, "the store's database shrank from %d to %d MiB", before.Size>>20, after.Size>>20)
 	return nil
-}
-
-// takeSnapshots has every member keep snapshots of its own, so that they
-// survive with any one disk. An unchanged store does not push out older ones.
-func (a *Agent) takeSnapshots(ctx context.Context) {
-	folder, last, revision := filepath.Join(a.dir, snapshotFolder), time.Time{}, int64(0)
-	if names := stamped(folder, ".db"); len(names) > 0 {
-		last, _ = time.Parse(stampLayout+".db", names[len(names)-1]) // stamped has checked it
-	}
-	a.changed.repeat(ctx, time.Second, func() {
-		schedule, etcd, usage := a.world.Load().Settings.Snapshots, a.etcd.Load(), a.usage.get()
-		due := time.Since(last).Abs() >= schedule.Every && time.Since(a.began) >= min(schedule.Every, time.Minute)
-		if schedule.Keep == 0 || !due || etcd == nil || !etcd.Serving() || usage.Revision == revision {
-			return
-		}
-		last = time.Now()
-		name := stamp(last) + ".db"
-		free, err := freeSpace(a.dir)
-		if err == nil && free < usage.Size+2*minRoom {
-			err = errors.New("the disk has no room for it")
-		}
-		if err == nil {
-			err = disk.Replace(filepath.Join(folder, name), etcd.Snapshot)
-		}
-		if err == nil {
-			revision, err = usage.Revision, prune(folder, ".db", name, schedule.Keep)
-		}
-		if err != nil {
-			err = fmt.Errorf("the last scheduled snapshot failed: %w", err)
-		}
-		a.setFault(warnSnapshot, err)
-	})
 }
 
 // watchDisk times a synced write now and then, while etcd runs here.

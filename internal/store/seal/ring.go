@@ -12,9 +12,10 @@ type Purpose string
 const (
 	Revisions Purpose = "revisions" // encrypts config revisions
 	Outside   Purpose = "outside"   // is the authority of outside clients
+	Snapshots Purpose = "snapshots" // is what a secret seals snapshots with, kept for when it is retired
 )
 
-// Ring holds random keys, each sealed under every installed secret. No key is
+// Ring holds keys, each sealed under every installed secret. No key is
 // ever dropped, so what they encrypt outlives a change of secret.
 type Ring []Entry
 
@@ -56,7 +57,25 @@ func (r Ring) HasUnder(purpose Purpose, secret Key) bool {
 
 // Add returns the ring with a new key. The first secret is the one in use.
 func (r Ring) Add(purpose Purpose, secrets []Key) Ring {
-	key := NewKey()
+	return r.with(NewKey(), purpose, secrets)
+}
+
+// SnapshotKeys derives from each secret the key that seals snapshots.
+func SnapshotKeys(secrets []Key) []Key {
+	keys := make([]Key, len(secrets))
+	for i, secret := range secrets {
+		keys[i] = secret.Derive("snapshots")
+	}
+	return keys
+}
+
+// WithSnapshotKey returns the ring with the snapshot key of the secret in use.
+func (r Ring) WithSnapshotKey(secrets []Key) Ring {
+	key := SnapshotKeys(secrets)[0]
+	return r.Merge(Ring{}.with(key, Snapshots, secrets), secrets)
+}
+
+func (r Ring) with(key Key, purpose Purpose, secrets []Key) Ring {
 	entry := Entry{ID: key.ID(), Purpose: purpose, Serial: 1, Under: secrets[0].ID()}
 	if len(r) > 0 {
 		entry.Serial = r[len(r)-1].Serial + 1

@@ -29,7 +29,7 @@ const (
 	Found       = "/found"       // confirmed -> api.Upheaval
 	Recover     = "/recover"     // confirmed -> api.Upheaval
 	Restore     = "/restore"     // a snapshot, with ?confirmed -> api.Upheaval
-	Snapshot    = "/snapshot"    // -> a snapshot
+	Snapshot    = "/snapshot"    // with ?plain -> a snapshot
 	Credentials = "/credentials" // api.CredentialsRequest -> api.Credentials
 	Goroutines  = "/goroutines"  // -> int
 )
