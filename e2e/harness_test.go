@@ -50,6 +50,7 @@ type plan struct {
 	size     int    // default: 3
 	discover bool   // give nodes as a count
 	defaults bool   // leave the election at its default speed
+	previous bool   // install the last release, from which node.upgrade leads on
 }
 
 // A herd is a cluster in a lab of its own: the nodes n1, n2, ..., a host with a
@@ -85,8 +86,12 @@ func prepare(t *testing.T, p plan) *herd {
 	h.backend = h.serve(h.web, 8080)
 	for _, n := range h.nodes {
 		n.install(h.render(p.config), secret)
+		if p.previous {
+			n.installPrevious()
+		}
 	}
-	h.web.Run(binary(), "check", h.nodes[0].drover.ConfigFile()) // a test's own mistake shows at once
+	first := h.nodes[0].drover
+	h.web.Run(first.Binary, "check", first.ConfigFile()) // a test's own mistake shows at once
 	t.Cleanup(h.report)
 	return h
 }

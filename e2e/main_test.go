@@ -50,6 +50,9 @@ func runTests(m *testing.M) (int, error) {
 			return 1, err
 		}
 	}
+	if err := findPrevious(); err != nil {
+		return 1, err
+	}
 	// Isolation leaves no process or file behind, even after a panic or a timeout.
 	status, err := lab.Isolate(os.Stdout, os.Stderr, func(string) int { return m.Run() })
 	if errors.Is(err, lab.ErrNoNamespaces) {
