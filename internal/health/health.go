@@ -31,10 +31,15 @@ type Result struct {
 	// Silent marks an Unreachable target whose host does not answer at all. A
 	// host that refuses is alive, and may still serve the connections it has.
 	Silent bool
+	// Unanswered marks a NotReady target that has said nothing in time.
+	Unanswered bool
 	// ReadinessUnknown marks an Up target that wants credentials which the
 	// check does not have.
 	ReadinessUnknown bool
 }
+
+// SaysNo reports whether the target has answered, and not with a yes.
+func (r Result) SaysNo() bool { return r.State == NotReady && !r.Unanswered }
 
 // Watch checks a target until ctx ends. It reports the first result at once,
 // and a change once check.Rise or check.Fall results in a row agree on it.

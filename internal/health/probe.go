@@ -67,7 +67,7 @@ func (p *probe) run(ctx context.Context) (result Result, conclusive bool) {
 	case err == nil:
 		return result, true
 	case ctx.Err() != nil:
-		return notReady("connected, but no answer within %s", p.check.Timeout), true
+		return unanswered("connected, but no answer within %s", p.check.Timeout), true
 	default:
 		return notReady("%s", cause(err)), true
 	}
@@ -79,7 +79,7 @@ func (p *probe) runCommand(ctx context.Context) (result Result, conclusive bool)
 	case err == nil:
 		return Result{State: Up}, true
 	case ctx.Err() != nil:
-		return notReady("the command did not end within %s", p.check.Timeout), true
+		return unanswered("the command did not end within %s", p.check.Timeout), true
 	case output == "":
 		return notReady("%s", err), !outOfDescriptors(err)
 	default:
@@ -100,6 +100,12 @@ func (p *probe) unreachable(err error) Result {
 
 func notReady(format string, args ...any) Result {
 	return Result{State: NotReady, Reason: printable(fmt.Sprintf(format, args...))}
+}
+
+func unanswered(format string, args ...any) Result {
+	result := notReady(format, args...)
+	result.Unanswered = true
+	return result
 }
 
 // cause words an error without the socket's addresses, whose source port would
