@@ -120,9 +120,10 @@ func TestTheDatabaseStaysWithinItsQuota(t *testing.T) {
 		defer cancel()
 		return second(client.Put(ctx, key, value))
 	}
-	// A writer may outrun the upkeep, but is never stopped for good.
 	for range 3 * 32 {
-		n.await(t, "room", func(wire.Report) bool { return put("same") == nil })
+		if err := put("same"); errors.Is(err, rpctypes.ErrNoSpace) {
+			t.Fatal("one key's history has filled the store")
+		}
 	}
 
 	for i := 0; !errors.Is(put(fmt.Sprint("live", i)), rpctypes.ErrNoSpace) || i < 40; i++ {

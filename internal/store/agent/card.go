@@ -34,11 +34,11 @@ type card struct {
 	Serving bool           `json:"serving,omitempty"`
 	Term    uint64         `json:"term,omitempty"`
 	Entries []member.Entry `json:"entries,omitempty"`
+	Full    bool           `json:"full,omitempty"` // it refuses outside clients' writes
 
 	// Only the leader fills these in.
 	Leads   bool          `json:"leads,omitempty"`
 	Healthy []member.Seat `json:"healthy,omitempty"`
-	Full    bool          `json:"full,omitempty"`
 
 	Passing passing `json:"passing"`
 }
@@ -95,10 +95,10 @@ func (a *Agent) card() card {
 		return c
 	}
 	c.Serving, c.Leads, c.Term, c.Entries = etcd.Serving(), etcd.Leads(), etcd.Term(), etcd.Entries()
+	c.Full = etcd.Full()
 	if !c.Leads {
 		return c
 	}
-	c.Full = etcd.Full()
 	for _, entry := range c.Entries {
 		if peer, answers := a.peers.card(entry.Seat.Node()); entry.Seat == c.Seat || (answers && peer.Seat == entry.Seat && peer.Serving) {
 			c.Healthy = append(c.Healthy, entry.Seat)

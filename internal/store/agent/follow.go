@@ -17,13 +17,14 @@ import (
 	"drover/internal/api"
 	"drover/internal/disk"
 	"drover/internal/store/founding"
+	"drover/internal/store/member"
 	"drover/internal/store/seal"
 	"drover/internal/store/wire"
 )
 
 // drover's keys. Every node follows those under livePrefix.
 const (
-	ownPrefix       = "drover/"
+	ownPrefix       = member.OwnPrefix
 	livePrefix      = ownPrefix + "live/"
 	headKey         = livePrefix + "head"
 	ringKey         = livePrefix + "ring"

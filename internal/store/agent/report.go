@@ -114,8 +114,9 @@ func (s *survey) report() wire.Report {
 		if s.eligible() == 0 {
 			s.warn(warnWhere, "", "store.where selects no node, so the store stays where it is")
 		}
-		if s.leader.Full {
-			s.warn(warnFull, "", "the store has reached its quota and takes no writes but deletions; it reopens by itself once there is room")
+		if s.full() {
+			s.warn(warnFull, "", "the store has reached its quota, so outside clients can only read and delete; "+
+				"delete their keys, or apply a larger store.quota")
 		}
 	}
 	s.warnOfNodes()

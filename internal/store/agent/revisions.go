@@ -16,7 +16,6 @@ import (
 )
 
 const (
-	keptRevisions = 50
 	// quorumWait rides out an election.
 	quorumWait = 4 * time.Second
 	retryFor   = 12 * time.Second
@@ -70,54 +69,21 @@ func (a *Agent) retry(ctx context.Context, call func(context.Context) error) err
 		switch {
 		case err == nil, errors.As(err, new(*wire.Error)), errors.Is(err, disk.ErrNewer), errors.Is(err, seal.ErrNoKey):
 			return err
+		case errors.Is(err, rpctypes.ErrNoSpace) && time.Since(began) > retryFor:
+			return errors.New("the store is at its quota, at which members of an earlier release refuse every write; upgrade them")
 		case errors.Is(err, rpctypes.ErrNoSpace):
-			return errors.New("the store has reached its quota; delete outside clients' keys, or raise store.quota")
+			_ = a.liftAlarm(ctx) // the next attempt tells
 		case time.Since(began) > retryFor:
-			return fmt.Errorf("the store does not answer, and the change may or may not have been made: %w", err)
+			return unanswered{err}
 		}
 	}
 }
 
-func (a *Agent) propose(ctx context.Context, p wire.Proposal) (result wire.Proposed, err error) {
-	world, tried := a.world.Load(), api.Revision{}
-	err = a.retry(ctx, func(ctx context.Context) error {
-		head, version, err := get[api.Revision](ctx, a.kv, headKey)
-		switch {
-		case err != nil:
-			return err
-		case head.Digest == p.Digest:
-			result = wire.Proposed{Revision: head, Changed: head.Is(tried) && head.Node == tried.Node}
-			return nil
-		case p.Base != nil && !head.Is(*p.Base):
-			return &wire.Error{Code: wire.ErrStale.Code, Message: fmt.Sprintf(
-				"the cluster is at revision %d now, not %d: %s made it", head.Number, p.Base.Number, head.Node)}
-		}
-		ring, err := a.updateRing(ctx, nil)
-		if err != nil {
-			return err
-		}
-		tried = api.Revision{Number: head.Number + 1, Digest: p.Digest, Time: time.Now().UTC(), Node: world.Self.Name, Note: p.Note}
-		keys := ring.Keys(seal.Revisions, a.world.Load().Keys)
-		if len(keys) == 0 {
-			return errors.New("the secret has just changed")
-		}
-		stored, err := a.store(ctx, tried, keys[0], p.Content)
-		if err != nil {
-			return err
-		}
-		response, err := a.kv.Txn(ctx).If(unchanged(headKey, version)).Then(
-			clientv3.OpPut(headKey, encode(tried)),
-			clientv3.OpPut(revisionKey(tried.Number), encode(stored)),
-			clientv3.OpDelete(revisionKey(0), clientv3.WithRange(revisionKey(max(1, tried.Number-keptRevisions+1)))),
-			clientv3.OpDelete(partsKey(0), clientv3.WithRange(partsKey(max(1, tried.Number-keptRevisions+1)))),
-		).Commit()
-		if err == nil && !response.Succeeded {
-			err = errors.New("other nodes keep making revisions")
-		}
-		result = wire.Proposed{Revision: tried, Changed: true}
-		return err
-	})
-	return result, err
+// unanswered is a call that has run out of time.
+type unanswered struct{ cause error }
+
+func (u unanswered) Error() string {
+	return "the store does not answer, and the change may or may not have been made: " + u.cause.Error()
 }
 
 // fetch reads and decrypts one revision.
@@ -134,6 +100,9 @@ func (a *Agent) fetch(ctx context.Context, number int64) (wire.Revision, error) 
 	}
 	secrets := a.world.Load().Keys
 	content, err := stored.open(a.keyring.absorb(ring, secrets).Keys(seal.Revisions, secrets), func(key string) ([]byte, error) {
+		// Each part has its own time, as a large revision has dozens.
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), callTimeout)
+		defer cancel()
 		part, _, err := get[[]byte](ctx, a.kv, key)
 		return part, err
 	})

@@ -184,7 +184,7 @@ func (k *seatKeeper) start(ctx context.Context, s state, leader *card) error {
 	world := k.world.Load()
 	options := member.Options{
 		Log: k.log, Dir: k.dataDir(s.Seat), Name: world.Self.Name, Seat: s.Seat,
-		Quota: world.Settings.Quota, Token: s.Cluster.Token,
+		Quota: k.quota, Token: s.Cluster.Token,
 	}
 	if s.Addr != world.Self.Addr && time.Since(k.began) < listenFor {
 		return nil

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"time"
 
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"golang.org/x/sys/unix"
 
 	"drover/internal/store/member"
@@ -23,7 +24,7 @@ const (
 	slowSync = time.Second
 )
 
-// upkeeper is the memory of the leader's chores.
+// upkeeper is the memory of the chores.
 type upkeeper struct {
 	*Agent
 	mark         int64 // the revision at markedAt
@@ -31,6 +32,14 @@ type upkeeper struct {
 	compacted    int64
 	floor        int64 // the least in use since the last compaction
 	defragmented map[member.Seat]time.Time
+	wasFull      bool
+}
+
+func (a *Agent) quota() int64 { return a.world.Load().Settings.Quota }
+
+// full reports whether a voter refuses outside clients' writes.
+func (v view) full() bool {
+	return slices.ContainsFunc(v.cards, func(c card) bool { return c.Full && c.votes() })
 }
 
 // keepUp measures this node's database, and on the leader keeps everyone's small.
@@ -42,17 +51,56 @@ func (a *Agent) keepUp(ctx context.Context) {
 			a.usage.set(member.Usage{})
 			return
 		}
-		if etcd.Full() {
-			etcd.Recount()
-		}
 		a.usage.set(etcd.Usage())
-		if !etcd.Leads() {
-			return
-		}
-		if err := errors.Join(u.compact(ctx, etcd), u.reclaim(ctx, etcd)); err != nil && ctx.Err() == nil {
+		if err := u.step(ctx, etcd); err != nil && ctx.Err() == nil {
 			a.log.Debug("the store's upkeep is delayed", "error", err)
 		}
 	})
+}
+
+func (u *upkeeper) step(ctx context.Context, etcd *member.Member) error {
+	if !etcd.Serving() {
+		return nil
+	}
+	sizes, err := etcd.OwnSizes(ctx)
+	if err != nil {
+		return err
+	}
+	if etcd.Alarmed() {
+		err = u.liftAlarm(ctx)
+	}
+	if !etcd.Leads() {
+		return errors.Join(err, u.measure(ctx, etcd))
+	}
+	return errors.Join(err, u.trim(ctx, sizes, u.quota()), u.measure(ctx, etcd), u.compact(ctx, etcd), u.reclaim(ctx))
+}
+
+func (u *upkeeper) measure(ctx context.Context, etcd *member.Member) error {
+	ctx, cancel := context.WithTimeout(ctx, time.Minute)
+	defer cancel()
+	if err := etcd.Measure(ctx); err != nil {
+		return err
+	}
+	u.usage.set(etcd.Usage())
+	full := u.view().full()
+	if u.wasFull && !full && etcd.Leads() {
+		u.event("store-reopened", "", "the store is below its quota again and takes outside clients' writes")
+	}
+	u.wasFull = full
+	return nil
+}
+
+// liftAlarm ends etcd's own alarm, under which it takes nobody's writes.
+func (a *Agent) liftAlarm(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	client := pb.NewMaintenanceClient(&a.upstream)
+	raised, err := client.Alarm(ctx, &pb.AlarmRequest{Action: pb.AlarmRequest_GET, Alarm: pb.AlarmType_NOSPACE})
+	for _, alarm := range raised.GetAlarms() {
+		_, lifted := client.Alarm(ctx, &pb.AlarmRequest{Action: pb.AlarmRequest_DEACTIVATE, MemberID: alarm.MemberID, Alarm: alarm.Alarm})
+		err = errors.Join(err, lifted)
+	}
+	return err
 }
 
 func (u *upkeeper) compact(ctx context.Context, etcd *member.Member) error {
@@ -61,7 +109,7 @@ func (u *upkeeper) compact(ctx context.Context, etcd *member.Member) error {
 		upTo, u.mark, u.markedAt = u.mark, usage.Revision, time.Now()
 	}
 	u.floor = min(u.floor, usage.InUse)
-	if etcd.Full() || (usage.InUse > usage.Quota/3 && usage.InUse > u.floor+usage.Quota/10) {
+	if usage.InUse > usage.Quota/3 && usage.InUse > u.floor+usage.Quota/10 {
 		upTo = usage.Revision
 	}
 	if upTo <= u.compacted {
@@ -76,23 +124,19 @@ func (u *upkeeper) compact(ctx context.Context, etcd *member.Member) error {
 	return nil
 }
 
-// reclaim defragments at most one member, the leader last, or lifts the alarm.
-func (u *upkeeper) reclaim(ctx context.Context, etcd *member.Member) error {
-	v, full := u.view(), etcd.Full()
-	if all, healthy := v.voters(); healthy < all && !full {
-		return nil // the quorum may need the member that would pause
-	}
-	roomy := true
+// reclaim defragments at most one member, the leader last.
+func (u *upkeeper) reclaim(ctx context.Context) error {
+	v := u.view()
+	all, healthy := v.voters()
 	for _, c := range slices.Backward(v.cards) {
 		usage, rested := c.Passing.Usage, time.Since(u.defragmented[c.Seat])
-		if !c.Serving {
-			continue
-		}
-		free, tight := usage.Size-usage.InUse, usage.Size > usage.Quota*9/10
-		roomy = roomy && !tight
+		free := usage.Size - usage.InUse
 		worthIt := free > max(usage.InUse, 32<<20) && rested > time.Hour
-		needed := (full || tight) && free > usage.Quota/20 && rested > 3*time.Second
-		if !worthIt && !needed {
+		tight := usage.Size > usage.Quota*8/10 && free > usage.Size/4
+		needed := (tight && usage.Size > usage.Quota) || usage.Thinned
+		// With a voter down, the quorum may need the member that would pause.
+		due := needed || ((worthIt || tight) && healthy == all)
+		if !c.Serving || !due || rested < 3*time.Second {
 			continue
 		}
 		defer func() { u.defragmented[c.Seat] = time.Now() }()
@@ -106,16 +150,7 @@ func (u *upkeeper) reclaim(ctx context.Context, etcd *member.Member) error {
 		_, err := callPeer(ctx, client, c.ID, defragmentPath, nil)
 		return err
 	}
-	if !full || !roomy {
-		return nil
-	}
-	ctx, cancel := context.WithTimeout(ctx, stepTimeout)
-	defer cancel()
-	err := etcd.Reopen(ctx)
-	if err == nil {
-		u.event("store-reopened", "", "the store is below its quota again and takes writes")
-	}
-	return err
+	return nil
 }
 
 func (a *Agent) defragment() error {

@@ -39,8 +39,8 @@ type Options struct {
 	Dir   string
 	Name  string // the node's
 	Seat  Seat
-	Quota int64
-	Token string // tells one generation's raft from another's
+	Quota func() int64 // asked at each write
+	Token string       // tells one generation's raft from another's
 	// Join lists every member, this one included. Without it and without data,
 	// the member founds a cluster.
 	Join []Seat
@@ -49,12 +49,14 @@ type Options struct {
 // Member is a running etcd server.
 type Member struct {
 	Seat    Seat
-	Quota   int64
 	Handler http.Handler // raft and the rest of etcd's peer protocol
 
 	server  *etcdserver.EtcdServer
 	grpc    *grpc.Server
 	clients *inbox.Listener
+	quota   func() int64
+	gate    gate
+	own     ownSizes
 }
 
 // HasData reports whether a member has run in this folder.
@@ -87,7 +89,8 @@ func Start(o Options, created func() error) (*Member, error) {
 		StrictReconfigCheck: false,
 		MaxLearners:         64, // must be the same on every member, for ever
 
-		QuotaBackendBytes: o.Quota, MaxTxnOps: 128, MaxRequestBytes: 2 << 20, MaxConcurrentStreams: math.MaxUint32,
+		QuotaBackendBytes: -1, // see enforceQuota
+		MaxTxnOps:         128, MaxRequestBytes: maxRequest, MaxConcurrentStreams: math.MaxUint32,
 		WatchProgressNotifyInterval: 5 * time.Second, // what kube-apiserver is usually given
 		WarningApplyDuration:        time.Second, WarningUnaryRequestDuration: time.Second,
 		AuthToken: "simple", BcryptCost: 10, TokenTTL: 300, Metrics: "basic",
@@ -103,9 +106,10 @@ func Start(o Options, created func() error) (*Member, error) {
 	}
 	server.Start()
 	m := &Member{
-		Seat: o.Seat, Quota: o.Quota, Handler: etcdhttp.NewPeerHandler(logger, server),
-		server: server, grpc: v3rpc.Server(server, nil, failLostWrites(server)), clients: inbox.New(),
+		Seat: o.Seat, Handler: etcdhttp.NewPeerHandler(logger, server),
+		server: server, clients: inbox.New(), quota: o.Quota, gate: gate{turn: make(chan struct{}, 1)},
 	}
+	m.grpc = v3rpc.Server(server, nil, m.enforceQuota, grpc.ChainUnaryInterceptor(failLostWrites(server)))
 	go func() { _ = m.grpc.Serve(m.clients) }() // until Stop
 	return m, nil
 }
@@ -183,12 +187,14 @@ type Usage struct {
 	Size     int64 `json:"size"`
 	InUse    int64 `json:"in_use"`
 	Quota    int64 `json:"quota"`
+	// Thinned says that the database is full, and that a defragmentation may make room.
+	Thinned bool `json:"thinned,omitempty"`
 }
 
 // Usage reads the database's counters. It waits while the disk does.
 func (m *Member) Usage() Usage {
 	backend := m.server.Backend()
-	return Usage{m.server.KV().Rev(), backend.Size(), backend.SizeInUse(), m.Quota}
+	return Usage{m.server.KV().Rev(), backend.Size(), backend.SizeInUse(), m.quota(), m.gate.thinned.Load()}
 }
 
 // AddLearner gives a seat an entry.

@@ -3,6 +3,7 @@ package member
 import (
 	"context"
 	"errors"
+	"slices"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/server/v3/storage/mvcc"
@@ -19,33 +20,13 @@ func (m *Member) Compact(ctx context.Context, revision int64) error {
 
 // Defragment gives this member's free pages back to the disk. The member
 // answers nothing meanwhile.
-func (m *Member) Defragment() error { return m.server.Defragment() }
-
-// Full reports whether a member has reached its quota, which stops all writes
-// but deletions.
-func (m *Member) Full() bool {
-	for _, alarm := range m.server.Alarms() {
-		if alarm.Alarm == pb.AlarmType_NOSPACE {
-			return true
-		}
-	}
-	return false
+func (m *Member) Defragment() error {
+	defer m.gate.forgetDeletions()
+	return m.server.Defragment()
 }
 
-// Recount brings Usage up to date in the background. bbolt counts pages as free
-// only at the second commit after their release, and a full store commits nothing.
-func (m *Member) Recount() { m.server.GoAttach(func() { m.server.KV().Commit() }) }
-
-// Reopen lets the store take writes again after it was full.
-func (m *Member) Reopen(ctx context.Context) error {
-	for _, alarm := range m.server.Alarms() {
-		if alarm.Alarm != pb.AlarmType_NOSPACE {
-			continue
-		}
-		request := &pb.AlarmRequest{Action: pb.AlarmRequest_DEACTIVATE, MemberID: alarm.MemberID, Alarm: alarm.Alarm}
-		if _, err := m.server.Alarm(ctx, request); err != nil {
-			return err
-		}
-	}
-	return nil
+// Alarmed reports whether etcd's own alarm for a full database is raised. Only
+// an earlier release raises it, and it outlives an upgrade and a restore.
+func (m *Member) Alarmed() bool {
+	return slices.ContainsFunc(m.server.Alarms(), func(alarm *pb.AlarmMember) bool { return alarm.Alarm == pb.AlarmType_NOSPACE })
 }

@@ -154,6 +154,8 @@ type Error struct{ Code, Message string }
 var (
 	ErrNoQuorum = &Error{"no-quorum", "the store has no quorum"}
 	ErrStale    = &Error{"stale", "the cluster has made another revision meanwhile"}
+	// ErrUndecided is the one failure of a proposal that may have made a revision.
+	ErrUndecided = &Error{"undecided", "the revision may or may not have been made"}
 )
 
 func (e *Error) Error() string { return e.Message }

@@ -53,7 +53,7 @@ func (s scrape) store(w writer) {
 	w.flag("store_leader", "Whether this node leads the store.", s.Store.Leader == s.Node)
 	if s.Space.Quota > 0 {
 		w.gauge("store_size_bytes", "The size of this node's copy of the store.", float64(s.Space.Size))
-		w.gauge("store_quota_bytes", "The size at which it takes no more writes.", float64(s.Space.Quota))
+		w.gauge("store_quota_bytes", "The size at which it refuses outside clients' writes.", float64(s.Space.Quota))
 	}
 }
 
