@@ -21,7 +21,22 @@ dns:
     lab.example:
       names: {api: front, "*.apps": front}
   forward: {.: "$WEB"}
+  allow: localnets # the lab's subnets are not private
 `
+
+func TestNeighboursInAPublicSubnetMayNotForward(t *testing.T) {
+	h := prepare(t, plan{size: 2, discover: true, config: strings.Replace(nameServer, "allow: localnets", "", 1)})
+	h.resolver()
+	h.start()
+	h.settle()
+	for _, n := range h.nodes {
+		h.awaitDig(n.Host, front, outsideIP, "example.org")
+	}
+	for _, at := range []netip.Addr{front, front6} {
+		h.awaitDig(h.client, at, front.String(), "api.lab.example")
+		says(t, h.dig(h.client, at, "+timeout=20", "example.org"), "status: REFUSED")
+	}
+}
 
 func TestDigKeepsWorkingAcrossAPowerOff(t *testing.T) {
 	h := running(t, nameServer)

@@ -37,10 +37,11 @@ type Forward struct {
 
 // Clients is a set of source addresses.
 type Clients struct {
-	Self    bool // the node's own addresses
-	Local   bool // the subnets of the node's interfaces
-	Private bool // RFC 1918, RFC 4193, loopback and link-local
-	Subnets []netip.Prefix
+	Self      bool // the node's own addresses
+	Local     bool // Self, the cluster's nodes, and what is Private in Localnets
+	Localnets bool // the subnets of the node's interfaces, public ones too
+	Private   bool // RFC 1918, RFC 4193, loopback and link-local
+	Subnets   []netip.Prefix
 }
 
 // Serves reports whether a socket at e is the name server's. d may be nil.

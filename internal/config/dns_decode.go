@@ -136,10 +136,12 @@ func (v value) clients(ifEveryone string) (c Clients) {
 			c.Self = true
 		case item.isWord("local"):
 			c.Local = true
+		case item.isWord("localnets"):
+			c.Localnets = true
 		case item.isWord("private"):
 			c.Private = true
 		default:
-			if subnet, ok := item.source("a subnet, an IP, self, local or private"); ok {
+			if subnet, ok := item.source("a subnet, an IP, self, local, localnets or private"); ok {
 				c.Subnets = append(c.Subnets, subnet)
 				if subnet.Bits() == 0 && ifEveryone != "" {
 					item.warnf("%s", ifEveryone)

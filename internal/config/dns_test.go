@@ -37,7 +37,7 @@ func TestDNSKeys(t *testing.T) {
 	cfg.DNS.Zones[0].Records = nil
 	const want = "{[{{tcp 192.0.2.100:53} api false} {{udp 192.0.2.100:53} api false}] " +
 		"[{lab.example. [] 300 true true [192.0.2.9/32] <nil>} {bare.example. [] 60 true true [] <nil>}] " +
-		"[{cluster.local. [192.0.2.100:8053]} {. [192.0.2.53:53 [2001:db8::53]:53 [2001:db8::53]:54]}] {false true false [10.0.0.0/8]} []}"
+		"[{cluster.local. [192.0.2.100:8053]} {. [192.0.2.53:53 [2001:db8::53]:53 [2001:db8::53]:54]}] {false true false false [10.0.0.0/8]} []}"
 	if got := fmt.Sprint(*cfg.DNS); got != want || len(cfg.Warnings) > 0 || len(cfg.Listens()) != 2 {
 		t.Errorf("got  %s\nwant %s\n%v", got, want, cfg.Warnings)
 	}
@@ -64,7 +64,7 @@ func TestRefusedDNS(t *testing.T) {
 		withDNS("forward: {.: dns.example}"):            "expected an IP or the name of a floating address",
 		withDNS("forward: {.: []}"):                     "at least one server",
 		withDNS("forward: [192.0.2.53]"):                "a map from zone names to servers",
-		withDNS("forward: {.: ::1}", "allow: everyone"): "local or private",
+		withDNS("forward: {.: ::1}", "allow: everyone"): "localnets or private",
 
 		withDNS("zones:", " a:", "  records: |", "    a A 192.0.2.1", "", "    b A 1"):             "drover.yaml:12:1: dns.zones.a: ",
 		withDNS("zones:", " a:", "  records:", "  - a A 192.0.2.1", "  - b A 1"):                   "drover.yaml:11:1: dns.zones.a: ",

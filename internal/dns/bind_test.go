@@ -72,16 +72,21 @@ func zonesIn(t *testing.T, dir string) (batches []map[string]string) {
 // startBIND serves the zones from a sealed host, and connects to it.
 func startBIND(t *testing.T, files map[string][]byte, zones map[string]string) func() *dns.Conn {
 	host := labtest.New(t).AddHost("bind")
-	conf := fmt.Sprintf(`controls {};
-options { directory %q; pid-file none; session-keyfile none; listen-on { 127.0.0.1; }; listen-on-v6 { none; };
-  recursion no; dnssec-validation no; notify no; allow-transfer { any; }; };
-`, host.Dir())
+	var conf string
 	for apex, file := range zones {
 		conf += fmt.Sprintf("zone %q { type primary; file %q; };\n", apex, file)
 	}
 	for name, data := range files {
 		must(t, os.WriteFile(filepath.Join(host.Dir(), name), data, 0o644))
 	}
+	return runBIND(t, host, "recursion no; allow-transfer { any; };", conf)
+}
+
+func runBIND(t *testing.T, host *labtest.Host, options, zones string) func() *dns.Conn {
+	conf := fmt.Sprintf(`controls {};
+options { directory %q; pid-file none; session-keyfile none; listen-on { 127.0.0.1; }; listen-on-v6 { none; };
+  dnssec-validation no; notify no; %s };
+%s`, host.Dir(), options, zones)
 	path := filepath.Join(host.Dir(), "test.conf")
 	must(t, os.WriteFile(path, []byte(conf), 0o644))
 	named := host.Start("named", "-g", "-n", "1", "-c", path)

@@ -14,11 +14,27 @@ import (
 // subnetsMaxAge is how long a change of the node's addresses may go unnoticed.
 const subnetsMaxAge = 2 * time.Second
 
-func (s *Server) allows(c config.Clients, ip netip.Addr) bool {
-	return c.Private && (ip.IsPrivate() || ip.IsLoopback() || ip.IsLinkLocalUnicast()) ||
+func (s *Server) allows(v *view, c config.Clients, ip netip.Addr) bool {
+	private := ip.IsPrivate() || ip.IsLoopback() || ip.IsLinkLocalUnicast()
+	return c.Private && private ||
 		contains(c.Subnets, ip) ||
-		c.Local && contains(s.subnets.get().subnets, ip) ||
-		c.Self && s.subnets.get().own[ip]
+		c.Local && v.members[ip] ||
+		(c.Localnets || c.Local && private) && contains(s.subnets.get().subnets, ip) ||
+		(c.Self || c.Local) && s.subnets.get().own[ip]
+}
+
+// clusterAddresses lists the IPs that the config gives to the cluster. A node may
+// ask from them before it has joined.
+func clusterAddresses(cfg *config.Config) (ips []netip.Addr) {
+	for _, seed := range cfg.Nodes.Seeds {
+		if ip, err := netip.ParseAddr(seed); err == nil {
+			ips = append(ips, ip)
+		}
+	}
+	for _, a := range cfg.Addresses {
+		ips = append(ips, a.IPs...)
+	}
+	return ips
 }
 
 func contains(subnets []netip.Prefix, ip netip.Addr) bool {
@@ -51,9 +67,15 @@ func (l *localSubnets) get() interfaces {
 
 func (l *localSubnets) read() {
 	defer time.AfterFunc(subnetsMaxAge, func() { l.due.Store(true) })
+	if found := readInterfaces(); found != nil { // else the last list stands
+		l.current.Store(found)
+	}
+}
+
+func readInterfaces() *interfaces {
 	addrs, err := net.InterfaceAddrs()
 	if err != nil {
-		return // the last list stands
+		return nil
 	}
 	var subnets []netip.Prefix
 	own := map[netip.Addr]bool{}
@@ -63,5 +85,5 @@ func (l *localSubnets) read() {
 		}
 	}
 	slices.SortFunc(subnets, netip.Prefix.Compare)
-	l.current.Store(&interfaces{slices.Compact(subnets), own})
+	return &interfaces{slices.Compact(subnets), own}
 }

@@ -80,7 +80,7 @@ forward: {.: `+world.addr+`}`)
 		"10.1.2.3": true, "172.31.0.1": true, "192.168.1.1": true, "fd00::1": true, "fe80::1": true, "::1": true,
 		"172.32.0.1": false, "100.64.0.1": false, "203.0.113.1": false, "2001:db8::1": false,
 	} {
-		if r.allows(config.Clients{Private: true}, ip(client)) != want {
+		if r.allows(r.view.Load(), config.Clients{Private: true}, ip(client)) != want {
 			t.Errorf("%s: want private = %v", client, want)
 		}
 	}

@@ -23,13 +23,14 @@ type settings struct {
 	pointers pointers
 	// servers is where the name server answers. If empty, that is on each node.
 	servers []netip.Addr
+	cluster []netip.Addr // the founders and the floating addresses
 }
 
 func newSettings(cfg *config.Config) *settings {
 	if cfg.DNS == nil {
 		return &settings{}
 	}
-	s := &settings{DNS: *cfg.DNS, pointers: writtenPointers(cfg)}
+	s := &settings{DNS: *cfg.DNS, pointers: writtenPointers(cfg), cluster: clusterAddresses(cfg)}
 	for _, z := range s.Zones {
 		s.written = append(s.written, zone.New(z.Name, z.Records))
 	}
@@ -47,6 +48,7 @@ type view struct {
 	zones map[string]*served
 	// nodePointers win over those of the settings.
 	nodePointers pointers
+	members      map[netip.Addr]bool // the addresses of the cluster and its nodes
 }
 
 // served is a zone with the records that drover adds.
@@ -58,8 +60,14 @@ type served struct {
 }
 
 func newView(s *settings, nodes []Node, services []Service, last *view, now time.Time) *view {
-	v := &view{settings: s, zones: map[string]*served{}, nodePointers: pointers{}}
+	v := &view{settings: s, zones: map[string]*served{}, nodePointers: pointers{}, members: map[netip.Addr]bool{}}
 	nodes = current(nodes)
+	for _, ip := range s.cluster {
+		v.members[ip] = true
+	}
+	for _, n := range nodes {
+		v.members[n.Addr] = true
+	}
 	for i, c := range s.Zones {
 		if c.Live && c.Reverse && !isReverse(c.Name) {
 			v.nodePointers.addNodes(c, s.written[i], nodes)
@@ -125,4 +133,15 @@ func (v *view) source(name string) (*served, *forward.Route) {
 			return v.pointerZone(name), route
 		}
 	}
+}
+
+// sourceOf is source for one type of record: a zone's DS record is its parent's.
+func (v *view) sourceOf(name string, kind uint16) (*served, *forward.Route) {
+	z, route := v.source(name)
+	if kind == dns.TypeDS && z != nil && z.config.Name == name {
+		if parent, _ := v.source(zonefile.Parent(name)); parent != nil {
+			z = parent
+		}
+	}
+	return z, route
 }

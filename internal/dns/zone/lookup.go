@@ -56,6 +56,13 @@ func (z *Zone) Lookup(reply *dns.Msg, name string, kind uint16) (alias string) {
 	return ""
 }
 
+// Delegates reports whether Lookup gives a referral for a name in lower case.
+func (z *Zone) Delegates(name string, kind uint16) bool {
+	_, encloser := z.closest(name)
+	ns, _ := z.redirection(encloser, name, kind)
+	return ns != nil
+}
+
 // closest finds name, or else the nearest name above it that exists.
 func (z *Zone) closest(name string) (node, string) {
 	for {

@@ -109,7 +109,7 @@ func (c clients) and(other clients) (both clients, lost bool) {
 func (c clients) node() *draft.Node {
 	var words []string
 	if c.local {
-		words = append(words, "local")
+		words = append(words, "localnets")
 	} else if c.self {
 		words = append(words, "self")
 	}
