@@ -75,26 +75,45 @@ func (e entry) signal(signals ...syscall.Signal) {
 	_ = p.Release()
 }
 
+// descendants lists the processes that pass a test, and all that they have started.
+func descendants(test func(entry) bool) (found []entry) {
+	children := map[int][]entry{}
+	for _, e := range all() {
+		if test(e) {
+			found = append(found, e)
+		} else {
+			children[e.parent] = append(children[e.parent], e)
+		}
+	}
+	for i := 0; i < len(found); i++ {
+		found = append(found, children[found[i].pid]...)
+		delete(children, found[i].pid)
+	}
+	return found
+}
+
 // SignalDescendants signals all that the calling process has started, and all
 // that those have.
 func SignalDescendants(signals ...syscall.Signal) {
-	children := map[int][]entry{}
-	for _, e := range all() {
-		children[e.parent] = append(children[e.parent], e)
-	}
-	for queue := children[os.Getpid()]; len(queue) > 0; queue = queue[1:] {
-		queue[0].signal(signals...)
-		queue = append(queue, children[queue[0].pid]...)
-		delete(children, queue[0].pid)
+	self := os.Getpid()
+	for _, e := range descendants(func(e entry) bool { return e.parent == self }) {
+		e.signal(signals...)
 	}
 }
+
+// lists reports whether a file of the process, such as cmdline, has this item.
+func (e entry) lists(file, item string) bool {
+	data, _ := os.ReadFile(fmt.Sprintf("/proc/%d/%s", e.pid, file))
+	return e.pid != os.Getpid() && slices.Contains(strings.Split(string(data), "\x00"), item)
+}
+
+func (e entry) has(mark string) bool { return e.lists("environ", mark) }
 
 // KillMarked kills the processes that were started with this NAME=value in
 // their environment, and reports whether there were any.
 func KillMarked(mark string) (found bool) {
 	for _, e := range all() {
-		env, _ := os.ReadFile(fmt.Sprintf("/proc/%d/environ", e.pid))
-		if e.pid != os.Getpid() && slices.Contains(strings.Split(string(env), "\x00"), mark) {
+		if e.has(mark) {
 			e.signal(syscall.SIGKILL)
 			found = true
 		}
