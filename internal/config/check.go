@@ -1,8 +1,8 @@
 package config
 
 import (
+	"context"
 	"slices"
-	"syscall"
 	"time"
 )
 
@@ -32,8 +32,9 @@ type Check struct {
 	Path    string   // http and https, with any query
 	Host    string   // Host header and TLS server name; empty: the target's
 	Command []string // command only
-	// RunAs is who runs Command; nil: drover's own user. A replica's runner sets it.
-	RunAs *syscall.Credential `json:"-"`
+	// Run runs Command where a replica runs, with more variables. Nil runs it on
+	// the node, as drover's own user.
+	Run func(ctx context.Context, env []string) (output string, err error) `json:"-"`
 
 	Method   string        // http and https; empty: GET
 	Status   []StatusRange // those that pass; empty: 2xx and 3xx

@@ -29,6 +29,8 @@ type Config struct {
 	Services     []Service   // in file order
 	Kubernetes   *Kubernetes // nil: none
 	Web          Web
+	// Named are the files that the config names, but for the secret.
+	Named []File
 	// Warnings are likely slips that do not refuse the file.
 	Warnings Errors
 }

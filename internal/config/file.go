@@ -72,6 +72,9 @@ func (d *decoder) bundled(name string, limit int) (*File, error) {
 		}
 		d.bundle.Files[name] = data
 		d.bundleSize += len(data)
+		if !strings.HasSuffix(name, "/") { // which is a folder's listing
+			d.cfg.Named = append(d.cfg.Named, File{Path: path, Data: data})
+		}
 	}
 	return &File{Path: path, Data: data, ReadAt: d.bundle.ReadAt}, nil
 }

@@ -36,18 +36,21 @@ func RunCommand(ctx context.Context, argv, extraEnv []string) (output string, er
 	return runCommand(ctx, argv, extraEnv, nil, keepLeftovers)
 }
 
-func runCommand(ctx context.Context, argv, extraEnv []string, as *syscall.Credential, fate leftovers) (string, error) {
+// RunCheck is RunCommand for a check, whose children end with it. adjust has the
+// last word on how it starts, and is called on the thread that starts it.
+func RunCheck(ctx context.Context, argv []string, adjust func(*exec.Cmd) error) (output string, err error) {
+	return runCommand(ctx, argv, nil, adjust, killLeftovers)
+}
+
+func runCommand(ctx context.Context, argv, extraEnv []string, adjust func(*exec.Cmd) error, fate leftovers) (string, error) {
 	if len(argv) == 0 {
 		return "", errors.New("the command is empty")
 	}
 	var output head
 	cmd := exec.CommandContext(ctx, argv[0], argv[1:]...)
 	cmd.Env = append(os.Environ(), extraEnv...)
-	if as != nil {
-		cmd.Env, cmd.Dir = append([]string{"PATH=" + os.Getenv("PATH")}, extraEnv...), "/"
-	}
 	cmd.Stdout, cmd.Stderr = &output, &output
-	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true, Pdeathsig: syscall.SIGKILL, Credential: as}
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true, Pdeathsig: syscall.SIGKILL}
 	cmd.WaitDelay = outputGrace
 	cmd.Cancel = func() error {
 		killTree(cmd.Process.Pid)
@@ -57,6 +60,11 @@ func runCommand(ctx context.Context, argv, extraEnv []string, as *syscall.Creden
 	// Pdeathsig fires when the starting thread ends, so that thread is kept.
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
+	if adjust != nil {
+		if err := adjust(cmd); err != nil {
+			return "", err
+		}
+	}
 	err := cmd.Run()
 	if fate == killLeftovers && cmd.Process != nil {
 		_ = syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) // usually there are none

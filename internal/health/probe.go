@@ -74,7 +74,13 @@ func (p *probe) run(ctx context.Context) (result Result, conclusive bool) {
 }
 
 func (p *probe) runCommand(ctx context.Context) (result Result, conclusive bool) {
-	output, err := runCommand(ctx, p.check.Command, p.env, p.check.RunAs, killLeftovers)
+	run := p.check.Run
+	if run == nil {
+		run = func(ctx context.Context, env []string) (string, error) {
+			return runCommand(ctx, p.check.Command, env, nil, killLeftovers)
+		}
+	}
+	output, err := run(ctx, p.env)
 	switch {
 	case err == nil:
 		return Result{State: Up}, true

@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"context"
 	"net/netip"
+	"os"
+	"os/exec"
 	"reflect"
 	"sync/atomic"
 	"time"
@@ -93,10 +95,14 @@ func (s *slot) watchReadiness(ctx context.Context) {
 	if check != nil && check.Kind == config.CheckCommand && launch.Workload.Image == "" {
 		// It may execute files that the replica can change.
 		check = new(*check)
-		var err error
-		if check.RunAs, err = guard.Credential(launch.Workload.User); err != nil {
-			r.latest.Store(&verdict{reason: "its check cannot run: " + err.Error()})
-			return
+		check.Run = func(ctx context.Context, env []string) (string, error) {
+			return health.RunCheck(ctx, check.Command, func(cmd *exec.Cmd) (err error) {
+				if cmd.SysProcAttr.Credential, err = guard.Credential(launch.Workload.User); cmd.SysProcAttr.Credential != nil {
+					cmd.Env, cmd.Dir = []string{"PATH=" + os.Getenv("PATH")}, "/"
+				}
+				cmd.Env = append(cmd.Env, env...)
+				return err
+			})
 		}
 	}
 	go follow(ctx, check, target, r.latest, s.poke)
