@@ -147,7 +147,7 @@ func TestTheSurvivorOfAPairCanBeChangedAndRecovered(t *testing.T) {
 	labtest.Eventually(t, "the reload to stay local", func() bool { return strings.Contains(learner.log(), "changes this node alone") })
 	learner.awaitWarning("config-local", learner)
 
-	learner.cli("store", "recover")
+	learner.cli("store", "recover", "--yes")
 	store.expect("kept", "yes")
 	h.runs(second("82"), learner)
 	says(t, learner.cli("apply", h.file(h.render(second("83")))), "made revision 3")

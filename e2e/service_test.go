@@ -147,8 +147,8 @@ func TestDataWaitsUntilItIsAbandoned(t *testing.T) {
 	other.awaitService("db", "back home", func(s api.Service) bool { return s.Ready == 1 && s.Replicas[0].Node == home.Name })
 	home.PowerOff()
 	waits("has its data, but it is down")
-	says(t, other.refuses("abandon", "db-7"), "db-7")
-	says(t, other.cli("abandon", "db-0"), "no longer tied to "+home.Name)
+	says(t, other.refuses("abandon", "db-7", "--yes"), "db-7")
+	says(t, other.cli("abandon", "db-0", "--yes"), "no longer tied to "+home.Name)
 	other.awaitService("db", "moved", func(s api.Service) bool { return s.Ready == 1 && s.Replicas[0].Node != home.Name })
 }
 
@@ -167,7 +167,7 @@ func TestExclusiveReplicaNeverRunsTwice(t *testing.T) {
 			snapshot := filepath.Join(h.Dir(), "snapshot.db")
 			h.nodes[2].cli("store", "snapshot", snapshot)
 			n.cli("drain", n.Name)
-			h.nodes[2].cli("store", "restore", snapshot)
+			h.nodes[2].cli("store", "restore", snapshot, "--yes")
 			return func() {}
 		},
 	} {

@@ -132,7 +132,8 @@ func TestRecoverAndRestoreRaiseTheGeneration(t *testing.T) {
 	}
 	n1.awaitWarning("store-no-quorum", nil)
 	n1.cli("store", "recover", "--dry-run")
-	says(t, n1.cli("store", "recover"), "kept in")
+	says(t, n1.refuses("store", "recover"), "--yes")
+	says(t, n1.cli("store", "recover", "--yes"), "kept in")
 	rises()
 	h.Heal()
 	if got := h.awaitStore(3, 0).Store; got.Generation != 2 {
@@ -144,7 +145,7 @@ func TestRecoverAndRestoreRaiseTheGeneration(t *testing.T) {
 	}
 
 	says(t, lost[0].refuses("store", "restore", n1.drover.ConfigFile()), "not a whole snapshot")
-	says(t, lost[0].cli("store", "restore", snapshot), "before-restore.db")
+	says(t, lost[0].cli("store", "restore", snapshot, "--yes"), "before-restore.db")
 	if got := h.awaitStore(3, 0); got.Store.Generation != 3 || got.Revision != 1 {
 		t.Fatalf("revision %d of the store %+v", got.Revision, got.Store)
 	}
@@ -158,7 +159,7 @@ func TestRecoverAndRestoreRaiseTheGeneration(t *testing.T) {
 	}
 	h.start()
 	h.awaitStore(3, 0)
-	n1.cli("store", "restore", snapshot)
+	n1.cli("store", "restore", snapshot, "--yes")
 	h.awaitStore(3, 0)
 	h.outsider(credentials, lost[1]).expect("k", "in the snapshot")
 }
@@ -204,7 +205,7 @@ func TestTheSecretIsRotatedUnnoticed(t *testing.T) {
 	n3.wipe() // it has never had the first secret
 	n3.start()
 	h.awaitStore(3, 0)
-	n3.cli("store", "restore", snapshot)
+	n3.cli("store", "restore", snapshot, "--yes")
 	h.awaitStore(3, 0)
 	store.expect("k", "old")
 	h.runs(oneAddress, h.nodes...)

@@ -53,10 +53,10 @@ func TestTheStoreGrowsAndShrinksUnderWrites(t *testing.T) {
 	h.awaitStore(5, 0, n[:5]...)
 	writes.flows()
 
-	first.cli("forget", "n5") // while it runs
+	first.cli("forget", "n5", "--yes") // while it runs
 	n[4].stop()
 	n[3].PowerOff()
-	first.cli("forget", "n4") // when it is dead
+	first.cli("forget", "n4", "--yes") // when it is dead
 	h.awaitStore(3, 0, n[:3]...)
 	first.awaitStatus("three nodes", func(s api.Status) bool { return len(s.Nodes) == 3 })
 
@@ -117,7 +117,7 @@ func TestWipedNodesRejoinAndNeverOverwrite(t *testing.T) {
 	labtest.Consistently(t, aWhile, "no quorum", func() bool { return !h.nodes[1].status().Store.Quorum })
 	says(t, h.nodes[1].refuses("store", "found"), "recover")
 	says(t, h.nodes[1].refuses("store", "recover"), "no copy")
-	survivor.cli("store", "recover")
+	survivor.cli("store", "recover", "--yes")
 	h.awaitStore(3, 0)
 	h.outsider(credentials, h.nodes[2]).expect("kept", "yes")
 }
@@ -234,8 +234,9 @@ func TestFoundingWaitsForAllAndTwoStoresNeverMerge(t *testing.T) {
 	labtest.Consistently(t, aWhile, "no store", func() bool { return n1.status().Store.ID+n2.status().Store.ID == "" })
 
 	// An operator overrules both sides.
-	n1.cli("store", "found")
-	n2.cli("store", "found")
+	says(t, n1.refuses("store", "found"), "--yes")
+	n1.cli("store", "found", "--yes")
+	n2.cli("store", "found", "--yes")
 	h.awaitStore(1, 1, n2, n3)
 	stores := map[*node]outsider{n1: h.outsider(n1.credentials(), n1), n2: h.outsider(n2.credentials(), n2)}
 	for n, store := range stores {

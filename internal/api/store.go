@@ -45,6 +45,9 @@ type Upheaval struct {
 	Kept    string   `json:"kept,omitempty"` // a snapshot of what was replaced
 }
 
+// StoreAuthority begins the name of the authority of outside clients.
+const StoreAuthority = "drover store clients "
+
 // CredentialsRequest asks for an outside client's credentials.
 type CredentialsRequest struct {
 	Name   string        `json:"name"`

@@ -9,9 +9,11 @@ import (
 
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
+
+	"drover/internal/inert"
 )
 
-// confirmation asks before a change, but only a person at a terminal.
+// confirmation asks a person at a terminal before a change.
 type confirmation struct {
 	cmd *cobra.Command
 	yes *bool
@@ -19,7 +21,7 @@ type confirmation struct {
 
 // yesFlag adds --yes to a command.
 func yesFlag(cmd *cobra.Command) confirmation {
-	return confirmation{cmd, cmd.Flags().BoolP("yes", "y", false, "do not ask on a terminal")}
+	return confirmation{cmd, cmd.Flags().BoolP("yes", "y", false, "go on without asking")}
 }
 
 func (c confirmation) asks() bool {
@@ -27,6 +29,26 @@ func (c confirmation) asks() bool {
 	return !*c.yes && ok && term.IsTerminal(int(in.Fd()))
 }
 
+// require says what a command will destroy, and lets it go on only with consent:
+// --yes, or an answer on a terminal. With no effects it needs none.
+func (c confirmation) require(effects ...string) error {
+	c.tell(effects)
+	switch {
+	case len(effects) == 0 || *c.yes:
+		return nil
+	case !c.asks():
+		return errors.New("nothing was changed: there is no terminal to ask on; to go on, add --yes")
+	}
+	return c.ask()
+}
+
+func (c confirmation) tell(effects []string) {
+	for _, effect := range effects {
+		fmt.Fprintln(c.cmd.ErrOrStderr(), inert.Printable(effect))
+	}
+}
+
+// ask is for a change that can be undone: with no terminal, it goes on.
 func (c confirmation) ask() error {
 	if !c.asks() {
 		return nil

@@ -89,10 +89,7 @@ placed on the same node again, it finds its files.`,
 	}
 	client, confirm := clientFlag(cmd), yesFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		if confirm.asks() {
-			fmt.Fprintln(cmd.ErrOrStderr(), inert.Printable(args[0]+" stops, and may start on another node with an empty data folder."))
-		}
-		if err := confirm.ask(); err != nil {
+		if err := confirm.require(args[0] + " stops, and may start on another node with an empty data folder."); err != nil {
 			return err
 		}
 		done, err := api.Do(cmd.Context(), client(), api.PostAbandon, api.AbandonRequest{Replica: args[0]})

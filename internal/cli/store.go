@@ -38,10 +38,7 @@ can join again with an empty data folder.`,
 	}
 	client, confirm := clientFlag(cmd), yesFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		if confirm.asks() {
-			fmt.Fprintln(cmd.ErrOrStderr(), inert.Printable(args[0]+" loses its place in the store, and can come back only with an empty data folder."))
-		}
-		if err := confirm.ask(); err != nil {
+		if err := confirm.require(args[0] + " loses its place in the store, and can come back only with an empty data folder."); err != nil {
 			return err
 		}
 		_, err := api.Do(cmd.Context(), client(), api.PostForget, api.ForgetRequest{Node: args[0]})
@@ -63,12 +60,10 @@ func upheavalFlags(cmd *cobra.Command) func(done string, call func(client *api.C
 		if err != nil {
 			return err
 		}
-		for _, effect := range result.Effects {
-			fmt.Fprintln(cmd.ErrOrStderr(), inert.Printable(effect))
-		}
 		if *dry {
+			confirm.tell(result.Effects)
 			return nil
-		} else if err := confirm.ask(); err != nil {
+		} else if err := confirm.require(result.Effects...); err != nil {
 			return err
 		}
 		if result, err = call(client(), true); err != nil {
@@ -141,10 +136,11 @@ func newSnapshotCommand() *cobra.Command {
 		Use:   "snapshot FILE",
 		Short: "Save the store to a file, or with - to standard output",
 		Long: `Save the store to FILE, or with - to standard output. The snapshot is sealed:
-only a cluster with this name and secret can restore it.`,
+only a cluster with this name and secret can restore it. An earlier snapshot in
+FILE is replaced; any other file only after a question, or with --yes.`,
 		Args: cobra.ExactArgs(1),
 	}
-	client := clientFlag(cmd)
+	client, confirm := clientFlag(cmd), yesFlag(cmd)
 	plain := cmd.Flags().Bool("plain", false, "write etcd's own format, in which anyone can read outside clients' data")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		path := args[0]
@@ -152,6 +148,11 @@ only a cluster with this name and secret can restore it.`,
 			return client().Snapshot(cmd.Context(), cmd.OutOrStdout(), *plain)
 		} else if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {
 			return fmt.Errorf("%s is not a regular file; name a file, or - for standard output", path)
+		}
+		if hasContent(path) && !isSnapshot(path) {
+			if err := confirm.require(path + " is not a snapshot, and is overwritten."); err != nil {
+				return err
+			}
 		}
 		file, err := renameio.NewPendingFile(path, renameio.WithTempDir(filepath.Dir(path)), renameio.WithStaticPermissions(0o600))
 		if err != nil {
@@ -184,11 +185,22 @@ which they work. Outside clients share one key space, apart from drover's own.`,
 	cmd.Flags().StringVar(&request.Name, "name", "client", "the `name` in the certificate")
 	cmd.Flags().BoolVar(&request.Revoke, "revoke-others", false, "make a new authority, which locks out every earlier client")
 	client, days := clientFlag(cmd), cmd.Flags().Int("days", 3650, "how long the certificate is valid")
+	confirm := yesFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		if *days < 1 || *days > 36500 {
 			return usageError{fmt.Errorf("--days is from 1 to 36500, not %d", *days)}
 		}
 		request.Valid = time.Duration(*days) * 24 * time.Hour
+		var effects []string
+		if request.Revoke {
+			effects = append(effects, "Every outside client is locked out until it has new credentials.")
+		}
+		for _, path := range foreignCredentials(args[0]) {
+			effects = append(effects, path+" was not written by this command, and is overwritten.")
+		}
+		if err := confirm.require(effects...); err != nil {
+			return err
+		}
 		if err := os.MkdirAll(args[0], 0o700); err != nil {
 			return err
 		}

@@ -35,7 +35,7 @@ func (a *Agent) unseal(w io.Writer, snapshot io.Reader) error {
 	plain, err := seal.Open(file, append(seal.SnapshotKeys(secrets), former...))
 	if errors.Is(err, seal.ErrNoKey) {
 		return errorf("it is sealed under another secret, or for a cluster of another name; " +
-			"if this cluster once had that secret, install it as a second one and try again")
+			"if the name is the same, install that secret as a second one and try again")
 	} else if err != nil {
 		return err
 	}

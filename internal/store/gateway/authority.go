@@ -15,6 +15,7 @@ import (
 	"sync"
 	"time"
 
+	"drover/internal/api"
 	"drover/internal/store/link"
 	"drover/internal/store/seal"
 )
@@ -55,7 +56,7 @@ func (a *Authority) Use(seed seal.Key) error {
 		return err
 	}
 	template := &x509.Certificate{
-		SerialNumber: big.NewInt(1), Subject: pkix.Name{CommonName: "drover store clients " + seed.ID()},
+		SerialNumber: big.NewInt(1), Subject: pkix.Name{CommonName: api.StoreAuthority + seed.ID()},
 		NotBefore: time.Unix(0, 0), NotAfter: time.Date(9999, 12, 31, 23, 59, 59, 0, time.UTC),
 		IsCA: true, BasicConstraintsValid: true, MaxPathLenZero: true, KeyUsage: x509.KeyUsageCertSign,
 	}

@@ -12,7 +12,7 @@ import (
 // A sealed stream is an age file (age-encryption.org/v1). Its header has one
 // stanza for each key that opens it: the key's ID, and the file key in a Box.
 const (
-	streamMagic = "age-encryption.org/v1\n"
+	streamMagic = "age-encryption.org/v1\n-> " + stanzaType + " "
 	stanzaType  = "drover"
 )
 
