@@ -21,22 +21,7 @@ dns:
     lab.example:
       names: {api: front, "*.apps": front}
   forward: {.: "$WEB"}
-  allow: localnets # the lab's subnets are not private
 `
-
-func TestNeighboursInAPublicSubnetMayNotForward(t *testing.T) {
-	h := prepare(t, plan{size: 2, discover: true, config: strings.Replace(nameServer, "allow: localnets", "", 1)})
-	h.resolver()
-	h.start()
-	h.settle()
-	for _, n := range h.nodes {
-		h.awaitDig(n.Host, front, outsideIP, "example.org")
-	}
-	for _, at := range []netip.Addr{front, front6} {
-		h.awaitDig(h.client, at, front.String(), "api.lab.example")
-		says(t, h.dig(h.client, at, "+timeout=20", "example.org"), "status: REFUSED")
-	}
-}
 
 func TestDigKeepsWorkingAcrossAPowerOff(t *testing.T) {
 	h := running(t, nameServer)
@@ -183,6 +168,22 @@ func TestForwardingIsForNeighboursOnly(t *testing.T) {
 		if got := h.dig(remote, at, "+timeout=20", "example.org"); !strings.Contains(got, "status: REFUSED") {
 			t.Errorf("a stranger gets:\n%s", got)
 		}
+	}
+}
+
+func TestNeighboursInAPublicSubnetMayNotForward(t *testing.T) {
+	h := prepare(t, plan{size: 1, config: strings.Replace(nameServer, "front:53", `":53"`, 1)})
+	n := h.nodes[0]
+	n.AddAddress("192.88.99.11/24")
+	n.AddAddress("2002::11/64")
+	h.client.AddAddress("192.88.99.13/24")
+	h.client.AddAddress("2002::13/64")
+	h.resolver()
+	n.start()
+	for _, at := range []netip.Addr{netip.MustParseAddr("192.88.99.11"), netip.MustParseAddr("2002::11")} {
+		h.awaitDig(n.Host, at, outsideIP, "example.org")
+		h.awaitDig(h.client, at, front.String(), "api.lab.example")
+		says(t, h.dig(h.client, at, "+timeout=20", "example.org"), "status: REFUSED")
 	}
 }
 

@@ -38,7 +38,7 @@ type Forward struct {
 // Clients is a set of source addresses.
 type Clients struct {
 	Self      bool // the node's own addresses
-	Local     bool // Self, the cluster's nodes, and what is Private in Localnets
+	Local     bool // Self, the cluster's nodes, and what is not public in Localnets
 	Localnets bool // the subnets of the node's interfaces, public ones too
 	Private   bool // RFC 1918, RFC 4193, loopback and link-local
 	Subnets   []netip.Prefix

@@ -14,12 +14,20 @@ import (
 // subnetsMaxAge is how long a change of the node's addresses may go unnoticed.
 const subnetsMaxAge = 2 * time.Second
 
+// unrouted are the ranges for documentation and benchmarks (RFC 5737, 3849, 9637
+// and 2544). They are not public, as no provider gives them out. 100.64.0.0/10 is
+// absent since a provider's customers share it.
+var unrouted = []netip.Prefix{
+	netip.MustParsePrefix("192.0.2.0/24"), netip.MustParsePrefix("198.51.100.0/24"), netip.MustParsePrefix("203.0.113.0/24"),
+	netip.MustParsePrefix("2001:db8::/32"), netip.MustParsePrefix("3fff::/20"), netip.MustParsePrefix("198.18.0.0/15"),
+}
+
 func (s *Server) allows(v *view, c config.Clients, ip netip.Addr) bool {
 	private := ip.IsPrivate() || ip.IsLoopback() || ip.IsLinkLocalUnicast()
 	return c.Private && private ||
 		contains(c.Subnets, ip) ||
 		c.Local && v.members[ip] ||
-		(c.Localnets || c.Local && private) && contains(s.subnets.get().subnets, ip) ||
+		(c.Localnets || c.Local && (private || contains(unrouted, ip))) && contains(s.subnets.get().subnets, ip) ||
 		(c.Self || c.Local) && s.subnets.get().own[ip]
 }
 
