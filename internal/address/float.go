@@ -234,8 +234,9 @@ func (m *Manager) withdraw(f *float, keep []site, serve []netip.Addr) {
 	f.served, ips = partition(f.served, func(ip netip.Addr) bool { return slices.Contains(serve, ip) })
 	// A reset from an address that is not muted could draw clients to this host.
 	silently := f.want.Lost && f.applied.Mode == Held
+	cut := 0
 	if len(ips) > 0 && !silently && !f.over {
-		m.reset(ips)
+		cut = m.reset(ips)
 	}
 	for _, s := range gone {
 		if err := removeAddress(m.handle, s.link, assigned{prefix: s.prefix}); err != nil {
@@ -247,7 +248,16 @@ func (m *Manager) withdraw(f *float, keep []site, serve []netip.Addr) {
 		}
 		forgetNeighbour(m.handle, s)
 	}
-	if len(ips) > 0 && silently {
+	switch {
+	case len(ips) == 0:
+	case f.want.Failed:
+		// A client that was reset may have come back before the address was gone.
+		cut += m.reset(ips)
+		go forgetForwarded(ips) // a large table takes long to read
+		if cut > 0 {
+			m.opts.Event("drain-cut", f.want.Name, fmt.Sprintf("reset its connections (%d): the check has failed on this node", cut))
+		}
+	case silently:
 		m.reset(ips)
 	}
 }

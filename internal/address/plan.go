@@ -48,6 +48,9 @@ type Conduct struct {
 	Lost bool
 	// Abort ends a drain now.
 	Abort bool
+	// Failed is true when the address's check has failed here. No connection may
+	// then outlast its release.
+	Failed bool
 }
 
 // Peer is another member of the cluster.

@@ -96,6 +96,22 @@ func servedOn(sockets []socket, ips []netip.Addr) []socket {
 	return served
 }
 
+// forwardedFrom matches the flows to its IPs that NAT sends elsewhere.
+type forwardedFrom []netip.Addr
+
+func (ips forwardedFrom) MatchConntrackFlow(flow *netlink.ConntrackFlow) bool {
+	ip, _ := netip.AddrFromSlice(flow.Forward.DstIP)
+	return slices.Contains(ips, ip.Unmap()) && !flow.Reverse.SrcIP.Equal(flow.Forward.DstIP)
+}
+
+// forgetForwarded ends the NAT of the flows to the IPs. It would go on without the
+// addresses, for each client that still sends to this host.
+func forgetForwarded(ips []netip.Addr) {
+	for _, family := range []netlink.InetFamily{unix.AF_INET, unix.AF_INET6} {
+		_, _ = netlink.ConntrackDeleteFilters(netlink.ConntrackTable, family, forwardedFrom(ips)) // without tracking there is no NAT
+	}
+}
+
 // forwardedConnections counts the open connections to the IPs that NAT sends
 // elsewhere, such as to a container. This host has no socket for those.
 func forwardedConnections(ips []netip.Addr) (count int) {
@@ -104,8 +120,7 @@ func forwardedConnections(ips []netip.Addr) (count int) {
 		for _, flow := range flows {
 			tcp, ok := flow.ProtoInfo.(*netlink.ProtoInfoTCP)
 			open := ok && tcp.State >= nl.TCP_CONNTRACK_ESTABLISHED && tcp.State <= nl.TCP_CONNTRACK_CLOSE_WAIT
-			ip, _ := netip.AddrFromSlice(flow.Forward.DstIP)
-			if open && slices.Contains(ips, ip.Unmap()) && !flow.Reverse.SrcIP.Equal(flow.Forward.DstIP) {
+			if open && forwardedFrom(ips).MatchConntrackFlow(flow) {
 				count++
 			}
 		}

@@ -20,6 +20,8 @@ func (l *Loop) act(now time.Time) {
 		if e.view = l.engine.View(now, e.key); known {
 			l.route(e, state, members)
 		}
+		handingOver := e.view.Role == election.Offering || e.view.Role == election.Draining
+		e.failed = e.checkFails() || e.failed && handingOver
 		want := e.want()
 		if want.Stage != e.stage || e.local.Ceded != e.router.ceded() {
 			e.stage, l.stale = want.Stage, true
@@ -47,12 +49,14 @@ func (e *entry) want() address.Want {
 	v := e.view
 	want := address.Want{Address: e.Address, PassTo: v.PassTo, Conduct: address.Conduct{
 		Stage: address.Stage{Term: v.Term}, Announcements: v.Announcements + e.router.state.Announce,
-		Hushed: v.Hushed, Probe: v.Probe, Stir: v.Stir, Abort: e.stuck,
+		Hushed: v.Hushed, Probe: v.Probe, Stir: v.Stir, Abort: e.stuck, Failed: e.failed,
 	}}
 	switch {
 	case v.Role == election.Standby:
 		want.Lost = v.Holder != 0 || v.Partner != 0 || e.local.Fitness != election.Ineligible
 	case e.router.ceded(), v.Role != election.Holding && e.stage.Mode == address.Released:
+		want.Lost = true
+	case v.Role == election.Draining && e.failed: // only planned work has a drain
 		want.Lost = true
 	case v.Role == election.Holding:
 		want.Mode = address.Held

@@ -21,6 +21,7 @@ type entry struct {
 	local    election.Local
 	reason   string // why this node is less than fit
 	stuck    bool   // its worker will not finish any connection
+	failed   bool   // its check fails, or has in the handover that is under way
 	parting  string // why it last offered the address
 	troubled bool   // the kernel could not have it when last asked
 	view     election.View
@@ -79,6 +80,8 @@ func (l *Loop) startCheck(e *entry) {
 		health.Watch(ctx, check, netip.AddrPort{}, func(r health.Result) { l.post(ctx, func() { e.result = &r }) })
 	})
 }
+
+func (e *entry) checkFails() bool { return e.result != nil && e.result.State != health.Up }
 
 // retire ends the background work of an address that is gone.
 func (e *entry) retire() {

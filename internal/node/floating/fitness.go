@@ -9,7 +9,6 @@ import (
 	"drover/internal/address"
 	"drover/internal/config"
 	"drover/internal/election"
-	"drover/internal/health"
 	"drover/internal/heartbeat"
 	"drover/internal/mesh"
 	"drover/internal/node/worker"
@@ -79,7 +78,7 @@ func (l *Loop) judge(e *entry, self mesh.Member, state address.State, path worke
 		e.reason = state.Problem
 	case path.Broken != "":
 		local.Fitness, e.reason = election.Broken, path.Broken
-	case e.result != nil && e.result.State != health.Up:
+	case e.checkFails():
 		// A check that fails everywhere does so within one interval.
 		local.Fitness, local.Patience = election.CheckFailed, e.Check.Interval*5/4
 		e.reason = "its check fails: " + e.result.Reason
