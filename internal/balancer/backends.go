@@ -36,6 +36,27 @@ func (s *Set) Scanned() []netip.Addr { return s.scans.Members() }
 // Hint has the scans of the next Apply try these hosts first.
 func (s *Set) Hint(scanned []netip.Addr) { s.scans.Hint(scanned) }
 
+// Vetoes lists, by pool, the backends that get no client because their check said no.
+type Vetoes map[string][]netip.AddrPort
+
+// Vetoes is for the Inherit of a later worker. It never waits for a reload.
+func (s *Set) Vetoes() Vetoes {
+	vetoes := Vetoes{}
+	for _, b := range *s.balancers.Load() {
+		if addrs := b.pool.Vetoes(); addrs != nil {
+			vetoes[b.name] = addrs
+		}
+	}
+	return vetoes
+}
+
+// Inherit makes an earlier worker's vetoes hold for backends that are added from now on.
+func (s *Set) Inherit(vetoes Vetoes) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.vetoes = vetoes
+}
+
 // rediscover is for a source of backends that has news.
 func (s *Set) rediscover() {
 	s.mu.Lock()

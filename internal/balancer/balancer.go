@@ -33,7 +33,7 @@ type balancer struct {
 func newBalancer(set *Set, name string) *balancer {
 	b := &balancer{set: set, name: name}
 	b.warnings.Store(new([]api.Warning))
-	b.pool = pool.New(pool.Hooks{Checked: b.checked, Cut: b.cut, Ejected: b.ejected})
+	b.pool = pool.New(pool.Hooks{Checked: b.checked, Cut: b.cut, Silent: b.cutIfDead, Ejected: b.ejected})
 	b.relay = udp.NewRelay(b.pool)
 	return b
 }
@@ -42,7 +42,7 @@ func (b *balancer) update(found discovery.Found) {
 	known := *b.warnings.Swap(&found.Warnings)
 	b.pool.Update(pool.Spec{
 		Members: found.Members, Pending: found.Pending, Balance: b.config.Balance, Check: b.config.Check,
-		Protocol: b.config.Protocol(), Policy: b.config.Policy, Overrides: b.set.overridesOf(b.name),
+		Protocol: b.config.Protocol(), Policy: b.config.Policy, Overrides: b.set.overridesOf(b.name), Vetoes: b.set.vetoes[b.name],
 	})
 	for _, warning := range found.Warnings {
 		if !slices.Contains(known, warning) {
@@ -65,17 +65,6 @@ func (b *balancer) checked(change pool.Change) {
 	}
 	b.set.kernel.Refresh()
 	b.set.options.Changed()
-}
-
-func (b *balancer) cut(backend *pool.Backend) {
-	count := b.set.reset(func(c accept.Conn) bool { return c.Uses(backend) }) + b.set.kernel.Cut(backend)
-	if server := b.set.udp.Load(); server != nil {
-		count += server.Cut(b.relay, backend)
-	}
-	if count > 0 {
-		b.set.options.Event("backend-cut", b.name,
-			fmt.Sprintf("backend %s is down; connections reset: %d", backend.Addr(), count))
-	}
 }
 
 func describe(member pool.Member) string {

@@ -107,9 +107,11 @@ func TestBackendsThatAreDownAreStillTried(t *testing.T) {
 	}
 }
 
-func TestBackendIsUsedBeforeItsFirstResult(t *testing.T) {
+func TestBackendIsUsedBeforeTheFirstResultOfACheckThatCannotSayNo(t *testing.T) {
+	silent := serve(t, named("check"))
+	silent.silence()
 	r := newRig(t, serve(t, named("a")))
-	r.config.Check.Kind, r.config.Check.Command = config.CheckCommand, []string{"sleep", "60"}
+	r.config.Check.Port = addrOf(silent).Port()
 	r.apply().sample(1)
 	if status := r.status(); status.Checked || status.Backends[0].State != "unchecked" || len(status.Warnings) > 0 {
 		t.Fatalf("got %+v", status)

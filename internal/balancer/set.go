@@ -73,6 +73,7 @@ type Set struct {
 	mu        sync.Mutex
 	sources   discovery.Sources
 	overrides []api.Override
+	vetoes    Vetoes // of an earlier worker
 	listeners map[config.Endpoint]*accept.Listener
 	stopped   bool
 }

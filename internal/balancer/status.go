@@ -62,7 +62,7 @@ func (b *balancer) status() Status {
 	case len(pool.Backends) > 0 && !pool.LastResort:
 		warn(WarnNoBackend, "no backend is up")
 	case len(pool.Backends) > 0:
-		warn(WarnNoBackend, "no backend is up; new connections try them all the same")
+		warn(WarnNoBackend, "no backend is up; new connections try those whose check has not said no")
 	case len(status.Warnings) == 0: // otherwise those say why
 		warn(WarnNoBackend, "it has no backend")
 	}

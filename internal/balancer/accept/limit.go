@@ -158,8 +158,8 @@ func (p *parked) Reset() {
 	p.client.Done()
 }
 
-// Uses reports false: the client has no backend yet.
-func (*parked) Uses(*pool.Backend) bool { return false }
+// SocketTo returns nil: the client has no backend yet.
+func (*parked) SocketTo(*pool.Backend) *loop.Socket { return nil }
 
 // LocalAddr is the address that the client asked for.
 func (p *parked) LocalAddr() netip.AddrPort {

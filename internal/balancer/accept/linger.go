@@ -70,7 +70,7 @@ func (c *lingerer) Expire() {
 
 func (c *lingerer) LocalAddr() netip.AddrPort { return c.socket.LocalAddr() }
 
-func (c *lingerer) Uses(*pool.Backend) bool { return false }
+func (c *lingerer) SocketTo(*pool.Backend) *loop.Socket { return nil }
 
 func (c *lingerer) Reset() {
 	c.socket.Reset()

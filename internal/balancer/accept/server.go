@@ -38,7 +38,8 @@ type Ticket struct {
 type Conn interface {
 	loop.Handler
 	LocalAddr() netip.AddrPort
-	Uses(*pool.Backend) bool
+	// SocketTo returns its connection to the backend, or nil if it has none.
+	SocketTo(*pool.Backend) *loop.Socket
 	// Reset ends the connection, and those made for it, with a reset.
 	Reset()
 }
@@ -154,17 +155,26 @@ func (s *Server) laneFor(from *lane) *lane {
 // Reset resets the connections that match, and returns how many.
 func (s *Server) Reset(match func(Conn) bool) int {
 	count := 0
+	s.Visit(func(conn Conn) {
+		if match(conn) {
+			conn.Reset()
+			count++
+		}
+	})
+	return count
+}
+
+// Visit calls do for each connection on its loop, one loop after the other.
+func (s *Server) Visit(do func(Conn)) {
 	for _, l := range s.lanes {
 		l.loop.Call(func() {
 			for handler := range l.loop.Handlers {
-				if conn, ok := handler.(Conn); ok && match(conn) {
-					conn.Reset()
-					count++
+				if conn, ok := handler.(Conn); ok {
+					do(conn)
 				}
 			}
 		})
 	}
-	return count
 }
 
 // Wait returns when no connection is left, or ctx ends. The listeners must have

@@ -18,7 +18,7 @@ const (
 	maxAttempts = 32 // for one client
 	maxParallel = 8
 	// pendingPoll is how often a client looks at a pool that is still finding
-	// its first backends.
+	// or checking its first backends.
 	pendingPoll = 5 * time.Millisecond
 )
 
@@ -45,6 +45,7 @@ type Race struct {
 	running []*attempt   // the oldest first
 	timer   loop.Timer   // while the pool is pending, or the client waits
 	waiter  *pool.Waiter // while the client waits for a place
+	begun   bool         // it no longer waits for the backend that it prefers
 	short   bool         // the last attempt lacked a descriptor
 }
 
@@ -64,9 +65,26 @@ type attempt struct {
 // or Reuse before it returns.
 func (r *Race) Start() {
 	r.started, r.tried, r.short = r.Loop.Now(), r.tried[:0], false
-	if !r.tryWished() {
+	r.begin()
+}
+
+// begin tries the backend that the client wishes for, or else any.
+func (r *Race) begin() {
+	r.begun = true
+	switch {
+	case r.tryWished():
+	case r.awaitsPreferred():
+		r.begun = false
+		r.Loop.Schedule(&r.timer, pendingPoll, r)
+	default:
 		r.advance()
 	}
+}
+
+// awaitsPreferred keeps a client that sticks to a backend from losing it only because
+// the check of another has been quicker.
+func (r *Race) awaitsPreferred() bool {
+	return r.Prefer != 0 && r.Loop.Now()-r.started < r.Timeout && r.Pool.Awaits(r.Prefer)
 }
 
 // Cancel gives up all attempts.
@@ -83,10 +101,13 @@ func (r *Race) Cancel() {
 
 // Expire ends a wait in the queue, or looks at a pending pool again.
 func (r *Race) Expire() {
-	if r.waiter != nil {
+	switch {
+	case r.waiter != nil:
 		r.giveUpWaiting()
-	} else {
+	case r.begun:
 		r.advance()
+	default:
+		r.begin()
 	}
 }
 
@@ -96,10 +117,10 @@ func (r *Race) advance() {
 		return
 	}
 	// Pending is read before a last try, since the pool may settle in between.
-	pending := r.Pool.Pending()
+	pending, checking := r.Pool.Pending()
 	switch {
 	case r.launch(), r.wait():
-	case pending && r.Loop.Now()-r.started < r.Timeout:
+	case pending && r.Loop.Now()-r.started-checking < r.Timeout:
 		r.Loop.Schedule(&r.timer, pendingPoll, r)
 	default:
 		r.Owner.Unconnected()
@@ -154,6 +175,9 @@ func (a *attempt) Ready(events loop.Events) {
 		a.greeted()
 	case a.socket.Failed():
 		a.fail(a.socket.Err())
+	case a.socket.Writable() && a.overdue && a.backend.Vetoed(): // its check has been quicker
+		a.abandon()
+		a.race.advance()
 	case a.socket.Writable():
 		a.greet()
 		a.greeted()

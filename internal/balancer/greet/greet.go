@@ -167,7 +167,7 @@ func (v *visitor) report(err error) {
 
 func (v *visitor) LocalAddr() netip.AddrPort { return v.Socket.LocalAddr() }
 
-func (v *visitor) Uses(*pool.Backend) bool { return false }
+func (v *visitor) SocketTo(*pool.Backend) *loop.Socket { return nil }
 
 func (v *visitor) Reset() {
 	v.Socket.Reset()

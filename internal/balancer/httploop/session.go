@@ -127,8 +127,8 @@ func (s *session) finish() {
 
 func (s *session) LocalAddr() netip.AddrPort { return s.client.LocalAddr() }
 
-// Uses leaves it to the upstream to be cut, so that the request can be answered.
-func (s *session) Uses(*pool.Backend) bool { return false }
+// SocketTo leaves it to the upstream to be cut, so that the request can be answered.
+func (s *session) SocketTo(*pool.Backend) *loop.Socket { return nil }
 
 func (s *session) Reset() {
 	client := s.leave()

@@ -58,7 +58,12 @@ func (u *upstream) quiet() bool {
 // LocalAddr matches no floating address: the session is cut for those.
 func (u *upstream) LocalAddr() netip.AddrPort { return netip.AddrPort{} }
 
-func (u *upstream) Uses(backend *pool.Backend) bool { return u.backend == backend }
+func (u *upstream) SocketTo(backend *pool.Backend) *loop.Socket {
+	if u.backend != backend {
+		return nil
+	}
+	return &u.Socket
+}
 
 // Reset lets a request that can be sent again go to another backend.
 func (u *upstream) Reset() {

@@ -131,7 +131,12 @@ func (b *bridge) end(err error) {
 // Reset is part of accept.Conn, like the next two.
 func (b *bridge) Reset() { b.fail(syscall.ECONNRESET) }
 
-func (b *bridge) Uses(backend *pool.Backend) bool { return b.backend == backend }
+func (b *bridge) SocketTo(backend *pool.Backend) *loop.Socket {
+	if b.backend != backend {
+		return nil
+	}
+	return &b.socket
+}
 
 func (b *bridge) LocalAddr() netip.AddrPort {
 	if b.ticket == nil {

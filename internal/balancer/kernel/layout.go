@@ -81,7 +81,7 @@ type side struct {
 	Bytes      uint64
 	Acked      uint32
 	Heard, FIN bool
-	_          [2]byte
+	Segments   uint16 // wraps around
 }
 
 // mapping is the part of a flow that is the same on every node.

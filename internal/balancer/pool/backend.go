@@ -35,6 +35,10 @@ type Backend struct {
 	stop   context.CancelFunc
 	result health.Result // zero before the first
 	since  time.Time
+	saidNo bool // some try has, since the check last passed
+
+	unasked bool // its check can say no, and has had no result since its question changed
+	results int  // how many have been recorded
 
 	trouble       trouble
 	troubleReason string

@@ -2,11 +2,16 @@ package pool
 
 import (
 	"context"
+	"reflect"
 	"time"
 
+	"drover/internal/api"
 	"drover/internal/config"
 	"drover/internal/health"
 )
+
+// silentPause is the time between two calls of Hooks.Silent for one backend.
+const silentPause = time.Second
 
 // Change is a backend's new check result.
 type Change struct {
@@ -19,12 +24,17 @@ func (b *Backend) startChecks(check config.Check) {
 	if b.stop != nil {
 		b.stop()
 	}
+	if !reflect.DeepEqual(question(check), question(b.check)) {
+		b.unasked = canSayNo(check)
+	}
 	ctx, stop := context.WithCancel(b.pool.ctx)
 	b.check, b.ctx, b.stop, b.confirming = check, ctx, stop, false
 	b.pool.workers.Go(func() {
 		first := true
-		health.WatchTries(ctx, check, b.addr, b.tried, func(result health.Result) {
-			if !b.record(ctx, result) || result.State == health.Up {
+		tried := func(try health.Result, took time.Duration) { b.recordTry(ctx, try, took) }
+		health.WatchTries(ctx, check, b.addr, tried, func(result health.Result) {
+			nth := b.record(ctx, result)
+			if nth == 0 || result.State == health.Up {
 				first = false
 				return
 			}
@@ -35,22 +45,35 @@ func (b *Backend) startChecks(check config.Check) {
 				proof = time.Duration(check.Fall+check.Rise) * max(check.Interval, check.Timeout)
 			}
 			first = false
-			b.pool.workers.Go(func() { b.cutIfDoomed(ctx, proof) })
+			b.pool.workers.Go(func() { b.cutIfDoomed(ctx, nth, proof) })
 		})
 	})
 	b.confirmTrouble()
 }
 
-// record stores a result, unless its checks have been replaced.
-func (b *Backend) record(ctx context.Context, result health.Result) bool {
+// recordTry notes a single try, unless its checks have been replaced.
+func (b *Backend) recordTry(ctx context.Context, try health.Result, took time.Duration) {
+	b.lastCheck.Store(&api.LastCheck{Time: time.Now(), Took: took, State: string(try.State), Reason: try.Reason})
+	b.pool.mu.Lock()
+	defer b.pool.mu.Unlock()
+	if ctx.Err() == nil {
+		b.heed(try)
+	}
+}
+
+// record stores a result and returns its number, or 0 if its checks have been replaced.
+func (b *Backend) record(ctx context.Context, result health.Result) (nth int) {
 	p := b.pool
 	p.mu.Lock()
 	if ctx.Err() != nil {
 		p.mu.Unlock()
-		return false
+		return 0
 	}
 	change := Change{Member: b.member, Was: b.result, Now: result}
-	b.result = result
+	b.result, b.unasked = result, false
+	b.results++
+	nth = b.results
+	b.heed(result)
 	if change.Was.State != result.State {
 		b.noteVerdict(change.Was.State, result.State)
 		p.restartRound()
@@ -61,18 +84,27 @@ func (b *Backend) record(ctx context.Context, result health.Result) bool {
 	p.serveQueue()
 	p.mu.Unlock()
 	p.hooks.Checked(change)
-	return true
+	return nth
 }
 
-func (b *Backend) cutIfDoomed(ctx context.Context, after time.Duration) {
-	if !sleep(ctx, after) {
-		return
-	}
-	b.pool.mu.Lock()
-	cut := b.active > 0 && (b.result.Silent || b.pool.policy.CutWhenDown && b.result.State != health.Up)
-	b.pool.mu.Unlock()
-	if cut {
-		b.pool.hooks.Cut(b)
+// cutIfDoomed sees to the connections of a backend that is down, until a later
+// result than the nth takes over.
+func (b *Backend) cutIfDoomed(ctx context.Context, nth int, after time.Duration) {
+	p := b.pool
+	for pause := after; sleep(ctx, pause); pause = silentPause {
+		p.mu.Lock()
+		current, used, silent := b.results == nth, b.active > 0, b.result.Silent
+		cut := p.policy.CutWhenDown && b.result.State != health.Up
+		p.mu.Unlock()
+		switch {
+		case cut && used:
+			p.hooks.Cut(b)
+			return
+		case !current || !silent:
+			return
+		case used:
+			p.hooks.Silent(ctx, b)
+		}
 	}
 }
 

@@ -29,11 +29,16 @@ func (p *Pool) Offers() (offers []Offer) {
 		}
 	}
 	for _, b := range p.backends {
-		if b.wanted() && b.rank() == best && b.tier() <= tierBackup && b.result.State == health.Up && b.trouble == untroubled {
+		if b.wanted() && b.rank() == best && b.tier() <= tierBackup && b.sound() {
 			offers = append(offers, Offer{Addr: b.addr, Weight: b.weight(), Share: b.weight() * b.throttle(), Connections: b.active})
 		}
 	}
 	return offers
+}
+
+// sound reports whether nothing speaks against the backend.
+func (b *Backend) sound() bool {
+	return b.result.State == health.Up && !b.awaited() && b.trouble == untroubled
 }
 
 // Addrs lists the pool's members, in whatever state.

@@ -11,14 +11,14 @@ import (
 )
 
 // tier orders backends. One of a later tier gets a connection only when all of
-// the earlier tiers have been tried for it, so a pool never refuses untried.
+// the earlier tiers have been tried for it. One that is vetoed never does.
 type tier int
 
 const (
 	tierPrimary tier = iota
 	tierBackup
-	tierFailing // the check says up, but clients meet errors
-	tierNotReady
+	tierFailing  // the check says up, but clients meet errors
+	tierNotReady // the check connects, and gets no answer
 	tierUnreachable
 )
 
@@ -70,7 +70,14 @@ func (p *Pool) pick(client netip.Addr, tried, waiting []*Backend) (chosen *Backe
 	best, bestRank := p.candidates[:0], math.MaxInt
 	for _, b := range p.backends {
 		rank := b.rank()
-		if rank > bestRank || !b.wanted() || b.tier() > worst || slices.Contains(tried, b) {
+		if rank > bestRank || !b.wanted() || b.vetoed() || b.tier() > worst || slices.Contains(tried, b) {
+			continue
+		}
+		if b.awaited() {
+			// In a pool that is starting, a backup must not win by being checked first.
+			if !b.newcomer {
+				worst = b.tier()
+			}
 			continue
 		}
 		if p.policy.CutWhenDown && b.result.State != health.Up {

@@ -92,7 +92,7 @@ func TestOrderOfResort(t *testing.T) {
 	b := p.backends
 	b[1].removed = true
 	b[2].result.State = health.Unreachable
-	b[3].result.State = health.NotReady
+	b[3].result = health.Result{State: health.NotReady, Unanswered: true}
 	b[4].Failed(context.DeadlineExceeded)
 	b[5].member.Backup = true
 	b[6].Overdue()

@@ -43,14 +43,18 @@ type Spec struct {
 
 	Protocol  config.Protocol
 	Policy    config.Policy
-	Overrides []api.Override // those of this pool
+	Overrides []api.Override   // those of this pool
+	Vetoes    []netip.AddrPort // of an earlier pool; they count for new members
 }
 
 // Hooks are how a pool reports. They are called without its lock, from the
 // goroutines of its checks.
 type Hooks struct {
-	Checked func(Change)                       // a backend has a new result
-	Cut     func(*Backend)                     // its connections must be reset
+	Checked func(Change)   // a backend has a new result
+	Cut     func(*Backend) // its connections must be reset
+	// Silent is called again and again for a backend that has connections, while its
+	// host takes no new one. It resets them if the host is dead, and may take a while.
+	Silent  func(context.Context, *Backend)
 	Ejected func(member Member, reason string) // by the passive check; may be nil
 }
 
@@ -108,7 +112,7 @@ func (p *Pool) Update(spec Spec) {
 		delete(unclaimed, member.Addr)
 		if b == nil {
 			b = newBackend(p, member.Addr)
-			b.newcomer = serving
+			b.newcomer, b.saidNo = serving, slices.Contains(spec.Vetoes, member.Addr)
 		}
 		override := overrideOf(member, spec.Overrides)
 		if b.removed || b.override.state != "" && override.state == "" {
@@ -168,14 +172,6 @@ func (p *Pool) sweep() {
 			p.sweep()
 		})
 	}
-}
-
-// Pending reports whether more backends may be found shortly.
-func (p *Pool) Pending() bool {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	unchecked := func(b *Backend) bool { return b.result.State == "" }
-	return p.pending || p.policy.CutWhenDown && slices.ContainsFunc(p.backends, unchecked)
 }
 
 // Up counts the backends that take new connections and are not known to fail.

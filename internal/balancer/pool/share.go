@@ -66,7 +66,9 @@ func (b *Backend) Withdrawn() bool {
 	return b.withdrawn()
 }
 
-func (b *Backend) withdrawn() bool { return b.removed || b.override.state == api.AdminMaint }
+func (b *Backend) withdrawn() bool {
+	return b.removed || b.override.state == api.AdminMaint || b.vetoed()
+}
 
 // warmUp begins a slow start. The caller holds the pool's lock.
 func (b *Backend) warmUp() {

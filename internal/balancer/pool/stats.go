@@ -39,10 +39,6 @@ func (b *Backend) stats() api.BackendStats {
 	return stats
 }
 
-func (b *Backend) tried(result health.Result, took time.Duration) {
-	b.lastCheck.Store(&api.LastCheck{Time: time.Now(), Took: took, State: string(result.State), Reason: result.Reason})
-}
-
 func (b *Backend) traffic() api.Traffic {
 	c := &b.counters
 	t := api.Traffic{

@@ -23,7 +23,7 @@ type Status struct {
 	Reachable  bool // the check can connect to some backend
 	Up         int  // and not drained
 	Drained    int
-	LastResort bool // backends that are down are tried if none is up
+	LastResort bool // some backend that is down is tried if none is up
 	// ReadinessUnknown names the backends that want credentials from the check.
 	ReadinessUnknown []string
 }
@@ -32,7 +32,7 @@ type Status struct {
 func (p *Pool) Status() Status {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	status := Status{Checked: !p.pending, LastResort: !p.policy.CutWhenDown, Backends: make([]api.Backend, 0, len(p.backends))}
+	status := Status{Checked: !p.pending, Backends: make([]api.Backend, 0, len(p.backends))}
 	for _, b := range p.backends {
 		status.Backends = append(status.Backends, b.status())
 		if b.removed {
@@ -43,6 +43,7 @@ func (p *Pool) Status() Status {
 		} else if b.result.State == health.Up {
 			status.Up++
 		}
+		status.LastResort = status.LastResort || !p.policy.CutWhenDown && !b.vetoed()
 		switch b.result.State {
 		case health.Up, health.NotReady:
 			status.Reachable = true
@@ -74,6 +75,8 @@ func (b *Backend) status() api.Backend {
 		if status.State, status.Since = StateDrained, (time.Time{}); b.active > 0 {
 			status.State = StateDraining
 		}
+	case b.vetoed() && b.result.State != "" && !b.result.SaysNo():
+		status.Reason += "; it gets no client, as its last answer was no"
 	case b.ejected != "" && b.result.State == health.Up:
 		status.Reason = "passed over for now: " + b.ejected
 	case b.inDoubt() && b.result.State != health.NotReady:

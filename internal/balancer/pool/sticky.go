@@ -16,12 +16,12 @@ func (b *Backend) Host() string {
 }
 
 // PickToken is Pick for a client that sticks to a backend. It returns nil if that
-// one is gone, down or at its limit.
+// one is gone, down, awaited or at its limit.
 func (p *Pool) PickToken(token uint64) *Backend {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	for _, b := range p.backends {
-		if b.Token() == token && b.serving() && !b.full() {
+		if b.Token() == token && b.hasRoom() {
 			b.take()
 			return b
 		}
@@ -29,13 +29,16 @@ func (p *Pool) PickToken(token uint64) *Backend {
 	return nil
 }
 
+// hasRoom reports whether the backend can take a client that asks for it.
+func (b *Backend) hasRoom() bool { return b.serving() && !b.awaited() && !b.full() }
+
 // PickAgain is Pick for a client that would save a connect by staying with a
 // backend. It returns nil unless that one is as good as any for a new client.
 func (p *Pool) PickAgain(b *Backend) *Backend {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	better := func(other *Backend) bool { return other.wanted() && other.rank() < b.rank() }
-	if b.pool != p || !b.wanted() || !b.serving() || b.full() || slices.ContainsFunc(p.backends, better) {
+	if b.pool != p || !b.wanted() || !b.hasRoom() || slices.ContainsFunc(p.backends, better) {
 		return nil
 	}
 	b.take()

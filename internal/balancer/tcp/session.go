@@ -80,8 +80,13 @@ func (e *end) Ready(events loop.Events) {
 	}
 }
 
-// Uses reports whether the client is connected to the backend.
-func (e *clientEnd) Uses(backend *pool.Backend) bool { return e.session.backend == backend }
+// SocketTo returns the other end of the relay, if that leads to the backend.
+func (e *clientEnd) SocketTo(backend *pool.Backend) *loop.Socket {
+	if e.session.backend != backend {
+		return nil
+	}
+	return &e.session.server.Socket
+}
 
 // Reset resets both sides.
 func (e *clientEnd) Reset() { e.session.reset() }

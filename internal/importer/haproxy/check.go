@@ -46,7 +46,7 @@ func (l *listener) check(back *proxy, servers []server, entries []*draft.Node) *
 		}
 	}
 	if p.value("on-marked-down") == "" {
-		const lastResort = "when no backend is up, drover still tries them; `when_down: cut` prevents that"
+		const lastResort = "when no backend is up, drover still tries those that the check cannot ask; `when_down: cut` prevents that"
 		if pr.port != 0 || pr.steps != nil { // such a check may ask for a database's role
 			l.Report.Changed(first.line.at, lastResort)
 		} else {

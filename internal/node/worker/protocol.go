@@ -74,6 +74,8 @@ type setup struct {
 	Overrides []api.Override `json:"overrides,omitempty"`
 	// Scanned is what the scans of an earlier worker have found.
 	Scanned []netip.Addr `json:"scanned,omitempty"`
+	// Vetoes is the backends that said no to an earlier worker.
+	Vetoes balancer.Vetoes `json:"vetoes,omitempty"`
 	// Replicas is nil while the keeper does not know them.
 	Replicas []api.Location `json:"replicas"`
 
@@ -90,12 +92,13 @@ type retirement struct {
 	GraceMillis int64 `json:"grace_ms"` // 0: no limit
 }
 
-// news is an event, or else the balancers' reach and the worker's warnings.
+// news is an event, or else the balancers' reach and vetoes, and the worker's warnings.
 type news struct {
 	Event *api.Event       `json:"event,omitempty"`
 	Reach map[string]Reach `json:"reach,omitempty"`
 
-	Warnings []api.Warning `json:"warnings,omitempty"`
+	Warnings []api.Warning   `json:"warnings,omitempty"`
+	Vetoes   balancer.Vetoes `json:"vetoes,omitempty"`
 }
 
 // Reach is whether a balancer can connect to any of its backends.

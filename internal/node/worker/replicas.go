@@ -38,6 +38,11 @@ func (s *Supervisor) tellReplicas(ctx context.Context, p *process) error {
 		return err
 	}
 	s.toldReplicas = replicas
+	for _, retired := range s.workers() {
+		if retired != p { // it still balances the requests on its connections
+			_, _ = call[nothing](ctx, retired, opReplicas, replicas) // it may just have ended
+		}
+	}
 	return nil
 }
 

@@ -243,6 +243,7 @@ func (s *server) configure(su setup, sockets map[config.Endpoint]*os.File) (gree
 	set.SetOverrides(su.Overrides)
 	set.SetAddresses(cfg.Addresses)
 	set.Hint(su.Scanned)
+	set.Inherit(su.Vetoes)
 	set.SetKubernetesNodes(kubernetesNodes(su.Kubernetes))
 	s.setReplicas(su.Replicas)
 	defer offer(s.changed, struct{}{})
@@ -272,8 +273,10 @@ func (s *server) watch(ctx context.Context, set *balancer.Set, stream net.Conn) 
 		for _, b := range set.Status() {
 			reach[b.Name] = Reach{b.Checked, b.Reachable}
 		}
-		next := news{Reach: reach, Warnings: s.dns.Warnings()}
-		if (!maps.Equal(reach, last.Reach) || !slices.Equal(next.Warnings, last.Warnings)) && encoder.Encode(next) != nil {
+		next := news{Reach: reach, Warnings: s.dns.Warnings(), Vetoes: set.Vetoes()}
+		same := maps.Equal(reach, last.Reach) && slices.Equal(next.Warnings, last.Warnings) &&
+			maps.EqualFunc(next.Vetoes, last.Vetoes, slices.Equal)
+		if !same && encoder.Encode(next) != nil {
 			return
 		}
 		last = next

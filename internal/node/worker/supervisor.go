@@ -248,7 +248,7 @@ func (s *Supervisor) hear(p *process, n news) (current bool) {
 				n.Reach[name] = old // a new worker knows less than the last one did
 			}
 		}
-		s.reach, s.warnings = n.Reach, n.Warnings
+		s.reach, s.warnings, s.setup.Vetoes = n.Reach, n.Warnings, n.Vetoes
 	}
 	s.mu.Unlock()
 	if current && n.Event != nil {

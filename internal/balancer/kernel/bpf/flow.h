@@ -162,6 +162,7 @@ static __always_inline int follow_tcp(const struct packet *p, const struct tuple
 				report(ESTABLISHED, tuple, flow);
 			own->acked = p->ack;
 			own->heard = 1;
+			own->segments++;
 			own->fin |= p->flags & FIN;
 		}
 	}

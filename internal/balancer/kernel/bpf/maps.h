@@ -41,7 +41,8 @@ enum { CLIENT, BACKEND };
 struct side {
 	__u64 bytes;
 	__u32 acked; // valid if heard
-	__u8 heard, fin, pad[2];
+	__u8 heard, fin;
+	__u16 segments; // acknowledgements, as a sign of life; wraps around
 };
 
 struct flow {

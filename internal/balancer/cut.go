@@ -1,0 +1,89 @@
+package balancer
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"drover/internal/balancer/accept"
+	"drover/internal/balancer/loop"
+	"drover/internal/balancer/pool"
+)
+
+// A host that takes no connection may be dead, or its server may have paused until
+// its listen queue is full. The established connections tell which: a live kernel
+// acknowledges a probe on them.
+const (
+	probeSample = 32 // connections, on each data path
+	probeRounds = 3
+	probePause  = 400 * time.Millisecond
+)
+
+// cut resets all connections to a backend.
+func (b *balancer) cut(backend *pool.Backend) {
+	b.cutIf(backend, func(*loop.Socket) bool { return true })
+}
+
+// cutIfDead resets the connections to a backend that answers on none of them.
+func (b *balancer) cutIfDead(ctx context.Context, backend *pool.Backend) {
+	if !b.set.answers(ctx, backend) && ctx.Err() == nil {
+		b.cutIf(backend, func(socket *loop.Socket) bool { return !socket.Peer().Full })
+	}
+}
+
+// cutIf resets a backend's flows and UDP sessions, and the sockets that are doomed.
+func (b *balancer) cutIf(backend *pool.Backend, doomed func(*loop.Socket) bool) {
+	count := b.set.reset(func(c accept.Conn) bool {
+		socket := c.SocketTo(backend)
+		return socket != nil && doomed(socket)
+	})
+	count += b.set.kernel.Cut(backend)
+	if server := b.set.udp.Load(); server != nil {
+		count += server.Cut(b.relay, backend)
+	}
+	if count > 0 {
+		b.set.options.Event("backend-cut", b.name,
+			fmt.Sprintf("backend %s is down; connections reset: %d", backend.Addr(), count))
+	}
+}
+
+// answers probes a sample of the TCP connections to a backend, and reports whether
+// it was heard on any.
+func (s *Set) answers(ctx context.Context, backend *pool.Backend) (heard bool) {
+	since := time.Now().Add(-loop.ProbeIdle)
+	flows := s.kernel.Sample(backend, probeSample)
+	probed := map[*loop.Socket]bool{}
+	for round := 0; round < probeRounds && ctx.Err() == nil; round++ {
+		s.kernel.Probe(flows)
+		s.eachSocketTo(backend, func(socket *loop.Socket) {
+			if probed[socket] || len(probed) < probeSample && !socket.Peer().Full {
+				probed[socket] = true
+				socket.Probe()
+			}
+		})
+		select {
+		case <-ctx.Done():
+		case <-time.After(probePause):
+		}
+	}
+	s.eachSocketTo(backend, func(socket *loop.Socket) {
+		heard = heard || socket.Peer().Silence <= time.Since(since)
+		if probed[socket] {
+			socket.TuneForLongLife()
+		}
+	})
+	return heard || s.kernel.Answered(flows)
+}
+
+// eachSocketTo calls do on the sockets' loops, one after the other.
+func (s *Set) eachSocketTo(backend *pool.Backend, do func(*loop.Socket)) {
+	server := s.server.Load()
+	if server == nil {
+		return
+	}
+	server.Visit(func(c accept.Conn) {
+		if socket := c.SocketTo(backend); socket != nil && socket.Open() {
+			do(socket)
+		}
+	})
+}
