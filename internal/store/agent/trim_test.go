@@ -4,10 +4,12 @@ import (
 	"testing"
 
 	"pgregory.net/rapid"
+
+	"drover/internal/lab/property"
 )
 
 func TestAsManyRevisionsAreKeptAsFit(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
+	property.Check(t, func(t *rapid.T) {
 		first := rapid.Int64Range(1, 120).Draw(t, "first")
 		parts := rapid.SliceOfN(rapid.IntRange(0, 12), 1, 20).Draw(t, "parts")
 		budget, head := rapid.Int64Range(0, 500).Draw(t, "budget"), first+int64(len(parts))-1

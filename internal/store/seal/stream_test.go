@@ -8,6 +8,8 @@ import (
 	"testing"
 
 	"pgregory.net/rapid"
+
+	"drover/internal/lab/property"
 )
 
 func TestAStreamOpensOnlyWholeAndWithOneOfItsKeys(t *testing.T) {
@@ -20,7 +22,7 @@ func TestAStreamOpensOnlyWholeAndWithOneOfItsKeys(t *testing.T) {
 		}
 		return io.ReadAll(r)
 	}
-	rapid.Check(t, func(t *rapid.T) {
+	property.Check(t, func(t *rapid.T) {
 		size := rapid.IntRange(0, 3).Draw(t, "chunks")*chunk + rapid.IntRange(0, 40).Draw(t, "rest")
 		plain := bytes.Repeat([]byte("canary"), size)[:size]
 		var buffer bytes.Buffer
