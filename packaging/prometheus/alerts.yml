@@ -146,7 +146,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "The store on {{ $labels.instance }} is at {{ $value | humanizePercentage }} of its quota"
-          description: At its quota it takes no writes. Delete data, or raise `store.quota`.
+          description: At its quota it refuses outside clients' writes. Delete their keys, or raise `store.quota`.
       - alert: DroverKubernetesUnwatched
         expr: max by (job) (drover_kubernetes_watching) == 0
         for: 10m
