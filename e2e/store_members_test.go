@@ -224,7 +224,7 @@ store: {where: {role: ` + role + "}}"
 	}
 }
 
-func TestFoundingWaitsForAllAndTwoStoresNeverMerge(t *testing.T) {
+func TestFoundingWaitsForAllAndOneOfTwoStoresSurvives(t *testing.T) {
 	h := prepare(t, plan{config: oneAddress})
 	n1, n2, n3 := h.nodes[0], h.nodes[1], h.nodes[2]
 	h.Partition(hostsOf(n1), hostsOf(n2, n3))
@@ -238,18 +238,16 @@ func TestFoundingWaitsForAllAndTwoStoresNeverMerge(t *testing.T) {
 	n1.cli("store", "found", "--yes")
 	n2.cli("store", "found", "--yes")
 	h.awaitStore(1, 1, n2, n3)
-	stores := map[*node]outsider{n1: h.outsider(n1.credentials(), n1), n2: h.outsider(n2.credentials(), n2)}
-	for n, store := range stores {
-		store.put("side", n.Name)
-	}
+	credentials := n2.credentials()
+	h.outsider(credentials, n2).put("side", "n2")
+	h.outsider(n1.credentials(), n1).put("side", "n1")
 	h.Heal()
-	n1.awaitWarning("store-split", n2)
-	n3.awaitWarning("store-split", n1)
-	for n, store := range stores {
-		store.expect("side", n.Name)
-	}
-	n1.wipe()
-	n1.start()
+	kept := h.divergedSnapshot(n1)
 	h.awaitStore(3, 0)
-	stores[n2].expect("side", "n2")
+	for _, n := range h.nodes {
+		h.outsider(credentials, n).expect("side", "n2")
+	}
+	n1.cli("store", "restore", "--yes", kept)
+	h.awaitStore(3, 0)
+	h.outsider(n3.credentials(), n3).expect("side", "n1")
 }

@@ -7,6 +7,7 @@ package agent
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"net"
@@ -22,7 +23,9 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"drover/internal/api"
+	"drover/internal/store/founding"
 	"drover/internal/store/gateway"
+	"drover/internal/store/lineage"
 	"drover/internal/store/link"
 	"drover/internal/store/member"
 	"drover/internal/store/wire"
@@ -54,6 +57,16 @@ type Agent struct {
 	usage   latest[member.Usage] // of this node's etcd
 	waiting latest[string]       // why this node is still blank
 	faults  faults
+
+	started  latest[time.Time] // this node's etcd
+	progress latest[ofSeat[progress]]
+	digest   latest[ofSeat[lineage.Digest]]
+	fence    member.Fence
+	heldAt   latest[ofSeat[int64]]     // the revision at which the fence began to hold writes
+	closing  latest[ofSeat[time.Time]] // until when this node may be preparing the next generation
+	setAside atomic.Bool               // diverged data, since reportDiverged last looked
+	routed   latest[founding.Cluster]  // where a.upstream leads, once the keeper has been told of it
+
 	changed notifier // follows a change to any of the above
 }
 
@@ -65,6 +78,9 @@ func newAgent(log *slog.Logger, world *wire.World) (*Agent, error) {
 	a.peers.boot = random()
 	a.kv = clientv3.NewKVFromKVClient(pb.NewKVClient(&a.upstream), nil)
 	a.relay.Dial = func(ctx context.Context, seat member.Seat) (net.Conn, error) {
+		if !a.view().admits(seat, time.Since(a.started.get())) {
+			return nil, errors.New("its history is not known to agree with this member's")
+		}
 		return a.link.Dial(ctx, seat.Node(), string(seat), link.HTTP)
 	}
 	a.shared.Store(&shared{})
@@ -88,6 +104,9 @@ func (a *Agent) run(ctx context.Context) error {
 	for _, loop := range []func(context.Context){a.findSeeds, a.follow, a.lead, a.keepUp, a.takeSnapshots, a.watchDisk} {
 		go loop(ctx)
 	}
+	go a.makeDigests(ctx)
+	go a.keepFence(ctx)
+	go a.reportDiverged(ctx)
 	err := a.keepSeat(ctx)
 	a.own.Lock() // for good
 	a.stopEtcd()

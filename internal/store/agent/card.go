@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"drover/internal/store/founding"
+	"drover/internal/store/lineage"
 	"drover/internal/store/member"
 	"drover/internal/store/wire"
 )
@@ -40,6 +41,14 @@ type card struct {
 	Leads   bool          `json:"leads,omitempty"`
 	Healthy []member.Seat `json:"healthy,omitempty"`
 
+	Compares bool            `json:"compares,omitempty"` // its release knows the fields below
+	Origin   lineage.Origin  `json:"origin,omitzero"`
+	Epochs   []lineage.Epoch `json:"epochs,omitempty"` // none until its etcd has replayed its log
+	Digest   lineage.Digest  `json:"digest,omitzero"`
+	Used     bool            `json:"used,omitempty"`    // its store has more than the first config
+	Closing  bool            `json:"closing,omitempty"` // it prepares the next generation
+	Held     bool            `json:"held,omitempty"`    // it confirms no write
+
 	Passing passing `json:"passing"`
 }
 
@@ -49,6 +58,8 @@ type passing struct {
 	Seq   uint64       `json:"seq"`  // rises within it
 	Time  time.Time    `json:"time"`
 	Usage member.Usage `json:"usage"`
+	// Revision was read at one instant with the card's Epochs.
+	Revision int64 `json:"revision,omitempty"`
 }
 
 // isNewsTo reports whether a peer must be told of this card, given its own and the last
@@ -66,13 +77,24 @@ func (c card) sameNews(other card) bool {
 }
 
 func (c card) founder() founding.Node {
-	return founding.Node{Standing: c.Standing, ID: c.ID, Name: c.Name, Seeds: c.Seeds, Eligible: c.Eligible, Silent: c.Unknown}
+	return founding.Node{
+		Standing: c.Standing, ID: c.ID, Name: c.Name, Seeds: c.Seeds, Eligible: c.Eligible, Silent: c.Unknown, Absorbed: c.Origin.Absorbed,
+	}
+}
+
+func (c card) history() lineage.History {
+	return lineage.History{Token: c.Cluster.Token, Epochs: c.Epochs, Revision: c.Passing.Revision}
+}
+
+// able reports whether the node could start a generation from its data.
+func (c card) able() bool { return c.Entries != nil && c.Faults[warnUnable] == "" }
+
+func (c card) hasVote() bool {
+	return slices.ContainsFunc(c.Entries, func(e member.Entry) bool { return e.Seat == c.Seat && !e.Learner })
 }
 
 // votes reports whether the node can take a client's request now.
-func (c card) votes() bool {
-	return c.Serving && slices.ContainsFunc(c.Entries, func(e member.Entry) bool { return e.Seat == c.Seat && !e.Learner })
-}
+func (c card) votes() bool { return c.Serving && c.hasVote() }
 
 // card describes this node as of now.
 func (a *Agent) card() card {
@@ -80,12 +102,16 @@ func (a *Agent) card() card {
 	defer a.peers.issuing.Unlock()
 	a.peers.seq++
 	world, s := a.world.Load(), a.state.Load()
+	progress := a.progress.get().of(s.Seat)
 	c := card{
 		Format: cardFormat, ID: world.Self.ID, Name: world.Self.Name,
 		Standing: s.Standing, Unknown: s.unreadable != nil, Seeds: a.seeds.get(),
 		Eligible: world.Settings.Where.Matches(world.Self.Labels),
 		Running:  world.Running, Faults: a.faults.all(), Awaits: a.peers.awaits, Seat: s.Seat, HasData: s.Started,
-		Passing: passing{a.peers.boot, a.peers.seq, time.Now(), a.usage.get()},
+		Compares: true, Origin: s.Origin, Epochs: progress.Epochs, Digest: a.digest.get().of(s.Seat),
+		Used:    progress.outside || world.Running.Revision > 1,
+		Closing: a.closing.get().of(s.Seat).After(time.Now()), Held: a.heldAt.get().of(s.Seat) > 0,
+		Passing: passing{a.peers.boot, a.peers.seq, time.Now(), a.usage.get(), progress.Revision},
 	}
 	for _, key := range world.Keys {
 		c.Keys = append(c.Keys, key.ID())
@@ -95,7 +121,7 @@ func (a *Agent) card() card {
 		return c
 	}
 	c.Serving, c.Leads, c.Term, c.Entries = etcd.Serving(), etcd.Leads(), etcd.Term(), etcd.Entries()
-	c.Full = etcd.Full()
+	c.Serving, c.Full = c.Serving && !a.fence.Barred.Load(), etcd.Full()
 	if !c.Leads {
 		return c
 	}

@@ -35,6 +35,8 @@ const (
 	callTimeout = 3 * time.Second
 )
 
+var errReplaced = errors.New("the store has just been replaced")
+
 // envelope wraps every value that drover stores.
 type envelope[T any] struct {
 	Format int `json:"format"`
@@ -70,7 +72,7 @@ func (s *shared) forgotten(node string) bool {
 func (a *Agent) follow(ctx context.Context) {
 	go a.keepRing(ctx)
 	f := follower{Agent: a}
-	for a.changed.until(ctx, time.Second, func() bool { return a.view().quorum() }) {
+	for a.changed.until(ctx, time.Second, func() bool { return a.view().quorum() && a.routed.get() == a.state.Load().Cluster }) {
 		err := f.watch(ctx)
 		a.log.Debug("following the store afresh", "error", err)
 		if errors.Is(err, disk.ErrNewer) || errors.Is(err, seal.ErrNoKey) {
@@ -83,7 +85,8 @@ func (a *Agent) follow(ctx context.Context) {
 
 type follower struct {
 	*Agent
-	head    *api.Revision // as last passed on
+	cluster founding.Cluster // of the next two
+	head    *api.Revision    // as last passed on
 	records *wire.Records
 }
 
@@ -92,6 +95,15 @@ type follower struct {
 func (f *follower) watch(ctx context.Context) error {
 	ctx, cancel := context.WithCancel(clientv3.WithRequireLeader(ctx))
 	defer cancel()
+	// Another generation may have the same numbers, or lower ones, so the keeper gets all anew.
+	cluster := f.routed.get()
+	if cluster != f.cluster {
+		f.cluster, f.head, f.records = cluster, nil, nil
+	}
+	go func() {
+		f.changed.until(ctx, time.Minute, func() bool { return f.state.Load().Cluster != cluster })
+		cancel()
+	}()
 	revision, unread := f.read(ctx)
 	if unread != nil {
 		return unread
@@ -124,10 +136,13 @@ func (f *follower) watch(ctx context.Context) error {
 func (f *follower) read(ctx context.Context) (revision int64, err error) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
-	next := &shared{cluster: f.state.Load().Cluster}
+	next := &shared{cluster: f.cluster}
 	response, err := f.kv.Get(ctx, livePrefix, clientv3.WithPrefix())
 	if err != nil {
 		return 0, err
+	}
+	if f.state.Load().Cluster != f.cluster {
+		return 0, errReplaced
 	}
 	next.records = wire.Records{Index: response.Header.Revision, Values: map[string]json.RawMessage{}}
 	for _, kv := range response.Kvs {

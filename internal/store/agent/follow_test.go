@@ -11,7 +11,7 @@ import (
 func TestTheGatewayHasANewAuthorityBeforeTheNodeSaysItHasCaughtUp(t *testing.T) {
 	a := leading(t)
 	must(a.kv.Put(t.Context(), ringKey, encode(seal.Ring{}.Add(seal.Outside, a.world.Load().Keys))))
-	must((&follower{Agent: a}).read(t.Context()))
+	must((&follower{Agent: a, cluster: a.state.Load().Cluster}).read(t.Context()))
 	if _, _, _, err := a.authority.Issue("test", time.Now()); err != nil {
 		t.Error(err)
 	}

@@ -7,10 +7,12 @@ import (
 	"net"
 	"net/http"
 	"net/netip"
+	"slices"
 	"strconv"
 	"time"
 
 	"drover/internal/inbox"
+	"drover/internal/store/founding"
 	"drover/internal/store/gateway"
 	"drover/internal/store/link"
 	"drover/internal/store/member"
@@ -101,24 +103,47 @@ func (a *Agent) endpoint(addr netip.Addr) string {
 	return "https://" + netip.AddrPortFrom(addr, a.world.Load().Ports.Gateway()).String()
 }
 
+// stayFor is how long a voter that has lost its leader keeps its own node's
+// requests. If it was cut off, the others' cards have expired by then.
+const stayFor = askTimeout + 1500*time.Millisecond
+
 // router chooses the voter that this node's requests go to.
 type router struct {
 	*Agent
-	node, generation string
+	node    string
+	cluster founding.Cluster
+	served  time.Time // when this node's own etcd last could
 }
 
-// route prefers this node's own etcd, and otherwise stays with a voter while it
-// serves. While none does, requests wait for an election where they are.
-func (r *router) route(v view) {
+// choose prefers this node's own etcd, and otherwise stays with a voter while it
+// serves. While none does, this node's etcd answers as one without a leader does,
+// or else requests wait for an election where they are.
+func (r *router) choose(v view) *card {
+	outvoted := v.verdict().Outvoted
+	sound := func(c card) bool { return c.hasVote() && !slices.Contains(outvoted, string(c.Seat)) }
 	var best *card
 	for i, c := range v.cards { // this node's comes first
-		if c.votes() && (best == nil || (best.ID != v.own.ID && c.ID == r.node)) {
+		if c.Serving && sound(c) && (best == nil || (best.ID != v.own.ID && c.ID == r.node)) {
 			best = &v.cards[i]
 		}
 	}
+	r.upstream.SetLeader(best != nil)
+	if best != nil && best.ID == v.own.ID {
+		r.served = time.Now()
+	}
+	// A joiner's first list of members is made up, so a vote counts only with data.
+	if sound(v.own) && v.own.Passing.Revision > 1 && (best == nil || time.Since(r.served) < stayFor) {
+		return &v.cards[0]
+	}
+	return best
+}
+
+func (r *router) route(v view) {
+	best := r.choose(v)
 	if best == nil {
-		if r.generation != v.own.Cluster.Token {
+		if r.cluster != v.own.Cluster {
 			_ = r.upstream.Use("", nil) // closing cannot fail
+			r.cluster = founding.Cluster{}
 		}
 		return
 	}
@@ -137,5 +162,5 @@ func (r *router) route(v view) {
 	if err := r.upstream.Use(route, dial); err != nil {
 		r.log.Warn("cannot turn to a voter", "error", err)
 	}
-	r.node, r.generation = id, v.own.Cluster.Token
+	r.node, r.cluster = id, v.own.Cluster
 }

@@ -3,7 +3,6 @@ package agent
 import (
 	"context"
 	"encoding/json"
-	"errors"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
 
@@ -14,12 +13,12 @@ import (
 // fetchRecord reads a record and the current revision from a quorum, at one instant.
 func (a *Agent) fetchRecord(ctx context.Context, key string) (read wire.Fetched, err error) {
 	err = a.retry(ctx, func(ctx context.Context) error {
-		before := a.state.Load().Cluster
+		before := a.routed.get()
 		response, err := a.kv.Txn(ctx).Then(clientv3.OpGet(recordPrefix+key), clientv3.OpGet(headKey)).Commit()
 		if err != nil {
 			return err
 		} else if a.state.Load().Cluster != before {
-			return errors.New("the store has just been replaced")
+			return errReplaced
 		}
 		read = wire.Fetched{Index: response.Header.Revision, Era: wire.Era(before.ID, before.Generation)}
 		for _, kv := range response.Responses[0].GetResponseRange().Kvs {

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"drover/internal/api"
+	"drover/internal/store/member"
 	"drover/internal/store/wire"
 )
 
@@ -33,6 +34,7 @@ const (
 	warnSlowDisk = "slow-disk"
 	warnSnapshot = "store-snapshot"
 	warnRecords  = "store-records"
+	warnDiverged = "store-diverged"
 )
 
 const (
@@ -58,6 +60,10 @@ func (a *Agent) report(ctx context.Context) {
 		if time.Since(sent) > reportEvery || !reflect.DeepEqual(report, last) {
 			last, sent = report, time.Now()
 			a.out <- wire.Message{Report: &report}
+		}
+		if a.routed.get() != router.cluster {
+			a.routed.set(router.cluster)
+			a.changed.notify()
 		}
 	})
 }
@@ -120,6 +126,7 @@ func (s *survey) report() wire.Report {
 		}
 	}
 	s.warnOfNodes()
+	s.warnOfDisputes()
 	s.warnOfSecrets()
 	r.Warnings = s.warnings
 	return r
@@ -144,13 +151,8 @@ func (s *survey) warnOfNodes() {
 			}
 		}
 		if s.shared.forgotten(c.ID) {
-			s.warn(warnForgotten, c.Name, "was forgotten but still runs: stop it, and empty its data folder before it joins again")
+			s.warn(warnForgotten, c.Name, "was forgotten but still runs: stop it, and move its data folder aside before it joins again")
 		}
-	}
-	for _, c := range s.strangers {
-		s.warn(warnSplit, c.Name, "has another store (%s, generation %d) than the node asked (%s, generation %d), and they never merge: "+
-			"take a snapshot of the one to give up, then stop its nodes and empty their data folders",
-			c.Cluster.ID, c.Cluster.Generation, s.own.Cluster.ID, s.own.Cluster.Generation)
 	}
 	for _, name := range slices.Sorted(maps.Keys(s.skews)) {
 		if skew := s.skews[name]; skew > maxSkew {
@@ -159,6 +161,28 @@ func (s *survey) warnOfNodes() {
 			s.warn(warnSkew, name, "its clock is %s behind that of %s", -skew.Round(time.Second), s.own.Name)
 		}
 	}
+}
+
+// warnOfDisputes tells of different histories while they last.
+func (s *survey) warnOfDisputes() {
+	for _, seat := range s.verdict().Outvoted {
+		c, _ := s.card(member.Seat(seat))
+		s.warn(warnDiverged, c.Name, "its data differs from the store's, and is not served. Once most voters answer, it is kept aside and the node takes a new copy")
+	}
+	for _, c := range s.strangers {
+		s.warn(warnSplit, c.Name, "has another store (%s, generation %d) than the node asked (%s, generation %d). %s",
+			c.Cluster.ID, c.Cluster.Generation, s.own.Cluster.ID, s.own.Cluster.Generation, s.splitAdvice())
+	}
+}
+
+func (s *survey) splitAdvice() string {
+	if slices.ContainsFunc(slices.Concat(s.cards, s.strangers), func(c card) bool { return !c.Compares }) {
+		return "They become one once all nodes are upgraded"
+	}
+	if best := s.bestStore(); !best.quorum() {
+		return fmt.Sprintf("They become one once the store of %s has a quorum: bring its voters back, or run `drover store recover` there", best.own.Name)
+	}
+	return "They are about to become one, and what that loses is kept aside"
 }
 
 // warnOfSecrets says how far a rotation has come, and who holds it up.

@@ -7,6 +7,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"slices"
 	"time"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
@@ -14,20 +15,21 @@ import (
 	"drover/internal/api"
 	"drover/internal/disk"
 	"drover/internal/store/founding"
+	"drover/internal/store/lineage"
 	"drover/internal/store/member"
 	"drover/internal/store/seal"
+	"drover/internal/store/wire"
 )
 
-// revisionBump lifts etcd's revision above any that the lost data may have
-// reached, so that revisions, and fencing numbers made of them, only rise.
-const revisionBump = 1_000_000_000
+// joinWithin bounds the wait for the other nodes to join a new generation.
+const joinWithin = 30 * time.Second
 
 // found starts a store without waiting for the other founders.
 func (a *Agent) found(ctx context.Context, confirmed bool) (api.Upheaval, error) {
 	sleep(ctx, listenFor-time.Since(a.began))
 	result := api.Upheaval{Effects: []string{
 		"This node founds a new, empty store, and its config becomes revision 1.",
-		"If a node that cannot be reached now has a store already, there will be two, and they never merge.",
+		"If a node that cannot be reached now has a store already, only one of the two survives their meeting, and the other's data is kept aside.",
 	}}
 	err := a.replace(ctx, confirmed, func(s *state) error {
 		if s.unreadable != nil {
@@ -44,7 +46,7 @@ func (a *Agent) found(ctx context.Context, confirmed bool) (api.Upheaval, error)
 			return nil
 		}
 		fresh := a.freshState(founding.Cluster{ID: random(), Generation: 1, Token: random()})
-		fresh.Founder = true
+		fresh.Founder, fresh.Origin = true, lineage.Origin{Source: fresh.Cluster.Token}
 		a.event("store-founded", "", "founded the store %s on an operator's word", fresh.Cluster.ID)
 		return a.switchTo(fresh, "superseded")
 	})
@@ -57,44 +59,111 @@ func (a *Agent) recoverStore(ctx context.Context, confirmed bool) (result api.Up
 		return result, errorf("the store has a quorum and needs no recovery; `drover forget NODE` removes a dead node")
 	}
 	err = a.replace(ctx, confirmed, func(s *state) error {
-		path, contents, err := a.stage(func(w io.Writer) error { return a.snapshotOwn(s, w) })
+		data, err := a.stage(func(w io.Writer) error { return a.snapshotOwn(ctx, s, w) })
 		if err != nil {
 			return err
 		}
-		defer os.Remove(path)
-		for _, c := range a.view().cards[1:] {
-			if ahead := c.Passing.Usage.Revision - contents.Revision; ahead > 0 {
+		defer os.Remove(data.path)
+		v := a.view()
+		if len(v.successors) > 0 || v.quorum() {
+			return errorf("the store has just been recovered, or has found its quorum; see `drover status`")
+		}
+		for _, c := range v.cards[1:] {
+			if ahead := c.Passing.Usage.Revision - data.Revision; ahead > 0 {
 				return errorf("%s has %d more writes than this node; recover there", c.Name, ahead)
 			}
 		}
+		cluster := a.nextCluster(nil)
 		result.Effects = []string{
-			fmt.Sprintf("The store starts again from this node's copy: %s.", describe(contents)),
-			"Writes that had not reached this node are lost.",
+			fmt.Sprintf("The store starts again from this node's copy: %s.", describe(data.Contents)),
+			"Writes that had not reached this node are lost. A node that returns with any keeps them aside, and `drover status` says where.",
+			soleVoter(cluster),
 		}
-		return a.supersede(ctx, &result, path, contents, "recovered", confirmed)
+		if !confirmed {
+			return nil
+		}
+		own := copyOf(s.Cluster.Token, data.Contents)
+		if err := a.beginGeneration(ctx, cluster, s.Origin.Next(own.Content, own), data); err != nil {
+			return err
+		}
+		result.Kept = filepath.Join(a.dir, keptFolder)
+		a.event("store-recovered", "", "recovered the store as generation %d: %s", cluster.Generation, describe(data.Contents))
+		return nil
 	})
 	return result, err
 }
 
 // restore starts the next generation from a snapshot.
 func (a *Agent) restore(ctx context.Context, snapshot io.Reader, confirmed bool) (result api.Upheaval, err error) {
-	path, contents, err := a.stage(func(w io.Writer) error { return a.unseal(w, snapshot) })
+	data, err := a.stage(func(w io.Writer) error { return a.unseal(w, snapshot) })
 	if err != nil {
 		return result, err
 	}
-	defer os.Remove(path)
-	if err := a.readable(contents); err != nil {
+	defer os.Remove(data.path)
+	if err := a.readable(data.Contents); err != nil {
 		return result, err
 	}
 	result.Effects = []string{
-		fmt.Sprintf("The store is replaced by the snapshot: %s.", describe(contents)),
+		fmt.Sprintf("The store is replaced by the snapshot: %s.", describe(data.Contents)),
 		fmt.Sprintf("Every write since then is lost, and all nodes run the snapshot's config instead of revision %d.", a.world.Load().Running.Revision),
+		soleVoter(a.nextCluster(nil)),
 	}
-	err = a.replace(ctx, confirmed, func(*state) error { return a.supersede(ctx, &result, path, contents, "restored", confirmed) })
+	if !confirmed {
+		return result, a.replace(ctx, false, func(*state) error { return nil })
+	}
+	err = a.replace(ctx, true, func(s *state) error {
+		reopen := a.closeGeneration(ctx)
+		defer reopen()
+		copies := []lineage.Copy{copyOf("", data.Contents)}
+		result.Kept = filepath.Join(a.dir, keptFolder)
+		if a.view().quorum() || a.etcd.Load() != nil {
+			kept, present, err := a.keepPresent(ctx, s)
+			if err != nil {
+				return fmt.Errorf("nothing was changed, because no copy of the present store could be kept: %w", err)
+			}
+			result.Kept, copies = kept, append(copies, present)
+		}
+		cluster := a.nextCluster(nil)
+		if err := a.beginGeneration(ctx, cluster, s.Origin.Next(copies[0].Content, copies...), data); err != nil {
+			return err
+		}
+		a.event("store-restored", "", "restored the store as generation %d: %s", cluster.Generation, describe(data.Contents))
+		return nil
+	})
 	return result, err
 }
 
-// replace runs a change of this node's store, and waits until it has a quorum.
+// keepPresent saves the store that a restore is about to replace.
+func (a *Agent) keepPresent(ctx context.Context, s *state) (path string, present lineage.Copy, err error) {
+	data, err := a.stage(func(w io.Writer) error { return a.snapshot(ctx, w) })
+	if err != nil && s.Started { // the voters may be restoring too
+		data, err = a.stage(func(w io.Writer) error { return a.snapshotOwn(ctx, s, w) })
+	}
+	if err != nil {
+		return "", present, err
+	}
+	defer os.Remove(data.path)
+	file, err := os.Open(data.path)
+	if err != nil {
+		return "", present, err
+	}
+	defer file.Close()
+	err = a.keep("before-restore.db", func(kept string) error {
+		path = kept
+		return disk.Replace(kept, a.sealed(func(w io.Writer) error {
+			_, err := file.WriteTo(w)
+			return err
+		}))
+	})
+	return path, copyOf(s.Cluster.Token, data.Contents), err
+}
+
+func soleVoter(cluster founding.Cluster) string {
+	return fmt.Sprintf("This node becomes the only voter of generation %d. The others stop their store when they hear of it, keep its data, and join again.", cluster.Generation)
+}
+
+// replace runs a change of this node's store. If confirmed, it waits for the one
+// store in which the nodes end, and fails unless that comes from the change.
 func (a *Agent) replace(ctx context.Context, confirmed bool, change func(*state) error) error {
 	a.own.Lock()
 	s := a.state.Load()
@@ -102,65 +171,55 @@ func (a *Agent) replace(ctx context.Context, confirmed bool, change func(*state)
 	if !errors.Is(err, disk.ErrNewer) {
 		err = change(s)
 	}
+	source := a.state.Load().Origin.Source
 	a.own.Unlock()
-	if err == nil && confirmed && !a.changed.within(ctx, time.Minute, func() bool {
-		v := a.view()
-		return v.quorum() && a.shared.Load().cluster == v.own.Cluster
-	}) {
-		return errors.New("the new store has not come up; see `drover status`")
-	}
-	return err
-}
-
-// supersede makes a staged snapshot the next generation, with this node its only voter.
-func (a *Agent) supersede(ctx context.Context, result *api.Upheaval, path string, contents member.Contents, how string, confirmed bool) error {
-	v := a.view()
-	cluster := founding.Cluster{ID: v.own.Cluster.ID, Generation: v.own.Cluster.Generation + 1, Token: random()}
-	if cluster.Blank() {
-		cluster.ID = random()
-	}
-	result.Effects = append(result.Effects, fmt.Sprintf(
-		"This node becomes the only voter of generation %d. The others stop their store when they hear of it, keep its data, and join again.", cluster.Generation))
-	if !confirmed {
-		return nil
-	}
-	if how == "restored" && (v.quorum() || a.etcd.Load() != nil) {
-		if err := a.keep("before-restore.db", func(kept string) error {
-			result.Kept = kept
-			return disk.Replace(kept, a.sealed(func(w io.Writer) error { return a.snapshot(ctx, w) }))
-		}); err != nil {
-			return fmt.Errorf("nothing was changed, because no copy of the present store could be kept: %w", err)
-		}
-	}
-	highest := max(contents.Revision, v.own.Running.Index)
-	for _, c := range v.cards {
-		highest = max(highest, c.Passing.Usage.Revision, c.Running.Index)
-	}
-	fresh := a.freshState(cluster)
-	fresh.Founder, fresh.Started = true, true
-	if err := member.Restore(a.log, path, a.dataDir(fresh.Seat), fresh.Seat, cluster.Token, highest-contents.Revision+revisionBump); err != nil {
-		return errors.Join(fmt.Errorf("nothing was changed: %w", err), os.RemoveAll(a.dataDir(fresh.Seat)))
-	}
-	if err := a.switchTo(fresh, "superseded"); err != nil {
+	if err != nil || !confirmed {
 		return err
 	}
-	if result.Kept == "" {
-		result.Kept = filepath.Join(a.dir, keptFolder)
+	var v view
+	began := time.Now()
+	up := a.changed.within(ctx, time.Minute+joinWithin, func() bool {
+		v = a.view()
+		return v.quorum() && a.shared.Load().cluster == v.own.Cluster && (a.united(v) || time.Since(began) > joinWithin)
+	})
+	switch {
+	case !up:
+		return errors.New("the new store has not come up; see `drover status`")
+	case v.own.Origin.Source != source:
+		return errorf("another node founded, restored or recovered the store at the same time, with other data, and all nodes have joined that one; see `drover status`")
+	case len(v.rivals()) > 0:
+		return errorf("this node has the new store, but %s has another; see `drover status`", v.strangers[0].Name)
 	}
-	a.event("store-"+how, "", "%s the store as generation %d: %s", how, cluster.Generation, describe(contents))
 	return nil
 }
 
-// stage writes a snapshot to a file in the store's folder, and checks it.
-func (a *Agent) stage(write func(io.Writer) error) (path string, contents member.Contents, err error) {
-	path = filepath.Join(a.dir, "run", "staged-"+random()+".db")
-	if err := disk.Replace(path, write); err != nil {
-		return "", contents, err
+// united reports whether every node that is up has joined this node's generation, or
+// cannot. One that is busy with the same command joins only when that is done.
+func (a *Agent) united(v view) bool {
+	return !v.closed() && !slices.ContainsFunc(a.world.Load().Nodes, func(node wire.Node) bool {
+		c, answers := a.peers.card(node.ID)
+		if node.ID == v.own.ID || !answers {
+			return node.ID != v.own.ID && node.Up
+		}
+		return c.Cluster != v.own.Cluster && c.Faults[warnUnable] == "" && (c.Compares || c.Cluster.ID == v.own.Cluster.ID)
+	})
+}
+
+// staged is a checked snapshot in etcd's format, in the store's folder.
+type staged struct {
+	member.Contents
+	path string
+}
+
+func (a *Agent) stage(write func(io.Writer) error) (data staged, err error) {
+	data.path = filepath.Join(a.dir, "run", "staged-"+random()+".db")
+	if err := disk.Replace(data.path, write); err != nil {
+		return data, err
 	}
-	if contents, err = member.Inspect(path, ownPrefix); err != nil {
-		os.Remove(path)
+	if data.Contents, err = member.Inspect(data.path, ownPrefix); err != nil {
+		os.Remove(data.path)
 	}
-	return path, contents, err
+	return data, err
 }
 
 // readable checks that this node could run the config in a snapshot.
@@ -186,7 +245,7 @@ func (a *Agent) readable(contents member.Contents) error {
 }
 
 func describe(contents member.Contents) string {
-	text := fmt.Sprintf("%d keys of outside clients", contents.Keys-len(contents.Values))
+	text := fmt.Sprintf("%d keys of outside clients", len(contents.Live)-len(contents.Values))
 	if head, err := decode[api.Revision](headKey, contents.Values[headKey]); err == nil {
 		text = fmt.Sprintf("config revision %d of %s, and %s", head.Number, head.Time.Format(time.RFC3339), text)
 	}
@@ -198,7 +257,7 @@ func (a *Agent) snapshot(ctx context.Context, w io.Writer) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	if !a.view().quorum() {
-		return a.snapshotOwn(a.state.Load(), w)
+		return a.snapshotOwn(ctx, a.state.Load(), w)
 	}
 	// After a read, the voter has every write that was acknowledged before it.
 	if err := a.retry(ctx, func(ctx context.Context) error {
@@ -220,8 +279,15 @@ func (a *Agent) snapshot(ctx context.Context, w io.Writer) error {
 	return err
 }
 
-func (a *Agent) snapshotOwn(s *state, w io.Writer) error {
+// snapshotOwn writes this node's data, with every confirmed write if a leader can be asked.
+func (a *Agent) snapshotOwn(ctx context.Context, s *state, w io.Writer) error {
 	if etcd := a.etcd.Load(); etcd != nil && !etcd.Stopped() {
+		etcd.AwaitReplay(ctx)
+		if etcd.Serving() {
+			ctx, cancel := context.WithTimeout(ctx, callTimeout)
+			defer cancel()
+			_ = etcd.CatchUp(ctx) // else the members that have more keep it aside
+		}
 		return etcd.Snapshot(w)
 	} else if s.Started {
 		return member.Salvage(a.dataDir(s.Seat), w)

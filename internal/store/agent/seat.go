@@ -36,6 +36,10 @@ type seatKeeper struct {
 	suspect  member.Seat // its data has crashed the process
 	copied   bool        // this folder is a copy of a live node's
 	unlisted time.Time   // since when the leader has not listed the seat
+
+	heirSince time.Time // of a dispute
+	unsettled error     // why the last settlement failed
+	restUntil time.Time // after that failure
 }
 
 func (a *Agent) keepSeat(ctx context.Context) (err error) {
@@ -65,7 +69,7 @@ func (k *seatKeeper) step(ctx context.Context) error {
 	if err := k.refuseCopy(); err != nil {
 		return err
 	}
-	if err := k.chooseCluster(); err != nil {
+	if err := k.chooseCluster(ctx); err != nil {
 		return err
 	}
 	s, v := *k.state.Load(), k.view()
@@ -73,12 +77,15 @@ func (k *seatKeeper) step(ctx context.Context) error {
 	if s.Cluster.Blank() {
 		return nil
 	}
-	if k.removed(s, leader) {
+	if k.removed(s, v) {
 		k.event("store-left", k.world.Load().Self.Name, "this node is no longer a member of the store; its data is kept in %s", filepath.Join(k.dir, keptFolder))
 		return k.switchTo(k.freshState(s.Cluster), "removed")
 	}
 	if etcd := k.etcd.Load(); etcd != nil && !etcd.Stopped() {
-		return k.relay.Serve(ctx, seatsOf(etcd.Entries(), k.view().entries))
+		if err := k.relay.Serve(ctx, seatsOf(etcd.Entries(), v.entries)); err != nil {
+			return err
+		}
+		return k.settleDispute(ctx, v)
 	}
 	k.stopEtcd()
 	if err := roomOnDisk(k.dir); err != nil {
@@ -100,7 +107,7 @@ func (k *seatKeeper) refuseCopy() error {
 	moved := s.Addr.IsValid() && world.Self.Addr.IsValid() && s.Addr != world.Self.Addr
 	if k.copied = k.copied || (moved && world.Disputed); k.copied {
 		k.stopEtcd()
-		return fmt.Errorf("its data folder is a copy of that of the node at %s; stop drover, empty the folder and start it again", s.Addr)
+		return fmt.Errorf("its data folder is a copy of that of the node at %s; stop drover, move the folder aside and start it again", s.Addr)
 	}
 	if moved && time.Since(k.began) > time.Minute {
 		s.Addr = world.Self.Addr
@@ -110,7 +117,7 @@ func (k *seatKeeper) refuseCopy() error {
 }
 
 // chooseCluster founds a cluster, joins one, or moves on to its next generation.
-func (k *seatKeeper) chooseCluster() error {
+func (k *seatKeeper) chooseCluster(ctx context.Context) error {
 	world, s := k.world.Load(), *k.state.Load()
 	own := k.card()
 	var others []founding.Node
@@ -134,9 +141,15 @@ func (k *seatKeeper) chooseCluster() error {
 	case next.Cluster.Blank() || (next.Cluster == s.Cluster && s.Seat != ""):
 		return nil
 	}
+	// The last writes may be in the log alone, where nothing would find them.
+	if s.Started && k.etcd.Load() == nil && k.canStart(s) {
+		if err := k.start(ctx, s, nil); err != nil {
+			return err
+		}
+	}
 	fresh := k.freshState(next.Cluster)
 	fresh.Founder = next.Found
-	if err := k.switchTo(fresh, "superseded"); err != nil {
+	if err := k.moveOn(ctx, fresh); err != nil {
 		if !next.Found {
 			// Without a disk, the node can still follow the cluster.
 			k.state.Store(&state{Node: s.Node, Standing: fresh.Standing})
@@ -147,26 +160,29 @@ func (k *seatKeeper) chooseCluster() error {
 	case next.Found:
 		k.event("store-founded", "", "founded the store %s: every founder was blank and promised it", next.Cluster.ID)
 	case !s.Cluster.Blank() && s.Cluster != next.Cluster:
-		k.event("store-superseded", "", "the store was restored or recovered as generation %d; this node stopped generation %d and keeps its data in %s",
+		k.event("store-superseded", "", "the store goes on as generation %d; this node stopped generation %d and keeps its data in %s",
 			next.Cluster.Generation, s.Cluster.Generation, filepath.Join(k.dir, keptFolder))
 	}
 	return nil
 }
 
 // removed reports whether the leader has struck this node's seat off its list.
-func (k *seatKeeper) removed(s state, leader *card) bool {
-	if leader == nil || leader.Term < s.Term || !s.Started || slices.ContainsFunc(leader.Entries, func(e member.Entry) bool {
-		return e.Seat == s.Seat && (s.Founder || e.ID == s.Member)
-	}) {
+// Its data must have been compared first, and stays while it is in dispute.
+func (k *seatKeeper) removed(s state, v view) bool {
+	leader, etcd, own := v.leader, k.etcd.Load(), v.own.history()
+	listed := func(e member.Entry) bool { return e.Seat == s.Seat && (s.Founder || e.ID == s.Member) }
+	if leader == nil || leader.Term < s.Term || !s.Started || slices.ContainsFunc(leader.Entries, listed) ||
+		own.Conflicts(leader.history()) || (!own.Known() && k.canStart(s)) {
 		k.unlisted = time.Time{}
 		return false
 	}
 	if k.unlisted.IsZero() {
 		k.unlisted = time.Now()
 	}
-	etcd := k.etcd.Load()
 	return (etcd != nil && etcd.Stopped()) || time.Since(k.unlisted) > unlistedFor
 }
+
+func (k *seatKeeper) canStart(s state) bool { return k.damage(s) == nil && roomOnDisk(k.dir) == nil }
 
 func (k *seatKeeper) damage(s state) error {
 	switch {
@@ -184,7 +200,7 @@ func (k *seatKeeper) start(ctx context.Context, s state, leader *card) error {
 	world := k.world.Load()
 	options := member.Options{
 		Log: k.log, Dir: k.dataDir(s.Seat), Name: world.Self.Name, Seat: s.Seat,
-		Quota: k.quota, Token: s.Cluster.Token,
+		Quota: k.quota, Token: s.Cluster.Token, Fence: &k.fence,
 	}
 	if s.Addr != world.Self.Addr && time.Since(k.began) < listenFor {
 		return nil
@@ -212,6 +228,7 @@ func (k *seatKeeper) start(ctx context.Context, s state, leader *card) error {
 			return err
 		}
 	}
+	k.started.set(time.Now())
 	etcd, err := member.Start(options, func() error {
 		if s.Started {
 			return nil
@@ -227,6 +244,7 @@ func (k *seatKeeper) start(ctx context.Context, s state, leader *card) error {
 		return fatal{err}
 	}
 	k.etcd.Store(etcd)
+	k.track(etcd, s.Cluster.Token)
 	go func() {
 		for !etcd.Stopped() && ctx.Err() == nil {
 			etcd.Changed(ctx)

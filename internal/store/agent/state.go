@@ -12,6 +12,7 @@ import (
 
 	"drover/internal/disk"
 	"drover/internal/store/founding"
+	"drover/internal/store/lineage"
 	"drover/internal/store/member"
 )
 
@@ -35,6 +36,8 @@ type state struct {
 	Member  uint64      `json:"member,omitempty"`  // etcd's ID for a seat that joined
 	Term    uint64      `json:"term,omitempty"`    // in which it joined
 	Addr    netip.Addr  `json:"address,omitzero"`  // where the folder is at home
+
+	Origin lineage.Origin `json:"origin,omitzero"` // of the generation
 
 	unreadable error // why the file could not be read
 }
@@ -67,11 +70,18 @@ func (a *Agent) save(s state) error {
 
 // freshState is that of a node with an empty seat in a cluster.
 func (a *Agent) freshState(cluster founding.Cluster) state {
-	self := a.world.Load().Self
-	return state{
+	self, s := a.world.Load().Self, a.state.Load()
+	fresh := state{
 		Node: self.ID, Addr: self.Addr, Seat: member.NewSeat(self.ID, random()[:8]),
-		Standing: founding.Standing{Cluster: cluster, Round: a.state.Load().Round},
+		Standing: founding.Standing{Cluster: cluster, Round: s.Round},
 	}
+	// An earlier release passes on the generation without its origin.
+	for _, c := range a.cards() {
+		if c.Cluster == cluster && len(c.Origin.Copies) >= len(fresh.Origin.Copies) {
+			fresh.Origin = c.Origin
+		}
+	}
+	return fresh
 }
 
 // switchTo stops etcd, takes another seat, and keeps the data of earlier ones.

@@ -9,31 +9,38 @@ import (
 
 // view is the store as the cards of the nodes that answer show it.
 type view struct {
-	own       card
-	cards     []card // of this node's cluster and generation, its own first
-	strangers []card // of another store
-	leader    *card  // nil while none is known
-	entries   []member.Entry
+	own        card
+	cards      []card // of this node's cluster and generation, its own first
+	strangers  []card // of another store, or of another generation with the same number
+	successors []card // of a generation that takes the place of this node's
+	answering  int    // all cards
+	leader     *card  // nil while none is known
+	entries    []member.Entry
 }
 
-func (a *Agent) view() view {
+func (a *Agent) view() view { return newView(a.cards()) }
+
+// cards returns this node's card, and then those of the nodes that answer.
+func (a *Agent) cards() []card {
 	peers := a.peers.answering()
 	cards := append(make([]card, 0, 1+len(peers)), a.card())
 	for _, peer := range peers {
 		cards = append(cards, peer.card)
 	}
-	return newView(cards)
+	return cards
 }
 
 // newView sorts cards, of which the first is this node's.
 func newView(cards []card) view {
-	v := view{own: cards[0], cards: make([]card, 0, len(cards))}
+	v := view{own: cards[0], cards: make([]card, 0, len(cards)), answering: len(cards)}
 	for _, c := range cards {
 		switch own := v.own.Cluster; {
 		case c.Cluster == own:
 			v.cards = append(v.cards, c)
-		case own.Blank() || c.Cluster.Blank():
-		case c.Cluster.ID != own.ID || c.Cluster.Generation == own.Generation:
+		case own.Blank() || c.Cluster.Blank() || v.own.founder().Supersedes(c.Cluster):
+		case c.founder().Supersedes(own):
+			v.successors = append(v.successors, c)
+		default:
 			v.strangers = append(v.strangers, c)
 		}
 	}

@@ -44,6 +44,7 @@ type Node struct {
 	Seeds    []string // the entries of `nodes` that mean this node
 	Eligible bool     // may run the store
 	Silent   bool     // has not described itself
+	Absorbed []string // the IDs of the stores that its own has taken over
 }
 
 // Rule is the config's `nodes`: a list, or else a count.
@@ -72,7 +73,7 @@ func Decide(self Node, others []Node, rule Rule, fresh string) Decision {
 		case living.Blank():
 			living = node.Cluster
 		case living.ID != node.Cluster.ID:
-			return wait("the other nodes belong to two different stores, and this node joins neither")
+			return wait("the other nodes belong to two different stores, and this node joins neither until they are one")
 		}
 	}
 	if !living.Blank() {
@@ -119,10 +120,15 @@ func agree(self Node, founders []Node, fresh string) Decision {
 	return next
 }
 
+// Supersedes reports whether the node's store takes the place of a cluster.
+func (n Node) Supersedes(cluster Cluster) bool {
+	return n.Cluster.Generation > cluster.Generation && (n.Cluster.ID == cluster.ID || slices.Contains(n.Absorbed, cluster.ID))
+}
+
 // newest returns the latest generation of a cluster that any node has.
 func newest(cluster Cluster, nodes []Node) Cluster {
 	for _, node := range nodes {
-		if node.Cluster.ID == cluster.ID && node.Cluster.Generation > cluster.Generation {
+		if node.Supersedes(cluster) {
 			cluster = node.Cluster
 		}
 	}

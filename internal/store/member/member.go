@@ -43,7 +43,8 @@ type Options struct {
 	Token string       // tells one generation's raft from another's
 	// Join lists every member, this one included. Without it and without data,
 	// the member founds a cluster.
-	Join []Seat
+	Join  []Seat
+	Fence *Fence
 }
 
 // Member is a running etcd server.
@@ -57,6 +58,7 @@ type Member struct {
 	quota   func() int64
 	gate    gate
 	own     ownSizes
+	replay  uint64 // the index up to which it applies its own log at the start
 }
 
 // HasData reports whether a member has run in this folder.
@@ -100,16 +102,22 @@ func Start(o Options, created func() error) (*Member, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := created(); err != nil {
+	replay, err := toReplay()
+	if err == nil {
+		err = created()
+	}
+	if err != nil {
 		server.Cleanup()
 		return nil, err
 	}
 	server.Start()
+	fence := cmp.Or(o.Fence, new(Fence))
 	m := &Member{
 		Seat: o.Seat, Handler: etcdhttp.NewPeerHandler(logger, server),
-		server: server, clients: inbox.New(), quota: o.Quota, gate: gate{turn: make(chan struct{}, 1)},
+		server: server, clients: inbox.New(), quota: o.Quota, gate: gate{turn: make(chan struct{}, 1)}, replay: replay,
 	}
-	m.grpc = v3rpc.Server(server, nil, m.enforceQuota, grpc.ChainUnaryInterceptor(failLostWrites(server)))
+	m.grpc = v3rpc.Server(server, nil, fence.unary,
+		grpc.ChainUnaryInterceptor(m.enforceQuota, failLostWrites(server)), grpc.ChainStreamInterceptor(fence.stream))
 	go func() { _ = m.grpc.Serve(m.clients) }() // until Stop
 	return m, nil
 }

@@ -9,6 +9,7 @@ import (
 	"log/slog"
 	"os"
 	"path/filepath"
+	"runtime/debug"
 	"time"
 
 	bolt "go.etcd.io/bbolt"
@@ -34,10 +35,13 @@ func (m *Member) Snapshot(w io.Writer) error {
 	return withChecksum(w, data)
 }
 
+// Database is the path of the database in a member's folder.
+func Database(dir string) string { return filepath.Join(dir, "member", "snap", "db") }
+
 // Salvage writes a snapshot from the folder of a member that does not run. It
 // lacks what had reached only the member's log.
 func Salvage(dir string, w io.Writer) error {
-	db, err := os.Open(filepath.Join(dir, "member", "snap", "db"))
+	db, err := os.Open(Database(dir))
 	if err != nil {
 		return err
 	}
@@ -57,15 +61,29 @@ func withChecksum(w io.Writer, data io.WriterTo) error {
 // Contents is what Inspect finds in a snapshot.
 type Contents struct {
 	Revision int64
-	Keys     int
+	Live     map[string]Version
 	Values   map[string][]byte // of the keys with the prefix asked for
 }
 
+// Version is the last write to a key.
+type Version struct {
+	Modified int64
+	Sum      [sha256.Size]byte // of the value
+}
+
 // Inspect checks a snapshot file and reads the keys with a prefix.
-func Inspect(path, prefix string) (c Contents, err error) {
+func Inspect(path, prefix string) (Contents, error) {
 	if err := verify(path); err != nil {
-		return c, err
+		return Contents{}, err
 	}
+	return inspect(path, prefix)
+}
+
+// InspectFolder is Inspect for the folder of a member that does not run.
+func InspectFolder(dir, prefix string) (Contents, error) { return inspect(Database(dir), prefix) }
+
+func inspect(path, prefix string) (c Contents, err error) {
+	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true)) // a bad page may point outside the file
 	defer func() {
 		if damage := recover(); damage != nil { // how bbolt reports a bad page
 			err = fmt.Errorf("the database is damaged: %v", damage)
@@ -76,8 +94,7 @@ func Inspect(path, prefix string) (c Contents, err error) {
 		return c, fmt.Errorf("the database is damaged: %w", err)
 	}
 	defer db.Close()
-	c.Values = map[string][]byte{}
-	live := map[string]bool{}
+	c.Values, c.Live = map[string][]byte{}, map[string]Version{}
 	err = db.View(func(tx *bolt.Tx) error {
 		history := tx.Bucket(schema.Key.Name())
 		if history == nil {
@@ -92,10 +109,10 @@ func Inspect(path, prefix string) (c Contents, err error) {
 			switch key := string(kv.Key); {
 			case key == "": // the mark of an earlier restore
 			case mvcc.IsTombstone(revision):
-				delete(live, key)
+				delete(c.Live, key)
 				delete(c.Values, key)
 			default:
-				live[key] = true
+				c.Live[key] = Version{kv.ModRevision, sha256.Sum256(kv.Value)}
 				if bytes.HasPrefix(kv.Key, []byte(prefix)) {
 					c.Values[key] = kv.Value
 				}
@@ -103,7 +120,6 @@ func Inspect(path, prefix string) (c Contents, err error) {
 			return nil
 		})
 	})
-	c.Keys = len(live)
 	return c, err
 }
 

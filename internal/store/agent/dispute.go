@@ -1,0 +1,230 @@
+package agent
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"drover/internal/store/founding"
+	"drover/internal/store/lineage"
+	"drover/internal/store/member"
+	"drover/internal/store/voters"
+)
+
+// How long a dispute must have stood before it is settled. The time lets news arrive.
+const (
+	standFor           = 1500 * time.Millisecond
+	standWithoutNodes  = 10 * time.Second // while some node does not answer
+	standWithoutDigest = time.Minute      // while a member that could tip the verdict is making its digest
+)
+
+// How long a member that has just started, and knows no leader, waits for one with more writes.
+const (
+	waitForSilent = 1500 * time.Millisecond // which does not answer yet
+	waitForAhead  = 6 * time.Second         // which answers: two elections
+)
+
+// A dispute is a state that raft cannot get out of. One node, the heir, ends it by
+// starting the next generation from its own data.
+type dispute struct {
+	reason   string
+	heir     member.Seat // empty while there is none
+	patience time.Duration
+	outvoted []string
+	absorbed []string
+}
+
+// dispute finds what keeps the nodes from having one history. nodes counts all that are known, up or not.
+func (v view) dispute(nodes int) dispute {
+	everyone := v.answering >= nodes
+	d := v.differingData()
+	if d.reason == "" && everyone {
+		d = v.lostVotes()
+	}
+	if d.reason == "" {
+		d = v.rivalry()
+	}
+	if !everyone {
+		d.patience = max(d.patience, standWithoutNodes)
+	}
+	if v.closed() {
+		d.heir = ""
+	}
+	return d
+}
+
+func (v view) verdict() lineage.Verdict {
+	var members []lineage.Member
+	for _, c := range v.cards {
+		if c.history().Known() {
+			members = append(members, lineage.Member{
+				Seat: string(c.Seat), Votes: c.hasVote(), Leads: c.Leads, Able: c.able(), History: c.history(), Digest: c.Digest,
+			})
+		}
+	}
+	return lineage.Judge(members)
+}
+
+// differingData is the dispute between members of one generation.
+func (v view) differingData() dispute {
+	verdict := v.verdict()
+	if len(verdict.Outvoted) == 0 {
+		return dispute{}
+	}
+	d := dispute{outvoted: verdict.Outvoted, patience: standFor}
+	heir, _ := v.card(member.Seat(verdict.Heir))
+	var names []string
+	for _, c := range v.cards {
+		if slices.Contains(d.outvoted, string(c.Seat)) {
+			names = append(names, c.Name)
+		}
+		if c.Serving && c.history().Known() && c.Digest.Revision != heir.Digest.Revision && v.digestsDiffer(heir) {
+			d.patience = standWithoutDigest
+		}
+	}
+	slices.Sort(names)
+	d.reason = fmt.Sprintf("the data of %s differs from the store's", strings.Join(names, ", "))
+	// Without most of the voters, the rest may be at work elsewhere.
+	all, present := 0, 0
+	for _, entry := range heir.Entries {
+		if entry.Learner {
+			continue
+		}
+		all++
+		if slices.ContainsFunc(v.cards, func(c card) bool { return c.ID == entry.Seat.Node() }) {
+			present++
+		}
+	}
+	if present >= voters.Majority(all) {
+		d.heir = member.Seat(verdict.Heir)
+	}
+	return d
+}
+
+// digestsDiffer reports whether only its digest sets some member apart from this one.
+func (v view) digestsDiffer(from card) bool {
+	return slices.ContainsFunc(v.cards, func(c card) bool { return c.Digest.Conflicts(from.Digest) && !c.history().Conflicts(from.history()) })
+}
+
+// lostVotes is the dispute when most voters were rolled back to before they took
+// their seats. All nodes answer, so no other copy and no other quorum can exist.
+func (v view) lostVotes() dispute {
+	if v.leader != nil || len(v.cards) < v.answering {
+		return dispute{}
+	}
+	var heir card
+	for _, c := range v.cards {
+		switch {
+		case !c.HasData:
+		case !c.history().Known() || !c.able():
+			return dispute{}
+		case c.Passing.Revision > heir.Passing.Revision, c.Passing.Revision == heir.Passing.Revision && c.Seat < heir.Seat:
+			heir = c
+		}
+	}
+	all, lost := 0, 0
+	for _, entry := range heir.Entries {
+		if entry.Learner {
+			continue
+		}
+		all++
+		if slices.ContainsFunc(v.cards, func(c card) bool { return c.ID == entry.Seat.Node() && c.Seat != entry.Seat && c.Seat != "" }) {
+			lost++
+		}
+	}
+	if all == 0 || all-lost >= voters.Majority(all) {
+		return dispute{}
+	}
+	return dispute{reason: "most voters have lost their data", heir: heir.Seat, patience: standWithoutNodes}
+}
+
+// rivalry is the dispute between stores that were founded, restored or recovered apart.
+func (v view) rivalry() dispute {
+	rivals := v.rivals()
+	if len(rivals) == 0 {
+		return dispute{}
+	}
+	d := dispute{reason: "another store was founded, restored or recovered beside it", patience: standFor}
+	if best := v.bestStore(); best.quorum() && best.leader.history().Known() && best.leader.able() {
+		d.heir = best.leader.Seat
+	}
+	for _, rival := range rivals {
+		if id := rival.own.Cluster.ID; id != v.own.Cluster.ID {
+			d.absorbed = append(d.absorbed, id)
+		}
+	}
+	return d
+}
+
+// rivals groups the strangers by their store. It leaves out a store of another ID
+// whose nodes are all of a release that would never join this one.
+func (v view) rivals() (rivals []view) {
+	seen := map[founding.Cluster]bool{}
+	for _, stranger := range v.strangers {
+		if seen[stranger.Cluster] || (!stranger.Compares && stranger.Cluster.ID != v.own.Cluster.ID) {
+			continue
+		}
+		seen[stranger.Cluster] = true
+		rivals = append(rivals, newView(slices.DeleteFunc(slices.Clone(v.strangers), func(c card) bool { return c.Cluster != stranger.Cluster })))
+	}
+	return rivals
+}
+
+// bestStore returns the store that is to survive, of this node's and its rivals.
+func (v view) bestStore() view {
+	return slices.MinFunc(append(v.rivals(), v), func(a, b view) int { return lineage.Compare(a.claim(), b.claim()) })
+}
+
+func (v view) claim() lineage.Store {
+	return lineage.Store{
+		Token: v.own.Cluster.Token, Generation: v.own.Cluster.Generation, Quorum: v.quorum(), Nodes: len(v.cards),
+		Used: v.own.Cluster.Generation > 1 || slices.ContainsFunc(v.cards, func(c card) bool { return c.Used || !c.Compares }),
+	}
+}
+
+// closed reports whether some node has begun the next generation, or prepares it.
+func (v view) closed() bool {
+	return len(v.successors) > 0 || slices.ContainsFunc(v.cards, func(c card) bool { return c.Closing })
+}
+
+// ending reports whether a write in this node's generation would not reach the next.
+func (v view) ending() bool {
+	if v.closed() {
+		return true
+	}
+	heir := v.rivalry().heir
+	_, ours := v.card(heir)
+	return heir != "" && !ours
+}
+
+// admits reports whether this node's etcd, which started age ago, may connect to a
+// seat. Raft would overwrite a different history, or mix the two, so they must
+// have been compared first.
+func (v view) admits(seat member.Seat, age time.Duration) bool {
+	peer, answers := v.card(seat)
+	switch {
+	case !v.own.HasData:
+		return true
+	case !answers || !v.own.history().Known():
+		return false
+	case !peer.Compares || !peer.HasData:
+		return true
+	case !peer.history().Known() || peer.history().Conflicts(v.own.history()):
+		return false
+	case v.leader != nil:
+		return true
+	}
+	// Two voters that were rolled back could elect each other, and lose what a third has.
+	for _, entry := range v.own.Entries {
+		third, answers := v.card(entry.Seat)
+		switch {
+		case entry.Learner:
+		case (!answers || (third.Compares && !third.history().Known())) && age < waitForSilent:
+			return false
+		case third.Passing.Revision > max(v.own.Passing.Revision, peer.Passing.Revision) && age < waitForAhead:
+			return false
+		}
+	}
+	return true
+}
