@@ -26,7 +26,7 @@ const (
 // Answer returns the response if the route makes it itself. The error is for the log.
 func (s *Site) Answer(route *Route, r *Request) (page config.Page, answered bool, err error) {
 	switch redirect := route.Redirect; {
-	case redirect != nil && (!redirect.PlainOnly || !r.Secure):
+	case route.redirects(r):
 		location := config.Header{Name: "Location", Value: redirect.To}
 		return config.Page{Status: redirect.Status, Headers: []config.Header{location}}, true, nil
 	case route.Respond != nil && route.Respond.Headers == nil:

@@ -158,34 +158,37 @@ func appendNamed(all [][]byte, list []byte, separator, name string) [][]byte {
 	return all
 }
 
-// Meets reports whether a condition holds.
-func (r *Request) Meets(c *config.Condition) bool {
+// Meets reports whether a condition holds for the request as it was sent.
+func (r *Request) Meets(c *config.Condition) bool { return r.meets(c, reading{}) }
+
+func (r *Request) meets(c *config.Condition, as reading) bool {
 	switch {
 	case c.Not != nil:
-		return !r.Meets(c.Not)
+		return !r.meets(c.Not, as)
 	case c.Any != nil:
 		for i := range c.Any {
-			if r.Meets(&c.Any[i]) {
+			if r.meets(&c.Any[i], as) {
 				return true
 			}
 		}
 		return false
 	case c.All != nil:
 		for i := range c.All {
-			if !r.Meets(&c.All[i]) {
+			if !r.meets(&c.All[i], as) {
 				return false
 			}
 		}
 		return true
+	case as.path != "" && testsPath(c):
+		return r.passesAs(c, as)
 	}
-	return slices.ContainsFunc(r.values(nil, c.Of), func(value []byte) bool { return passes(c, value) })
+	return slices.ContainsFunc(r.values(nil, c.Of), func(value []byte) bool { return passes(c, view(value)) })
 }
 
-func passes(c *config.Condition, value []byte) bool {
+func passes(c *config.Condition, text string) bool {
 	if c.IgnoreCase {
-		value = appendLower(nil, value)
+		text = view(appendLower(nil, []byte(text)))
 	}
-	text := view(value)
 	fits := func(patterns []string, test func(text, pattern string) bool) bool {
 		return slices.ContainsFunc(patterns, func(pattern string) bool { return test(text, pattern) })
 	}
@@ -199,7 +202,7 @@ func passes(c *config.Condition, value []byte) bool {
 	case c.Contains != nil:
 		return fits(c.Contains, strings.Contains)
 	case c.Regex != nil:
-		return slices.ContainsFunc(c.Regex, func(re *regexp.Regexp) bool { return re.Match(value) })
+		return slices.ContainsFunc(c.Regex, func(re *regexp.Regexp) bool { return re.MatchString(text) })
 	case c.In != nil:
 		ip, err := netip.ParseAddr(text)
 		return err == nil && c.In.Contains(ip.Unmap().WithZone(""))

@@ -19,7 +19,8 @@ const ErrRewritten http1.Fault = "a rule has made a malformed or too long target
 // rule is a config.Rule, ready for use.
 type rule struct {
 	config.Rule
-	end *Route // the answer, if the rule gives one
+	end    *Route // the answer, if the rule gives one
+	byPath bool   // its condition tests the path
 }
 
 // Response is what the rules need of a response.
@@ -28,9 +29,9 @@ type Response struct {
 	Fields []http1.Field
 }
 
-func prepare(h config.Handling, of config.Route) (rules []rule) {
+func (s *Site) prepare(h config.Handling, of config.Route) (rules []rule) {
 	for _, r := range h.RequestRules {
-		ready := rule{Rule: r}
+		ready := rule{Rule: r, byPath: s.leniency.learn(r.When)}
 		if r.Redirect != nil || r.Respond != nil || r.Reject {
 			answer := config.Handling{Redirect: r.Redirect, Respond: r.Respond, Reject: r.Reject, ResponseHeaders: h.ResponseHeaders}
 			ready.end = &Route{Handling: answer, rule: of}
@@ -64,8 +65,11 @@ func editsResponses(h config.Handling) bool {
 // follow runs rules until one answers.
 func (r *Request) follow(rules []rule) (*Route, error) {
 	for i := range rules {
-		switch rule := &rules[i]; {
-		case rule.When != nil && !r.Meets(rule.When):
+		rule := &rules[i]
+		switch triggered, err := r.triggers(rule); {
+		case err != nil:
+			return nil, err
+		case !triggered:
 		case rule.Redirect != nil && rule.Redirect.PlainOnly && r.Secure:
 		case rule.end != nil:
 			return rule.end, nil

@@ -3,12 +3,10 @@
 package site
 
 import (
-	"bytes"
+	"cmp"
 	"log/slog"
 	"net/netip"
-	"net/url"
 	"slices"
-	"strings"
 	"sync/atomic"
 	"unsafe"
 
@@ -37,7 +35,9 @@ type Site struct {
 	routes      []Route // the last matches everything
 	pools       Pools
 	inspects    bool
-	byPath      bool
+	byPrefix    bool // some route has a path
+	byCondition bool // some route has a condition on the path
+	leniency    leniency
 	pages       map[int]config.Page
 	compressors compressors
 	log         *slog.Logger // nil: no access log
@@ -65,17 +65,19 @@ func New(b config.Balancer, backends func(name string) Backends, log *slog.Logge
 	if b.HTTP.AccessLog {
 		s.log = log
 	}
-	s.rules, s.pools, s.inspects = prepare(b.Handling, config.Route{}), PoolsOf(b, backends), inspects(b.Handling)
+	s.leniency = leniency{tests: map[*config.Condition]*lenientTest{}, words: map[string]bool{}}
+	s.rules, s.pools, s.inspects = s.prepare(b.Handling, config.Route{}), PoolsOf(b, backends), inspects(b.Handling)
 	b.Handling.RequestRules = nil
 	for _, rule := range append(slices.Clone(b.Routes), config.Route{Handling: b.Handling}) {
-		s.byPath, s.inspects = s.byPath || rule.Paths != nil, s.inspects || rule.When != nil || inspects(rule.Handling)
+		s.inspects = s.inspects || rule.When != nil || inspects(rule.Handling)
+		s.learnPaths(rule)
 		if rule.Like != "" {
 			r := s.routes[slices.IndexFunc(s.routes, func(r Route) bool { return r.rule.Name == rule.Like })]
 			r.rule = rule
 			s.routes = append(s.routes, r)
 			continue
 		}
-		r := Route{Handling: rule.Handling, rule: rule, rules: prepare(rule.Handling, rule)}
+		r := Route{Handling: rule.Handling, rule: rule, rules: s.prepare(rule.Handling, rule)}
 		r.RequestHeaders = withForwarded(r.RequestHeaders, b.HTTP.Forwarded)
 		if len(rule.Backends) > 0 {
 			r.Backends = backends(b.RoutePool(rule))
@@ -89,6 +91,14 @@ func New(b config.Balancer, backends func(name string) Backends, log *slog.Logge
 		s.routes = append(s.routes, r)
 	}
 	return s
+}
+
+func (s *Site) learnPaths(route config.Route) {
+	s.byPrefix = s.byPrefix || route.Paths != nil
+	s.byCondition = s.leniency.learn(route.When) || s.byCondition
+	for _, prefix := range route.Paths {
+		s.leniency.capitals = s.leniency.capitals || fold(prefix) != prefix
+	}
 }
 
 // Client is what is known of a connection.
@@ -110,18 +120,23 @@ type Request struct {
 
 	Pools    Pools
 	response *Response // while the response's rules run
-}
 
-// ErrDotSegment refuses a path that a backend might place under another route.
-const ErrDotSegment http1.Fault = "a path with a . or .. segment"
+	leniency *leniency // the site's
+	// What readings has found out of the path, which rules may change.
+	respelledFrom string
+	respelled     []string
+	lenient       bool // leniency matters for it
+}
 
 // Route returns the first route that the request matches. Rules may change the
 // request on the way, or give a route that only answers.
 func (s *Site) Route(r *Request) (*Route, error) {
+	r.leniency = &s.leniency
 	if !s.inspects {
 		return s.match(r)
 	}
 	r.Pools = s.pools
+	sent := r.path()
 	if end, err := r.follow(s.rules); end != nil || err != nil {
 		return end, err
 	}
@@ -132,31 +147,14 @@ func (s *Site) Route(r *Request) (*Route, error) {
 	if end, err := r.follow(route.rules); end != nil || err != nil {
 		return end, err
 	}
+	// What a rewrite makes of /v1/../admin or /v1../admin has been seen by no earlier guard.
+	if (s.byPrefix || len(s.leniency.tests) > 0) && r.path() != sent {
+		all, err := r.readings(nil)
+		if err != nil || slices.ContainsFunc(all, reading.hasDots) {
+			return nil, cmp.Or(err, error(ErrDotSegment))
+		}
+	}
 	return route, nil
-}
-
-func (s *Site) match(r *Request) (*Route, error) {
-	if len(s.routes) == 1 {
-		return &s.routes[0], nil
-	}
-	var room [256]byte
-	host, path := view(appendLower(room[:0], bytes.Trim(http1.Hostname(r.Host), "[]"))), ""
-	host = strings.TrimSuffix(host, ".")
-	if s.byPath {
-		var ok bool
-		if path, ok = plainPath(view(r.Target)); !ok {
-			return nil, ErrDotSegment
-		}
-	}
-	named := func(pattern string) bool { return config.HostMatches(pattern, host) }
-	below := func(prefix string) bool { return config.PathMatches(prefix, path) }
-	for i := 0; ; i++ {
-		if rule := &s.routes[i].rule; (rule.Hosts == nil || slices.ContainsFunc(rule.Hosts, named)) &&
-			(rule.Paths == nil || slices.ContainsFunc(rule.Paths, below)) &&
-			(rule.From == nil || rule.From.Contains(r.Peer.Addr())) && (rule.When == nil || r.Meets(rule.When)) {
-			return &s.routes[i], nil
-		}
-	}
 }
 
 // view is p as a string, for as long as p stays unchanged.
@@ -170,25 +168,4 @@ func appendLower(out, text []byte) []byte {
 		out = append(out, c)
 	}
 	return out
-}
-
-// plainPath is a target's path as the most lenient backend would read it, so that
-// no spelling gets past a route.
-func plainPath(target string) (path string, ok bool) {
-	path, _, _ = strings.Cut(target, "?")
-	if !strings.ContainsAny(path, `%;\`) && !strings.Contains(path, "//") && !strings.Contains(path, "/.") {
-		return path, true
-	}
-	decoded, err := url.PathUnescape(path)
-	var plain strings.Builder
-	for segment := range strings.FieldsFuncSeq(decoded, func(r rune) bool { return r == '/' || r == '\\' }) {
-		switch segment, _, _ = strings.Cut(segment, ";"); segment {
-		case ".", "..":
-			return "", false
-		case "":
-		default:
-			plain.WriteString("/" + segment)
-		}
-	}
-	return plain.String(), err == nil
 }
