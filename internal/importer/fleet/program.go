@@ -234,12 +234,8 @@ func (s *service) process(c commands) *draft.Node {
 		argv[2] = literal(argv[2])
 	}
 	keys := draft.Map().Set("command", draft.Texts(argv...).From(c.main.at)).Set("dir", draft.Text(dir)).Set("env", env)
-	if s.group != "" {
-		keys.Set("user", draft.Text(cmp.Or(s.user, "root")+":"+s.group))
-	} else if s.user != "" {
-		keys.Set("user", draft.Text(s.user))
-	}
-	return keys
+	// A unit with no User is root's, and a service with no user is not.
+	return keys.Set("user", draft.Text(strings.TrimSuffix(cmp.Or(s.user, "root")+":"+s.group, ":")))
 }
 
 // script does in a shell what systemd does around the main command.
