@@ -47,6 +47,16 @@ func newDemo(t *testing.T, args ...string) *demoRun {
 	return d
 }
 
+func (d *demoRun) dropRoot() {
+	asNobody := &syscall.Credential{Uid: nobody, Gid: nobody}
+	trial := exec.Command("unshare", "--map-root-user", "--net", "--mount", "true")
+	trial.SysProcAttr = &syscall.SysProcAttr{Credential: asNobody}
+	if err := trial.Run(); err != nil {
+		d.t.Skipf("SKIPPED: an unprivileged user cannot make namespaces here: %v", err)
+	}
+	d.SysProcAttr = &syscall.SysProcAttr{Credential: asNobody}
+}
+
 // interruptAt sends SIGINT when a line of output has the text, and waits for the end.
 func (d *demoRun) interruptAt(text string, before func(output string)) error {
 	stdout, err := d.StdoutPipe()
@@ -83,13 +93,7 @@ func (d *demoRun) wantNothingLeft() {
 
 func TestDemoShowsAFailoverWithoutRoot(t *testing.T) {
 	d := newDemo(t)
-	asNobody := &syscall.Credential{Uid: nobody, Gid: nobody}
-	trial := exec.Command("unshare", "--map-root-user", "--net", "--mount", "true")
-	trial.SysProcAttr = &syscall.SysProcAttr{Credential: asNobody}
-	if err := trial.Run(); err != nil {
-		t.Skipf("SKIPPED: an unprivileged user cannot make namespaces here: %v", err)
-	}
-	d.SysProcAttr = &syscall.SysProcAttr{Credential: asNobody}
+	d.dropRoot()
 
 	out, err := d.CombinedOutput()
 	story := regexp.MustCompile(`(?s)(n\d) holds .*Cut the power of (n\d).*(n\d) took over.*: (\d+) ms.*(n\d) is back`).FindStringSubmatch(string(out))
@@ -142,5 +146,19 @@ func TestDemoExplainsThatItNeedsNamespaces(t *testing.T) {
 	if cmd.ProcessState.ExitCode() != 1 || !strings.Contains(string(out), "namespaces") || !strings.Contains(string(out), "sudo") {
 		t.Errorf("%s:\n%s", cmd.ProcessState, out)
 	}
+	d.wantNothingLeft()
+}
+
+func TestDemoRunsItsServiceWithoutRoot(t *testing.T) {
+	d := newDemo(t, "--stay")
+	d.dropRoot()
+	must(t, d.interruptAt("the client is served through", func(output string) {
+		labtest.Eventually(t, "the demo's service", func() bool {
+			status := exec.Command(d.binary, "status")
+			status.Env = regexp.MustCompile(`DROVER_DATA=\S+`).FindAllString(output, 1)
+			out, _ := status.CombinedOutput()
+			return regexp.MustCompile(`shop +4 of 4`).Match(out)
+		})
+	}))
 	d.wantNothingLeft()
 }

@@ -46,7 +46,7 @@ func program(role string) string {
 	self, _ := os.Executable() // without it, the config is refused
 	keys, env := "port: auto, check: {http: /, interval: 200ms, timeout: 10s}", `LISTEN: "${PORT}"`
 	if role == "ledger" {
-		keys, env = "exclusive: true, stop_timeout: 1s", `LEDGER: "$DIR/ledger", NUMBER: "${FENCE}"`
+		keys, env = "user: root, exclusive: true, stop_timeout: 1s", `LEDGER: "$DIR/ledger", NUMBER: "${FENCE}"`
 	}
 	return fmt.Sprintf("command: [%q], %s, env: {%s: %s, %s}", self, keys, replicaRole, role, env)
 }

@@ -19,6 +19,7 @@ services:
   web:
     replicas: 2
     replace_after: 1h
+    user: root
     port: auto
     command:
       - sh
@@ -74,6 +75,7 @@ dns: {listen: "front:53", zones: {lab.example: }}
 services:
   db:
     replicas: 2
+    user: root
     ports: {sql: 5432, peer: 5433}
     command: [sh, -c, "echo ${HOST} of ${PEERS}; exec sleep 600"]
     check: {command: [test, -e, "$DIR/${NAME}"], interval: 100ms}`})

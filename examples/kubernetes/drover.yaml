@@ -47,9 +47,6 @@ services:
   apiserver:
     replicas: all
     command:
-      - sh
-      - -c
-      - drover store credentials etcd --name apiserver && exec "$0" "$@"
       - kube-apiserver
       - --advertise-address=${ADDRESS}
       - --secure-port=${PORT}
@@ -82,6 +79,7 @@ services:
       - --shutdown-delay-duration=2s # for the workers' kube-proxy to hear of it
       - --shutdown-watch-termination-grace-period=1s # else watches hold it up for a minute
     port: 6443
+    store_credentials: etcd # the folder in which it finds them
     check: *ready
     drain_timeout: 1s # its clients never hang up, and it sends them on by itself
     stop_timeout: 70s # a request may take a minute

@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"cmp"
 	"fmt"
 	"io"
 	"maps"
@@ -129,7 +128,8 @@ func serviceNotes(s api.Service) (notes []string) {
 	told := slices.DeleteFunc(slices.Clone(s.Replicas), func(r api.Replica) bool { return r.State == "ready" && r.Warning == "" })
 	for _, g := range groupNodes(told, func(r api.Replica) (string, string) {
 		name := strings.TrimSuffix(fmt.Sprintf("%s-%d on %s", s.Name, r.Index, r.Node), " on ")
-		return name, strings.TrimSuffix(r.State+": "+cmp.Or(r.Reason, r.Warning), ": ")
+		words := slices.DeleteFunc([]string{r.Reason, r.Warning}, func(text string) bool { return text == "" })
+		return name, strings.TrimSuffix(r.State+": "+strings.Join(words, "; "), ": ")
 	}) {
 		notes = append(notes, g.nodes+": "+g.text)
 	}

@@ -71,6 +71,8 @@ type Program struct {
 	Resources Resources         `json:"resources,omitzero"`
 	Data      bool              `json:"data,omitempty"`
 	Exclusive bool              `json:"exclusive,omitempty"`
+	// StoreCredentials is the folder, among Files, of its credentials for the store.
+	StoreCredentials string `json:"store_credentials,omitempty"`
 }
 
 // ServicePort is a port on which a replica listens.
@@ -115,6 +117,9 @@ func (p Program) Digest() string {
 	sum := sha256.Sum256(data)
 	return hex.EncodeToString(sum[:6])
 }
+
+// Sandboxed reports whether the program is a process that names no user.
+func (p Program) Sandboxed() bool { return p.Image == "" && p.User == "" }
 
 // FixedPorts returns the ports that a replica takes on its node whatever else
 // runs there. Two replicas that share one cannot share a node.

@@ -2,6 +2,7 @@ package config
 
 import (
 	"bytes"
+	"cmp"
 	"math"
 	"path"
 	"regexp"
@@ -37,6 +38,7 @@ func (f *fields) workload() (w Workload) {
 	}
 	w.Env = f.get("env").environment(w.Program)
 	w.Files = f.get("files").replicaFiles(imageAt.given())
+	w.StoreCredentials = f.get("store_credentials").credentialsFolder(w.Files, imageAt.given())
 	for _, item := range only(f.get("volumes")).list() {
 		w.Volumes = append(w.Volumes, item.volume(w.Program))
 	}
@@ -118,32 +120,55 @@ func (v value) environment(p Program) (env map[string]string) {
 
 func (v value) replicaFiles(container bool) (files map[string][]byte) {
 	for _, e := range v.optional().entries("a map from where the replica finds a file to the file") {
-		target, clash := path.Clean(e.key), ""
-		for other := range files {
-			if other == target || strings.HasPrefix(other, target+"/") || strings.HasPrefix(target, other+"/") {
-				clash = max(clash, other)
-			}
+		target, ok := e.replicaPath(e.key, "file", files, container)
+		if !ok {
+			continue
 		}
-		switch {
-		case target == "." || target == "/" || slices.Contains(strings.Split(e.key, "/"), ".."),
-			strings.ContainsFunc(e.key, func(r rune) bool { return r == ':' || r == '$' || unicode.IsControl(r) }):
-			e.errorf("expected the path of a file, with no `..`, `:` or variable")
-		case container && !path.IsAbs(target):
-			e.errorf("a container's file needs an absolute path")
-		case !container && path.IsAbs(target):
-			e.errorf("drover writes only under its data folder; write %s, which the process finds as ${FILES}/%s", inert.Quote(path.Base(target)), path.Base(target))
-		case clash != "":
-			e.errorf("is in the way of %s", inert.Quote(clash))
-		default:
-			if file := e.file(); file != nil {
-				if files == nil {
-					files = map[string][]byte{}
-				}
-				files[target] = append([]byte{}, file.Data...) // never nil, which has another digest
+		if file := e.file(); file != nil {
+			if files == nil {
+				files = map[string][]byte{}
 			}
+			files[target] = append([]byte{}, file.Data...) // never nil, which has another digest
 		}
 	}
 	return files
+}
+
+func (v value) credentialsFolder(files map[string][]byte, container bool) (folder string) {
+	const want = "the folder in which the replica finds them, such as etcd"
+	text, ok := v.scalar(want)
+	switch {
+	case !ok:
+	case slices.Contains([]string{"true", "false", "yes", "no"}, strings.ToLower(text)):
+		v.mismatch(want)
+	default:
+		folder, _ = v.replicaPath(text, "folder", files, container)
+	}
+	return folder
+}
+
+// replicaPath checks where a replica is to find a file or a folder, beside its other files.
+func (v value) replicaPath(text, kind string, files map[string][]byte, container bool) (target string, ok bool) {
+	target, clash := path.Clean(text), ""
+	for other := range files {
+		if other == target || strings.HasPrefix(other, target+"/") || strings.HasPrefix(target, other+"/") {
+			clash = max(clash, other)
+		}
+	}
+	switch {
+	case target == "." || target == "/" || slices.Contains(strings.Split(text, "/"), ".."),
+		strings.ContainsFunc(text, func(r rune) bool { return r == ':' || r == '$' || unicode.IsControl(r) }):
+		v.errorf("expected the path of a %s, with no `..`, `:` or variable", kind)
+	case container && !path.IsAbs(target):
+		v.errorf("a container's %s needs an absolute path", kind)
+	case !container && path.IsAbs(target):
+		v.errorf("drover writes only under its data folder; write %s, which the process finds as ${FILES}/%s", inert.Quote(path.Base(target)), path.Base(target))
+	case clash != "":
+		v.errorf("is in the way of %s", inert.Quote(clash))
+	default:
+		return target, true
+	}
+	return "", false
 }
 
 func (v value) volume(p Program) Volume {
@@ -269,6 +294,9 @@ func (v value) serviceCheck(p Program) (*Check, string) {
 	}
 	before := v.d.errs.count
 	check := v.backendCheck()
+	if len(check.Command) > 0 {
+		check.Command[0] = cmp.Or(v.checkProgram(), check.Command[0])
+	}
 	switch {
 	case len(p.Ports) > 0 && check.Port == 0:
 		return &check, portAt.portOf(p).Name
@@ -276,4 +304,18 @@ func (v value) serviceCheck(p Program) (*Check, string) {
 		v.errorf("has no port to check; give the service one, such as `port: auto`")
 	}
 	return &check, ""
+}
+
+// checkProgram returns the program of a check's command as it is written: what a
+// relative path starts at is the replica's affair.
+func (v value) checkProgram() string {
+	for _, e := range v.node.entries {
+		if word := e.node; e.key == "command" {
+			if len(word.entries) > 0 {
+				word = word.entries[0].node
+			}
+			return strings.TrimSpace(word.text)
+		}
+	}
+	return ""
 }

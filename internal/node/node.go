@@ -69,8 +69,8 @@ type node struct {
 // Run is the keeper. It returns after SIGTERM or SIGINT, or when ctx ends. It
 // must be called on the process's main thread.
 func Run(ctx context.Context, opts Options) (err error) {
-	if answerTrial() {
-		return nil
+	if tried, err := answerTrial(ctx, opts); tried {
+		return err
 	}
 	debug.SetGCPercent(keeperGC)
 	signals := make(chan os.Signal, 8)

@@ -17,7 +17,7 @@ func (n *node) openServices(name string, drained bool) (err error) {
 		Log: n.log.Logger, Self: n.mesh.Self().ID.String(), Control: n.plane, Drained: drained,
 		Members: n.schedulable, Located: n.workers.SetReplicas, Event: n.journal.Record,
 		Runner: runner.Options{
-			Log: n.log.Logger, DataDir: n.data.path, Base: n.base(), Node: name, NoExec: n.opts.NoExec, Event: n.journal.Record,
+			Log: n.log.Logger, DataDir: n.data.path, Config: n.opts.ConfigPath, Node: name, NoExec: n.opts.NoExec, Event: n.journal.Record,
 			Address: func() netip.Addr { return n.mesh.Self().Addr },
 		},
 	})

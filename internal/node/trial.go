@@ -2,35 +2,128 @@ package node
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"net/netip"
 	"os"
+	"path/filepath"
 	"strings"
+	"sync"
 	"time"
 
+	"drover/internal/api"
+	"drover/internal/config"
 	"drover/internal/health"
+	"drover/internal/node/control"
+	"drover/internal/runner"
 )
 
 // trialVariable makes `drover run` stop once it has understood its command line.
 // A keeper that failed before that point could not go back to its predecessor.
-const trialVariable = "DROVER_TRIAL"
+// Its value tells the keepers that ask apart.
+const (
+	trialVariable  = "DROVER_TRIAL"
+	withoutSandbox = "1" // it runs a process that names no user as root
+	withSandbox    = "2"
+)
+
+// trialTimeout is how long a keeper waits for the answer.
+const trialTimeout = 10 * time.Second
 
 // trialAnswer is a line for each handoff format that a keeper reads.
 func trialAnswer() string { return fmt.Sprintf("reads handoff format %d.", handoffFormat) }
 
-// answerTrial reports whether this process was started only to be tried.
-func answerTrial() bool {
-	if os.Getenv(trialVariable) == "" {
-		return false
+// answerTrial reports whether this process was started only to be tried, and why
+// it must not take over.
+func answerTrial(ctx context.Context, opts Options) (tried bool, err error) {
+	asker := os.Getenv(trialVariable)
+	if asker == withoutSandbox && !opts.NoExec {
+		err = judgeServices(ctx, opts)
 	}
-	fmt.Println(trialAnswer())
-	return true
+	if asker != "" && err == nil {
+		fmt.Println(trialAnswer())
+	}
+	return asker != "", err
+}
+
+// judgeServices refuses if a service of the running config would stop working.
+func judgeServices(ctx context.Context, opts Options) error {
+	path, err := filepath.Abs(opts.ConfigPath)
+	if err != nil {
+		return err
+	}
+	data, err := filepath.Abs(opts.DataDir)
+	if err != nil {
+		return err
+	}
+	cfg := runningConfig(path, data)
+	if cfg == nil {
+		return nil // a damaged disk must not stop an upgrade; the new worker still reads the config
+	}
+	ctx, cancel := context.WithTimeout(ctx, trialTimeout/2)
+	defer cancel()
+	address := sync.OnceValue(func() netip.Addr { return ownAddress(ctx, data) })
+	return refusal(runner.Breaks(ctx, runner.Options{DataDir: data, Config: path, Address: address}, cfg))
+}
+
+// runningConfig reads what the node has stored. An edit that was never applied
+// does not count, so the config file is passed over unless there is nothing else.
+func runningConfig(path, data string) *config.Config {
+	for _, file := range []string{path + ".absent", path} {
+		if origin, err := control.Boot(file, data); err == nil {
+			return origin.Config
+		}
+	}
+	return nil
+}
+
+// ownAddress asks the keeper that runs the trial. Most servers answer on loopback too.
+func ownAddress(ctx context.Context, data string) netip.Addr {
+	status, _ := api.NewClient(data).Status(ctx)
+	for _, node := range status.Nodes {
+		if node.Name == status.Node && node.Address.IsValid() {
+			return node.Address
+		}
+	}
+	return netip.AddrFrom4([4]byte{127, 0, 0, 1})
+}
+
+// refusal is one line with the remedies first: the keeper quotes it, and keeps 4 KiB.
+func refusal(breaks []runner.Break) error {
+	if len(breaks) == 0 {
+		return nil
+	}
+	const mostNames, mostCauses = 25, 4
+	var processes, containers, sentences []string
+	for _, b := range breaks[:min(len(breaks), mostNames)] {
+		if b.Container {
+			containers = append(containers, b.Service)
+		} else {
+			processes = append(processes, b.Service)
+		}
+	}
+	if len(processes) > 0 {
+		sentences = append(sentences, "A process with no `user` now runs unprivileged. Add `user: root` to these services: "+strings.Join(processes, ", "))
+	}
+	if len(containers) > 0 {
+		sentences = append(sentences, "A container's check command now runs in the container. Give these services a tcp or http check, "+
+			"or a command that works both there and on the node: "+strings.Join(containers, ", "))
+	}
+	if len(breaks) > mostNames {
+		sentences = append(sentences, fmt.Sprintf("The next try names %d more", len(breaks)-mostNames))
+	}
+	sentences = append(sentences, "Then run `drover apply`, and upgrade again")
+	for _, b := range breaks[:min(len(breaks), mostCauses)] {
+		sentences = append(sentences, b.Service+": "+b.Cause)
+	}
+	return errors.New("the config must change first. " + strings.Join(sentences, ". "))
 }
 
 // tryKeeper runs a binary with this keeper's own command line.
 func tryKeeper(ctx context.Context, binary string) error {
-	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
+	ctx, cancel := context.WithTimeout(ctx, trialTimeout)
 	defer cancel()
-	output, err := health.RunCommand(ctx, append([]string{binary}, os.Args[1:]...), []string{trialVariable + "=1"})
+	output, err := health.RunCommand(ctx, append([]string{binary}, os.Args[1:]...), []string{trialVariable + "=" + withSandbox})
 	switch {
 	case err != nil && output != "":
 		return fmt.Errorf("%w; it printed %q", err, output)

@@ -34,7 +34,7 @@ func (s *slot) draft() *guard.Launch {
 	return &guard.Launch{
 		Service: s.key.Service, Index: s.key.Index, Workload: s.workload(), Fence: w.Fence, Ports: s.record.Ports,
 		Node: opts.Node, Address: opts.Address(), Host: w.Host, Peers: w.Peers, Count: w.Count,
-		Folders: s.runner.folders(s.key, s.workload().Data),
+		Folders: s.runner.folders(s.key, s.workload().Data), Private: s.runner.private(s.workload()),
 	}
 }
 
@@ -67,6 +67,15 @@ func (s *slot) command(want *goal) (again time.Duration) {
 			launch = s.draft()
 		}
 	}
+	s.send(order, launch)
+	return again
+}
+
+// send leaves out what the guard has been told.
+func (s *slot) send(order guard.Order, launch *guard.Launch) {
+	if s.runsAsRoot() {
+		launch, order.Stop = withoutRestart(launch), order.Stop || betweenRuns(s.report.Phase)
+	}
 	fresh := !reflect.DeepEqual(launch, s.launched)
 	if fresh || order != s.ordered {
 		if s.ordered = order; fresh {
@@ -74,7 +83,6 @@ func (s *slot) command(want *goal) (again time.Duration) {
 		}
 		s.link.send(order)
 	}
-	return again
 }
 
 // drained reports whether a leaving replica may be stopped.

@@ -3,14 +3,19 @@ package runner_test
 import (
 	"fmt"
 	"net"
+	"net/netip"
 	"os"
 	"os/exec"
+	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"golang.org/x/crypto/bcrypt"
 
+	"drover/internal/config"
 	"drover/internal/lab/labtest"
 	"drover/internal/lab/podman"
 	"drover/internal/runner"
@@ -65,6 +70,47 @@ func TestContainers(t *testing.T) {
 		}
 	})
 
+	t.Run("its check runs in it", func(t *testing.T) {
+		n := newNode(t)
+		data := n.dir + "/data/replica-data/app/0"
+		w := n.app("image: "+image, "user: 1234", "data: true", `volumes: ["${DATA_DIR}:/data"]`, "stop_timeout: 0", "command: [busybox, sleep, 600]",
+			`check: {command: [bin/busybox, sh, -c, "echo $(busybox id -u) $(busybox ls -d /etc/debian_version $DIR 2>&-)is inside; `+
+				`test -e ${DATA_DIR}/hang && busybox sleep 601; test -e ${DATA_DIR}/up"], timeout: 1m}`)
+		n.set(w)
+		n.await(w, runner.Starting, "exit status 1: 1234 is inside")
+		must(t, os.WriteFile(data+"/up", nil, 0o644))
+		n.await(w, runner.Ready)
+
+		engine.Kill()
+		labtest.Consistently(t, 4*time.Second, "it is ready with no engine", func() bool { return n.replica(w).State == runner.Ready })
+		engine.Serve()
+
+		must(t, os.WriteFile(data+"/hang", nil, 0o644))
+		labtest.Eventually(t, "a check that hangs", func() bool { return running("sleep\x00601") })
+		w.Workload = new(*w.Workload)
+		w.Workload.Check = nil
+		n.set(w)
+		labtest.Eventually(t, "the check and Podman's monitors of it to end", func() bool { return !running("sleep\x00601") && !running("--exit-delay") })
+	})
+
+	t.Run("an upgrade tries its check", func(t *testing.T) {
+		n := newNode(t)
+		service := func(check string) *config.Config {
+			return n.config("services: {app: {image: " + image + ", stop_timeout: 0, command: [busybox, sleep, 600], check: " + check + "}}")
+		}
+		w := wanted(service("none"))
+		n.set(w)
+		n.await(w, runner.Ready)
+		opts := runner.Options{DataDir: n.dir + "/data", Config: n.dir + "/drover.yaml", Address: netip.IPv6Loopback}
+		labtest.Eventually(t, "a program that only the node has to count", func() bool {
+			breaks := runner.Breaks(t.Context(), opts, service("{command: [/bin/true]}"))
+			return len(breaks) == 1 && breaks[0].Container && strings.Contains(breaks[0].Cause, "/bin/true")
+		})
+		if breaks := runner.Breaks(t.Context(), opts, service("{command: [busybox, 'true']}")); len(breaks) > 0 {
+			t.Errorf("a check that passes there: %v", breaks)
+		}
+	})
+
 	t.Run("a pull with credentials, and a crash", func(t *testing.T) {
 		n := newNode(t)
 		serveRegistry(t, n.dir)
@@ -100,6 +146,15 @@ func TestContainers(t *testing.T) {
 		if r := n.await(w, runner.Ready); r.Ports["main"] == 80 || get(t, r.Ports["main"], "/") != "hello" {
 			t.Errorf("it does not serve on %v", r.Ports)
 		}
+	})
+}
+
+// running reports whether some process has this in its command line.
+func running(text string) bool {
+	lines, _ := filepath.Glob("/proc/[0-9]*/cmdline")
+	return slices.ContainsFunc(lines, func(file string) bool {
+		line, _ := os.ReadFile(file)
+		return strings.Contains(string(line), text)
 	})
 }
 

@@ -2,6 +2,7 @@ package runner
 
 import (
 	"cmp"
+	"fmt"
 	"reflect"
 	"strings"
 	"time"
@@ -16,6 +17,9 @@ func (s *slot) describe() Replica {
 	d := Replica{
 		Key: s.key, Fence: report.Fence, Reason: report.Reason, Warning: report.Warning,
 		Ports: report.Ports, PID: report.PID, Restarts: max(report.Run-1, 0),
+	}
+	if s.runsAsRoot() {
+		d.Warning = fmt.Sprintf("it runs as root until its next start, as an older drover started it; `kill %d` on its node restarts it", report.Guard)
 	}
 	switch phase := report.Phase; {
 	case s.link == nil && s.spawned.IsZero() && s.record.Wanted:
@@ -79,7 +83,7 @@ func (s *slot) show(next Replica) {
 
 // oneLine makes text from a program fit for a status line.
 func oneLine(text string) string {
-	const longest = 300
+	const longest = 400
 	runes := []rune(strings.Join(strings.FieldsFunc(text, func(r rune) bool { return r == ' ' || !unicode.IsPrint(r) }), " "))
 	if len(runes) > longest {
 		return string(runes[:longest]) + "..."

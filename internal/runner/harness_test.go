@@ -83,10 +83,10 @@ func (n *node) start() {
 	n.t.Helper()
 	var err error
 	n.Runner, err = runner.New(runner.Options{
-		Log: slog.New(slog.DiscardHandler), DataDir: n.dir + "/data", Base: n.dir, Node: "n1", NoExec: n.noExec,
+		Log: slog.New(slog.DiscardHandler), DataDir: n.dir + "/data", Config: n.dir + "/drover.yaml", Node: "n1", NoExec: n.noExec,
 		Address: func() netip.Addr { return netip.MustParseAddr("127.0.0.1") },
 		Changed: func() {}, Event: func(_, _, _ string) {},
-	})
+	}, n.config(""))
 	must(n.t, err)
 	ctx, cancel := context.WithCancel(context.Background())
 	done := make(chan error, 1)

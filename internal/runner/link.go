@@ -10,6 +10,7 @@ import (
 	"os/exec"
 	"sync"
 	"syscall"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -152,6 +153,14 @@ func (l *link) send(order guard.Order) {
 	}
 	l.order = order
 	offer(l.pending)
+}
+
+// awaitReport waits for the guard's first word.
+func (l *link) awaitReport(patience time.Duration) {
+	select {
+	case <-l.heard:
+	case <-time.After(patience):
+	}
 }
 
 func (l *link) state() (report guard.Report, ended bool) {

@@ -8,7 +8,6 @@ import (
 	"drover/internal/config"
 	"drover/internal/runner/cgroup"
 	"drover/internal/runner/engine"
-	"drover/internal/runner/guard"
 )
 
 const noExecReason = "the node was started with --no-exec"
@@ -37,7 +36,7 @@ func (r *Runner) Unable(ctx context.Context, services []config.Service) map[stri
 		case s.Image != "":
 			err = noEngine()
 		default:
-			err = guard.Runnable(s.Program, r.opts.Base)
+			err = r.sample(s).Runnable()
 		}
 		if err != nil {
 			reasons[s.Name] = oneLine(err.Error())

@@ -94,7 +94,7 @@ func TestAStopEndsTheWholeTree(t *testing.T) {
 	must(t, os.WriteFile(n.dir+"/tree", []byte(`#!/bin/sh
 (setsid sh -c 'trap "echo polite; exit" TERM; echo $$ >>pids; while :; do sleep 1; done' &)
 (setsid env -i sh -c 'trap "" TERM; echo $$ >>pids; while :; do sleep 1; done' &)
-echo $$ >>pids; exec sleep 600`), 0o700))
+echo $$ >>pids; exec sleep 600`), 0o755))
 	w := n.app("command: [./tree]", "dir: .", "stop_timeout: 3s")
 	n.set(w)
 	pids := n.pids(3)

@@ -3,9 +3,8 @@ package runner
 import (
 	"cmp"
 	"context"
+	"errors"
 	"net/netip"
-	"os"
-	"os/exec"
 	"reflect"
 	"sync/atomic"
 	"time"
@@ -30,11 +29,10 @@ type verdict struct {
 
 // readiness follows the check of the replica's current run.
 type readiness struct {
-	run    int
-	check  *config.Check
-	target netip.AddrPort
-	latest *atomic.Pointer[verdict] // nil: nothing runs
-	cancel context.CancelFunc
+	run     int
+	subject subject
+	latest  *atomic.Pointer[verdict] // nil: nothing runs
+	cancel  context.CancelFunc
 }
 
 func (r *readiness) verdict() verdict {
@@ -60,7 +58,7 @@ func (r *readiness) begin(run int, v verdict) {
 
 // inherit goes on from what the last keeper knew.
 func (r *readiness) inherit(report guard.Report) {
-	ready := report.Phase == guard.Running && report.ReadyRun == report.Run
+	ready := report.Ready()
 	r.begin(report.Run, verdict{ready: ready, wasReady: ready})
 }
 
@@ -81,31 +79,51 @@ func (s *slot) watchReadiness(ctx context.Context) {
 		return
 	}
 	launch.Ports = s.report.Ports
-	check, target := launch.Workload.Check, netip.AddrPortFrom(launch.Address, s.report.Ports[launch.Workload.CheckPort])
-	if check != nil {
-		check = new(*check)
-		check.Command = launch.Expand(check.Command...)
+	if s.runsAsRoot() {
+		launch.Workload.User = "0" // its files are still root's
 	}
-	if r.cancel != nil && target == r.target && reflect.DeepEqual(check, r.check) {
+	if r.cancel != nil && reflect.DeepEqual(subjectOf(launch), r.subject) {
 		return
 	}
 	r.begin(r.run, r.verdict())
-	r.check, r.target = check, target
+	r.subject = subjectOf(launch)
 	ctx, r.cancel = context.WithCancel(ctx)
-	if check != nil && check.Kind == config.CheckCommand && launch.Workload.Image == "" {
-		// It may execute files that the replica can change.
+	check := launch.Workload.Check
+	if check != nil && check.Kind == config.CheckCommand {
 		check = new(*check)
-		check.Run = func(ctx context.Context, env []string) (string, error) {
-			return health.RunCheck(ctx, check.Command, func(cmd *exec.Cmd) (err error) {
-				if cmd.SysProcAttr.Credential, err = guard.Credential(launch.Workload.User); cmd.SysProcAttr.Credential != nil {
-					cmd.Env, cmd.Dir = []string{"PATH=" + os.Getenv("PATH")}, "/"
-				}
-				cmd.Env = append(cmd.Env, env...)
-				return err
-			})
-		}
+		check.Run = commandOf(launch, r.latest)
 	}
-	go follow(ctx, check, target, r.latest, s.poke)
+	go follow(ctx, check, r.subject.target, r.latest, s.poke)
+}
+
+// commandOf runs a replica's check. A container serves on while its engine is away,
+// so one that is ready stays so.
+func commandOf(launch *guard.Launch, latest *atomic.Pointer[verdict]) func(context.Context, []string) (string, error) {
+	run := launch.CheckCommand()
+	return func(ctx context.Context, env []string) (string, error) {
+		output, err := run(ctx, env)
+		if _, untried := errors.AsType[guard.NoEngineError](err); untried && latest.Load().ready {
+			return "", nil
+		}
+		return output, err
+	}
+}
+
+// subject is that of which a change starts the check anew.
+type subject struct {
+	check   *config.Check
+	command []string // with its variables filled in
+	target  netip.AddrPort
+	private guard.Private
+}
+
+func subjectOf(l *guard.Launch) subject {
+	w := l.Workload
+	s := subject{check: w.Check, target: netip.AddrPortFrom(l.Address, l.Ports[w.CheckPort])}
+	if w.Check != nil && w.Check.Kind == config.CheckCommand {
+		s.command, s.private = l.Expand(w.Check.Command...), l.Private
+	}
+	return s
 }
 
 func follow(ctx context.Context, check *config.Check, target netip.AddrPort, latest *atomic.Pointer[verdict], changed func()) {

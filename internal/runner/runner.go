@@ -11,7 +11,9 @@ import (
 	"path/filepath"
 	"slices"
 	"sync"
+	"sync/atomic"
 
+	"drover/internal/config"
 	"drover/internal/runner/guard"
 )
 
@@ -22,7 +24,7 @@ const LeaseMargin = guard.TermMargin
 type Options struct {
 	Log     *slog.Logger
 	DataDir string
-	Base    string // the folder at which the config's relative paths start
+	Config  string // the config file, in whose folder relative paths start
 	Node    string
 	Address func() netip.Addr // the node's own; invalid while unknown
 	NoExec  bool
@@ -35,6 +37,7 @@ type Runner struct {
 	spawning sync.Mutex // held while a guard starts
 
 	opts       Options
+	files      atomic.Pointer[configFiles]
 	remembered []Wanted
 	added      chan struct{}
 
@@ -45,11 +48,12 @@ type Runner struct {
 
 // New adopts the replicas that an earlier keeper left running, so Replicas is
 // true from the start. Nothing is started or stopped before the first Set.
-func New(opts Options) (r *Runner, err error) {
+func New(opts Options, cfg *config.Config) (r *Runner, err error) {
 	if opts.DataDir, err = filepath.Abs(opts.DataDir); err != nil {
 		return nil, err
 	}
 	r = &Runner{opts: opts, added: make(chan struct{}, 1), slots: map[Key]*slot{}}
+	r.Configure(cfg)
 	var adopting sync.WaitGroup
 	for _, key := range keysIn(filepath.Join(opts.DataDir, replicasDir)) {
 		s := r.newSlot(key)

@@ -93,10 +93,7 @@ func (s *slot) adopt() {
 	if s.link, _ = dial(s.dir, s.poke); s.link == nil { // tend tries again
 		return
 	}
-	select {
-	case <-s.link.heard:
-	case <-time.After(adoptPatience):
-	}
+	s.link.awaitReport(adoptPatience)
 	s.hear()
 	s.shown = s.describe()
 	s.shown.Since = time.Now()
@@ -160,6 +157,8 @@ func (s *slot) step(ctx context.Context) (again time.Duration, gone bool) {
 	s.watchReadiness(ctx)
 	if told {
 		again = s.command(want)
+	} else if s.runsAsRoot() { // that cannot wait for the schedule
+		s.send(guard.Order{ReadyRun: s.ready.readyRun(), Stop: s.ordered.Stop}, s.draft())
 	}
 	s.show(s.describe())
 	if s.launch() == nil {
@@ -276,10 +275,7 @@ func (s *slot) connect() (err error) {
 		return errors.New("it ended at once")
 	}
 	if err == nil {
-		select {
-		case <-s.link.heard:
-		case <-time.After(time.Second):
-		}
+		s.link.awaitReport(time.Second)
 	}
 	return err
 }

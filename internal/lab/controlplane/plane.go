@@ -52,11 +52,6 @@ func Install(binary string, nodes []*lab.Host, client *lab.Host, edit func(confi
 		if err := errors.Join(err, os.CopyFS(filepath.Join(host.Dir(), "pki"), os.DirFS(filepath.Join(dir, "pki")))); err != nil {
 			return nil, err
 		}
-		bin := filepath.Join(host.Dir(), "bin") // the config runs "drover"
-		if err := errors.Join(os.Mkdir(bin, 0o755), os.Symlink(binary, filepath.Join(bin, "drover"))); err != nil {
-			return nil, err
-		}
-		n.Env = []string{"PATH=" + bin + ":" + os.Getenv("PATH")}
 		p.Nodes = append(p.Nodes, n)
 	}
 	p.Admin, err = kubelab.Connect(client, filepath.Join(dir, "pki", "admin.conf"))

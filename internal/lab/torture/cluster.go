@@ -200,6 +200,7 @@ services:
   ledger:
     replicas: 1
     command: [$SELF]
+    user: root # to write outside its own folders
     env: {$ROLE: ledger, LEDGER: $LEDGER}
     exclusive: true
     stop_timeout: 1s

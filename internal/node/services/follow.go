@@ -55,6 +55,7 @@ func (f *follower) follow(ctx context.Context) error {
 		v.Reports[v.Self] = own
 	}
 	f.opts.Located(v.Locations())
+	f.runner.Configure(cfg)
 	switch {
 	case f.inForce.Serial > 0:
 		f.wanted = f.assigned(v, cfg)

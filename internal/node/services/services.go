@@ -71,7 +71,7 @@ func New(opts Options) (s *Services, err error) {
 	s.drained.Store(opts.Drained)
 	s.schedules.Table, s.reports.Table = schedules, reports
 	opts.Runner.Changed = s.following.raise
-	if s.runner, err = runner.New(opts.Runner); err != nil {
+	if s.runner, err = runner.New(opts.Runner, opts.Control.Standing().Config); err != nil {
 		return nil, fmt.Errorf("adopting this node's replicas: %w", err)
 	}
 	return s, nil

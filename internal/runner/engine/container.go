@@ -1,7 +1,6 @@
 package engine
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"fmt"
@@ -109,10 +108,7 @@ func (c *Container) Start() error {
 	}
 	if state, err := c.state(); err == nil && state.Pid > 0 {
 		// The engine's number may be of another PID namespace.
-		c.first = proc.Pin(state.Pid, func() bool {
-			groups, _ := os.ReadFile(fmt.Sprintf("/proc/%d/cgroup", state.Pid))
-			return bytes.Contains(groups, []byte(c.id))
-		})
+		c.first = proc.Pin(state.Pid, func() bool { return inContainer(state.Pid, c.id) })
 	}
 	return nil
 }

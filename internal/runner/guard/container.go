@@ -45,7 +45,7 @@ func (l life) startContainer(ctx context.Context, launch *Launch) (_ instance, e
 			return nil, fmt.Errorf("pulling %s: %w", w.Image, err)
 		}
 	}
-	if err := launch.prepare(nil); err != nil {
+	if err := launch.prepare(account{}); err != nil {
 		return nil, fmt.Errorf("making its folders: %w", err)
 	}
 	spec := launch.spec()

@@ -1,86 +1,51 @@
 package guard
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io/fs"
 	"os"
-	"os/user"
 	"path/filepath"
-	"strconv"
 	"strings"
 	"syscall"
+
+	"drover/internal/runner/sandbox"
 )
 
-// account is the user as whom a process runs.
-type account struct {
-	credential *syscall.Credential // nil: drover's own
-	name, home string
-}
+func (l *Launch) filesDir() string { return filepath.Join(l.Folders.Own, "files") }
 
-// Credential is that of a workload's `user` on this host, or nil for drover's own.
-func Credential(text string) (*syscall.Credential, error) {
-	a, err := findAccount(text)
-	return a.credential, err
-}
-
-// findAccount reads USER or USER:GROUP. A number need not be in /etc/passwd.
-func findAccount(text string) (a account, err error) {
-	name, group, _ := strings.Cut(text, ":")
-	if name == "" {
-		name = strconv.Itoa(os.Geteuid())
-	}
-	u, err := user.Lookup(name)
-	if _, notNumber := strconv.ParseUint(name, 10, 32); notNumber == nil {
-		if u, err = user.LookupId(name); err != nil {
-			u, err = &user.User{Uid: name, Gid: name, Username: name, HomeDir: "/"}, nil
-		}
-	}
-	if err != nil {
-		return a, fmt.Errorf("there is no user %s", name)
-	}
-	a = account{name: u.Username, home: u.HomeDir}
-	if text == "" || u.Uid == strconv.Itoa(os.Geteuid()) && group == "" {
-		return a, nil
-	}
-	others, _ := u.GroupIds() // none, for a user with no entry
-	if _, notNumber := strconv.ParseUint(group, 10, 32); notNumber == nil {
-		u.Gid = group
-	} else if group != "" {
-		g, err := user.LookupGroup(group)
-		if err != nil {
-			return a, fmt.Errorf("there is no group %s", group)
-		}
-		u.Gid = g.Gid
-	}
-	id := func(text string) uint32 {
-		n, failure := strconv.ParseUint(text, 10, 32)
-		err = errors.Join(err, failure)
-		return uint32(n)
-	}
-	a.credential = &syscall.Credential{Uid: id(u.Uid), Gid: id(u.Gid)}
-	for _, other := range others {
-		a.credential.Groups = append(a.credential.Groups, id(other))
-	}
-	return a, err
-}
+func (l *Launch) homeDir() string { return filepath.Join(l.Folders.Own, "home") }
 
 // prepare makes ${DATA_DIR}, and ${FILES} afresh. A process's belong to its
 // user alone. Which user a container runs as is the image's affair, so its
 // folders are open to all, inside folders that are closed to this machine's users.
-func (l *Launch) prepare(owner *syscall.Credential) error {
-	outer, dirMode, fileMode := fs.FileMode(0o700), fs.FileMode(0o700), fs.FileMode(0o600)
+func (l *Launch) prepare(a account) error {
+	dirMode, fileMode := fs.FileMode(0o700), fs.FileMode(0o600)
 	if l.Workload.Image != "" {
 		dirMode, fileMode = 0o777, 0o644
-	} else if owner != nil {
-		outer = 0o711
 	}
-	own := func(path string, mode fs.FileMode) error {
-		if err := os.Chmod(path, mode); err != nil || owner == nil {
-			return err
+	if err := l.writeFiles(a, dirMode, fileMode); err != nil {
+		return err
+	}
+	err := errors.Join(a.makeFolder(l.Folders.Data, dirMode), a.writeNames())
+	if a.view != nil {
+		err = errors.Join(err, os.RemoveAll(a.home), a.makeFolder(a.home, dirMode))
+	}
+	for _, dir := range []string{l.Folders.Own, filepath.Dir(l.Folders.Data)} {
+		switch {
+		case l.Workload.Image != "":
+			err = errors.Join(err, os.Chmod(dir, 0o700))
+		case a.credential != nil && (a.view == nil || !sandbox.HasViews()):
+			for ; len(dir) >= len(l.Folders.Root) && len(dir) > 1; dir = filepath.Dir(dir) {
+				err = errors.Join(err, allowPassage(dir))
+			}
 		}
-		return os.Lchown(path, int(owner.Uid), int(owner.Gid))
 	}
+	return err
+}
+
+func (l *Launch) writeFiles(a account, dirMode, fileMode fs.FileMode) error {
 	// The replica's user may have left links in it, so nothing is reused.
 	if err := os.RemoveAll(l.filesDir()); err != nil {
 		return err
@@ -104,21 +69,24 @@ func (l *Launch) prepare(owner *syscall.Credential) error {
 	}
 	var err error
 	for path, mode := range made {
-		err = errors.Join(err, own(path, mode))
+		err = errors.Join(err, a.own(path, mode))
 	}
-	err = errors.Join(err, own(l.filesDir(), dirMode))
-	// Data that is already there keeps the owner and mode that it was given.
-	if _, missing := os.Stat(l.Folders.Data); missing != nil {
-		err = errors.Join(err, os.MkdirAll(l.Folders.Data, 0o700), own(l.Folders.Data, dirMode))
+	return errors.Join(err, a.own(l.filesDir(), dirMode))
+}
+
+func (a account) own(path string, mode fs.FileMode) error {
+	if err := os.Chmod(path, mode); err != nil || a.credential == nil {
+		return err
 	}
-	for _, dir := range []string{l.Folders.Own, filepath.Dir(l.Folders.Data)} {
-		err = errors.Join(err, os.Chmod(dir, outer))
-		for outer == 0o711 && len(dir) > len(l.Folders.Root) {
-			dir = filepath.Dir(dir)
-			err = errors.Join(err, allowPassage(dir))
-		}
+	return os.Lchown(path, int(a.credential.Uid), int(a.credential.Gid))
+}
+
+// makeFolder leaves one that is already there as it is.
+func (a account) makeFolder(path string, mode fs.FileMode) error {
+	if _, err := os.Stat(path); err == nil {
+		return nil
 	}
-	return err
+	return errors.Join(os.MkdirAll(path, 0o700), a.own(path, mode))
 }
 
 // allowPassage lets every user pass through a folder, but not list it.
@@ -128,4 +96,39 @@ func allowPassage(dir string) error {
 		return err
 	}
 	return os.Chmod(dir, info.Mode()|0o011)
+}
+
+// handOverData gives a process's data to its user, whoever wrote or restored it.
+func (l life) handOverData(ctx context.Context, launch *Launch, a account) error {
+	dir := launch.Folders.Data
+	info, err := os.Stat(dir)
+	if err != nil {
+		return err
+	}
+	former := info.Sys().(*syscall.Stat_t).Uid
+	var handover sandbox.Handover
+	switch {
+	case a.credential != nil && a.credential.Uid != 0:
+		handover = sandbox.Handover{UID: a.credential.Uid, GID: a.credential.Gid, Takes: func(uint32) bool { return true }}
+	case launch.users().Has(launch.Service, sandbox.User(former)):
+		// Root can use any file, and may have given some to a user to whom it changes.
+		handover = sandbox.Handover{Takes: func(uid uint32) bool { return uid == former }}
+	default:
+		return nil
+	}
+	if former != handover.UID {
+		l.note("giving its data to the user %s", a.name)
+		l.enter(Starting, "giving its data to the user "+a.name)
+		if err := os.Chmod(dir, info.Mode().Perm()&0o750); err != nil { // a container's is open to all
+			return err
+		}
+	}
+	left, err := handover.Do(ctx, dir)
+	if err != nil {
+		return fmt.Errorf("giving its data to the user %s: %w", a.name, err)
+	}
+	if len(left) > 0 {
+		l.note("files with a hard link outside its data keep their owner: %s, and %d more", left[0], len(left)-1)
+	}
+	return nil
 }

@@ -29,6 +29,12 @@ func (l life) launchOnce(ctx context.Context, launch *Launch) (instance, error) 
 			return nil, takenPort(port)
 		}
 	}
+	if launch.Workload.StoreCredentials != "" {
+		var err error
+		if launch, err = l.withCredentials(ctx, launch); err != nil {
+			return nil, err
+		}
+	}
 	if launch.Workload.Image != "" {
 		return l.startContainer(ctx, launch)
 	}
@@ -67,8 +73,6 @@ func (l *Launch) sweep() {
 	}
 	cgroup.Find().Remove(l.name())
 }
-
-func (l *Launch) filesDir() string { return filepath.Join(l.Folders.Own, "files") }
 
 // Variables returns the values of the replica's ${VARIABLES}.
 func (l *Launch) Variables() map[string]string {

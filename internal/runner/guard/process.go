@@ -10,7 +10,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"runtime"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -23,34 +23,52 @@ import (
 	"drover/internal/runner/cgroup"
 	"drover/internal/runner/logs"
 	"drover/internal/runner/proc"
+	"drover/internal/runner/sandbox"
 )
 
 const defaultPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 // Runnable says why this machine cannot run a process, as far as that can be
 // told without trying.
-func Runnable(p config.Program, base string) error {
-	account, err := findAccount(p.User)
-	switch {
-	case err != nil:
+func (l *Launch) Runnable() error {
+	w := l.Workload
+	user, err := l.availableUser()
+	if err != nil || len(w.Command) > 0 && strings.Contains(w.Command[0], "${") {
 		return err
-	case account.credential != nil && os.Geteuid() != 0:
-		return fmt.Errorf("only root can run a program as %s", p.User)
-	case len(p.Command) > 0 && strings.Contains(p.Command[0], "${"):
-		return nil
 	}
-	_, err = (&Launch{Workload: config.Workload{Program: p}, Folders: Folders{Base: base}}).program()
-	return err
+	path, err := l.program()
+	if err != nil || !w.Sandboxed() {
+		return err
+	}
+	if needs := l.bareView(user).Denies(sandbox.Run, path); len(needs) > 0 {
+		return advise(needs[0])
+	}
+	return nil
+}
+
+// availableUser fails if the process's user cannot be had. It returns that of a sandbox.
+func (l *Launch) availableUser() (sandbox.User, error) {
+	if l.Workload.Sandboxed() {
+		return l.users().Find(l.Service)
+	}
+	a, err := findAccount(l.Workload.User)
+	if err == nil && a.credential != nil && os.Geteuid() != 0 {
+		err = fmt.Errorf("only root can run a program as %s", l.Workload.User)
+	}
+	return 0, err
 }
 
 // program returns the path of the file to execute.
-func (l *Launch) program() (string, error) {
-	if len(l.Workload.Command) == 0 {
+func (l *Launch) program() (string, error) { return l.find(l.Workload.Command) }
+
+// find returns the path of a command's program.
+func (l *Launch) find(command []string) (string, error) {
+	if len(command) == 0 {
 		return "", errors.New("the service has no command")
 	}
-	name := l.Expand(l.Workload.Command[0])[0]
+	name := l.Expand(command[0])[0]
 	if strings.Contains(name, "/") {
-		name = l.path(l.Workload.Command[0])
+		name = l.path(command[0])
 	}
 	path, err := exec.LookPath(name)
 	switch {
@@ -72,30 +90,38 @@ type process struct {
 	output     sync.WaitGroup
 }
 
+func (l *Launch) workDir() string { return l.path(cmp.Or(l.Workload.Dir, "${"+config.EnvFiles+"}")) }
+
+func searchPath() string { return cmp.Or(os.Getenv("PATH"), defaultPath) }
+
+func (l *Launch) processEnvironment(a account) []string {
+	return l.environment(map[string]string{"PATH": searchPath(), "HOME": a.home, "USER": a.name, "DROVER_DATA": l.Folders.Root})
+}
+
 func (l life) startProcess(ctx context.Context, launch *Launch) (instance, error) {
 	w := launch.Workload
-	account, err := findAccount(w.User)
+	account, err := launch.account()
 	if err != nil {
 		return nil, err
 	}
-	if err := launch.prepare(account.credential); err != nil {
+	if err := launch.prepare(account); err != nil {
 		return nil, fmt.Errorf("making its folders: %w", err)
+	}
+	if err := l.handOverData(ctx, launch, account); err != nil {
+		return nil, err
 	}
 	path, err := launch.program()
 	if err != nil {
 		return nil, err
 	}
-	dir := launch.path(cmp.Or(w.Dir, "${"+config.EnvFiles+"}"))
+	dir := launch.workDir()
 	if info, err := os.Stat(dir); err != nil || !info.IsDir() {
 		return nil, fmt.Errorf("its working folder %s does not exist", dir)
 	}
 	p := &process{exit: make(chan string, 1)}
 	attr := &os.ProcAttr{
-		Dir: dir, Files: []*os.File{os.Stdin},
-		Env: launch.environment(map[string]string{
-			"PATH": cmp.Or(os.Getenv("PATH"), defaultPath), "HOME": account.home, "USER": account.name, "DROVER_DATA": launch.Folders.Root,
-		}),
-		Sys: &syscall.SysProcAttr{Setsid: true, Pdeathsig: syscall.SIGKILL, Credential: account.credential},
+		Dir: dir, Files: []*os.File{os.Stdin}, Env: launch.processEnvironment(account),
+		Sys: &syscall.SysProcAttr{Setsid: true, Pdeathsig: syscall.SIGKILL},
 	}
 	for _, name := range []string{logs.Stdout, logs.Stderr} {
 		pipe, err := p.capture(l.log.Stream(name), account.credential)
@@ -107,34 +133,41 @@ func (l life) startProcess(ctx context.Context, launch *Launch) (instance, error
 	}
 	tree := cgroup.Find()
 	group, unlimited := tree.Make(launch.name(), w.Resources)
-	l.tell(func(r *Report) {
-		if r.Warning = ""; unlimited != nil {
-			r.Warning = unlimited.Error()
-		}
-	})
-	started := make(chan error)
-	go func() {
-		runtime.LockOSThread() // for good: the process dies with this thread
-		err := group.Start(attr.Sys, func() error {
-			if err := ctx.Err(); err != nil {
-				return err
-			}
-			child, err := os.StartProcess(path, launch.Expand(w.Command...), attr)
-			if err == nil {
-				p.pid = child.Pid
-				_ = child.Release() // reap waits for it
-			}
+	warning := launch.warning(account, unlimited)
+	l.tell(func(r *Report) { r.Warning = warning })
+	start := func() error {
+		if err := errors.Join(ctx.Err(), account.enter(attr.Sys)); err != nil {
 			return err
-		})
-		if err != nil {
-			tree.Remove(launch.name())
-			started <- err
-			return
 		}
-		release, _ := tripwire(p.pid) // without it, the next guard sweeps
-		l.note("started as process %d", p.pid)
-		started <- nil
+		child, err := os.StartProcess(path, launch.Expand(w.Command...), attr)
+		if err == nil {
+			p.pid = child.Pid
+			_ = child.Release() // reap waits for it
+		}
+		return err
+	}
+	started, reaped := make(chan error), make(chan struct{})
+	go sandbox.OnOwnThread(func() { // the process dies with this thread
+		err := group.Start(attr.Sys, start)
+		started <- err
+		if err == nil && account.view != nil {
+			l.keepHidden(reaped)
+		}
+		<-reaped
+	})
+	if err := <-started; err != nil {
+		close(reaped)
+		tree.Remove(launch.name())
+		if errors.Is(err, fs.ErrPermission) && account.credential != nil {
+			err = fmt.Errorf("%w; the user %s must be able to run it, and to reach %s", err, account.name, dir)
+		}
+		return nil, err
+	}
+	release, _ := tripwire(p.pid) // without it, the next guard sweeps
+	l.note("started as process %d", p.pid)
+	go func() {
 		exit := p.reap()
+		close(reaped)
 		release()
 		if group.OutOfMemory() {
 			exit += ", after reaching its memory limit"
@@ -142,12 +175,22 @@ func (l life) startProcess(ctx context.Context, launch *Launch) (instance, error
 		tree.Remove(launch.name())
 		p.exit <- exit
 	}()
-	if err := <-started; errors.Is(err, fs.ErrPermission) && account.credential != nil {
-		return nil, fmt.Errorf("%w; the user %s must be able to run it, and to reach %s", err, account.name, dir)
-	} else if err != nil {
-		return nil, err
-	}
 	return p, nil
+}
+
+// warning says in what a process does not run as its config may expect.
+func (l *Launch) warning(a account, unlimited error) string {
+	problems := []error{unlimited}
+	if a.view != nil {
+		if needs := l.needs(*a.view); len(needs) > 0 {
+			problems = slices.Insert(problems, 0, advise(needs[0]))
+		}
+		problems = append(problems, a.view.User.Weakness())
+	}
+	if err := errors.Join(problems...); err != nil {
+		return strings.ReplaceAll(err.Error(), "\n", "; ")
+	}
+	return ""
 }
 
 // capture returns a pipe to a log.

@@ -18,7 +18,11 @@ import (
 )
 
 // Protocol is the version of Order and Report.
-const Protocol = 1
+const Protocol = 2
+
+// SandboxesFrom is the first Protocol whose guards have a sandbox. An earlier one
+// starts a process that names no user as root.
+const SandboxesFrom = 2
 
 // ListenerFD is where a guard finds its listening socket.
 const ListenerFD = 3
@@ -60,6 +64,16 @@ type Launch struct {
 	Peers    []string          `json:"peers,omitempty"`
 	Count    int               `json:"count,omitempty"`
 	Folders  Folders           `json:"folders"`
+	Private  Private           `json:"private,omitzero"`
+}
+
+// Private are the files of the config, which a sandbox hides. They are absolute.
+type Private struct {
+	// Secrets are hidden wherever they are, as are the config file and private keys.
+	Secrets []string `json:"secrets,omitempty"`
+	// Named are hidden if they lie in one of Folders. Others are the machine's too.
+	Named   []string `json:"named,omitempty"`
+	Folders []string `json:"folders,omitempty"` // of the config and of the secret
 }
 
 // Folders are absolute.
@@ -115,3 +129,6 @@ type Report struct {
 	ReadyRun int    `json:"ready_run,omitempty"`
 	Stop     bool   `json:"stop,omitempty"`
 }
+
+// Ready reports whether the current run passes its check, as far as the guard was told.
+func (r Report) Ready() bool { return r.Phase == Running && r.ReadyRun == r.Run }

@@ -120,3 +120,22 @@ func KillMarked(mark string) (found bool) {
 	}
 	return found
 }
+
+// KillTree kills a process and all that it has started.
+func KillTree(pid int) {
+	for _, e := range descendants(func(e entry) bool { return e.pid == pid }) {
+		e.signal(syscall.SIGKILL)
+	}
+}
+
+// SignalWithArguments signals the processes that have all of these arguments, and
+// reports whether there were any.
+func SignalWithArguments(sig syscall.Signal, args ...string) (found bool) {
+	for _, e := range all() {
+		if !slices.ContainsFunc(args, func(arg string) bool { return !e.lists("cmdline", arg) }) {
+			e.signal(sig)
+			found = true
+		}
+	}
+	return found
+}

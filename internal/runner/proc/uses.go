@@ -43,7 +43,7 @@ func UsesOf(mark string) (u Uses) {
 			switch {
 			case raw[target]:
 				u.RawSocket = true
-			case err != nil || !filepath.IsAbs(target) || strings.HasSuffix(target, " (deleted)"):
+			case err != nil || !filepath.IsAbs(target) || strings.HasPrefix(target, dir+"/") || strings.HasSuffix(target, " (deleted)"):
 			case info.Mode()&0o200 != 0:
 				u.Writes = append(u.Writes, target)
 			default:

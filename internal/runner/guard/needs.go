@@ -1,0 +1,187 @@
+package guard
+
+import (
+	"bytes"
+	"cmp"
+	"fmt"
+	"io"
+	"maps"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+
+	"drover/internal/api"
+	"drover/internal/config"
+	"drover/internal/runner/mention"
+	"drover/internal/runner/proc"
+	"drover/internal/runner/sandbox"
+)
+
+// rootPrograms do nothing of use for another user.
+var rootPrograms = strings.Fields(`chpst chroot containerd crictl ctr docker dockerd doas gosu insmod ip6tables ipset iptables ipvsadm k3s
+	keepalived kube-proxy kubelet losetup modprobe mount nft nsenter podman runuser setpriv su su-exec sudo systemctl tcpdump umount useradd wg-quick`)
+
+// advise words what a sandbox keeps a replica from, with the remedy.
+func advise(need string) error {
+	return fmt.Errorf("with no `user` it is unprivileged: %s; if it needs that, give the service `user: root`", need)
+}
+
+// scanned is how much of a file is searched for what it names.
+const scanned = 64 << 10
+
+// commands are the replica's and its check's.
+func (l *Launch) commands() [][]string {
+	if check := l.Workload.Check; check != nil && check.Kind == config.CheckCommand {
+		return [][]string{l.Workload.Command, check.Command}
+	}
+	return [][]string{l.Workload.Command}
+}
+
+// mentions gathers what the service's commands, variables and files name, and the
+// scripts on this machine that those name.
+func (l *Launch) mentions() *mention.Mentions {
+	m := &mention.Mentions{Reads: []string{l.workDir()}}
+	for _, command := range l.commands() {
+		words := l.Expand(command...)
+		if path, err := l.find(command); err == nil {
+			words[0] = path
+		}
+		m.Command(words)
+	}
+	for _, name := range slices.Sorted(maps.Keys(l.Workload.Env)) {
+		if name != "PATH" {
+			m.Text(name + "=" + l.Expand(l.Workload.Env[name])[0])
+		}
+	}
+	for _, name := range slices.Sorted(maps.Keys(l.Workload.Files)) {
+		addFile(m, name, l.Workload.Files[name])
+	}
+	// The system's scripts also provide for root, in branches that others do not take.
+	system, local := sandbox.PlacesOf("/usr", "/bin", "/sbin"), sandbox.PlacesOf("/usr/local")
+	for _, path := range l.paths(m) {
+		replicas := strings.HasPrefix(path, l.Folders.Root+"/") // who may have put anything there
+		if !replicas && (!system.Hold(path) || local.Hold(path)) {
+			addFile(m, path, readScript(path))
+		}
+	}
+	for i, name := range m.Programs {
+		if path, err := exec.LookPath(name); err == nil && !strings.Contains(name, "/") {
+			m.Programs[i] = path
+		}
+	}
+	if l.Workload.Env["DROVER_SERVER"] != "" {
+		m.Call = ""
+	}
+	return m
+}
+
+func addFile(m *mention.Mentions, name string, data []byte) {
+	data = data[:min(len(data), scanned)]
+	switch {
+	case bytes.ContainsRune(data, 0):
+	case filepath.Ext(name) == ".sh":
+		m.Shell(string(data))
+	default:
+		m.File(string(data))
+	}
+}
+
+// readScript returns the start of a file, or nil if it is no script.
+func readScript(path string) []byte {
+	if info, err := os.Stat(path); err != nil || !info.Mode().IsRegular() || info.Size() == 0 {
+		return nil
+	}
+	file, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK, 0)
+	if err != nil {
+		return nil
+	}
+	defer file.Close()
+	data, _ := io.ReadAll(io.LimitReader(file, scanned)) // a part is still of use
+	if !bytes.HasPrefix(data, []byte("#!")) && filepath.Ext(path) != ".sh" {
+		return nil
+	}
+	return data
+}
+
+func (l *Launch) paths(m *mention.Mentions) []string { return l.locate(m.Paths()) }
+
+// locate makes words absolute as the replica's shell would. It leaves out those
+// that depend on a variable of the script's own, and those that are no files.
+func (l *Launch) locate(words []string) (paths []string) {
+	values, dir := map[string]string{}, l.workDir()
+	for _, variable := range l.processEnvironment(account{home: l.homeDir()}) {
+		name, value, _ := strings.Cut(variable, "=")
+		values[name] = value
+	}
+	for _, word := range words {
+		if rest, ok := strings.CutPrefix(word, "~/"); ok {
+			word = "$HOME/" + rest
+		}
+		path := os.Expand(word, func(name string) string { return cmp.Or(values[name], "\x00") })
+		if !filepath.IsAbs(path) {
+			path = filepath.Join(dir, path)
+		}
+		kernel := slices.ContainsFunc([]string{"/dev/fd/", "/dev/std", "/dev/tcp/", "/dev/udp/", "/proc/self/"}, func(prefix string) bool { return strings.HasPrefix(path, prefix) })
+		if !kernel && !strings.Contains(path, "\x00") {
+			paths = append(paths, filepath.Clean(path))
+		}
+	}
+	slices.Sort(paths)
+	return slices.Compact(paths)
+}
+
+// needs lists what the service names, and its sandbox would keep it from.
+func (l *Launch) needs(view sandbox.View) (needs []string) {
+	m := l.mentions()
+	socket := filepath.Join(l.Folders.Root, api.SocketName)
+	if m.Call != "" {
+		needs = append(needs, fmt.Sprintf("it calls `%s`, but the control socket is root's", m.Call))
+	} else if slices.Contains(l.paths(m), socket) {
+		needs = append(needs, "it names the control socket, which is root's")
+	}
+	var programs []string
+	for _, name := range m.Programs {
+		if slices.Contains(rootPrograms, filepath.Base(name)) {
+			needs = append(needs, fmt.Sprintf("it runs %s, which needs root", filepath.Base(name)))
+		}
+		if strings.Contains(name, "/") {
+			programs = append(programs, name)
+		}
+	}
+	programs = l.locate(programs)
+	scripts := slices.DeleteFunc(slices.Clone(programs), func(path string) bool { return readScript(path) == nil })
+	return slices.Concat(needs, view.Denies(sandbox.Run, programs...), view.Denies(sandbox.Write, l.locate(m.Writes)...),
+		view.Denies(sandbox.Read, append(scripts, l.locate(m.Reads)...)...))
+}
+
+// NeedsOfRoot lists what a sandbox would take from a replica that has run as root
+// so far: what its config names, and what its processes have in hand. It changes nothing.
+func (l *Launch) NeedsOfRoot() []string {
+	user, err := l.users().Find(l.Service)
+	if err != nil {
+		return []string{err.Error()}
+	}
+	view, uses := l.view(user), proc.UsesOf(l.mark())
+	needs := l.needs(view)
+	if uses.OtherUser {
+		needs = append(needs, "it changes to another user, which only root can")
+	}
+	if uses.RawSocket {
+		needs = append(needs, "it has a raw socket, which only root can open")
+	}
+	// The view shows the program, but not the folder whose other files a script may use.
+	if path, err := l.program(); err == nil && readScript(path) != nil {
+		needs = append(needs, sandbox.View{User: user, Own: view.Own, Shown: []string{l.workDir()}}.Denies(sandbox.Read, path)...)
+	}
+	needs = slices.Concat(needs, view.Denies(sandbox.Write, uses.Writes...), view.Denies(sandbox.Read, uses.Reads...))
+	var distinct []string
+	for _, need := range needs {
+		if !slices.Contains(distinct, need) {
+			distinct = append(distinct, need)
+		}
+	}
+	return distinct
+}
