@@ -13,6 +13,7 @@ import (
 	"testing"
 	"time"
 
+	bolt "go.etcd.io/bbolt"
 	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"drover/internal/api"
@@ -288,6 +289,24 @@ func TestADamagedLeaderIsOutvotedAndNoWriteIsLost(t *testing.T) {
 	}
 	h.keptAside(leader)
 	h.nothingAside(sound...)
+}
+
+// A copy with a lower revision looks as if it only lagged, and nobody writes here.
+func TestAMemberThatSilentlyLostItsLastWriteIsOutvoted(t *testing.T) {
+	h := newHistory(t, 3)
+	follower := h.nodes[slices.IndexFunc(h.nodes, func(n *node) bool { return n.world.Self.Name != h.nodes[0].Report().Store.Leader })]
+	h.put(follower, "k", "last")
+	follower.stop()
+	db := must(bolt.Open(follower.database(), 0o600, nil))
+	ok(db.Update(func(tx *bolt.Tx) error {
+		writes := tx.Bucket([]byte("key")).Cursor()
+		writes.Last()
+		return writes.Delete()
+	}))
+	ok(db.Close())
+	follower.start(t)
+	h.ends(2, "first", "k=last")
+	h.keptAside(follower)
 }
 
 func (n *node) hasJoined(generation int64) bool {

@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"cmp"
 	"context"
 	"math"
 	"slices"
@@ -14,10 +15,10 @@ const (
 	epochsKey = ownPrefix + "epochs"
 	// outsideKeys comes after all of drover's keys, and before those of outside clients.
 	outsideKeys = "drover0"
-	// The members compare digests every digestEvery, or so seldom that making one
-	// takes a digestShare-th of the time.
+	// The members compare digests every digestEvery, or so seldom that they read
+	// digestRate bytes a second on average.
 	digestEvery = 10 * time.Second
-	digestShare = 500
+	digestRate  = 1 << 20
 )
 
 // epochsRecord is the value of epochsKey. A write cannot name its own revision,
@@ -96,21 +97,26 @@ func (a *Agent) makeDigests(ctx context.Context) {
 			return
 		}
 		v := a.view()
-		if v.leader == nil || v.own.Seat != etcd.Seat {
+		if v.leader == nil || v.own.Seat != etcd.Seat || len(v.entries) < 2 {
 			return
 		}
 		due, revision := time.Now().After(next), v.leader.Digest.Revision
 		// A dispute must stay in sight until it is settled.
 		if v.own.Leads && (due || revision == 0) && len(v.verdict().Outvoted) == 0 {
-			revision = v.own.Passing.Revision
+			// The highest of all, so that a member with writes of its own stands out.
+			revision = slices.MaxFunc(v.cards, func(a, b card) int { return cmp.Compare(a.Passing.Revision, b.Passing.Revision) }).Passing.Revision
 		}
-		if revision == 0 || revision > v.own.Passing.Revision || (revision == tried.of(etcd.Seat) && !due) {
+		if revision == 0 || (revision == tried.of(etcd.Seat) && !due) {
 			return
 		}
-		began := time.Now()
 		sum, err := etcd.Digest(revision)
-		next, tried = time.Now().Add(max(digestEvery, digestShare*time.Since(began))), ofSeat[int64]{etcd.Seat, revision}
-		if digest := (lineage.Digest{Revision: revision, Sum: sum}); err == nil && digest != v.own.Digest { // else it was compacted
+		tried = ofSeat[int64]{etcd.Seat, revision}
+		if err != nil { // the revision was compacted, or there is no quorum
+			next = time.Now().Add(digestEvery)
+			return
+		}
+		next = time.Now().Add(max(digestEvery, time.Duration(a.usage.get().InUse/digestRate)*time.Second))
+		if digest := (lineage.Digest{Revision: revision, Sum: sum}); digest != v.own.Digest {
 			a.digest.set(ofSeat[lineage.Digest]{etcd.Seat, digest})
 			a.changed.notify()
 		}

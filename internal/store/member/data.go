@@ -19,6 +19,8 @@ const (
 	flushRest = 250 * time.Millisecond
 	// digestPage keys are read at a time, so that writes never wait for a digest.
 	digestPage = 64
+	// catchUpWithin rides out an election.
+	catchUpWithin = 3 * time.Second
 )
 
 // toReplay returns the index up to which the server that was just made has yet to
@@ -103,11 +105,17 @@ func (m *Member) Swap(ctx context.Context, key, value string, modified int64) er
 }
 
 // CatchUp returns once this member has every write that was confirmed before the call.
-func (m *Member) CatchUp(ctx context.Context) error { return m.server.LinearizableReadNotify(ctx) }
+func (m *Member) CatchUp(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, catchUpWithin)
+	defer cancel()
+	return m.server.LinearizableReadNotify(ctx)
+}
 
-// Digest hashes all keys as a client would read them at a revision. etcd's own hash
-// is comparable only between equal compactions, blocks the database while it
-// reads, and at a compaction's revision comes from a cache.
+// Digest hashes all keys as a client would read them at a revision that some member
+// has reached. If this one never will, the sum says so.
+//
+// etcd's own hash is comparable only between equal compactions, blocks the database
+// while it reads, and at a compaction's revision comes from a cache.
 func (m *Member) Digest(revision int64) (sum string, err error) {
 	err = m.untilStopped(func(ctx context.Context) (err error) {
 		sum, err = m.digest(ctx, revision)
@@ -117,6 +125,13 @@ func (m *Member) Digest(revision int64) (sum string, err error) {
 }
 
 func (m *Member) digest(ctx context.Context, revision int64) (string, error) {
+	if m.server.KV().Rev() < revision {
+		if err := m.CatchUp(ctx); err != nil {
+			return "", err
+		} else if m.server.KV().Rev() < revision {
+			return "missing", nil
+		}
+	}
 	hash := sha256.New()
 	var numbers []byte
 	for from := []byte{0}; ; {
