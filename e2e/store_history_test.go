@@ -14,6 +14,7 @@ import (
 
 	"drover/internal/api"
 	"drover/internal/lab/labtest"
+	"drover/internal/store/member"
 )
 
 // divergedSnapshot waits until all nodes warn of what n has kept aside, and returns that.
@@ -61,6 +62,14 @@ func TestANodeThatWasCutOffKeepsWhatARollbackLost(t *testing.T) {
 	}
 	store.expect("k", "later")
 	h.runs(oneAddress, h.nodes...)
+
+	plain := filepath.Join(h.Dir(), "plain.db")
+	says(t, n1.refuses("store", "snapshot", "--plain", "--from", n1.drover.ConfigFile(), plain), "not a whole snapshot")
+	n1.cli("store", "snapshot", "--plain", "--from", kept, plain)
+	contents, err := member.Inspect(plain, "outside/")
+	if must(t, err); string(contents.Values["outside/k"]) != "confirmed" {
+		t.Errorf("the kept data is %q", contents.Values)
+	}
 
 	says(t, n1.cli("store", "restore", "--yes", kept), "restored")
 	h.awaitStore(3, 0)

@@ -33,12 +33,12 @@ func newForgetCommand() *cobra.Command {
 		Short: "Remove a node from the cluster for good",
 		Long: `Take a node out of the store and, once it is down, off the list of nodes. To
 shrink a cluster, forget a node while it still runs and then stop it. The machine
-can join again with an empty data folder.`,
+can join again once its data folder is moved aside.`,
 		Args: cobra.ExactArgs(1),
 	}
 	client, confirm := clientFlag(cmd), yesFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		if err := confirm.require(args[0] + " loses its place in the store, and can come back only with an empty data folder."); err != nil {
+		if err := confirm.require(args[0] + " loses its place in the store, and can come back only as a new node, with its data folder moved aside."); err != nil {
 			return err
 		}
 		_, err := api.Do(cmd.Context(), client(), api.PostForget, api.ForgetRequest{Node: args[0]})
@@ -142,10 +142,27 @@ FILE is replaced; any other file only after a question, or with --yes.`,
 	}
 	client, confirm := clientFlag(cmd), yesFlag(cmd)
 	plain := cmd.Flags().Bool("plain", false, "write etcd's own format, in which anyone can read outside clients' data")
+	from := cmd.Flags().String("from", "", "with --plain, unseal the snapshot in this `file` instead of saving the store")
+	save := func(w io.Writer) error {
+		if *from == "" {
+			return client().Snapshot(cmd.Context(), w, *plain)
+		}
+		sealed, err := os.Open(*from)
+		if err != nil {
+			return err
+		}
+		defer sealed.Close()
+		if err := client().Unseal(cmd.Context(), w, sealed); err != nil {
+			return fmt.Errorf("cannot unseal %s: %w", *from, err)
+		}
+		return nil
+	}
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		path := args[0]
-		if path == "-" {
-			return client().Snapshot(cmd.Context(), cmd.OutOrStdout(), *plain)
+		if *from != "" && !*plain {
+			return usageError{errors.New("--from needs --plain; to have a sealed snapshot twice, copy the file")}
+		} else if path == "-" {
+			return save(cmd.OutOrStdout())
 		} else if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {
 			return fmt.Errorf("%s is not a regular file; name a file, or - for standard output", path)
 		}
@@ -159,7 +176,7 @@ FILE is replaced; any other file only after a question, or with --yes.`,
 			return fmt.Errorf("cannot write %s: %w", path, err)
 		}
 		defer func() { _ = file.Cleanup() }() // of a temporary file
-		if err := client().Snapshot(cmd.Context(), file, *plain); err != nil {
+		if err := save(file); err != nil {
 			return err
 		} else if err := file.CloseAtomicallyReplace(); err != nil {
 			return err

@@ -66,7 +66,7 @@ func LoadIdentity(dataDir string) (ID, error) {
 		err = errors.New("it has no ID")
 	}
 	if err != nil {
-		return 0, fmt.Errorf("%s is damaged (%w); restore it, or empty the data folder to join as a new node", path, err)
+		return 0, fmt.Errorf("%s is damaged (%w); restore it, or move the data folder aside to join as a new node", path, err)
 	}
 	return stored.ID, nil
 }

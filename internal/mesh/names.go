@@ -104,7 +104,7 @@ func (r *roster) sharedIDs(now time.Time) []api.Warning {
 	for _, id := range slices.Sorted(maps.Keys(clones)) {
 		warnings = append(warnings, api.Warning{Code: warnSharedID, Message: fmt.Sprintf(
 			"the machines at %s have the same node ID %s, so they count as one: a data folder was copied; "+
-				"on each copy, stop drover, empty its data folder and start it again", list(sortedSet(clones[id])), id)})
+				"on each copy, stop drover, move its data folder aside and start it again", list(sortedSet(clones[id])), id)})
 	}
 	return warnings
 }

@@ -90,6 +90,14 @@ func (s *Store) Snapshot(ctx context.Context, w io.Writer, plain bool) error {
 	})
 }
 
+// Unseal writes a snapshot in etcd's format, once it has read and checked all of it.
+func (s *Store) Unseal(ctx context.Context, w io.Writer, snapshot io.Reader) error {
+	return s.request(ctx, wire.Unseal, snapshot, func(r io.Reader) error {
+		_, err := io.Copy(w, r)
+		return err
+	})
+}
+
 // Credentials issues an outside client's credentials.
 func (s *Store) Credentials(ctx context.Context, request api.CredentialsRequest) (api.Credentials, error) {
 	return call[api.Credentials](ctx, s, wire.Credentials, request)

@@ -31,6 +31,7 @@ func (c *Control) Routes(mux *http.ServeMux) {
 		return c.store.Recover(ctx, r.Confirmed)
 	})
 	api.ServeSnapshots(mux, c.store.Snapshot, c.store.Restore)
+	api.ServeUnseal(mux, c.store.Unseal)
 }
 
 func (c *Control) apply(ctx context.Context, request api.ApplyRequest) (api.Applied, error) {

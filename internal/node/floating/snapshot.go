@@ -149,7 +149,7 @@ func (l *Loop) peerWarnings(now time.Time) (warnings []api.Warning) {
 		}
 	}
 	if now.Sub(l.link.twin) < 5*warnAfter {
-		warn("cloned-data", "another running node has this node's ID; stop the clone and empty its data folder")
+		warn("cloned-data", "another running node has this node's ID; stop the clone and move its data folder aside")
 	}
 	if now.Sub(l.link.alien) < 5*warnAfter {
 		warn("incompatible-version", "hears a node whose version of drover it cannot work with; upgrade one version at a time")

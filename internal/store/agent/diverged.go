@@ -163,5 +163,5 @@ func divergedWarning(folder string, names []string, failed error) error {
 	if failed != nil {
 		return fmt.Errorf("%s, and is not a snapshot yet: %w", kept, failed)
 	}
-	return fmt.Errorf("%s; `drover store restore --dry-run FILE` describes it. To end this warning, move it out of that folder", kept)
+	return fmt.Errorf("%s; `drover store snapshot --plain --from FILE COPY` makes a copy that etcd can read. To end this warning, move the file out of that folder", kept)
 }

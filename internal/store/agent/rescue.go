@@ -143,17 +143,9 @@ func (a *Agent) keepPresent(ctx context.Context, s *state) (path string, present
 		return "", present, err
 	}
 	defer os.Remove(data.path)
-	file, err := os.Open(data.path)
-	if err != nil {
-		return "", present, err
-	}
-	defer file.Close()
 	err = a.keep("before-restore.db", func(kept string) error {
 		path = kept
-		return disk.Replace(kept, a.sealed(func(w io.Writer) error {
-			_, err := file.WriteTo(w)
-			return err
-		}))
+		return disk.Replace(kept, a.sealed(data.copyTo))
 	})
 	return path, copyOf(s.Cluster.Token, data.Contents), err
 }
@@ -209,6 +201,26 @@ func (a *Agent) united(v view) bool {
 type staged struct {
 	member.Contents
 	path string
+}
+
+func (s staged) copyTo(w io.Writer) error {
+	file, err := os.Open(s.path)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	_, err = file.WriteTo(w)
+	return err
+}
+
+// exportFile checks a snapshot, and writes it in etcd's format.
+func (a *Agent) exportFile(w io.Writer, snapshot io.Reader) error {
+	data, err := a.stage(func(w io.Writer) error { return a.unseal(w, snapshot) })
+	if err != nil {
+		return err
+	}
+	defer os.Remove(data.path)
+	return data.copyTo(w)
 }
 
 func (a *Agent) stage(write func(io.Writer) error) (data staged, err error) {
@@ -284,8 +296,6 @@ func (a *Agent) snapshotOwn(ctx context.Context, s *state, w io.Writer) error {
 	if etcd := a.etcd.Load(); etcd != nil && !etcd.Stopped() {
 		etcd.AwaitReplay(ctx)
 		if etcd.Serving() {
-			ctx, cancel := context.WithTimeout(ctx, callTimeout)
-			defer cancel()
 			_ = etcd.CatchUp(ctx) // else the members that have more keep it aside
 		}
 		return etcd.Snapshot(w)

@@ -106,14 +106,19 @@ func (a *Agent) routes(mux *http.ServeMux) {
 		result, err := a.restore(r.Context(), r.Body, r.URL.Query().Has("confirmed"))
 		answer(w, result, err)
 	})
-	mux.HandleFunc(wire.Snapshot, func(w http.ResponseWriter, r *http.Request) {
+	mux.Handle(wire.Snapshot, download(func(w io.Writer, r *http.Request) error { return a.export(r.Context(), w, r.URL.Query().Has("plain")) }))
+	mux.Handle(wire.Unseal, download(func(w io.Writer, r *http.Request) error { return a.exportFile(w, r.Body) }))
+}
+
+func download(write func(io.Writer, *http.Request) error) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) {
 		body := &watchedWriter{Writer: w}
-		if err := a.export(r.Context(), body, r.URL.Query().Has("plain")); err != nil && body.written {
+		if err := write(body, r); err != nil && body.written {
 			panic(http.ErrAbortHandler) // the only way left to say that it is not whole
 		} else if err != nil {
 			answer(w, struct{}{}, err)
 		}
-	})
+	}
 }
 
 func call[Request, Result any](do func(context.Context, Request) (Result, error)) http.HandlerFunc {

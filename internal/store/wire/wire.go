@@ -30,6 +30,7 @@ const (
 	Recover     = "/recover"     // confirmed -> api.Upheaval
 	Restore     = "/restore"     // a snapshot, with ?confirmed -> api.Upheaval
 	Snapshot    = "/snapshot"    // with ?plain -> a snapshot
+	Unseal      = "/unseal"      // a snapshot -> it in etcd's format
 	Credentials = "/credentials" // api.CredentialsRequest -> api.Credentials
 	Goroutines  = "/goroutines"  // -> int
 )
