@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -25,7 +26,9 @@ func (n *node) admin(line string) string {
 	_, err = fmt.Fprintln(conn, line)
 	must(n.t, err)
 	answer, err := io.ReadAll(conn)
-	must(n.t, err)
+	if !errors.Is(err, syscall.ECONNRESET) { // which follows the answer to a command that has failed
+		must(n.t, err)
+	}
 	return string(answer)
 }
 

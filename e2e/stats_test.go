@@ -93,6 +93,8 @@ listen web
 	for _, line := range []string{
 		"get weight web/a", "set server web/a state drain", "disable server web/a", "set server web/a state ready",
 		"set server web/a weight 50%;get weight web/a", "set weight web/a 7", "disable server web/b;enable server web/b",
+		"set server web/a state drain;enable server web/a", "shutdown sessions server web/a", "shutdown sessions server web/c",
+		"enable health web/a", "disable agent web/a", "enable agent web/a",
 		"set server web/a weight 300", "set server web/a state off", "enable server a", "enable server web/c", "enable server www/a",
 	} {
 		if ours, theirs := n.admin(line), haproxy(line); ours != theirs {

@@ -37,7 +37,8 @@ func sample() api.Stats {
 // fake is a node with the sample's statistics.
 func fake(changed func(api.BackendRequest)) Node {
 	return Node{
-		Stats: func(context.Context) (api.Stats, error) { return sample(), nil },
+		Stats:  func(context.Context) (api.Stats, error) { return sample(), nil },
+		Others: func(context.Context) ([]api.Stats, error) { return nil, errors.New("n2 does not answer") },
 		Change: func(_ context.Context, req api.BackendRequest) (api.BackendResult, error) {
 			changed(req)
 			return api.BackendResult{}, nil
@@ -104,6 +105,7 @@ func TestCommands(t *testing.T) {
 	for _, c := range []struct{ input, answer, change string }{
 		{"show info", "CurrConns: 3\n", ""},
 		{"show stat web:shop 4 2\n", ",\nweb:shop,[2001:db8::2]:80,0,0,", ""},
+		{"show stat web:shop 4 1\n", "\nweb:shop,192.0.2.2:80,0,0,,", ""},
 		{"show stat nope -1 -1\n", "No such proxy.", ""},
 		{"show stat typed\n", "writes only CSV", ""},
 		{"prompt\nget weight web/a\nquit\nshow info\n", "\n> 1 (initial 0)\n\n> ", ""},

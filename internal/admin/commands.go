@@ -18,7 +18,15 @@ import (
 type Node struct {
 	Stats  func(context.Context) (api.Stats, error)
 	Change func(context.Context, api.BackendRequest) (api.BackendResult, error)
+	// Others returns the counters of the other live nodes. With an error, some are missing.
+	Others func(context.Context) ([]api.Stats, error)
+	// Cut resets a backend's connections on every node.
+	Cut func(context.Context, api.BackendRef) error
 }
+
+// dialect is the version of HAProxy whose commands and columns these are. Programs
+// read it to know what they may ask: Ansible skips a drain in silence below 1.5.
+const dialect = "2.6.0"
 
 const help = `The following commands are valid at this level:
   show info                               : report information about the running process
@@ -27,8 +35,9 @@ const help = `The following commands are valid at this level:
   set server <bk>/<srv> state <state>     : set a server to ready, drain or maint, on every node
   set server <bk>/<srv> weight <weight>   : change a server's weight, on every node
   set weight <bk>/<srv> <weight>          : the same
-  enable server <bk>/<srv>                : end a server's maintenance, on every node
+  enable server <bk>/<srv>                : end a server's maintenance or drain, on every node
   disable server <bk>/<srv>               : put a server in maintenance, on every node
+  shutdown sessions server <bk>/<srv>     : reset a server's connections, on every node
   prompt                                  : toggle interactive mode with prompt
   quit                                    : disconnect
 `
@@ -38,15 +47,23 @@ type refusal string
 
 func (r refusal) Error() string { return string(r) }
 
-// execute runs one command. As in HAProxy, a change that works says nothing.
+// errDenied is the answer of a read-only socket to a change.
+var errDenied = errors.New("Permission denied") //nolint:staticcheck // HAProxy's words
+
+// execute runs one command. As in HAProxy, a change that works says nothing. An error
+// that is no refusal means that a sound command has not been carried out.
 func (n Node) execute(ctx context.Context, w io.Writer, words []string, readOnly bool) error {
 	words = append(words, "", "", "", "", "") // for those that are left out
 	command, args := words[0]+" "+words[1], words[2:]
+	if command == "shutdown sessions" && args[0] == "server" {
+		command, args = "shutdown sessions server", args[1:]
+	}
 	switch command {
 	case "show stat", "show info", "get weight":
-	case "set server", "set weight", "enable server", "disable server":
+	case "set server", "set weight", "enable server", "disable server", "shutdown sessions server",
+		"enable health", "disable health", "enable agent", "disable agent":
 		if readOnly {
-			return refusal("Permission denied")
+			return errDenied
 		}
 	case "help ":
 		_, err := io.WriteString(w, help)
@@ -60,7 +77,7 @@ func (n Node) execute(ctx context.Context, w io.Writer, words []string, readOnly
 	}
 	switch command {
 	case "show stat":
-		return showStat(w, stats, args)
+		return n.showStat(ctx, w, stats, args)
 	case "show info":
 		return showInfo(w, stats, args)
 	}
@@ -70,8 +87,16 @@ func (n Node) execute(ctx context.Context, w io.Writer, words []string, readOnly
 	case command == "get weight":
 		_, err = fmt.Fprintf(w, "%d (initial %d)\n", backend.Weight, backend.ConfiguredWeight)
 		return err
-	case command == "enable server" && backend.Admin != api.AdminMaint:
-		return nil // it ends maintenance, not a drain
+	case command == "shutdown sessions server":
+		return n.Cut(ctx, api.BackendRef{Pool: req.Balancer, Backend: backend.Key(req.Backend)})
+	case command == "enable health", command == "disable agent":
+		return nil // that is how it always is
+	case command == "disable health":
+		err = refusal("Checks go on, also in maintenance.")
+	case command == "enable agent":
+		err = refusal("Agent was not configured on this server, cannot enable.")
+	case command == "enable server" && backend.Admin != api.AdminMaint && backend.Admin != api.AdminDrain:
+		return nil
 	case command == "enable server":
 		req.State = api.AdminReady
 	case command == "disable server":
@@ -87,10 +112,10 @@ func (n Node) execute(ctx context.Context, w io.Writer, words []string, readOnly
 	default:
 		err = refusal("'set server <srv> state' expects 'ready', 'drain' and 'maint'.")
 	}
-	if err == nil {
-		_, err = n.Change(ctx, req)
+	if err != nil {
+		return err
 	}
-	return err
+	return n.change(ctx, req)
 }
 
 func findServer(stats api.Stats, word string) (api.BackendRequest, api.BackendStats, error) {
@@ -126,8 +151,9 @@ func parseWeight(req *api.BackendRequest, word string) error {
 }
 
 // showStat filters by proxy, by a mask of types and by server; -1 stands for all.
-func showStat(w io.Writer, stats api.Stats, args []string) error {
+func (n Node) showStat(ctx context.Context, w io.Writer, stats api.Stats, args []string) error {
 	rows := rowsOf(stats)
+	n.countEverywhere(ctx, stats, rows)
 	if args[0] == "" {
 		return writeRows(w, rows)
 	}
@@ -158,7 +184,7 @@ func showInfo(w io.Writer, stats api.Stats, args []string) error {
 	}
 	up := int64(stats.Time.Sub(stats.Started).Seconds())
 	_, err := fmt.Fprintf(w, `Name: drover
-Version: %s
+Version: %s-drover-%s
 Nbproc: 1
 Process_num: 1
 Pid: %d
@@ -170,6 +196,6 @@ node: %s
 Stopping: 0
 TotalBytesOut: %d
 Start_time_sec: %d
-`, stats.Version, stats.PID, up/86400, up/3600%24, up/60%60, up%60, up, current, total, asText(stats.Node), bytesOut, stats.Started.Unix())
+`, dialect, stats.Version, stats.PID, up/86400, up/3600%24, up/60%60, up%60, up, current, total, asText(stats.Node), bytesOut, stats.Started.Unix())
 	return err
 }

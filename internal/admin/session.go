@@ -16,11 +16,18 @@ const (
 )
 
 // converse answers one line of commands, which semicolons separate, and hangs up.
-// After `prompt` it goes on reading.
-func (n Node) converse(ctx context.Context, conn net.Conn, readOnly func() bool) {
+// After `prompt` it goes on reading. If a command could not be carried out, the
+// hang-up is a reset.
+func (n Node) converse(ctx context.Context, conn *net.UnixConn, readOnly func() bool) {
 	defer conn.Close()
 	defer context.AfterFunc(ctx, func() { conn.Close() })()
-	lines, w := bufio.NewScanner(conn), bufio.NewWriter(conn)
+	input, failed := &peeker{conn: conn}, false
+	defer func() {
+		if !failed {
+			_ = input.consume() // else the connection is broken already
+		}
+	}()
+	lines, w := bufio.NewScanner(input), bufio.NewWriter(conn)
 	lines.Buffer(nil, maxLine)
 	defer w.Flush()
 	renew := func() { _ = conn.SetDeadline(time.Now().Add(idleTimeout)) } // a closed connection fails its next use
@@ -43,6 +50,7 @@ func (n Node) converse(ctx context.Context, conn net.Conn, readOnly func() bool)
 			default:
 				if err := n.execute(ctx, w, words, readOnly()); err != nil {
 					fmt.Fprintln(w, err)
+					failed = failed || !prompt && !errors.As(err, new(refusal))
 				}
 			}
 			renew()

@@ -14,8 +14,6 @@ import (
 	"syscall"
 	"time"
 
-	"golang.org/x/net/netutil"
-
 	"drover/internal/api"
 	"drover/internal/config"
 )
@@ -124,11 +122,15 @@ func (s *Socket) serve(ctx context.Context, listener *net.UnixListener, path str
 		return s.settings.ReadOnly || s.listener != listener
 	}
 	s.sessions.Go(func() {
-		for limited := netutil.LimitListener(listener, maxSessions); ; {
-			conn, err := limited.Accept()
+		for places := make(chan struct{}, maxSessions); ; {
+			conn, err := listener.AcceptUnix()
 			switch {
 			case err == nil:
-				s.sessions.Go(func() { s.node.converse(ctx, conn, readOnly) })
+				places <- struct{}{}
+				s.sessions.Go(func() {
+					s.node.converse(ctx, conn, readOnly)
+					<-places
+				})
 			case errors.Is(err, net.ErrClosed):
 				return
 			default:

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"time"
 
+	"drover/internal/api"
 	"drover/internal/balancer/accept"
 	"drover/internal/balancer/loop"
 	"drover/internal/balancer/pool"
@@ -19,20 +20,32 @@ const (
 	probePause  = 400 * time.Millisecond
 )
 
-// cut resets all connections to a backend.
-func (b *balancer) cut(backend *pool.Backend) {
-	b.cutIf(backend, func(*loop.Socket) bool { return true })
+// CutBackend resets all connections to a backend, as an operator asks.
+func (s *Set) CutBackend(ref api.BackendRef) {
+	for _, b := range *s.balancers.Load() {
+		if b.name != ref.Pool {
+			continue
+		}
+		for _, backend := range b.pool.Named(ref.Backend) {
+			b.cutIf(backend, "is cut off by an operator", anySocket)
+		}
+	}
 }
+
+func anySocket(*loop.Socket) bool { return true }
+
+// cut resets all connections to a backend that is down.
+func (b *balancer) cut(backend *pool.Backend) { b.cutIf(backend, "is down", anySocket) }
 
 // cutIfDead resets the connections to a backend that answers on none of them.
 func (b *balancer) cutIfDead(ctx context.Context, backend *pool.Backend) {
 	if !b.set.answers(ctx, backend) && ctx.Err() == nil {
-		b.cutIf(backend, func(socket *loop.Socket) bool { return !socket.Peer().Full })
+		b.cutIf(backend, "is down", func(socket *loop.Socket) bool { return !socket.Peer().Full })
 	}
 }
 
 // cutIf resets a backend's flows and UDP sessions, and the sockets that are doomed.
-func (b *balancer) cutIf(backend *pool.Backend, doomed func(*loop.Socket) bool) {
+func (b *balancer) cutIf(backend *pool.Backend, why string, doomed func(*loop.Socket) bool) {
 	count := b.set.reset(func(c accept.Conn) bool {
 		socket := c.SocketTo(backend)
 		return socket != nil && doomed(socket)
@@ -43,7 +56,7 @@ func (b *balancer) cutIf(backend *pool.Backend, doomed func(*loop.Socket) bool) 
 	}
 	if count > 0 {
 		b.set.options.Event("backend-cut", b.name,
-			fmt.Sprintf("backend %s is down; connections reset: %d", backend.Addr(), count))
+			fmt.Sprintf("backend %s %s; connections reset: %d", backend.Addr(), why, count))
 	}
 }
 

@@ -2,6 +2,7 @@ package node
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net/http"
 	"os"
@@ -12,12 +13,16 @@ import (
 	"drover/internal/admin"
 	"drover/internal/api"
 	"drover/internal/config"
+	"drover/internal/mesh"
 	"drover/internal/node/control"
 	"drover/internal/node/override"
 	"drover/internal/version"
 )
 
-var peerStats = api.Route[api.None, api.Stats]{Method: http.MethodGet, Path: "/peer/v1/stats"}
+var (
+	peerStats = api.Route[api.None, api.Stats]{Method: http.MethodGet, Path: "/peer/v1/stats"}
+	peerCut   = api.Route[api.BackendRef, api.None]{Method: http.MethodPost, Path: "/peer/v1/backend/cut"}
+)
 
 // overrides is the cluster's records of drained and weighed backends.
 const overrides = control.Table[api.Override]("backend/")
@@ -34,7 +39,7 @@ func (n *node) openBackends(from *handoff) {
 	n.applyOverrides(context.Background()) // before any worker serves
 	n.admin = admin.NewSocket(admin.Node{
 		Stats:  func(ctx context.Context) (api.Stats, error) { return n.ownStats(ctx, api.None{}) },
-		Change: n.changeBackend,
+		Change: n.changeBackend, Others: n.othersStats, Cut: n.cutBackend,
 	}, from.Admin)
 }
 
@@ -83,6 +88,45 @@ func (n *node) changeBackend(ctx context.Context, req api.BackendRequest) (resul
 		}
 	}
 	return result, nil
+}
+
+// cutBackend resets a backend's connections on every live node.
+func (n *node) cutBackend(ctx context.Context, ref api.BackendRef) error {
+	others, err := n.liveOthers(ctx)
+	if err != nil {
+		return err
+	}
+	_, err = n.cutOwn(ctx, ref)
+	for _, m := range others {
+		ctx, cancel := context.WithTimeout(ctx, 2*askWithin)
+		_, failure := callPeer(ctx, n.peers, m, peerCut, ref)
+		cancel()
+		if failure != nil {
+			err = errors.Join(err, fmt.Errorf("the connections through %s stay: %w", m.Name, failure))
+		}
+	}
+	return err
+}
+
+func (n *node) cutOwn(ctx context.Context, ref api.BackendRef) (api.None, error) {
+	return api.None{}, n.workers.CutBackend(ctx, ref)
+}
+
+func (n *node) othersStats(ctx context.Context) (all []api.Stats, err error) {
+	others, err := n.liveOthers(ctx)
+	for _, r := range askAll(ctx, n, others, peerStats, n.ownStats) {
+		all, err = append(all, r.answer), errors.Join(err, r.err)
+	}
+	return all, err
+}
+
+func (n *node) liveOthers(ctx context.Context) ([]mesh.Member, error) {
+	seen, err := n.loop.Snapshot(ctx)
+	if err != nil {
+		return nil, err
+	}
+	self := n.mesh.Self().ID
+	return slices.DeleteFunc(n.members(seen), func(m mesh.Member) bool { return !m.Alive || m.ID == self }), nil
 }
 
 func describeOverride(o api.Override) string {

@@ -186,6 +186,13 @@ func (p *Pool) Up() (count int) {
 	return count
 }
 
+// Named lists the backends that have this name or address.
+func (p *Pool) Named(word string) []*Backend {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return slices.DeleteFunc(slices.Clone(p.backends), func(b *Backend) bool { return b.member.Name != word && b.addr.String() != word })
+}
+
 // QueueTimeout is how long a client may Wait.
 func (p *Pool) QueueTimeout() time.Duration {
 	p.mu.Lock()

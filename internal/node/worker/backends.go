@@ -20,6 +20,11 @@ func handleBackends(set *balancer.Set, op operation, stream net.Conn) {
 			set.SetOverrides(overrides)
 			return nothing{}, nil
 		})
+	case opCutBackend:
+		respond(stream, func(ref api.BackendRef) (nothing, error) {
+			set.CutBackend(ref)
+			return nothing{}, nil
+		})
 	case opStats:
 		respond(stream, func(nothing) ([]api.PoolStats, error) {
 			return slices.DeleteFunc(set.Stats(), func(p api.PoolStats) bool { return p.Name == privateName }), nil
@@ -48,6 +53,16 @@ func (s *Supervisor) SetOverrides(ctx context.Context, overrides []api.Override)
 		if _, err := call[nothing](ctx, p, opOverrides, overrides); err != nil && p == current {
 			s.synced, failure = false, err
 			offer(s.wake, struct{}{})
+		}
+	}
+	return failure
+}
+
+// CutBackend resets the connections to a backend, also those of retired workers.
+func (s *Supervisor) CutBackend(ctx context.Context, ref api.BackendRef) (failure error) {
+	for _, p := range s.workers() {
+		if _, err := call[nothing](ctx, p, opCutBackend, ref); err != nil && !p.ended() {
+			failure = errors.Join(failure, err)
 		}
 	}
 	return failure

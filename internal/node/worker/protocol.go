@@ -36,10 +36,11 @@ const (
 	opCut       operation = "cut"       // []netip.Addr -> nothing
 	opRetire    operation = "retire"    // retirement -> nothing
 
-	opOverrides operation = "overrides" // []api.Override -> nothing
-	opStats     operation = "stats"     // nothing -> []api.PoolStats
-	opScanned   operation = "scanned"   // nothing -> []netip.Addr
-	opDNSStats  operation = "dns-stats" // nothing -> api.DNSStats
+	opOverrides  operation = "overrides"   // []api.Override -> nothing
+	opCutBackend operation = "cut-backend" // api.BackendRef -> nothing
+	opStats      operation = "stats"       // nothing -> []api.PoolStats
+	opScanned    operation = "scanned"     // nothing -> []netip.Addr
+	opDNSStats   operation = "dns-stats"   // nothing -> api.DNSStats
 
 	opLocker operation = "locker" // carries the kernel path's locker
 	opKernel operation = "kernel" // kernelOrders -> nothing

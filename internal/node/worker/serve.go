@@ -172,7 +172,7 @@ func (s *server) handle(ctx context.Context, op operation, stream net.Conn) {
 			s.dns.SetNodes(dnsNodes(nodes))
 			return nothing{}, nil
 		})
-	case op == opOverrides, op == opStats, op == opScanned:
+	case op == opOverrides, op == opCutBackend, op == opStats, op == opScanned:
 		handleBackends(set, op, stream)
 	case op == opDNSStats:
 		respond(stream, func(nothing) (api.DNSStats, error) { return s.dns.Stats(), nil })
