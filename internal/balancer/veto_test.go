@@ -2,6 +2,8 @@ package balancer
 
 import (
 	"bufio"
+	"crypto/tls"
+	"crypto/x509"
 	"errors"
 	"fmt"
 	"net"
@@ -115,6 +117,21 @@ func TestBackendWhoseCheckGetsNoAnswerIsStillTried(t *testing.T) {
 	r.config.Check.Timeout = 200 * time.Millisecond
 	r.start().awaitState(0, "not-ready")
 	r.sample(1)
+}
+
+// An expired credential of the check must not close a whole pool.
+func TestBackendThatRefusesTheChecksCredentialsIsStillTried(t *testing.T) {
+	for name, auth := range map[string]tls.ClientAuthType{"by status": tls.RequireAnyClientCert, "by alert": tls.RequireAndVerifyClientCert} {
+		t.Run(name, func(t *testing.T) {
+			w := newWebRig(t)
+			secure := &tls.Config{Certificates: []tls.Certificate{w.ca.Issue("site.example").Certificate}, ClientAuth: auth, ClientCAs: x509.NewCertPool()}
+			checked := webServer(t, secure, func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusUnauthorized) })
+			w.run(`backends: ['%s'], check: {https: /, port: %d, host: site.example, ca: ca.crt, cert: site.pem, key: site.pem, timeout: 1m}`,
+				addrOf(serve(t, named("a"))), checked.(*net.TCPAddr).Port)
+			w.awaitState(0, "not-ready")
+			w.sample(1)
+		})
+	}
 }
 
 func TestClientsWaitForTheFirstResult(t *testing.T) {

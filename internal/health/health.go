@@ -31,7 +31,8 @@ type Result struct {
 	// Silent marks an Unreachable target whose host does not answer at all. A
 	// host that refuses is alive, and may still serve the connections it has.
 	Silent bool
-	// Unanswered marks a NotReady target that has said nothing in time.
+	// Unanswered marks a NotReady target that has said nothing in time, or has turned
+	// down the check's credentials.
 	Unanswered bool
 	// ReadinessUnknown marks an Up target that wants credentials which the
 	// check does not have.

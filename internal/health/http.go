@@ -56,6 +56,9 @@ func (p *probe) converse(conn net.Conn) (Result, error) {
 	if askedForCertificate && p.check.Cert == nil && isAlert(err) && !expects {
 		return readinessUnknown("it wants a client certificate"), nil
 	}
+	if askedForCertificate && p.check.Cert != nil && isAlert(err) {
+		return unanswered("%s", cause(err)), nil
+	}
 	return result, err
 }
 
@@ -149,7 +152,7 @@ func (p *probe) judge(status int) Result {
 	case denied && p.check.Token == nil && p.check.Cert == nil:
 		return readinessUnknown(answer)
 	case denied:
-		return notReady("%s: the check's credentials were refused", answer)
+		return unanswered("%s: the check's credentials were refused", answer)
 	default:
 		return notReady("%s", answer)
 	}
