@@ -45,8 +45,8 @@ func headOf(contents member.Contents) api.Revision {
 	return head
 }
 
-// copyOf describes the data of a generation. Without a token, only its content counts.
-func copyOf(token string, contents member.Contents) lineage.Copy {
+// contentOf hashes the config and all other keys that were confirmed to someone.
+func contentOf(contents member.Contents) string {
 	hash, head := sha256.New(), headOf(contents)
 	fmt.Fprintln(hash, head.Number, head.Digest)
 	for _, key := range slices.Sorted(maps.Keys(contents.Live)) {
@@ -54,12 +54,13 @@ func copyOf(token string, contents member.Contents) lineage.Copy {
 			fmt.Fprintf(hash, "%q %x\n", key, contents.Live[key].Sum)
 		}
 	}
-	c := lineage.Copy{Content: hex.EncodeToString(hash.Sum(nil)[:16])}
-	if token != "" {
-		epochs, _ := readEpochs(token, contents.Values[epochsKey], contents.Live[epochsKey].Modified)
-		c.History = lineage.History{Token: token, Epochs: epochs, Revision: contents.Revision}
-	}
-	return c
+	return hex.EncodeToString(hash.Sum(nil)[:16])
+}
+
+// copyOf describes the data of the generation with this token.
+func copyOf(token string, contents member.Contents) lineage.Copy {
+	epochs, _ := readEpochs(token, contents.Values[epochsKey], contents.Live[epochsKey].Modified)
+	return lineage.Copy{History: lineage.History{Token: token, Epochs: epochs, Revision: contents.Revision}, Content: contentOf(contents)}
 }
 
 // unused reports whether a store has nothing but the config that it was founded with.

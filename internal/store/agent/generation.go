@@ -117,8 +117,7 @@ func (a *Agent) settle(ctx context.Context, d dispute) error {
 	if len(a.view().successors) > 0 {
 		return nil // another node was first
 	}
-	origin := s.Origin.Next(s.Origin.Source, copyOf(s.Cluster.Token, data.Contents))
-	origin.Outvoted, origin.Absorbed = slices.Concat(origin.Outvoted, d.outvoted), d.absorbed
+	origin := s.Origin.Settle(copyOf(s.Cluster.Token, data.Contents), d.outvoted, d.absorbed)
 	cluster := a.nextCluster(d.absorbed)
 	if err := a.beginGeneration(ctx, cluster, origin, data); err != nil {
 		return err

@@ -36,7 +36,7 @@ func leading(t *testing.T) *Agent {
 	a := seated(t, t.TempDir())
 	seat := a.state.Load().Seat
 	member.Tune()
-	options := member.Options{Log: a.log, Dir: a.dataDir(seat), Name: "n1", Seat: seat, Quota: func() int64 { return 16 << 20 }}
+	options := member.Options{Log: a.log, Dir: a.dataDir(seat), Name: "n1", Seat: seat, Fence: &a.fence, Quota: func() int64 { return 16 << 20 }}
 	a.etcd.Store(must(member.Start(options, func() error { return nil })))
 	t.Cleanup(a.stopEtcd)
 	hurry(t, a, "a leader", a.etcd.Load().Leads)

@@ -83,7 +83,7 @@ func (a *Agent) recoverStore(ctx context.Context, confirmed bool) (result api.Up
 			return nil
 		}
 		own := copyOf(s.Cluster.Token, data.Contents)
-		if err := a.beginGeneration(ctx, cluster, s.Origin.Next(own.Content, own), data); err != nil {
+		if err := a.beginGeneration(ctx, cluster, s.Origin.Replace(own.Content, own), data); err != nil {
 			return err
 		}
 		result.Kept = filepath.Join(a.dir, keptFolder)
@@ -114,17 +114,17 @@ func (a *Agent) restore(ctx context.Context, snapshot io.Reader, confirmed bool)
 	err = a.replace(ctx, true, func(s *state) error {
 		reopen := a.closeGeneration(ctx)
 		defer reopen()
-		copies := []lineage.Copy{copyOf("", data.Contents)}
+		var saved []lineage.Copy
 		result.Kept = filepath.Join(a.dir, keptFolder)
 		if a.view().quorum() || a.etcd.Load() != nil {
 			kept, present, err := a.keepPresent(ctx, s)
 			if err != nil {
 				return fmt.Errorf("nothing was changed, because no copy of the present store could be kept: %w", err)
 			}
-			result.Kept, copies = kept, append(copies, present)
+			result.Kept, saved = kept, append(saved, present)
 		}
 		cluster := a.nextCluster(nil)
-		if err := a.beginGeneration(ctx, cluster, s.Origin.Next(copies[0].Content, copies...), data); err != nil {
+		if err := a.beginGeneration(ctx, cluster, s.Origin.Replace(contentOf(data.Contents), saved...), data); err != nil {
 			return err
 		}
 		a.event("store-restored", "", "restored the store as generation %d: %s", cluster.Generation, describe(data.Contents))

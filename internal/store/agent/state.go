@@ -77,7 +77,7 @@ func (a *Agent) freshState(cluster founding.Cluster) state {
 	}
 	// An earlier release passes on the generation without its origin.
 	for _, c := range a.cards() {
-		if c.Cluster == cluster && len(c.Origin.Copies) >= len(fresh.Origin.Copies) {
+		if c.Cluster == cluster && c.Origin.Known() {
 			fresh.Origin = c.Origin
 		}
 	}

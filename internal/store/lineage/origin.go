@@ -2,8 +2,8 @@ package lineage
 
 import "slices"
 
-// keptCopies is how many copies an origin remembers.
-const keptCopies = 6
+// remembered is how many copies, and how many outvoted seats, an origin passes on.
+const remembered = 4
 
 // Copy describes a snapshot, or the data of a member that has stopped.
 type Copy struct {
@@ -14,9 +14,11 @@ type Copy struct {
 // Origin is how a generation began. From it, a member of an earlier one can tell
 // whether it has writes that were neither carried over nor knowingly given up.
 type Origin struct {
-	// Source is the same for all generations that descend from one command's data.
+	// Start is the content that the generation began with, and Source that of the
+	// restore or recovery that it descends from. A founding makes up a Source.
+	Start  string `json:"start,omitempty"`
 	Source string `json:"source"`
-	// Copies are what this generation and those before it began with or replaced, newest first.
+	// Copies are earlier generations as they were when they were replaced, newest first.
 	Copies []Copy `json:"copies,omitempty"`
 	// Outvoted are the seats whose data was found to differ.
 	Outvoted []string `json:"outvoted,omitempty"`
@@ -24,15 +26,30 @@ type Origin struct {
 	Absorbed []string `json:"absorbed,omitempty"`
 }
 
-// Next returns the origin of a generation that follows, and accounts for these copies.
-func (o Origin) Next(source string, copies ...Copy) Origin {
-	all := slices.Concat(copies, o.Copies)
-	return Origin{Source: source, Copies: all[:min(len(all), keptCopies)], Outvoted: o.Outvoted[max(0, len(o.Outvoted)-keptCopies):]}
+// Known reports whether the origin says anything. A store that founded itself has none.
+func (o Origin) Known() bool { return o.Start != "" || o.Source != "" }
+
+// Replace returns the origin of a generation that an operator begins with this content.
+// replaced is the present generation's data, if that was saved.
+func (o Origin) Replace(content string, replaced ...Copy) Origin {
+	copies := slices.Concat(replaced, o.Copies)
+	return Origin{
+		Start: content, Source: content,
+		Copies: copies[:min(len(copies), remembered)], Outvoted: o.Outvoted[max(0, len(o.Outvoted)-remembered):],
+	}
+}
+
+// Settle returns the origin of a generation that ends a dispute with the present one's data.
+func (o Origin) Settle(data Copy, outvoted, absorbed []string) Origin {
+	next := o.Replace(data.Content, data)
+	next.Source, next.Outvoted, next.Absorbed = o.Source, slices.Concat(next.Outvoted, outvoted), absorbed
+	return next
 }
 
 // Covers reports whether the generation accounts for every write in a seat's data.
 func (o Origin) Covers(seat string, data Copy) bool {
-	return !slices.Contains(o.Outvoted, seat) && slices.ContainsFunc(o.Copies, func(c Copy) bool {
-		return data.Content == c.Content || data.Within(c.History)
-	})
+	saved := func(c Copy) bool {
+		return data.Within(c.History) || (data.Token == c.Token && data.Content == c.Content)
+	}
+	return !slices.Contains(o.Outvoted, seat) && (data.Content == o.Start || data.Content == o.Source || slices.ContainsFunc(o.Copies, saved))
 }
