@@ -49,7 +49,6 @@ func TestPlanApplyAndRollback(t *testing.T) {
 	says(t, n3.refuses("apply", "--if-revision", "1", h.file(h.render(second("82")))), "stale")
 	says(t, n3.refuses("apply", h.file(h.render(oneAddress+"port: 7700"))), "`port`")
 	says(t, n3.refuses("apply", h.file(h.render("addresses: {front: nonsense}"))), "next.yaml:5")
-	n1.awaitWarning("config-drift", n3)
 	noFileHolds(t, n1.drover.DataDir(), marker)
 
 	says(t, n1.cli("rollback"), "made revision 3")
@@ -59,7 +58,10 @@ func TestPlanApplyAndRollback(t *testing.T) {
 	n1.awaitStatus("no warning", func(s api.Status) bool { return len(s.Warnings) == 0 })
 
 	n3.Listen("tcp", ":83")
-	says(t, n1.refuses("apply", h.file(h.render(oneAddress+`  extra: {listen: "127.0.0.1:83", backends: ["$WEB"]}`))), "n3 does not run it: cannot listen")
+	occupied := h.file(h.render(oneAddress + `  extra: {listen: "127.0.0.1:83", backends: ["$WEB"]}`))
+	says(t, n1.refuses("apply", occupied), "nothing was changed: on n3: cannot listen")
+	h.runs(oneAddress, h.nodes...)
+	says(t, n1.refuses("apply", "--force", occupied), "n3 does not run it: cannot listen")
 	unnoticed()
 }
 
@@ -104,7 +106,13 @@ func TestOldFilesRollNothingBack(t *testing.T) {
 	n3.start()
 	atRevision(3, second("82"))
 
-	// Changed files count at a start, unless the cluster has moved on meanwhile.
+	// An edit counts at a start, unless the file was behind or the cluster has moved on meanwhile.
+	n2.stop()
+	must(t, n2.drover.Configure(h.render(second("81")+" # a comment")))
+	n2.start()
+	n1.awaitWarning("config-drift", n2)
+	atRevision(3, second("82"))
+	n2.cli("config", "--write", n2.Dir())
 	n2.stop()
 	must(t, n2.drover.Configure(h.render(second("83"))))
 	n2.start()
@@ -117,6 +125,7 @@ func TestOldFilesRollNothingBack(t *testing.T) {
 	n1.awaitWarning("config-drift", n2)
 
 	// One node alone starts on the revision, even if its file is broken.
+	n3.cli("config", "--write", n3.Dir())
 	for _, n := range h.nodes {
 		n.stop()
 	}
@@ -142,6 +151,7 @@ func TestTheSurvivorOfAPairCanBeChangedAndRecovered(t *testing.T) {
 	says(t, learner.refuses("apply", h.file(h.render(second("81")))), "apply --local")
 	learner.cli("apply", "--local", h.file(h.render(second("81"))))
 	h.served(h.fromTo(h.client, front, 81))
+	learner.cli("config", "--write", learner.Dir())
 	must(t, learner.drover.Reload(h.render(second("82"))))
 	h.served(h.fromTo(h.client, front, 82))
 	labtest.Eventually(t, "the reload to stay local", func() bool { return strings.Contains(learner.log(), "changes this node alone") })
@@ -149,8 +159,9 @@ func TestTheSurvivorOfAPairCanBeChangedAndRecovered(t *testing.T) {
 
 	learner.cli("store", "recover", "--yes")
 	store.expect("kept", "yes")
+	learner.awaitStatus("the change as a revision", func(s api.Status) bool { return s.Revision == 3 })
 	h.runs(second("82"), learner)
-	says(t, learner.cli("apply", h.file(h.render(second("83")))), "made revision 3")
+	says(t, learner.cli("apply", h.file(h.render(second("83")))), "made revision 4")
 	voter.PowerOn()
 	voter.start()
 	if got := h.awaitStore(1, 1).Store; got.Generation != 2 || got.Leader != learner.Name {

@@ -7,17 +7,10 @@ import (
 	"io"
 	"net/http"
 	"net/url"
-
-	"drover/internal/config"
 )
 
-// The routes of config revisions and of the store.
+// The routes of the store.
 var (
-	PostPlan        = Route[config.Bundle, Plan]{http.MethodPost, "/v1/plan"}
-	PostApply       = Route[ApplyRequest, Applied]{http.MethodPost, "/v1/apply"}
-	PostRollback    = Route[RevisionRequest, Applied]{http.MethodPost, "/v1/rollback"}
-	PostConfig      = Route[RevisionRequest, Config]{http.MethodPost, "/v1/config"}
-	GetRevisions    = Route[None, []Revision]{http.MethodGet, "/v1/revisions"}
 	PostForget      = Route[ForgetRequest, None]{http.MethodPost, "/v1/forget"}
 	PostFound       = Route[Confirmation, Upheaval]{http.MethodPost, "/v1/store/found"}
 	PostRecover     = Route[Confirmation, Upheaval]{http.MethodPost, "/v1/store/recover"}
@@ -29,42 +22,6 @@ const (
 	snapshotPath = "/v1/store/snapshot"
 	restorePath  = "/v1/store/restore"
 )
-
-// Plan is what applying a config would change.
-type Plan struct {
-	Base         Revision `json:"base"` // what it was compared with
-	Changed      bool     `json:"changed"`
-	Diff         string   `json:"diff"`         // of the config file, unified
-	Consequences []string `json:"consequences"` // in words
-}
-
-// ApplyRequest asks for a config to be put into effect.
-type ApplyRequest struct {
-	Bundle config.Bundle `json:"bundle"`
-	Base   *int64        `json:"base,omitempty"`  // refuse unless this is the current revision
-	Local  bool          `json:"local,omitempty"` // on this node alone
-}
-
-// Applied is the outcome of an apply or a rollback.
-type Applied struct {
-	Revision Revision `json:"revision"`
-	Changed  bool     `json:"changed"`
-	Lagging  []Lag    `json:"lagging"`
-}
-
-// RevisionRequest names a revision. For a rollback 0 is the one before the
-// current; for a config, whatever the node runs.
-type RevisionRequest struct {
-	Number int64 `json:"number"`
-}
-
-// Config is a config file, and the names of the files that go with it.
-type Config struct {
-	Revision Revision `json:"revision"`
-	Local    bool     `json:"local"` // the node runs this instead of that revision
-	Text     string   `json:"text"`
-	Files    []string `json:"files"`
-}
 
 // ForgetRequest names a node that is gone for good.
 type ForgetRequest struct {

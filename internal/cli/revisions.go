@@ -1,9 +1,12 @@
 package cli
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
+	"os"
+	"path/filepath"
 	"strconv"
 	"strings"
 	"time"
@@ -15,38 +18,56 @@ import (
 	"drover/internal/inert"
 )
 
-// bundleFlag adds --base to a command, and returns what reads its config file.
-func bundleFlag(cmd *cobra.Command) func(path string) (config.Bundle, error) {
+// offerFlags adds --base and --revert to a command, and returns what reads its config file.
+func offerFlags(cmd *cobra.Command) func(path string) (config.Bundle, api.Offer, error) {
 	base := cmd.Flags().String("base", "", "read the files that it names from `DIR` instead of its own folder")
-	return func(path string) (config.Bundle, error) {
+	revert := cmd.Flags().Bool("revert", false, "take also the files that are older than the cluster's")
+	return func(path string) (config.Bundle, api.Offer, error) {
 		cfg, bundle, err := config.Load(path, *base)
 		if err != nil {
 			fmt.Fprintln(cmd.ErrOrStderr(), err)
-			return bundle, errSilent
+			return bundle, api.Offer{}, errSilent
 		}
 		for _, warning := range cfg.Warnings {
 			warning.Message = "warning: " + warning.Message
 			fmt.Fprintln(cmd.ErrOrStderr(), warning)
 		}
-		return bundle, nil
+		offer, err := describeCopies(bundle, config.Folder{Main: path, Base: cmp.Or(*base, filepath.Dir(path))})
+		offer.Revert = *revert
+		return bundle, offer, err
 	}
+}
+
+func describeCopies(bundle config.Bundle, from config.Folder) (offer api.Offer, err error) {
+	offer.Copies = map[string]config.Copy{}
+	for name := range bundle.Unpack() {
+		at := from.Copy(name)
+		if at.Path, err = filepath.Abs(at.Path); err != nil {
+			return offer, err
+		}
+		offer.Copies[name] = at
+	}
+	offer.SentAt = time.Now()
+	offer.Host, err = os.Hostname()
+	return offer, err
 }
 
 func newPlanCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "plan FILE", Short: "Show what applying a config would change", Args: cobra.ExactArgs(1)}
-	client, load, asJSON := clientFlag(cmd), bundleFlag(cmd), cmd.Flags().Bool("json", false, "print JSON")
+	client, load, asJSON := clientFlag(cmd), offerFlags(cmd), cmd.Flags().Bool("json", false, "print JSON")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		bundle, err := load(args[0])
+		bundle, offer, err := load(args[0])
 		if err != nil {
 			return err
 		}
-		plan, err := api.Do(cmd.Context(), client(), api.PostPlan, bundle)
+		plan, err := api.Do(cmd.Context(), client(), api.PostPlan, api.PlanRequest{Bundle: bundle, Offer: offer})
 		if err != nil {
 			return err
 		} else if *asJSON {
 			return writeJSON(cmd.OutOrStdout(), plan)
 		}
-		if writePlan(cmd.OutOrStdout(), plan); plan.Changed {
+		writePlan(cmd.OutOrStdout(), plan)
+		if plan.Changed && len(plan.Refusals) == 0 {
 			fmt.Fprintf(cmd.ErrOrStderr(), "To apply exactly this, give `drover apply` the flag --if-revision %d.\n", plan.Base.Number)
 		}
 		return nil
@@ -55,24 +76,29 @@ func newPlanCommand() *cobra.Command {
 }
 
 func writePlan(w io.Writer, plan api.Plan) {
-	if !plan.Changed {
-		fmt.Fprintf(w, "no changes from revision %d\n", plan.Base.Number)
-		return
-	}
 	for line := range strings.Lines(plan.Diff) {
 		if !strings.HasPrefix(line, "diff ") {
 			fmt.Fprintln(w, inert.Printable(strings.TrimRight(line, "\r\n")))
 		}
 	}
-	if len(plan.Consequences) == 0 {
+	if !plan.Changed {
+		fmt.Fprintf(w, "no changes from revision %d\n", plan.Base.Number)
+	} else if len(plan.Consequences) == 0 {
 		fmt.Fprintln(w, "\nNo setting changes.")
-		return
 	}
-	fmt.Fprintln(w, "\nCONSEQUENCES")
-	for _, line := range plan.Consequences {
-		fmt.Fprintln(w, "  "+inert.Printable(line))
+	section := func(title string, lines []string) {
+		if len(lines) > 0 {
+			fmt.Fprintln(w, "\n"+title)
+		}
+		for _, line := range lines {
+			fmt.Fprintln(w, "  "+inert.Printable(line))
+		}
 	}
+	section("CONSEQUENCES", plan.Consequences)
+	section("APPLY WILL REFUSE THIS", plan.Refusals)
 }
+
+const forceUsage = "go on although a node cannot run it, or an address would have no holder"
 
 func newApplyCommand() *cobra.Command {
 	cmd := &cobra.Command{
@@ -80,39 +106,46 @@ func newApplyCommand() *cobra.Command {
 		Short: "Make a config the cluster's next revision",
 		Long: `Make a config, and the files that it names, the cluster's next revision, and
 wait until every node that is up runs it. The same content again changes nothing.
-On a terminal it shows the plan and asks first. The exit status is 1 if a node
-that is up cannot run the revision.`,
+On a terminal it shows the plan and asks first.
+
+It refuses a config that a node which is up cannot run, or that leaves a served
+address with no possible holder. A named file that the cluster has replaced, and
+that has not been written since, does not replace the cluster's.`,
 		Args: cobra.ExactArgs(1),
 	}
-	client, load, confirm := clientFlag(cmd), bundleFlag(cmd), yesFlag(cmd)
-	local := cmd.Flags().Bool("local", false, "change this node alone, until the next revision; needs no quorum")
+	client, load, confirm := clientFlag(cmd), offerFlags(cmd), yesFlag(cmd)
+	local := cmd.Flags().Bool("local", false, "change this node alone; without a quorum, until there is one to give the change to")
+	force := cmd.Flags().Bool("force", false, forceUsage)
 	base := cmd.Flags().Int64("if-revision", 0, "refuse unless the cluster is still at revision `N`")
 	asJSON := cmd.Flags().Bool("json", false, "print JSON")
 	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
-		request := api.ApplyRequest{Local: *local}
+		request := api.ApplyRequest{Local: *local, Force: *force}
 		if cmd.Flags().Changed("if-revision") {
-			if request.Base = base; *local {
+			if *local {
 				return usageError{errors.New("--local makes no revision, so --if-revision does not go with it")}
 			}
+			request.Base = base
 		}
-		if request.Bundle, err = load(args[0]); err != nil {
+		if request.Bundle, request.Offer, err = load(args[0]); err != nil {
 			return err
 		}
 		if confirm.asks() && request.Base == nil {
-			plan, err := api.Do(cmd.Context(), client(), api.PostPlan, request.Bundle)
-			if err == nil && plan.Changed {
+			plan, err := api.Do(cmd.Context(), client(), api.PostPlan, api.PlanRequest{Bundle: request.Bundle, Offer: request.Offer})
+			if err == nil && plan.Changed && (len(plan.Refusals) == 0 || *force || *local) {
 				writePlan(cmd.ErrOrStderr(), plan)
 				err = confirm.ask()
 			}
-			if request.Base = &plan.Base.Number; err != nil {
+			if err != nil {
 				return err
 			}
+			request.Base, request.SentAt = &plan.Base.Number, time.Now()
 		}
 		applied, err := api.Do(cmd.Context(), client(), api.PostApply, request)
 		if err != nil {
 			return err
 		} else if *local && !*asJSON {
-			fmt.Fprintln(cmd.OutOrStdout(), "this node alone runs the config, until the next revision")
+			writeNotices(cmd, applied)
+			fmt.Fprintln(cmd.OutOrStdout(), describeLocal(applied))
 			return nil
 		}
 		return writeApplied(cmd, applied, *asJSON)
@@ -120,7 +153,21 @@ that is up cannot run the revision.`,
 	return cmd
 }
 
+func describeLocal(applied api.Applied) string {
+	if applied.Pending {
+		return "this node alone runs the config; it becomes a revision once the store has a quorum"
+	}
+	return "this node alone runs the config, until the next revision"
+}
+
+func writeNotices(cmd *cobra.Command, applied api.Applied) {
+	for _, note := range applied.Notes {
+		fmt.Fprintln(cmd.ErrOrStderr(), inert.Printable(note))
+	}
+}
+
 func writeApplied(cmd *cobra.Command, applied api.Applied, asJSON bool) (err error) {
+	writeNotices(cmd, applied)
 	switch {
 	case asJSON:
 		err = writeJSON(cmd.OutOrStdout(), applied)
@@ -141,13 +188,15 @@ func writeApplied(cmd *cobra.Command, applied api.Applied, asJSON bool) (err err
 }
 
 // revisionArg reads the optional argument that names a revision.
-func revisionArg(args []string) (request api.RevisionRequest, err error) {
-	if len(args) > 0 {
-		if request.Number, err = strconv.ParseInt(args[0], 10, 64); err != nil || request.Number < 1 {
-			return request, usageError{fmt.Errorf("a revision is a number from 1 up, not %q", args[0])}
-		}
+func revisionArg(args []string) (int64, error) {
+	if len(args) == 0 {
+		return 0, nil
 	}
-	return request, nil
+	number, err := strconv.ParseInt(args[0], 10, 64)
+	if err != nil || number < 1 {
+		return 0, usageError{fmt.Errorf("a revision is a number from 1 up, not %q", args[0])}
+	}
+	return number, nil
 }
 
 func newRollbackCommand() *cobra.Command {
@@ -159,58 +208,17 @@ before the current. So a second rollback undoes the first.`,
 		Args: cobra.MaximumNArgs(1),
 	}
 	client, asJSON := clientFlag(cmd), cmd.Flags().Bool("json", false, "print JSON")
+	force := cmd.Flags().Bool("force", false, forceUsage)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		request, err := revisionArg(args)
+		number, err := revisionArg(args)
 		if err != nil {
 			return err
 		}
-		applied, err := api.Do(cmd.Context(), client(), api.PostRollback, request)
+		applied, err := api.Do(cmd.Context(), client(), api.PostRollback, api.RevisionRequest{Number: number, Force: *force})
 		if err != nil {
 			return err
 		}
 		return writeApplied(cmd, applied, *asJSON)
 	}
 	return cmd
-}
-
-func newConfigCommand() *cobra.Command {
-	cmd := &cobra.Command{Use: "config [REVISION]", Short: "Print the config that this node runs, or a revision", Args: cobra.MaximumNArgs(1)}
-	client, asJSON := clientFlag(cmd), cmd.Flags().Bool("json", false, "print JSON")
-	history := cmd.Flags().Bool("history", false, "list the revisions that are kept")
-	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		if *history {
-			return writeHistory(cmd, client(), *asJSON)
-		}
-		request, err := revisionArg(args)
-		if err != nil {
-			return err
-		}
-		shown, err := api.Do(cmd.Context(), client(), api.PostConfig, request)
-		if err != nil {
-			return err
-		} else if *asJSON {
-			return writeJSON(cmd.OutOrStdout(), shown)
-		}
-		if shown.Local {
-			fmt.Fprintln(cmd.ErrOrStderr(), "This is what this node runs; it is not the cluster's current revision.")
-		}
-		_, err = io.WriteString(cmd.OutOrStdout(), shown.Text) // byte for byte, to be saved
-		return err
-	}
-	return cmd
-}
-
-func writeHistory(cmd *cobra.Command, client *api.Client, asJSON bool) error {
-	revisions, err := api.Do(cmd.Context(), client, api.GetRevisions, api.None{})
-	if err != nil {
-		return err
-	} else if asJSON {
-		return writeJSON(cmd.OutOrStdout(), revisions)
-	}
-	rows := [][]string{{"REVISION", "MADE", "ON", "BY"}}
-	for _, r := range revisions {
-		rows = append(rows, []string{strconv.FormatInt(r.Number, 10), r.Time.Local().Format(time.DateTime), r.Node, r.Note})
-	}
-	writeTable(cmd.OutOrStdout(), rows)
-	return nil
 }

@@ -20,7 +20,8 @@ func newScaleCommand() *cobra.Command {
 		Use:   "scale SERVICE N",
 		Short: "Change the number of a service's replicas",
 		Long: `Make a revision in which the service has N replicas, and wait until they are
-ready or cannot be placed. The number holds until a config file is applied.`,
+ready or cannot be placed. The number holds until the config file's own
+count for that service changes.`,
 		Args: cobra.ExactArgs(2),
 	}
 	client, detach := clientFlag(cmd), cmd.Flags().Bool("no-wait", false, "do not wait for the replicas")

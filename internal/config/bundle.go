@@ -20,6 +20,10 @@ type Bundle struct {
 	ReadAt time.Time `json:"read_at,omitzero"`
 	// Scale has the numbers of replicas that `drover scale` has set, by service.
 	Scale map[string]int `json:"scale,omitempty"`
+	// Ledger is not content either. Only a revision has one.
+	Ledger Ledger `json:"ledger,omitzero"`
+	// Bare leaves out all but what a node needs to join its cluster.
+	Bare bool `json:"bare,omitempty"`
 }
 
 // Digest identifies the content, whatever the Name. Nodes of different versions

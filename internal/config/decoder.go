@@ -11,6 +11,7 @@ type decoder struct {
 	read       func(name string) ([]byte, error) // a file, by its path as written
 	bundle     Bundle                            // what has been read
 	bundleSize int
+	lacking    bool    // a file that it names is missing
 	tracer     *tracer // only while the schema is made
 
 	// These remember what was written, for checks across sections.
@@ -44,6 +45,9 @@ func (d *decoder) sections(top *fields) {
 	d.adminSocket(top.get("admin_socket"))
 	d.labels(top.get("labels"))
 	d.store(top.get("store"))
+	if d.bundle.Bare {
+		return
+	}
 	d.addresses(top.get("addresses"))
 	d.kubernetes(top.get("kubernetes"))
 	d.services(top.get("services"))
@@ -77,6 +81,9 @@ func (d *decoder) decode(data []byte) {
 	}
 	top := value{d: d, node: root, at: startOf(body)}.fields("lines of `key: value`, such as `cluster: lab`")
 	d.sections(top)
+	if d.bundle.Bare {
+		return
+	}
 	top.done()
 	d.refuseClashes()
 	d.refuseLoops(TCP, d.backends)
@@ -93,9 +100,11 @@ func (d *decoder) result() (*Config, error) {
 }
 
 // resolve makes a path of the config absolute.
-func (d *decoder) resolve(path string) string {
+func (d *decoder) resolve(path string) string { return resolve(d.base, path) }
+
+func resolve(base, path string) string {
 	if filepath.IsAbs(path) {
 		return filepath.Clean(path)
 	}
-	return filepath.Join(d.base, path)
+	return filepath.Join(base, path)
 }

@@ -18,7 +18,8 @@ import (
 type File struct {
 	Path   string // absolute, on this node
 	Data   []byte
-	ReadAt time.Time // see Bundle
+	ReadAt time.Time // when the cluster got it; see Bundle
+	Former []Digest  // what the cluster had before
 }
 
 var errIsSecret = errors.New("is the cluster's secret, which must not be used for anything else")
@@ -76,7 +77,11 @@ func (d *decoder) bundled(name string, limit int) (*File, error) {
 			d.cfg.Named = append(d.cfg.Named, File{Path: path, Data: data})
 		}
 	}
-	return &File{Path: path, Data: data, ReadAt: d.bundle.ReadAt}, nil
+	f := &File{Path: path, Data: data, ReadAt: d.bundle.ReadAt, Former: d.bundle.Ledger.formerOf(name)}
+	if entry, has := d.bundle.Ledger.Files[name]; has {
+		f.ReadAt = entry.Since.Time
+	}
+	return f, nil
 }
 
 // textFile is file for text that may start with a byte order mark.

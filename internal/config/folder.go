@@ -25,6 +25,11 @@ func listFolder(dir string) ([]byte, error) {
 	return listing, nil
 }
 
+// isSidecar reports whether a file in a folder of certificates is one of HAProxy's extras.
+func isSidecar(name string) bool {
+	return slices.Contains([]string{".ocsp", ".issuer", ".sctl"}, path.Ext(name))
+}
+
 // listedKeyPairs reads an entry of certificates, which may be a folder of them.
 func (v value) listedKeyPairs() (pairs []KeyPair) {
 	if !v.is(scalarNode) {
@@ -43,7 +48,7 @@ func (v value) listedKeyPairs() (pairs []KeyPair) {
 		return entry{key: key, at: v.at, node: &node{kind: scalarNode, text: path.Join(dir, name)}}
 	}
 	for _, name := range names {
-		if slices.Contains([]string{".key", ".ocsp", ".issuer", ".sctl"}, path.Ext(name)) {
+		if path.Ext(name) == ".key" || isSidecar(name) {
 			continue
 		}
 		pair := v

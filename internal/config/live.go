@@ -5,6 +5,7 @@ import (
 	"encoding/pem"
 	"io/fs"
 	"os"
+	"slices"
 	"sync"
 	"syscall"
 	"time"
@@ -20,15 +21,19 @@ type LiveFile struct {
 	data []byte
 }
 
-// Watch starts from the file's content in the bundle, unless the disk's file has
-// changed since the bundle was read or the bundle lacks it. It starts no goroutine,
-// so there is nothing to close.
+// Watch starts from the file's content in the bundle, unless the bundle lacks it or
+// the disk has a newer one. It starts no goroutine, so there is nothing to close.
 func (f *File) Watch() *LiveFile {
 	live := &LiveFile{path: f.Path, data: f.Data}
-	if info, err := os.Stat(f.Path); err == nil && f.Data != nil && !f.changedSinceRead(info) {
+	if info, err := os.Stat(f.Path); err == nil && f.Data != nil && (!f.changedSinceRead(info) || f.isOldCopy()) {
 		live.seen = info
 	}
 	return live
+}
+
+func (f *File) isOldCopy() bool {
+	data, err := readFile(f.Path, MaxFileSize)
+	return err == nil && slices.Contains(f.Former, DigestOf(data))
 }
 
 // changedSinceRead goes by the inode's change time, which unlike the modification
@@ -50,7 +55,7 @@ func (l *LiveFile) Bytes() []byte {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	info, err := os.Stat(l.path)
-	if err != nil || sameVersion(l.seen, info) {
+	if err != nil || SameVersion(l.seen, info) {
 		return l.data
 	}
 	data, err := readFile(l.path, MaxFileSize)
@@ -64,8 +69,12 @@ func (l *LiveFile) Bytes() []byte {
 	return l.data
 }
 
-func sameVersion(a, b fs.FileInfo) bool {
-	return a != nil && os.SameFile(a, b) && a.Size() == b.Size() && a.ModTime().Equal(b.ModTime())
+// SameVersion reports whether a file is as it was. Nil stands for a missing one.
+func SameVersion(a, b fs.FileInfo) bool {
+	if a == nil || b == nil {
+		return a == b
+	}
+	return os.SameFile(a, b) && a.Size() == b.Size() && a.ModTime().Equal(b.ModTime())
 }
 
 func canReplace(old, next []byte) bool {

@@ -3,7 +3,6 @@ package config
 import (
 	"os"
 	"path/filepath"
-	"strings"
 	"time"
 )
 
@@ -18,6 +17,21 @@ func Load(path, base string) (*Config, Bundle, error) {
 	}
 	return cfg, d.bundle, nil
 }
+
+// LoadBare reads no more of the config at path than a node needs to join its cluster,
+// and so none of the files that it names.
+func LoadBare(path string) (*Config, Bundle, error) {
+	main, err := readFile(path, MaxConfigSize)
+	if err != nil {
+		return nil, Bundle{}, Errors{{File: path, Message: err.Error()}}
+	}
+	bundle := Bundle{Name: path, Main: main, Bare: true}
+	cfg, err := Parse(bundle, filepath.Dir(path))
+	return cfg, bundle, err
+}
+
+// LacksFiles reports whether the config at path names a file that is missing.
+func LacksFiles(path string) bool { return load(path, "").lacking }
 
 // Verify is Load and ReadSecret in one, with the errors of both in one list. It
 // returns the warnings even if there are errors.
@@ -38,7 +52,7 @@ func Verify(path, base string) (cfg *Config, errs, warnings Errors) {
 // base. Any error is of type Errors.
 func Parse(b Bundle, base string) (*Config, error) {
 	d := newDecoder(b.Name, base)
-	d.bundle.ReadAt = b.ReadAt
+	d.bundle.ReadAt, d.bundle.Ledger, d.bundle.Bare = b.ReadAt, b.Ledger, b.Bare
 	d.read = func(name string) ([]byte, error) {
 		if data, ok := b.Files[name]; ok {
 			return data, nil
@@ -59,15 +73,7 @@ func load(path, base string) *decoder {
 	}
 	d := newDecoder(path, base)
 	d.bundle.ReadAt = time.Now().UTC()
-	d.read = func(name string) ([]byte, error) {
-		if sameFile(d.resolve(name), d.cfg.SecretFile) || sameFile(d.resolve(name), d.cfg.SecretFile+SecondSecretSuffix) {
-			return nil, errIsSecret
-		}
-		if strings.HasSuffix(name, "/") {
-			return listFolder(d.resolve(name))
-		}
-		return readFile(d.resolve(name), MaxBundleSize)
-	}
+	d.read = func(name string) ([]byte, error) { return Folder{path, base}.readNamed(d, name) }
 	if data, err := readFile(path, MaxConfigSize); err != nil {
 		d.errs.add(position{}, "", "%v", err)
 	} else {

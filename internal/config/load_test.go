@@ -216,7 +216,7 @@ func TestBundleTravels(t *testing.T) {
 	if d := diff(map[string][]byte{"./token": []byte(bom + "abc\r\n")}, bundle.Files); d != "" {
 		t.Error(d)
 	}
-	if d := diff(&File{filepath.Join(dir, "token"), []byte("abc\r\n"), bundle.ReadAt}, cfg.Balancers[0].Check.Token); d != "" {
+	if d := diff(&File{filepath.Join(dir, "token"), []byte("abc\r\n"), bundle.ReadAt, nil}, cfg.Balancers[0].Check.Token); d != "" {
 		t.Error(d)
 	}
 	wire, err := json.Marshal(bundle)

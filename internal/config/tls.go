@@ -45,3 +45,21 @@ func (s Subnets) Contains(ip netip.Addr) bool {
 	}
 	return false
 }
+
+// TLSFiles lists the certificates, keys and authorities of the balancers.
+func (c *Config) TLSFiles() (files []*File) {
+	for _, b := range c.Balancers {
+		if b.TLS != nil {
+			files = append(files, b.TLS.ClientCA)
+			for _, pair := range b.TLS.Certificates {
+				files = append(files, pair.Cert, pair.Key)
+			}
+		}
+		for _, pool := range b.Pools() {
+			if t := pool.Link.TLS; t != nil {
+				files = append(files, t.CA, t.Cert, t.Key)
+			}
+		}
+	}
+	return slices.DeleteFunc(files, func(f *File) bool { return f == nil })
+}

@@ -18,8 +18,8 @@ import (
 	"drover/internal/mesh"
 	"drover/internal/node/floating"
 	"drover/internal/node/journal"
+	"drover/internal/node/revisions"
 	"drover/internal/node/worker"
-	"drover/internal/store/revision"
 )
 
 const (
@@ -39,7 +39,9 @@ type handoff struct {
 	Bundle     config.Bundle     `json:"bundle"`
 	Secret     []byte            `json:"secret"`
 	Accepted   [][]byte          `json:"accepted,omitempty"` // further secrets
-	Revision   revision.State    `json:"revision"`
+	Revision   revisions.State   `json:"revision"`
+	Memory     *revisions.Memory `json:"memory,omitempty"`
+	SecretFile string            `json:"secret_file,omitempty"`
 	Events     []api.Event       `json:"events"`
 	Lock       int               `json:"lock"`
 	Control    int               `json:"control"`

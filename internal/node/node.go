@@ -56,6 +56,7 @@ type node struct {
 	doctor   *doctor.Agent
 	control  *net.UnixListener // nil if the data folder is not writable
 	peerPort net.Listener
+	upgraded bool // it took over from another keeper
 
 	services       *services.Services
 	kubernetes     *kubelink.Link
@@ -101,14 +102,15 @@ func (n *node) open(from *handoff) (err error) {
 	if n.opts.ConfigPath, err = filepath.Abs(n.opts.ConfigPath); err != nil {
 		return err
 	}
-	origin, err := n.firstConfig(from)
+	origin, kubernetes, err := n.firstConfig(from)
 	if err != nil {
 		return err
 	}
-	cfg := n.running().cfg
+	cfg := kubernetes.Extend(origin.Config)
 	if n.keys, err = mesh.DeriveKeys(cfg.Cluster, origin.Secrets...); err != nil {
 		return err
 	}
+	n.upgraded = from != nil
 	if from == nil {
 		from = &handoff{Lock: -1, Control: -1, Binary: binaryPath()}
 	}
@@ -150,6 +152,15 @@ func (n *node) open(from *handoff) (err error) {
 	if err != nil {
 		return err
 	}
+	if !n.upgraded {
+		origin = n.askForNewer(origin)
+	}
+	for _, warning := range origin.Config.Warnings {
+		n.log.Warn(warning.Error())
+	}
+	n.current.Store(new(load(origin.Config, origin.Bundle, kubernetes)))
+	cfg = n.running().cfg
+	n.mesh.Configure(cfg)
 	n.workers, err = worker.NewSupervisor(worker.Options{
 		Log: n.log.Logger, Args: n.opts.Logging.Args(), Spawn: n.main.spawn, Event: n.journal.Record, Changed: inbox.Poke,
 		CopyKeys: func() [][]byte { return n.keys.DeriveAll("flow copies") }, NoExec: n.opts.NoExec,
@@ -167,17 +178,11 @@ func (n *node) open(from *handoff) (err error) {
 	}
 	n.plane, err = control.New(control.Options{
 		Log: n.log.Logger, DataDir: n.data.path, Origin: origin, Keys: n.keys, Mesh: n.mesh, Event: n.journal.Record,
-		Configure: n.apply, Impaired: n.impaired, Recorded: n.recorded,
+		Host: revisionHost{n}, Peers: revisionPeers{n}, Recorded: n.recorded,
 		Changed: func() {
 			n.services.Changed()
 			n.kubernetes.Changed()
 		},
-		Foresee: func(ctx context.Context, next *config.Config, labels map[string]config.Labels) ([]string, error) {
-			said, err := n.services.Plan(ctx, next, labels)
-			now := n.running()
-			return append(said, now.kubernetes.Foresee(now.written, next)...), err
-		},
-		Rekeyed: n.rekeyed,
 	})
 	if err == nil {
 		err = n.openServices(name, state.Drained)
@@ -185,7 +190,7 @@ func (n *node) open(from *handoff) (err error) {
 	if err != nil {
 		return err
 	}
-	n.peers, n.doctor = newPeerClient(n.keys, cfg.Ports), n.newDoctor()
+	n.peers, n.doctor = newPeerClient(n.keys, cfg.Ports, dialPeerWithin), n.newDoctor()
 	n.openBackends(from)
 	n.openKubernetes(name)
 	n.openWeb()
@@ -218,6 +223,7 @@ func (n *node) run(ctx context.Context) error {
 	start(n.orphans.Run)
 	start(n.runWorkers)
 	start(n.plane.Run)
+	start(n.plane.Revisions().Run)
 	start(n.services.Run)
 	start(n.runKubernetes)
 	start(n.serveControl)
@@ -277,9 +283,7 @@ func (n *node) leave(ctx context.Context) {
 func (n *node) runWorkers(ctx context.Context) error {
 	n.tellNodes()
 	n.changing.Lock()
-	current := n.running()
-	n.workers.SetKubernetes(current.kubernetes)
-	err := n.workers.Configure(ctx, current.cfg, current.bundle, n.base())
+	err := n.configureWorker(ctx, n.running())
 	n.changing.Unlock()
 	if err != nil {
 		n.log.Error("the worker did not start", "error", err)

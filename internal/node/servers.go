@@ -63,6 +63,7 @@ func (n *node) servePeers(ctx context.Context) error {
 	peerReport.Serve(mux, n.reportToPeer)
 	peerEvents.Serve(mux, n.ownEvents)
 	n.doctor.Routes(mux)
+	n.serveRevisions(mux)
 	peerLogs.Serve(mux, n.ownLogs)
 	peerMove.Serve(mux, n.handOver)
 	peerDrain.Serve(mux, n.drainSelf)
@@ -83,17 +84,19 @@ func (n *node) serve(ctx context.Context, listener net.Listener, handler http.Ha
 	return nil
 }
 
+const dialPeerWithin = 3 * time.Second
+
 // peerClient calls other nodes, over TLS that only holders of the secret speak.
 type peerClient struct {
 	http *http.Client
 	port uint16
 }
 
-func newPeerClient(keys *mesh.Keys, ports config.Ports) *peerClient {
+func newPeerClient(keys *mesh.Keys, ports config.Ports, dialWithin time.Duration) *peerClient {
 	return &peerClient{port: ports.Peer(), http: &http.Client{Transport: &http.Transport{
 		// A kept connection to a node that has since lost power would stall a call.
 		TLSClientConfig: keys.ClientTLS(), DisableKeepAlives: true, TLSHandshakeTimeout: 5 * time.Second,
-		DialContext: (&net.Dialer{Timeout: 3 * time.Second}).DialContext,
+		DialContext: (&net.Dialer{Timeout: dialWithin}).DialContext,
 	}}}
 }
 

@@ -30,6 +30,7 @@ type report struct {
 	Warnings  []api.Warning           `json:"warnings"`
 	Services  scheduler.Report        `json:"services"`
 	Watching  bool                    `json:"watching,omitempty"` // the Kubernetes API
+	Broken    string                  `json:"broken,omitempty"`   // by the last change of config
 }
 
 func (n *node) report(ctx context.Context, _ api.None) (report, error) {
@@ -37,9 +38,9 @@ func (n *node) report(ctx context.Context, _ api.None) (report, error) {
 	defer cancel()
 	seen, err := n.loop.Snapshot(ctx)
 	r := report{
-		ID: n.mesh.Self().ID, Digest: n.running().bundle.Digest(), Drained: seen.Drained, Addresses: seen.Own,
+		ID: n.mesh.Self().ID, Digest: n.running().digest, Drained: seen.Drained, Addresses: seen.Own,
 		Warnings: slices.Concat(n.data.warnings, n.plane.Warnings(), n.mesh.Warnings(), seen.Warnings, n.workers.Warnings()),
-		Services: n.services.Report(),
+		Services: n.services.Report(), Broken: revisionHost{n}.Broken(),
 	}
 	r.Warnings = append(r.Warnings, n.admin.Warnings()...)
 	r.Warnings = append(r.Warnings, n.web.Warnings()...)
@@ -129,7 +130,7 @@ func (n *node) status(ctx context.Context, _ api.None) (api.Status, error) {
 			continue
 		}
 		reports[r.from.Name] = r.answer
-		if r.answer.Digest != current.bundle.Digest() && n.plane.Revision() == 0 { // later, each node knows its own drift
+		if r.answer.Digest != current.digest && n.plane.Revisions().Number() == 0 { // later, all follow the revision
 			status.Warnings = append(status.Warnings, api.Warning{
 				Code: "config-drift", Node: r.from.Name, Message: fmt.Sprintf("runs another config than %s; give every node the same files and reload", self.Name),
 			})

@@ -12,9 +12,8 @@ import (
 	"time"
 
 	"drover/internal/api"
-	"drover/internal/config"
 	"drover/internal/health"
-	"drover/internal/node/control"
+	"drover/internal/node/revisions"
 	"drover/internal/runner"
 )
 
@@ -56,25 +55,14 @@ func judgeServices(ctx context.Context, opts Options) error {
 	if err != nil {
 		return err
 	}
-	cfg := runningConfig(path, data)
-	if cfg == nil {
-		return nil // a damaged disk must not stop an upgrade; the new worker still reads the config
+	last, err := revisions.Last(revisions.Place{Config: path, DataDir: data})
+	if err != nil {
+		return nil //nolint:nilerr // a damaged disk must not stop an upgrade; the new worker still reads the config
 	}
 	ctx, cancel := context.WithTimeout(ctx, trialTimeout/2)
 	defer cancel()
 	address := sync.OnceValue(func() netip.Addr { return ownAddress(ctx, data) })
-	return refusal(runner.Breaks(ctx, runner.Options{DataDir: data, Config: path, Address: address}, cfg))
-}
-
-// runningConfig reads what the node has stored. An edit that was never applied
-// does not count, so the config file is passed over unless there is nothing else.
-func runningConfig(path, data string) *config.Config {
-	for _, file := range []string{path + ".absent", path} {
-		if origin, err := control.Boot(file, data); err == nil {
-			return origin.Config
-		}
-	}
-	return nil
+	return refusal(runner.Breaks(ctx, runner.Options{DataDir: data, Config: path, Address: address}, last.Config))
 }
 
 // ownAddress asks the keeper that runs the trial. Most servers answer on loopback too.

@@ -16,8 +16,8 @@ import (
 
 	"drover/internal/api"
 	"drover/internal/node/floating"
+	"drover/internal/node/revisions"
 	"drover/internal/node/worker"
-	"drover/internal/store/revision"
 	"drover/internal/version"
 )
 
@@ -112,14 +112,14 @@ func (n *node) endUpgrade(err error) {
 func (n *node) reexecute(upgrades int) error {
 	ctx, cancel := context.WithTimeoutCause(context.Background(), 10*time.Second, errors.New("an address began to move"))
 	defer cancel()
-	return n.plane.Suspend(ctx, func(secrets [][]byte, state revision.State) error {
+	return n.plane.Suspend(ctx, func(config revisions.Handoff) error {
 		return n.web.Without(ctx, func() error {
-			return n.kubernetes.Without(func() error { return n.execute(ctx, upgrades, secrets, state) })
+			return n.kubernetes.Without(func() error { return n.execute(ctx, upgrades, config) })
 		})
 	})
 }
 
-func (n *node) execute(ctx context.Context, upgrades int, secrets [][]byte, state revision.State) error {
+func (n *node) execute(ctx context.Context, upgrades int, config revisions.Handoff) error {
 	n.changing.Lock()
 	defer n.changing.Unlock()
 	previous, err := unix.Open("/proc/self/exe", unix.O_RDONLY|unix.O_CLOEXEC, 0)
@@ -129,7 +129,8 @@ func (n *node) execute(ctx context.Context, upgrades int, secrets [][]byte, stat
 	defer unix.Close(previous)
 	h := &handoff{
 		Format: handoffFormat, Binary: n.binary, Args: os.Args, ID: n.mesh.Self().ID,
-		Bundle: n.running().bundle, Secret: secrets[0], Accepted: secrets[1:], Revision: state, Lock: n.data.lock,
+		Bundle: config.Bundle, Secret: config.Secrets[0], Accepted: config.Secrets[1:], SecretFile: config.SecretFile,
+		Revision: config.State, Memory: config.Memory, Lock: n.data.lock,
 		Upgrades: upgrades, Version: version.String(), Previous: previous, Kubernetes: n.running().kubernetes,
 	}
 	h.Admin = n.admin.Handoff()

@@ -17,7 +17,11 @@ import (
 
 // Propose makes a revision, unless the current one has the same digest.
 func (s *Store) Propose(ctx context.Context, p wire.Proposal) (wire.Proposed, error) {
-	return call[wire.Proposed](ctx, s, wire.Propose, p)
+	made, err := call[wire.Proposed](ctx, s, wire.Propose, p)
+	if failure, answered := errors.AsType[*wire.Error](err); err != nil && (!answered || failure == errAway) {
+		err = &wire.Error{Code: wire.ErrUndecided.Code, Message: fmt.Sprintf("%v, so %v", err, wire.ErrUndecided)}
+	}
+	return made, err
 }
 
 // Revision reads a revision. Number 0 asks for the current one, whose number is

@@ -19,6 +19,7 @@ import (
 const (
 	recordsFormat = 1
 	recordsFile   = "records.json"
+	retryEvery    = 3 * time.Second
 )
 
 // Table is one kind of cluster-wide record, named by the prefix of its keys.
@@ -165,15 +166,15 @@ func (c *Control) followRecords(ctx context.Context) {
 			}
 		}
 		var retry <-chan time.Time
+		unsaved := ""
 		if !reflect.DeepEqual(records.Values, saved) {
-			err := disk.Save(filepath.Join(c.opts.DataDir, recordsFile), recordsCache{recordsFormat, records.Values})
-			if c.saved(recordsFile, err); err == nil {
-				saved = records.Values
+			if err := disk.Save(filepath.Join(c.opts.DataDir, recordsFile), recordsCache{recordsFormat, records.Values}); err != nil {
+				unsaved, retry = err.Error(), time.After(retryEvery)
 			} else {
-				retry = time.After(retryEvery)
+				saved = records.Values
 			}
 		}
-		c.update(func() { c.recorded = records.Index })
+		c.update(func() { c.recorded, c.unsaved = records.Index, unsaved })
 		select {
 		case <-ctx.Done():
 			return

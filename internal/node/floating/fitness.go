@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"drover/internal/address"
-	"drover/internal/config"
 	"drover/internal/election"
 	"drover/internal/heartbeat"
 	"drover/internal/mesh"
@@ -64,13 +63,12 @@ func (l *Loop) assess(now time.Time) {
 // judge works out how well this node would serve an address, and why.
 func (l *Loop) judge(e *entry, self mesh.Member, state address.State, path worker.Health) {
 	local := election.Local{Via: state.Via, Ceded: e.router.ceded(), Preference: preference(e.Prefer, self.Name)}
+	exclusion := excluded(e.Address, self.Labels, l.opts.NoExec)
 	switch {
 	case l.leaving:
 		e.reason = "it is stopping"
-	case !e.Where.Matches(self.Labels):
-		e.reason = "its labels do not match `where`"
-	case l.opts.NoExec && (len(e.Acquire) > 0 || e.Check != nil && e.Check.Kind == config.CheckCommand):
-		e.reason = "the address needs a command, and this node was started with --no-exec"
+	case exclusion != "":
+		e.reason = exclusion
 	case state.Problem != "" && e.view.Role == election.Holding:
 		// It may be a moment's loss of the link, or one that all nodes share.
 		local.Fitness, local.Patience, e.reason = election.Broken, l.cfg.Election.DownAfter, state.Problem

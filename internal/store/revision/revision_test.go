@@ -1,140 +1,57 @@
 package revision
 
 import (
-	"fmt"
-	"math/rand/v2"
+	"slices"
+	"strconv"
 	"testing"
+	"time"
 
-	"drover/internal/api"
+	"drover/internal/config"
 )
 
-// node plays the keeper's part against a store that is one revision.
-type node struct {
-	State
-	files, running string
-	head           *api.Revision
-}
-
-// plain is a config that names no file.
-func plain(digest string) Files { return Files{digest, digest} }
-
-func (n *node) propose(digest string) {
-	if n.head.Digest != digest {
-		*n.head = api.Revision{Number: n.head.Number + 1, Digest: digest}
-	}
-}
-
-func (n *node) start() {
-	if n.Changed(plain(n.files), plain(n.running)) {
-		n.State, n.running = n.Started(plain(n.files)), n.files
-	}
-}
-
-func (n *node) hear(leads bool) {
-	var action Action
-	switch n.State, action = n.Heard(*n.head, n.running, leads); action {
-	case Follow:
-		n.running = n.head.Digest
-	case Propose:
-		n.propose(n.running)
-		n.hear(leads)
-	}
-}
-
-func (n *node) reload(quorum bool) {
-	if !n.Changed(plain(n.files), plain(n.running)) {
-		return
-	}
-	if n.Seen = plain(n.files); quorum {
-		n.propose(n.files)
-		n.hear(false)
-	} else {
-		n.State, n.running = n.RunsAlone(n.files), n.files
-	}
-}
-
-func cluster() (nodes [3]*node) {
-	head := new(api.Revision)
-	for i := range nodes {
-		nodes[i] = &node{files: "a", head: head}
-		nodes[i].start()
-		nodes[i].hear(i == 0)
-	}
-	return nodes
-}
-
-func expect(t *testing.T, n *node, running string, number int64, drifted bool) {
-	t.Helper()
-	if n.running != running || n.head.Number != number || n.Drifted() != drifted {
-		t.Fatalf("runs %q at revision %d, drifted %v; want %q, %d, %v", n.running, n.head.Number, n.Drifted(), running, number, drifted)
-	}
-}
-
-func TestAStartAppliesChangedFilesUnlessTheClusterMovedOn(t *testing.T) {
-	n := cluster()
-	n[0].files, n[1].files = "b", "c"
-	n[0].start()
-	n[1].start()
-	expect(t, n[1], "c", 1, true)
-	n[0].hear(false)
-	expect(t, n[0], "b", 2, false)
-	n[1].hear(true)
-	expect(t, n[1], "b", 2, true)
-}
-
-func TestABlankJoinerFollows(t *testing.T) {
-	joiner := &node{files: "z", head: cluster()[0].head}
-	joiner.start()
-	joiner.hear(true)
-	expect(t, joiner, "a", 1, true)
-}
-
-func TestALocalChangeLastsUntilTheNextRevision(t *testing.T) {
-	n := cluster()
-	n[0].files = "b"
-	n[0].reload(false)
-	n[0].start()
-	n[0].hear(true)
-	expect(t, n[0], "b", 1, true)
-	n[1].propose("c")
-	n[0].hear(true)
-	expect(t, n[0], "c", 2, true)
-}
-
-func TestOnlyAnEditMakesARevision(t *testing.T) {
-	for seed := range uint64(300) {
-		random, nodes, edits := rand.New(rand.NewPCG(seed, 0)), cluster(), int64(0)
-		for range 60 {
-			switch n := nodes[random.IntN(3)]; random.IntN(8) {
-			case 0:
-				edits++
-				n.files = fmt.Sprint("edit ", edits)
-			case 1, 2:
-				n.start()
-			case 3, 4:
-				n.reload(random.IntN(3) > 0)
-			default:
-				n.hear(random.IntN(2) == 0)
-			}
-		}
-		if made := nodes[0].head.Number - 1; made > edits {
-			t.Fatalf("seed %d: %d edits made %d revisions", seed, edits, made)
-		}
-		nodes[0].propose("last")
-		for _, n := range nodes {
-			if n.hear(false); n.running != "last" || n.Local {
-				t.Fatalf("seed %d: a node ends on %q, local %v", seed, n.running, n.Local)
-			}
+func TestPositions(t *testing.T) {
+	for _, c := range []struct {
+		a, b  Position
+		after bool
+	}{
+		{Position{"s", 1, 3}, Position{"s", 1, 2}, true},
+		{Position{"s", 1, 2}, Position{"s", 1, 2}, false},
+		{Position{"s", 2, 1}, Position{"s", 1, 9}, true}, // a restore
+		{Position{"s", 1, 9}, Position{"s", 2, 1}, false},
+		{Position{"t", 1, 9}, Position{"s", 1, 1}, false},
+		{Position{"s", 1, 1}, Position{}, true},
+		{Position{"s", 2, 2}, Position{Number: 5}, false},
+	} {
+		if got := c.a.After(c.b); got != c.after {
+			t.Errorf("%v after %v: %v", c.a, c.b, got)
 		}
 	}
 }
 
-func TestARenewedCertificateCountsOnlyBesideTheCurrentConfig(t *testing.T) {
-	s, renewed := State{Seen: Files{"a and cert 1", "a"}}, Files{"a and cert 2", "a"}
-	if !s.Changed(renewed, s.Seen) {
-		t.Error("it is not applied on a node that runs its own config file")
+func TestACopyOlderThanTheLedgerRemembersIsStillOld(t *testing.T) {
+	began := time.Date(2027, 1, 1, 0, 0, 0, 0, time.UTC)
+	version := func(i int) config.Files {
+		return config.Files{config.MainFile: []byte("main"), "zone": []byte(strconv.Itoa(i))}
 	}
-	if s.Changed(renewed, Files{"b and cert 1", "b"}) {
-		t.Error("it takes the cluster back to an old config file")
+	var ledger config.Ledger
+	const last = 1000
+	for i := 1; i <= last; i++ {
+		ledger = ledger.After(version(i-1), version(i), config.Moment{Revision: int64(i), Time: began.Add(time.Duration(i) * time.Minute)}, nil)
+	}
+	for written, kept := range map[time.Time][]string{began: {"zone"}, began.AddDate(0, 0, 1): nil} {
+		offer := Offer{Files: version(0), Copies: map[string]Copy{"zone": {Source: config.Provenance{Path: "/zone"}, Written: written}}}
+		if out := Apply(offer, version(last), ledger); !slices.Equal(out.Kept, kept) || len(ledger.Former) > last/2 {
+			t.Errorf("written %v: it keeps %v, and remembers %d files", written, out.Kept, len(ledger.Former))
+		}
+	}
+}
+
+func TestAChangeThatAnotherNodeHasCarriedIsNotMadeAgain(t *testing.T) {
+	zone := func(content string) config.Files { return config.Files{"zone": []byte(content)} }
+	ledger := config.Ledger{}.After(zone("base"), zone("urgent"), config.Moment{Revision: 2}, nil)
+	ledger = ledger.After(zone("urgent"), zone("base"), config.Moment{Revision: 3}, nil)
+	merged, conflicts := Change{Base: zone("base"), Number: 1, Files: zone("urgent")}.Rebase(zone("base"), ledger)
+	if string(merged["zone"]) != "base" || len(conflicts) > 0 {
+		t.Errorf("it gives %q, and the conflicts %v", merged, conflicts)
 	}
 }

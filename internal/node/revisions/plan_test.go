@@ -1,4 +1,4 @@
-package control
+package revisions
 
 import (
 	"net/netip"

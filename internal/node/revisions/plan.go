@@ -1,4 +1,4 @@
-package control
+package revisions
 
 import (
 	"bytes"
@@ -8,6 +8,7 @@ import (
 	"reflect"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/rogpeppe/go-internal/diff"
 
@@ -16,39 +17,53 @@ import (
 	"drover/internal/mesh"
 )
 
-// plan compares a config with the current revision or, without a quorum, with
+// Plan says what Apply would do, from the current revision or, without a quorum, from
 // what this node runs.
-func (c *Control) plan(ctx context.Context, next config.Bundle) (api.Plan, error) {
-	now := c.current()
-	next.ReadAt = now.Bundle.ReadAt // or every file would count as changed
-	after, err := now.parse(next)
+func (r *Revisions) Plan(ctx context.Context, request api.PlanRequest) (api.Plan, error) {
+	head, bundle := r.planBase(ctx)
+	o := r.Origin()
+	d, err := r.offered(request.Bundle, request.Offer)(head, bundle)
 	if err != nil {
 		return api.Plan{}, err
 	}
-	base, bundle, before := now.state.Cluster, now.Bundle, now.Config
-	if c.store.Report().Store.Quorum {
-		if head, stored, err := c.revision(ctx, 0); err == nil {
-			stored.ReadAt = next.ReadAt
-			if cfg, err := now.parse(stored); err == nil {
-				base, bundle, before = head, stored, cfg
-			}
-		}
+	base := head.Bundle
+	base.ReadAt, base.Ledger = time.Time{}, config.Ledger{} // or every file would count as changed
+	before, err := o.parse(base)
+	if err != nil {
+		base, before = o.Bundle, o.Config
 	}
-	members, labels := c.opts.Mesh.Members(), map[string]config.Labels{}
+	plan := api.Plan{Base: head.Revision, Changed: !d.bundle.SameContent(base), Consequences: append([]string{}, d.notes...)}
+	if !plan.Changed {
+		return plan, nil
+	}
+	members, labels := r.opts.Peers.Members(), map[string]config.Labels{}
 	for _, m := range members {
-		labels[m.ID.String()] = relabel(m, before, after)
+		labels[m.ID.String()] = Relabel(m, before, d.cfg)
 	}
-	foreseen, err := c.opts.Foresee(ctx, after, labels)
-	return api.Plan{
-		Base: base, Changed: bundle.Digest() != next.Digest(),
-		Diff:         string(diff.Diff(fmt.Sprint("revision ", base.Number), bundle.Main, next.Name, next.Main)),
-		Consequences: append(fileChanges(bundle, next), slices.Concat(consequences(before, after, members), undoneScales(bundle, after), foreseen)...),
-	}, err
+	foreseen, err := r.opts.Host.Foresee(ctx, d.cfg, labels)
+	found := r.survey(ctx, d)
+	plan.Diff = string(diff.Diff(fmt.Sprint("revision ", head.Revision.Number), base.Main, request.Name, d.bundle.Main))
+	plan.Consequences = slices.Concat(plan.Consequences, fileChanges(base, d.bundle), consequences(before, d.cfg, members), foreseen, found.notes)
+	plan.Refusals = found.reasons()
+	return plan, err
 }
 
-// relabel gives a member's labels under another config. What the present rules
+// planBase is predecessor, with or without a quorum.
+func (r *Revisions) planBase(ctx context.Context) (Head, config.Bundle) {
+	if r.opts.Store.Report().Store.Quorum {
+		r.changing.Lock()
+		defer r.changing.Unlock()
+		if head, before, err := r.predecessor(ctx); err == nil && head.Revision.Number > 0 {
+			return head, before
+		}
+	}
+	o := r.Origin()
+	return Head{Revision: o.state.Cluster, Bundle: o.current()}, o.current()
+}
+
+// Relabel gives a member's labels under another config. What the present rules
 // do not explain is from the node's command line.
-func relabel(m mesh.Member, present, other *config.Config) config.Labels {
+func Relabel(m mesh.Member, present, other *config.Config) config.Labels {
 	labels, ruled := other.Labels.For(m.Name, m.Addr), present.Labels.For(m.Name, m.Addr)
 	for name, value := range m.Labels {
 		if ruled[name] != value {
@@ -62,8 +77,18 @@ func relabel(m mesh.Member, present, other *config.Config) config.Labels {
 func fileChanges(before, after config.Bundle) []string {
 	said := []string{}
 	for _, name := range slices.Sorted(maps.Keys(after.Files)) {
-		if old, had := before.Files[name]; had && !bytes.Equal(old, after.Files[name]) {
+		if old, had := before.Files[name]; had && !config.IsFolder(name) && !bytes.Equal(old, after.Files[name]) {
 			said = append(said, fmt.Sprintf("the file %q has new content", name))
+		}
+	}
+	old, next := before.Unpack(), after.Unpack()
+	for _, name := range old.Names(next) {
+		_, had := old[name]
+		_, has := next[name]
+		if had && !has && next.Knows(name) {
+			said = append(said, fmt.Sprintf("the file %q leaves its folder", name))
+		} else if has && !had && old.Knows(name) {
+			said = append(said, fmt.Sprintf("the file %q is new in its folder", name))
 		}
 	}
 	return said
@@ -72,16 +97,13 @@ func fileChanges(before, after config.Bundle) []string {
 // consequences says in words what going from one config to another does.
 func consequences(before, after *config.Config, members []mesh.Member) (said []string) {
 	say := func(format string, args ...any) { said = append(said, fmt.Sprintf(format, args...)) }
-	if before.Cluster != after.Cluster || before.Ports != after.Ports {
-		say("apply will refuse this: cluster and port change only by editing the file on every node and restarting")
-	}
 	if !reflect.DeepEqual(before.Nodes, after.Nodes) {
 		say("the founders change; a new machine joins when it starts, and a node leaves only by `drover forget`")
 	}
 	selected := func(cfg *config.Config, where config.Selector) string {
 		var names []string
 		for _, m := range members {
-			if where.Matches(relabel(m, before, cfg)) {
+			if where.Matches(Relabel(m, before, cfg)) {
 				names = append(names, m.Name)
 			}
 		}
@@ -92,9 +114,6 @@ func consequences(before, after *config.Config, members []mesh.Member) (said []s
 	}
 	if was, is := selected(before, before.Store.Where), selected(after, after.Store.Where); was != is {
 		say("the store may run on %s instead of %s, and moves while it runs", is, was)
-	}
-	if before.Store.Quota != after.Store.Quota {
-		say("the store's quota changes on each node when drover next starts there")
 	}
 	compare(before.Addresses, after.Addresses, func(a config.Address) string { return a.Name }, func(name string, was, is *config.Address) {
 		switch {
@@ -127,7 +146,7 @@ func consequences(before, after *config.Config, members []mesh.Member) (said []s
 	}
 	// The rest is named without comment, so that no section can go unmentioned.
 	a, b := *before, *after
-	b.Cluster, b.Ports, b.Nodes, b.Store.Where, b.Store.Quota = a.Cluster, a.Ports, a.Nodes, a.Store.Where, a.Store.Quota
+	b.Cluster, b.Ports, b.Nodes, b.Store.Where = a.Cluster, a.Ports, a.Nodes, a.Store.Where
 	b.Addresses, b.Balancers, b.Services, b.Warnings = a.Addresses, a.Balancers, a.Services, a.Warnings
 	b.Web = a.Web
 	if rest := differing(a, b); rest != "" {

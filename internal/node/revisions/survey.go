@@ -1,0 +1,142 @@
+package revisions
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net/netip"
+	"slices"
+	"strings"
+
+	"drover/internal/api"
+	"drover/internal/config"
+)
+
+// Verdict is what would come of a config on one node.
+type Verdict struct {
+	Node    string `json:"node"`
+	Refusal string `json:"refusal,omitempty"` // why it could not run it at all
+	Failure string `json:"failure,omitempty"` // what would not work
+	// Unfit says why it could never hold an address, by the address's name.
+	Unfit map[string]string `json:"unfit,omitempty"`
+}
+
+// Prepare says what would come of a config on this node, and changes nothing.
+func (r *Revisions) Prepare(bundle config.Bundle) Verdict {
+	cfg, err := r.Origin().parse(bundle)
+	if err != nil {
+		return Verdict{Refusal: err.Error()}
+	}
+	return r.try(cfg)
+}
+
+func (r *Revisions) try(cfg *config.Config) Verdict {
+	verdict := r.opts.Host.Try(cfg)
+	if err := r.Origin().admit(cfg); err != nil {
+		verdict.Refusal = err.Error()
+	}
+	return verdict
+}
+
+// findings are what speaks against a config.
+type findings struct {
+	verdicts []Verdict // this node's first
+	dark     []string  // served addresses that no node could hold, with why
+	notes    []string  // the same for other addresses
+}
+
+// survey asks every live node about a draft.
+func (r *Revisions) survey(ctx context.Context, d draft) (found findings) {
+	others := make(chan []Verdict, 1)
+	go func() { others <- r.opts.Peers.Prepare(ctx, d.bundle) }()
+	found.verdicts = append([]Verdict{r.try(d.cfg)}, <-others...)
+	present := r.opts.Peers.Addresses(ctx)
+	for _, a := range d.cfg.Addresses {
+		why, holderless := whyNoHolder(a.Name, found.verdicts)
+		said := fmt.Sprintf("no node that is up could hold the address %s (%s)", a.Name, why)
+		switch {
+		case !holderless:
+		case isServed(a, d.cfg, present):
+			found.dark = append(found.dark, said)
+		default:
+			found.notes = append(found.notes, said)
+		}
+	}
+	return found
+}
+
+func whyNoHolder(address string, verdicts []Verdict) (why string, holderless bool) {
+	var reasons []api.Lag
+	for _, v := range verdicts {
+		if v.Unfit[address] == "" {
+			return "", false
+		}
+		reasons = append(reasons, api.Lag{Node: v.Node, Reason: v.Unfit[address]})
+	}
+	return describeFailures(reasons), true
+}
+
+// isServed reports whether an address has a holder now or, if it is new, a listener.
+func isServed(a config.Address, cfg *config.Config, present []api.Address) bool {
+	isNew := true
+	for _, old := range present {
+		if old.Name == a.Name || slices.ContainsFunc(old.IPs, func(ip netip.Addr) bool { return slices.Contains(a.IPs, ip) }) {
+			if old.Holder != "" {
+				return true
+			}
+			isNew = false
+		}
+	}
+	listens := slices.Concat(cfg.Listens(), cfg.Web.Listens())
+	return isNew && slices.ContainsFunc(listens, func(l config.Listen) bool { return l.Floating == a.Name })
+}
+
+// here leaves out what concerns only the other nodes.
+func (f findings) here() findings {
+	f.verdicts = f.verdicts[:1]
+	return f
+}
+
+// reasons lists why the config is refused.
+func (f findings) reasons() []string {
+	var failures []api.Lag
+	for _, v := range f.verdicts {
+		if reason := cmp.Or(v.Refusal, v.Failure); reason != "" {
+			failures = append(failures, api.Lag{Node: v.Node, Reason: reason})
+		}
+	}
+	if len(failures) == 0 {
+		return f.dark
+	}
+	return append([]string{describeFailures(failures)}, f.dark...)
+}
+
+// refusal is nil if the config may be applied. Force overrides all but this node's own refusal.
+func (f findings) refusal(force bool) error {
+	reasons := f.reasons()
+	switch own := f.verdicts[0].Refusal; {
+	case own != "":
+		return errors.New("nothing was changed: " + own)
+	case force || len(reasons) == 0:
+		return nil
+	}
+	return fmt.Errorf("nothing was changed: %s; if that is meant, use `drover apply --force`", strings.Join(reasons, "; "))
+}
+
+// describeFailures names together the nodes that have the same reason.
+func describeFailures(failures []api.Lag) string {
+	var reasons []string
+	nodes := map[string][]string{}
+	for _, failure := range failures {
+		if nodes[failure.Reason] == nil {
+			reasons = append(reasons, failure.Reason)
+		}
+		nodes[failure.Reason] = append(nodes[failure.Reason], failure.Node)
+	}
+	for i, reason := range reasons {
+		slices.Sort(nodes[reason])
+		reasons[i] = fmt.Sprintf("on %s: %s", strings.Join(nodes[reason], ", "), reason)
+	}
+	return strings.Join(reasons, "; ")
+}
