@@ -56,7 +56,7 @@ func (s *Set) stopListening(stop func(*accept.Listener)) {
 		stop(listener)
 	}
 	for _, b := range *s.balancers.Load() {
-		b.retire()
+		b.retireHTTP()
 	}
 	s.listeners, s.stopped = nil, true
 }

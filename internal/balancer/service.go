@@ -1,9 +1,7 @@
 package balancer
 
 import (
-	"context"
 	"crypto/tls"
-	"fmt"
 	"slices"
 	"sync/atomic"
 	"time"
@@ -25,7 +23,6 @@ const complaintPause = 5 * time.Second
 // all but lastComplaint.
 type protocols struct {
 	http          *httploop.Proxy // nil in other modes
-	stopFollowing context.CancelFunc
 	lastComplaint atomic.Int64
 }
 
@@ -40,7 +37,7 @@ func withRoutes(configs []config.Balancer) (all []config.Balancer) {
 // services returns what speaks to the new clients of each port, under the current
 // config. The caller holds the Set's lock.
 func (b *balancer) services() func(port uint16) accept.Service {
-	c, follower := b.config, b.follow()
+	c := b.config
 	known := map[string]site.Backends{} // routes to one pool share its link, and so its connections
 	backends := func(name string) site.Backends {
 		if found, ok := known[name]; ok {
@@ -50,7 +47,7 @@ func (b *balancer) services() func(port uint16) accept.Service {
 		owner := all[slices.IndexFunc(all, func(other *balancer) bool { return other.name == name })]
 		found := site.Backends{Pool: owner.pool}
 		if link := owner.config.Link; link != (config.Link{}) {
-			found.Link = &dial.Link{SendProxy: link.SendProxy, TLS: follower.Client(link.TLS), Failed: owner.complain}
+			found.Link = &dial.Link{SendProxy: link.SendProxy, TLS: certs.NewClient(link.TLS), Failed: owner.complain}
 		}
 		known[name] = found
 		return found
@@ -64,7 +61,7 @@ func (b *balancer) services() func(port uint16) accept.Service {
 	}
 	var terminate *tls.Config
 	if c.TLS != nil {
-		terminate = follower.Server(c.TLS)
+		terminate = certs.Server(c.TLS)
 	}
 	var peek, tests bool
 	for _, r := range c.Routes {
@@ -116,33 +113,11 @@ func (b *balancer) tcpService(backends func(string) site.Backends) accept.Servic
 	return router
 }
 
-// follow replaces the follower of the balancer's certificates.
-func (b *balancer) follow() certs.Follower {
-	if b.stopFollowing != nil {
-		b.stopFollowing()
-	}
-	ctx, stop := context.WithCancel(context.Background())
-	b.stopFollowing = stop
-	return certs.Follower{Context: ctx, Report: func(path string, err error) {
-		if err != nil {
-			b.set.options.Event("certificate-refused", b.name, fmt.Sprintf("%s has changed, but the last good content stays in use: %v", path, err))
-		} else {
-			b.set.options.Event("certificate-reloaded", b.name, "took the new "+path)
-		}
-	}}
-}
-
+// retireHTTP is for a balancer that gets no more HTTP clients. The caller holds the Set's lock.
 func (b *balancer) retireHTTP() {
 	if b.http != nil {
 		b.http.Retired.Store(true)
 		b.http = nil
-	}
-}
-
-// retire is for a balancer that gets no more clients. The caller holds the Set's lock.
-func (b *balancer) retire() {
-	if b.retireHTTP(); b.stopFollowing != nil {
-		b.stopFollowing()
 	}
 }
 

@@ -133,7 +133,7 @@ func (s *Set) Apply(configs []config.Balancer, sockets map[config.Endpoint]*os.F
 	err := errors.Join(s.listen(next, sockets), s.listenUDP(next, sockets))
 	for _, b := range old {
 		if !slices.Contains(next, b) {
-			b.retire()
+			b.retireHTTP()
 			b.pool.Close()
 		}
 	}

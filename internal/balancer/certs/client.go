@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"crypto/tls"
 	"crypto/x509"
-	"sync/atomic"
 
 	"drover/internal/config"
 )
@@ -12,23 +11,23 @@ import (
 // Client makes the configs for reaching backends.
 type Client struct {
 	settings    *config.BackendTLS
-	authorities *atomic.Pointer[x509.CertPool]
-	pair        *atomic.Pointer[tls.Certificate]
+	authorities *x509.CertPool
+	pair        *tls.Certificate
 }
 
-// Client returns nil if settings is.
-func (f Follower) Client(settings *config.BackendTLS) *Client {
+// NewClient returns nil if settings is.
+func NewClient(settings *config.BackendTLS) *Client {
 	if settings == nil {
 		return nil
 	}
 	c := &Client{settings: settings}
 	if settings.CA != nil {
-		c.authorities = f.authorities(settings.CA)
+		c.authorities = authorities(settings.CA)
 	} else if settings.Verify {
 		_, _ = x509.SystemCertPool() // read now and not on a loop; a failure shows in each handshake
 	}
 	if settings.Cert != nil {
-		c.pair = f.keyPair(settings.KeyPair)
+		c.pair = keyPair(settings.KeyPair)
 	}
 	return c
 }
@@ -37,12 +36,10 @@ func (f Follower) Client(settings *config.BackendTLS) *Client {
 func (c *Client) Config(host string, alpn []string) *tls.Config {
 	client := &tls.Config{
 		ServerName: cmp.Or(c.settings.ServerName, host), InsecureSkipVerify: !c.settings.Verify, NextProtos: alpn,
-	}
-	if c.authorities != nil {
-		client.RootCAs = c.authorities.Load()
+		RootCAs: c.authorities,
 	}
 	if c.pair != nil {
-		client.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return c.pair.Load(), nil }
+		client.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return c.pair, nil }
 	}
 	return client
 }

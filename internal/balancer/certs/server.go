@@ -5,16 +5,15 @@ import (
 	"errors"
 	"slices"
 	"strings"
-	"sync/atomic"
 
 	"drover/internal/config"
 )
 
 // Server returns the config for terminating TLS.
-func (f Follower) Server(settings *config.TLS) *tls.Config {
-	var pairs []*atomic.Pointer[tls.Certificate]
+func Server(settings *config.TLS) *tls.Config {
+	var pairs []*tls.Certificate
 	for _, pair := range settings.Certificates {
-		pairs = append(pairs, f.keyPair(pair))
+		pairs = append(pairs, keyPair(pair))
 	}
 	server := &tls.Config{
 		MinVersion: settings.MinVersion, MaxVersion: settings.MaxVersion,
@@ -30,24 +29,19 @@ func (f Follower) Server(settings *config.TLS) *tls.Config {
 	if settings.ClientCertOptional {
 		server.ClientAuth = tls.VerifyClientCertIfGiven
 	}
-	authorities, base := f.authorities(settings.ClientCA), server.Clone()
-	server.GetConfigForClient = func(*tls.ClientHelloInfo) (*tls.Config, error) {
-		current := base.Clone()
-		current.ClientCAs = authorities.Load()
-		return current, nil
-	}
+	server.ClientCAs = authorities(settings.ClientCA)
 	return server
 }
 
 // choose prefers an exact name to a wildcard, and then the first certificate whose
 // key the client can use.
-func choose(pairs []*atomic.Pointer[tls.Certificate], hello *tls.ClientHelloInfo, strict bool) (*tls.Certificate, error) {
+func choose(pairs []*tls.Certificate, hello *tls.ClientHelloInfo, strict bool) (*tls.Certificate, error) {
 	_, parent, _ := strings.Cut(hello.ServerName, ".")
 	for _, wanted := range []string{hello.ServerName, "*." + parent} {
 		var named []*tls.Certificate
 		for _, pair := range pairs {
-			if c := pair.Load(); hasName(c, wanted) {
-				named = append(named, c)
+			if hasName(pair, wanted) {
+				named = append(named, pair)
 			}
 		}
 		for i, c := range named {
@@ -59,7 +53,7 @@ func choose(pairs []*atomic.Pointer[tls.Certificate], hello *tls.ClientHelloInfo
 	if strict {
 		return nil, errors.New("no certificate has the name that the client asked for")
 	}
-	return pairs[0].Load(), nil
+	return pairs[0], nil
 }
 
 func hasName(c *tls.Certificate, wanted string) bool {
