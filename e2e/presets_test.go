@@ -70,27 +70,36 @@ func TestPresetsFollowAServerWithoutAnonymousAccess(t *testing.T) {
 func TestOKDPresetFindsEachMachinesRole(t *testing.T) {
 	for name, flags := range map[string][]string{
 		"listed":  {"--machine=bootstrap=198.51.100.104,master=198.51.100.105,worker=198.51.100.106"},
-		"scanned": {"--scan=198.51.100.104/30"},
+		"scanned": {"--scan=198.51.100.104-198.51.100.106", "--unverified"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			h, apps := prepare(t, plan{size: 1}), netip.MustParseAddr("198.51.100.101")
-			must(t, h.nodes[0].drover.Configure(h.preset("okd", append(flags, "--cluster=okd", "--domain=lab.example", "--apps-address="+apps.String())...)))
+			flags = append(flags, "--cluster=okd", "--domain=lab.example", "--apps-address="+apps.String())
+			must(t, h.nodes[0].drover.Configure(h.preset("okd", flags...)))
 			cert := h.authority("ca.crt", "api.okd.lab.example")
 			bootstrap := h.machine("bootstrap", 104).serve(6443, &cert).serve(22623, &cert)
 			bootstrap.ready.Store(true)
 			master := h.machine("master", 105).serve(6443, &cert)
-			h.machine("worker", 106).serve(443, &cert).serve(80, nil).serve(1936, nil)
+			worker := h.machine("worker", 106).serve(443, &cert).serve(80, nil).serve(1936, nil)
+			neighbour := h.machine("neighbour", 107)
 			h.start()
 			h.settle()
 
-			for _, port := range []uint16{6443, 22623} {
-				h.reaches(netip.AddrPortFrom(front, port), true, "bootstrap")
+			apiVia, ignitionVia := netip.AddrPortFrom(front, 6443), netip.AddrPortFrom(front, 22623)
+			h.reaches(apiVia, true, "bootstrap")
+			for _, m := range []*machine{bootstrap, master, worker} {
+				m.asClient().reaches(ignitionVia, true, "bootstrap")
+			}
+			for _, stranger := range []*herd{h, neighbour.asClient()} {
+				stranger.reaches(apiVia, true, "bootstrap")
+				if name, err := stranger.whoAnswers(ignitionVia, true); err == nil {
+					t.Errorf("%s got an Ignition config from %s", stranger.client.Name, name)
+				}
 			}
 			master.serve(22623, &cert).ready.Store(true)
 			bootstrap.shutDown()
-			for _, port := range []uint16{6443, 22623} {
-				h.reaches(netip.AddrPortFrom(front, port), true, "master")
-			}
+			h.reaches(apiVia, true, "master")
+			worker.asClient().reaches(ignitionVia, true, "master")
 			h.reaches(netip.AddrPortFrom(apps, 443), true, "worker")
 			h.reaches(netip.AddrPortFrom(apps, 80), false, "worker")
 
@@ -102,4 +111,11 @@ func TestOKDPresetFindsEachMachinesRole(t *testing.T) {
 			}
 		})
 	}
+}
+
+// asClient is the herd with this machine as its client.
+func (m *machine) asClient() *herd {
+	h := *m.h
+	h.client = m.Host
+	return &h
 }

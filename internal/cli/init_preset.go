@@ -23,12 +23,13 @@ func presetFlags(cmd *cobra.Command, p *config.Preset) {
 	flags.StringSliceVar(&p.Forward, "forward", nil, "with a preset: the `IP` of a name server for all other names")
 	flags.StringSliceVar(&p.Machines, "machine", nil, "with a preset: a `HOST` or NAME=IP of Kubernetes, if that is not on drover's nodes; may be repeated")
 	flags.StringVar(&p.Scan, "scan", "", "with the preset okd: the `RANGE` in which its machines get their addresses")
+	flags.BoolVar(&p.Unverified, "unverified", false, "with --scan: trust every host in the range to be one of the machines")
 	flags.StringSliceVar(&p.Apps, "apps-address", nil, "with the preset okd: a free `IP` for *.apps (default: that of --address)")
 	_ = cmd.RegisterFlagCompletionFunc("preset", cobra.FixedCompletions(config.Presets(), cobra.ShellCompDirectiveNoFileComp)) // it exists
 }
 
 func refusePresetFlags(cmd *cobra.Command) error {
-	for _, name := range []string{"domain", "forward", "machine", "scan", "apps-address"} {
+	for _, name := range []string{"domain", "forward", "machine", "scan", "unverified", "apps-address"} {
 		if cmd.Flags().Changed(name) {
 			return usageError{fmt.Errorf("--%s needs --preset", name)}
 		}
@@ -69,6 +70,9 @@ func initPreset(w io.Writer, dir string, p config.Preset) error {
 	}
 	printWritten(w, dir, keptSecret)
 	fmt.Fprint(w, certsReport.String())
+	if p.Unverified {
+		fmt.Fprintf(w, "The scan is unverified: any host in %s can get clients and the machines' secrets.\n", strings.TrimSpace(p.Scan))
+	}
 	printNextSteps(w, dir, edit, files)
 	fmt.Fprintf(w, "  5. %s\n     The guide is docs/%s.md.\n", presetStep(p), p.Kind)
 	return nil

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
@@ -16,8 +17,11 @@ func TestEachPresetPassesTheCheck(t *testing.T) {
 		"kubeadm": {api, local},
 		"K3s --machine=192.0.2.21,s2.example,s3=2001:db8::23 --forward=192.0.2.1": {api, local},
 		"kubernetes --address=2001:db8::100,192.0.2.100 --domain=Lab.Example.":    {"[2001:db8::100]:6443", api, local},
+		"okd --address=192.0.2.100,2001:db8::100 --machine=192.0.2.9": {
+			api, "192.0.2.100:22623", "192.0.2.100:443", "192.0.2.100:80", "[2001:db8::100]:6443", "[2001:db8::100]:443", "[2001:db8::100]:80",
+		},
 		"okd": {api, "192.0.2.100:22623", "192.0.2.100:443", "192.0.2.100:80"},
-		"okd --scan=192.0.2.128/25 --machine=192.0.2.9 --apps-address=192.0.2.101": {api, "192.0.2.100:22623", "192.0.2.101:443", "192.0.2.101:80"},
+		"okd --scan=192.0.2.128/25 --unverified --machine=192.0.2.9 --apps-address=192.0.2.101": {api, "192.0.2.100:22623", "192.0.2.101:443", "192.0.2.101:80"},
 	} {
 		dir := t.TempDir()
 		stdout, _ := runOffline(t, 0, append([]string{"init", dir, "--preset"}, strings.Fields(flags)...)...)
@@ -39,6 +43,18 @@ func TestEachPresetPassesTheCheck(t *testing.T) {
 		}
 		_, guide, _ := strings.Cut(stdout, "The guide is ")
 		readWritten(t, "../../"+strings.TrimSuffix(guide, ".\n"))
+	}
+}
+
+func TestPresetLetsMachinesWithPublicAddressesForward(t *testing.T) {
+	dir := t.TempDir()
+	runOffline(t, 0, "init", dir, "--preset=okd", "--forward=192.0.2.1", "--machine=10.0.0.1,cp0=192.88.99.21,2002::22")
+	cfg, errs, _ := config.Verify(filepath.Join(dir, "drover.yaml"), "")
+	if len(errs) > 0 {
+		t.Fatal(errs)
+	}
+	if allow := cfg.DNS.Allow; !allow.Private || fmt.Sprint(allow.Subnets) != "[192.88.99.21/32 2002::22/128]" {
+		t.Errorf("the forward is for %+v", allow)
 	}
 }
 
@@ -64,7 +80,11 @@ func TestPresetsWriteNothingForBadFlags(t *testing.T) {
 		"--preset=k3s --machine=192.0.2.9:8443":                    "port",
 		"--preset=k3s --domain=a..b":                               "dns.zones",
 		"--preset=okd --machine=api=192.0.2.9":                     "api",
-		"--preset=okd --scan=10.0.0.0/8":                           "1024",
+		"--preset=okd --scan=192.0.2.0/25":                         "add --unverified",
+		"--preset=okd --unverified":                                "needs --scan",
+		"--preset=okd --machine=cp0.example":                       "not IP or NAME=IP",
+		"--preset=okd --scan=nonsense --unverified":                "expected a subnet",
+		"--preset=okd --scan=10.0.0.0/8 --unverified":              "1024",
 		"--preset=okd --forward=x}":                                "dns.forward",
 		"--preset=kubernetes":                                      "needs --address",
 		"--preset=kubernetes --address=192.0.2.100 --machine=m":    "takes no --machine",

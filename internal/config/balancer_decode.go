@@ -27,7 +27,7 @@ func (d *decoder) balancer(v value) Balancer {
 	b.Policy = f.policy(f.protocol())
 	f.get("share_port").sharePort(&b)
 	f.finishUDP(&b)
-	f.peek("check").refuseBlindScans(b.Backends, b.Check)
+	f.peek("backends").refuseBlindScans(b.Backends, b.Check)
 	b.Mode = choice(f.get("mode"), ModeTCP, ModeHTTP, ModeUDP)
 	f.protocols(&b)
 	b.Path = f.get("path").dataPath(b)

@@ -46,7 +46,7 @@ type Check struct {
 
 	Preamble string // sent first on each connection: a PROXY header
 
-	CA        *File // nil: the certificate is not verified
+	CA        *File // nil: the server is not verified, and gets no credential; see Guarded
 	Cert, Key *File // client certificate
 	Token     *File // bearer token
 

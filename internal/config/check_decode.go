@@ -53,12 +53,12 @@ func (v value) checkFields(want string) checkFields {
 	c.portAt = only(f.get("port"), "tcp", "tls", "http", "https", "udp", "dns", "mysql")
 	c.Port = c.portAt.port()
 	c.Host = only(f.get("host"), "tls", "http", "https").hostHeader()
-	c.CA = only(f.get("ca"), "tls", "https").certificates()
-	c.Cert, c.Key = keyPair(only(f.get("cert"), "tls", "https"), only(f.get("key"), "tls", "https"))
-	tokenAt := only(f.get("token_file"), "http", "https")
-	if c.Token = tokenAt.token(); c.Token != nil && c.Kind == CheckHTTP {
-		tokenAt.warnf("an http check sends the token unencrypted; use https")
+	caAt := only(f.get("ca"), "tls", "https")
+	if c.CA = caAt.certificates(); c.CA == nil && caAt.given() {
+		c.CA = &File{} // a stand-in, so that a bad file is not also reported as no ca
 	}
+	c.Cert, c.Key = keyPair(only(f.get("cert"), "tls", "https"), only(f.get("key"), "tls", "https"))
+	c.Token = only(f.get("token_file"), "http", "https").token()
 	c.expectations(f, only)
 	if c.Kind == CheckUDP {
 		c.Timeout = defaultUDPTimeout
@@ -119,6 +119,7 @@ func (v value) backendCheck() Check {
 	default:
 		t.mismatch("true, or the port to check on each backend")
 	}
+	c.guard(v)
 	return c.Check
 }
 
@@ -143,6 +144,7 @@ func (v value) addressCheck(a Address) *Check {
 	default:
 		name, ok = c.readHostPort()
 	}
+	c.guard(v)
 	if !ok {
 		return &c.Check
 	}
@@ -189,7 +191,7 @@ func (c *checkFields) readURL() (name string, ok bool) {
 		t.mismatch(want)
 		return "", false
 	case u.User != nil:
-		t.errorf("a URL cannot have a user or password here; use token_file, or cert and key")
+		t.errorf("a URL cannot have a user or password here; use token_file with a ca, or cert and key")
 		return "", false
 	case u.Scheme != scheme:
 		t.errorf("the key says %s, but the URL starts with %s; make them agree", scheme, inert.Quote(u.Scheme+"://"))

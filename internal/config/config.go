@@ -33,6 +33,9 @@ type Config struct {
 	Named []File
 	// Warnings are likely slips that do not refuse the file.
 	Warnings Errors
+	// Unsafe are those Warnings of a stored revision that would refuse a file, and
+	// Unworkable those of them that name a setting which is not carried out.
+	Unsafe, Unworkable Errors
 }
 
 // Listens returns every listener of every part, in file order.

@@ -13,6 +13,7 @@ type decoder struct {
 	bundleSize int
 	lacking    bool    // a file that it names is missing
 	tracer     *tracer // only while the schema is made
+	stored     bool    // the bundle may be a revision of an earlier release
 
 	// These remember what was written, for checks across sections.
 	secretAt    value

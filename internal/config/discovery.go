@@ -20,19 +20,25 @@ type Scan struct {
 	Range string       // as the config has it
 	Addrs []netip.Addr // in order, without the floating ones
 	Every time.Duration
+	// Unverified says that every host in the range is trusted.
+	Unverified bool
 }
 
 // sourceFields are the keys by which a backend entry finds its own hosts.
-type sourceFields struct{ scan, rescan, sameHosts, srv, name, kubernetes value }
+type sourceFields struct{ scan, rescan, unverified, sameHosts, srv, name, kubernetes value }
 
 // sources reads the keys of a backend entry beside its address.
 func (f *fields) sources(b *Backend) sourceFields {
-	s := sourceFields{f.get("scan"), f.get("rescan"), f.get("same_hosts_as"), f.get("srv"), f.get("name"), f.get("kubernetes_nodes")}
+	s := sourceFields{
+		f.get("scan"), f.get("rescan"), f.get("unverified"), f.get("same_hosts_as"), f.get("srv"), f.get("name"), f.get("kubernetes_nodes"),
+	}
 	b.Name = s.name.name()
 	b.MaxConnections = f.get("max_connections").integer(0, 1, maxConnections)
 	b.CheckPort = f.get("check_port").port()
-	if s.rescan.given() && !s.scan.given() {
-		s.rescan.errorf("applies only to a backend with scan")
+	for _, at := range []value{s.rescan, s.unverified} {
+		if at.given() && !s.scan.given() {
+			at.errorf("applies only to a backend with scan")
+		}
 	}
 	if s.name.given() && !f.peek("address").given() {
 		s.name.errorf("applies only to a backend with address; the others name themselves")
@@ -67,6 +73,7 @@ func (s sourceFields) backend(f *fields, b Backend) []Backend {
 	case s.scan.given():
 		b.Kind, b.Scan = BackendScan, s.scan.scan()
 		b.Scan.Every = s.rescan.duration(5*time.Second, time.Second, time.Hour)
+		b.Scan.Unverified = s.unverified.boolean(false)
 	case s.kubernetes.given():
 		b.Kind, b.NodeSelector = BackendKubernetes, s.kubernetes.nodeSelector()
 	case s.sameHosts.given():
@@ -134,18 +141,19 @@ func parseRange(text string) (first netip.Addr, within func(netip.Addr) bool, ok
 	return first, func(ip netip.Addr) bool { return ip.Compare(last) <= 0 }, ok
 }
 
-// refuseBlindScans holds a check to what a scan needs of it.
+// refuseBlindScans holds the check of the backends that v lists to what a scan needs of it.
 func (v value) refuseBlindScans(backends []Backend, check Check) {
-	if !slices.ContainsFunc(backends, func(b Backend) bool { return b.Kind == BackendScan }) {
-		return
-	}
-	switch {
-	case check.Kind == CheckNone:
-		v.errorf("a scan needs a check, or every address in its range would be a backend")
-	case check.Token != nil && check.CA == nil:
-		v.errorf("a scan would send the check's token to every host in its range; give the check a ca")
-	case check.Kind == CheckUDP && !check.Expects():
-		v.errorf("a scan cannot tell a silent UDP server from no server; give the check steps that expect an answer")
+	for _, b := range backends {
+		switch {
+		case b.Kind != BackendScan:
+		case check.Kind == CheckNone:
+			v.errorf("a scan needs a check, or every address in its range would be a backend")
+		case check.Kind == CheckUDP && !check.Expects():
+			v.errorf("a scan cannot tell a silent UDP server from no server; give the check steps that expect an answer")
+		case check.CA == nil && !b.Scan.Unverified && b.Scan.Range != "":
+			v.unsafef("any host in %s could pass the check and get clients; check by `tls` or `https` with a `ca`, "+
+				"or add `unverified: true` beside `scan` if you trust them all", b.Scan.Range)
+		}
 	}
 }
 

@@ -64,9 +64,9 @@ func TestNamedFiles(t *testing.T) {
 		"key: key":                        "needs its certificate",
 		"cert: cert, key: other":          "does not match",
 		"cert: cert, key: locked":         "passphrase",
-		"token_file: empty":               "is empty",
-		"token_file: cert":                "is not a bearer token",
-		"token_file: huge":                "larger than the limit",
+		"ca: cert, token_file: empty":     "is empty",
+		"ca: cert, token_file: cert":      "is not a bearer token",
+		"ca: cert, token_file: huge":      "larger than the limit",
 	} {
 		text := withKey("check: {https: /, " + keys + "}")
 		_, _, err := Load(write(t, dir, "drover.yaml", text), "")

@@ -72,7 +72,7 @@ func TestErrorFileIsTheSameHoweverSaved(t *testing.T) {
 }
 
 func TestWatchTellsARotatedFileFromAStaleOne(t *testing.T) {
-	dir := t.TempDir()
+	dir, _ := folderWithCA(t)
 	write(t, dir, "token", "bundled")
 	_, bundle, err := Load(write(t, dir, "drover.yaml", withToken), "")
 	must(t, err)

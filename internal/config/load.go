@@ -53,6 +53,7 @@ func Verify(path, base string) (cfg *Config, errs, warnings Errors) {
 func Parse(b Bundle, base string) (*Config, error) {
 	d := newDecoder(b.Name, base)
 	d.bundle.ReadAt, d.bundle.Ledger, d.bundle.Bare = b.ReadAt, b.Ledger, b.Bare
+	d.stored = true
 	d.read = func(name string) ([]byte, error) {
 		if data, ok := b.Files[name]; ok {
 			return data, nil

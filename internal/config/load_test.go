@@ -203,17 +203,25 @@ func TestDefaults(t *testing.T) {
 	}
 }
 
-const withToken = head + "balancers:\n  b: {listen: ':80', backends: [192.0.2.9:81], check: {https: /, token_file: ./token}}\n"
+const withToken = head + "balancers:\n  b: {listen: ':80', backends: [192.0.2.9:81], check: {https: /, token_file: ./token, ca: ca.crt}}\n"
+
+// folderWithCA returns a new folder that has the ca of withToken, and that file's text.
+func folderWithCA(t *testing.T) (dir, ca string) {
+	dir = t.TempDir()
+	ca, _ = newKeyPair(t)
+	write(t, dir, "ca.crt", ca)
+	return dir, ca
+}
 
 func TestBundleTravels(t *testing.T) {
-	dir := t.TempDir()
+	dir, ca := folderWithCA(t)
 	write(t, dir, "token", bom+"abc\r\n")
 	write(t, dir, "secret", strings.Repeat("s", 32))
 	cfg, bundle, err := Load(write(t, dir, "drover.yaml", withToken), "")
 	if err != nil {
 		t.Fatal(err)
 	}
-	if d := diff(map[string][]byte{"./token": []byte(bom + "abc\r\n")}, bundle.Files); d != "" {
+	if d := diff(map[string][]byte{"./token": []byte(bom + "abc\r\n"), "ca.crt": []byte(ca)}, bundle.Files); d != "" {
 		t.Error(d)
 	}
 	if d := diff(&File{filepath.Join(dir, "token"), []byte("abc\r\n"), bundle.ReadAt, nil}, cfg.Balancers[0].Check.Token); d != "" {
@@ -237,7 +245,7 @@ func TestBundleTravels(t *testing.T) {
 }
 
 func TestLoadFromAnotherBase(t *testing.T) {
-	base := t.TempDir()
+	base, _ := folderWithCA(t)
 	write(t, base, "token", "abc")
 	path := write(t, t.TempDir(), "copy", withToken)
 	if _, _, err := Load(path, ""); err == nil || !strings.Contains(err.Error(), "token is missing") {

@@ -35,7 +35,9 @@ type Preset struct {
 	Apps     []string // the IPs of OKD's ingress; empty: those of Address
 	Machines []string // HOST or NAME=IP; empty: drover's own nodes
 	Scan     string   // where OKD's machines are, beside or in place of Machines
-	Forward  []string // name servers for all other names
+	// Unverified is the user's word that every host in Scan is one of the machines.
+	Unverified bool
+	Forward    []string // name servers for all other names
 }
 
 // Zone is the DNS zone of the cluster's names.
@@ -88,6 +90,9 @@ func (p Preset) Text() ([]byte, error) {
 		if !named {
 			name, address = "", machine
 		}
+		if _, isIP := parseIP(strings.TrimSpace(address)); !isIP && p.Kind == PresetOKD {
+			return nil, fmt.Errorf("--machine %s is not IP or NAME=IP; the preset okd admits machines to port 22623 by their IPs", inert.Quote(machine))
+		}
 		view.Hosts = append(view.Hosts, presetHost{name, address})
 	}
 	text, err := view.render()
@@ -108,6 +113,11 @@ func (p Preset) check() error {
 		return errors.New("only the preset okd takes --apps-address and --scan")
 	case p.Kind == PresetKubernetes && len(p.Machines) > 0:
 		return errors.New("the preset kubernetes runs on drover's own nodes, and takes no --machine")
+	case p.Scan != "" && !p.Unverified:
+		return errors.New("any host in the range of --scan can get clients, and fetch the machines' secrets from port 22623; " +
+			"list the machines with --machine, or add --unverified if the range holds nothing else")
+	case p.Scan == "" && p.Unverified:
+		return errors.New("--unverified needs --scan")
 	}
 	return nil
 }

@@ -108,7 +108,7 @@ func (v value) route(b *Balancer, index int) Route {
 		r.Check = checkAt.poolCheck()
 	}
 	r.Check.Preamble = r.Link.checkPreamble(r.Check)
-	checkAt.refuseBlindScans(r.Backends, r.Check)
+	backendsAt.refuseBlindScans(r.Backends, r.Check)
 	sound := f.done()
 	for _, at := range f.values {
 		if !backendsAt.given() && slices.Contains([]string{"balance", "check", "send_proxy", "backend_tls"}, at.key) {

@@ -6,6 +6,7 @@ import (
 	"crypto/tls"
 	"crypto/x509"
 	"encoding/pem"
+	"io"
 	"log"
 	"log/slog"
 	"net"
@@ -78,7 +79,8 @@ func rotate(t *testing.T, file *config.File, data []byte) {
 func TestTokenIsFollowed(t *testing.T) {
 	var valid atomic.Value
 	valid.Store("Bearer one")
-	target := serveTLS(t, newIdentity(t), nil, 0, func(w http.ResponseWriter, r *http.Request) {
+	server := newIdentity(t)
+	target := serveTLS(t, server, nil, 0, func(w http.ResponseWriter, r *http.Request) {
 		if r.Header.Get("Authorization") != valid.Load() {
 			w.WriteHeader(http.StatusUnauthorized)
 		}
@@ -88,7 +90,7 @@ func TestTokenIsFollowed(t *testing.T) {
 		t.Fatalf("without a token: %+v", got)
 	}
 
-	check.Token = newFile(t, []byte("one\r\n"))
+	check.CA, check.Token = newFile(t, server.cert), newFile(t, []byte("one\r\n"))
 	next := watch(t, check, target)
 	if got := next(); got != (Result{State: Up}) {
 		t.Fatalf("with a token: %+v", got)
@@ -144,5 +146,56 @@ func TestHalfRotatedPairKeepsTheOld(t *testing.T) {
 		got, _ := probe.run(t.Context())
 		expect(t, got, Up, "")
 		rotate(t, check.Cert, newIdentity(t).cert)
+	}
+}
+
+func TestUnverifiedServerGetsNoCredential(t *testing.T) {
+	var requests atomic.Int64
+	impostor := http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if requests.Add(1); r.Header.Get("Authorization") != "" || r.RequestURI != "/up?full=1" {
+			t.Errorf("the server got %s with %v", r.RequestURI, r.Header)
+		}
+		w.WriteHeader(http.StatusUnauthorized)
+	})
+	plain := httptest.NewServer(impostor)
+	t.Cleanup(plain.Close)
+	secure := serveTLS(t, newIdentity(t), nil, 0, impostor)
+	for kind, target := range map[config.CheckKind]netip.AddrPort{config.CheckHTTP: addrOf(plain.Listener), config.CheckHTTPS: secure} {
+		check := quick(kind)
+		check.Token, check.Path = newFile(t, []byte("hunter2")), "/up?token=hunter2&full=1"
+		check.Status, check.Body = []config.StatusRange{{Low: 200, High: 200}}, "ok"
+		got, _ := Once(t.Context(), check, target)
+		expect(t, got, Up, "withholds its token")
+		if finding := NewIdentifier(check, target).Identify(t.Context()); finding != Unproven {
+			t.Errorf("a scan by %s finds %v", kind, finding)
+		}
+	}
+	if requests.Load() != 4 {
+		t.Errorf("the servers got %d requests", requests.Load())
+	}
+}
+
+func TestVerifiedServerCannotSendTheTokenOn(t *testing.T) {
+	server := newIdentity(t)
+	elsewhere := serveTLS(t, server, nil, 0, func(http.ResponseWriter, *http.Request) { t.Error("the check followed a redirect") })
+	target := serveTLS(t, server, nil, 0, http.RedirectHandler("https://"+elsewhere.String(), http.StatusTemporaryRedirect).ServeHTTP)
+	check := quick(config.CheckHTTPS)
+	check.CA, check.Token = newFile(t, server.cert), newFile(t, []byte("hunter2"))
+	got, _ := Once(t.Context(), check, target)
+	expect(t, got, Up, "")
+}
+
+func TestStepsEndBeforeALoginToAnUnverifiedServer(t *testing.T) {
+	listener, check := listen(t), quick(config.CheckTCP)
+	check.Steps = []config.Step{{Send: "PING\r\n"}, {Send: "AUTH hunter2\r\n", Expect: "+OK"}, {Send: "QUIT\r\n"}}
+	got, _ := Once(t.Context(), check, addrOf(listener))
+	expect(t, got, Up, "withholds the login")
+	conn, err := listener.Accept()
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer conn.Close()
+	if sent, _ := io.ReadAll(conn); string(sent) != "PING\r\n" {
+		t.Errorf("the server got %q", sent)
 	}
 }

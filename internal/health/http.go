@@ -92,6 +92,9 @@ func (p *probe) get(conn net.Conn) (Result, error) {
 		return Result{}, err
 	}
 	result := p.judge(status)
+	if result.ReadinessUnknown && p.withheld != "" {
+		return result, nil // the body is that of a refusal
+	}
 	if result.State == Up && p.check.Body != "" && !holds(body, p.check.Body) {
 		return notReady("HTTP %d, but the body lacks %s", status, excerpt([]byte(p.check.Body))), nil
 	}
@@ -145,6 +148,8 @@ func (p *probe) judge(status int) Result {
 	switch {
 	case slices.ContainsFunc(p.check.Status, expected):
 		return Result{State: Up}
+	case denied && p.withheld != "":
+		return p.unasked()
 	case len(p.check.Status) > 0:
 		return notReady("%s", answer)
 	case status < http.StatusBadRequest:
@@ -160,6 +165,11 @@ func (p *probe) judge(status int) Result {
 
 func readinessUnknown(why string) Result {
 	return Result{State: Up, ReadinessUnknown: true, Reason: "readiness is unknown: " + why}
+}
+
+// unasked is the result of a check that cannot get its answer without a credential.
+func (p *probe) unasked() Result {
+	return readinessUnknown("the check has no ca to verify the server by, so it withholds " + p.withheld)
 }
 
 func (p *probe) host() string { return cmp.Or(p.check.Host, p.address) }

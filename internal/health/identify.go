@@ -71,7 +71,7 @@ func (i Identifier) byCheck(ctx context.Context, unreachable Finding) Finding {
 	switch result, conclusive := i.probe.run(ctx); {
 	case !conclusive:
 		return Unknown
-	case result.State == Up:
+	case result.State == Up && !result.ReadinessUnknown:
 		return Genuine
 	case result.State == Unreachable:
 		return unreachable

@@ -24,11 +24,13 @@ type probe struct {
 	address     string   // host:port
 	env         []string // for a command
 	credentials *credentials
-	answersTCP  bool // the target of a udp check has, at some time
+	withheld    string // what check has lost, since it does not verify the server
+	answersTCP  bool   // the target of a udp check has, at some time
 }
 
 func newProbe(check config.Check, target netip.AddrPort) *probe {
-	p := &probe{check: check, address: check.Target, credentials: newCredentials(check)}
+	check, withheld := check.Guarded()
+	p := &probe{check: check, withheld: withheld, address: check.Target, credentials: newCredentials(check)}
 	if target.IsValid() {
 		if check.Port != 0 {
 			target = netip.AddrPortFrom(target.Addr(), check.Port)

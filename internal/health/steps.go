@@ -39,7 +39,7 @@ func (p *probe) follow(conn net.Conn) (Result, error) {
 			unread = append(unread, buf[:n]...)
 		}
 	}
-	return Result{State: Up}, nil
+	return p.followed(), nil
 }
 
 // followDatagrams is follow, with one datagram for each send and expectation.
@@ -62,7 +62,15 @@ func (p *probe) followDatagrams(conn net.Conn) (Result, error) {
 			return unexpected(step.Expect, buf[:n]), nil
 		}
 	}
-	return Result{State: Up}, nil
+	return p.followed(), nil
+}
+
+// followed is the result once all steps have passed.
+func (p *probe) followed() Result {
+	if p.withheld != "" {
+		return p.unasked()
+	}
+	return Result{State: Up}
 }
 
 func unexpected(want string, got []byte) Result {
