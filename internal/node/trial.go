@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"drover/internal/api"
+	"drover/internal/config"
 	"drover/internal/health"
 	"drover/internal/node/revisions"
 	"drover/internal/runner"
@@ -36,8 +37,8 @@ func trialAnswer() string { return fmt.Sprintf("reads handoff format %d.", hando
 // it must not take over.
 func answerTrial(ctx context.Context, opts Options) (tried bool, err error) {
 	asker := os.Getenv(trialVariable)
-	if asker == withoutSandbox && !opts.NoExec {
-		err = judgeServices(ctx, opts)
+	if asker == withoutSandbox {
+		err = judgeConfig(ctx, opts)
 	}
 	if asker != "" && err == nil {
 		fmt.Println(trialAnswer())
@@ -45,8 +46,8 @@ func answerTrial(ctx context.Context, opts Options) (tried bool, err error) {
 	return asker != "", err
 }
 
-// judgeServices refuses if a service of the running config would stop working.
-func judgeServices(ctx context.Context, opts Options) error {
+// judgeConfig refuses if a check or a service of the running config would stop working.
+func judgeConfig(ctx context.Context, opts Options) error {
 	path, err := filepath.Abs(opts.ConfigPath)
 	if err != nil {
 		return err
@@ -58,6 +59,12 @@ func judgeServices(ctx context.Context, opts Options) error {
 	last, err := revisions.Last(revisions.Place{Config: path, DataDir: data})
 	if err != nil {
 		return nil //nolint:nilerr // a damaged disk must not stop an upgrade; the new worker still reads the config
+	}
+	if len(last.Config.Unworkable) > 0 {
+		return checkRefusal(last.Config.Unworkable)
+	}
+	if opts.NoExec {
+		return nil
 	}
 	ctx, cancel := context.WithTimeout(ctx, trialTimeout/2)
 	defer cancel()
@@ -74,6 +81,16 @@ func ownAddress(ctx context.Context, data string) netip.Addr {
 		}
 	}
 	return netip.AddrFrom4([4]byte{127, 0, 0, 1})
+}
+
+// checkRefusal is refusal for the checks that would go without their credentials.
+func checkRefusal(checks config.Errors) error {
+	const most = 8
+	var sentences []string
+	for _, e := range checks[:min(len(checks), most)] {
+		sentences = append(sentences, e.Key+": "+e.Message)
+	}
+	return fmt.Errorf("the config must change first. %s. Then run `drover apply`, and upgrade again", strings.Join(sentences, ". "))
 }
 
 // refusal is one line with the remedies first: the keeper quotes it, and keeps 4 KiB.
