@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"strings"
 	"sync/atomic"
+	"syscall"
 	"testing"
 
 	"drover/internal/api"
@@ -101,7 +102,9 @@ func TestStoredCheckWithholdsItsTokenAndKeepsItsBackend(t *testing.T) {
 
 func TestStoredOpenScanGoesOnButItsFileNeedsTheOptIn(t *testing.T) {
 	h := prepare(t, plan{size: 1, previous: true})
+	h.write("lab.zone", "$TTL 60\nprinter A 192.0.2.50\n")
 	config := `addresses: {front: 198.51.100.100}
+dns: {listen: "front:53", zones: {lab.example: {file: $DIR/lab.zone}}}
 balancers:
   web: {listen: "front:80", backends: [{scan: ` + netip.PrefixFrom(h.web.IP(), 32).String() + `, port: 8080}]}`
 	n, snapshot := h.startPrevious(config), filepath.Join(h.Dir(), "snapshot.db")
@@ -118,12 +121,17 @@ balancers:
 	n.start()
 	runs(1)
 
+	h.write("lab.zone", "$TTL 60\nprinter A 192.0.2.51\n")
+	must(t, n.drover.Keeper.Signal(syscall.SIGHUP))
+	runs(2)
+	h.reload(strings.Replace(config, "front:80", "front:81", 1))
+	h.warns(n, "unverified: true")
 	says(t, n.refuses("apply", n.drover.ConfigFile()), "unverified: true")
 	must(t, n.drover.Configure(h.render(strings.Replace(config, "port:", "unverified: true, port:", 1))))
 	n.cli("apply", n.drover.ConfigFile())
-	runs(2)
-	n.cli("rollback")
 	runs(3)
+	n.cli("rollback")
+	runs(4)
 	n.cli("store", "restore", "--yes", snapshot)
 	runs(1)
 }

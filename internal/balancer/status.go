@@ -68,7 +68,7 @@ func (b *balancer) status() Status {
 	}
 	if len(pool.ReadinessUnknown) > 0 {
 		warn(WarnReadinessUnknown, fmt.Sprintf(
-			"readiness is unknown for %s: the check needs a token or a client certificate",
+			"readiness is unknown for %s: the check needs a token and a ca, or a client certificate",
 			strings.Join(pool.ReadinessUnknown, ", ")))
 	}
 	if b.set.shortage.ongoing() {

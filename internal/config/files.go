@@ -248,6 +248,7 @@ func (f Folder) PackMore(files Files) (*Config, Bundle, error) { return f.pack(f
 
 func (f Folder) pack(files Files, lacking func(*decoder, string) ([]byte, error)) (*Config, Bundle, error) {
 	d := newDecoder(f.Main, f.Base)
+	d.stored = true // the config file may be a revision's, so the caller judges Config.Unsafe
 	d.read = func(name string) ([]byte, error) {
 		if content, err := files.read(name); err == nil {
 			return content, nil

@@ -1,6 +1,7 @@
 package revisions
 
 import (
+	"bytes"
 	"maps"
 	"time"
 
@@ -23,6 +24,10 @@ func (o Origin) draft(before config.Bundle, files config.Files, pack packer) (dr
 	cfg, bundle, err := pack(files)
 	if err != nil {
 		return draft{}, err
+	}
+	// What an earlier release stored must not hold up a renewed certificate.
+	if len(cfg.Unsafe) > 0 && !bytes.Equal(bundle.Main, before.Main) {
+		return draft{}, cfg.Unsafe
 	}
 	d := draft{cfg: cfg, bundle: bundle, sources: before.Ledger.Provenances()}
 	return o.keepScale(before, d)
