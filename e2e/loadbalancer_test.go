@@ -145,11 +145,14 @@ func (b *balanced) withKubeProxy() {
 	b.expectIngress("direct", lb.ReasonServed, directIP)
 	b.holder(directIP, n2)
 	b.movePods("local", n1, n2)
+	terminating := b.stream(b.from(b.client, directIP))
 	b.movePods("direct", n3)
 	b.awaitNodePorts("default/local:80", n1, n2)
 	b.reachesPods(localIP, n1, n2)
 	b.holder(directIP, n3)
 	b.reachesPods(directIP, n3)
+	must(b.t, terminating.Ping())
+	terminating.Close()
 	if peer := b.served(b.from(b.client, directIP)).Peer; peer != b.client.IP() {
 		b.t.Errorf("via kube-proxy, the pod sees %s in place of the client", peer)
 	}

@@ -17,6 +17,9 @@ type Address struct {
 	Where      Selector
 	Prefer     []string // node names, best first
 	Check      *Check   // may this node hold it? nil: yes
+	// Graceful says that Check fails for planned work, as when Kubernetes ends a
+	// node's last pod. The address then leaves with a drain.
+	Graceful bool
 	// Release gives the address up when no node is fit (when_all_fail: release).
 	Release bool
 	Acquire []string // a command, tried again until it succeeds

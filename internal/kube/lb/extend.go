@@ -123,7 +123,7 @@ func (s Service) address(k *config.Kubernetes, own netip.Addr) config.Address {
 		// kube-proxy drops what comes to a node that has none of the pods.
 		check := s.healthCheck()
 		check.Target, check.Port = netip.AddrPortFrom(cmp.Or(own, netip.MustParseAddr("127.0.0.1")), s.HealthPort).String(), 0
-		a.Check = &check
+		a.Check, a.Graceful = &check, true
 	}
 	return a
 }

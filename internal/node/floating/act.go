@@ -21,7 +21,7 @@ func (l *Loop) act(now time.Time) {
 			l.route(e, state, members)
 		}
 		handingOver := e.view.Role == election.Offering || e.view.Role == election.Draining
-		e.failed = e.checkFails() || e.failed && handingOver
+		e.failed = e.checkFails() && !e.Graceful || e.failed && handingOver
 		want := e.want()
 		if want.Stage != e.stage || e.local.Ceded != e.router.ceded() {
 			e.stage, l.stale = want.Stage, true
