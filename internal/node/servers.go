@@ -68,6 +68,7 @@ func (n *node) servePeers(ctx context.Context) error {
 	peerMove.Serve(mux, n.handOver)
 	peerDrain.Serve(mux, n.drainSelf)
 	peerStats.Serve(mux, n.ownStats)
+	peerCut.Serve(mux, n.cutOwn)
 	peerWill.Serve(mux, n.receiveWill)
 	return n.serve(ctx, tls.NewListener(netutil.LimitListener(n.peerPort, maxPeerConnections), n.keys.ServerTLS()), mux)
 }
