@@ -227,7 +227,7 @@ func TestFilesThatAreBehindAreNotReadAgainAndAgain(t *testing.T) {
 	h, _ := siteHerd(t)
 	n1 := h.nodes[0]
 	for _, n := range h.nodes {
-		n.put("page.html", strings.Repeat("x", 1<<19))
+		n.put("page.html", strings.Repeat("x", 1<<17))
 	}
 	h.start()
 	h.awaitStore(3, 0)
