@@ -221,6 +221,25 @@ func TestTheAdviceOnTheClustersNameAndSecretLosesNothing(t *testing.T) {
 	n1.awaitStatus("a rotation", func(s api.Status) bool { return warned(s, "secret-rotation", nil) && !warned(s, "config-refused", nil) })
 	restartAll()
 	intact()
+
+	for _, n := range h.nodes {
+		n.put("secret", "a third secret, that no node has accepted")
+		must(t, os.Remove(filepath.Join(n.Dir(), "secret.second")))
+	}
+	n1.put("drover.yaml", renamed+"# which must not win")
+	restartAll()
+	for _, n := range h.nodes {
+		n.awaitWarning("config-locked", n)
+	}
+	for _, n := range h.nodes {
+		n.put("secret.second", secret)
+		must(t, n.drover.Keeper.Signal(syscall.SIGHUP))
+	}
+	n1.awaitStatus("the revision again", func(s api.Status) bool { return !warned(s, "config-locked", nil) })
+	intact()
+	if got := n1.status().Revision; got != 3 {
+		t.Errorf("the cluster is at revision %d", got)
+	}
 }
 
 func TestFilesThatAreBehindAreNotReadAgainAndAgain(t *testing.T) {

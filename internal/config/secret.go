@@ -32,7 +32,7 @@ func ReadSecret(path string) ([]byte, error) {
 	var faults []string
 	secret := canonicalSecret(data)
 	if len(secret) < MinSecretSize {
-		faults = append(faults, fmt.Sprintf("is too short: %d bytes, but it needs %d or more; make a new one for all nodes with: %s",
+		faults = append(faults, fmt.Sprintf("is too short: %d bytes, but it needs %d or more; copy it from another node, or for a new cluster run: %s",
 			len(secret), MinSecretSize, create))
 	}
 	if mode := info.Mode().Perm(); mode&0o006 != 0 {

@@ -33,10 +33,11 @@ func (c *chart) judgePeers(v Visit, cfg *config.Config, patients []*patient, pro
 		switch {
 		case wrongSecret:
 			f = c.problem(topicNodes, "wrong-secret", "it runs drover with another secret than %s", patients[0].name)
-			f.Advice = "Copy one secret file to all nodes, and restart drover where it has changed."
+			f.Advice = "Leave the secret alone on the nodes that have the cluster's data. On the newcomer, stop drover, " +
+				"move its data folder aside, give it a copy of their secret, and start it."
 		case otherCluster:
 			f = c.problem(topicNodes, "other-cluster", "it runs drover for a cluster that is not named %s", cfg.Cluster)
-			f.Advice = "Give it the same config and restart drover there, or correct `nodes`."
+			f.Advice = "Correct `nodes`. Or, if it should join, stop drover there, move its data folder aside, and start it with this config and secret."
 		case p.exam != nil && p.refusal != nil, door == accepted && undialled(p.refusal):
 			f = c.warning(topicNodes, "not-examined", "it started or stopped during the probes: %v", p.refusal)
 			f.Advice = "Run the doctor again."

@@ -78,7 +78,7 @@ func blank(at Place) (o Origin, err error) {
 	o.own = ownFilesAt(at)
 	o.Config, o.Bundle, err = config.Load(at.Config, "")
 	if err != nil && config.LacksFiles(at.Config) {
-		o.lacks, o.refusal = err, err.Error()
+		o.lacks = err
 		if o.Config, o.Bundle, err = config.LoadBare(at.Config); err != nil {
 			err = o.lacks
 		}

@@ -23,9 +23,9 @@ type Origin struct {
 	secretFile string
 	state      State
 	memory     Memory
-	refusal    string // why the node's files were last refused
-	lacks      error  // why the Bundle is bare
-	locked     bool   // the saved config is under another secret, and must not be overwritten
+	refusal    error // why the node's files were last refused
+	lacks      error // why the Bundle is bare
+	locked     bool  // the saved config is under another secret, and must not be overwritten
 }
 
 // State says how the config that runs stands to the cluster's.
@@ -175,7 +175,7 @@ func (o Origin) hearing(head Head, now time.Time) (Origin, error) {
 		o.memory.FormerName = ""
 	}
 	if o.locked || o.lacks != nil {
-		o.locked, o.refusal = false, ""
+		o.locked, o.refusal = false, nil
 	}
 	o.state.Cluster, o.memory.Position = head.Revision, head.Position
 	files := head.Bundle.Unpack()

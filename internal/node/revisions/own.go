@@ -78,6 +78,12 @@ func (o Origin) looking() Origin {
 	return o
 }
 
+// hasNews reports whether a reload would find an edit, or no config file.
+func (o Origin) hasNews() bool {
+	own := o.own.read(o.current().Unpack())
+	return !own.Files.Knows(config.MainFile) || o.memory.Seen.HasEdits(own)
+}
+
 // edited drafts the config with the node's edits. Without any, the draft has no cfg.
 func (o Origin) edited(own revision.Own, before config.Bundle) (d draft, seen revision.Seen, err error) {
 	current := before.Unpack()

@@ -18,9 +18,7 @@ const storeStartsWithin = 5 * time.Second
 
 // Start is Reload for a node that has just started on what it ran last.
 func (r *Revisions) Start(ctx context.Context) {
-	o := r.Origin()
-	own := o.own.read(o.current().Unpack())
-	if _, readable := own.Files[config.MainFile]; readable && !o.memory.Seen.HasEdits(own) {
+	if !r.Origin().hasNews() {
 		return
 	}
 	waiting, cancel := context.WithTimeout(ctx, storeStartsWithin)
@@ -44,18 +42,16 @@ func (r *Revisions) reload(ctx context.Context, note string) {
 	if ctx.Err() != nil {
 		return
 	}
-	refusal := ""
 	if err != nil {
-		refusal = err.Error()
-		r.opts.Event("config-refused", "", "the config was not reloaded: "+refusal)
+		r.opts.Event("config-refused", "", "the config was not reloaded: "+err.Error())
 	}
-	r.update(func() { r.origin.refusal = refusal })
+	r.update(func() { r.origin.refusal = err })
 }
 
 // reread is reload up to the wait for other nodes. The caller holds changing.
 func (r *Revisions) reread(ctx context.Context, note string) (published, error) {
 	if err := r.rekey(ctx); err != nil {
-		return published{}, err
+		return published{}, fmt.Errorf("%w: %w", errSecret, err)
 	}
 	o := r.Origin()
 	if o.Bundle.Bare {
@@ -128,7 +124,10 @@ func (r *Revisions) contribute(ctx context.Context, how intent, counts func(name
 	return made, edited, err
 }
 
-var errUnreadable = errors.New("the current revision is under another secret")
+var (
+	errSecret     = errors.New("secret_file")
+	errUnreadable = errors.New("the current revision is under another secret")
+)
 
 // sighted remembers the node's files as read, and reports the edits that did not count.
 func (r *Revisions) sighted(seen revision.Seen) {

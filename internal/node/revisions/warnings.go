@@ -39,9 +39,9 @@ func (r *Revisions) Warnings() (warnings []api.Warning) {
 		warn("config-drift", "%s", o.describeUnapplied(names))
 	}
 	if o.lacks != nil {
-		warn("config-refused", "serves nothing until another node gives it a revision, since its own files are incomplete: %s", o.refusal)
-	} else if o.refusal != "" {
-		warn("config-refused", "the last reload was refused, and the config before it runs on: %s", o.refusal)
+		warn("config-refused", "serves nothing until another node gives it a revision, since its own files are incomplete: %v", o.lacks)
+	} else if o.refusal != nil {
+		warn("config-refused", "the last reload was refused, and the config before it runs on: %v", o.refusal)
 	}
 	if now.unsaved != "" {
 		warn("config-not-saved", "cannot write %s, so a restart would begin with older settings: %s", cacheFile, now.unsaved)

@@ -2,6 +2,7 @@ package revisions
 
 import (
 	"context"
+	"errors"
 	"io/fs"
 	"maps"
 	"os"
@@ -55,6 +56,7 @@ func (r *Revisions) watchFiles(ctx context.Context) {
 		return
 	}
 	r.see(o.memory.Seen)
+	r.forgetRefusal()
 	certificates := o.tlsFiles()
 	maps.DeleteFunc(changed, func(name string, _ bool) bool { return certificates[name] == nil })
 	like := config.Files{}
@@ -72,6 +74,13 @@ func (r *Revisions) watchFiles(ctx context.Context) {
 		r.opts.Event("certificate-reloaded", "", "took the new "+paths)
 	}
 	r.files.retry(changed, err, r.opts.Now())
+}
+
+// forgetRefusal ends the warning about refused edits once the files no longer have them.
+func (r *Revisions) forgetRefusal() {
+	if o := r.Origin(); o.refusal != nil && !errors.Is(o.refusal, errSecret) && o.lacks == nil && !o.hasNews() {
+		r.update(func() { r.origin.refusal = nil })
+	}
 }
 
 // retry has the files looked at again in a while, unless they were taken or are invalid.
