@@ -68,14 +68,7 @@ func (c *Client) Snapshot(ctx context.Context, w io.Writer, plain bool) error {
 	if err != nil {
 		return err
 	}
-	defer response.Body.Close()
-	if _, err := io.Copy(w, response.Body); err != nil {
-		return err
-	}
-	if failure, _ := url.QueryUnescape(response.Trailer.Get(errorTrailer)); failure != "" {
-		return &Refusal{failure}
-	}
-	return nil
+	return download(w, response)
 }
 
 // Restore replaces the store by a snapshot or, unless confirmed, says what that would do.

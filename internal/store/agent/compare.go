@@ -34,7 +34,7 @@ type epochsRecord struct {
 func readEpochs(token string, value []byte, modified int64) (epochs []lineage.Epoch, term uint64) {
 	record, err := decode[epochsRecord](epochsKey, value)
 	if err != nil || record.Token != token {
-		return []lineage.Epoch{{}}, 0
+		return lineage.Empty(token).Epochs, 0
 	}
 	return lineage.With(record.Earlier, lineage.Epoch{ID: record.Newest, From: modified}), record.Term
 }

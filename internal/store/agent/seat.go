@@ -11,6 +11,7 @@ import (
 
 	"drover/internal/disk"
 	"drover/internal/store/founding"
+	"drover/internal/store/lineage"
 	"drover/internal/store/member"
 )
 
@@ -227,6 +228,8 @@ func (k *seatKeeper) start(ctx context.Context, s state, leader *card) error {
 		if err := os.RemoveAll(options.Dir); err != nil { // of a start that never spoke to a peer
 			return err
 		}
+		// An empty history agrees with any other, so raft need not wait for a comparison.
+		k.progress.set(ofSeat[progress]{s.Seat, progress{History: lineage.Empty(s.Cluster.Token)}})
 	}
 	k.started.set(time.Now())
 	etcd, err := member.Start(options, func() error {

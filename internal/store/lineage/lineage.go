@@ -26,6 +26,9 @@ type History struct {
 	Revision int64   `json:"revision"`
 }
 
+// Empty is the history of a copy with no writes.
+func Empty(token string) History { return History{Token: token, Epochs: []Epoch{{}}} }
+
 // Known reports whether the history has been read.
 func (h History) Known() bool { return len(h.Epochs) > 0 }
 

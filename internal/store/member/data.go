@@ -7,6 +7,7 @@ import (
 	"encoding/hex"
 	"encoding/json"
 	"expvar"
+	"slices"
 	"time"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
@@ -15,8 +16,9 @@ import (
 )
 
 const (
-	// flushRest is the least time between two flushes of the database.
-	flushRest = 250 * time.Millisecond
+	// flushRest is the least time between two flushes of the database. A flush holds
+	// up reads and writes, so on a slow disk they take at most a flushShare-th of the time.
+	flushRest, flushShare = 250 * time.Millisecond, 20
 	// digestPage keys are read at a time, so that writes never wait for a digest.
 	digestPage = 64
 	// catchUpWithin rides out an election.
@@ -49,6 +51,8 @@ func (m *Member) AwaitReplay(ctx context.Context) {
 // write was confirmed, so that write counts only once the database has it.
 func (m *Member) Track(changed func(context.Context)) {
 	track := func(ctx context.Context) error {
+		var flushed int64
+		var flushAfter time.Time
 		for next := m.replay; ; {
 			select {
 			case <-m.server.ApplyWait(next):
@@ -57,7 +61,10 @@ func (m *Member) Track(changed func(context.Context)) {
 			}
 			next = m.server.AppliedIndex() + 1
 			changed(ctx)
-			m.server.KV().Commit()
+			if revision, began := m.server.KV().Rev(), time.Now(); revision != flushed && began.After(flushAfter) {
+				m.server.KV().Commit()
+				flushed, flushAfter = revision, began.Add(flushShare*time.Since(began))
+			}
 			select {
 			case <-time.After(flushRest):
 			case <-ctx.Done():
@@ -151,6 +158,6 @@ func (m *Member) digest(ctx context.Context, revision int64) (string, error) {
 		if len(page.KVs) < digestPage || string(page.KVs[digestPage-1].Key) < string(from) { // the latter only in damaged data
 			return hex.EncodeToString(hash.Sum(nil)[:16]), nil
 		}
-		from = append(page.KVs[digestPage-1].Key, 0)
+		from = slices.Concat(page.KVs[digestPage-1].Key, []byte{0})
 	}
 }
