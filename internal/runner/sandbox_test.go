@@ -206,6 +206,7 @@ func TestBreaks(t *testing.T) {
 	for name, mode := range map[string]os.FileMode{"secret": 0o600, "password": 0o644, "key": 0o600, "open/file": 0o644, "closed/file": 0o644, "private": 0o700} {
 		n.write(name, "text", mode)
 	}
+	n.write("raises", "text", os.ModeSetuid|0o755)
 	n.write("calls", "#!/bin/sh\n# cat /etc/shadow\nexec drover --data /x store snapshot -\n", 0o755)
 	n.write("harmless", "#!/bin/sh\n# drover status\ncat "+n.dir+"/open/file >${DROVER_DATA_DIR}/x 2>/dev/null\n", 0o755)
 	must(t, os.Chmod(n.dir+"/closed", 0o700))
@@ -213,6 +214,9 @@ func TestBreaks(t *testing.T) {
 		return fmt.Sprint(runner.Breaks(t.Context(), runner.Options{DataDir: n.dir + "/data", Config: n.dir + "/drover.yaml"}, cfg))
 	}
 	for keys, want := range map[string]string{
+		"command: [ip, address, show]":                                                    "[]",
+		"command: [ip, address, add, 192.0.2.1]":                                          "runs ip",
+		"command: [./raises]":                                                             "rights that its file grants",
 		"command: [sleep, 600]":                                                           "[]",
 		"command: [./harmless]":                                                           "[]",
 		"command: [drover, demo, --replica, 80]":                                          "[]",

@@ -20,10 +20,6 @@ import (
 	"drover/internal/runner/sandbox"
 )
 
-// rootPrograms do nothing of use for another user.
-var rootPrograms = strings.Fields(`chpst chroot containerd crictl ctr docker dockerd doas gosu insmod ip6tables ipset iptables ipvsadm k3s
-	keepalived kube-proxy kubelet losetup modprobe mount nft nsenter podman runuser setpriv su su-exec sudo systemctl tcpdump umount useradd wg-quick`)
-
 // advise words what a sandbox keeps a replica from, with the remedy.
 func advise(need string) error {
 	return fmt.Errorf("with no `user` it is unprivileged: %s; if it needs that, give the service `user: root`", need)
@@ -142,16 +138,13 @@ func (l *Launch) needs(view sandbox.View) (needs []string) {
 	} else if slices.Contains(l.paths(m), socket) {
 		needs = append(needs, "it names the control socket, which is root's")
 	}
-	var programs []string
-	for _, name := range m.Programs {
-		if slices.Contains(rootPrograms, filepath.Base(name)) {
-			needs = append(needs, fmt.Sprintf("it runs %s, which needs root", filepath.Base(name)))
-		}
-		if strings.Contains(name, "/") {
-			programs = append(programs, name)
-		}
+	if m.ForRoot != "" {
+		needs = append(needs, fmt.Sprintf("it runs %s, which needs root", m.ForRoot))
 	}
-	programs = l.locate(programs)
+	programs := l.locate(slices.DeleteFunc(slices.Clone(m.Programs), func(name string) bool { return !strings.Contains(name, "/") }))
+	if i := slices.IndexFunc(programs, sandbox.GrantsRights); i >= 0 {
+		needs = append(needs, programs[i]+" does not get the rights that its file grants")
+	}
 	scripts := slices.DeleteFunc(slices.Clone(programs), func(path string) bool { return readScript(path) == nil })
 	return slices.Concat(needs, view.Denies(sandbox.Run, programs...), view.Denies(sandbox.Write, l.locate(m.Writes)...),
 		view.Denies(sandbox.Read, append(scripts, l.locate(m.Reads)...)...))

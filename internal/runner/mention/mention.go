@@ -16,6 +16,8 @@ type Mentions struct {
 	Writes   []string
 	// Call is the first drover command that needs the control socket, such as "drover status".
 	Call string
+	// ForRoot is the first program that is told to do what only root can.
+	ForRoot string
 }
 
 // Paths lists all that may be the name of a file.
@@ -110,6 +112,9 @@ func (m *Mentions) simple(words []string) {
 	}
 	m.Text(strings.Join(args, " "))
 	operands := slices.DeleteFunc(slices.Clone(args), func(arg string) bool { return arg == "" || arg[0] == '-' })
+	if m.ForRoot == "" && takesRoot(program, args) {
+		m.ForRoot = program
+	}
 	switch program {
 	case "echo", "printf":
 	case "mkdir", "rm", "tee", "touch":
@@ -120,4 +125,19 @@ func (m *Mentions) simple(words []string) {
 	default:
 		m.Reads = append(m.Reads, operands...)
 	}
+}
+
+// rootPrograms do nothing of use for another user.
+var rootPrograms = strings.Fields(`arping chown chpst chroot containerd crictl ctr docker dockerd doas gosu insmod ip6tables ipset iptables
+	ipvsadm k3s keepalived kube-proxy kubelet losetup modprobe mount nft nsenter podman runuser setpriv su su-exec sudo tcpdump umount useradd wg-quick`)
+
+// rootVerbs are the arguments with which other programs change the machine.
+var rootVerbs = map[string][]string{
+	"ip":        {"add", "change", "del", "delete", "exec", "flush", "replace", "set"},
+	"sysctl":    {"-p", "-w", "--system"},
+	"systemctl": {"reload", "restart", "start", "stop"},
+}
+
+func takesRoot(program string, args []string) bool {
+	return slices.Contains(rootPrograms, program) || slices.ContainsFunc(args, func(arg string) bool { return slices.Contains(rootVerbs[program], arg) })
 }

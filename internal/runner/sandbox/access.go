@@ -1,10 +1,13 @@
 package sandbox
 
 import (
+	"encoding/binary"
 	"fmt"
 	"io/fs"
 	"os"
 	"syscall"
+
+	"golang.org/x/sys/unix"
 )
 
 // Access is a use of a file, as its bit in a mode.
@@ -71,4 +74,18 @@ func (u User) denied(access Access, path, entrance string) (reason string) {
 		last = info
 	}
 	return ""
+}
+
+// GrantsRights reports whether a program is set-user-ID or has file capabilities,
+// beyond that for low ports. Neither counts in a sandbox.
+func GrantsRights(path string) bool {
+	info, err := os.Stat(path)
+	if err != nil || !info.Mode().IsRegular() {
+		return false
+	}
+	// struct vfs_cap_data: a word of flags, then the first word of permitted capabilities.
+	var attribute [24]byte
+	_, _ = unix.Getxattr(path, "security.capability", attribute[:]) // most have none
+	permitted := binary.LittleEndian.Uint32(attribute[4:])
+	return info.Mode()&fs.ModeSetuid != 0 || permitted&^(1<<unix.CAP_NET_BIND_SERVICE) != 0
 }
