@@ -100,7 +100,7 @@ func TestStoredCheckWithholdsItsTokenAndKeepsItsBackend(t *testing.T) {
 	}
 }
 
-func TestStoredOpenScanGoesOnButItsFileNeedsTheOptIn(t *testing.T) {
+func TestStoredOpenScanGoesOnButAnEditNeedsTheOptIn(t *testing.T) {
 	h := prepare(t, plan{size: 1, previous: true})
 	h.write("lab.zone", "$TTL 60\nprinter A 192.0.2.50\n")
 	config := `addresses: {front: 198.51.100.100}
@@ -115,23 +115,29 @@ balancers:
 		h.served(h.from(h.client, front))
 	}
 	unnoticed := h.calm()
+	// The new command can still make the edits that an upgrade asks for.
+	n.replaceBinary(binary())
+	config += "\nlabels: {n1: {rack: a}}"
+	must(t, n.drover.Configure(h.render(config)))
+	n.cli("apply", n.drover.ConfigFile())
 	n.upgrade()
+	n.cli("apply", n.drover.ConfigFile())
 	unnoticed()
 	n.bootNewBinary()
 	n.start()
-	runs(1)
+	runs(2)
 
 	h.write("lab.zone", "$TTL 60\nprinter A 192.0.2.51\n")
 	must(t, n.drover.Keeper.Signal(syscall.SIGHUP))
-	runs(2)
+	runs(3)
 	h.reload(strings.Replace(config, "front:80", "front:81", 1))
 	h.warns(n, "unverified: true")
 	says(t, n.refuses("apply", n.drover.ConfigFile()), "unverified: true")
 	must(t, n.drover.Configure(h.render(strings.Replace(config, "port:", "unverified: true, port:", 1))))
 	n.cli("apply", n.drover.ConfigFile())
-	runs(3)
-	n.cli("rollback")
 	runs(4)
+	n.cli("rollback")
+	runs(5)
 	n.cli("store", "restore", "--yes", snapshot)
 	runs(1)
 }

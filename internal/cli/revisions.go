@@ -23,7 +23,7 @@ func offerFlags(cmd *cobra.Command) func(path string) (config.Bundle, api.Offer,
 	base := cmd.Flags().String("base", "", "read the files that it names from `DIR` instead of its own folder")
 	revert := cmd.Flags().Bool("revert", false, "take also the files that are older than the cluster's")
 	return func(path string) (config.Bundle, api.Offer, error) {
-		cfg, bundle, err := config.Load(path, *base)
+		cfg, bundle, err := config.LoadOffer(path, *base)
 		if err != nil {
 			fmt.Fprintln(cmd.ErrOrStderr(), err)
 			return bundle, api.Offer{}, errSilent

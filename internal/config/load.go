@@ -10,7 +10,18 @@ import (
 // the secret. Relative paths start at base, or at the config's folder if base
 // is empty. Any error is of type Errors.
 func Load(path, base string) (*Config, Bundle, error) {
-	d := load(path, base)
+	return load(path, base).loaded()
+}
+
+// LoadOffer is Load for a config that a keeper will judge. It leaves Config.Unsafe
+// to that keeper, which may run those settings already, or be of an earlier release.
+func LoadOffer(path, base string) (*Config, Bundle, error) {
+	d := loader(path, base)
+	d.stored = true
+	return d.decodeFile(path).loaded()
+}
+
+func (d *decoder) loaded() (*Config, Bundle, error) {
 	cfg, err := d.result()
 	if err != nil {
 		return nil, Bundle{}, err
@@ -68,13 +79,19 @@ func Parse(b Bundle, base string) (*Config, error) {
 	return d.result()
 }
 
-func load(path, base string) *decoder {
+func load(path, base string) *decoder { return loader(path, base).decodeFile(path) }
+
+func loader(path, base string) *decoder {
 	if base == "" {
 		base = filepath.Dir(path)
 	}
 	d := newDecoder(path, base)
 	d.bundle.ReadAt = time.Now().UTC()
 	d.read = func(name string) ([]byte, error) { return Folder{path, base}.readNamed(d, name) }
+	return d
+}
+
+func (d *decoder) decodeFile(path string) *decoder {
 	if data, err := readFile(path, MaxConfigSize); err != nil {
 		d.errs.add(position{}, "", "%v", err)
 	} else {

@@ -77,6 +77,8 @@ func TestDirectives(t *testing.T) {
 		{web + " errorfile 503 /nowhere", "!error_pages", "h.cfg:5: changed"},
 		{checked + ` option httpchk GET /x HTTP/1.1\r\nHost:\ a.example` + "\n http-check expect ! rstatus ^5", "http: /x", "host: a.example", "status: 200-499"},
 		{checked + " option httpchk\n http-check expect string ok", "body: ok", "200-599"},
+		{checked + " option httpchk GET http://me:hunter2@a.example/", "host: a.example", "!hunter2"},
+		{"listen db\n bind :1\n server a 192.0.2.1:1 check ssl ca-file /ca\n option tcp-check\n tcp-check send AUTH\\ hunter2", "ca: /ca", "AUTH hunter2"},
 		{checked + " option pgsql-check user u", "000000100003000075736572007500" + "00"},
 		{checked + " option redis-check", "expect: \"+PONG\""},
 		{checked + " option mysql-check user u", "mysql: u"},
@@ -250,4 +252,9 @@ func failures(result *importer.Result) (failed []report.Entry) {
 		}
 	}
 	return failed
+}
+
+func TestPoolWhoseCheckLogsInUnverifiedIsLeftOut(t *testing.T) {
+	const text = "listen db\n bind :1\n server a 192.0.2.1:1 check\n option tcp-check\n tcp-check send AUTH\\ hunter2"
+	expect(t, text, "has not verified", "!hunter2", "!balancers:")
 }
