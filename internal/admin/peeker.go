@@ -4,8 +4,7 @@ import (
 	"errors"
 	"io"
 	"net"
-
-	"golang.org/x/sys/unix"
+	"syscall"
 )
 
 // peeker reads a connection, but takes each piece out of the kernel only when the next
@@ -25,8 +24,8 @@ func (p *peeker) Read(buf []byte) (n int, err error) {
 		return 0, err
 	}
 	waited := raw.Read(func(fd uintptr) bool {
-		n, _, err = unix.Recvfrom(int(fd), buf, unix.MSG_PEEK)
-		return !errors.Is(err, unix.EAGAIN)
+		n, _, err = syscall.Recvfrom(int(fd), buf, syscall.MSG_PEEK)
+		return !errors.Is(err, syscall.EAGAIN)
 	})
 	if err := errors.Join(waited, err); err != nil {
 		return 0, err
