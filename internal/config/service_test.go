@@ -20,6 +20,14 @@ func parseService(t *testing.T, text, base, file string) (*Config, Service) {
 	return cfg, cfg.Services[1]
 }
 
+func TestCredentialsReplaceNoFile(t *testing.T) {
+	text := service("command: app", "store_credentials: etcd", "files: {etcd/ca.crt: f}")
+	_, err := Parse(Bundle{Main: []byte(text), Files: map[string][]byte{"f": nil}}, "/etc")
+	if err == nil || !strings.Contains(err.Error(), "is in the way") {
+		t.Errorf("got %v", err)
+	}
+}
+
 func TestAWholeService(t *testing.T) {
 	cfg, got := parseService(t, service(
 		"replicas: 3", "image: registry.lab.example/search:8", "ports: {http: 9200, transport: auto}", `env: {discovery.seed_hosts: "${PEERS}"}`,
@@ -82,7 +90,6 @@ func TestServiceErrors(t *testing.T) {
 		{service("image: a", "store_credentials: etcd"), "needs an absolute path"},
 		{process("store_credentials: true"), "the folder in which the replica finds them"},
 		{process("store_credentials: ../etcd"), "the path of a folder"},
-		{process("store_credentials: etcd", "files: {etcd/ca.crt: f}"), "is in the way"},
 		{process("replicas: many"), "a number, or all"},
 		{process("replicas: 2", "majority: zone"), "needs 3 replicas"},
 		{process("max_per: {node: 0}"), "from 1 to"},
