@@ -57,7 +57,7 @@ func (s strangers) warnings(members []Member, now time.Time) []api.Warning {
 		if aliveAt(members, addr) {
 			continue
 		}
-		why := "has this cluster's name but another secret; on whichever is the newcomer, move the data folder aside and install the cluster's secret"
+		why := "has this cluster's name but another secret; give the node that is out of step the cluster's secret, and first move its data folder aside if it never was a member"
 		switch s[addr].code {
 		case warnOtherCluster:
 			why = "belongs to a cluster of another name; if both are meant to run here, give them different ports"

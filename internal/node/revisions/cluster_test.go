@@ -335,7 +335,7 @@ func (p peers) Newer(_ context.Context, than revision.Position) (newest Head, fo
 
 func (p peers) Prepare(_ context.Context, bundle config.Bundle) (verdicts []Verdict) {
 	for _, n := range p.others() {
-		verdicts = append(verdicts, n.Revisions.Prepare(bundle))
+		verdicts = append(verdicts, n.Prepare(bundle))
 	}
 	return verdicts
 }
