@@ -80,7 +80,11 @@ func (route *Route) matches(r *Request, host string, as reading) bool {
 	return (rule.Hosts == nil || slices.ContainsFunc(rule.Hosts, named)) &&
 		(rule.Paths == nil || as.isBelow(rule.Paths)) &&
 		(rule.From == nil || rule.From.Contains(r.Peer.Addr())) &&
-		(rule.When == nil || r.meets(rule.When, as))
+		(rule.When == nil || r.meets(rule.When, as) && !route.wouldLoop(r, as))
+}
+
+func (route *Route) wouldLoop(r *Request, as reading) bool {
+	return as.respelled && route.redirects(r) && r.staysOnPath(route.Redirect)
 }
 
 // differsInCase reports whether the config itself tells two routes apart by letter case.

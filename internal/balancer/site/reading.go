@@ -63,7 +63,7 @@ func (r *Request) triggers(rule *rule) (bool, error) {
 	holds := func(as reading) bool { return r.meets(rule.When, as) }
 	return slices.ContainsFunc(all, func(as reading) bool {
 		if holds(as) {
-			return true
+			return !as.respelled || !r.staysOnPath(rule.Redirect)
 		}
 		as.lenient = true
 		return guards && r.matters(as) && holds(as) && !r.corrects(rule.Redirect, holds)
@@ -73,12 +73,8 @@ func (r *Request) triggers(rule *rule) (bool, error) {
 // corrects reports whether a redirect, which may be nil, only leads to another spelling
 // of what it matches, as from /docs to /docs/. Taken leniently, it would be a loop.
 func (r *Request) corrects(redirect *config.Redirect, matches func(reading) bool) bool {
-	if redirect == nil {
-		return false
-	}
-	location := string(r.Append(nil, redirect.To))
-	to, err := url.Parse(location)
-	if err != nil || to.Host != "" && !strings.EqualFold(to.Hostname(), string(bytes.Trim(http1.Hostname(r.Host), "[]"))) {
+	location, to := r.destination(redirect)
+	if to == nil {
 		return false
 	}
 	quotesPath := func(part config.TemplatePart) bool {
@@ -88,6 +84,29 @@ func (r *Request) corrects(redirect *config.Redirect, matches func(reading) bool
 		return false // it passes the path on, as to another scheme
 	}
 	return matches(reading{path: to.EscapedPath(), lenient: true})
+}
+
+// staysOnPath reports whether a redirect, which may be nil, at most adds a final slash. That
+// guards nothing, and for another reading it would be a loop: /c%23/ can be read as /c.
+func (r *Request) staysOnPath(redirect *config.Redirect) bool {
+	_, to := r.destination(redirect)
+	if to == nil || to.Host != "" && to.Host != view(r.Host) || to.Scheme != "" && (to.Scheme == "https") != r.Secure {
+		return false
+	}
+	return strings.TrimRight(to.EscapedPath(), "/") == strings.TrimRight(r.path(), "/")
+}
+
+// destination is where a redirect leads. to is nil unless that is on the request's own host.
+func (r *Request) destination(redirect *config.Redirect) (location string, to *url.URL) {
+	if redirect == nil {
+		return "", nil
+	}
+	location = string(r.Append(nil, redirect.To))
+	to, err := url.Parse(location)
+	if err != nil || to.Host != "" && !strings.EqualFold(to.Hostname(), string(bytes.Trim(http1.Hostname(r.Host), "[]"))) {
+		return location, nil
+	}
+	return location, to
 }
 
 // passesAs makes a test of the path or the URI under a reading.

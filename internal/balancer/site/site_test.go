@@ -127,6 +127,12 @@ func TestWhereSpellingsGo(t *testing.T) {
 			routes: [{path: /Blog, redirect: /blog}]`: {
 			"/docs": "302", "/docs/": "to", "/Old": "302", "/old": "to", "/Blog/a": "302", "/blog/a": "to",
 		},
+		`request_rules: [{when: {not: {of: path, suffix: /}}, redirect: "${path}/"}]`: {
+			"/tags/c%23": "302", "/tags/c%23/": "to", "/why%3F/": "to", "/a;v=1/": "to",
+		},
+		`routes: [{when: {not: {of: path, suffix: /}}, redirect: "http://${host}${path}/"}, {path: /admin, respond: 403}]`: {
+			"/tags/c%23": "302", "/tags/c%23/": "to", "/admin%23/": "403",
+		},
 		`request_rules: [{when: {any: [{of: path, regex: "[A-Z]"}, {of: path, suffix: /}, {of: path, contains: "%2f"}]}, respond: 403}]`: {
 			"/a/b": "to", "/a/%62": "to", "/a/B": "403", "/a/": "403", "/a%2fb": "403", "/a/../b": "to",
 		},
@@ -149,6 +155,15 @@ func TestWhereSpellingsGo(t *testing.T) {
 				t.Errorf("%.80s: got %q, want %q, from %s", target, got, want, keys)
 			}
 		}
+	}
+}
+
+func TestGuardHoldsBehindARedirectToHTTPS(t *testing.T) {
+	s := siteOf(t, `$POOL, redirect: https, routes: [{name: guard, when: {of: path, prefix: /admin}, respond: 403}]`)
+	r := requestFor("/%61dmin")
+	r.Secure = true
+	if route, err := s.Route(r); err != nil || route.rule.Name != "guard" {
+		t.Errorf("got %+v, %v", route, err)
 	}
 }
 
