@@ -151,6 +151,41 @@ func TestAProgramBelowAClosedFolderRunsAlone(t *testing.T) {
 	}
 }
 
+func TestAShimBelowAClosedFolderGivesWay(t *testing.T) {
+	needRoot(t)
+	n := newNode(t)
+	n.write("home/shims/tool", "#!/bin/sh\nexec \""+n.dir+"/home/libexec/tool\"\n", 0o755)
+	n.write("home/libexec/tool", "#!/bin/sh\n", 0o755)
+	n.write("home/shims/whole", "#!/bin/sh\necho the first whole; exec sleep 600\n", 0o755)
+	n.write("bin/tool", "#!/bin/sh\necho the open tool; exec sleep 600\n", 0o755)
+	n.write("bin/whole", "#!/bin/sh\n", 0o755)
+	must(t, os.Chmod(n.dir+"/home", 0o700))
+	t.Setenv("PATH", n.dir+"/home/shims:"+n.dir+"/bin:"+os.Getenv("PATH"))
+	for command, said := range map[string]string{"[tool]": "the open tool", "[sh, -c, tool]": "the open tool", "[whole]": "the first whole"} {
+		w := n.app("command: " + command)
+		n.set(w)
+		if r := n.await(w, runner.Ready); r.Warning != "" {
+			t.Errorf("%s has the warning %q", command, r.Warning)
+		}
+		n.awaitLog("out " + said)
+	}
+}
+
+func TestAScriptThatMissesItsNeighboursIsToldWhy(t *testing.T) {
+	needRoot(t)
+	t.Parallel()
+	n := newNode(t)
+	n.write("home/app/run", "#!/bin/sh\n. \"${0%/*}/lib\"\nexec sleep 600\n", 0o755)
+	n.write("home/app/lib", "", 0o644)
+	must(t, os.Chmod(n.dir+"/home", 0o700))
+	w := n.app("command: [home/app/run]")
+	n.set(w)
+	n.awaitLog("`dir: " + n.dir + "/home/app`")
+	w = n.app("command: [home/app/run]", "dir: "+n.dir+"/home/app")
+	n.set(w)
+	n.await(w, runner.Ready)
+}
+
 func TestALinkThatAReplicaPlantsShowsItNothing(t *testing.T) {
 	needRoot(t)
 	t.Parallel()

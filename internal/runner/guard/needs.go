@@ -7,7 +7,6 @@ import (
 	"io"
 	"maps"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -64,7 +63,7 @@ func (l *Launch) mentions() *mention.Mentions {
 		}
 	}
 	for i, name := range m.Programs {
-		if path, err := exec.LookPath(name); err == nil && !strings.Contains(name, "/") {
+		if path, err := l.lookPath(name); err == nil && !strings.Contains(name, "/") {
 			m.Programs[i] = path
 		}
 	}
@@ -150,6 +149,30 @@ func (l *Launch) needs(view sandbox.View) (needs []string) {
 		view.Denies(sandbox.Read, append(scripts, l.locate(m.Reads)...)...))
 }
 
+// apart says why the replica's script is parted from the files beside it, if it is.
+// The view shows a program, but not its folder.
+func (l *Launch) apart(view sandbox.View) []string {
+	path, err := l.program()
+	if err != nil || readScript(path) == nil {
+		return nil
+	}
+	return sandbox.View{User: view.User, Own: view.Own, Shown: []string{l.workDir()}}.Denies(sandbox.Read, path)
+}
+
+// apartHint is added to the exit of a script that may have missed the files beside it.
+func (l *Launch) apartHint(view sandbox.View, script string) string {
+	reasons := l.apart(view)
+	if len(reasons) == 0 {
+		return ""
+	}
+	within := *l
+	within.Workload.Dir = filepath.Dir(script)
+	if len(within.apart(view)) > 0 {
+		return fmt.Sprintf(" (it sees nothing beside its script, as %s)", reasons[0])
+	}
+	return fmt.Sprintf(" (it sees nothing beside its script, as %s; `dir: %s` shows it the rest)", reasons[0], within.Workload.Dir)
+}
+
 // NeedsOfRoot lists what a sandbox would take from a replica that has run as root
 // so far: what its config names, and what its processes have in hand. It changes nothing.
 func (l *Launch) NeedsOfRoot() []string {
@@ -165,11 +188,7 @@ func (l *Launch) NeedsOfRoot() []string {
 	if uses.RawSocket {
 		needs = append(needs, "it has a raw socket, which only root can open")
 	}
-	// The view shows the program, but not the folder whose other files a script may use.
-	if path, err := l.program(); err == nil && readScript(path) != nil {
-		needs = append(needs, sandbox.View{User: user, Own: view.Own, Shown: []string{l.workDir()}}.Denies(sandbox.Read, path)...)
-	}
-	needs = slices.Concat(needs, view.Denies(sandbox.Write, uses.Writes...), view.Denies(sandbox.Read, uses.Reads...))
+	needs = slices.Concat(needs, l.apart(view), view.Denies(sandbox.Write, uses.Writes...), view.Denies(sandbox.Read, uses.Reads...))
 	var distinct []string
 	for _, need := range needs {
 		if !slices.Contains(distinct, need) {

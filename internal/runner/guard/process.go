@@ -70,7 +70,7 @@ func (l *Launch) find(command []string) (string, error) {
 	if strings.Contains(name, "/") {
 		name = l.path(command[0])
 	}
-	path, err := exec.LookPath(name)
+	path, err := l.lookPath(name)
 	switch {
 	case errors.Is(err, exec.ErrNotFound):
 		return "", fmt.Errorf("the program %s is not in drover's PATH", name)
@@ -171,6 +171,8 @@ func (l life) startProcess(ctx context.Context, launch *Launch) (instance, error
 		release()
 		if group.OutOfMemory() {
 			exit += ", after reaching its memory limit"
+		} else if account.view != nil && warning == "" && !p.terminated.Load() {
+			exit += launch.apartHint(*account.view, path)
 		}
 		tree.Remove(launch.name())
 		p.exit <- exit
