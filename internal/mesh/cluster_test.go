@@ -13,6 +13,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -100,6 +101,23 @@ func TestDiscoveryFindsTheSharedLAN(t *testing.T) {
 		n[i].start()
 	}
 	await("m1@203.0.113.13 m2@203.0.113.14", n...)
+}
+
+func TestABlankNodeFindsTheOthersBeforeItRuns(t *testing.T) {
+	_, n := newNodes(t, 3)
+	for _, each := range n {
+		byCount(each)
+	}
+	n[0].start()
+	n[1].start()
+	await("n1@11 n2@12", n[0], n[1])
+	n[2].spec.Listens = 5 * time.Second
+	n[2].start()
+	found := n[2].report().Nearby
+	if !slices.Contains(found, n[0].IP()) || !slices.Contains(found, n[1].IP()) {
+		t.Errorf("it finds %v", found)
+	}
+	await("n1@11 n2@12 n3@13", n...)
 }
 
 func TestUnlistedNodeJoinsThroughARouter(t *testing.T) {

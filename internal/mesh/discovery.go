@@ -21,6 +21,8 @@ const (
 	beaconEvery = 10 * time.Second
 	// maxBeacons bounds the senders that are remembered as clues.
 	maxBeacons = 64
+	// nearbyCalls allows for datagrams that are lost.
+	nearbyCalls = 6
 )
 
 // beacon says where a node is. The addresses are inside the seal, so a replay
@@ -84,15 +86,49 @@ func (m *Mesh) keepDiscovering(ctx context.Context) {
 		m.setTrouble(warnDiscoveryPort, err)
 
 		if s != nil && self.Addr.IsValid() {
-			for _, l := range lans {
-				call := beacon{ID: self.ID, Addr: self.Addr, Via: l.addr(), Search: search}
-				s.sendVia(l.ifindex, l.addr(), everyone(l.addr()), kindBeacon, call.encode())
-			}
+			callLANs(s, self, lans, search)
 		}
 		if pause = beaconEvery; wanted && search {
 			pause = searchEvery
 		}
 	}
+}
+
+func callLANs(s *socket, self Member, lans []local, search bool) {
+	for _, l := range lans {
+		b := beacon{ID: self.ID, Addr: self.Addr, Via: l.addr(), Search: search}
+		s.sendVia(l.ifindex, l.addr(), everyone(l.addr()), kindBeacon, b.encode())
+	}
+}
+
+// Nearby calls on the LANs, and lists the nodes that answer in time. It is for
+// before Run, which reports a port that cannot be opened.
+func (m *Mesh) Nearby(within time.Duration) (found []netip.Addr) {
+	m.mu.Lock()
+	port, self, lans := m.config.Ports.Discovery(), m.view.self, m.lans()
+	m.mu.Unlock()
+	if !self.Addr.IsValid() {
+		return nil
+	}
+	s, err := listenUDP(m.opts.Keys, port, netip.Addr{})
+	if err != nil {
+		return nil
+	}
+	var serving sync.WaitGroup
+	serving.Go(func() { m.serveBeacons(s) })
+	for range nearbyCalls {
+		callLANs(s, self, lans, true)
+		time.Sleep(within / nearbyCalls)
+	}
+	_ = s.conn.Close()
+	serving.Wait()
+
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	for at := range m.seeds.discovered {
+		found = append(found, at.addr)
+	}
+	return found
 }
 
 func everyone(family netip.Addr) netip.Addr {

@@ -17,6 +17,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"drover/internal/api"
 	"drover/internal/config"
@@ -44,6 +45,7 @@ type spec struct {
 	Dir, Secret string
 	Labels      config.Labels
 	Config      config.Config
+	Listens     time.Duration // for Nearby, if at all
 }
 
 // Report is what a node's process knows.
@@ -53,6 +55,7 @@ type Report struct {
 	Seeds    []netip.Addr
 	Warnings []api.Warning
 	AtStart  []Member // before Run
+	Nearby   []netip.Addr
 	Told     []Member // as of the last Changed
 	Packets  [][]byte
 	Events   []string
@@ -116,6 +119,9 @@ func serveNode(encoded string) error {
 		return err
 	}
 	r.report.AtStart = r.mesh.Members()
+	if s.Listens > 0 {
+		r.report.Nearby = r.mesh.Nearby(s.Listens)
+	}
 	server := rpc.NewServer()
 	if err := server.Register(r); err != nil {
 		return err
