@@ -99,4 +99,5 @@ type Config struct {
 	Files    []string       `json:"files"`
 	Scale    map[string]int `json:"scale,omitempty"` // the counts that `drover scale` has set
 	Contents config.Files   `json:"contents,omitempty"`
+	OwnFile  string         `json:"own_file,omitempty"` // with Contents: the path of the node's config file
 }

@@ -22,7 +22,8 @@ func newConfigCommand() *cobra.Command {
 		Short: "Print or write out the config that this node runs, or a revision",
 		Long: `Print the config file that this node runs, or that of a revision. With --write, put
 it into a folder as drover.yaml, with all the files that it names but the secret.
-What differs there is first copied to .replaced in that folder.`,
+What differs there is first copied to .replaced in that folder. In the folder of
+this node's own config file, it takes that file's name.`,
 		Args: cobra.MaximumNArgs(1),
 	}
 	client, confirm, asJSON := clientFlag(cmd), yesFlag(cmd), cmd.Flags().Bool("json", false, "print JSON")
@@ -79,7 +80,7 @@ func writeConfig(cmd *cobra.Command, shown api.Config, dir string) error {
 	if shown.Contents == nil {
 		return errors.New("the node sent no files; it may run an earlier version of drover")
 	}
-	written, err := config.WriteFiles(shown.Contents, dir, time.Now())
+	written, err := config.WriteFiles(shown.Contents, dir, shown.OwnFile, time.Now())
 	tell := func(format string, args ...any) {
 		fmt.Fprintln(cmd.ErrOrStderr(), inert.Printable(fmt.Sprintf(format, args...)))
 	}
@@ -90,7 +91,7 @@ func writeConfig(cmd *cobra.Command, shown api.Config, dir string) error {
 		fmt.Fprintln(cmd.OutOrStdout(), inert.Printable(path))
 	}
 	for _, outside := range written.Shadowed {
-		tell("%s differs, and is outside the folder, so it is left as it is. It is what counts on this machine: copy %s over it.",
+		tell("%s differs, and is outside the folder, so it is left as it is. It is what counts on this machine: move it aside, and copy %s there.",
 			outside.Named, outside.Written)
 	}
 	for _, name := range slices.Sorted(maps.Keys(shown.Scale)) {

@@ -27,8 +27,13 @@ type Written struct {
 type Shadowed struct{ Named, Written string }
 
 // WriteFiles puts a config and its files into a folder, and nothing outside it. A file
-// that is there keeps its owner, mode and links, and its old content is kept too.
-func WriteFiles(files Files, dir string, now time.Time) (written Written, err error) {
+// that is there keeps its owner, mode and links, and its old content is kept too. Beside
+// ownFile, which is a node's config file, the config takes that file's name.
+func WriteFiles(files Files, dir, ownFile string, now time.Time) (written Written, err error) {
+	main := writtenMain
+	if ownFile != "" && sameFile(dir, filepath.Dir(ownFile)) {
+		main = filepath.Base(ownFile)
+	}
 	aside := filepath.Join(dir, replacedDir, now.UTC().Format("20060102T150405.000Z"))
 	put := func(inside string, content []byte, wanted bool) error {
 		path := filepath.Join(dir, inside)
@@ -52,7 +57,7 @@ func WriteFiles(files Files, dir string, now time.Time) (written Written, err er
 	}
 	for _, name := range slices.Sorted(maps.Keys(files)) {
 		if IsFolder(name) {
-			there := Folder{Base: dir}.Read([]string{Inside(name) + "/"})
+			there := Folder{Base: dir}.Read([]string{placeIn(dir, name) + "/"})
 			for _, file := range there.Names(nil) {
 				if _, has := files[filepath.Join(name, filepath.Base(file))]; !has {
 					err = errors.Join(err, put(file, nil, false))
@@ -60,9 +65,9 @@ func WriteFiles(files Files, dir string, now time.Time) (written Written, err er
 			}
 			continue
 		}
-		inside := writtenMain
+		inside := main
 		if name != MainFile {
-			inside = Inside(name)
+			inside = placeIn(dir, name)
 		}
 		if failure := put(inside, files[name], true); failure != nil {
 			err = errors.Join(err, failure)
@@ -74,6 +79,17 @@ func WriteFiles(files Files, dir string, now time.Time) (written Written, err er
 		}
 	}
 	return written, err
+}
+
+// placeIn is Inside, unless the name leads into dir by another way, as a full path may.
+func placeIn(dir, name string) string {
+	named := filepath.Clean(resolve(dir, name))
+	for above := named; !filepath.IsLocal(name) && above != filepath.Dir(above); above = filepath.Dir(above) {
+		if inside, err := filepath.Rel(above, named); err == nil && sameFile(above, dir) && filepath.IsLocal(inside) {
+			return inside
+		}
+	}
+	return Inside(name)
 }
 
 func writePrivate(path string, content []byte) error {

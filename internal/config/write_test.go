@@ -26,7 +26,7 @@ func TestWrittenFilesLoadAsTheyWereAndNothingIsLost(t *testing.T) {
 		}
 	}
 
-	written, err := WriteFiles(files, dir, time.Now())
+	written, err := WriteFiles(files, dir, "", time.Now())
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -49,8 +49,26 @@ func TestWrittenFilesLoadAsTheyWereAndNothingIsLost(t *testing.T) {
 	if err := os.WriteFile(outside, []byte("this machine's"), 0o600); err != nil {
 		t.Fatal(err)
 	}
-	if again, err := WriteFiles(files, dir, time.Now()); err != nil || again.Replaced != "" || len(again.Shadowed) != 1 {
+	if again, err := WriteFiles(files, dir, "", time.Now()); err != nil || again.Replaced != "" || len(again.Shadowed) != 1 {
 		t.Errorf("the second time: %+v, %v", again, err)
+	}
+}
+
+func TestANodesOwnFilesAreWrittenWhereItReadsThem(t *testing.T) {
+	dir := t.TempDir()
+	own, page := filepath.Join(dir, "lab.yaml"), filepath.Join(dir, "pages", "a.html")
+	files := Files{
+		MainFile: []byte("cluster: lab\nnodes: 1\nsecret_file: secret\nbalancers: {a: {listen: ':80', mode: http, respond: {file: " + page + "}}}\n"),
+		page:     []byte("current"),
+	}
+	for _, path := range []string{own, page} {
+		must(t, writePrivate(path, []byte("behind")))
+	}
+	written, err := WriteFiles(files, dir, own, time.Now())
+	must(t, err)
+	_, loaded, err := Load(own, "")
+	if err != nil || !loaded.SameContent(files.Bundle()) || len(written.Shadowed) > 0 {
+		t.Errorf("after %+v it loads as %q: %v", written, loaded.Files, err)
 	}
 }
 

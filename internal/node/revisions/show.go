@@ -36,7 +36,7 @@ func (r *Revisions) Show(ctx context.Context, request api.ConfigRequest) (shown 
 	shown.Text, shown.Scale = string(bundle.Main), bundle.Scale
 	shown.Files = append([]string{}, slices.Sorted(maps.Keys(bundle.Files))...)
 	if request.Contents {
-		shown.Contents = bundle.Unpack()
+		shown.Contents, shown.OwnFile = bundle.Unpack(), o.own.Main
 	}
 	return shown, nil
 }
