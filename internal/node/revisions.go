@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net"
 	"net/http"
+	"net/netip"
 	"slices"
 	"strconv"
 	"sync"
@@ -43,9 +44,16 @@ func (n *node) serveRevisions(mux *http.ServeMux) {
 // askForNewer asks every node that this one knows of for a newer revision, before it serves.
 func (n *node) askForNewer(origin revisions.Origin) revisions.Origin {
 	hosts := slices.Clone(origin.Config.Nodes.Seeds)
+	var known []netip.Addr
 	for _, m := range n.mesh.Members() {
-		if m.Addr.IsValid() && !slices.Contains(hosts, m.Addr.String()) {
-			hosts = append(hosts, m.Addr.String())
+		known = append(known, m.Addr)
+	}
+	if len(hosts) == 0 && len(known) < 2 { // `nodes` is a count, and it has met no other yet
+		known = n.mesh.Nearby(askAtStartWithin)
+	}
+	for _, addr := range known {
+		if addr.IsValid() && !slices.Contains(hosts, addr.String()) {
+			hosts = append(hosts, addr.String())
 		}
 	}
 	client := newPeerClient(n.keys, origin.Config.Ports, askAtStartWithin)
@@ -119,8 +127,9 @@ func (p revisionPeers) Prepare(ctx context.Context, bundle config.Bundle) []revi
 	var calls sync.WaitGroup
 	for i, m := range others {
 		calls.Go(func() {
-			verdicts[i], _ = callPeer(ctx, p.peers, m, peerPrepare, bundle)
-			verdicts[i].Node = m.Name
+			verdict, err := callPeer(ctx, p.peers, m, peerPrepare, bundle)
+			verdict.Node, verdict.Silent = m.Name, err != nil
+			verdicts[i] = verdict
 		})
 	}
 	calls.Wait()

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"strings"
 
 	"drover/internal/api"
@@ -51,7 +52,10 @@ func (r *Revisions) offered(bundle config.Bundle, about api.Offer) builder {
 	files := bundle.Unpack()
 	return func(_ Head, before config.Bundle) (draft, error) {
 		o, current := r.Origin(), before.Unpack()
-		own := o.own.read(files)
+		like := maps.Clone(current) // with the files that a folder of the offer lacks
+		maps.DeleteFunc(like, func(name string, _ []byte) bool { return !files.Knows(name) })
+		maps.Copy(like, files)
+		own := o.own.read(like)
 		offer := revision.Offer{Files: files, Copies: map[string]revision.Copy{}}
 		for _, name := range files.Names(current) {
 			at, described := about.CopyOf(name)

@@ -46,6 +46,15 @@ func (c cache) open(secretFile string) (h Handoff, err error) {
 	return h, json.Unmarshal(memory, &h.Memory)
 }
 
+func opensCache(dataDir, secretFile string) bool {
+	var cached cache
+	err := disk.Load(filepath.Join(dataDir, cacheFile), cacheFormat, &cached)
+	if err == nil {
+		_, err = cached.open(secretFile)
+	}
+	return err == nil
+}
+
 func (o Origin) save(dataDir string) error {
 	if o.locked || o.Bundle.Bare {
 		return nil

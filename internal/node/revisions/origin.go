@@ -177,8 +177,11 @@ func (o Origin) hearing(head Head, now time.Time) (Origin, error) {
 	if o.locked || o.lacks != nil {
 		o.locked, o.refusal = false, nil
 	}
-	o.state.Cluster, o.memory.Position = head.Revision, head.Position
 	files := head.Bundle.Unpack()
+	if heard := o.state.Cluster.Number; head.Revision.Number > heard+1 {
+		o.memory.Seen = o.memory.Seen.Overtaken(o.own.read(files), head.Bundle.Ledger, heard)
+	}
+	o.state.Cluster, o.memory.Position = head.Revision, head.Position
 	o.memory.Conflicts = slices.DeleteFunc(slices.Clone(o.memory.Conflicts), func(c Conflict) bool { return c.settledBy(files) })
 	return o.running(bundle)
 }

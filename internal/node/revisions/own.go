@@ -91,8 +91,9 @@ func (o Origin) edited(own revision.Own, before config.Bundle) (d draft, seen re
 	if maps.EqualFunc(files, current, bytes.Equal) {
 		return d, seen, nil
 	}
-	pack := o.own.Pack
-	if !files.Agrees(current, config.MainFile) {
+	pack, certificates := o.own.Pack, o.tlsFiles()
+	mayNameMore := func(name string) bool { return certificates[name] == nil && !files.Agrees(current, name) }
+	if slices.ContainsFunc(files.Names(nil), mayNameMore) { // as a zone does by $INCLUDE
 		pack = o.own.PackMore
 	}
 	if d, err = o.draft(before, files, pack); err != nil || d.bundle.SameContent(before) {

@@ -139,3 +139,15 @@ func TestANodeStartsOnTheNewestRevisionOfAnyPeer(t *testing.T) {
 	n2.warns("config-drift")
 	n3.warns()
 }
+
+func TestASilentNodeIsNoHolderOfAChangedAddress(t *testing.T) {
+	c, n1, n2, n3 := three(t)
+	unfit := map[string]string{"front": "it has no such interface"}
+	n1.verdict, n2.verdict, n3.verdict = Verdict{Silent: true}, Verdict{Unfit: unfit}, Verdict{Unfit: unfit}
+	n2.add(mainFile, "# n1 holds the address, and can go on")
+	n2.applies(n2.folder)
+	c.has(mainFile, n2.read(mainFile))
+
+	n2.write(mainFile, strings.Replace(firstMain, "192.0.2.100", "192.0.20.100", 1))
+	n2.refusesApply(n2.folder, "could hold the address front", "on n1: it does not answer")
+}

@@ -8,6 +8,7 @@ package revisions
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"log/slog"
 	"sync"
 	"time"
@@ -144,7 +145,7 @@ func (r *Revisions) Running() (wire.Running, Origin) {
 	now := r.now()
 	running := wire.Running{Revision: now.latest.Number, Error: cmp.Or(now.cannot, now.broken)}
 	if now.origin.onTrial() {
-		running.Error = "it runs a local config; `drover apply` on that node ends this"
+		running.Error = fmt.Sprintf("it runs a local config; `drover rollback %d` on that node ends this", now.latest.Number)
 	}
 	return running, now.origin
 }

@@ -3,6 +3,7 @@ package revisions
 import (
 	"bytes"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -29,6 +30,9 @@ func (r *Revisions) rekey(ctx context.Context) error {
 	}
 	// One careless step would cut this node off from all the others.
 	if !has(o.Secrets, secrets[0]) || !has(secrets, o.Secrets[0]) {
+		if o.locked && opensCache(r.opts.DataDir, o.secretFile) {
+			return errors.New("it holds the secret of this node's saved config again; restart this node to use it")
+		}
 		return o.refuseSecret(rescued)
 	}
 	if !o.locked {

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
+	"reflect"
 	"slices"
 	"strings"
 
@@ -20,6 +21,8 @@ type Verdict struct {
 	Failure string `json:"failure,omitempty"` // what would not work
 	// Unfit says why it could never hold an address, by the address's name.
 	Unfit map[string]string `json:"unfit,omitempty"`
+	// Silent stands for a node that gave no answer.
+	Silent bool `json:"-"`
 }
 
 // Prepare says what would come of a config on this node, and changes nothing.
@@ -53,7 +56,7 @@ func (r *Revisions) survey(ctx context.Context, d draft) (found findings) {
 	found.verdicts = append([]Verdict{r.try(d.cfg)}, <-others...)
 	present := r.opts.Peers.Addresses(ctx)
 	for _, a := range d.cfg.Addresses {
-		why, holderless := whyNoHolder(a.Name, found.verdicts)
+		why, holderless := whyNoHolder(a.Name, r.Origin().unchangedHolder(a, present), found.verdicts)
 		said := fmt.Sprintf("no node that is up could hold the address %s (%s)", a.Name, why)
 		switch {
 		case !holderless:
@@ -66,13 +69,30 @@ func (r *Revisions) survey(ctx context.Context, d draft) (found findings) {
 	return found
 }
 
-func whyNoHolder(address string, verdicts []Verdict) (why string, holderless bool) {
+// unchangedHolder names the node that holds an address now, if what that takes stays the same.
+func (o Origin) unchangedHolder(a config.Address, present []api.Address) string {
+	isSame := func(old config.Address) bool {
+		return old.Name == a.Name && slices.Equal(old.IPs, a.IPs) && old.Interface == a.Interface && reflect.DeepEqual(old.Where, a.Where)
+	}
+	i := slices.IndexFunc(present, func(old api.Address) bool { return old.Name == a.Name })
+	if i < 0 || !slices.ContainsFunc(o.Config.Addresses, isSame) {
+		return ""
+	}
+	return present[i].Holder
+}
+
+// whyNoHolder counts on a silent node only if that is the address's unchanged holder.
+func whyNoHolder(address, holder string, verdicts []Verdict) (why string, holderless bool) {
 	var reasons []api.Lag
 	for _, v := range verdicts {
-		if v.Unfit[address] == "" {
+		reason := v.Unfit[address]
+		if v.Silent && v.Node != holder {
+			reason = "it does not answer, or runs an earlier drover"
+		}
+		if reason == "" {
 			return "", false
 		}
-		reasons = append(reasons, api.Lag{Node: v.Node, Reason: v.Unfit[address]})
+		reasons = append(reasons, api.Lag{Node: v.Node, Reason: reason})
 	}
 	return describeFailures(reasons), true
 }

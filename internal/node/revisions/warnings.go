@@ -30,7 +30,7 @@ func (r *Revisions) Warnings() (warnings []api.Warning) {
 	case o.state.Pending && !quorum:
 		warn("config-local", "runs a change that becomes a revision once the store has a quorum")
 	case o.onTrial():
-		warn("config-local", "runs a config of its own until the next revision; `drover apply` makes one")
+		warn("config-local", "runs a config of its own until the next revision; `drover rollback %d` on this node ends that", now.latest.Number)
 	}
 	for _, conflict := range o.memory.Conflicts {
 		warn("config-conflict", "%s", conflict.describe())

@@ -97,7 +97,10 @@ func (o Offer) judge(name string, current config.Files, ledger config.Ledger) ve
 	predates := writtenBefore(entry.Since.Time)
 	editedHere := at.Seen != nil && (at.Seen.Digest != digest || at.Seen.Unapplied)
 	samePath := described && at.Source.Path == entry.From.Path
+	lackedIt := at.Seen != nil && at.Seen.Digest == config.Absent && !at.Seen.Unapplied && current.Digest(name) != config.Absent
 	switch {
+	case lackedIt && (isFormer || digest == config.Absent): // what was never there was not removed or put back
+		return stale
 	case !editedHere && at.Untouched && (isFormer || predates):
 		return stale
 	case editedHere || samePath && at.Source.Host == entry.From.Host:

@@ -62,6 +62,21 @@ func (s Seen) Look(own Own, current config.Files) Seen {
 	return next
 }
 
+// Overtaken takes note of the files that were given content which the cluster has since
+// had and replaced, all after the last revision that the node heard of. They are no edit.
+func (s Seen) Overtaken(own Own, ledger config.Ledger, heard int64) Seen {
+	next := Seen{}
+	maps.Copy(next, s)
+	for name, modified := range own.Modified {
+		digest := own.Files.Digest(name)
+		until, isFormer := ledger.Replaced(name, digest)
+		if own.Files.Knows(name) && isFormer && until.Revision > heard && !modified.After(until.Time) {
+			next[name] = Sighting{Digest: digest, Modified: modified}
+		}
+	}
+	return next
+}
+
 // Edits returns the current files with a node's edits, and what the node has seen once
 // they are accepted. An edit counts only if the file was current before it, since it
 // would otherwise undo the changes that the file lacks. A renewed certificate is no
@@ -76,13 +91,15 @@ func (s Seen) Edits(own Own, current config.Files, ledger config.Ledger) (config
 		last, _ := seen.of(name)
 		now := Sighting{Digest: own.Files.Digest(name), Modified: modified}
 		_, isFormer := ledger.Replaced(name, now.Digest)
+		edited := now.Digest != last.Digest
 		switch {
-		case now.Digest == last.Digest:
-			now.Unapplied, now.Before = last.Unapplied, last.Before
-		case last.Digest == current.Digest(name):
+		case edited && last.Digest == current.Digest(name):
 			next.Take(own.Files, name)
-		case !isFormer && renews(own.Files, current, name):
+		case (edited || last.Unapplied) && !isFormer && renews(own.Files, current, name): // its key may have come later
 			renewed = append(renewed, pairOf(own.Files, name)...)
+		case !edited:
+			now.Unapplied, now.Before = last.Unapplied, last.Before
+		case isFormer && last.Digest == config.Absent: // an old copy where there was none is only behind
 		case last.Unapplied:
 			now.Unapplied, now.Before = true, last.Before
 		default:

@@ -27,6 +27,8 @@ func (c Change) Rebase(theirs config.Files, ledger config.Ledger) (merged config
 		}
 		until, isFormer := ledger.Replaced(name, c.Files.Digest(name))
 		switch {
+		case !theirs.Knows(name) && c.Base.Knows(name): // they have dropped or renamed it
+			conflicts = append(conflicts, name)
 		case !theirs.Knows(name):
 		case isFormer && until.Revision > c.Number: // another node has carried it, and it was changed again
 		case theirs.Agrees(c.Base, name):
