@@ -7,6 +7,8 @@ import (
 	"encoding/base64"
 	"errors"
 	"fmt"
+	"os"
+	"path/filepath"
 	"strings"
 	"sync"
 	"testing"
@@ -150,6 +152,29 @@ func TestHistoryGivesWayToWrites(t *testing.T) {
 		})
 	}
 	writers.Wait()
+}
+
+// The log keeps a number of entries, on the disk and about half as many in memory.
+func TestLargeWritesDoNotPileUpInTheLog(t *testing.T) {
+	n := newNodes(t, 1, settings())[0]
+	client, large := n.client(t, n.credentials(t, false)), strings.Repeat("x", 1<<20)
+	for range 120 {
+		put(t, client, "same", large)
+		// The quota has no say in this one.
+		write(t, func(ctx context.Context) error { return second(client.Delete(ctx, large)) })
+	}
+	n.await(t, "a log that is smaller than the 240 MiB written", func(wire.Report) bool {
+		var size int64
+		for _, path := range must(filepath.Glob(filepath.Join(n.world.Dir, "etcd-*/member/wal/*"))) {
+			if info, err := os.Stat(path); err == nil {
+				size += info.Size()
+			}
+		}
+		return size < 170<<20
+	})
+	n.stop()
+	n.start(t)
+	n.revise(t, []byte("after a restart"))
 }
 
 func TestRevisionsAreBoundedByBytes(t *testing.T) {

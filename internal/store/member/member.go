@@ -84,7 +84,8 @@ func Start(o Options, created func() error) (*Member, error) {
 		TickMs: 250, ElectionTicks: 5, InitialElectionTickAdvance: true, PreVote: true,
 		BackendBatchInterval: time.Second, // the log is synced on every write
 		BackendFreelistType:  bolt.FreelistMapType,
-		SnapshotCount:        2000, SnapshotCatchUpEntries: 1000, MaxSnapFiles: 2, MaxWALFiles: 2,
+		SnapshotCount:        2000, SnapshotCatchUpEntries: 1000, MaxSnapFiles: 2,
+		MaxWALFiles: 0, // see purgeLog
 
 		// The voter plan guards the quorum. etcd's own check would also refuse a
 		// learner while a voter is down, which is when one is needed.
@@ -111,13 +112,14 @@ func Start(o Options, created func() error) (*Member, error) {
 		return nil, err
 	}
 	server.Start()
+	server.GoAttach(func() { purgeLog(server) })
 	fence := cmp.Or(o.Fence, new(Fence))
 	m := &Member{
 		Seat: o.Seat, Handler: etcdhttp.NewPeerHandler(logger, server),
 		server: server, clients: inbox.New(), quota: o.Quota, gate: gate{turn: make(chan struct{}, 1)}, replay: replay,
 	}
 	m.grpc = v3rpc.Server(server, nil, fence.unary,
-		grpc.ChainUnaryInterceptor(m.enforceQuota, failLostWrites(server)), grpc.ChainStreamInterceptor(fence.stream))
+		grpc.ChainUnaryInterceptor(m.enforceQuota, padLog(server), failLostWrites(server)), grpc.ChainStreamInterceptor(fence.stream))
 	go func() { _ = m.grpc.Serve(m.clients) }() // until Stop
 	return m, nil
 }
