@@ -241,6 +241,47 @@ func TestAMajorityRolledBackToAnEarlierGenerationJoinsTheSurvivor(t *testing.T) 
 	h.nothingAside(h.nodes...)
 }
 
+// foundApart stops all nodes, wipes one, and has it found a store with this first config.
+func (h history) foundApart(n *node, config string) {
+	stop(h.nodes...)
+	ok(os.RemoveAll(n.world.Dir))
+	all := n.world.Nodes
+	n.world.Nodes, n.world.Running = []wire.Node{n.world.Self}, wire.Running{}
+	n.start(h.t)
+	n.await(h.t, "a store", func(r wire.Report) bool { return r.Store.Quorum || second(n.Found(h.t.Context(), true)) == nil })
+	h.propose(n, config)
+	n.change(func(w *wire.World) { w.Nodes = all })
+}
+
+func TestAFirstConfigThatLosesIsKeptAside(t *testing.T) {
+	h := newHistory(t, 2)
+	n1, stray := h.nodes[0], h.nodes[1]
+	h.foundApart(stray, "stray")
+	h.clients = stray.credentials(t, false)
+	h.put(stray, "k", "v")
+	n1.start(t)
+	h.ends(2, "stray", "k=v")
+	h.keptAside(n1)
+}
+
+func TestAStrayStoreWaitsForALargerOneThatHasNoQuorum(t *testing.T) {
+	h := newHistory(t, 3)
+	n1, n2, stray := h.nodes[0], h.nodes[1], h.nodes[2]
+	h.put(n1, "k", "real")
+	h.data(n2)
+	h.foundApart(stray, "stray")
+	h.propose(stray, "stray again")
+
+	n1.start(t)
+	stray.await(t, "the advice to wait for n1's store", func(r wire.Report) bool {
+		return slices.ContainsFunc(r.Warnings, func(w api.Warning) bool { return strings.Contains(w.Message, "the store of n1 has a quorum") })
+	})
+	n2.start(t)
+	h.ends(2, "first", "k=real")
+	h.keptAside(stray)
+	h.nothingAside(n1, n2)
+}
+
 func (n *node) database() string {
 	return must(filepath.Glob(filepath.Join(n.world.Dir, "etcd-*/member/snap/db")))[0]
 }

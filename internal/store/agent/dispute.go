@@ -146,7 +146,8 @@ func (v view) rivalry() dispute {
 		return dispute{}
 	}
 	d := dispute{reason: "another store was founded, restored or recovered beside it", patience: standFor}
-	if best := v.bestStore(); best.quorum() && best.leader.history().Known() && best.leader.able() {
+	best, starting := v.bestStore(), v.starting() || slices.ContainsFunc(rivals, view.starting)
+	if !starting && best.quorum() && best.leader.history().Known() && best.leader.able() {
 		d.heir = best.leader.Seat
 	}
 	for _, rival := range rivals {
@@ -173,12 +174,35 @@ func (v view) rivals() (rivals []view) {
 
 // bestStore returns the store that is to survive, of this node's and its rivals.
 func (v view) bestStore() view {
-	return slices.MinFunc(append(v.rivals(), v), func(a, b view) int { return lineage.Compare(a.claim(), b.claim()) })
+	all := slices.Concat(v.cards, v.strangers)
+	return slices.MinFunc(append(v.rivals(), v), func(a, b view) int { return lineage.Compare(a.claim(all), b.claim(all)) })
 }
 
-func (v view) claim() lineage.Store {
+// starting reports whether a store cannot tell yet what it holds.
+func (v view) starting() bool {
+	return v.leader == nil && slices.ContainsFunc(v.cards, func(c card) bool {
+		return c.HasData && c.Faults[warnUnable] == "" && (c.Entries == nil || (c.Compares && !c.history().Known()))
+	})
+}
+
+// size counts a store's nodes that answer, and its members that may yet return.
+// One whose ID or name is among the cards of all stores will not.
+func (v view) size(all []card) int {
+	size := len(v.cards)
+	if len(v.entries) == 0 {
+		return size + 1 // its data is elsewhere, or out of reach
+	}
+	for _, entry := range v.entries {
+		if !slices.ContainsFunc(all, func(c card) bool { return c.ID == entry.Seat.Node() || c.Name == entry.Name }) {
+			size++
+		}
+	}
+	return size
+}
+
+func (v view) claim(all []card) lineage.Store {
 	return lineage.Store{
-		Token: v.own.Cluster.Token, Generation: v.own.Cluster.Generation, Quorum: v.quorum(), Nodes: len(v.cards),
+		Token: v.own.Cluster.Token, Generation: v.own.Cluster.Generation, Quorum: v.quorum(), Nodes: v.size(all),
 		Used: v.own.Cluster.Generation > 1 || slices.ContainsFunc(v.cards, func(c card) bool { return c.Used || !c.Compares }),
 	}
 }

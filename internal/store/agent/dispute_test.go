@@ -74,6 +74,28 @@ func TestWhoSettlesADispute(t *testing.T) {
 			c[0].Used, c[1].Used, c[2].Cluster = false, false, other
 			return c
 		}, ""},
+		"a stray meets a store that has no leader yet": {func(c []card) []card {
+			apart(&c[2], other)
+			c[0].Leads = false
+			return c
+		}, ""},
+		"a stray meets one voter of three": {func(c []card) []card { apart(&c[2], other); return c[1:] }, ""},
+		"a stray meets a node without data": {func(c []card) []card {
+			apart(&c[2], other)
+			c[1].HasData, c[1].Entries = false, nil
+			return c[1:]
+		}, ""},
+		"a store of two meets a voter that is starting": {func(c []card) []card {
+			apart(&c[2], other)
+			c[1].Cluster, c[0].Leads, c[0].Entries, c[0].Epochs = other, false, nil, nil
+			return c
+		}, ""},
+		"most voters were wiped and have a new store": {func(c []card) []card {
+			c[1].ID, c[1].Seat, c[2].ID, c[2].Seat = "new2", "new2.x", "new3", "new3.x"
+			apart(&c[2], other)
+			c[0].Leads, c[1].Cluster = false, other
+			return c
+		}, "new3.x"},
 		"the other store would never follow": {func(c []card) []card { apart(&c[2], other); c[2].Compares = false; return c }, ""},
 		"the other store is about to follow": {func(c []card) []card {
 			apart(&c[2], other)

@@ -63,9 +63,9 @@ func copyOf(token string, contents member.Contents) lineage.Copy {
 	return lineage.Copy{History: lineage.History{Token: token, Epochs: epochs, Revision: contents.Revision}, Content: contentOf(contents)}
 }
 
-// unused reports whether a store has nothing but the config that it was founded with.
-func unused(contents member.Contents) bool {
-	return headOf(contents).Number <= 1 && !slices.ContainsFunc(slices.Collect(maps.Keys(contents.Live)), wasConfirmed)
+// empty reports whether a copy has not even a first config, as when its member had not finished joining.
+func empty(contents member.Contents) bool {
+	return headOf(contents).Number == 0 && !slices.ContainsFunc(slices.Collect(maps.Keys(contents.Live)), wasConfirmed)
 }
 
 // moveOn takes a seat in another generation. If that does not account for all of this
@@ -112,13 +112,7 @@ func (a *Agent) diverged(s, next state, confirmed int64) bool {
 	}
 	data := copyOf(s.Cluster.Token, contents)
 	data.History = data.Until(confirmed)
-	switch {
-	case headOf(contents).Number == 0 && unused(contents): // it had not finished joining
-		return false
-	case s.Cluster.ID != next.Cluster.ID && s.Cluster.Generation == 1 && unused(contents):
-		return false
-	}
-	return !next.Origin.Covers(string(s.Seat), data)
+	return !empty(contents) && !next.Origin.Covers(string(s.Seat), data)
 }
 
 // reportDiverged makes snapshots of what was set aside, and warns while any is there.

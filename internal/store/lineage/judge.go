@@ -83,16 +83,17 @@ type Store struct {
 	Generation int64
 	Used       bool // it has more than its first config
 	Quorum     bool
-	Nodes      int
+	Nodes      int // up or not
 }
 
 // Compare orders stores by their claim to survive, the best first. Real data beats
-// an empty store, and a working store beats the remains of an earlier one.
+// an empty store. Size comes before the quorum, or a stray node would take over a
+// cluster that is restarting.
 func Compare(a, b Store) int {
 	return cmp.Or(
 		order.TrueFirst(a.Used, b.Used),
-		order.TrueFirst(a.Quorum, b.Quorum),
 		cmp.Compare(b.Nodes, a.Nodes),
+		order.TrueFirst(a.Quorum, b.Quorum),
 		cmp.Compare(b.Generation, a.Generation),
 		cmp.Compare(a.Token, b.Token))
 }

@@ -89,11 +89,11 @@ func TestJudge(t *testing.T) {
 
 func TestTheBestStoreSurvives(t *testing.T) {
 	working := Store{Token: "z", Generation: 1, Used: true, Quorum: true, Nodes: 3}
-	remains := Store{Token: "a", Generation: 9, Used: true, Nodes: 4}
+	remains := Store{Token: "a", Generation: 9, Used: true, Nodes: 3}
 	lone := Store{Token: "b", Generation: 9, Used: true, Quorum: true, Nodes: 1}
 	empty := Store{Token: "c", Generation: 1, Quorum: true, Nodes: 5}
 	got := slices.SortedFunc(slices.Values([]Store{empty, remains, lone, working}), Compare)
-	if !slices.Equal(got, []Store{working, lone, remains, empty}) {
+	if !slices.Equal(got, []Store{working, remains, lone, empty}) {
 		t.Errorf("the order is %+v", got)
 	}
 }
