@@ -107,7 +107,7 @@ func errDoubtful(names []string, describe func(string) string) error {
 		"or else take the current files from `drover config --write DIR`", strings.Join(paths, ", "))
 }
 
-// Rollback makes a revision with the whole content of an earlier one.
+// Rollback makes a revision with the content of an earlier one.
 func (r *Revisions) Rollback(ctx context.Context, request api.RevisionRequest) (api.Applied, error) {
 	head, err := r.opts.Store.Revision(ctx, 0)
 	if err != nil {
@@ -122,10 +122,25 @@ func (r *Revisions) Rollback(ctx context.Context, request api.RevisionRequest) (
 		return api.Applied{}, err
 	}
 	how := intent{note: fmt.Sprint("rollback to ", number), base: &head.Number, force: request.Force}
-	return r.revise(ctx, how, func(Head, config.Bundle) (draft, error) {
-		cfg, err := r.Origin().parse(bundle)
-		return draft{cfg: cfg, bundle: bundle}, err
-	})
+	return r.revise(ctx, how, func(_ Head, before config.Bundle) (draft, error) { return r.Origin().rollingBack(before, bundle) })
+}
+
+// rollingBack keeps the certificates that were renewed since an earlier config, as the old
+// ones may have expired. If nothing else differs, though, it is they that are meant.
+func (o Origin) rollingBack(before, earlier config.Bundle) (d draft, err error) {
+	files, renewed := revision.Rollback(earlier.Unpack(), before.Unpack(), before.Ledger)
+	d = draft{bundle: earlier, sources: map[string]config.Provenance{}}
+	kept := files.Bundle()
+	kept.Name, kept.Scale = earlier.Name, earlier.Scale
+	if len(renewed) > 0 && !kept.SameContent(before) {
+		if cfg, err := o.parse(kept); err == nil {
+			d.cfg, d.bundle = cfg, kept
+			d.notes = []string{"the renewed " + o.own.describe(renewed) + " stays; to take it back too, roll back to the same number again"}
+			return d, nil
+		}
+	}
+	d.cfg, err = o.parse(earlier)
+	return d, err
 }
 
 func isInvalid(err error) bool { return errors.As(err, new(config.Errors)) }

@@ -285,3 +285,17 @@ func TestANodeWithoutExecReadsNoFileThatOnlyTheClusterNames(t *testing.T) {
 	n2.hangUp()
 	c.has(private.at("page"), "guessed")
 }
+
+func TestARollbackKeepsARenewalUnlessThatIsAllItCouldUndo(t *testing.T) {
+	c, n1, n2, _ := three(t)
+	n1.add(mainFile, "# a mistake")
+	n1.hangUp()
+	n2.write("site.pem", string(authority.Issue("renewed").PEM()))
+	c.settle()
+	for _, want := range []string{n2.read("site.pem"), string(c.first["site.pem"])} {
+		_, err := n1.Rollback(context.Background(), api.RevisionRequest{Number: 1})
+		c.must(err)
+		c.has(mainFile, firstMain)
+		c.has("site.pem", want)
+	}
+}

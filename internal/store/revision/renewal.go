@@ -5,10 +5,29 @@ import (
 	"crypto/tls"
 	"crypto/x509"
 	"encoding/pem"
+	"maps"
 	"slices"
 
 	"drover/internal/config"
 )
+
+// Rollback returns an earlier revision's files with the certificates that nodes have renewed
+// since, and the names of those.
+func Rollback(earlier, current config.Files, ledger config.Ledger) (files config.Files, renewed []string) {
+	files = maps.Clone(earlier)
+	for _, name := range earlier.Names(nil) {
+		entry := ledger.Files[name]
+		byItself := entry.From.Reloaded && entry.Since.Revision != ledger.Files[config.MainFile].Since.Revision
+		if !byItself || !renews(current, earlier, name) {
+			continue
+		}
+		renewed = append(renewed, name)
+		for _, part := range pairOf(current, name) {
+			files.Take(current, part)
+		}
+	}
+	return files, renewed
+}
 
 // renews reports whether ours has, under a name, a certificate with its key that is
 // newer than the one in theirs.
