@@ -35,7 +35,9 @@ services: {web: {replicas: 12, spread: [zone, node], ` + idle + `}}`
 			t.Fatalf("trial %d went from %+v to %+v", trial, before, after)
 		}
 		if trial == 0 {
-			says(t, n.cli("plan", h.file(h.render(config))), "undoes `drover scale web 3`", "service web: starts web-")
+			says(t, n.cli("apply", h.file(h.render(config))), "unchanged")
+			recounted := h.file(h.render(strings.Replace(config, "replicas: 12", "replicas: 9", 1)))
+			says(t, n.cli("plan", recounted), "ends `drover scale web 3`", "service web: starts web-")
 			says(t, n.cli("whatif", "zone=a"), "Without n1, n2", "loses its quorum", "keeps 2 of its 3")
 			says(t, n.cli("whatif", "zone=b"), "keeps its quorum", "recovers to 3 of 3")
 			says(t, n.refuses("scale", "wbe", "3"), `no service is named "wbe"`)
