@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"drover/internal/netfilter"
+	"drover/internal/wakeup"
 )
 
 const (
@@ -91,7 +92,7 @@ func (m *Manager) Set(now time.Time, p Plan) {
 	m.mu.Lock()
 	m.next, m.until = &p, now.Add(lease)
 	m.mu.Unlock()
-	offer(m.wake, struct{}{})
+	wakeup.Raise(m.wake)
 }
 
 // Vouch says that the plan still holds. Without that, twice a second at least,
@@ -102,7 +103,7 @@ func (m *Manager) Vouch(now time.Time) {
 	m.until = now.Add(lease)
 	m.mu.Unlock()
 	if lapsed {
-		offer(m.wake, struct{}{})
+		wakeup.Raise(m.wake)
 	}
 }
 
@@ -149,7 +150,7 @@ func (m *Manager) noteChange(c change) {
 	m.news = append(m.news, c)
 	m.mu.Unlock()
 	if !c.usual {
-		offer(m.wake, struct{}{})
+		wakeup.Raise(m.wake)
 	}
 }
 

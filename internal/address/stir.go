@@ -14,6 +14,8 @@ import (
 	"golang.org/x/net/ipv4"
 	"golang.org/x/net/ipv6"
 	"golang.org/x/sys/unix"
+
+	"drover/internal/wakeup"
 )
 
 // stirring is a node's attempt, while it hears no peer, to find out whether it
@@ -128,7 +130,7 @@ func listenForEchoes(l *link, network string, echoReply byte, heard chan<- int) 
 				return
 			}
 			if n > 0 && buf[0] == echoReply {
-				offer(heard, l.index)
+				wakeup.Offer(heard, l.index)
 			}
 		}
 	}()

@@ -11,6 +11,8 @@ import (
 	"github.com/mdlayher/packet"
 	"golang.org/x/net/bpf"
 	"golang.org/x/sys/unix"
+
+	"drover/internal/wakeup"
 )
 
 // maxWitnesses bounds how many neighbours a wire remembers.
@@ -97,19 +99,11 @@ func listen(index, etherType int, program []bpf.Instruction, seen chan<- sightin
 			}
 			if s, ok := parseFrame(buf[:n]); ok {
 				s.index = index
-				offer(seen, s)
+				wakeup.Offer(seen, s)
 			}
 		}
 	}()
 	return conn, nil
-}
-
-// offer drops news rather than wait, so that a storm costs no memory.
-func offer[T any](c chan<- T, v T) {
-	select {
-	case c <- v:
-	default:
-	}
 }
 
 // send ignores errors: whatever is sent here is sent again, as any frame may be

@@ -17,6 +17,8 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/tools/cache"
+
+	"drover/internal/wakeup"
 )
 
 var errNoAnswer = errors.New("the API server does not answer")
@@ -131,10 +133,7 @@ func (m *Mirror[T]) change(edit func()) {
 	m.mu.Lock()
 	edit()
 	m.mu.Unlock()
-	select {
-	case m.options.Changed <- struct{}{}:
-	default:
-	}
+	wakeup.Raise(m.options.Changed)
 }
 
 // mirrorStore is the side of a Mirror that the reflector writes to. It passes

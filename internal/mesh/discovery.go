@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"drover/internal/disk"
+	"drover/internal/wakeup"
 )
 
 const (
@@ -65,7 +66,7 @@ func (m *Mesh) keepDiscovering(ctx context.Context) {
 	}
 	defer closeSocket()
 
-	for pause := time.Duration(0); m.wakeDiscovery.wait(ctx, pause); {
+	for pause := time.Duration(0); wakeup.Wait(ctx, m.wakeDiscovery, pause); {
 		m.mu.Lock()
 		wanted, port, self := len(m.config.Nodes.Seeds) == 0, m.config.Ports.Discovery(), m.view.self
 		search, lans := m.searching(), m.lans()

@@ -13,6 +13,8 @@ import (
 	"time"
 
 	"github.com/hashicorp/memberlist"
+
+	"drover/internal/wakeup"
 )
 
 const (
@@ -49,7 +51,7 @@ type attempt struct {
 // clock that lets evidence expire.
 func (m *Mesh) keepGossiping(ctx context.Context) {
 	var s *session
-	for going := true; going; going = m.wakeGossip.wait(ctx, gossipTick) {
+	for going := true; going; going = wakeup.Wait(ctx, m.wakeGossip, gossipTick) {
 		m.mu.Lock()
 		m.refresh(time.Now())
 		self, own := m.roster.self.profile, netip.AddrPortFrom(m.roster.self.Addr, m.config.Ports.Gossip())
@@ -59,7 +61,7 @@ func (m *Mesh) keepGossiping(ctx context.Context) {
 		if s != nil && s.own != own {
 			s.end()
 			s = nil
-			m.wakeGossip.raise() // with no node joined any more
+			wakeup.Raise(m.wakeGossip) // with no node joined any more
 			continue
 		}
 		if s == nil && own.IsValid() {
@@ -171,7 +173,7 @@ func (s *session) report(node *memberlist.Node, change func(at place)) {
 			change(at)
 		}
 	})
-	s.mesh.wakeGossip.raise()
+	wakeup.Raise(s.mesh.wakeGossip)
 }
 
 func (s *session) NotifyJoin(node *memberlist.Node) {

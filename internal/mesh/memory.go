@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"drover/internal/disk"
+	"drover/internal/wakeup"
 )
 
 const (
@@ -73,7 +74,7 @@ func (m *Mesh) keepSaving(ctx context.Context) {
 	done := make(chan struct{})
 	go func() {
 		defer close(done)
-		for m.wakeSaver.wait(ctx, saveRetry) {
+		for wakeup.Wait(ctx, m.wakeSaver, saveRetry) {
 			m.saveMembers()
 		}
 		m.saveMembers()

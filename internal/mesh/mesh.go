@@ -19,6 +19,7 @@ import (
 
 	"drover/internal/api"
 	"drover/internal/config"
+	"drover/internal/wakeup"
 )
 
 // Member is one node of the cluster.
@@ -58,7 +59,7 @@ type Mesh struct {
 	socket atomic.Pointer[socket] // of the gossip port, while it is open
 
 	// Each of Run's loops sleeps on one of these.
-	wakeGossip, wakeDiscovery, wakeSurvey, wakeResolver, wakeNotifier, wakeSaver signal
+	wakeGossip, wakeDiscovery, wakeSurvey, wakeResolver, wakeNotifier, wakeSaver chan struct{}
 
 	mu        sync.Mutex // guards all below; never held across I/O or a callback
 	config    *config.Config
@@ -87,8 +88,8 @@ func New(opts Options) (*Mesh, error) {
 		opts:       opts,
 		log:        cmp.Or(opts.Log, slog.New(slog.DiscardHandler)),
 		memory:     newMemory(opts.DataDir),
-		wakeGossip: newSignal(), wakeSurvey: newSignal(), wakeResolver: newSignal(),
-		wakeDiscovery: newSignal(), wakeNotifier: newSignal(), wakeSaver: newSignal(),
+		wakeGossip: make(chan struct{}, 1), wakeSurvey: make(chan struct{}, 1), wakeResolver: make(chan struct{}, 1),
+		wakeDiscovery: make(chan struct{}, 1), wakeNotifier: make(chan struct{}, 1), wakeSaver: make(chan struct{}, 1),
 		seeds:     newSeedBook(),
 		strangers: strangers{},
 		troubles:  map[string]string{},
@@ -109,10 +110,10 @@ func (m *Mesh) Configure(c *config.Config) {
 		m.setConfig(c)
 		m.chooseAddress()
 	})
-	m.wakeResolver.raise()
-	m.wakeSurvey.raise()
-	m.wakeDiscovery.raise()
-	m.wakeGossip.raise()
+	wakeup.Raise(m.wakeResolver)
+	wakeup.Raise(m.wakeSurvey)
+	wakeup.Raise(m.wakeDiscovery)
+	wakeup.Raise(m.wakeGossip)
 }
 
 func (m *Mesh) setConfig(c *config.Config) {
@@ -188,7 +189,7 @@ func (m *Mesh) Observe(id ID, name string, addr netip.Addr) {
 	}
 	if now := time.Now(); m.roster.heard(place{id, addr.Unmap()}, name, now) {
 		m.refresh(now)
-		m.wakeGossip.raise()
+		wakeup.Raise(m.wakeGossip)
 	}
 }
 

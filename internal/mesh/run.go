@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"drover/internal/api"
+	"drover/internal/wakeup"
 )
 
 // Run gossips until ctx ends. It tells nobody that it stops, since the node may
@@ -26,7 +27,7 @@ func (m *Mesh) Run(ctx context.Context) error {
 // keepNotifying is the one caller of Changed and Event.
 func (m *Mesh) keepNotifying(ctx context.Context) {
 	var logged []api.Warning
-	for m.wakeNotifier.wait(ctx, time.Hour) {
+	for wakeup.Wait(ctx, m.wakeNotifier, time.Hour) {
 		m.mu.Lock()
 		events, warnings := m.events, m.view.warnings
 		m.events = nil
@@ -47,27 +48,4 @@ func (m *Mesh) keepNotifying(ctx context.Context) {
 			}
 		}
 	}
-}
-
-// signal wakes one loop. Raising it twice is the same as once.
-type signal chan struct{}
-
-func newSignal() signal { return make(signal, 1) }
-
-func (s signal) raise() {
-	select {
-	case s <- struct{}{}:
-	default:
-	}
-}
-
-// wait sleeps until the signal is raised or d has passed, and reports whether
-// the loop should go on.
-func (s signal) wait(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-s:
-	case <-time.After(d):
-	case <-ctx.Done():
-	}
-	return ctx.Err() == nil
 }

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"drover/internal/config"
+	"drover/internal/wakeup"
 )
 
 const (
@@ -89,7 +90,7 @@ func inAny(prefixes []netip.Prefix, addr netip.Addr) bool {
 // keepResolving looks the names in `nodes` up, each by itself so that a silent
 // one delays no other.
 func (m *Mesh) keepResolving(ctx context.Context) {
-	for pause := time.Duration(0); m.wakeResolver.wait(ctx, pause); {
+	for pause := time.Duration(0); wakeup.Wait(ctx, m.wakeResolver, pause); {
 		m.mu.Lock()
 		names := m.seeds.names()
 		m.mu.Unlock()
@@ -135,7 +136,7 @@ func (m *Mesh) resolve(ctx context.Context, name string) error {
 		if old, listed := m.seeds.listed[name]; listed && !slices.Equal(old, addrs) {
 			m.seeds.listed[name] = addrs
 			m.chooseAddress()
-			m.wakeSurvey.raise()
+			wakeup.Raise(m.wakeSurvey)
 		}
 	})
 	return nil

@@ -11,6 +11,8 @@ import (
 
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
+
+	"drover/internal/wakeup"
 )
 
 const (
@@ -26,14 +28,14 @@ const (
 // keepSurveying follows the host's addresses.
 func (m *Mesh) keepSurveying(ctx context.Context) {
 	watching := make(chan struct{}, 1) // full while a watch runs
-	for going := true; going; going = m.wakeSurvey.wait(ctx, surveyEvery) {
+	for going := true; going; going = wakeup.Wait(ctx, m.wakeSurvey, surveyEvery) {
 		select {
 		case watching <- struct{}{}:
 			m.watchAddresses(ctx, func() { <-watching })
 		default:
 		}
 		m.survey()
-		signal(nil).wait(ctx, surveyPause)
+		wakeup.Sleep(ctx, surveyPause)
 	}
 }
 
@@ -55,7 +57,7 @@ func (m *Mesh) watchAddresses(ctx context.Context, ended func()) {
 			floating := slices.Contains(m.floating, addr.Unmap())
 			m.mu.Unlock()
 			if !floating && !addr.IsLinkLocalUnicast() {
-				m.wakeSurvey.raise()
+				wakeup.Raise(m.wakeSurvey)
 			}
 		}
 	}()
@@ -68,7 +70,7 @@ func (m *Mesh) survey() {
 	locals, err := listLocals(seeds)
 	if err != nil {
 		m.log.Debug("cannot list the host's addresses", "error", err)
-		m.wakeSurvey.raise() // a listing that a change interrupted may lack any address
+		wakeup.Raise(m.wakeSurvey) // a listing that a change interrupted may lack any address
 	}
 	m.update(func() {
 		if err == nil || m.locals == nil {

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"drover/internal/api"
+	"drover/internal/wakeup"
 )
 
 // The codes of the mesh's warnings.
@@ -41,8 +42,8 @@ type event struct{ kind, subject, message string }
 // refresh works out the view, and wakes whoever its changes concern.
 func (m *Mesh) refresh(now time.Time) {
 	if m.roster.settle(now) {
-		m.wakeSaver.raise()
-		m.wakeGossip.raise()
+		wakeup.Raise(m.wakeSaver)
+		wakeup.Raise(m.wakeGossip)
 	}
 	old, next := m.view, view{members: m.roster.members(m.config.Labels)}
 	next.self, _ = findMember(next.members, m.opts.ID)
@@ -60,12 +61,12 @@ func (m *Mesh) refresh(now time.Time) {
 		m.events = m.events[max(0, len(m.events)-maxEvents):]
 	}
 	if !slices.Equal(old.seeds, next.seeds) {
-		m.wakeGossip.raise()
+		wakeup.Raise(m.wakeGossip)
 	}
 	if old.self.Addr != next.self.Addr {
-		m.wakeDiscovery.raise()
+		wakeup.Raise(m.wakeDiscovery)
 	}
-	m.wakeNotifier.raise()
+	wakeup.Raise(m.wakeNotifier)
 }
 
 func (m *Mesh) warnings(v view, now time.Time) []api.Warning {

@@ -27,6 +27,7 @@ import (
 	"drover/internal/node/services"
 	"drover/internal/node/worker"
 	"drover/internal/version"
+	"drover/internal/wakeup"
 )
 
 // Options are the settings of `drover run`.
@@ -146,7 +147,7 @@ func (n *node) open(from *handoff) (err error) {
 		Keys: n.keys, Config: cfg, Packet: inbox.Relayed, Event: n.journal.Record,
 		Changed: func() {
 			inbox.Poke()
-			offer(n.membersChanged)
+			wakeup.Raise(n.membersChanged)
 		},
 	})
 	if err != nil {
@@ -240,7 +241,7 @@ func (n *node) run(ctx context.Context) error {
 		select {
 		case sig := <-n.signals:
 			if stopping = sig != syscall.SIGHUP; !stopping {
-				offer(reloads)
+				wakeup.Raise(reloads)
 			}
 		case <-ctx.Done():
 			stopping = true
@@ -314,11 +315,4 @@ func (n *node) tellNodes() {
 		}
 	}
 	n.workers.SetNodes(nodes)
-}
-
-func offer(c chan<- struct{}) {
-	select {
-	case c <- struct{}{}:
-	default:
-	}
 }

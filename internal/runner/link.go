@@ -15,6 +15,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"drover/internal/runner/guard"
+	"drover/internal/wakeup"
 )
 
 // GuardCommand is the argument at which the running binary must call guard.Main.
@@ -152,7 +153,7 @@ func (l *link) send(order guard.Order) {
 		order.Launch = l.order.Launch
 	}
 	l.order = order
-	offer(l.pending)
+	wakeup.Raise(l.pending)
 }
 
 // awaitReport waits for the guard's first word.

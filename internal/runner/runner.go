@@ -15,6 +15,7 @@ import (
 
 	"drover/internal/config"
 	"drover/internal/runner/guard"
+	"drover/internal/wakeup"
 )
 
 // LeaseMargin is how long before the end of its lease a replica is told to stop.
@@ -106,7 +107,7 @@ func (r *Runner) Set(wanted []Wanted) {
 		s := r.slots[w.Key]
 		if s == nil {
 			s = r.newSlot(w.Key)
-			offer(r.added)
+			wakeup.Raise(r.added)
 		}
 		lease := w.Lease
 		if s.goal != nil && s.goal.Fence == w.Fence {
@@ -122,7 +123,7 @@ func (r *Runner) Set(wanted []Wanted) {
 		if !listed[key] {
 			s.goal = nil
 		}
-		offer(s.wake)
+		wakeup.Raise(s.wake)
 	}
 }
 
@@ -144,11 +145,4 @@ func (r *Runner) sorted() []*slot {
 	return slices.SortedFunc(maps.Values(r.slots), func(a, b *slot) int {
 		return cmp.Or(cmp.Compare(a.key.Service, b.key.Service), cmp.Compare(a.key.Index, b.key.Index), cmp.Compare(a.key.Version, b.key.Version))
 	})
-}
-
-func offer(c chan<- struct{}) {
-	select {
-	case c <- struct{}{}:
-	default:
-	}
 }

@@ -12,6 +12,7 @@ import (
 
 	"drover/internal/config"
 	"drover/internal/runner/guard"
+	"drover/internal/wakeup"
 )
 
 const (
@@ -64,7 +65,7 @@ func (r *Runner) newSlot(key Key) *slot {
 	return s
 }
 
-func (s *slot) poke() { offer(s.wake) }
+func (s *slot) poke() { wakeup.Raise(s.wake) }
 
 func (s *slot) shared(do func()) {
 	s.runner.mu.Lock()

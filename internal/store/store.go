@@ -20,6 +20,7 @@ import (
 	"drover/internal/api"
 	"drover/internal/store/agent"
 	"drover/internal/store/wire"
+	"drover/internal/wakeup"
 )
 
 // ChildCommand is the hidden command that must run Child.
@@ -66,10 +67,7 @@ func (s *Store) Update(world wire.World) {
 		return
 	}
 	s.world = world
-	select {
-	case s.updated <- struct{}{}:
-	default:
-	}
+	wakeup.Raise(s.updated)
 }
 
 // Report is the store as this node sees it. Its maps and slices are read-only.

@@ -14,6 +14,7 @@ import (
 
 	"drover/internal/api"
 	"drover/internal/config"
+	"drover/internal/wakeup"
 )
 
 // maxEvents bounds the events that wait for a slow callback.
@@ -198,8 +199,5 @@ func (s *Speaker) flush() {
 }
 
 func (s *Speaker) poke() {
-	select {
-	case s.wake <- struct{}{}:
-	default:
-	}
+	wakeup.Raise(s.wake)
 }

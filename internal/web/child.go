@@ -16,6 +16,7 @@ import (
 
 	"drover/internal/api"
 	"drover/internal/config"
+	"drover/internal/wakeup"
 	"drover/internal/web/access"
 	"drover/internal/web/metrics"
 	"drover/internal/web/webhook"
@@ -58,7 +59,7 @@ func Child(ctx context.Context, log *slog.Logger) error {
 func newChild(log *slog.Logger, k *keeper) *child {
 	c := &child{log: log, keeper: k, events: make(chan api.Event, 64), changed: make(chan struct{}, 1)}
 	gate := access.NewGate(c.record)
-	c.hook = webhook.New(k.nextEvent, func() { offer(c.changed) })
+	c.hook = webhook.New(k.nextEvent, func() { wakeup.Raise(c.changed) })
 	// Finding them reads all of /proc.
 	family := share(k, fresh, func(context.Context) ([]metrics.Process, error) { return metrics.Family(os.Getppid()), nil })
 	c.probes = newProbes(k, func(ctx context.Context) metrics.Own {

@@ -91,10 +91,3 @@ func ipOf(hostPort string) netip.Addr {
 	addr, _ := netip.ParseAddrPort(hostPort) // that of a TCP connection always parses
 	return addr.Addr().Unmap().WithZone("")
 }
-
-func offer(c chan<- struct{}) {
-	select {
-	case c <- struct{}{}:
-	default:
-	}
-}

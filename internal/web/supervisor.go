@@ -21,6 +21,7 @@ import (
 
 	"drover/internal/api"
 	"drover/internal/inbox"
+	"drover/internal/wakeup"
 	"drover/internal/web/access"
 	"drover/internal/web/webhook"
 )
@@ -86,7 +87,7 @@ func (s *Supervisor) Update() {
 		_, s.posted, _ = s.opts.Events(^uint64(0))
 	}
 	s.order = order{s.order.Serial + 1, next}
-	offer(s.wake)
+	wakeup.Raise(s.wake)
 }
 
 // Sync is Update, and waits a moment for the effect.
@@ -228,7 +229,7 @@ func (s *Supervisor) runChild(ctx context.Context) (during func(), err error) {
 			if stopping = !s.current().Settings.wanted(); stopping {
 				grace = longGrace // the call that removes the dashboard may have come through it
 			}
-			offer(orders)
+			wakeup.Raise(orders)
 		case during = <-s.pauses:
 			stopping = true
 		case <-ctx.Done():

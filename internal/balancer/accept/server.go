@@ -10,6 +10,7 @@ import (
 	"drover/internal/balancer/loop"
 	"drover/internal/balancer/pool"
 	"drover/internal/health"
+	"drover/internal/wakeup"
 )
 
 // Service speaks a protocol to clients.
@@ -96,10 +97,7 @@ func (t Ticket) Done() {
 }
 
 func (s *Server) signalEmptied() {
-	select {
-	case s.emptied <- struct{}{}:
-	default:
-	}
+	wakeup.Raise(s.emptied)
 }
 
 // admit gives a new connection to a service. It runs on from's loop.

@@ -6,6 +6,8 @@ import (
 	"net"
 	"slices"
 	"time"
+
+	"drover/internal/wakeup"
 )
 
 const (
@@ -79,7 +81,7 @@ func (l *lookup[T]) record(values []T, ttl time.Duration, failure string) (chang
 
 func (l *lookup[T]) doubt() {
 	if time.Since(l.doubted) >= doubtTime {
-		offer(l.wake)
+		wakeup.Raise(l.wake)
 	}
 	l.doubted = time.Now()
 }
@@ -96,11 +98,4 @@ func describeFailure(err error) string {
 		return "the resolver does not answer"
 	}
 	return "the resolver is down or reports a failure"
-}
-
-func offer(c chan<- struct{}) {
-	select {
-	case c <- struct{}{}:
-	default:
-	}
 }

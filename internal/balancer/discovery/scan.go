@@ -11,6 +11,7 @@ import (
 
 	"drover/internal/config"
 	"drover/internal/health"
+	"drover/internal/wakeup"
 )
 
 // EventFound is the kind of the event by which a scan reports a new member.
@@ -135,8 +136,8 @@ func (s *scan) visit(ip netip.Addr, member bool, asked func()) {
 			}
 		}
 		asked()
-		again := member && sleep(s.ctx, check.Interval) ||
-			!member && finding == health.Closed && sleep(s.ctx, eagerPause) && s.awaitTurn()
+		again := member && wakeup.Sleep(s.ctx, check.Interval) ||
+			!member && finding == health.Closed && wakeup.Sleep(s.ctx, eagerPause) && s.awaitTurn()
 		if !again {
 			return
 		}
@@ -155,7 +156,7 @@ func (s *scan) leave(at netip.AddrPort, finding health.Finding) {
 	s.all.mu.Lock()
 	s.members = slices.DeleteFunc(s.members, func(ip netip.Addr) bool { return ip == at.Addr() })
 	if time.Since(s.lost) >= doubtTime {
-		offer(s.wake)
+		wakeup.Raise(s.wake)
 	}
 	s.lost = time.Now()
 	s.all.mu.Unlock()
@@ -170,14 +171,4 @@ func (s *scan) leave(at netip.AddrPort, finding health.Finding) {
 	}
 	s.all.options.Changed()
 	s.all.options.Event("backend-lost", s.owner, fmt.Sprintf("%s leaves the scan of %s: %s", at, s.Range, why))
-}
-
-// sleep reports false if ctx ended first.
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-ctx.Done():
-		return false
-	case <-time.After(d):
-		return true
-	}
 }

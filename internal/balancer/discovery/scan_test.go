@@ -13,6 +13,7 @@ import (
 
 	"drover/internal/config"
 	"drover/internal/health"
+	"drover/internal/wakeup"
 )
 
 // lan is hosts for a scan to find. The others take a whole timeout to be absent.
@@ -33,7 +34,7 @@ func newLAN(t *testing.T, size int) *lan {
 			finding, present := l.hosts[at.Addr()]
 			l.mu.Unlock()
 			if !present {
-				sleep(ctx, check.Timeout)
+				wakeup.Sleep(ctx, check.Timeout)
 				return health.Absent
 			}
 			return finding

@@ -12,6 +12,7 @@ import (
 
 	"drover/internal/balancer/pool"
 	"drover/internal/config"
+	"drover/internal/wakeup"
 )
 
 const (
@@ -233,7 +234,7 @@ func (p *Path) hear(ev *event, now time.Duration) {
 		}
 		if e.account != nil {
 			if e.account.total.Add(1); e.account.excess() > 0 && now >= p.restUntil {
-				offer(p.hurry)
+				wakeup.Raise(p.hurry)
 			}
 		}
 	case established:
@@ -297,11 +298,4 @@ func (p *Path) remove(t tuple, e *entry) flow {
 	e.note(&last)
 	p.strike(t, e)
 	return last
-}
-
-func offer(c chan<- struct{}) {
-	select {
-	case c <- struct{}{}:
-	default:
-	}
 }

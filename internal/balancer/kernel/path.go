@@ -24,6 +24,7 @@ import (
 	"drover/internal/balancer/discovery"
 	"drover/internal/balancer/pool"
 	"drover/internal/config"
+	"drover/internal/wakeup"
 )
 
 const (
@@ -126,7 +127,7 @@ func (p *Path) Configure(setup Setup) {
 }
 
 // Refresh says that a backend's health has changed. It does not wait.
-func (p *Path) Refresh() { offer(p.stale) }
+func (p *Path) Refresh() { wakeup.Raise(p.stale) }
 
 // Start takes over the locker, and with it the flows of an earlier worker, which
 // must have stopped. Further calls only close their locker.

@@ -14,6 +14,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"drover/internal/wakeup"
 )
 
 const (
@@ -56,7 +58,7 @@ func (s *standby) add(r record) {
 		s.backlog, s.repeated = nil, 0
 	}
 	s.backlog = r.appendTo(s.backlog)
-	offer(s.wake)
+	wakeup.Raise(s.wake)
 }
 
 // planCopies opens and closes streams. A node listens while it has a floating
@@ -91,7 +93,7 @@ func (p *Path) planCopies(now time.Duration) {
 		s := p.standbyAt(n.Addr, now)
 		if !maps.Equal(s.fronts, wanted[n.Addr]) || now-s.repeated >= repeatEvery {
 			s.fronts, s.repeated = wanted[n.Addr], 0
-			offer(s.wake)
+			wakeup.Raise(s.wake)
 		}
 		if s.name, s.down = n.Name, n.Down; s.connected || s.down {
 			s.goodAt = now

@@ -8,6 +8,7 @@ import (
 	"drover/internal/api"
 	"drover/internal/config"
 	"drover/internal/health"
+	"drover/internal/wakeup"
 )
 
 // silentPause is the time between two calls of Hooks.Silent for one backend.
@@ -91,7 +92,7 @@ func (b *Backend) record(ctx context.Context, result health.Result) (nth int) {
 // result than the nth takes over.
 func (b *Backend) cutIfDoomed(ctx context.Context, nth int, after time.Duration) {
 	p := b.pool
-	for pause := after; sleep(ctx, pause); pause = silentPause {
+	for pause := after; wakeup.Sleep(ctx, pause); pause = silentPause {
 		p.mu.Lock()
 		current, used, silent := b.results == nth, b.active > 0, b.result.Silent
 		cut := p.policy.CutWhenDown && b.result.State != health.Up
@@ -105,15 +106,5 @@ func (b *Backend) cutIfDoomed(ctx context.Context, nth int, after time.Duration)
 		case used:
 			p.hooks.Silent(ctx, b)
 		}
-	}
-}
-
-// sleep reports false if ctx ended first.
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-ctx.Done():
-		return false
-	case <-time.After(d):
-		return true
 	}
 }

@@ -5,6 +5,8 @@ import (
 	"net/http"
 	"sync/atomic"
 	"time"
+
+	"drover/internal/wakeup"
 )
 
 // counters are those that requests touch, without the pool's lock.
@@ -72,7 +74,7 @@ func (b *Backend) countError(what string) {
 
 func (b *Backend) readmit(after time.Duration) {
 	p := b.pool
-	sleep(p.ctx, after)
+	wakeup.Sleep(p.ctx, after)
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	b.ejected = ""

@@ -9,6 +9,7 @@ import (
 
 	"drover/internal/config"
 	"drover/internal/health"
+	"drover/internal/wakeup"
 )
 
 // Checks take seconds to give up on a backend. Clients' connects notice within
@@ -97,7 +98,7 @@ func (b *Backend) confirmTrouble() {
 			if b.tryConnect(ctx, timeout) {
 				pause = minPatience
 			}
-			if !sleep(ctx, pause) || !b.keepConfirming(ctx) {
+			if !wakeup.Sleep(ctx, pause) || !b.keepConfirming(ctx) {
 				return
 			}
 			timeout = laterTimeout
@@ -108,7 +109,7 @@ func (b *Backend) confirmTrouble() {
 // confirmByCheck stands in for connects, which UDP lacks. It is slow, because a
 // host refuses only about one datagram a second, and drops the rest in silence.
 func (b *Backend) confirmByCheck(ctx context.Context, check config.Check) {
-	for sleep(ctx, 2*maxConfirmPause) && b.keepConfirming(ctx) {
+	for wakeup.Sleep(ctx, 2*maxConfirmPause) && b.keepConfirming(ctx) {
 		if result, _ := health.Once(ctx, check, b.addr); result.State == health.Up {
 			b.pool.mu.Lock()
 			b.trouble = untroubled

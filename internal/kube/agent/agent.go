@@ -18,6 +18,7 @@ import (
 	"drover/internal/config"
 	"drover/internal/kube"
 	"drover/internal/kube/lb"
+	"drover/internal/wakeup"
 )
 
 // lookEvery is how often the kubeconfig is looked at, and the keeper is reported to.
@@ -98,10 +99,7 @@ func (a *agent) receive(decoder *json.Decoder) error {
 	a.mu.Lock()
 	a.orders = next
 	a.mu.Unlock()
-	select {
-	case a.changed <- struct{}{}:
-	default:
-	}
+	wakeup.Raise(a.changed)
 	return nil
 }
 
@@ -131,7 +129,7 @@ func (a *agent) connect(ctx context.Context) {
 	}
 	defer controllers.Wait()
 	defer cancel()
-	for pause(ctx, lookEvery) {
+	for wakeup.Sleep(ctx, lookEvery) {
 		a.sendReport()
 		// A kubeconfig that failed is tried again, as the files that it names may come later.
 		if err != nil || a.current().Digest != o.Digest || !bytes.Equal(file.Bytes(), data) {
@@ -156,16 +154,6 @@ func newClient(o orders, kubeconfig []byte) (*kube.Client, error) {
 		return nil, fmt.Errorf("cannot use %s: %w", k.Kubeconfig.Path, err)
 	}
 	return client, nil
-}
-
-// pause reports false if ctx ends first.
-func pause(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-ctx.Done():
-		return false
-	case <-time.After(d):
-		return true
-	}
 }
 
 func (a *agent) send(m Message) {

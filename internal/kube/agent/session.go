@@ -15,6 +15,7 @@ import (
 
 	"drover/internal/kube"
 	"drover/internal/kube/lb"
+	"drover/internal/wakeup"
 )
 
 const (
@@ -82,7 +83,7 @@ func (s *session) run(ctx context.Context) {
 	for _, m := range s.mirrors {
 		running.Go(func() { m.Run(ctx) })
 	}
-	for pause(ctx, gather) {
+	for wakeup.Sleep(ctx, gather) {
 		var retry <-chan time.Time
 		switch s.step(ctx) {
 		case takeOver:

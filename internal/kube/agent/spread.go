@@ -8,6 +8,7 @@ import (
 
 	"drover/internal/kube"
 	"drover/internal/kube/spread"
+	"drover/internal/wakeup"
 )
 
 const (
@@ -31,7 +32,7 @@ func (a *agent) keepSpread(ctx context.Context, client *kube.Client, setup order
 	defer a.noteSpreading(false)
 	defer a.warn(warnSpread, nil)
 	defer a.warn(warnUneven, nil)
-	for worked := time.Now(); pause(ctx, lookEvery); {
+	for worked := time.Now(); wakeup.Sleep(ctx, lookEvery); {
 		status := controller.Status()
 		a.noteSpreading(status.Active && status.Err == nil)
 		switch {

@@ -11,6 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"drover/internal/kube/lb"
+	"drover/internal/wakeup"
 )
 
 // writeWithin bounds one round of writes, as the State waits meanwhile.
@@ -39,7 +40,7 @@ func (s *session) writeStatuses(ctx context.Context, due []*corev1.Service) {
 	}
 	s.written = written
 	if s.warn(warnStatus, failure); failure != nil {
-		pause(ctx, time.Second)
+		wakeup.Sleep(ctx, time.Second)
 	}
 }
 

@@ -21,6 +21,7 @@ import (
 	"drover/internal/store"
 	"drover/internal/store/seal"
 	"drover/internal/store/wire"
+	"drover/internal/wakeup"
 )
 
 // Options configure a Control. The callbacks are called only while Run runs.
@@ -64,7 +65,7 @@ func New(opts Options) (*Control, error) {
 		Head:    func(head wire.Revision) { c.revisions.Announce(head.Revision) },
 		Records: func(records wire.Records) {
 			c.update(func() { c.records = records })
-			wake(c.wakeRecorder)
+			wakeup.Raise(c.wakeRecorder)
 		},
 	}, wire.World{})
 	c.revisions = revisions.New(revisions.Options{
@@ -111,7 +112,7 @@ func (c *Control) Suspend(ctx context.Context, during func(revisions.Handoff) er
 func (c *Control) MembersChanged() {
 	c.update(func() {})
 	c.revisions.MembersChanged()
-	wake(c.wakeRecorder)
+	wakeup.Raise(c.wakeRecorder)
 }
 
 // update makes a change under the lock, and tells the store.
@@ -209,11 +210,4 @@ func (c *Control) Warnings() []api.Warning {
 			"cannot write %s, so a restart would begin with older settings: %s", recordsFile, c.unsaved)})
 	}
 	return warnings
-}
-
-func wake(c chan struct{}) {
-	select {
-	case c <- struct{}{}:
-	default:
-	}
 }

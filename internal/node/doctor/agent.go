@@ -12,6 +12,7 @@ import (
 	"drover/internal/address"
 	"drover/internal/api"
 	"drover/internal/config"
+	"drover/internal/wakeup"
 )
 
 // The steps of a visit, in the node-to-node API.
@@ -164,7 +165,7 @@ func (a *Agent) send(ctx context.Context, o orders) (map[int]attempt, error) {
 		defer mu.Unlock()
 		attempts[p.ID] = result
 	})
-	sleep(ctx, time.Until(s.quietAt))
+	wakeup.Sleep(ctx, time.Until(s.quietAt))
 	return attempts, nil
 }
 
@@ -181,11 +182,4 @@ func (a *Agent) end(_ context.Context, o orders) (hearing, error) {
 	}
 	defer s.ears.close()
 	return s.ears.drain(), nil
-}
-
-func sleep(ctx context.Context, d time.Duration) {
-	select {
-	case <-ctx.Done():
-	case <-time.After(d):
-	}
 }

@@ -10,6 +10,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"drover/internal/wakeup"
 )
 
 // A probe's payload starts with zeros, which neither drover nor a VRRP router takes
@@ -182,7 +184,7 @@ func (s socket) repeat(ctx context.Context, visit uint32, p probe) attempt {
 			_, err = unix.Write(s.fd, payload)
 		}
 		if err == nil && p.Protocol == protocolVRRP { // a raw socket would read other routers' adverts
-			sleep(ctx, pause)
+			wakeup.Sleep(ctx, pause)
 			continue
 		}
 		if err == nil {

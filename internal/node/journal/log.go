@@ -7,6 +7,8 @@ import (
 	"log/slog"
 	"sync/atomic"
 	"time"
+
+	"drover/internal/wakeup"
 )
 
 // Format is the form of log lines.
@@ -92,9 +94,6 @@ func (q *queue) copyTo(w io.Writer, direct *slog.Logger) {
 			_, _ = w.Write(line) // there is nowhere to report it
 			continue
 		}
-		select {
-		case q.flushed <- struct{}{}:
-		default:
-		}
+		wakeup.Raise(q.flushed)
 	}
 }

@@ -17,6 +17,7 @@ import (
 	"drover/internal/kube/agent"
 	"drover/internal/kube/lb"
 	"drover/internal/node/control"
+	"drover/internal/wakeup"
 )
 
 const (
@@ -69,7 +70,7 @@ func Saved(dataDir string) lb.Snapshot {
 }
 
 // Changed must follow a change of the config or the records. It does not block.
-func (l *Link) Changed() { raise(l.changed) }
+func (l *Link) Changed() { wakeup.Raise(l.changed) }
 
 // Run works until ctx ends. The node already serves the snapshot.
 func (l *Link) Run(ctx context.Context, serving lb.Snapshot) error {
@@ -133,7 +134,7 @@ func (l *Link) give(order agent.Order) {
 	if l.order = order; order.Setup == nil {
 		l.stop()
 	}
-	raise(l.ordered)
+	wakeup.Raise(l.ordered)
 }
 
 // store writes a proposal, unless another node has written meanwhile.
@@ -156,12 +157,5 @@ func (l *Link) store(ctx context.Context, p agent.Proposal) {
 	defer l.mu.Unlock()
 	if l.refusal = ""; err != nil && !errors.Is(err, control.ErrStale) {
 		l.refusal = fmt.Sprint(err)
-	}
-}
-
-func raise(c chan struct{}) {
-	select {
-	case c <- struct{}{}:
-	default:
 	}
 }

@@ -17,6 +17,7 @@ import (
 
 	"drover/internal/address"
 	"drover/internal/mesh"
+	"drover/internal/wakeup"
 )
 
 const (
@@ -85,10 +86,7 @@ func New(opts Options) *Executor {
 // Changed says that an address has moved, or a node has come or gone. It does not block.
 func (e *Executor) Changed() {
 	for _, wake := range []chan struct{}{e.look, e.watch} {
-		select {
-		case wake <- struct{}{}:
-		default:
-		}
+		wakeup.Raise(wake)
 	}
 }
 

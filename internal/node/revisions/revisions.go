@@ -18,6 +18,7 @@ import (
 	"drover/internal/mesh"
 	"drover/internal/store/revision"
 	"drover/internal/store/wire"
+	"drover/internal/wakeup"
 )
 
 // Store is the cluster's list of revisions.
@@ -170,10 +171,7 @@ func (r *Revisions) MembersChanged() {
 
 // Wake must follow every change of the store's report.
 func (r *Revisions) Wake() {
-	select {
-	case r.wake <- struct{}{}:
-	default:
-	}
+	wakeup.Raise(r.wake)
 }
 
 // Suspend holds off every change while during runs.

@@ -9,6 +9,7 @@ import (
 	"drover/internal/runner"
 	"drover/internal/runner/guard"
 	"drover/internal/scheduler"
+	"drover/internal/wakeup"
 )
 
 const (
@@ -67,10 +68,10 @@ func (f *follower) follow(ctx context.Context) error {
 	f.waits = len(f.withdrawn) > 0 || f.inForce.Serial == 0
 	f.rest = min(tick, restPerPair*time.Duration(len(v.Members)*len(v.Members)))
 	if f.ability.config != configOf(v) {
-		f.probing.raise()
+		wakeup.Raise(f.probing)
 	}
-	f.reporting.raise()
-	f.leading.raise()
+	wakeup.Raise(f.reporting)
+	wakeup.Raise(f.leading)
 	return nil
 }
 
@@ -111,7 +112,7 @@ func (f *follower) assigned(v scheduler.View, cfg *config.Config) (wanted []runn
 		if held := f.leases[a.Key]; held.fence == a.Fence {
 			w.Lease = held.until
 		} else if before < 0 {
-			f.renewing.raise()
+			wakeup.Raise(f.renewing)
 		}
 		wanted = append(wanted, w)
 	}
@@ -171,6 +172,6 @@ func (s *Services) renew(ctx context.Context) error {
 	s.mu.Lock()
 	s.leases = leases
 	s.mu.Unlock()
-	s.following.raise()
+	wakeup.Raise(s.following)
 	return nil
 }

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"drover/internal/scheduler"
+	"drover/internal/wakeup"
 )
 
 // A lookout notices the changes that come with no signal: those of the nodes, of the
@@ -24,9 +25,9 @@ func (l *lookout) look(ctx context.Context) error {
 	waits := l.waits
 	l.mu.Unlock()
 	if waits || v.Quorum != l.last.Quorum || v.Era != l.last.Era || !slices.EqualFunc(v.Members, l.last.Members, sameMember) {
-		l.following.raise()
+		wakeup.Raise(l.following)
 	} else if l.scheduler.Due() {
-		l.leading.raise()
+		wakeup.Raise(l.leading)
 	}
 	l.last = v
 	return nil

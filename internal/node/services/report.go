@@ -11,6 +11,7 @@ import (
 	"drover/internal/config"
 	"drover/internal/runner"
 	"drover/internal/scheduler"
+	"drover/internal/wakeup"
 )
 
 // probeEvery is how soon a program that has been installed is noticed.
@@ -41,7 +42,7 @@ func (s *Services) probe(ctx context.Context) error {
 	defer s.mu.Unlock()
 	if was := s.ability; was.config != found.config || was.capacity != found.capacity || !maps.Equal(was.unable, found.unable) {
 		s.ability = found
-		s.following.raise()
+		wakeup.Raise(s.following)
 	}
 	return nil
 }

@@ -17,6 +17,7 @@ import (
 	"drover/internal/node/control"
 	"drover/internal/runner"
 	"drover/internal/scheduler"
+	"drover/internal/wakeup"
 )
 
 const (
@@ -50,7 +51,7 @@ type Services struct {
 	schedules control.Reader[scheduler.Schedule]
 	reports   control.Reader[scheduler.Report]
 	// Each of these loops may wait for something that must not hold up the others.
-	following, reporting, leading, renewing, probing signal
+	following, reporting, leading, renewing, probing chan struct{}
 
 	mu      sync.Mutex
 	busy    bool          // the cluster has services
@@ -65,12 +66,12 @@ type Services struct {
 // New adopts the replicas that an earlier keeper left running.
 func New(opts Options) (s *Services, err error) {
 	s = &Services{opts: opts, scheduler: scheduler.New(store{opts.Control}, opts.Event)}
-	for _, c := range []*signal{&s.following, &s.reporting, &s.leading, &s.renewing, &s.probing} {
-		*c = make(signal, 1)
+	for _, c := range []*chan struct{}{&s.following, &s.reporting, &s.leading, &s.renewing, &s.probing} {
+		*c = make(chan struct{}, 1)
 	}
 	s.drained.Store(opts.Drained)
 	s.schedules.Table, s.reports.Table = schedules, reports
-	opts.Runner.Changed = s.following.raise
+	opts.Runner.Changed = s.Changed
 	if s.runner, err = runner.New(opts.Runner, opts.Control.Standing().Config); err != nil {
 		return nil, fmt.Errorf("adopting this node's replicas: %w", err)
 	}
@@ -94,25 +95,16 @@ func (s *Services) Run(ctx context.Context) error {
 }
 
 // Changed must follow a change of the config or the records. It does not block.
-func (s *Services) Changed() { s.following.raise() }
+func (s *Services) Changed() { wakeup.Raise(s.following) }
 
 // SetDrained says whether replicas are to leave this node.
 func (s *Services) SetDrained(drained bool) {
 	s.drained.Store(drained)
-	s.following.raise()
-}
-
-type signal chan struct{}
-
-func (s signal) raise() {
-	select {
-	case s <- struct{}{}:
-	default:
-	}
+	wakeup.Raise(s.following)
 }
 
 // repeat runs a step at every signal and interval, and a failed one again after a tick.
-func (s *Services) repeat(ctx context.Context, woken signal, every time.Duration, step func(context.Context) error) {
+func (s *Services) repeat(ctx context.Context, woken chan struct{}, every time.Duration, step func(context.Context) error) {
 	for ctx.Err() == nil {
 		attempt, cancel := context.WithTimeout(ctx, callTimeout)
 		wait := every

@@ -10,6 +10,7 @@ import (
 
 	"drover/internal/api"
 	"drover/internal/balancer"
+	"drover/internal/wakeup"
 )
 
 // handleBackends is the worker's side of the calls in this file.
@@ -52,7 +53,7 @@ func (s *Supervisor) SetOverrides(ctx context.Context, overrides []api.Override)
 		// A retired worker still balances the requests on its connections.
 		if _, err := call[nothing](ctx, p, opOverrides, overrides); err != nil && p == current {
 			s.synced, failure = false, err
-			offer(s.wake, struct{}{})
+			wakeup.Raise(s.wake)
 		}
 	}
 	return failure

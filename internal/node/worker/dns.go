@@ -14,13 +14,14 @@ import (
 	"drover/internal/balancer"
 	"drover/internal/config"
 	"drover/internal/dns"
+	"drover/internal/wakeup"
 )
 
 // newDNS makes the worker's name server.
 func (s *server) newDNS(su setup) *dns.Server {
 	return dns.New(dns.Options{Log: s.log, SelfCheck: su.SelfCheck, Event: func(kind, subject, message string) {
-		offer(s.events, api.Event{Kind: kind, Subject: subject, Message: message})
-		offer(s.changed, struct{}{})
+		wakeup.Offer(s.events, api.Event{Kind: kind, Subject: subject, Message: message})
+		wakeup.Raise(s.changed)
 	}})
 }
 

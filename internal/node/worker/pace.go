@@ -8,6 +8,8 @@ import (
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"drover/internal/wakeup"
 )
 
 // A self-check costs both processes dozens of wake-ups, so an idle node makes
@@ -42,7 +44,7 @@ func (s *Supervisor) Glance(now time.Time) {
 	waiting, _, errno := unix.RawSyscall6(unix.SYS_PPOLL, uintptr(unsafe.Pointer(&s.queues[0])), uintptr(len(s.queues)),
 		uintptr(unsafe.Pointer(&noWait)), 0, 0, 0)
 	if errno == 0 && waiting > 0 {
-		offer(s.hurry, struct{}{})
+		wakeup.Raise(s.hurry)
 	}
 }
 

@@ -9,6 +9,7 @@ import (
 	"drover/internal/api"
 	"drover/internal/config"
 	"drover/internal/dns"
+	"drover/internal/wakeup"
 )
 
 // SetReplicas says where the replicas of the cluster's services are. It does not
@@ -18,7 +19,7 @@ func (s *Supervisor) SetReplicas(replicas []api.Location) {
 	defer s.mu.Unlock()
 	if s.setup.Replicas == nil || !slices.EqualFunc(replicas, s.setup.Replicas, sameLocation) {
 		s.setup.Replicas = append([]api.Location{}, replicas...)
-		offer(s.wake, struct{}{})
+		wakeup.Raise(s.wake)
 	}
 }
 

@@ -18,6 +18,7 @@ import (
 
 	"drover/internal/config"
 	"drover/internal/dns"
+	"drover/internal/wakeup"
 )
 
 const (
@@ -65,8 +66,8 @@ func (s *Supervisor) SetHeld(ips []netip.Addr) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if !slices.Equal(s.held, ips) {
-		offer(s.hurry, struct{}{})
-		offer(s.reorder, struct{}{})
+		wakeup.Raise(s.hurry)
+		wakeup.Raise(s.reorder)
 	}
 	s.held = ips
 }

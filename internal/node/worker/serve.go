@@ -25,6 +25,7 @@ import (
 	"drover/internal/config"
 	"drover/internal/dns"
 	"drover/internal/version"
+	"drover/internal/wakeup"
 )
 
 // privateName names the balancer behind the private listener. No config can.
@@ -226,9 +227,9 @@ func (s *server) configure(su setup, sockets map[config.Endpoint]*os.File) (gree
 		s.set = balancer.New(balancer.Options{
 			Log: s.log, SelfCheckPort: su.SelfCheck.Port, SelfCheckToken: su.SelfCheck.Token,
 			Event: func(kind, subject, message string) {
-				offer(s.events, api.Event{Kind: kind, Subject: subject, Message: message})
+				wakeup.Offer(s.events, api.Event{Kind: kind, Subject: subject, Message: message})
 			},
-			Changed: func() { offer(s.changed, struct{}{}) },
+			Changed: func() { wakeup.Raise(s.changed) },
 		})
 	}
 	set := s.set
@@ -246,7 +247,7 @@ func (s *server) configure(su setup, sockets map[config.Endpoint]*os.File) (gree
 	set.Inherit(su.Vetoes)
 	set.SetKubernetesNodes(kubernetesNodes(su.Kubernetes))
 	s.setReplicas(su.Replicas)
-	defer offer(s.changed, struct{}{})
+	defer wakeup.Raise(s.changed)
 	err = set.Apply(append(slices.Clone(cfg.Balancers), private), sockets)
 	return greeting{version.String()}, errors.Join(err, s.dns.Apply(cfg, sockets))
 }
@@ -283,7 +284,7 @@ func (s *server) watch(ctx context.Context, set *balancer.Set, stream net.Conn) 
 		for changed := false; !changed; {
 			select {
 			case <-ctx.Done():
-				offer(s.changed, struct{}{}) // in case this watcher took its successor's signal
+				wakeup.Raise(s.changed) // in case this watcher took its successor's signal
 				return
 			case <-s.changed:
 				changed = true
@@ -304,12 +305,4 @@ func (s *server) retire(ctx context.Context, set *balancer.Set, grace time.Durat
 	}
 	s.drain(ctx, set)
 	s.exit(errRetired)
-}
-
-// offer drops a value rather than wait.
-func offer[T any](c chan<- T, v T) {
-	select {
-	case c <- v:
-	default:
-	}
 }

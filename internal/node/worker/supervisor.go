@@ -20,6 +20,7 @@ import (
 	"drover/internal/balancer"
 	"drover/internal/config"
 	"drover/internal/health"
+	"drover/internal/wakeup"
 )
 
 // Options are what a Supervisor needs.
@@ -100,7 +101,7 @@ func (s *Supervisor) Configure(ctx context.Context, cfg *config.Config, bundle c
 	s.written, s.uses = cfg.Listens(), map[string]use{}
 	s.mu.Unlock()
 	s.synced = false
-	defer offer(s.reorder, struct{}{})
+	defer wakeup.Raise(s.reorder)
 	return s.reconcile(ctx)
 }
 
@@ -109,7 +110,7 @@ func (s *Supervisor) SetNodes(nodes []balancer.Node) {
 	s.mu.Lock()
 	s.setup.Nodes = nodes
 	s.mu.Unlock()
-	offer(s.wake, struct{}{})
+	wakeup.Raise(s.wake)
 }
 
 // Run restarts the worker whenever it ends, and checks it, until ctx ends.

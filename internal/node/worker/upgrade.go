@@ -11,6 +11,7 @@ import (
 	"drover/internal/balancer"
 	"drover/internal/balancer/kernel"
 	"drover/internal/health"
+	"drover/internal/wakeup"
 )
 
 // Handoff is what a keeper leaves to the one that it executes.
@@ -67,7 +68,7 @@ func (s *Supervisor) Replace(ctx context.Context, path string) (string, error) {
 	}
 	s.turn.Lock()
 	defer s.turn.Unlock()
-	defer offer(s.reorder, struct{}{})
+	defer wakeup.Raise(s.reorder)
 	s.mu.Lock()
 	old := s.current
 	if s.current = p; old != nil {
@@ -75,7 +76,7 @@ func (s *Supervisor) Replace(ctx context.Context, path string) (string, error) {
 	}
 	s.mu.Unlock()
 	go s.follow(p)
-	offer(s.wake, struct{}{})
+	wakeup.Raise(s.wake)
 	if old != nil {
 		if _, err := call[nothing](context.WithoutCancel(ctx), old, opRetire, retirement{}); err != nil {
 			old.kill()

@@ -14,6 +14,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"drover/internal/wakeup"
 )
 
 // guard is the state that the keeper's connection and the replica's life share.
@@ -138,10 +140,7 @@ func (g *guard) obey(order Order) {
 	}
 	g.lease, g.stop = max(g.lease, order.Lease), g.stop || order.Stop
 	g.report.ReadyRun, g.report.Stop = order.ReadyRun, g.stop
-	select {
-	case g.wake <- struct{}{}:
-	default:
-	}
+	wakeup.Raise(g.wake)
 }
 
 // orders is what has been ordered so far.

@@ -20,6 +20,7 @@ import (
 	"drover/internal/store/member"
 	"drover/internal/store/seal"
 	"drover/internal/store/wire"
+	"drover/internal/wakeup"
 )
 
 // drover's keys. Every node follows those under livePrefix.
@@ -77,9 +78,9 @@ func (a *Agent) follow(ctx context.Context) {
 		a.log.Debug("following the store afresh", "error", err)
 		if errors.Is(err, disk.ErrNewer) || errors.Is(err, seal.ErrNoKey) {
 			a.setFault(warnRecords, err)
-			sleep(ctx, time.Second)
+			wakeup.Sleep(ctx, time.Second)
 		}
-		sleep(ctx, 100*time.Millisecond)
+		wakeup.Sleep(ctx, 100*time.Millisecond)
 	}
 }
 
@@ -128,7 +129,7 @@ func (f *follower) watch(ctx context.Context) error {
 			if revision, err = f.read(ctx); err != nil {
 				return err
 			}
-			sleep(ctx, restAmong(len(f.world.Load().Nodes)))
+			wakeup.Sleep(ctx, restAmong(len(f.world.Load().Nodes)))
 		}
 	}
 }

@@ -8,6 +8,7 @@ import (
 	"drover/internal/store/member"
 	"drover/internal/store/voters"
 	"drover/internal/store/wire"
+	"drover/internal/wakeup"
 )
 
 const (
@@ -43,7 +44,7 @@ func (a *Agent) lead(ctx context.Context) {
 		}
 		if err := a.take(ctx, etcd, v, step); err != nil {
 			a.log.Debug("cannot change the store's members yet", "node", step.Member.Name, "error", err)
-			sleep(ctx, 200*time.Millisecond)
+			wakeup.Sleep(ctx, 200*time.Millisecond)
 		}
 		a.changed.notify()
 	})

@@ -19,6 +19,7 @@ import (
 	"drover/internal/store/member"
 	"drover/internal/store/seal"
 	"drover/internal/store/wire"
+	"drover/internal/wakeup"
 )
 
 // joinWithin bounds the wait for the other nodes to join a new generation.
@@ -26,7 +27,7 @@ const joinWithin = 30 * time.Second
 
 // found starts a store without waiting for the other founders.
 func (a *Agent) found(ctx context.Context, confirmed bool) (api.Upheaval, error) {
-	sleep(ctx, listenFor-time.Since(a.began))
+	wakeup.Sleep(ctx, listenFor-time.Since(a.began))
 	result := api.Upheaval{Effects: []string{
 		"This node founds a new, empty store, and its config becomes revision 1.",
 		"If a node that cannot be reached now has a store already, only one of the two survives their meeting, and the other's data is kept aside.",

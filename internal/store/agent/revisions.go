@@ -13,6 +13,7 @@ import (
 	"drover/internal/disk"
 	"drover/internal/store/seal"
 	"drover/internal/store/wire"
+	"drover/internal/wakeup"
 )
 
 const (
@@ -59,7 +60,7 @@ func (a *Agent) needQuorum(ctx context.Context) error {
 
 // retry repeats a call, which must be safe to repeat, across a change of leader.
 func (a *Agent) retry(ctx context.Context, call func(context.Context) error) error {
-	for began := time.Now(); ; sleep(ctx, 100*time.Millisecond) {
+	for began := time.Now(); ; wakeup.Sleep(ctx, 100*time.Millisecond) {
 		if err := a.needQuorum(ctx); err != nil {
 			return err
 		}

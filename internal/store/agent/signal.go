@@ -74,13 +74,6 @@ func restAmong(nodes int) time.Duration {
 	return min(time.Duration(nodes*nodes)*500*time.Microsecond, 500*time.Millisecond)
 }
 
-func sleep(ctx context.Context, d time.Duration) {
-	select {
-	case <-ctx.Done():
-	case <-time.After(d):
-	}
-}
-
 // latest holds a value that one loop sets and others read.
 type latest[T any] struct {
 	mu    sync.Mutex

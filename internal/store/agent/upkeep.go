@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"drover/internal/store/member"
+	"drover/internal/wakeup"
 )
 
 const (
@@ -174,7 +175,7 @@ func (a *Agent) defragment() error {
 // watchDisk times a synced write now and then, while etcd runs here.
 func (a *Agent) watchDisk(ctx context.Context) {
 	slow := fmt.Errorf("the disk under %s takes more than %s to sync a write, which delays every change", a.dir, slowSync)
-	for ; ctx.Err() == nil; sleep(ctx, 10*time.Second) {
+	for ; ctx.Err() == nil; wakeup.Sleep(ctx, 10*time.Second) {
 		if a.etcd.Load() == nil {
 			a.setFault(warnSlowDisk, nil)
 			continue

@@ -19,6 +19,7 @@ import (
 	"drover/internal/api"
 	"drover/internal/config"
 	"drover/internal/version"
+	"drover/internal/wakeup"
 )
 
 const (
@@ -123,7 +124,7 @@ func (p *Poster) run(ctx context.Context, cluster string, settings *config.Webho
 	for done := uint64(0); ctx.Err() == nil; {
 		event, err := p.next(ctx, done)
 		if err != nil {
-			sleep(ctx, time.Second)
+			wakeup.Sleep(ctx, time.Second)
 			continue
 		}
 		p.mu.Lock()
@@ -148,7 +149,7 @@ func (p *Poster) deliver(ctx context.Context, client *http.Client, settings *con
 			return
 		default:
 			p.note(err, Counts{Retried: 1})
-			sleep(ctx, pause)
+			wakeup.Sleep(ctx, pause)
 		}
 	}
 }
@@ -206,11 +207,4 @@ func post(ctx context.Context, client *http.Client, settings *config.Webhook, bo
 	}
 	again = status >= 500 || status == http.StatusTooManyRequests || status == http.StatusRequestTimeout
 	return again, fmt.Errorf("%s answers %d %s", request.URL.Host, status, http.StatusText(status))
-}
-
-func sleep(ctx context.Context, d time.Duration) {
-	select {
-	case <-ctx.Done():
-	case <-time.After(d):
-	}
 }

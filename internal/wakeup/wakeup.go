@@ -1,0 +1,31 @@
+// Package wakeup has the ways in which one goroutine wakes another, or waits to be woken.
+package wakeup
+
+import (
+	"context"
+	"time"
+)
+
+// Offer sends a value, or drops it if the channel has no room.
+func Offer[T any](c chan<- T, value T) {
+	select {
+	case c <- value:
+	default:
+	}
+}
+
+// Raise wakes the loop that reads a channel with room for one. Twice is the same as once.
+func Raise(c chan<- struct{}) { Offer(c, struct{}{}) }
+
+// Wait returns once c is raised or d has passed, and reports false if ctx has ended.
+func Wait(ctx context.Context, c <-chan struct{}, d time.Duration) bool {
+	select {
+	case <-c:
+	case <-time.After(d):
+	case <-ctx.Done():
+	}
+	return ctx.Err() == nil
+}
+
+// Sleep is Wait with nothing to cut it short but ctx.
+func Sleep(ctx context.Context, d time.Duration) bool { return Wait(ctx, nil, d) }
