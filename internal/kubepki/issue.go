@@ -14,6 +14,8 @@ import (
 	"slices"
 	"strconv"
 	"time"
+
+	"drover/internal/pki"
 )
 
 // backdated allows for a node whose clock is behind.
@@ -47,13 +49,12 @@ func sign(template *x509.Certificate, issuer identity) (id identity, err error) 
 	if issuer.cert == nil {
 		issuer.cert, issuer.key = template, id.key
 	}
-	der, err := x509.CreateCertificate(rand.Reader, template, issuer.cert, id.key.Public(), issuer.key)
+	issued, err := pki.Identity{Cert: issuer.cert, Key: issuer.key}.Issue(template, id.key)
 	if err != nil {
 		return id, err
 	}
-	id.certPEM = encode("CERTIFICATE", der)
-	id.cert, err = x509.ParseCertificate(der)
-	return id, err
+	id.cert, id.certPEM = issued.Cert, pki.CertPEM(issued.Cert)
+	return id, nil
 }
 
 // newAuthority has no end (RFC 5280, 4.1.2.5): every kubelet and pod would have to
@@ -61,7 +62,7 @@ func sign(template *x509.Certificate, issuer identity) (id identity, err error) 
 func newAuthority(name string, now time.Time) (identity, error) {
 	return sign(&x509.Certificate{
 		Subject: pkix.Name{CommonName: "kubernetes " + name}, IsCA: true, BasicConstraintsValid: true, KeyUsage: x509.KeyUsageCertSign,
-		NotBefore: now.Add(-backdated), NotAfter: time.Date(9999, 12, 31, 23, 59, 59, 0, time.UTC),
+		NotBefore: now.Add(-backdated), NotAfter: pki.NoExpiry,
 	}, identity{})
 }
 
@@ -70,14 +71,10 @@ func (l leaf) issue(authority identity, now time.Time, valid time.Duration) (ide
 		Subject: l.subject, NotBefore: now.Add(-backdated), NotAfter: now.Add(valid), BasicConstraintsValid: true,
 		KeyUsage: x509.KeyUsageDigitalSignature, ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth},
 	}
-	for _, host := range l.hosts {
+	if len(l.hosts) > 0 {
 		template.ExtKeyUsage[0] = x509.ExtKeyUsageServerAuth
-		if ip := net.ParseIP(host); ip != nil {
-			template.IPAddresses = append(template.IPAddresses, ip)
-		} else {
-			template.DNSNames = append(template.DNSNames, host)
-		}
 	}
+	pki.AddHosts(template, l.hosts...)
 	return sign(template, authority)
 }
 

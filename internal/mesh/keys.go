@@ -18,6 +18,8 @@ import (
 	"time"
 
 	"golang.org/x/crypto/chacha20poly1305"
+
+	"drover/internal/pki"
 )
 
 const (
@@ -173,24 +175,19 @@ func (k *secretKeys) issue() error {
 		return &x509.Certificate{
 			SerialNumber:          big.NewInt(serial),
 			Subject:               pkix.Name{CommonName: name, Organization: []string{k.tag.String()}},
-			NotBefore:             time.Unix(0, 0),
-			NotAfter:              time.Date(9999, 12, 31, 23, 59, 59, 0, time.UTC), // RFC 5280 4.1.2.5
+			NotBefore:             pki.Epoch,
+			NotAfter:              pki.NoExpiry,
 			BasicConstraintsValid: true,
 		}
 	}
 	signer := ed25519.NewKeyFromSeed(k.derive("mesh authority"))
 	ca := template(1, "drover authority")
 	ca.IsCA, ca.MaxPathLenZero, ca.KeyUsage = true, true, x509.KeyUsageCertSign
-	der, err := x509.CreateCertificate(rand.Reader, ca, ca, signer.Public(), signer)
+	authority, err := pki.SelfSign(ca, signer)
 	if err != nil {
 		return err
 	}
-	if ca, err = x509.ParseCertificate(der); err != nil {
-		return err
-	}
-	k.authority = ca
-
-	public, private, err := ed25519.GenerateKey(rand.Reader)
+	_, key, err := ed25519.GenerateKey(rand.Reader)
 	if err != nil {
 		return err
 	}
@@ -198,10 +195,11 @@ func (k *secretKeys) issue() error {
 	leaf.SerialNumber = nil // a random one
 	leaf.DNSNames, leaf.KeyUsage = []string{peerName}, x509.KeyUsageDigitalSignature
 	leaf.ExtKeyUsage = []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth, x509.ExtKeyUsageClientAuth}
-	if der, err = x509.CreateCertificate(rand.Reader, leaf, ca, public, signer); err != nil {
+	issued, err := authority.Issue(leaf, key)
+	if err != nil {
 		return err
 	}
-	k.leaf = tls.Certificate{Certificate: [][]byte{der}, PrivateKey: private}
+	k.authority, k.leaf = authority.Cert, *issued.TLS()
 	return nil
 }
 

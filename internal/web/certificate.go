@@ -8,17 +8,16 @@ import (
 	"crypto/tls"
 	"crypto/x509"
 	"crypto/x509/pkix"
-	"encoding/pem"
 	"errors"
 	"fmt"
 	"io"
 	"math/big"
-	"net"
 	"net/netip"
 	"slices"
 	"time"
 
 	"drover/internal/api"
+	"drover/internal/pki"
 )
 
 // Describe says where the dashboard is on a node with this address.
@@ -33,7 +32,7 @@ func (s Settings) Describe(own netip.Addr) (d api.Dashboard, err error) {
 	scheme := "http://"
 	if cert != nil {
 		scheme, d.Fingerprint = "https://", api.Fingerprint(cert.Leaf)
-		d.Certificate = string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: cert.Leaf.Raw}))
+		d.Certificate = string(pki.CertPEM(cert.Leaf))
 	}
 	for _, l := range s.Dashboard.Listen {
 		at := l.Addr
@@ -79,22 +78,16 @@ func builtInCertificate(cluster string, seed []byte, hosts []string) (*tls.Certi
 	serial := sha256.Sum256(fmt.Appendf(nil, "serial %x %q", seed, hosts))
 	template := &x509.Certificate{
 		SerialNumber: new(big.Int).SetBytes(serial[:16]), Subject: pkix.Name{Organization: []string{"drover"}, CommonName: cluster},
-		NotBefore: time.Date(2000, 1, 1, 0, 0, 0, 0, time.UTC), NotAfter: time.Date(9999, 12, 31, 23, 59, 59, 0, time.UTC),
+		NotBefore: time.Date(2000, 1, 1, 0, 0, 0, 0, time.UTC), NotAfter: pki.NoExpiry,
 		KeyUsage: x509.KeyUsageDigitalSignature, ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth},
 	}
-	for _, host := range hosts {
-		if ip := net.ParseIP(host); ip != nil {
-			template.IPAddresses = append(template.IPAddresses, ip)
-		} else {
-			template.DNSNames = append(template.DNSNames, host)
-		}
-	}
-	der, err := x509.CreateCertificate(nil, template, template, key.Public(), repeatable{key})
+	pki.AddHosts(template, hosts...)
+	own, err := pki.SelfSign(template, repeatable{key})
 	if err != nil {
 		return nil, fmt.Errorf("making the dashboard's certificate: %w", err)
 	}
-	leaf, err := x509.ParseCertificate(der)
-	return &tls.Certificate{Certificate: [][]byte{der}, PrivateKey: key, Leaf: leaf}, err
+	own.Key = key
+	return own.TLS(), nil
 }
 
 // repeatable signs as RFC 6979 does.

@@ -8,14 +8,15 @@ import (
 	"crypto/tls"
 	"crypto/x509"
 	"crypto/x509/pkix"
-	"encoding/pem"
 	"errors"
 	"math/big"
 	"net"
+	"strings"
 	"sync"
 	"time"
 
 	"drover/internal/api"
+	"drover/internal/pki"
 	"drover/internal/store/link"
 	"drover/internal/store/seal"
 )
@@ -31,8 +32,7 @@ var errNoAuthority = errors.New("no credentials have been issued")
 type Authority struct {
 	mu      sync.Mutex
 	seed    seal.Key
-	key     *ecdsa.PrivateKey
-	root    *x509.Certificate
+	root    pki.Identity
 	servers map[serverName]*tls.Certificate
 	conns   map[*trackedConn]bool
 }
@@ -57,21 +57,17 @@ func (a *Authority) Use(seed seal.Key) error {
 	}
 	template := &x509.Certificate{
 		SerialNumber: big.NewInt(1), Subject: pkix.Name{CommonName: api.StoreAuthority + seed.ID()},
-		NotBefore: time.Unix(0, 0), NotAfter: time.Date(9999, 12, 31, 23, 59, 59, 0, time.UTC),
+		NotBefore: pki.Epoch, NotAfter: pki.NoExpiry,
 		IsCA: true, BasicConstraintsValid: true, MaxPathLenZero: true, KeyUsage: x509.KeyUsageCertSign,
 	}
-	der, err := x509.CreateCertificate(rand.Reader, template, template, key.Public(), key)
-	if err != nil {
-		return err
-	}
-	root, err := x509.ParseCertificate(der)
+	root, err := pki.SelfSign(template, key)
 	if err != nil {
 		return err
 	}
 	for conn := range a.conns {
 		go conn.Conn.Close()
 	}
-	a.seed, a.key, a.root = seed, key, root
+	a.seed, a.root = seed, root
 	a.servers, a.conns = map[serverName]*tls.Certificate{}, map[*trackedConn]bool{}
 	return nil
 }
@@ -81,19 +77,18 @@ func (a *Authority) Issue(name string, until time.Time) (ca, cert, key []byte, e
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	issued, err := a.sign(&x509.Certificate{
-		Subject: pkix.Name{CommonName: name}, NotBefore: time.Unix(0, 0), NotAfter: until,
+		Subject: pkix.Name{CommonName: name}, NotBefore: pki.Epoch, NotAfter: until,
 		ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth},
 	})
 	if err != nil {
 		return nil, nil, nil, err
 	}
-	private, err := x509.MarshalPKCS8PrivateKey(issued.PrivateKey)
-	encode := func(kind string, der []byte) []byte { return pem.EncodeToMemory(&pem.Block{Type: kind, Bytes: der}) }
-	return encode("CERTIFICATE", a.root.Raw), encode("CERTIFICATE", issued.Certificate[0]), encode("PRIVATE KEY", private), err
+	key, err = pki.KeyPEM(issued.PrivateKey)
+	return pki.CertPEM(a.root.Cert), pki.CertPEM(issued.Leaf), key, err
 }
 
 func (a *Authority) sign(template *x509.Certificate) (*tls.Certificate, error) {
-	if a.root == nil {
+	if a.root.Cert == nil {
 		return nil, errNoAuthority
 	}
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
@@ -101,12 +96,11 @@ func (a *Authority) sign(template *x509.Certificate) (*tls.Certificate, error) {
 		return nil, err
 	}
 	template.KeyUsage = x509.KeyUsageDigitalSignature
-	der, err := x509.CreateCertificate(rand.Reader, template, a.root, key.Public(), a.key)
+	issued, err := a.root.Issue(template, key)
 	if err != nil {
 		return nil, err
 	}
-	leaf, err := x509.ParseCertificate(der)
-	return &tls.Certificate{Certificate: [][]byte{der}, PrivateKey: key, Leaf: leaf}, err
+	return issued.TLS(), nil
 }
 
 func (a *Authority) secure(conn net.Conn) *tls.Conn {
@@ -125,14 +119,9 @@ func (a *Authority) configFor(hello *tls.ClientHelloInfo) (*tls.Config, error) {
 		template := &x509.Certificate{
 			Subject: pkix.Name{CommonName: "drover store gateway"}, NotBefore: now.Add(-serverLifetime), NotAfter: now.Add(serverLifetime),
 			ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth},
-			DNSNames:    []string{"localhost"}, IPAddresses: []net.IP{net.IPv4(127, 0, 0, 1), net.IPv6loopback},
 		}
-		if parsed := net.ParseIP(ip); parsed != nil {
-			template.IPAddresses = append(template.IPAddresses, parsed)
-		}
-		if name.host != "" {
-			template.DNSNames = append(template.DNSNames, name.host)
-		}
+		ip, _, _ = strings.Cut(ip, "%") // a zone is no part of a certificate
+		pki.AddHosts(template, "localhost", "127.0.0.1", "::1", ip, name.host)
 		var err error
 		if cert, err = a.sign(template); err != nil {
 			return nil, err
@@ -143,7 +132,7 @@ func (a *Authority) configFor(hello *tls.ClientHelloInfo) (*tls.Config, error) {
 		a.servers[name] = cert
 	}
 	clients := x509.NewCertPool()
-	clients.AddCert(a.root)
+	clients.AddCert(a.root.Cert)
 	return &tls.Config{
 		MinVersion: tls.VersionTLS12, Certificates: []tls.Certificate{*cert},
 		ClientAuth: tls.RequireAndVerifyClientCert, ClientCAs: clients, SessionTicketsDisabled: true,

@@ -2,13 +2,12 @@ package link
 
 import (
 	"crypto/ed25519"
-	"crypto/rand"
 	"crypto/tls"
 	"crypto/x509"
 	"crypto/x509/pkix"
 	"errors"
-	"time"
 
+	"drover/internal/pki"
 	"drover/internal/store/seal"
 )
 
@@ -39,16 +38,18 @@ func newTrust(self string, keys []seal.Key) (*trust, error) {
 	for _, key := range keys {
 		t.authorities = append(t.authorities, ed25519.PublicKey(authority(key)[ed25519.SeedSize:]))
 	}
-	public, private, err := ed25519.GenerateKey(nil)
+	_, key, err := ed25519.GenerateKey(nil)
 	if err != nil {
 		return nil, err
 	}
-	// RFC 5280, section 4.1.2.5: this date means no expiry.
-	leaf := &x509.Certificate{Subject: pkix.Name{CommonName: self}, NotBefore: time.Unix(0, 0), NotAfter: time.Date(9999, 12, 31, 23, 59, 59, 0, time.UTC)}
-	issuer := &x509.Certificate{Subject: pkix.Name{CommonName: "drover store peers"}}
-	der, err := x509.CreateCertificate(rand.Reader, leaf, issuer, public, authority(keys[0]))
-	t.certificate = tls.Certificate{Certificate: [][]byte{der}, PrivateKey: private}
-	return t, err
+	leaf := &x509.Certificate{Subject: pkix.Name{CommonName: self}, NotBefore: pki.Epoch, NotAfter: pki.NoExpiry}
+	issuer := pki.Identity{Cert: &x509.Certificate{Subject: pkix.Name{CommonName: "drover store peers"}}, Key: authority(keys[0])}
+	issued, err := issuer.Issue(leaf, key)
+	if err != nil {
+		return nil, err
+	}
+	t.certificate = *issued.TLS()
+	return t, nil
 }
 
 // config serves both ends. admit has the last word on a node that has the secret.
