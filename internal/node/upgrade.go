@@ -114,7 +114,7 @@ func (n *node) reexecute(upgrades int) error {
 	defer cancel()
 	return n.plane.Suspend(ctx, func(config revisions.Handoff) error {
 		return n.web.Without(ctx, func() error {
-			return n.kubernetes.Without(func() error { return n.execute(ctx, upgrades, config) })
+			return n.kubernetes.Without(ctx, func() error { return n.execute(ctx, upgrades, config) })
 		})
 	})
 }

@@ -22,7 +22,7 @@ type dashboard struct {
 
 func (n *node) openWeb() {
 	n.web = web.NewSupervisor(web.Options{
-		Log: n.log.Logger, Args: n.opts.Logging.Args(), Spawn: n.main.spawn, Event: n.journal.Record, Settings: n.webSettings,
+		Log: n.log.Logger, Args: n.opts.Logging.Args(), Event: n.journal.Record, Settings: n.webSettings,
 		Routes: n.controlRoutes, Condition: n.condition, Logout: n.logout,
 		Events: func(after uint64) ([]api.Event, uint64, <-chan struct{}) {
 			events, total, grown := n.journal.After(after)

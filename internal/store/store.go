@@ -6,18 +6,15 @@ package store
 
 import (
 	"context"
-	"fmt"
 	"log/slog"
-	"net"
 	"net/http"
 	"os"
-	"os/signal"
 	"reflect"
 	"sync"
-	"syscall"
 	"time"
 
 	"drover/internal/api"
+	"drover/internal/child"
 	"drover/internal/store/agent"
 	"drover/internal/store/wire"
 	"drover/internal/wakeup"
@@ -43,11 +40,12 @@ type Options struct {
 type Store struct {
 	opts    Options
 	updated chan struct{}
-	pauses  chan func()
+	child   *child.Supervisor[wire.Message]
 
 	mu        sync.Mutex
 	world     wire.World
 	conn      *http.ClientConn // nil while no child answers
+	dialled   *http.ClientConn // the same from the start of a child
 	report    wire.Report
 	heard     time.Time
 	crashes   int // in a row
@@ -56,7 +54,9 @@ type Store struct {
 
 // New makes a Store that is to run in this world.
 func New(opts Options, world wire.World) *Store {
-	return &Store{opts: opts, world: world, updated: make(chan struct{}, 1), pauses: make(chan func())}
+	s := &Store{opts: opts, world: world, updated: make(chan struct{}, 1)}
+	s.child = s.newSupervisor()
+	return s
 }
 
 // Update tells the store of a change. It never waits.
@@ -97,14 +97,9 @@ func (s *Store) ReportWithout(down []string) wire.Report { return agent.Discount
 
 // Child is the main function of the store process.
 func Child(ctx context.Context) error {
-	// A signal to the whole service must not end the store before the keeper has
-	// handed over; the keeper's own end closes the socket.
-	signal.Ignore(syscall.SIGHUP, syscall.SIGINT, syscall.SIGTERM)
-	file := os.NewFile(wire.FD, "keeper")
-	conn, err := net.FileConn(file)
+	calls, err := child.Keeper()
 	if err != nil {
-		return fmt.Errorf("only `drover run` can start the store process: %w", err)
+		return err
 	}
-	file.Close()
-	return agent.Serve(ctx, conn, os.Stderr)
+	return agent.Serve(ctx, os.Stdin, os.Stdout, calls, os.Stderr)
 }

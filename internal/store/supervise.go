@@ -2,23 +2,17 @@ package store
 
 import (
 	"bufio"
-	"cmp"
 	"context"
 	"encoding/json"
-	"errors"
 	"io"
 	"log/slog"
 	"net"
 	"net/http"
-	"os"
-	"os/exec"
 	"reflect"
-	"runtime"
 	"strings"
-	"syscall"
 	"time"
 
-	"drover/internal/store/link"
+	"drover/internal/child"
 	"drover/internal/store/wire"
 )
 
@@ -27,121 +21,36 @@ const (
 	killAfter = 30 * time.Second
 	// stopWithin bounds the wait for a child that was told to stop.
 	stopWithin = 2 * time.Second
-	// steadyAfter is the life after which a child's end starts a new row of crashes.
-	steadyAfter = time.Minute
 )
 
-// Run keeps a store process running until ctx ends.
-func (s *Store) Run(ctx context.Context) {
-	// The kernel sends Pdeathsig when the thread that started the child ends.
-	runtime.LockOSThread()
-	defer runtime.UnlockOSThread()
-	for ctx.Err() == nil {
-		began := time.Now()
-		child, stop := context.WithCancel(ctx)
-		paused := make(chan func(), 1)
-		go func() {
-			defer close(paused)
-			select {
-			case during := <-s.pauses:
-				paused <- during
-				stop()
-			case <-child.Done():
-			}
-		}()
-		reason, crashed := s.runChild(child)
-		stop()
-		if during := <-paused; during != nil {
-			during()
-			continue
-		} else if ctx.Err() != nil {
-			return
-		}
-		s.mu.Lock()
-		if time.Since(began) > steadyAfter || !crashed {
-			s.crashes = 0
-		}
-		if crashed {
-			s.crashes, s.lastCrash = s.crashes+1, reason
-		}
-		pause := 200 * time.Millisecond << min(s.crashes, 5)
-		s.mu.Unlock()
-		s.opts.Event("store-restarted", "", "the store process ended, and starts again: "+reason)
-		s.opts.Changed()
-		select {
-		case <-ctx.Done():
-		case during := <-s.pauses:
-			during()
-		case <-time.After(pause):
-		}
-	}
+func (s *Store) newSupervisor() *child.Supervisor[wire.Message] {
+	supervisor := child.NewSupervisor(child.Options[wire.Message]{
+		Args: []string{ChildCommand}, Silence: killAfter, Grace: stopWithin,
+		Talk: s.talk, Hear: s.hear, Ended: s.ended, ReadLog: s.passLog,
+	})
+	supervisor.Want(true)
+	return supervisor
 }
+
+// Run keeps a store process running until ctx ends.
+func (s *Store) Run(ctx context.Context) { s.child.Run(ctx) }
 
 // Without stops the store process, calls during, and starts a new one.
 func (s *Store) Without(ctx context.Context, during func() error) error {
-	done := make(chan error)
-	select {
-	case s.pauses <- func() { done <- during() }:
-		return <-done
-	case <-ctx.Done():
-		return context.Cause(ctx)
-	}
+	return s.child.Without(ctx, during)
 }
 
-// runChild returns why the child ended, and whether by its own fault.
-func (s *Store) runChild(ctx context.Context) (reason string, crashed bool) {
-	conn, far, err := link.Pair()
-	if err != nil {
-		return err.Error(), false
+func (s *Store) ended(end child.End) {
+	s.mu.Lock()
+	s.conn, s.crashes, s.report.Store.Summary = nil, end.Crashes, ""
+	if !end.Asked {
+		s.lastCrash = end.Reason
 	}
-	defer conn.Close()
-	file, err := far.(*net.UnixConn).File()
-	far.Close()
-	if err != nil {
-		return err.Error(), false
+	s.mu.Unlock()
+	if !end.Asked {
+		s.opts.Event("store-restarted", "", "the store process ended, and starts again: "+end.Reason)
+		s.opts.Changed()
 	}
-	// This binary, even if an upgrade has put another at its path.
-	cmd := &exec.Cmd{Path: "/proc/self/exe", Args: []string{os.Args[0], ChildCommand}}
-	cmd.ExtraFiles = []*os.File{file}
-	// The child stops when its socket closes. The signal covers one that is frozen.
-	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGKILL}
-	stderr, err := cmd.StderrPipe()
-	if err == nil {
-		err = cmd.Start()
-	}
-	file.Close()
-	if err != nil {
-		return err.Error(), false
-	}
-	ended := make(chan string, 1)
-	go func() {
-		lastWords := s.passLog(stderr)
-		exit := cmp.Or(cmd.Wait(), errors.New("it was told to stop"))
-		ended <- cmp.Or(lastWords, exit.Error())
-	}()
-	stop := context.AfterFunc(ctx, func() { conn.Close() })
-	defer stop()
-	silence := time.AfterFunc(killAfter, func() { conn.Close() })
-	defer silence.Stop()
-	s.converse(ctx, conn, func() { silence.Reset(killAfter) })
-	conn.Close()
-	select {
-	case reason = <-ended:
-		// A kill from outside says nothing about the data.
-		return reason, cmd.ProcessState.ExitCode() > 0
-	case <-time.After(stopWithin):
-		_ = cmd.Process.Kill() // fails only if it has ended
-	}
-	// A child that hangs on its disk outlasts the signal, and no second may start.
-	select {
-	case <-ended:
-	case <-ctx.Done():
-		select {
-		case <-ended:
-		case <-time.After(stopWithin):
-		}
-	}
-	return "it did not answer for " + killAfter.String(), false
 }
 
 // passLog copies the child's log into the keeper's, and returns the first line
@@ -165,50 +74,22 @@ func (s *Store) passLog(stderr io.Reader) (lastWords string) {
 	}
 }
 
-// converse holds the session with a child until the connection ends.
-func (s *Store) converse(ctx context.Context, conn net.Conn, heard func()) {
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	transport := &http.Transport{Protocols: new(http.Protocols), DialContext: func(context.Context, string, string) (net.Conn, error) { return conn, nil }}
+// talk opens the way for calls, and sends every change of the world.
+func (s *Store) talk(ctx context.Context, worlds *json.Encoder, calls net.Conn) {
+	transport := &http.Transport{Protocols: new(http.Protocols), DialContext: func(context.Context, string, string) (net.Conn, error) { return calls, nil }}
 	transport.Protocols.SetUnencryptedHTTP2(true)
 	client, err := transport.NewClientConn(ctx, "http", "store:80")
 	if err != nil {
-		return
+		return // the child gets no world, and is replaced for its silence
 	}
 	defer client.Close()
-	worlds, writer := io.Pipe()
-	defer worlds.Close()
-	go s.sendWorlds(ctx, writer)
-	messages, err := post(ctx, client, wire.Session, worlds)
-	if err != nil {
-		return
-	}
-	defer messages.Close()
-	s.connect(client)
-	defer s.connect(nil)
-	for decoder := json.NewDecoder(messages); ; heard() {
-		var message wire.Message
-		if decoder.Decode(&message) != nil {
-			return
-		}
-		s.receive(message)
-	}
-}
-
-func (s *Store) connect(client *http.ClientConn) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.conn, s.heard, s.report.Store.Summary = client, time.Now(), ""
-}
-
-func (s *Store) sendWorlds(ctx context.Context, w io.WriteCloser) {
-	defer w.Close()
-	for encoder := json.NewEncoder(w); ; {
+	for {
 		s.mu.Lock()
+		s.dialled = client
 		world := s.world
 		world.Crashes, world.LastCrash, world.Debug = s.crashes, s.lastCrash, s.opts.Log.Enabled(ctx, slog.LevelDebug)
 		s.mu.Unlock()
-		if encoder.Encode(world) != nil {
+		if worlds.Encode(world) != nil {
 			return
 		}
 		select {
@@ -219,7 +100,12 @@ func (s *Store) sendWorlds(ctx context.Context, w io.WriteCloser) {
 	}
 }
 
-func (s *Store) receive(m wire.Message) {
+func (s *Store) hear(_ context.Context, m wire.Message) {
+	s.mu.Lock()
+	if s.conn == nil { // its first message says that it takes calls
+		s.conn, s.heard = s.dialled, time.Now()
+	}
+	s.mu.Unlock()
 	switch {
 	case m.Report != nil:
 		s.mu.Lock()

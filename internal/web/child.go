@@ -3,18 +3,16 @@ package web
 import (
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"io"
 	"log/slog"
 	"os"
-	"os/signal"
 	"slices"
 	"sync"
-	"syscall"
 	"time"
 
 	"drover/internal/api"
+	"drover/internal/child"
 	"drover/internal/config"
 	"drover/internal/wakeup"
 	"drover/internal/web/access"
@@ -25,8 +23,8 @@ import (
 // longGrace is the most that the child waits for requests under way.
 const longGrace = 10 * time.Second
 
-// child is the web process.
-type child struct {
+// process is the web process.
+type process struct {
 	log       *slog.Logger
 	keeper    *keeper
 	events    chan api.Event
@@ -41,23 +39,20 @@ type child struct {
 
 // Child is the body of the web process. It returns when its keeper lets go.
 func Child(ctx context.Context, log *slog.Logger) error {
-	conn, err := connOf(keeperFD)
+	conn, err := child.Keeper()
 	if err != nil {
-		return errors.New("the web process is started by `drover run`, not by hand")
+		return err
 	}
-	// Signals to all of drover's processes are the keeper's to act on.
-	signal.Notify(make(chan os.Signal, 1), syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGPIPE)
-	// If memory runs out, the node can best spare this process.
-	_ = os.WriteFile("/proc/self/oom_score_adj", []byte("500"), 0)
+	child.Expendable()
 	k, err := newKeeper(ctx, conn)
 	if err != nil {
 		return err
 	}
-	return newChild(log, k).run(ctx, os.Stdin, os.Stdout)
+	return newProcess(log, k).run(ctx, os.Stdin, os.Stdout)
 }
 
-func newChild(log *slog.Logger, k *keeper) *child {
-	c := &child{log: log, keeper: k, events: make(chan api.Event, 64), changed: make(chan struct{}, 1)}
+func newProcess(log *slog.Logger, k *keeper) *process {
+	c := &process{log: log, keeper: k, events: make(chan api.Event, 64), changed: make(chan struct{}, 1)}
 	gate := access.NewGate(c.record)
 	c.hook = webhook.New(k.nextEvent, func() { wakeup.Raise(c.changed) })
 	// Finding them reads all of /proc.
@@ -72,14 +67,14 @@ func newChild(log *slog.Logger, k *keeper) *child {
 }
 
 // record drops an event rather than wait for the keeper.
-func (c *child) record(kind, subject, message string) {
+func (c *process) record(kind, subject, message string) {
 	select {
 	case c.events <- api.Event{Kind: kind, Subject: subject, Message: message}:
 	default:
 	}
 }
 
-func (c *child) run(ctx context.Context, input io.Reader, output io.Writer) error {
+func (c *process) run(ctx context.Context, input io.Reader, output io.Writer) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	defer c.stop(ctx)
@@ -122,7 +117,7 @@ func (c *child) run(ctx context.Context, input io.Reader, output io.Writer) erro
 	}
 }
 
-func (c *child) configure(ctx context.Context, s Settings) error {
+func (c *process) configure(ctx context.Context, s Settings) error {
 	cert, err := s.certificate()
 	if err != nil {
 		return err
@@ -135,7 +130,7 @@ func (c *child) configure(ctx context.Context, s Settings) error {
 	return nil
 }
 
-func (c *child) stop(ctx context.Context) {
+func (c *process) stop(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, longGrace)
 	defer cancel()
 	var ports sync.WaitGroup

@@ -23,7 +23,7 @@ const password = "correct horse"
 // A rig is the child's handlers on loopback, before a keeper that answers null to
 // everything and counts its calls.
 type rig struct {
-	*child
+	*process
 	t    *testing.T
 	url  string
 	mu   sync.Mutex
@@ -58,7 +58,7 @@ func newRig(t *testing.T) *rig {
 	conns.Put(far)
 	k, err := newKeeper(t.Context(), near)
 	must(t, err)
-	r.child = newChild(slog.New(slog.DiscardHandler), k)
+	r.process = newProcess(slog.New(slog.DiscardHandler), k)
 	t.Cleanup(func() {
 		r.stop(context.Background())
 		server.Close()

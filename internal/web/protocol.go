@@ -22,9 +22,6 @@ import (
 // ChildCommand is the hidden command that runs Child.
 const ChildCommand = "web-process"
 
-// keeperFD is where the child finds its end of the socket pair.
-const keeperFD = 3
-
 // newsEvery tells the keeper that the child is not frozen.
 const newsEvery = 5 * time.Second
 

@@ -1,25 +1,17 @@
 package web
 
 import (
-	"cmp"
 	"context"
 	"encoding/json"
-	"errors"
-	"fmt"
-	"io"
 	"log/slog"
 	"net"
 	"net/http"
-	"os"
-	"os/exec"
 	"reflect"
 	"sync"
-	"syscall"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"drover/internal/api"
+	"drover/internal/child"
 	"drover/internal/inbox"
 	"drover/internal/wakeup"
 	"drover/internal/web/access"
@@ -37,10 +29,8 @@ const (
 
 // Options are what a Supervisor needs.
 type Options struct {
-	Log  *slog.Logger
-	Args []string // flags for the child
-	// Spawn starts a child from a thread that lives as long as the keeper.
-	Spawn    func(*exec.Cmd) error
+	Log      *slog.Logger
+	Args     []string // flags for the child
 	Event    func(kind, subject, message string)
 	Settings func() Settings
 
@@ -55,9 +45,9 @@ type Options struct {
 
 // Supervisor keeps a web process running for as long as the config wants one.
 type Supervisor struct {
-	opts   Options
-	wake   chan struct{}
-	pauses chan func()
+	opts  Options
+	wake  chan struct{}
+	child *child.Supervisor[news]
 
 	mu       sync.Mutex
 	order    order
@@ -69,10 +59,16 @@ type Supervisor struct {
 
 // NewSupervisor returns a supervisor. Nothing runs yet.
 func NewSupervisor(opts Options) *Supervisor {
-	return &Supervisor{
-		opts: opts, wake: make(chan struct{}, 1), pauses: make(chan func()),
-		order: order{1, opts.Settings()}, progress: make(chan struct{}),
-	}
+	s := &Supervisor{opts: opts, wake: make(chan struct{}, 1), progress: make(chan struct{})}
+	s.child = child.NewSupervisor(child.Options[news]{
+		Args: append([]string{ChildCommand}, opts.Args...),
+		Env:  []string{"GOMAXPROCS=1"}, // leaves the other cores to the traffic
+		// It lingers, since the call that removes the dashboard may have come through it.
+		Silence: killAfter, Grace: briefGrace, Linger: longGrace,
+		Talk: s.talk, Hear: s.hear, Ended: s.ended,
+	})
+	s.give(opts.Settings())
+	return s
 }
 
 // Update passes on a change of the settings, if there is one.
@@ -86,7 +82,16 @@ func (s *Supervisor) Update() {
 	if s.order.Settings.Webhook == nil { // a new webhook is not told the past
 		_, s.posted, _ = s.opts.Events(^uint64(0))
 	}
-	s.order = order{s.order.Serial + 1, next}
+	s.give(next)
+}
+
+// give makes the next order. The caller holds mu.
+func (s *Supervisor) give(settings Settings) {
+	s.order = order{s.order.Serial + 1, settings}
+	s.child.Want(settings.wanted())
+	if !settings.wanted() {
+		s.note(s.order.Serial)
+	}
 	wakeup.Raise(s.wake)
 }
 
@@ -118,149 +123,60 @@ func (s *Supervisor) Warnings() []api.Warning {
 
 // Without stops the child, calls during, and starts a new one.
 func (s *Supervisor) Without(ctx context.Context, during func() error) error {
-	done := make(chan error)
-	select {
-	case s.pauses <- func() { done <- during() }:
-		return <-done
-	case <-ctx.Done():
-		return context.Cause(ctx)
-	}
+	return s.child.Without(ctx, during)
 }
 
-func (s *Supervisor) current() order {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.order
+// Run supervises until ctx ends. It never fails: the node serves without a child.
+func (s *Supervisor) Run(ctx context.Context) error {
+	s.child.Run(ctx)
+	return nil
 }
 
+// note takes an order for dealt with. The caller holds mu.
 func (s *Supervisor) note(serial uint64, warnings ...api.Warning) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
 	s.inEffect, s.warnings = serial, warnings
 	close(s.progress)
 	s.progress = make(chan struct{})
 }
 
-// Run supervises until ctx ends. It never fails: the node serves without a child.
-func (s *Supervisor) Run(ctx context.Context) error {
-	var pause time.Duration
+func (s *Supervisor) talk(ctx context.Context, orders *json.Encoder, calls net.Conn) {
+	defer s.serve(calls)()
 	for ctx.Err() == nil {
-		var retry <-chan time.Time
-		if now, began := s.current(), time.Now(); !now.Settings.wanted() {
-			s.note(now.Serial)
-		} else if during, err := s.runChild(ctx); during != nil {
-			during()
-			continue
-		} else if err == nil {
-			continue
-		} else {
-			if time.Since(began) > time.Minute {
-				pause = 0
-			}
-			pause = min(2*pause+100*time.Millisecond, 30*time.Second)
-			retry = time.After(pause)
-			message := fmt.Sprintf("the web process ended, and starts again: %v", err)
-			s.opts.Event("web-restarted", "", message)
-			s.note(s.current().Serial, api.Warning{Code: "web-down", Message: message})
+		s.mu.Lock()
+		now := s.order
+		s.mu.Unlock()
+		if now.Settings.wanted() {
+			_ = orders.Encode(now) // a child that is stopping takes none, but may still call
 		}
 		select {
-		case <-ctx.Done():
 		case <-s.wake:
-		case <-retry:
-		case during := <-s.pauses:
-			during()
+		case <-ctx.Done():
 		}
 	}
-	return nil
 }
 
-// runChild returns a pause that the child was stopped for, or why it ended unasked.
-func (s *Supervisor) runChild(ctx context.Context) (during func(), err error) {
-	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
-	if err != nil {
-		return nil, err
+func (s *Supervisor) hear(_ context.Context, n news) {
+	if n.Event != nil {
+		s.opts.Event(n.Event.Kind, n.Event.Subject, n.Event.Message)
+		return
 	}
-	theirs := os.NewFile(uintptr(pair[1]), "keeper")
-	defer theirs.Close()
-	conn, err := connOf(pair[0])
-	if err != nil {
-		return nil, err
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.order.Settings.wanted() {
+		s.note(n.Serial, n.Warnings...)
 	}
-	defer s.serve(conn)()
-	cmd := &exec.Cmd{
-		// This binary, even if an upgrade has put another at its path.
-		Path: "/proc/self/exe", Args: append([]string{os.Args[0], ChildCommand}, s.opts.Args...),
-		Env:    append(os.Environ(), "GOMAXPROCS=1"), // leaves the other cores to the traffic
-		Stderr: os.Stderr, ExtraFiles: []*os.File{theirs},
-		SysProcAttr: &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGKILL},
-	}
-	input, errIn := cmd.StdinPipe()
-	output, errOut := cmd.StdoutPipe()
-	if err = errors.Join(errIn, errOut); err == nil {
-		err = s.opts.Spawn(cmd)
-	}
-	if err != nil {
-		return nil, err
-	}
-	kill := func() { _ = cmd.Process.Kill() } // fails only if it has ended
-	ended, orders := make(chan error, 1), make(chan struct{}, 1)
-	defer close(orders)
-	go func() { // a frozen child blocks only this
-		for encoder := json.NewEncoder(input); ; {
-			if now := s.current(); now.Settings.wanted() && encoder.Encode(now) != nil {
-				return
-			}
-			if _, open := <-orders; !open {
-				return
-			}
-		}
-	}()
-	go func() {
-		s.hear(output, kill)
-		ended <- cmp.Or(cmd.Wait(), errors.New("it was told to stop"))
-	}()
-
-	grace := briefGrace
-	for stopping := false; !stopping; {
-		select {
-		case err := <-ended:
-			return nil, err
-		case <-s.wake:
-			if stopping = !s.current().Settings.wanted(); stopping {
-				grace = longGrace // the call that removes the dashboard may have come through it
-			}
-			wakeup.Raise(orders)
-		case during = <-s.pauses:
-			stopping = true
-		case <-ctx.Done():
-			stopping = true
-		}
-	}
-	input.Close()
-	if grace == longGrace {
-		s.note(s.current().Serial)
-		defer context.AfterFunc(ctx, kill)()
-	}
-	defer time.AfterFunc(grace, kill).Stop()
-	s.opts.Log.Debug("the web process has stopped", "how", <-ended)
-	return during, nil
 }
 
-// hear takes in the child's news, and kills one that has none.
-func (s *Supervisor) hear(output io.Reader, kill func()) {
-	defer kill()
-	silence := time.AfterFunc(killAfter, kill)
-	defer silence.Stop()
-	for decoder := json.NewDecoder(output); ; silence.Reset(killAfter) {
-		var n news
-		if decoder.Decode(&n) != nil {
-			return
-		}
-		if n.Event != nil {
-			s.opts.Event(n.Event.Kind, n.Event.Subject, n.Event.Message)
-		} else {
-			s.note(n.Serial, n.Warnings...)
-		}
+func (s *Supervisor) ended(end child.End) {
+	if end.Asked {
+		return
+	}
+	message := "the web process ended, and starts again: " + end.Reason
+	s.opts.Event("web-restarted", "", message)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.order.Settings.wanted() {
+		s.note(s.order.Serial, api.Warning{Code: "web-down", Message: message})
 	}
 }
 
@@ -299,11 +215,4 @@ func (s *Supervisor) nextEvent(ctx context.Context, done uint64) (webhook.Number
 			return webhook.Numbered{}, ctx.Err()
 		}
 	}
-}
-
-// connOf takes over a descriptor.
-func connOf(fd int) (net.Conn, error) {
-	file := os.NewFile(uintptr(fd), "socket")
-	defer file.Close()
-	return net.FileConn(file)
 }

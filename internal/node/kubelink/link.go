@@ -13,6 +13,7 @@ import (
 	"sync"
 	"time"
 
+	"drover/internal/child"
 	"drover/internal/config"
 	"drover/internal/kube/agent"
 	"drover/internal/kube/lb"
@@ -48,12 +49,10 @@ type Link struct {
 	opts    Options
 	changed chan struct{} // the config or the records
 	ordered chan struct{} // order
-	// running is held while the process lives, and while it must not.
-	running sync.Mutex
+	child   *child.Supervisor[agent.Message]
 
 	mu      sync.Mutex  // guards the rest
 	order   agent.Order // empty without the key kubernetes; its parts are replaced, never changed
-	stop    context.CancelFunc
 	report  agent.Report
 	crash   string // why the process last ended, until the next one reports
 	refusal string // why the last proposal was not stored
@@ -61,7 +60,9 @@ type Link struct {
 
 // New makes a Link. Nothing runs yet.
 func New(opts Options) *Link {
-	return &Link{opts: opts, changed: make(chan struct{}, 1), ordered: make(chan struct{}, 1), stop: func() {}}
+	l := &Link{opts: opts, changed: make(chan struct{}, 1), ordered: make(chan struct{}, 1)}
+	l.child = l.newSupervisor()
+	return l
 }
 
 // Saved is the snapshot that a node starts on.
@@ -76,7 +77,7 @@ func (l *Link) Changed() { wakeup.Raise(l.changed) }
 func (l *Link) Run(ctx context.Context, serving lb.Snapshot) error {
 	var supervisor sync.WaitGroup
 	defer supervisor.Wait()
-	supervisor.Go(func() { l.supervise(ctx) })
+	supervisor.Go(func() { l.child.Run(ctx) })
 	f := follower{Link: l, state: serving.State, serving: serving}
 	for ctx.Err() == nil {
 		wait := f.follow(ctx)
@@ -131,9 +132,11 @@ func (f *follower) follow(ctx context.Context) time.Duration {
 func (l *Link) give(order agent.Order) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.order = order; order.Setup == nil {
-		l.stop()
+	l.order = order
+	if order.Setup == nil {
+		l.crash = ""
 	}
+	l.child.Want(order.Setup != nil)
 	wakeup.Raise(l.ordered)
 }
 

@@ -8,13 +8,13 @@ import (
 	"fmt"
 	"net"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"sync"
-	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"drover/internal/child"
 )
 
 const (
@@ -36,28 +36,23 @@ type process struct {
 
 // startProcess runs a worker from the binary at path.
 func startProcess(path string, opts Options) (*process, error) {
-	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_SEQPACKET|unix.SOCK_CLOEXEC, 0)
+	cmd, control, err := child.Command(path, unix.SOCK_SEQPACKET, append([]string{"worker"}, opts.Args...)...)
 	if err != nil {
 		return nil, err
 	}
-	theirs := os.NewFile(uintptr(pair[1]), "control")
-	defer theirs.Close()
-	cmd := &exec.Cmd{
-		Path: path, Args: append([]string{os.Args[0], "worker"}, opts.Args...),
-		Stdout: os.Stderr, Stderr: os.Stderr, ExtraFiles: []*os.File{theirs},
-		SysProcAttr: &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL},
-	}
+	defer cmd.ExtraFiles[0].Close()
+	cmd.Stdout, cmd.Stderr = os.Stderr, os.Stderr
 	if err := opts.Spawn(cmd); err != nil {
-		unix.Close(pair[0])
+		unix.Close(control)
 		return nil, err
 	}
-	return watchProcess(cmd.Process, pair[0]), nil
+	return watchProcess(cmd.Process, control), nil
 }
 
-func watchProcess(child *os.Process, control int) *process {
-	p := &process{os: child, control: control, done: make(chan struct{})}
+func watchProcess(worker *os.Process, control int) *process {
+	p := &process{os: worker, control: control, done: make(chan struct{})}
 	go func() {
-		if state, err := child.Wait(); err != nil {
+		if state, err := worker.Wait(); err != nil {
 			p.exit = err.Error()
 		} else {
 			p.exit = state.String()
@@ -111,7 +106,7 @@ func (p *process) open(ctx context.Context, op operation) (net.Conn, error) {
 		return nil, err
 	}
 	defer unix.Close(pair[1])
-	stream, err := unixConn(pair[0])
+	stream, err := child.Conn(pair[0])
 	if err != nil {
 		return nil, err
 	}

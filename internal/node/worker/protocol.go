@@ -21,9 +21,6 @@ import (
 // operations.
 const protocolVersion = 1
 
-// controlFD is where a worker finds its end of the pair.
-const controlFD = 3
-
 type operation string
 
 const (

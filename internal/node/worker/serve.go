@@ -11,17 +11,16 @@ import (
 	"net"
 	"net/netip"
 	"os"
-	"os/signal"
 	"runtime"
 	"slices"
 	"sync"
-	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
 
 	"drover/internal/api"
 	"drover/internal/balancer"
+	"drover/internal/child"
 	"drover/internal/config"
 	"drover/internal/dns"
 	"drover/internal/version"
@@ -52,12 +51,10 @@ var errRetired = errors.New("retired")
 // Serve is the body of the worker process. It returns when the worker has
 // retired or its keeper is gone.
 func Serve(ctx context.Context, log *slog.Logger) error {
-	control, err := unixConn(controlFD)
+	control, err := child.Keeper()
 	if err != nil {
-		return errors.New("the worker is started by `drover run`, not by hand")
+		return err
 	}
-	// Signals to the whole process group are the keeper's to act on.
-	signal.Notify(make(chan os.Signal, 1), syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGPIPE)
 	ctx, exit := context.WithCancelCause(ctx)
 	s := &server{log: log, exit: exit, events: make(chan api.Event, 256), changed: make(chan struct{}, 1)}
 	go func() { exit(s.receive(ctx, control)) }()
@@ -69,21 +66,6 @@ func Serve(ctx context.Context, log *slog.Logger) error {
 		return err
 	}
 	return nil
-}
-
-// unixConn takes over a descriptor.
-func unixConn(fd int) (*net.UnixConn, error) {
-	file := os.NewFile(uintptr(fd), "socket")
-	defer file.Close()
-	conn, err := net.FileConn(file)
-	if err != nil {
-		return nil, err
-	}
-	if c, ok := conn.(*net.UnixConn); ok {
-		return c, nil
-	}
-	conn.Close()
-	return nil, errors.New("not a Unix socket")
 }
 
 func (s *server) receive(ctx context.Context, control *net.UnixConn) error {
@@ -114,7 +96,7 @@ func (s *server) receive(ctx context.Context, control *net.UnixConn) error {
 			s.kernel.equip(fd)
 			continue
 		}
-		stream, err := unixConn(fd)
+		stream, err := child.Conn(fd)
 		if err != nil {
 			continue // the keeper sees its stream end
 		}

@@ -18,6 +18,7 @@ import (
 
 	"drover/internal/api"
 	"drover/internal/balancer"
+	"drover/internal/child"
 	"drover/internal/config"
 	"drover/internal/health"
 	"drover/internal/wakeup"
@@ -169,8 +170,7 @@ func (s *Supervisor) reconcile(ctx context.Context) error {
 			s.opts.Event("worker-ended", "", fmt.Sprintf("the worker ended (%s); starting another", p.exit))
 		}
 		var err error
-		// The file at the binary's path may be a newer one by now.
-		p, err = startProcess("/proc/self/exe", s.opts)
+		p, err = startProcess(child.Self, s.opts)
 		s.mu.Lock()
 		s.current = p
 		s.mu.Unlock()

@@ -9,52 +9,41 @@ import (
 	"net"
 	"net/http"
 	"runtime"
-	"sync/atomic"
 
 	"drover/internal/inbox"
 	"drover/internal/store/member"
 	"drover/internal/store/wire"
 )
 
-// Serve is the life of the store process: it serves the keeper on conn until
-// that closes or ctx ends. It changes the process's working folder.
-func Serve(ctx context.Context, conn net.Conn, logs io.Writer) error {
+// Serve is the life of the store process: it serves the keeper until the worlds or ctx
+// end. It changes the process's working folder.
+func Serve(ctx context.Context, worlds io.Reader, messages io.Writer, calls net.Conn, logs io.Writer) error {
 	member.Tune()
+	decoder := json.NewDecoder(worlds)
+	a, err := begin(decoder, logs)
+	if err != nil {
+		return err
+	}
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	var agent atomic.Pointer[Agent]
-	started := make(chan error, 1)
-	mux := http.NewServeMux()
-	mux.HandleFunc(wire.Session, func(w http.ResponseWriter, r *http.Request) {
+	go func() {
 		defer cancel()
-		worlds := json.NewDecoder(r.Body)
-		a, err := begin(worlds, logs)
-		if err == nil {
-			a.routes(mux)
-			agent.Store(a)
+		a.takeWorlds(decoder)
+	}()
+	go func() {
+		encoder := json.NewEncoder(messages)
+		for message := range a.out {
+			_ = encoder.Encode(message) // it fails only if the keeper is gone, and then the worlds end too
 		}
-		if started <- err; err == nil {
-			a.session(worlds, w)
-		}
-	})
-	server := &http.Server{Handler: mux, Protocols: new(http.Protocols), ConnState: func(_ net.Conn, state http.ConnState) {
-		if state == http.StateClosed {
-			cancel()
-		}
-	}}
+	}()
+	mux := http.NewServeMux()
+	a.routes(mux)
+	server := &http.Server{Handler: mux, Protocols: new(http.Protocols)}
 	server.Protocols.SetUnencryptedHTTP2(true)
 	keeper := inbox.New()
 	go func() { _ = server.Serve(keeper) }() // as long as the process
-	keeper.Put(conn)
-	select {
-	case err := <-started:
-		if err != nil {
-			return err
-		}
-		return agent.Load().run(ctx)
-	case <-ctx.Done():
-		return nil
-	}
+	keeper.Put(calls)
+	return a.run(ctx)
 }
 
 func begin(worlds *json.Decoder, logs io.Writer) (*Agent, error) {
@@ -69,22 +58,10 @@ func begin(worlds *json.Decoder, logs io.Writer) (*Agent, error) {
 	return newAgent(slog.New(slog.NewTextHandler(logs, options)), world)
 }
 
-// session takes the keeper's worlds and gives it the messages, until it leaves.
-func (a *Agent) session(worlds *json.Decoder, w http.ResponseWriter) {
-	left := make(chan struct{})
-	go func() {
-		defer close(left)
-		for {
-			if world := new(wire.World); worlds.Decode(world) != nil || a.setWorld(world) != nil {
-				return
-			}
-		}
-	}()
-	for messages := json.NewEncoder(w); http.NewResponseController(w).Flush() == nil; {
-		select {
-		case message := <-a.out:
-			_ = messages.Encode(message) // the flush fails too
-		case <-left:
+func (a *Agent) takeWorlds(worlds *json.Decoder) {
+	for {
+		world := new(wire.World)
+		if worlds.Decode(world) != nil || a.setWorld(world) != nil {
 			return
 		}
 	}

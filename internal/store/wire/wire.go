@@ -1,5 +1,6 @@
-// Package wire is what the keeper and the store process say to each other: JSON
-// over HTTP/2, on a socket pair. Both are the same binary, so it has no version.
+// Package wire is what the keeper and the store process say to each other. The orders
+// of package child are Worlds, its news are Messages, and its calls are JSON over HTTP/2.
+// Both are the same binary, so none of that has a version.
 package wire
 
 import (
@@ -12,13 +13,8 @@ import (
 	"drover/internal/store/seal"
 )
 
-// FD is the store process's end of the socket pair.
-const FD = 3
-
-// The calls. Session is one request whose body is a stream of World and whose
-// answer is a stream of Message; the process ends with it.
+// The calls.
 const (
-	Session     = "/session"
 	Propose     = "/propose"     // Proposal -> Proposed
 	Revisions   = "/revisions"   // -> []api.Revision
 	Read        = "/read"        // a number, 0 for the current one -> Revision

@@ -1,0 +1,68 @@
+// Package child starts the keeper's children, watches them and replaces them.
+//
+// A child is the same binary under a hidden command. A supervised one reads orders
+// from its standard input and writes news to its standard output, a JSON value a line,
+// and has a socket for calls. It stops when its input ends.
+package child
+
+import (
+	"errors"
+	"net"
+	"os"
+	"os/exec"
+	"os/signal"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+)
+
+// Self is this binary, even if an upgrade has put another at its path.
+const Self = "/proc/self/exe"
+
+// socketFD is where a child finds its socket.
+const socketFD = 3
+
+// Command prepares a child that gets one end of a socket pair, and returns the other.
+// The caller closes cmd.ExtraFiles once it has started the child. The kernel kills the
+// child when the thread that started it ends.
+func Command(binary string, socketType int, args ...string) (cmd *exec.Cmd, socket int, err error) {
+	pair, err := unix.Socketpair(unix.AF_UNIX, socketType|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return nil, -1, err
+	}
+	return &exec.Cmd{
+		Path: binary, Args: append([]string{os.Args[0]}, args...), ExtraFiles: []*os.File{os.NewFile(uintptr(pair[1]), "keeper")},
+		SysProcAttr: &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL},
+	}, pair[0], nil
+}
+
+// Conn takes over the descriptor of a Unix socket.
+func Conn(fd int) (*net.UnixConn, error) {
+	file := os.NewFile(uintptr(fd), "socket")
+	defer file.Close()
+	conn, err := net.FileConn(file)
+	if err != nil {
+		return nil, err
+	}
+	if local, ok := conn.(*net.UnixConn); ok {
+		return local, nil
+	}
+	conn.Close()
+	return nil, errors.New("not a Unix socket")
+}
+
+// Keeper is a child's first step. It returns the socket to its keeper, and leaves to that
+// the signals which a terminal or systemd sends to all of drover's processes.
+func Keeper() (*net.UnixConn, error) {
+	conn, err := Conn(socketFD)
+	if err != nil {
+		return nil, errors.New("this process is started by `drover run`, not by hand")
+	}
+	signal.Notify(make(chan os.Signal, 1), syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGPIPE)
+	return conn, nil
+}
+
+// Expendable makes this process the first to go if memory runs out.
+func Expendable() {
+	_ = os.WriteFile("/proc/self/oom_score_adj", []byte("500"), 0) // /proc may be read-only
+}
