@@ -28,7 +28,7 @@ func layerOf(folder string) layer {
 	switch folder {
 	case "api", "child", "config", "disk", "doze", "election", "health", "inbox", "inert", "netfilter", "order", "pki", "placement", "version", "wakeup":
 		return leaf
-	case "node", "worker":
+	case "keeper", "worker":
 		return node
 	case "cli", "demo":
 		return command
@@ -46,9 +46,9 @@ func TestImportsPointOneWay(t *testing.T) {
 		case to == "lab" && from != "demo":
 			t.Errorf("%s imports %s: the lab is for the demo and the tests", file, imported)
 		case layerOf(to) > layerOf(from):
-			t.Errorf("%s imports %s: imports go from cli to node to the parts to the leaves", file, imported)
+			t.Errorf("%s imports %s: imports go from cli to keeper and worker to the parts to the leaves", file, imported)
 		case layerOf(to) == part && layerOf(from) == part:
-			t.Errorf("%s imports %s: parts do not import each other; let node connect them", file, imported)
+			t.Errorf("%s imports %s: parts do not import each other; let the keeper connect them", file, imported)
 		}
 	})
 }

@@ -7,7 +7,7 @@ import (
 	"strings"
 
 	"drover/internal/api"
-	"drover/internal/node/doctor"
+	"drover/internal/keeper/doctor"
 )
 
 // diagnoseAlone runs the doctor in this process, as no node runs here.

@@ -9,7 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"drover/internal/api"
-	"drover/internal/node/journal"
+	"drover/internal/keeper/journal"
 )
 
 const (

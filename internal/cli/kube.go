@@ -10,9 +10,9 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"drover/internal/keeper/journal"
 	"drover/internal/kube"
 	"drover/internal/kube/spread"
-	"drover/internal/node/journal"
 )
 
 func newKubeCommand() *cobra.Command {

@@ -13,9 +13,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"drover/internal/config"
-	"drover/internal/node"
-	"drover/internal/node/journal"
-	"drover/internal/node/worker"
+	"drover/internal/keeper"
+	"drover/internal/keeper/journal"
+	"drover/internal/keeper/workers"
 	"drover/internal/runner"
 	"drover/internal/runner/guard"
 	"drover/internal/store"
@@ -24,7 +24,7 @@ import (
 
 func newRunCommand() *cobra.Command {
 	var (
-		opts   node.Options
+		opts   keeper.Options
 		labels []string
 	)
 	cmd := &cobra.Command{
@@ -51,7 +51,7 @@ SIGHUP reloads the config.`,
 		if opts.Logging, err = logging(); err != nil {
 			return err
 		}
-		err = node.Run(cmd.Context(), opts)
+		err = keeper.Run(cmd.Context(), opts)
 		if mistakes := config.Errors(nil); errors.As(err, &mistakes) {
 			fmt.Fprintln(cmd.ErrOrStderr(), mistakes)
 			return errSilent
@@ -61,7 +61,7 @@ SIGHUP reloads the config.`,
 	return cmd
 }
 
-func newWorkerCommand() *cobra.Command { return childCommand("worker", "worker", worker.Serve) }
+func newWorkerCommand() *cobra.Command { return childCommand("worker", "worker", workers.Serve) }
 
 func newWebProcessCommand() *cobra.Command { return childCommand(web.ChildCommand, "web", web.Child) }
 

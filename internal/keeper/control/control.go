@@ -1,0 +1,213 @@
+// Package control is the keeper's end of the control plane. It feeds the store
+// process, connects it to the node's revisions, keeps the cluster's records on
+// disk, and serves the commands that change them.
+//
+// The keeper never waits for it: of its methods, only those that take a context
+// wait for the store, the disk or the network.
+package control
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"path/filepath"
+	"sync"
+	"time"
+
+	"drover/internal/api"
+	"drover/internal/config"
+	"drover/internal/keeper/revisions"
+	"drover/internal/mesh"
+	"drover/internal/store"
+	"drover/internal/store/seal"
+	"drover/internal/store/wire"
+	"drover/internal/wakeup"
+)
+
+// Options configure a Control. The callbacks are called only while Run runs.
+type Options struct {
+	Log     *slog.Logger
+	DataDir string
+	Origin  revisions.Origin
+	Keys    *mesh.Keys
+	Mesh    *mesh.Mesh
+	Host    revisions.Host
+	Peers   revisions.Peers
+	// Recorded puts changed Records into effect. It may be nil.
+	Recorded func(context.Context)
+	// Changed follows any change of Standing. It must not block.
+	Changed func()
+	Event   func(kind, subject, message string)
+}
+
+// Control is one node's control plane.
+type Control struct {
+	opts         Options
+	store        *store.Store
+	revisions    *revisions.Revisions
+	wakeRecorder chan struct{}
+
+	mu       sync.Mutex // never held across I/O or a callback
+	records  wire.Records
+	recorded int64  // the index of the records in effect
+	unsaved  string // why they could not be written
+}
+
+// New makes a Control that has the records which the node had last.
+func New(opts Options) (*Control, error) {
+	c := &Control{opts: opts, wakeRecorder: make(chan struct{}, 1)}
+	if err := c.loadRecords(); err != nil {
+		return nil, err
+	}
+	c.store = store.New(store.Options{
+		Log: opts.Log, Event: opts.Event,
+		Changed: func() { c.revisions.Wake() },
+		Head:    func(head wire.Revision) { c.revisions.Announce(head.Revision) },
+		Records: func(records wire.Records) {
+			c.update(func() { c.records = records })
+			wakeup.Raise(c.wakeRecorder)
+		},
+	}, wire.World{})
+	c.revisions = revisions.New(revisions.Options{
+		Log: opts.Log, DataDir: opts.DataDir, Origin: opts.Origin, Store: c.store, Host: opts.Host, Peers: opts.Peers,
+		Now: time.Now, Changed: func() { c.update(func() {}) }, Event: opts.Event,
+	})
+	c.store.Update(c.world())
+	return c, nil
+}
+
+// Revisions is the node's config.
+func (c *Control) Revisions() *revisions.Revisions { return c.revisions }
+
+// Run runs the control plane until ctx ends, and returns when the store process has.
+func (c *Control) Run(ctx context.Context) error {
+	go c.followRecords(ctx)
+	go c.refreshWorld(ctx)
+	c.store.Run(ctx)
+	return nil
+}
+
+// refreshWorld tells the store of what only time changes, such as the end of a clone.
+func (c *Control) refreshWorld(ctx context.Context) {
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(retryEvery):
+		}
+		c.mu.Lock()
+		c.store.Update(c.world())
+		c.mu.Unlock()
+	}
+}
+
+// Suspend stops the store process and holds off every change while during runs.
+func (c *Control) Suspend(ctx context.Context, during func(revisions.Handoff) error) error {
+	return c.revisions.Suspend(func(h revisions.Handoff) error {
+		return c.store.Without(ctx, func() error { return during(h) })
+	})
+}
+
+// MembersChanged must follow every change of the mesh.
+func (c *Control) MembersChanged() {
+	c.update(func() {})
+	c.revisions.MembersChanged()
+	wakeup.Raise(c.wakeRecorder)
+}
+
+// update makes a change under the lock, and tells the store.
+func (c *Control) update(change func()) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	change()
+	c.store.Update(c.world())
+	c.opts.Changed()
+}
+
+func (c *Control) world() wire.World {
+	node := func(m mesh.Member) wire.Node {
+		return wire.Node{ID: m.ID.String(), Name: m.Name, Addr: m.Addr, Labels: m.Labels, Up: m.Alive}
+	}
+	running, origin := c.revisions.Running()
+	running.Index = c.recorded
+	cfg := origin.Config
+	world := wire.World{
+		Dir: filepath.Join(c.opts.DataDir, "store"), Ports: cfg.Ports, Founders: cfg.Nodes, Settings: cfg.Store,
+		Self: node(c.opts.Mesh.Self()), Disputed: c.opts.Mesh.HasClone(),
+		Running: running,
+	}
+	for _, member := range c.opts.Mesh.Members() {
+		world.Nodes = append(world.Nodes, node(member))
+	}
+	keys := c.opts.Keys.DeriveAll("store")
+	if name := origin.FormerName(); name != "" { // keys derive from the name too, so a new name is a rotation
+		if former, err := mesh.DeriveKeys(name, origin.Secrets...); err == nil {
+			keys = append(keys, former.DeriveAll("store")...)
+		}
+	}
+	for _, key := range keys {
+		world.Keys = append(world.Keys, seal.Key(key))
+	}
+	return world
+}
+
+// Goroutines counts those of the store process.
+func (c *Control) Goroutines(ctx context.Context) (int, error) { return c.store.Goroutines(ctx) }
+
+// Standing is what a node runs, and how it stands with the store.
+type Standing struct {
+	Config   *config.Config
+	Digest   string
+	Quorum   bool
+	Heard    bool // the records are from the store, and not only from the disk
+	Era      string
+	Restored bool     // the store is not in its first generation
+	InTouch  []string // the IDs of the nodes whose store process answers
+}
+
+// Standing returns the present one.
+func (c *Control) Standing() Standing {
+	report, origin := c.store.Report(), c.revisions.Origin()
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return Standing{
+		Config: origin.Config, Digest: origin.Digest, Quorum: report.Store.Quorum, Heard: c.records.Index > 0,
+		Era: wire.Era(report.Store.ID, report.Store.Generation), Restored: report.Store.Generation > 1, InTouch: report.InTouch,
+	}
+}
+
+// Describe adds the store and the revision to a status that has its nodes.
+func (c *Control) Describe(status *api.Status) {
+	var down []string
+	for _, node := range status.Nodes {
+		if node.State == api.NodeDown {
+			down = append(down, node.ID)
+		}
+	}
+	report := c.store.ReportWithout(down)
+	status.Store, status.Revision = report.Store, c.revisions.Number()
+	for i, node := range status.Nodes {
+		if role, ok := report.Roles[node.ID]; ok {
+			status.Nodes[i].Store = role
+		}
+	}
+	status.Warnings = append(status.Warnings, report.Warnings...)
+}
+
+// Voters lists the store's voters.
+func (c *Control) Voters() []wire.Voter { return c.store.Report().Voters }
+
+// Space says how full this node's copy of the store is.
+func (c *Control) Space() api.StoreSpace { return c.store.Report().Space }
+
+// Warnings lists what is amiss with this node's own config.
+func (c *Control) Warnings() []api.Warning {
+	warnings := c.revisions.Warnings()
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.unsaved != "" {
+		warnings = append(warnings, api.Warning{Code: "config-not-saved", Message: fmt.Sprintf(
+			"cannot write %s, so a restart would begin with older settings: %s", recordsFile, c.unsaved)})
+	}
+	return warnings
+}

@@ -1,0 +1,123 @@
+package floating
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"drover/internal/address"
+	"drover/internal/election"
+	"drover/internal/heartbeat"
+	"drover/internal/keeper/workers"
+	"drover/internal/mesh"
+)
+
+// checksWithin bounds a starting node's wait for its first check results.
+const checksWithin = 3 * time.Second
+
+// assess tells the engine what this node knows of itself and of the kernel.
+func (l *Loop) assess(now time.Time) {
+	l.report = l.kernel.Report()
+	self := l.opts.Mesh.Self()
+	identity := heartbeat.Identity{ID: l.self, Name: self.Name}
+	checked := true
+	for _, e := range l.entries {
+		state, known := l.report.States[e.Name]
+		if !known {
+			checked = false // and an address that was only renamed stays as it was
+			continue
+		}
+		if e.view.Role == election.Holding && !slices.Contains(e.keys, e.key) {
+			l.rekey(e, e.keys[0])
+		}
+		if state.Problem != "" || e.troubled {
+			l.engine.Interrupt(now, e.key)
+		}
+		e.troubled = state.Problem != ""
+		path := l.opts.Workers.Health(e.Address)
+		before := e.reason
+		l.judge(e, self, state, path)
+		checked = checked && (e.local.Fitness == election.Ineligible || path.Checked && (e.Check == nil || e.result != nil))
+		if e.reason != before && l.engine.Phase() == election.Running && !l.leaving && !l.drained {
+			l.recordFitness(e)
+		}
+		l.engine.SetLocal(e.key, e.local)
+		l.engine.SetSurvey(e.key, state.Survey)
+		if state.Applied == e.stage && (e.stage.Mode != address.Held || e.acquired()) {
+			l.engine.Applied(now, e.key, e.stage.Term)
+			if state.Drained || e.stage.Mode == address.Released {
+				l.engine.Drained(now, e.key, e.stage.Term)
+			}
+		}
+		if mac := state.Via.MAC; mac != [6]byte{} && !slices.Contains(identity.MACs, mac) {
+			identity.MACs = append(identity.MACs, mac)
+		}
+	}
+	l.link.codec.SetIdentity(identity)
+	if checked || now.Sub(l.started) >= checksWithin {
+		l.engine.Checked()
+	}
+}
+
+// judge works out how well this node would serve an address, and why.
+func (l *Loop) judge(e *entry, self mesh.Member, state address.State, path workers.Health) {
+	local := election.Local{Via: state.Via, Ceded: e.router.ceded(), Preference: preference(e.Prefer, self.Name)}
+	exclusion := excluded(e.Address, self.Labels, l.opts.NoExec)
+	switch {
+	case l.leaving:
+		e.reason = "it is stopping"
+	case exclusion != "":
+		e.reason = exclusion
+	case state.Problem != "" && e.view.Role == election.Holding:
+		// It may be a moment's loss of the link, or one that all nodes share.
+		local.Fitness, local.Patience, e.reason = election.Broken, l.cfg.Election.DownAfter, state.Problem
+	case state.Problem != "":
+		e.reason = state.Problem
+	case path.Broken != "":
+		local.Fitness, e.reason = election.Broken, path.Broken
+	case e.checkFails():
+		// A check that fails everywhere does so within one interval.
+		local.Fitness, local.Patience = election.CheckFailed, e.Check.Interval*5/4
+		e.reason = "its check fails: " + e.result.Reason
+	case l.drained:
+		local.Fitness, e.reason = election.Drained, "it is drained"
+	case len(path.CutOff) > 0:
+		local.Fitness, local.Patience = election.CutOff(len(path.CutOff)), l.cutOffPatience(path.CutOff)
+		e.reason = fmt.Sprintf("it reaches no backend of %s", strings.Join(path.CutOff, ", "))
+	default:
+		local.Fitness, e.reason = election.Fit, ""
+	}
+	if e.Release && local.Fitness < election.Drained {
+		local.Fitness = election.Ineligible
+	}
+	e.local, e.stuck = local, path.Stuck
+}
+
+// cutOffPatience outlasts the time in which nodes can disagree about backends
+// that fail or recover for all of them.
+func (l *Loop) cutOffPatience(balancers []string) time.Duration {
+	patience := 4 * time.Second
+	for _, b := range l.cfg.Balancers {
+		if slices.Contains(balancers, b.Name) {
+			patience = max(patience, time.Duration(b.Check.Rise+b.Check.Fall)*b.Check.Interval+b.Check.Timeout)
+		}
+	}
+	return patience
+}
+
+func preference(prefer []string, name string) uint8 {
+	i := slices.IndexFunc(prefer, func(p string) bool { return strings.EqualFold(p, name) })
+	if i < 0 {
+		return 0
+	}
+	return uint8(max(255-i, 1))
+}
+
+func (l *Loop) recordFitness(e *entry) {
+	if e.reason == "" {
+		l.opts.Event("address-fit", e.Name, "fit to hold "+e.Name)
+	} else {
+		l.opts.Event("address-unfit", e.Name, fmt.Sprintf("not fit to hold %s: %s", e.Name, e.reason))
+	}
+}

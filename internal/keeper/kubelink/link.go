@@ -1,0 +1,164 @@
+// Package kubelink is the keeper's end of Kubernetes. It runs the process that
+// watches the API, stores what that proposes, and has the node serve what is
+// stored.
+package kubelink
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net/netip"
+	"reflect"
+	"sync"
+	"time"
+
+	"drover/internal/child"
+	"drover/internal/config"
+	"drover/internal/keeper/control"
+	"drover/internal/kube/agent"
+	"drover/internal/kube/lb"
+	"drover/internal/wakeup"
+)
+
+const (
+	states    = control.Table[lb.State]("kubernetes/")
+	stateName = "state"
+
+	// An address is shown on its Service once it is held, so that is looked for often.
+	tick, eagerTick = 2 * time.Second, 200 * time.Millisecond
+	callTimeout     = 5 * time.Second
+)
+
+// Options configure a Link.
+type Options struct {
+	Log     *slog.Logger
+	Args    []string // flags for the process
+	Control *control.Control
+	// Setup is that of the config which the node runs.
+	Setup func() (*config.Config, agent.Setup)
+	// World leaves out Quorum. It also returns the node's own address.
+	World func(context.Context) (agent.World, netip.Addr, error)
+	// Serve puts a snapshot into effect.
+	Serve func(context.Context, lb.Snapshot) error
+	Event func(kind, subject, message string)
+}
+
+// Link is one node's part in serving Kubernetes.
+type Link struct {
+	opts    Options
+	changed chan struct{} // the config or the records
+	ordered chan struct{} // order
+	child   *child.Supervisor[agent.Message]
+
+	mu      sync.Mutex  // guards the rest
+	order   agent.Order // empty without the key kubernetes; its parts are replaced, never changed
+	report  agent.Report
+	crash   string // why the process last ended, until the next one reports
+	refusal string // why the last proposal was not stored
+}
+
+// New makes a Link. Nothing runs yet.
+func New(opts Options) *Link {
+	l := &Link{opts: opts, changed: make(chan struct{}, 1), ordered: make(chan struct{}, 1)}
+	l.child = l.newSupervisor()
+	return l
+}
+
+// Saved is the snapshot that a node starts on.
+func Saved(dataDir string) lb.Snapshot {
+	return states.Saved(dataDir, stateName).On(netip.Addr{}, new(routes).to)
+}
+
+// Changed must follow a change of the config or the records. It does not block.
+func (l *Link) Changed() { wakeup.Raise(l.changed) }
+
+// Run works until ctx ends. The node already serves the snapshot.
+func (l *Link) Run(ctx context.Context, serving lb.Snapshot) error {
+	var supervisor sync.WaitGroup
+	defer supervisor.Wait()
+	supervisor.Go(func() { l.child.Run(ctx) })
+	f := follower{Link: l, state: serving.State, serving: serving}
+	for ctx.Err() == nil {
+		wait := f.follow(ctx)
+		select {
+		case <-ctx.Done():
+		case <-l.changed:
+		case <-time.After(wait):
+		}
+	}
+	return nil
+}
+
+// follower is the state of Run.
+type follower struct {
+	*Link
+	state   lb.State
+	serving lb.Snapshot
+	routes  routes
+}
+
+// follow serves the stored State and passes news on to the process. It returns
+// when to look again.
+func (f *follower) follow(ctx context.Context) time.Duration {
+	cfg, setup := f.opts.Setup()
+	if cfg.Kubernetes == nil {
+		f.give(agent.Order{})
+		return time.Hour
+	}
+	world, own, err := f.opts.World(ctx)
+	if err != nil {
+		return tick
+	}
+	// A store that is new or restored may lack the record. That ends no Service.
+	stored := states.All(f.opts.Control)[stateName]
+	if stored.Serial != 0 {
+		f.state = stored
+	}
+	if next := f.state.On(own, f.routes.to); !reflect.DeepEqual(next, f.serving) {
+		if err := f.opts.Serve(ctx, next); err != nil {
+			return tick
+		}
+		f.serving = next
+	}
+	world.Quorum = f.opts.Control.Standing().Quorum
+	f.give(agent.Order{Setup: &setup, State: &stored, World: &world})
+	if f.state.AwaitsHolder(world.Held) {
+		return eagerTick
+	}
+	return tick
+}
+
+func (l *Link) give(order agent.Order) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.order = order
+	if order.Setup == nil {
+		l.crash = ""
+	}
+	l.child.Want(order.Setup != nil)
+	wakeup.Raise(l.ordered)
+}
+
+// store writes a proposal, unless another node has written meanwhile.
+func (l *Link) store(ctx context.Context, p agent.Proposal) {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	last, read, err := states.Fetch(ctx, l.opts.Control, stateName)
+	switch {
+	case err != nil, last.Stamp != p.Last:
+	case read.Head.Digest != p.Digest:
+		err = errors.New("this node does not run the cluster's revision")
+	default:
+		if err = states.Put(ctx, l.opts.Control, stateName, p.Next, &read.Version); err == nil {
+			for _, e := range lb.Events(last.Content, p.Next.Content) {
+				l.opts.Event(e.Kind, e.Subject, e.Message)
+			}
+		}
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.refusal = ""; err != nil && !errors.Is(err, control.ErrStale) {
+		l.refusal = fmt.Sprint(err)
+	}
+}

@@ -1,0 +1,68 @@
+package keeper
+
+import (
+	"context"
+	"net/netip"
+	"slices"
+	"strings"
+
+	"drover/internal/api"
+	"drover/internal/config"
+	"drover/internal/keeper/kubelink"
+	"drover/internal/kube/agent"
+	"drover/internal/kube/lb"
+)
+
+func (n *node) openKubernetes(name string) {
+	n.kubernetes = kubelink.New(kubelink.Options{
+		Log: n.log.Logger, Args: n.opts.Logging.Args(), Control: n.plane, Event: n.journal.Record,
+		Setup: func() (*config.Config, agent.Setup) {
+			now := n.running()
+			return now.written, agent.Setup{Node: name, Bundle: now.bundle, Base: n.base(), Digest: now.digest, NoExec: n.opts.NoExec}
+		},
+		World: n.kubernetesWorld, Serve: n.serveKubernetes,
+	})
+}
+
+func (n *node) runKubernetes(ctx context.Context) error {
+	return n.kubernetes.Run(ctx, n.running().kubernetes)
+}
+
+func (n *node) kubernetesWorld(ctx context.Context) (world agent.World, own netip.Addr, err error) {
+	seen, err := n.loop.Outline(ctx)
+	for _, m := range n.members(seen) {
+		if world.Members = append(world.Members, m.Addr); m.Alive {
+			world.Alive = append(world.Alive, m.Name)
+		}
+	}
+	for _, a := range seen.Addresses {
+		if a.Holder != "" {
+			world.Held = append(world.Held, a.IPs...)
+		}
+	}
+	return world, n.mesh.Self().Addr, err
+}
+
+func (n *node) serveKubernetes(ctx context.Context, snapshot lb.Snapshot) error {
+	n.changing.Lock()
+	defer n.changing.Unlock()
+	return n.configure(ctx, n.running().with(snapshot))
+}
+
+func describeKubernetes(status *api.Status, current loaded, reports map[string]report) {
+	var watching []string
+	for _, m := range status.Nodes {
+		if reports[m.Name].Watching {
+			watching = append(watching, m.Name)
+		}
+	}
+	kubelink.Describe(status, current.written, current.kubernetes.State, watching)
+}
+
+// isOfAService reports whether a warning of the worker's names a Service's
+// listener, which says nothing about the config.
+func (l loaded) isOfAService(warning api.Warning) bool {
+	return slices.ContainsFunc(l.cfg.Balancers[len(l.written.Balancers):], func(b config.Balancer) bool {
+		return slices.ContainsFunc(b.Listen, func(at config.Listen) bool { return strings.Contains(warning.Message, " "+at.Describe()) })
+	})
+}

@@ -1,0 +1,70 @@
+package keeper
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"net/http"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"drover/internal/api"
+	"drover/internal/runner"
+)
+
+var peerLogs = api.Route[api.LogRequest, api.Logs]{Method: http.MethodPost, Path: "/peer/v1/logs"}
+
+func (n *node) ownLogs(_ context.Context, request api.LogRequest) (api.Logs, error) {
+	return runner.Logs(n.data.path, n.mesh.Self().Name, request), nil
+}
+
+// logs merges what the nodes have of a service's output.
+func (n *node) logs(ctx context.Context, request api.LogRequest) (api.Logs, error) {
+	seen, err := n.loop.Snapshot(ctx)
+	if err != nil {
+		return api.Logs{}, err
+	}
+	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
+	defer cancel()
+	members := n.members(seen)
+	replies := make([]reply[api.Logs], len(members))
+	var calls sync.WaitGroup
+	for i, m := range members {
+		calls.Go(func() {
+			switch r := &replies[i]; {
+			case m.ID == n.mesh.Self().ID:
+				r.answer, r.err = n.ownLogs(ctx, request)
+			case m.Alive:
+				r.answer, r.err = callPeer(ctx, n.peers, m, peerLogs, request)
+			default:
+				r.err = fmt.Errorf("%s is down", m.Name)
+			}
+		})
+	}
+	calls.Wait()
+	all := api.Logs{Lines: []api.LogLine{}, Cursors: map[string]int64{}, Missing: map[string]string{}}
+	for i, r := range replies {
+		if r.err != nil {
+			all.Missing[members[i].Name] = r.err.Error()
+		}
+		all.Lines, all.More = append(all.Lines, r.answer.Lines...), all.More || r.answer.More
+		maps.Copy(all.Cursors, r.answer.Cursors)
+	}
+	slices.SortStableFunc(all.Lines, func(a, b api.LogLine) int { return a.Time.Compare(b.Time) })
+	// A service that has left the config may still have logs, and so cursors
+	// besides the one of each node.
+	cfg, hasLogs := n.running().cfg, len(all.Cursors) > len(members)-len(all.Missing)
+	if _, known := cfg.Service(request.Service); !known && !hasLogs && len(request.Cursors) == 0 {
+		names := []string{}
+		for _, s := range cfg.Services {
+			names = append(names, s.Name)
+		}
+		if len(names) == 0 {
+			return all, fmt.Errorf("no service is named %q; the config has none", request.Service)
+		}
+		return all, fmt.Errorf("no service is named %q; the config has %s", request.Service, strings.Join(names, ", "))
+	}
+	return all, nil
+}

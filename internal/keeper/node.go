@@ -1,0 +1,318 @@
+// Package keeper is `drover run`: it starts the parts and its children, connects
+// them, and answers the control API.
+package keeper
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"os/signal"
+	"path/filepath"
+	"runtime/debug"
+	"strings"
+	"sync"
+	"syscall"
+
+	"drover/internal/balancer"
+	"drover/internal/config"
+	"drover/internal/keeper/control"
+	"drover/internal/keeper/doctor"
+	"drover/internal/keeper/floating"
+	"drover/internal/keeper/journal"
+	"drover/internal/keeper/kubelink"
+	"drover/internal/keeper/orphans"
+	"drover/internal/keeper/services"
+	"drover/internal/keeper/workers"
+	"drover/internal/mesh"
+	"drover/internal/version"
+	"drover/internal/wakeup"
+)
+
+// Options are the settings of `drover run`.
+type Options struct {
+	ConfigPath string
+	DataDir    string
+	Labels     config.Labels
+	NoExec     bool
+	Logging    journal.LogSettings
+}
+
+// node is a running keeper.
+type node struct {
+	opts     Options
+	log      *journal.Log
+	journal  *journal.Journal
+	main     mainThread
+	signals  chan os.Signal
+	data     *dataDir
+	plane    *control.Control
+	keys     *mesh.Keys
+	mesh     *mesh.Mesh
+	workers  *workers.Supervisor
+	loop     *floating.Loop
+	orphans  *orphans.Executor
+	peers    *peerClient
+	doctor   *doctor.Agent
+	control  *net.UnixListener // nil if the data folder is not writable
+	peerPort net.Listener
+	upgraded bool // it took over from another keeper
+
+	services       *services.Services
+	kubernetes     *kubelink.Link
+	membersChanged chan struct{}
+	configs
+	upgrades
+	dashboard
+	backends
+}
+
+// Run is the keeper. It returns after SIGTERM or SIGINT, or when ctx ends. It
+// must be called on the process's main thread.
+func Run(ctx context.Context, opts Options) (err error) {
+	if tried, err := answerTrial(ctx, opts); tried {
+		return err
+	}
+	debug.SetGCPercent(keeperGC)
+	signals := make(chan os.Signal, 8)
+	signal.Notify(signals, syscall.SIGHUP, syscall.SIGINT, syscall.SIGTERM)
+	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE) // a closed log is no reason to die
+	n := &node{opts: opts, log: journal.NewLog(os.Stderr, opts.Logging), main: make(mainThread), signals: signals, membersChanged: make(chan struct{}, 1)}
+	defer n.log.Flush()
+	from, err := takeHandoff()
+	if err == nil {
+		err = n.open(from)
+	}
+	if err != nil {
+		return from.goBack(n.log, err)
+	}
+	from.accept()
+	return n.main.serve(func() error { return n.run(ctx) })
+}
+
+// open makes the parts. Nothing runs yet.
+func (n *node) open(from *handoff) (err error) {
+	if from != nil {
+		defer func() {
+			if crash := recover(); crash != nil {
+				err = fmt.Errorf("it crashed: %v", crash)
+			}
+		}()
+	}
+	if n.opts.ConfigPath, err = filepath.Abs(n.opts.ConfigPath); err != nil {
+		return err
+	}
+	origin, kubernetes, err := n.firstConfig(from)
+	if err != nil {
+		return err
+	}
+	cfg := kubernetes.Extend(origin.Config)
+	if n.keys, err = mesh.DeriveKeys(cfg.Cluster, origin.Secrets...); err != nil {
+		return err
+	}
+	n.upgraded = from != nil
+	if from == nil {
+		from = &handoff{Lock: -1, Control: -1, Binary: binaryPath()}
+	}
+	n.journal = journal.New(n.log.Logger, from.Events)
+	n.continueFrom(from)
+	if n.data, err = openDataDir(n.opts.DataDir, from.Lock); err != nil {
+		return err
+	}
+	// After an upgrade, a damaged disk must not stop a node that was serving.
+	id, state := from.ID, state{Drained: from.Floating != nil && from.Floating.Drained}
+	if id == 0 {
+		if id, err = mesh.LoadIdentity(n.data.path); err != nil {
+			return err
+		}
+		if state, err = n.data.readState(); errors.Is(err, errNewerFormat) {
+			return err
+		} else if err != nil {
+			n.data.trouble(n.log.Logger, err)
+		}
+	}
+	host, err := os.Hostname()
+	if err != nil {
+		return fmt.Errorf("reading the host name: %w", err)
+	}
+	name, _, _ := strings.Cut(host, ".")
+
+	inbox, err := floating.NewInbox()
+	if err != nil {
+		return err
+	}
+	n.mesh, err = mesh.New(mesh.Options{
+		Log: n.log.Logger, DataDir: n.data.path, ID: id, Name: name, Version: version.String(), Labels: n.opts.Labels,
+		Keys: n.keys, Config: cfg, Packet: inbox.Relayed, Event: n.journal.Record,
+		Changed: func() {
+			inbox.Poke()
+			wakeup.Raise(n.membersChanged)
+		},
+	})
+	if err != nil {
+		return err
+	}
+	if !n.upgraded {
+		origin = n.askForNewer(origin)
+	}
+	for _, warning := range origin.Config.Warnings {
+		n.log.Warn(warning.Error())
+	}
+	n.current.Store(new(load(origin.Config, origin.Bundle, kubernetes)))
+	cfg = n.running().cfg
+	n.mesh.Configure(cfg)
+	n.workers, err = workers.NewSupervisor(workers.Options{
+		Log: n.log.Logger, Args: n.opts.Logging.Args(), Spawn: n.main.spawn, Event: n.journal.Record, Changed: inbox.Poke,
+		CopyKeys: func() [][]byte { return n.keys.DeriveAll("flow copies") }, NoExec: n.opts.NoExec,
+	}, cfg.Ports, from.Workers)
+	if err != nil {
+		return err
+	}
+	n.orphans = n.newOrphans(id)
+	n.loop, err = floating.New(floating.Options{
+		Log: n.log.Logger, Config: cfg, Keys: n.keys.DeriveAll("heartbeat"), Mesh: n.mesh, Workers: n.workers, Inbox: inbox,
+		Event: n.electionEvent, NoExec: n.opts.NoExec, Drained: state.Drained, From: from.Floating,
+	})
+	if err != nil {
+		return err
+	}
+	n.plane, err = control.New(control.Options{
+		Log: n.log.Logger, DataDir: n.data.path, Origin: origin, Keys: n.keys, Mesh: n.mesh, Event: n.journal.Record,
+		Host: revisionHost{n}, Peers: revisionPeers{n}, Recorded: n.recorded,
+		Changed: func() {
+			n.services.Changed()
+			n.kubernetes.Changed()
+		},
+	})
+	if err == nil {
+		err = n.openServices(name, state.Drained)
+	}
+	if err != nil {
+		return err
+	}
+	n.peers, n.doctor = newPeerClient(n.keys, cfg.Ports, dialPeerWithin), n.newDoctor()
+	n.openBackends(from)
+	n.openKubernetes(name)
+	n.openWeb()
+	if n.peerPort, err = net.Listen("tcp", fmt.Sprintf(":%d", cfg.Ports.Peer())); err != nil {
+		return fmt.Errorf("opening the node-to-node port (`port` moves drover's ports): %w", err)
+	}
+	if n.control, err = n.data.listen(from.Control); err != nil {
+		n.data.trouble(n.log.Logger, fmt.Errorf("commands work only from other nodes: %w", err))
+	}
+	return nil
+}
+
+// run runs the parts, and stops them in an order that drops no connection.
+func (n *node) run(ctx context.Context) error {
+	defer n.data.close()
+	parts, stop := context.WithCancelCause(context.WithoutCancel(ctx))
+	var running sync.WaitGroup
+	start := func(part func(context.Context) error) {
+		running.Go(func() {
+			if err := part(parts); err != nil && parts.Err() == nil {
+				stop(err)
+			} else if err != nil && !errors.Is(err, context.Canceled) {
+				n.log.Warn("stopping", "error", err)
+			}
+		})
+	}
+	n.announceStart()
+	start(n.loop.Run)
+	start(n.mesh.Run)
+	start(n.orphans.Run)
+	start(n.runWorkers)
+	start(n.plane.Run)
+	start(n.plane.Revisions().Run)
+	start(n.services.Run)
+	start(n.runKubernetes)
+	start(n.serveControl)
+	start(n.servePeers)
+	start(n.serveAdmin)
+	start(n.feedWatchdog)
+	start(n.web.Run)
+	start(func(ctx context.Context) error { return keepPriority(ctx, n.log.Logger) })
+
+	reloads := make(chan struct{}, 1)
+	start(func(ctx context.Context) error { return n.reloadOn(ctx, reloads) })
+	tellSystemd(readyState)
+	for stopping := false; !stopping; {
+		select {
+		case sig := <-n.signals:
+			if stopping = sig != syscall.SIGHUP; !stopping {
+				wakeup.Raise(reloads)
+			}
+		case <-ctx.Done():
+			stopping = true
+		case <-parts.Done():
+			stopping = true
+		}
+	}
+	tellSystemd(stoppingState(n.running().cfg.DrainTimeout))
+	n.leave(parts)
+	stop(nil)
+	running.Wait()
+	n.log.Info("stopped")
+	if err := context.Cause(parts); !errors.Is(err, context.Canceled) {
+		return err
+	}
+	return nil
+}
+
+// leave hands the addresses over. A second signal cuts the wait short.
+func (n *node) leave(ctx context.Context) {
+	n.journal.Record("node-stopping", n.mesh.Self().Name, "stopping")
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	go func() {
+		for ctx.Err() == nil {
+			select {
+			case sig := <-n.signals:
+				if sig != syscall.SIGHUP {
+					cancel()
+				}
+			case <-ctx.Done():
+			}
+		}
+	}()
+	if err := n.loop.Leave(ctx); err != nil {
+		n.log.Warn("stopping before all connections have ended")
+	}
+}
+
+func (n *node) runWorkers(ctx context.Context) error {
+	n.tellNodes()
+	n.changing.Lock()
+	err := n.configureWorker(ctx, n.running())
+	n.changing.Unlock()
+	if err != nil {
+		n.log.Error("the worker did not start", "error", err)
+	}
+	go func() {
+		for {
+			select {
+			case <-ctx.Done():
+				return
+			case <-n.membersChanged:
+				n.plane.MembersChanged()
+				n.tellNodes()
+			}
+		}
+	}()
+	n.workers.Run(ctx)
+	n.workers.Stop()
+	return nil
+}
+
+// tellNodes offers the members as backends. Dead ones stay, for the health
+// checks to judge: a server may well outlive the drover beside it.
+func (n *node) tellNodes() {
+	var nodes []balancer.Node
+	for _, m := range n.mesh.Members() {
+		if m.Addr.IsValid() {
+			nodes = append(nodes, balancer.Node{Name: m.Name, Addr: m.Addr, Labels: m.Labels, Down: !m.Alive})
+		}
+	}
+	n.workers.SetNodes(nodes)
+}

@@ -1,0 +1,68 @@
+package keeper
+
+import (
+	"context"
+	"net/http"
+	"slices"
+
+	"drover/internal/api"
+	"drover/internal/keeper/orphans"
+	"drover/internal/mesh"
+)
+
+var peerWill = api.Route[orphans.Will, api.None]{Method: http.MethodPost, Path: "/peer/v1/will"}
+
+// heirsPerAddress is how many of an address's standbys are told of its connections.
+const heirsPerAddress = 2
+
+func (n *node) newOrphans(self mesh.ID) *orphans.Executor {
+	return orphans.New(orphans.Options{
+		Log: n.log.Logger, Self: self, World: n.succession,
+		Tell: func(ctx context.Context, heir mesh.Member, will orphans.Will) error {
+			_, err := callPeer(ctx, n.peers, heir, peerWill, will)
+			return err
+		},
+	})
+}
+
+// electionEvent records what the election reports: a move, or a node that came or went.
+func (n *node) electionEvent(kind, subject, message string) {
+	n.journal.Record(kind, subject, message)
+	n.orphans.Changed()
+}
+
+func (n *node) receiveWill(_ context.Context, will orphans.Will) (api.None, error) {
+	n.orphans.Receive(will)
+	for _, m := range n.mesh.Members() {
+		if m.ID == will.From {
+			n.log.Debug("told of lasting connections", "node", m.Name, "connections", len(will.Connections))
+		}
+	}
+	return api.None{}, nil
+}
+
+// succession says who would serve this node's floating addresses if it died.
+func (n *node) succession(ctx context.Context) (orphans.World, error) {
+	seen, err := n.loop.Outline(ctx)
+	if err != nil {
+		return orphans.World{}, err
+	}
+	world, self := orphans.World{Alive: map[mesh.ID]bool{}}, n.mesh.Self().ID
+	var heirs []string
+	for _, a := range seen.Addresses {
+		holds := seen.Holders[a.Name] == self
+		if holds {
+			world.Held = append(world.Held, a.IPs...)
+		}
+		if holds || seen.Own[a.Name].Draining {
+			world.Served = append(world.Served, a.IPs...)
+			heirs = append(append(heirs, a.Holder), a.Standbys[:min(len(a.Standbys), heirsPerAddress)]...)
+		}
+	}
+	for _, m := range n.members(seen) {
+		if world.Alive[m.ID] = m.Alive; m.Alive && m.ID != self && slices.Contains(heirs, m.Name) {
+			world.Heirs = append(world.Heirs, m)
+		}
+	}
+	return world, nil
+}

@@ -1,0 +1,151 @@
+package keeper
+
+import (
+	"context"
+	"fmt"
+	"net"
+	"net/http"
+	"net/netip"
+	"slices"
+	"strconv"
+	"sync"
+	"time"
+
+	"drover/internal/api"
+	"drover/internal/config"
+	"drover/internal/keeper/revisions"
+	"drover/internal/mesh"
+	"drover/internal/store/revision"
+)
+
+// The routes by which nodes share a config. They need no quorum.
+var (
+	peerPosition = api.Route[api.None, revision.Position]{Method: http.MethodGet, Path: "/peer/v1/position"}
+	peerHead     = api.Route[api.None, revisions.Head]{Method: http.MethodGet, Path: "/peer/v1/head"}
+	peerPrepare  = api.Route[config.Bundle, revisions.Verdict]{Method: http.MethodPost, Path: "/peer/v1/prepare"}
+)
+
+const (
+	// askAtStartWithin is what a dead peer adds to a node's start.
+	askAtStartWithin = 300 * time.Millisecond
+	// sendWithin bounds a call that carries a whole config.
+	sendWithin = 30 * time.Second
+)
+
+func (n *node) serveRevisions(mux *http.ServeMux) {
+	own := n.plane.Revisions()
+	peerPosition.Serve(mux, func(context.Context, api.None) (revision.Position, error) { return own.Head().Position, nil })
+	peerHead.Serve(mux, func(context.Context, api.None) (revisions.Head, error) { return own.Head(), nil })
+	peerPrepare.Serve(mux, func(_ context.Context, bundle config.Bundle) (revisions.Verdict, error) {
+		return own.Prepare(bundle), nil
+	})
+}
+
+// askForNewer asks every node that this one knows of for a newer revision, before it serves.
+func (n *node) askForNewer(origin revisions.Origin) revisions.Origin {
+	hosts := slices.Clone(origin.Config.Nodes.Seeds)
+	var known []netip.Addr
+	for _, m := range n.mesh.Members() {
+		known = append(known, m.Addr)
+	}
+	if len(hosts) == 0 && len(known) < 2 { // `nodes` is a count, and it has met no other yet
+		known = n.mesh.Nearby(askAtStartWithin)
+	}
+	for _, addr := range known {
+		if addr.IsValid() && !slices.Contains(hosts, addr.String()) {
+			hosts = append(hosts, addr.String())
+		}
+	}
+	client := newPeerClient(n.keys, origin.Config.Ports, askAtStartWithin)
+	return origin.CatchUp(func(own revision.Position) (revisions.Head, bool) {
+		return client.newest(context.Background(), hosts, own)
+	}, time.Now())
+}
+
+// newest fetches the newest revision that any of the hosts has, if it is after a position.
+func (c *peerClient) newest(ctx context.Context, hosts []string, than revision.Position) (head revisions.Head, found bool) {
+	base := func(host string) string { return "https://" + net.JoinHostPort(host, strconv.Itoa(int(c.port))) }
+	asking, cancel := context.WithTimeout(ctx, askWithin)
+	defer cancel()
+	positions := make([]revision.Position, len(hosts))
+	var calls sync.WaitGroup
+	for i, host := range hosts {
+		calls.Go(func() { positions[i], _ = peerPosition.Call(asking, c.http, base(host), api.None{}) }) // silence is no revision
+	}
+	calls.Wait()
+	best, at := "", than
+	for i, position := range positions {
+		if position.After(at) {
+			best, at = hosts[i], position
+		}
+	}
+	if best == "" {
+		return head, false
+	}
+	fetching, cancel := context.WithTimeout(ctx, sendWithin)
+	defer cancel()
+	head, err := peerHead.Call(fetching, c.http, base(best), api.None{})
+	return head, err == nil && head.Position.After(than)
+}
+
+// revisionPeers is the cluster as package revisions asks it.
+type revisionPeers struct{ *node }
+
+func (p revisionPeers) Members() []mesh.Member { return p.mesh.Members() }
+
+// live lists the nodes that are up, this one too.
+func (p revisionPeers) live(ctx context.Context) []mesh.Member {
+	seen, _ := p.loop.Outline(ctx) // it fails only as the node stops
+	return slices.DeleteFunc(p.members(seen), func(m mesh.Member) bool { return !m.Alive })
+}
+
+func (p revisionPeers) others(ctx context.Context) []mesh.Member {
+	self := p.mesh.Self().ID
+	return slices.DeleteFunc(p.live(ctx), func(m mesh.Member) bool { return m.ID == self })
+}
+
+func (p revisionPeers) Addresses(ctx context.Context) []api.Address {
+	seen, _ := p.loop.Outline(ctx) // likewise
+	return seen.Addresses
+}
+
+func (p revisionPeers) Newer(ctx context.Context, than revision.Position) (revisions.Head, bool) {
+	var hosts []string
+	for _, m := range p.others(ctx) {
+		hosts = append(hosts, m.Addr.String())
+	}
+	return p.peers.newest(ctx, hosts, than)
+}
+
+// Prepare takes a node that does not answer to have nothing against the config. If it
+// has, the revision is undone.
+func (p revisionPeers) Prepare(ctx context.Context, bundle config.Bundle) []revisions.Verdict {
+	ctx, cancel := context.WithTimeout(ctx, sendWithin)
+	defer cancel()
+	others := p.others(ctx)
+	verdicts := make([]revisions.Verdict, len(others))
+	var calls sync.WaitGroup
+	for i, m := range others {
+		calls.Go(func() {
+			verdict, err := callPeer(ctx, p.peers, m, peerPrepare, bundle)
+			verdict.Node, verdict.Silent = m.Name, err != nil
+			verdicts[i] = verdict
+		})
+	}
+	calls.Wait()
+	return verdicts
+}
+
+func (p revisionPeers) Failures(ctx context.Context) (failures []api.Lag) {
+	for _, r := range askAll(ctx, p.node, p.live(ctx), peerReport, p.report) {
+		for _, w := range r.answer.Warnings {
+			if w.Code == revisions.CodeBehind {
+				failures = append(failures, api.Lag{Node: r.from.Name, Reason: fmt.Sprint("it ", w.Message)})
+			}
+		}
+		if r.answer.Broken != "" {
+			failures = append(failures, api.Lag{Node: r.from.Name, Reason: r.answer.Broken})
+		}
+	}
+	return failures
+}

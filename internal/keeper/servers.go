@@ -1,0 +1,110 @@
+package keeper
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/http"
+	"net/netip"
+	"time"
+
+	"golang.org/x/net/netutil"
+
+	"drover/internal/api"
+	"drover/internal/config"
+	"drover/internal/mesh"
+)
+
+// The routes of the node-to-node API. Each acts on the node that is asked.
+var (
+	peerReport = api.Route[api.None, report]{Method: http.MethodGet, Path: "/peer/v1/report"}
+	peerEvents = api.Route[api.None, []api.Event]{Method: http.MethodGet, Path: "/peer/v1/events"}
+	peerMove   = api.Route[handOver, api.Move]{Method: http.MethodPost, Path: "/peer/v1/move"}
+	peerDrain  = api.Route[api.DrainRequest, api.DrainResult]{Method: http.MethodPost, Path: "/peer/v1/drain"}
+)
+
+// maxPeerConnections keeps hosts without the secret from using up the keeper's
+// file descriptors.
+const maxPeerConnections = 512
+
+func (n *node) serveControl(ctx context.Context) error {
+	if n.control == nil {
+		return nil
+	}
+	return n.serve(ctx, n.control, n.controlRoutes())
+}
+
+// controlRoutes is the control API. The web process opens some of it to the network.
+func (n *node) controlRoutes() *http.ServeMux {
+	mux := http.NewServeMux()
+	api.GetVitals.Serve(mux, n.vitals)
+	api.GetDashboard.Serve(mux, n.describeDashboard)
+	api.GetStatus.Serve(mux, n.status)
+	api.GetEvents.Serve(mux, n.events)
+	api.GetProcess.Serve(mux, n.process)
+	api.PostDoctor.Serve(mux, n.diagnose)
+	api.PostLogs.Serve(mux, n.logs)
+	api.PostMove.Serve(mux, n.move)
+	api.PostDrain.Serve(mux, n.drain)
+	api.PostAbandon.Serve(mux, n.services.Abandon)
+	api.PostWhatIf.Serve(mux, n.whatIf)
+	api.PostUpgrade.Serve(mux, n.upgrade)
+	api.PostBackend.Serve(mux, n.changeBackend)
+	api.PostStats.Serve(mux, n.stats)
+	n.plane.Routes(mux)
+	return mux
+}
+
+func (n *node) servePeers(ctx context.Context) error {
+	mux := http.NewServeMux()
+	peerReport.Serve(mux, n.reportToPeer)
+	peerEvents.Serve(mux, n.ownEvents)
+	n.doctor.Routes(mux)
+	n.serveRevisions(mux)
+	peerLogs.Serve(mux, n.ownLogs)
+	peerMove.Serve(mux, n.handOver)
+	peerDrain.Serve(mux, n.drainSelf)
+	peerStats.Serve(mux, n.ownStats)
+	peerCut.Serve(mux, n.cutOwn)
+	peerWill.Serve(mux, n.receiveWill)
+	return n.serve(ctx, tls.NewListener(netutil.LimitListener(n.peerPort, maxPeerConnections), n.keys.ServerTLS()), mux)
+}
+
+func (n *node) serve(ctx context.Context, listener net.Listener, handler http.Handler) error {
+	server := &http.Server{
+		Handler: handler, ReadHeaderTimeout: 5 * time.Second, IdleTimeout: time.Minute,
+		ErrorLog: slog.NewLogLogger(n.log.Handler(), slog.LevelDebug),
+	}
+	defer context.AfterFunc(ctx, func() { server.Close() })()
+	if err := server.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
+		return err
+	}
+	return nil
+}
+
+const dialPeerWithin = 3 * time.Second
+
+// peerClient calls other nodes, over TLS that only holders of the secret speak.
+type peerClient struct {
+	http *http.Client
+	port uint16
+}
+
+func newPeerClient(keys *mesh.Keys, ports config.Ports, dialWithin time.Duration) *peerClient {
+	return &peerClient{port: ports.Peer(), http: &http.Client{Transport: &http.Transport{
+		// A kept connection to a node that has since lost power would stall a call.
+		TLSClientConfig: keys.ClientTLS(), DisableKeepAlives: true, TLSHandshakeTimeout: 5 * time.Second,
+		DialContext: (&net.Dialer{Timeout: dialWithin}).DialContext,
+	}}}
+}
+
+func callPeer[Request, Answer any](ctx context.Context, c *peerClient, m mesh.Member, route api.Route[Request, Answer], request Request) (Answer, error) {
+	answer, err := route.Call(ctx, c.http, "https://"+netip.AddrPortFrom(m.Addr, c.port).String(), request)
+	if err != nil && !errors.As(err, new(*api.Refusal)) {
+		err = fmt.Errorf("cannot reach %s on TCP port %d: %w", m.Name, c.port, err)
+	}
+	return answer, err
+}

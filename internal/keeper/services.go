@@ -1,0 +1,44 @@
+package keeper
+
+import (
+	"context"
+	"net/netip"
+	"slices"
+	"strings"
+
+	"drover/internal/api"
+	"drover/internal/keeper/services"
+	"drover/internal/runner"
+	"drover/internal/scheduler"
+)
+
+func (n *node) openServices(name string, drained bool) (err error) {
+	n.services, err = services.New(services.Options{
+		Log: n.log.Logger, Self: n.mesh.Self().ID.String(), Control: n.plane, Drained: drained,
+		Members: n.schedulable, Located: n.workers.SetReplicas, Event: n.journal.Record,
+		Runner: runner.Options{
+			Log: n.log.Logger, DataDir: n.data.path, Config: n.opts.ConfigPath, Node: name, NoExec: n.opts.NoExec, Event: n.journal.Record,
+			Address: func() netip.Addr { return n.mesh.Self().Addr },
+		},
+	})
+	return err
+}
+
+// schedulable lists the members with both the election's word on them and gossip's.
+func (n *node) schedulable(ctx context.Context) (members []scheduler.Member, err error) {
+	present, err := n.loop.Present(ctx)
+	for _, m := range n.mesh.Members() {
+		host := scheduler.Host{ID: m.ID.String(), Name: m.Name}
+		members = append(members, scheduler.Member{Host: host, Addr: m.Addr, Labels: m.Labels, Heard: present[m.ID], Alive: m.Alive})
+	}
+	slices.SortFunc(members, func(a, b scheduler.Member) int { return strings.Compare(a.Name, b.Name) })
+	return members, err
+}
+
+func (n *node) whatIf(ctx context.Context, request api.WhatIfRequest) (api.WhatIf, error) {
+	status, err := n.status(ctx, api.None{})
+	if err != nil {
+		return api.WhatIf{}, err
+	}
+	return n.services.WhatIf(ctx, status, request)
+}

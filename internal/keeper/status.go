@@ -1,0 +1,237 @@
+package keeper
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"drover/internal/api"
+	"drover/internal/balancer"
+	"drover/internal/config"
+	"drover/internal/keeper/floating"
+	"drover/internal/mesh"
+	"drover/internal/scheduler"
+)
+
+// askWithin bounds the wait for other nodes in a command that only looks.
+const askWithin = 1500 * time.Millisecond
+
+// report is what only a node itself knows of its state.
+type report struct {
+	ID        mesh.ID                 `json:"id"`
+	Digest    string                  `json:"digest"`
+	Drained   bool                    `json:"drained"`
+	Addresses map[string]floating.Own `json:"addresses"`
+	Balancers []balancer.Status       `json:"balancers"`
+	Warnings  []api.Warning           `json:"warnings"`
+	Services  scheduler.Report        `json:"services"`
+	Watching  bool                    `json:"watching,omitempty"` // the Kubernetes API
+	Broken    string                  `json:"broken,omitempty"`   // by the last change of config
+}
+
+func (n *node) report(ctx context.Context, _ api.None) (report, error) {
+	ctx, cancel := context.WithTimeout(ctx, askWithin*2/3)
+	defer cancel()
+	seen, err := n.loop.Snapshot(ctx)
+	r := report{
+		ID: n.mesh.Self().ID, Digest: n.running().digest, Drained: seen.Drained, Addresses: seen.Own,
+		Warnings: slices.Concat(n.data.warnings, n.plane.Warnings(), n.mesh.Warnings(), seen.Warnings, n.workers.Warnings()),
+		Services: n.services.Report(), Broken: revisionHost{n}.Broken(),
+	}
+	r.Warnings = append(r.Warnings, n.admin.Warnings()...)
+	r.Warnings = append(r.Warnings, n.web.Warnings()...)
+	watching, warnings := n.kubernetes.Report()
+	r.Watching, r.Warnings = watching, append(r.Warnings, warnings...)
+	r.Balancers, _ = n.workers.Status(ctx) // the self-check tells of a worker that does not answer
+	for _, b := range r.Balancers {
+		r.Warnings = append(r.Warnings, b.Warnings...)
+	}
+	return r, err
+}
+
+// reportToPeer leaves out the balancers whose traffic this node does not carry.
+// Or else each status would move every backend's state from every node.
+func (n *node) reportToPeer(ctx context.Context, _ api.None) (report, error) {
+	r, err := n.report(ctx, api.None{})
+	carried := map[string]bool{}
+	for _, b := range n.running().cfg.Balancers {
+		for _, pool := range b.Pools() {
+			carried[pool.Name] = slices.ContainsFunc(pool.Listen, func(l config.Listen) bool { return r.Addresses[l.Floating].Holding })
+		}
+	}
+	r.Balancers = slices.DeleteFunc(r.Balancers, func(b balancer.Status) bool { here, listed := carried[b.Name]; return listed && !here })
+	return r, err
+}
+
+// members lists all nodes by name. Alive is the election's word, which comes
+// much sooner than gossip's.
+func (n *node) members(seen floating.Snapshot) []mesh.Member {
+	members, self := slices.Clone(n.mesh.Members()), n.mesh.Self().ID
+	for i, m := range members {
+		_, heard := seen.Alive[m.ID]
+		relayed := slices.ContainsFunc(seen.Addresses, func(a api.Address) bool { return seen.Holders[a.Name] == m.ID })
+		members[i].Alive = heard || relayed || m.ID == self
+	}
+	slices.SortFunc(members, func(a, b mesh.Member) int { return strings.Compare(a.Name, b.Name) })
+	return members
+}
+
+// reply is one node's answer to a question put to all.
+type reply[Answer any] struct {
+	from   mesh.Member
+	answer Answer
+	err    error
+}
+
+// askAll asks every live node at once, and this one by calling own.
+func askAll[Answer any](ctx context.Context, n *node, members []mesh.Member, route api.Route[api.None, Answer],
+	own func(context.Context, api.None) (Answer, error),
+) []reply[Answer] {
+	ctx, cancel := context.WithTimeout(ctx, askWithin)
+	defer cancel()
+	members = slices.DeleteFunc(slices.Clone(members), func(m mesh.Member) bool { return !m.Alive })
+	replies := make([]reply[Answer], len(members))
+	var calls sync.WaitGroup
+	for i, m := range members {
+		calls.Go(func() {
+			r := &replies[i]
+			if r.from = m; m.ID == n.mesh.Self().ID {
+				r.answer, r.err = own(ctx, api.None{})
+			} else {
+				r.answer, r.err = callPeer(ctx, n.peers, m, route, api.None{})
+			}
+		})
+	}
+	calls.Wait()
+	return replies
+}
+
+func (n *node) status(ctx context.Context, _ api.None) (api.Status, error) {
+	seen, err := n.loop.Snapshot(ctx)
+	if err != nil {
+		return api.Status{}, err
+	}
+	current, self, members := n.running(), n.mesh.Self(), n.members(seen)
+	status := api.Status{
+		Cluster: current.cfg.Cluster, Node: self.Name, Addresses: seen.Addresses,
+		Balancers: []api.Balancer{}, Services: []api.Service{}, Warnings: []api.Warning{},
+	}
+	reports := map[string]report{} // by node name
+	for _, r := range askAll(ctx, n, members, peerReport, n.report) {
+		if r.err == nil && r.answer.ID != r.from.ID {
+			r.err = fmt.Errorf("another node answers at the address of %s", r.from.Name)
+		}
+		if r.err != nil {
+			status.Warnings = append(status.Warnings, api.Warning{Code: "peer-unreachable", Node: self.Name, Message: r.err.Error()})
+			continue
+		}
+		reports[r.from.Name] = r.answer
+		if r.answer.Digest != current.digest && n.plane.Revisions().Number() == 0 { // later, all follow the revision
+			status.Warnings = append(status.Warnings, api.Warning{
+				Code: "config-drift", Node: r.from.Name, Message: fmt.Sprintf("runs another config than %s; give every node the same files and reload", self.Name),
+			})
+		}
+		for _, w := range r.answer.Warnings {
+			w.Node = r.from.Name
+			status.Warnings = append(status.Warnings, w)
+		}
+	}
+	for _, m := range members {
+		status.Nodes = append(status.Nodes, api.Node{
+			Name: m.Name, ID: m.ID.String(), Address: m.Addr, State: nodeState(m, reports[m.Name]), Store: api.StoreNone,
+			Version: m.Version, Labels: m.Labels,
+		})
+	}
+	n.plane.Describe(&status)
+	describeKubernetes(&status, current, reports)
+	for i := range status.Addresses {
+		addReports(&status.Addresses[i], members, reports)
+	}
+	for _, b := range current.cfg.Balancers {
+		for _, pool := range b.Pools() {
+			status.Balancers = append(status.Balancers, describeBalancer(pool, status, reports))
+		}
+	}
+	live := map[string]scheduler.Report{}
+	for _, r := range reports {
+		live[r.ID.String()] = r.Services
+	}
+	err = n.services.Describe(ctx, &status, live)
+	return status, err
+}
+
+func nodeState(m mesh.Member, r report) api.NodeState {
+	switch {
+	case !m.Alive:
+		return api.NodeDown
+	case !r.Drained:
+		return api.NodeUp
+	}
+	for _, own := range r.Addresses {
+		if own.Draining {
+			return api.NodeDraining
+		}
+	}
+	return api.NodeDrained
+}
+
+func addReports(a *api.Address, members []mesh.Member, reports map[string]report) {
+	heard := a.Unfit
+	a.Unfit = nil
+	for _, m := range members {
+		own, reported := reports[m.Name].Addresses[a.Name]
+		if own.Draining {
+			a.Draining = append(a.Draining, api.Drain{Node: m.Name, Connections: own.Connections})
+		}
+		if own.Unfit != "" {
+			a.Unfit = append(a.Unfit, api.Unfit{Node: m.Name, Reason: own.Unfit})
+		} else if i := slices.IndexFunc(heard, func(u api.Unfit) bool { return u.Node == m.Name }); i >= 0 && !reported {
+			a.Unfit = append(a.Unfit, heard[i])
+		}
+	}
+}
+
+// describeBalancer takes the view of the node that holds the balancer's floating
+// address, or else this node's.
+func describeBalancer(b config.Balancer, status api.Status, reports map[string]report) api.Balancer {
+	described := api.Balancer{Name: b.Name, Backends: []api.Backend{}}
+	for _, l := range b.Listen {
+		described.Listen = append(described.Listen, l.Describe())
+		for _, a := range status.Addresses {
+			if a.Name == l.Floating && slices.ContainsFunc(reports[a.Holder].Balancers, func(s balancer.Status) bool { return s.Name == b.Name }) {
+				described.Node = cmp.Or(described.Node, a.Holder)
+			}
+		}
+	}
+	described.Node = cmp.Or(described.Node, status.Node)
+	for _, seen := range reports[described.Node].Balancers {
+		if seen.Name == b.Name {
+			described.Connections, described.Backends = seen.Connections, append(described.Backends, seen.Backends...)
+			described.Path, described.PathReason = seen.Path, seen.PathReason
+		}
+	}
+	return described
+}
+
+func (n *node) ownEvents(context.Context, api.None) ([]api.Event, error) {
+	return n.journal.Events(n.mesh.Self().Name), nil
+}
+
+// events merges the events of the nodes that answer.
+func (n *node) events(ctx context.Context, _ api.None) ([]api.Event, error) {
+	seen, err := n.loop.Snapshot(ctx)
+	events := []api.Event{}
+	for _, r := range askAll(ctx, n, n.members(seen), peerEvents, n.ownEvents) {
+		if events = append(events, r.answer...); r.err != nil {
+			events = append(events, api.Event{
+				Time: time.Now(), Node: n.mesh.Self().Name, Kind: "events-missing", Subject: r.from.Name, Message: r.err.Error(),
+			})
+		}
+	}
+	slices.SortStableFunc(events, func(a, b api.Event) int { return a.Time.Compare(b.Time) })
+	return events, err
+}

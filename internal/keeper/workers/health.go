@@ -1,0 +1,122 @@
+package workers
+
+import (
+	"fmt"
+	"net/netip"
+	"slices"
+	"time"
+
+	"drover/internal/api"
+	"drover/internal/config"
+	"drover/internal/netfilter"
+)
+
+// Health is how well this node's data path would serve one floating address.
+type Health struct {
+	Checked bool   // the rest is well founded
+	Broken  string // why it would not serve at all; empty if it would
+	Stuck   bool   // so long that its connections are not worth waiting for
+	// CutOff lists the address's balancers that reach no backend.
+	CutOff []string
+}
+
+// Health judges an address. One that no part of drover listens on does not
+// depend on the worker.
+func (s *Supervisor) Health(a config.Address) Health {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	serves := func(l config.Listen) bool { return slices.ContainsFunc(a.IPs, l.Covers) }
+	h := Health{Checked: true}
+	if s.cfg == nil {
+		return Health{}
+	}
+	u := s.useOf(a, serves)
+	if !u.listened {
+		return h
+	}
+	h.Checked = s.verdict.checked
+	for _, name := range u.balancers {
+		reach := s.reach[name]
+		if h.Checked = h.Checked && reach.Checked; reach.Checked && !reach.Reachable {
+			h.CutOff = append(h.CutOff, name)
+		}
+	}
+	for _, ip := range a.IPs {
+		if f := s.verdict.paths[ip]; time.Now().Before(f.until) {
+			h.Broken = f.why.Error()
+		}
+	}
+	for i := 0; i < len(s.listens) && len(s.unbound) > 0; i++ {
+		if err := s.unbound[s.listens[i]]; err != nil && serves(s.listens[i]) {
+			h.Broken = "it " + err.Error()
+		}
+	}
+	if s.verdict.failures > 0 {
+		h.Broken, h.Stuck = fmt.Sprintf("its worker fails the self-check: %v", s.verdict.why), s.verdict.failures >= stuckAfter
+	}
+	return h
+}
+
+// use is what the config has on a floating address.
+type use struct {
+	ips       []netip.Addr
+	listened  bool
+	balancers []string
+}
+
+// useOf remembers its answers, as every change asks about every address.
+func (s *Supervisor) useOf(a config.Address, serves func(config.Listen) bool) use {
+	if u, known := s.uses[a.Name]; known && slices.Equal(u.ips, a.IPs) {
+		return u
+	}
+	u := use{ips: a.IPs, listened: slices.ContainsFunc(s.written, serves)}
+	for i := range s.cfg.Balancers {
+		if b := &s.cfg.Balancers[i]; slices.ContainsFunc(b.Listen, serves) {
+			u.balancers = append(u.balancers, b.Name)
+		}
+	}
+	s.uses[a.Name] = u
+	return u
+}
+
+// Shares lists the listeners that need the packet filter.
+func (s *Supervisor) Shares() (shares []netfilter.Share) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, socket := range s.sockets {
+		if socket.Private.IsValid() {
+			shares = append(shares, netfilter.Share{Floating: socket.Listen.Addr, Private: socket.Private})
+		}
+	}
+	return shares
+}
+
+// Warnings lists what an operator should look at.
+func (s *Supervisor) Warnings() (warnings []api.Warning) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.cfg == nil {
+		return nil
+	}
+	if err := s.verdict.blind; err != nil {
+		warnings = append(warnings, api.Warning{Code: "self-check-blocked", Message: fmt.Sprintf(
+			"cannot check its worker from TCP port %d on loopback, so a stuck one would go unnoticed: %v", s.selfCheck.Port, err)})
+	}
+	warnings = append(warnings, s.warnings...)
+	for _, l := range s.listens {
+		if err := s.unbound[l]; err != nil {
+			warnings = append(warnings, api.Warning{Code: "listen-failed", Message: err.Error()})
+		}
+	}
+	for _, socket := range s.sockets {
+		if l := socket.Listen; socket.Occupied && !l.Shared && !s.cfg.DNS.Serves(l.Endpoint) {
+			warnings = append(warnings, api.Warning{Code: "port-occupied", Message: fmt.Sprintf(
+				"another program had port %d, so %s is shared with it; set `share_port: true`, or that program cannot start after drover",
+				l.Addr.Port(), l.Describe())})
+		}
+	}
+	if s.verdict.failures > 0 {
+		warnings = append(warnings, api.Warning{Code: "self-check-failed", Message: fmt.Sprintf("the worker fails the self-check: %v", s.verdict.why)})
+	}
+	return warnings
+}

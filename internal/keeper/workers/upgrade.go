@@ -1,0 +1,144 @@
+package workers
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"time"
+
+	"drover/internal/balancer"
+	"drover/internal/balancer/kernel"
+	"drover/internal/health"
+	"drover/internal/wakeup"
+)
+
+// Handoff is what a keeper leaves to the one that it executes.
+type Handoff struct {
+	SelfCheck health.SelfCheck `json:"self_check"`
+	Private   Socket           `json:"private"`
+	Sockets   []Socket         `json:"sockets"`
+	Workers   []Child          `json:"workers"` // the current one first
+	Locker    *kernel.Locker   `json:"locker,omitempty"`
+}
+
+// Child is a running worker.
+type Child struct {
+	PID     int `json:"pid"`
+	Control int `json:"control"`
+}
+
+// FDs lists the descriptors that must stay open across the exec.
+func (h *Handoff) FDs() []int {
+	fds := []int{h.Private.FD}
+	for _, s := range h.Sockets {
+		fds = append(fds, s.FD)
+	}
+	for _, w := range h.Workers {
+		fds = append(fds, w.Control)
+	}
+	if h.Locker != nil {
+		fds = append(fds, int(*h.Locker))
+	}
+	return fds
+}
+
+// Replace starts a worker from the binary at path and, once that one serves,
+// lets the old one finish its connections. It returns the new one's version. On
+// an error the old one goes on serving.
+func (s *Supervisor) Replace(ctx context.Context, path string) (string, error) {
+	s.work.Lock()
+	defer s.work.Unlock()
+	if workers := s.workers(); len(workers) > 0 {
+		s.noteScanned(ctx, workers[0])
+	}
+	p, err := startProcess(path, s.opts)
+	if err != nil {
+		return "", err
+	}
+	hello, err := s.configure(ctx, p, false)
+	if err == nil {
+		awaitChecks(ctx, p)
+		_, err = s.configure(ctx, p, true)
+	}
+	if err != nil {
+		p.kill()
+		return "", err
+	}
+	s.turn.Lock()
+	defer s.turn.Unlock()
+	defer wakeup.Raise(s.reorder)
+	s.mu.Lock()
+	old := s.current
+	if s.current = p; old != nil {
+		s.retired = append(s.retired, old)
+	}
+	s.mu.Unlock()
+	go s.follow(p)
+	wakeup.Raise(s.wake)
+	if old != nil {
+		if _, err := call[nothing](context.WithoutCancel(ctx), old, opRetire, retirement{}); err != nil {
+			old.kill()
+		}
+	}
+	return hello.Version, nil
+}
+
+// awaitChecks lets a new worker learn which backends are ready before it gets
+// any client. The old one serves meanwhile.
+func awaitChecks(ctx context.Context, p *process) {
+	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
+	defer cancel()
+	for {
+		all, err := call[[]balancer.Status](ctx, p, opStatus, nothing{})
+		if err != nil || !slices.ContainsFunc(all, func(b balancer.Status) bool { return !b.Checked }) {
+			return
+		}
+		time.Sleep(20 * time.Millisecond)
+	}
+}
+
+// Suspend calls exec while no worker or socket can change.
+func (s *Supervisor) Suspend(exec func(*Handoff) error) error {
+	s.work.Lock()
+	defer s.work.Unlock()
+	s.turn.Lock()
+	locker := s.locker
+	s.turn.Unlock()
+	workers := s.workers()
+	s.mu.Lock()
+	h := &Handoff{Locker: locker, SelfCheck: s.selfCheck, Private: s.private, Sockets: slices.Clone(s.sockets)}
+	serving := len(workers) > 0 && workers[0] == s.current
+	s.mu.Unlock()
+	if !serving {
+		return errors.New("the worker has ended")
+	}
+	for _, p := range workers {
+		p.mu.RLock()
+		defer p.mu.RUnlock()
+		if p.control >= 0 {
+			h.Workers = append(h.Workers, Child{p.os.Pid, p.control})
+		}
+	}
+	return exec(h)
+}
+
+func (s *Supervisor) inherit(h *Handoff) error {
+	s.selfCheck, s.private, s.sockets, s.locker = h.SelfCheck, h.Private, h.Sockets, h.Locker
+	for i, w := range h.Workers {
+		child, err := os.FindProcess(w.PID)
+		if err != nil {
+			return fmt.Errorf("finding the worker: %w", err)
+		}
+		if p := watchProcess(child, w.Control); i == 0 {
+			s.current = p
+		} else {
+			s.retired = append(s.retired, p)
+		}
+	}
+	if s.current != nil {
+		go s.follow(s.current)
+	}
+	return nil
+}
