@@ -45,6 +45,8 @@ func TestImportsPointOneWay(t *testing.T) {
 		case !ours || from == to:
 		case to == "lab" && from != "demo":
 			t.Errorf("%s imports %s: the lab is for the demo and the tests", file, imported)
+		case from == "keeper" && to == "worker" && inner != "worker/protocol", from == "worker" && to == "keeper":
+			t.Errorf("%s imports %s: the keeper and the worker share only their protocol", file, imported)
 		case layerOf(to) > layerOf(from):
 			t.Errorf("%s imports %s: imports go from cli to keeper and worker to the parts to the leaves", file, imported)
 		case layerOf(to) == part && layerOf(from) == part:

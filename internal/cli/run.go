@@ -15,11 +15,11 @@ import (
 	"drover/internal/config"
 	"drover/internal/keeper"
 	"drover/internal/keeper/journal"
-	"drover/internal/keeper/workers"
 	"drover/internal/runner"
 	"drover/internal/runner/guard"
 	"drover/internal/store"
 	"drover/internal/web"
+	"drover/internal/worker"
 )
 
 func newRunCommand() *cobra.Command {
@@ -61,7 +61,7 @@ SIGHUP reloads the config.`,
 	return cmd
 }
 
-func newWorkerCommand() *cobra.Command { return childCommand("worker", "worker", workers.Serve) }
+func newWorkerCommand() *cobra.Command { return childCommand("worker", "worker", worker.Serve) }
 
 func newWebProcessCommand() *cobra.Command { return childCommand(web.ChildCommand, "web", web.Child) }
 

@@ -3,37 +3,13 @@ package workers
 import (
 	"context"
 	"errors"
-	"net"
-	"net/netip"
 	"slices"
 	"time"
 
 	"drover/internal/api"
-	"drover/internal/balancer"
 	"drover/internal/wakeup"
+	"drover/internal/worker/protocol"
 )
-
-// handleBackends is the worker's side of the calls in this file.
-func handleBackends(set *balancer.Set, op operation, stream net.Conn) {
-	switch op {
-	case opOverrides:
-		respond(stream, func(overrides []api.Override) (nothing, error) {
-			set.SetOverrides(overrides)
-			return nothing{}, nil
-		})
-	case opCutBackend:
-		respond(stream, func(ref api.BackendRef) (nothing, error) {
-			set.CutBackend(ref)
-			return nothing{}, nil
-		})
-	case opStats:
-		respond(stream, func(nothing) ([]api.PoolStats, error) {
-			return slices.DeleteFunc(set.Stats(), func(p api.PoolStats) bool { return p.Name == privateName }), nil
-		})
-	default:
-		respond(stream, func(nothing) ([]netip.Addr, error) { return set.Scanned(), nil })
-	}
-}
 
 // SetOverrides gives the workers, present and future, what operators have said of
 // backends. If the current one cannot be told now, the error says so and Run keeps
@@ -51,7 +27,7 @@ func (s *Supervisor) SetOverrides(ctx context.Context, overrides []api.Override)
 	var failure error
 	for _, p := range s.workers() {
 		// A retired worker still balances the requests on its connections.
-		if _, err := call[nothing](ctx, p, opOverrides, overrides); err != nil && p == current {
+		if _, err := call(ctx, p, protocol.Overrides, overrides); err != nil && p == current {
 			s.synced, failure = false, err
 			wakeup.Raise(s.wake)
 		}
@@ -62,7 +38,7 @@ func (s *Supervisor) SetOverrides(ctx context.Context, overrides []api.Override)
 // CutBackend resets the connections to a backend, also those of retired workers.
 func (s *Supervisor) CutBackend(ctx context.Context, ref api.BackendRef) (failure error) {
 	for _, p := range s.workers() {
-		if _, err := call[nothing](ctx, p, opCutBackend, ref); err != nil && !p.ended() {
+		if _, err := call(ctx, p, protocol.CutBackend, ref); err != nil && !p.ended() {
 			failure = errors.Join(failure, err)
 		}
 	}
@@ -76,9 +52,9 @@ func (s *Supervisor) Stats(ctx context.Context) ([]api.PoolStats, error) {
 	if len(workers) == 0 {
 		return nil, errors.New("no worker is running")
 	}
-	all, err := call[[]api.PoolStats](ctx, workers[0], opStats, nothing{})
+	all, err := call(ctx, workers[0], protocol.Stats, protocol.Nothing{})
 	for _, p := range workers[1:] {
-		more, _ := call[[]api.PoolStats](ctx, p, opStats, nothing{}) // it may just have ended
+		more, _ := call(ctx, p, protocol.Stats, protocol.Nothing{}) // it may just have ended
 		for _, old := range more {
 			if i := slices.IndexFunc(all, func(pool api.PoolStats) bool { return pool.Name == old.Name }); i >= 0 {
 				addConnections(&all[i], old)
@@ -104,7 +80,7 @@ func addConnections(pool *api.PoolStats, old api.PoolStats) {
 func (s *Supervisor) noteScanned(ctx context.Context, p *process) {
 	ctx, cancel := context.WithTimeout(ctx, time.Second)
 	defer cancel()
-	if scanned, err := call[[]netip.Addr](ctx, p, opScanned, nothing{}); err == nil {
+	if scanned, err := call(ctx, p, protocol.Scanned, protocol.Nothing{}); err == nil {
 		s.mu.Lock()
 		s.setup.Scanned = scanned
 		s.mu.Unlock()

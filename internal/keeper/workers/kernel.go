@@ -2,28 +2,16 @@ package workers
 
 import (
 	"context"
-	"errors"
-	"net/netip"
-	"reflect"
 	"sync"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"drover/internal/balancer/kernel"
-	"drover/internal/mesh"
+	"drover/internal/worker/protocol"
 )
 
 // The kernel path runs in the worker. The keeper gives it the two things that only
 // the keeper has, a place where flows outlast a worker and the key for their copies,
 // and keeps saying which addresses it holds.
-
-// kernelOrders are sent four times a second while the kernel path is in use.
-type kernelOrders struct {
-	Held []netip.Addr `json:"held"`
-	Port uint16       `json:"port"`
-	Keys [][]byte     `json:"keys"` // the first is used, and all are accepted
-}
 
 // kernelKeeper is the keeper's side.
 type kernelKeeper struct {
@@ -74,59 +62,13 @@ func (s *Supervisor) orderKernel(ctx context.Context) (used bool) {
 	}
 	ctx, cancel := context.WithTimeout(ctx, time.Second)
 	defer cancel()
-	if s.equipped != p && p.send(ctx, header{Op: opLocker}, int(*s.locker)) == nil {
+	if s.equipped != p && p.send(ctx, protocol.Header{Op: protocol.Locker}, int(*s.locker)) == nil {
 		s.equipped = p
 	}
 	// The self-check tells of a worker that does not answer.
-	_, err := call[nothing](ctx, p, opKernel, kernelOrders{Held: held, Port: cfg.Ports.Copies(), Keys: s.opts.CopyKeys()})
-	if err != nil && err.Error() == errNoLocker.Error() {
+	state, _ := call(ctx, p, protocol.Kernel, protocol.KernelOrders{Held: held, Port: cfg.Ports.Copies(), Keys: s.opts.CopyKeys()})
+	if state.NeedsLocker {
 		s.equipped = nil
 	}
 	return true
-}
-
-var errNoLocker = errors.New("the worker has no locker")
-
-// kernelWorker is the worker's side.
-type kernelWorker struct {
-	mu     sync.Mutex
-	locker *kernel.Locker // until the path has it
-	keys   *mesh.Keys     // nil before that
-	given  [][]byte
-}
-
-func (k *kernelWorker) equip(fd int) {
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	if k.locker != nil || k.keys != nil {
-		unix.Close(fd) // it is the same one, from a keeper that has executed itself
-		return
-	}
-	k.locker = new(kernel.Locker(fd))
-}
-
-// obey starts the path if need be. The copies' TLS has an authority of its own, so a
-// worker never has what it takes to command a node.
-func (k *kernelWorker) obey(path *kernel.Path, orders kernelOrders) (err error) {
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	switch {
-	case k.keys == nil && k.locker == nil:
-		return errNoLocker
-	case k.keys == nil:
-		if k.keys, err = mesh.DeriveKeys("flow copies", orders.Keys...); err != nil {
-			return err
-		}
-		path.Lease(orders.Held)
-		path.Start(*k.locker, kernel.Copying{Port: orders.Port, Server: k.keys.ServerTLS(), Client: k.keys.ClientTLS()})
-		k.locker = nil
-	case !reflect.DeepEqual(orders.Keys, k.given):
-		if err := k.keys.Install(orders.Keys...); err != nil {
-			return err
-		}
-		path.Rekeyed()
-	}
-	k.given = orders.Keys
-	path.Lease(orders.Held)
-	return nil
 }

@@ -15,6 +15,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"drover/internal/child"
+	"drover/internal/worker/protocol"
 )
 
 const (
@@ -78,8 +79,8 @@ func (p *process) ended() bool {
 func (p *process) kill() { _ = p.os.Kill() } // it may have ended already
 
 // send passes a descriptor to the worker.
-func (p *process) send(ctx context.Context, h header, fd int) error {
-	h.Version = protocolVersion
+func (p *process) send(ctx context.Context, h protocol.Header, fd int) error {
+	h.Version = protocol.Version
 	packet, err := json.Marshal(h)
 	if err != nil {
 		return err
@@ -100,7 +101,7 @@ func (p *process) send(ctx context.Context, h header, fd int) error {
 }
 
 // open starts an operation and returns its stream.
-func (p *process) open(ctx context.Context, op operation) (net.Conn, error) {
+func (p *process) open(ctx context.Context, op protocol.Name) (net.Conn, error) {
 	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
 	if err != nil {
 		return nil, err
@@ -110,17 +111,17 @@ func (p *process) open(ctx context.Context, op operation) (net.Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := p.send(ctx, header{Op: op}, pair[1]); err != nil {
+	if err := p.send(ctx, protocol.Header{Op: op}, pair[1]); err != nil {
 		stream.Close()
 		return nil, err
 	}
 	return stream, nil
 }
 
-func call[Value, Request any](ctx context.Context, p *process, op operation, request Request) (Value, error) {
+func call[Value, Request any](ctx context.Context, p *process, op protocol.Op[Request, Value], request Request) (Value, error) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
-	return exchange[Value](ctx, p, op, request)
+	return exchange(ctx, p, op, request)
 }
 
 // whileBusy returns a context that ends once the worker has not been busy for a callTimeout.
@@ -143,14 +144,12 @@ func (p *process) whileBusy(ctx context.Context) (context.Context, context.Cance
 }
 
 // exchange is call for a ctx that the caller will end.
-func exchange[Value, Request any](ctx context.Context, p *process, op operation, request Request) (Value, error) {
-	var a answer[Value]
-	stream, err := p.open(ctx, op)
+func exchange[Value, Request any](ctx context.Context, p *process, op protocol.Op[Request, Value], request Request) (Value, error) {
+	var a protocol.Answer[Value]
+	stream, err := p.open(ctx, op.Name)
 	if err == nil {
 		context.AfterFunc(ctx, func() { stream.Close() })
-		if err = json.NewEncoder(stream).Encode(request); err == nil {
-			err = json.NewDecoder(stream).Decode(&a)
-		}
+		a, err = op.Ask(stream, request)
 	}
 	if err != nil {
 		return a.Value, p.explain(ctx, err)

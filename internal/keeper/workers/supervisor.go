@@ -1,3 +1,5 @@
+// Package workers is the keeper's side of the worker: the listening sockets, supervision
+// and the self-check.
 package workers
 
 import (
@@ -22,6 +24,7 @@ import (
 	"drover/internal/config"
 	"drover/internal/health"
 	"drover/internal/wakeup"
+	"drover/internal/worker/protocol"
 )
 
 // Options are what a Supervisor needs.
@@ -59,12 +62,12 @@ type Supervisor struct {
 	cfg     *config.Config
 	written []config.Listen // its listeners
 	uses    map[string]use  // by floating address
-	setup   setup
+	setup   protocol.Setup
 	current *process
 	retired []*process // of earlier binaries, with connections left
 	sockets []Socket
 	unbound map[config.Listen]error
-	reach   map[string]Reach
+	reach   map[string]protocol.Reach
 	held    []netip.Addr // sorted
 	verdict verdict
 	glanced time.Time
@@ -78,7 +81,7 @@ type Supervisor struct {
 // NewSupervisor returns a supervisor that continues from a handoff, or starts
 // afresh if that is nil.
 func NewSupervisor(opts Options, ports config.Ports, from *Handoff) (*Supervisor, error) {
-	s := &Supervisor{opts: opts, wake: make(chan struct{}, 1), hurry: make(chan struct{}, 1), reach: map[string]Reach{}}
+	s := &Supervisor{opts: opts, wake: make(chan struct{}, 1), hurry: make(chan struct{}, 1), reach: map[string]protocol.Reach{}}
 	s.reorder = make(chan struct{}, 1)
 	if from != nil {
 		return s, s.inherit(from)
@@ -194,7 +197,7 @@ func (s *Supervisor) reconcile(ctx context.Context) error {
 			return s.reconcile(ctx) // a socket that was in the way may be gone
 		}
 	} else if !reflect.DeepEqual(nodes, s.told) {
-		if _, err := call[nothing](ctx, p, opNodes, nodes); err != nil {
+		if _, err := call(ctx, p, protocol.Nodes, nodes); err != nil {
 			return err
 		}
 		s.told = nodes
@@ -203,7 +206,7 @@ func (s *Supervisor) reconcile(ctx context.Context) error {
 }
 
 // configure gives a worker the config and, if it is to serve, the sockets.
-func (s *Supervisor) configure(ctx context.Context, p *process, serve bool) (greeting, error) {
+func (s *Supervisor) configure(ctx context.Context, p *process, serve bool) (protocol.Greeting, error) {
 	ctx, cancel := p.whileBusy(ctx)
 	defer cancel()
 	s.mu.Lock()
@@ -214,21 +217,21 @@ func (s *Supervisor) configure(ctx context.Context, p *process, serve bool) (gre
 	s.mu.Unlock()
 	su.SelfCheck, su.Private = s.selfCheck, s.private.Listen.Addr
 	for _, socket := range sockets {
-		if err := p.send(ctx, header{Op: opSocket, Endpoint: socket.Listen.Endpoint}, socket.FD); err != nil {
-			return greeting{}, p.explain(ctx, err)
+		if err := p.send(ctx, protocol.Header{Op: protocol.Socket, Endpoint: socket.Listen.Endpoint}, socket.FD); err != nil {
+			return protocol.Greeting{}, p.explain(ctx, err)
 		}
 	}
 	s.told = su.Nodes
 	s.toldReplicas = su.Replicas
-	return exchange[greeting](ctx, p, opConfigure, su)
+	return exchange(ctx, p, protocol.Configure, su)
 }
 
 // follow takes in a worker's news for as long as it is the current one.
 func (s *Supervisor) follow(p *process) {
 	for !p.ended() {
-		stream, err := p.open(context.Background(), opWatch)
+		stream, err := p.open(context.Background(), protocol.Watch)
 		for decoder := json.NewDecoder(stream); err == nil; {
-			var n news
+			var n protocol.News
 			if err = decoder.Decode(&n); err != nil {
 				stream.Close()
 			} else if !s.hear(p, n) {
@@ -240,7 +243,7 @@ func (s *Supervisor) follow(p *process) {
 	}
 }
 
-func (s *Supervisor) hear(p *process, n news) (current bool) {
+func (s *Supervisor) hear(p *process, n protocol.News) (current bool) {
 	s.mu.Lock()
 	current = s.current == p
 	if current && n.Event == nil {
@@ -279,9 +282,9 @@ func (s *Supervisor) Status(ctx context.Context) ([]balancer.Status, error) {
 	if len(workers) == 0 {
 		return nil, errors.New("no worker is running")
 	}
-	all, err := call[[]balancer.Status](ctx, workers[0], opStatus, nothing{})
+	all, err := call(ctx, workers[0], protocol.Status, protocol.Nothing{})
 	for _, p := range workers[1:] {
-		more, _ := call[[]balancer.Status](ctx, p, opStatus, nothing{}) // it may just have ended
+		more, _ := call(ctx, p, protocol.Status, protocol.Nothing{}) // it may just have ended
 		for _, old := range more {
 			if i := slices.IndexFunc(all, func(b balancer.Status) bool { return b.Name == old.Name }); i >= 0 {
 				all[i].Connections += old.Connections
@@ -296,7 +299,7 @@ func (s *Supervisor) Cut(ips []netip.Addr) {
 	ctx, cancel := context.WithTimeout(context.Background(), 200*time.Millisecond)
 	defer cancel()
 	for _, p := range s.workers() {
-		if _, err := call[nothing](ctx, p, opCut, ips); err != nil {
+		if _, err := call(ctx, p, protocol.Cut, ips); err != nil {
 			s.opts.Log.Warn("cannot reset a worker's connections", "error", err)
 		}
 	}
@@ -315,7 +318,7 @@ func (s *Supervisor) Stop() {
 	var stops sync.WaitGroup
 	for _, p := range s.workers() {
 		stops.Go(func() {
-			_, _ = call[nothing](ctx, p, opRetire, retirement{grace.Milliseconds()}) // it is killed otherwise
+			_, _ = call(ctx, p, protocol.Retire, protocol.Retirement{GraceMillis: grace.Milliseconds()}) // it is killed otherwise
 			select {
 			case <-p.done:
 			case <-ctx.Done():

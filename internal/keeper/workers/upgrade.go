@@ -12,6 +12,7 @@ import (
 	"drover/internal/balancer/kernel"
 	"drover/internal/health"
 	"drover/internal/wakeup"
+	"drover/internal/worker/protocol"
 )
 
 // Handoff is what a keeper leaves to the one that it executes.
@@ -78,7 +79,7 @@ func (s *Supervisor) Replace(ctx context.Context, path string) (string, error) {
 	go s.follow(p)
 	wakeup.Raise(s.wake)
 	if old != nil {
-		if _, err := call[nothing](context.WithoutCancel(ctx), old, opRetire, retirement{}); err != nil {
+		if _, err := call(context.WithoutCancel(ctx), old, protocol.Retire, protocol.Retirement{}); err != nil {
 			old.kill()
 		}
 	}
@@ -91,7 +92,7 @@ func awaitChecks(ctx context.Context, p *process) {
 	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
 	defer cancel()
 	for {
-		all, err := call[[]balancer.Status](ctx, p, opStatus, nothing{})
+		all, err := call(ctx, p, protocol.Status, protocol.Nothing{})
 		if err != nil || !slices.ContainsFunc(all, func(b balancer.Status) bool { return !b.Checked }) {
 			return
 		}

@@ -6,24 +6,25 @@ import (
 	"fmt"
 
 	"drover/internal/api"
+	"drover/internal/worker/protocol"
 )
 
 // DNSStats returns the counters of the current worker's name server.
 func (s *Supervisor) DNSStats(ctx context.Context) (api.DNSStats, error) {
-	return askCurrent[api.DNSStats](ctx, s, opDNSStats)
+	return askCurrent(ctx, s, protocol.DNSStats)
 }
 
 // Goroutines counts those of the current worker.
 func (s *Supervisor) Goroutines(ctx context.Context) (int, error) {
-	return askCurrent[int](ctx, s, opGoroutines)
+	return askCurrent(ctx, s, protocol.Goroutines)
 }
 
-func askCurrent[T any](ctx context.Context, s *Supervisor, op operation) (none T, err error) {
+func askCurrent[T any](ctx context.Context, s *Supervisor, op protocol.Op[protocol.Nothing, T]) (none T, err error) {
 	workers := s.workers()
 	if len(workers) == 0 {
 		return none, errors.New("no worker is running")
 	}
-	return call[T](ctx, workers[0], op, nothing{})
+	return call(ctx, workers[0], op, protocol.Nothing{})
 }
 
 // Condition judges the data path as a whole, by what is already known. Backends

@@ -1,4 +1,5 @@
-package workers
+// Package worker is the process that carries traffic: the balancers, their checks and DNS.
+package worker
 
 import (
 	"context"
@@ -9,9 +10,7 @@ import (
 	"log/slog"
 	"maps"
 	"net"
-	"net/netip"
 	"os"
-	"runtime"
 	"slices"
 	"sync"
 	"time"
@@ -25,6 +24,7 @@ import (
 	"drover/internal/dns"
 	"drover/internal/version"
 	"drover/internal/wakeup"
+	"drover/internal/worker/protocol"
 )
 
 // privateName names the balancer behind the private listener. No config can.
@@ -39,8 +39,9 @@ type server struct {
 	kernel  kernelWorker
 
 	mu          sync.Mutex
-	set         *balancer.Set // nil before the first configure
-	dns         *dns.Server   // made together with set
+	set         *balancer.Set     // nil before the first configure
+	dns         *dns.Server       // made together with set
+	handlers    protocol.Handlers // likewise
 	stopWatcher context.CancelFunc
 	services    []config.Service
 	replicas    []api.Location
@@ -76,23 +77,23 @@ func (s *server) receive(ctx context.Context, control *net.UnixConn) error {
 		if err != nil {
 			return err
 		}
-		var h header
-		if err := json.Unmarshal(buf[:n], &h); err != nil || h.Version != protocolVersion {
-			return fmt.Errorf("this worker speaks protocol %d, which its keeper does not", protocolVersion)
+		var h protocol.Header
+		if err := json.Unmarshal(buf[:n], &h); err != nil || h.Version != protocol.Version {
+			return fmt.Errorf("this worker speaks protocol %d, which its keeper does not", protocol.Version)
 		}
 		fd, ok := passedFD(oob[:oobn])
 		if !ok {
 			s.log.Warn("a request of the keeper was lost for want of a file descriptor", "op", h.Op)
 			continue
 		}
-		if h.Op == opSocket {
+		if h.Op == protocol.Socket {
 			if old := sockets[h.Endpoint]; old != nil {
 				old.Close()
 			}
 			sockets[h.Endpoint] = os.NewFile(uintptr(fd), h.Endpoint.Addr.String())
 			continue
 		}
-		if h.Op == opLocker {
+		if h.Op == protocol.Locker {
 			s.kernel.equip(fd)
 			continue
 		}
@@ -100,11 +101,12 @@ func (s *server) receive(ctx context.Context, control *net.UnixConn) error {
 		if err != nil {
 			continue // the keeper sees its stream end
 		}
-		if h.Op != opConfigure {
+		if h.Op != protocol.Configure.Name {
 			go s.handle(ctx, h.Op, stream)
 			continue
 		}
-		respond(stream, func(su setup) (greeting, error) { return s.configure(su, sockets) })
+		protocol.Configure.Respond(stream, func(su protocol.Setup) (protocol.Greeting, error) { return s.configure(ctx, su, sockets) })
+		stream.Close()
 		for _, file := range sockets {
 			file.Close()
 		}
@@ -124,67 +126,17 @@ func passedFD(oob []byte) (int, bool) {
 	return fds[0], true
 }
 
-func respond[Request, Value any](stream net.Conn, do func(Request) (Value, error)) {
+func (s *server) handle(ctx context.Context, op protocol.Name, stream net.Conn) {
 	defer stream.Close()
-	var (
-		request Request
-		a       answer[Value]
-	)
-	err := json.NewDecoder(stream).Decode(&request)
-	if err == nil {
-		a.Value, err = do(request)
-	}
-	if err != nil {
-		a.Error = err.Error()
-	}
-	_ = json.NewEncoder(stream).Encode(a) // the keeper has given up waiting
-}
-
-func (s *server) handle(ctx context.Context, op operation, stream net.Conn) {
-	set := s.balancers()
+	s.mu.Lock()
+	set, handlers := s.set, s.handlers
+	s.mu.Unlock()
 	switch {
 	case set == nil:
-		stream.Close()
-	case op == opWatch:
+	case op == protocol.Watch:
 		s.watch(ctx, set, stream)
-	case op == opStatus:
-		respond(stream, func(nothing) ([]balancer.Status, error) { return status(set), nil })
-	case op == opNodes:
-		respond(stream, func(nodes []balancer.Node) (nothing, error) {
-			set.SetNodes(nodes)
-			s.dns.SetNodes(dnsNodes(nodes))
-			return nothing{}, nil
-		})
-	case op == opOverrides, op == opCutBackend, op == opStats, op == opScanned:
-		handleBackends(set, op, stream)
-	case op == opDNSStats:
-		respond(stream, func(nothing) (api.DNSStats, error) { return s.dns.Stats(), nil })
-	case op == opGoroutines:
-		respond(stream, func(nothing) (int, error) { return runtime.NumGoroutine(), nil })
-	case op == opReplicas:
-		respond(stream, func(replicas []api.Location) (nothing, error) {
-			s.setReplicas(replicas)
-			return nothing{}, nil
-		})
-	case op == opKernel:
-		respond(stream, func(o kernelOrders) (nothing, error) { return nothing{}, s.kernel.obey(set.Kernel(), o) })
-	case op == opCut:
-		respond(stream, func(ips []netip.Addr) (nothing, error) {
-			for _, ip := range ips {
-				set.Cut(ip)
-			}
-			return nothing{}, nil
-		})
-	case op == opRetire:
-		respond(stream, func(r retirement) (nothing, error) {
-			set.Kernel().Stop() // before the answer, upon which the next worker takes over
-			go s.retire(ctx, set, time.Duration(r.GraceMillis)*time.Millisecond)
-			return nothing{}, nil
-		})
 	default:
-		respond(stream, func(json.RawMessage) (nothing, error) {
-			return nothing{}, fmt.Errorf("this worker does not know the operation %q", op)
-		})
+		handlers.Serve(op, stream)
 	}
 }
 
@@ -194,10 +146,10 @@ func (s *server) balancers() *balancer.Set {
 	return s.set
 }
 
-func (s *server) configure(su setup, sockets map[config.Endpoint]*os.File) (greeting, error) {
+func (s *server) configure(ctx context.Context, su protocol.Setup, sockets map[config.Endpoint]*os.File) (protocol.Greeting, error) {
 	cfg, err := config.Parse(su.Bundle, su.Base)
 	if err != nil {
-		return greeting{}, err
+		return protocol.Greeting{}, err
 	}
 	if su.NoExec {
 		disarm(cfg.Balancers)
@@ -213,6 +165,7 @@ func (s *server) configure(su setup, sockets map[config.Endpoint]*os.File) (gree
 			},
 			Changed: func() { wakeup.Raise(s.changed) },
 		})
+		s.handlers = s.newHandlers(ctx, s.set)
 	}
 	set := s.set
 	s.services = cfg.Services
@@ -231,7 +184,7 @@ func (s *server) configure(su setup, sockets map[config.Endpoint]*os.File) (gree
 	s.setReplicas(su.Replicas)
 	defer wakeup.Raise(s.changed)
 	err = set.Apply(append(slices.Clone(cfg.Balancers), private), sockets)
-	return greeting{version.String()}, errors.Join(err, s.dns.Apply(cfg, sockets))
+	return protocol.Greeting{Version: version.String()}, errors.Join(err, s.dns.Apply(cfg, sockets))
 }
 
 func status(set *balancer.Set) []balancer.Status {
@@ -240,7 +193,6 @@ func status(set *balancer.Set) []balancer.Status {
 
 // watch streams news until the next watcher comes.
 func (s *server) watch(ctx context.Context, set *balancer.Set, stream net.Conn) {
-	defer stream.Close()
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	s.mu.Lock()
@@ -250,13 +202,13 @@ func (s *server) watch(ctx context.Context, set *balancer.Set, stream net.Conn) 
 	s.stopWatcher = cancel
 	s.mu.Unlock()
 
-	var last news
+	var last protocol.News
 	for encoder := json.NewEncoder(stream); ; {
-		reach := map[string]Reach{}
+		reach := map[string]protocol.Reach{}
 		for _, b := range set.Status() {
-			reach[b.Name] = Reach{b.Checked, b.Reachable}
+			reach[b.Name] = protocol.Reach{Checked: b.Checked, Reachable: b.Reachable}
 		}
-		next := news{Reach: reach, Warnings: s.dns.Warnings(), Vetoes: set.Vetoes()}
+		next := protocol.News{Reach: reach, Warnings: s.dns.Warnings(), Vetoes: set.Vetoes()}
 		same := maps.Equal(reach, last.Reach) && slices.Equal(next.Warnings, last.Warnings) &&
 			maps.EqualFunc(next.Vetoes, last.Vetoes, slices.Equal)
 		if !same && encoder.Encode(next) != nil {
@@ -271,7 +223,7 @@ func (s *server) watch(ctx context.Context, set *balancer.Set, stream net.Conn) 
 			case <-s.changed:
 				changed = true
 			case event := <-s.events:
-				if encoder.Encode(news{Event: &event}) != nil {
+				if encoder.Encode(protocol.News{Event: &event}) != nil {
 					return
 				}
 			}

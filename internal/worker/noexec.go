@@ -1,4 +1,4 @@
-package workers
+package worker
 
 import "drover/internal/config"
 

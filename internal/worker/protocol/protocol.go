@@ -1,0 +1,127 @@
+// Package protocol is what the keeper and a worker say to each other.
+//
+// The two talk over a SOCK_SEQPACKET pair. Each packet is a header and one file
+// descriptor: a listening socket, or a fresh stream that carries one JSON request
+// and its answer. No exchange depends on an earlier one, so a keeper that has
+// re-executed itself can go on with the worker of its predecessor.
+package protocol
+
+import (
+	"net/netip"
+
+	"drover/internal/api"
+	"drover/internal/balancer"
+	"drover/internal/config"
+	"drover/internal/health"
+	"drover/internal/kube/lb"
+)
+
+// Version rises only when a change cannot be made by adding fields or
+// operations.
+const Version = 1
+
+// Name names what a packet's descriptor is for.
+type Name string
+
+// These are no Op.
+const (
+	Socket Name = "socket" // carries a listener for the next Configure
+	Locker Name = "locker" // carries the kernel path's locker
+	Watch  Name = "watch"  // carries an endless stream of News
+)
+
+// Op is a request of the keeper's, with the types that go each way.
+type Op[Request, Value any] struct{ Name Name }
+
+// The operations.
+var (
+	Configure  = Op[Setup, Greeting]{"configure"}
+	Nodes      = Op[[]balancer.Node, Nothing]{"nodes"}
+	Replicas   = Op[[]api.Location, Nothing]{"replicas"}
+	Overrides  = Op[[]api.Override, Nothing]{"overrides"}
+	Kernel     = Op[KernelOrders, KernelState]{"kernel"}
+	Cut        = Op[[]netip.Addr, Nothing]{"cut"}
+	CutBackend = Op[api.BackendRef, Nothing]{"cut-backend"}
+	Retire     = Op[Retirement, Nothing]{"retire"}
+
+	Status     = Op[Nothing, []balancer.Status]{"status"}
+	Stats      = Op[Nothing, []api.PoolStats]{"stats"}
+	DNSStats   = Op[Nothing, api.DNSStats]{"dns-stats"}
+	Scanned    = Op[Nothing, []netip.Addr]{"scanned"}
+	Goroutines = Op[Nothing, int]{"goroutines"}
+)
+
+// Header is a packet's content.
+type Header struct {
+	Version  int             `json:"version"`
+	Op       Name            `json:"op"`
+	Endpoint config.Endpoint `json:"endpoint,omitzero"`
+}
+
+// Answer is what comes back on a stream.
+type Answer[T any] struct {
+	Error string `json:"error,omitempty"`
+	Value T      `json:"value"`
+}
+
+// Nothing is an empty request or answer.
+type Nothing struct{}
+
+// Setup is all that a worker needs, besides the sockets sent before it.
+type Setup struct {
+	Bundle    config.Bundle    `json:"bundle"`
+	Base      string           `json:"base"`
+	NoExec    bool             `json:"no_exec,omitempty"`
+	SelfCheck health.SelfCheck `json:"self_check"`
+	// Private is a listener on loopback that answers only the self-check.
+	Private netip.AddrPort  `json:"private"`
+	Nodes   []balancer.Node `json:"nodes"`
+
+	Overrides []api.Override `json:"overrides,omitempty"`
+	// Scanned is what the scans of an earlier worker have found.
+	Scanned []netip.Addr `json:"scanned,omitempty"`
+	// Vetoes is the backends that said no to an earlier worker.
+	Vetoes balancer.Vetoes `json:"vetoes,omitempty"`
+	// Replicas is nil while the keeper does not know them.
+	Replicas []api.Location `json:"replicas"`
+
+	Kubernetes lb.Snapshot `json:"kubernetes,omitzero"`
+}
+
+// Greeting says that a worker runs a Setup.
+type Greeting struct {
+	Version string `json:"version"`
+}
+
+// Retirement makes a worker stop accepting, and exit once its connections have
+// ended or the grace is over.
+type Retirement struct {
+	GraceMillis int64 `json:"grace_ms"` // 0: no limit
+}
+
+// News is an event, or else the balancers' reach and vetoes, and the worker's warnings.
+type News struct {
+	Event *api.Event       `json:"event,omitempty"`
+	Reach map[string]Reach `json:"reach,omitempty"`
+
+	Warnings []api.Warning   `json:"warnings,omitempty"`
+	Vetoes   balancer.Vetoes `json:"vetoes,omitempty"`
+}
+
+// Reach is whether a balancer can connect to any of its backends.
+type Reach struct {
+	Checked   bool `json:"checked"`
+	Reachable bool `json:"reachable"`
+}
+
+// KernelOrders are sent four times a second while the kernel path is in use.
+type KernelOrders struct {
+	Held []netip.Addr `json:"held"`
+	Port uint16       `json:"port"`
+	Keys [][]byte     `json:"keys"` // the first is used, and all are accepted
+}
+
+// KernelState is the answer to KernelOrders.
+type KernelState struct {
+	NeedsLocker bool `json:"needs_locker,omitempty"`
+}
