@@ -11,7 +11,8 @@ func (o Op[Request, Value]) Ask(stream io.ReadWriter, request Request) (answer A
 	if err := json.NewEncoder(stream).Encode(request); err != nil {
 		return answer, err
 	}
-	return answer, json.NewDecoder(stream).Decode(&answer)
+	err = json.NewDecoder(stream).Decode(&answer)
+	return answer, err
 }
 
 // Respond answers the request on a stream.
@@ -44,7 +45,8 @@ func (h Handlers) Serve(name Name, stream io.ReadWriter) {
 		handle(stream)
 		return
 	}
-	Op[json.RawMessage, Nothing]{name}.Respond(stream, func(json.RawMessage) (Nothing, error) {
-		return Nothing{}, fmt.Errorf("this worker does not know the operation %q", name)
+	// The value is null, which decodes as whatever type the keeper expects.
+	Op[json.RawMessage, *Nothing]{name}.Respond(stream, func(json.RawMessage) (*Nothing, error) {
+		return nil, fmt.Errorf("this worker does not know the operation %q", name)
 	})
 }
