@@ -99,6 +99,13 @@ func (p revisionPeers) live(ctx context.Context) []mesh.Member {
 	return slices.DeleteFunc(p.members(seen), func(m mesh.Member) bool { return !m.Alive })
 }
 
+func (p revisionPeers) Up(ctx context.Context) (names []string) {
+	for _, m := range p.live(ctx) {
+		names = append(names, m.Name)
+	}
+	return names
+}
+
 func (p revisionPeers) others(ctx context.Context) []mesh.Member {
 	self := p.mesh.Self().ID
 	return slices.DeleteFunc(p.live(ctx), func(m mesh.Member) bool { return m.ID == self })

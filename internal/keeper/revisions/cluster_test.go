@@ -275,7 +275,11 @@ func (s store) Propose(ctx context.Context, p wire.Proposal) (wire.Proposed, err
 }
 
 func (s store) Await(ctx context.Context, _ wire.Goal) (lags []api.Lag, _ error) {
-	for _, n := range s.live() {
+	for _, n := range s.nodes {
+		if n.Revisions == nil { // as while gossip still lists it
+			lags = append(lags, api.Lag{Node: n.name, Reason: "its store process does not answer"})
+			continue
+		}
 		n.Step(ctx)
 		if running, _ := n.Running(); running.Error != "" {
 			lags = append(lags, api.Lag{Node: n.name, Reason: running.Error})
@@ -311,6 +315,13 @@ type peers struct{ *node }
 
 func (p peers) others() []*node {
 	return slices.DeleteFunc(p.live(), func(n *node) bool { return n == p.node })
+}
+
+func (p peers) Up(context.Context) (names []string) {
+	for _, n := range p.live() {
+		names = append(names, n.name)
+	}
+	return names
 }
 
 func (p peers) Members() (members []mesh.Member) {

@@ -160,6 +160,12 @@ func (r *Revisions) propose(ctx context.Context, head Head, bundle config.Bundle
 func (r *Revisions) confirm(ctx context.Context, made published) (api.Applied, error) {
 	ctx = context.WithoutCancel(ctx) // an operator who leaves does not stop the undo
 	lagging, err := r.opts.Store.Await(ctx, wire.Goal{Revision: made.Number})
+	up := r.opts.Peers.Up(ctx)
+	for i, lag := range lagging {
+		if !slices.Contains(up, lag.Node) {
+			lagging[i] = api.Lag{Node: lag.Node, Reason: "it is down", Down: true}
+		}
+	}
 	applied := api.Applied{Revision: made.Revision, Changed: made.changed, Lagging: append([]api.Lag{}, lagging...), Notes: made.notes}
 	if err != nil { // which must not pass for a refusal
 		return applied, fmt.Errorf("revision %d was made, but it is not known which nodes run it: %s", made.Number, err.Error())

@@ -151,3 +151,13 @@ func TestASilentNodeIsNoHolderOfAChangedAddress(t *testing.T) {
 	n2.write(mainFile, strings.Replace(firstMain, "192.0.2.100", "192.0.20.100", 1))
 	n2.refusesApply(n2.folder, "could hold the address front", "on n1: it does not answer")
 }
+
+func TestANodeThatHasJustDiedFailsNoApply(t *testing.T) {
+	_, n1, _, n3 := three(t)
+	n3.stop()
+	n1.add(mainFile, "# next")
+	applied, err := n1.apply(n1.folder)
+	if err != nil || len(applied.Lagging) != 1 || !applied.Lagging[0].Down {
+		t.Errorf("it gives %+v, %v", applied, err)
+	}
+}

@@ -47,6 +47,8 @@ type Host interface {
 // Peers are the other nodes. Asking them needs no quorum.
 type Peers interface {
 	Members() []mesh.Member
+	// Up names the nodes that `status` shows as up. Gossip is slower to give one up.
+	Up(context.Context) []string
 	// Addresses lists the floating addresses, with their holders.
 	Addresses(context.Context) []api.Address
 	// Newer returns the newest revision that a live node has, if it is after a position.
