@@ -42,7 +42,7 @@ type node struct {
 	mu      sync.Mutex
 	world   wire.World
 	records wire.Records
-	head    wire.Revision
+	head    api.Revision
 }
 
 // subnets gives each test loopback addresses of its own.
@@ -81,7 +81,7 @@ func (n *node) start(t *testing.T) {
 	log := slog.New(slog.NewTextHandler(t.Output(), options)).With("node", n.world.Self.Name)
 	n.Store = store.New(store.Options{
 		Log: log,
-		Head: func(head wire.Revision) {
+		Head: func(head api.Revision) {
 			n.change(func(w *wire.World) { n.head, w.Running.Revision = head, head.Number })
 		},
 		Records: func(records wire.Records) {

@@ -78,7 +78,7 @@ func (h history) ends(generation int64, head, data string) {
 			n.mu.Lock()
 			defer n.mu.Unlock()
 			return r.Store.Generation >= generation && r.Store == first.Report().Store && r.Store.Quorum &&
-				len(r.Roles) == len(h.nodes) && r.Store.Survives == (len(h.nodes)-1)/2 && string(n.head.Content) == head
+				len(r.Roles) == len(h.nodes) && r.Store.Survives == (len(h.nodes)-1)/2 && n.head.Digest == head
 		})
 	}
 	for _, n := range h.nodes {

@@ -199,9 +199,10 @@ func TestRevisionsAreBoundedByBytes(t *testing.T) {
 		n.revise(t, largest)
 	}
 	n.await(t, "two revisions", kept(2))
-	if before := must(n.Revision(ctx, 10)); !bytes.Equal(before.Content, largest) {
-		t.Error("the revision before the current one is not whole")
-	}
+	n.await(t, "the revision before the current one, whole", func(wire.Report) bool {
+		before, err := n.Revision(ctx, 10)
+		return err == nil && bytes.Equal(before.Content, largest)
+	})
 	for i := range 10 {
 		if put(t, client, fmt.Sprint("k", i), strings.Repeat("x", 1<<20)) {
 			t.Fatalf("the revisions leave outside clients %d MiB", i)

@@ -30,7 +30,7 @@ const stalledAfter = 5 * time.Second
 // while Run runs, and must not wait for the store.
 type Options struct {
 	Log     *slog.Logger
-	Head    func(wire.Revision) // the current revision; number 0 if there is none yet
+	Head    func(api.Revision) // the current revision; number 0 if there is none yet
 	Records func(wire.Records)
 	Changed func() // follows a change of Report
 	Event   func(kind, subject, message string)

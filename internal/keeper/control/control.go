@@ -62,7 +62,7 @@ func New(opts Options) (*Control, error) {
 	c.store = store.New(store.Options{
 		Log: opts.Log, Event: opts.Event,
 		Changed: func() { c.revisions.Wake() },
-		Head:    func(head wire.Revision) { c.revisions.Announce(head.Revision) },
+		Head:    func(head api.Revision) { c.revisions.Announce(head) },
 		Records: func(records wire.Records) {
 			c.update(func() { c.records = records })
 			wakeup.Raise(c.wakeRecorder)

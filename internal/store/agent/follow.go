@@ -170,17 +170,17 @@ func (f *follower) read(ctx context.Context) (revision int64, err error) {
 		f.out <- wire.Message{Records: f.records}
 	}
 	if f.head == nil || !f.head.Is(next.head) {
-		var head wire.Revision
+		// The keeper asks for the content, which here would hold up the reports behind it.
 		if next.head.Number > 0 {
-			if head, err = f.fetch(ctx, next.head.Number); errors.Is(err, seal.ErrNoKey) {
-				f.out <- wire.Message{Head: &head} // without content; the keeper may have a successor
-			}
-			if err != nil {
-				return 0, err
-			}
+			_, err = f.fetch(ctx, next.head.Number) // to warn of one that cannot be read
+		}
+		if err == nil || errors.Is(err, seal.ErrNoKey) { // the keeper may have a successor
+			f.out <- wire.Message{Head: &next.head}
+		}
+		if err != nil {
+			return 0, err
 		}
 		f.head = &next.head
-		f.out <- wire.Message{Head: &head}
 	}
 	f.setFault(warnRecords, nil)
 	return response.Header.Revision, nil

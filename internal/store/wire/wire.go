@@ -69,10 +69,10 @@ type Running struct {
 
 // Message has one of its fields set.
 type Message struct {
-	Report  *Report    `json:",omitempty"`
-	Head    *Revision  `json:",omitempty"` // number 0: there is no revision yet
-	Records *Records   `json:",omitempty"`
-	Event   *api.Event `json:",omitempty"`
+	Report  *Report       `json:",omitempty"`
+	Head    *api.Revision `json:",omitempty"` // number 0: there is no revision yet
+	Records *Records      `json:",omitempty"`
+	Event   *api.Event    `json:",omitempty"`
 }
 
 // Report is the whole store as this node sees it.
