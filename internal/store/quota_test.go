@@ -194,7 +194,7 @@ func TestRevisionsAreBoundedByBytes(t *testing.T) {
 	setQuota(nodes, 16<<20)
 	n.await(t, "the revisions that fit 4 MiB", kept(3))
 
-	largest := incompressible(config.MaxBundleSize)
+	largest := incompressible(largestRevision)
 	for range 3 {
 		n.revise(t, largest)
 	}
