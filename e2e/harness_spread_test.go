@@ -53,6 +53,7 @@ func startZoned(t *testing.T) zoned {
 addresses: {front: 198.51.100.100}
 balancers: {api: {listen: "front:6443", backends: ["%s"]}}
 kubernetes: {kubeconfig: kubeconfig}
+drain_timeout: 2s # a stop waits this long for the nodes' own watches
 `, z.plane.Address)), secret)
 	}
 	h.start()
