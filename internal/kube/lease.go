@@ -10,6 +10,8 @@ import (
 	coordinationv1 "k8s.io/api/coordination/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"drover/internal/wakeup"
 )
 
 // memoAnnotation holds what one holder of a lease hands to the next.
@@ -137,12 +139,7 @@ func (l *Lease) report(ctx context.Context, err error) {
 	}
 }
 
-func (l *Lease) pause(ctx context.Context) {
-	select {
-	case <-ctx.Done():
-	case <-time.After(l.Duration / 8):
-	}
-}
+func (l *Lease) pause(ctx context.Context) { wakeup.Sleep(ctx, l.Duration/8) }
 
 func holder(lease *coordinationv1.Lease) string {
 	if lease.Spec.HolderIdentity == nil {

@@ -89,12 +89,7 @@ func (c *Control) Run(ctx context.Context) error {
 
 // refreshWorld tells the store of what only time changes, such as the end of a clone.
 func (c *Control) refreshWorld(ctx context.Context) {
-	for {
-		select {
-		case <-ctx.Done():
-			return
-		case <-time.After(retryEvery):
-		}
+	for wakeup.Sleep(ctx, retryEvery) {
 		c.mu.Lock()
 		c.store.Update(c.world())
 		c.mu.Unlock()

@@ -12,6 +12,7 @@ import (
 	"drover/internal/mesh"
 	"drover/internal/store/revision"
 	"drover/internal/store/wire"
+	"drover/internal/wakeup"
 )
 
 const (
@@ -35,12 +36,9 @@ func (r *Revisions) Run(ctx context.Context) error {
 		if o := r.Origin(); o.lacks != nil && r.opts.Now().Sub(began) > aloneFor && r.liveNodes() < 2 {
 			return o.errAlone()
 		}
-		select {
-		case <-ctx.Done():
+		if !wakeup.Wait(ctx, r.wake, tick) {
 			r.save()
 			return nil
-		case <-r.wake:
-		case <-time.After(tick):
 		}
 	}
 }

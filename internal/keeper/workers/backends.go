@@ -48,20 +48,7 @@ func (s *Supervisor) CutBackend(ctx context.Context, ref api.BackendRef) (failur
 // Stats returns the current worker's counters. Open connections include those of
 // retired workers.
 func (s *Supervisor) Stats(ctx context.Context) ([]api.PoolStats, error) {
-	workers := s.workers()
-	if len(workers) == 0 {
-		return nil, errors.New("no worker is running")
-	}
-	all, err := call(ctx, workers[0], protocol.Stats, protocol.Nothing{})
-	for _, p := range workers[1:] {
-		more, _ := call(ctx, p, protocol.Stats, protocol.Nothing{}) // it may just have ended
-		for _, old := range more {
-			if i := slices.IndexFunc(all, func(pool api.PoolStats) bool { return pool.Name == old.Name }); i >= 0 {
-				addConnections(&all[i], old)
-			}
-		}
-	}
-	return all, err
+	return askAll(ctx, s, protocol.Stats, func(pool api.PoolStats) string { return pool.Name }, addConnections)
 }
 
 func addConnections(pool *api.PoolStats, old api.PoolStats) {

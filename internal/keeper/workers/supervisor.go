@@ -278,16 +278,22 @@ func (s *Supervisor) workers() []*process {
 
 // Status describes the balancers. Connections include those of retired workers.
 func (s *Supervisor) Status(ctx context.Context) ([]balancer.Status, error) {
+	name := func(b balancer.Status) string { return b.Name }
+	return askAll(ctx, s, protocol.Status, name, func(b *balancer.Status, old balancer.Status) { b.Connections += old.Connections })
+}
+
+// askAll returns the current worker's list, with each retired one's items added to those of the same name.
+func askAll[T any](ctx context.Context, s *Supervisor, op protocol.Op[protocol.Nothing, []T], name func(T) string, add func(*T, T)) ([]T, error) {
 	workers := s.workers()
 	if len(workers) == 0 {
 		return nil, errors.New("no worker is running")
 	}
-	all, err := call(ctx, workers[0], protocol.Status, protocol.Nothing{})
+	all, err := call(ctx, workers[0], op, protocol.Nothing{})
 	for _, p := range workers[1:] {
-		more, _ := call(ctx, p, protocol.Status, protocol.Nothing{}) // it may just have ended
+		more, _ := call(ctx, p, op, protocol.Nothing{}) // it may just have ended
 		for _, old := range more {
-			if i := slices.IndexFunc(all, func(b balancer.Status) bool { return b.Name == old.Name }); i >= 0 {
-				all[i].Connections += old.Connections
+			if i := slices.IndexFunc(all, func(item T) bool { return name(item) == name(old) }); i >= 0 {
+				add(&all[i], old)
 			}
 		}
 	}
