@@ -106,7 +106,8 @@ func (h *herd) treat(faults ...fault) {
 		if !h.nodes[0].drover.Alive() {
 			must(h.t, h.nodes[0].drover.Configure(h.render(cmp.Or(f.config, h.plan.config))))
 		}
-		if h.names(f); mend != nil {
+		h.names(f)
+		if mend != nil {
 			mend()
 		}
 	}

@@ -111,7 +111,8 @@ func (b *browser) focused() string {
 func (b *browser) tabTo(name string) {
 	b.t.Helper()
 	for range 60 {
-		if b.press(kb.Tab); b.focused() == name {
+		b.press(kb.Tab)
+		if b.focused() == name {
 			return
 		}
 	}

@@ -80,7 +80,8 @@ func (h *herd) query(servers ...netip.Addr) (noneLost func()) {
 		h.t.Helper()
 		stop()
 		clients.Wait()
-		if h.t.Logf("%d of %d queries were lost", missed.Load(), asked.Load()); missed.Load() > 0 {
+		h.t.Logf("%d of %d queries were lost", missed.Load(), asked.Load())
+		if missed.Load() > 0 {
 			h.t.Errorf("the first: %s", *first.Load())
 		}
 	}

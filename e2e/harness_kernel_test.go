@@ -188,7 +188,8 @@ func (h *herd) converse(calls []call, backendFirst bool, size int) {
 			}
 		})
 	}
-	if talking.Wait(); h.t.Failed() {
+	talking.Wait()
+	if h.t.Failed() {
 		h.t.FailNow()
 	}
 }

@@ -66,13 +66,15 @@ func (m *machine) serve(port uint16, cert *tls.Certificate) *machine {
 		ErrorLog: log.New(io.Discard, "", 0),
 		ConnState: func(_ net.Conn, state http.ConnState) {
 			if state == http.StateNew {
-				if m.connections.Add(1); port == 80 || port == 22623 {
+				m.connections.Add(1)
+				if port == 80 || port == 22623 {
 					m.borrowedPorts.Add(1)
 				}
 			}
 		},
 		Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-			if m.requests.Add(1); r.URL.Path == "/readyz" && !m.ready.Load() {
+			m.requests.Add(1)
+			if r.URL.Path == "/readyz" && !m.ready.Load() {
 				w.WriteHeader(http.StatusServiceUnavailable)
 			}
 			fmt.Fprint(w, m.Name)
@@ -177,7 +179,8 @@ func (h *herd) insist(to netip.AddrPort, secure bool) (noneFailed func()) {
 		h.t.Helper()
 		stop()
 		running.Wait()
-		if h.t.Logf("%s: %d requests", to, tried); len(failures) > 0 {
+		h.t.Logf("%s: %d requests", to, tried)
+		if len(failures) > 0 {
 			h.t.Errorf("%d requests to %s failed; the first %v", len(failures), to, failures[0])
 		}
 	}

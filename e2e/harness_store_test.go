@@ -173,7 +173,8 @@ func (w writer) flows() {
 
 func (w writer) noneFailed() {
 	w.t.Helper()
-	if w.flows(); len(w.Failures()) > 0 {
+	w.flows()
+	if len(w.Failures()) > 0 {
 		w.t.Fatalf("writes failed: %v", w.Failures())
 	}
 }
@@ -182,7 +183,8 @@ func (w writer) noneLost() {
 	w.t.Helper()
 	w.flows()
 	lost, err := w.Lost(patiently(w.t))
-	if w.t.Logf("%d writes were acknowledged, and %d failed", w.Acknowledged(), len(w.Failures())); err != nil || len(lost) > 0 {
+	w.t.Logf("%d writes were acknowledged, and %d failed", w.Acknowledged(), len(w.Failures()))
+	if err != nil || len(lost) > 0 {
 		w.t.Fatalf("acknowledged writes are lost: %v, %v", lost, err)
 	}
 }

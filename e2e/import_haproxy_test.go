@@ -177,7 +177,8 @@ func compareWithHAProxy(t *testing.T, path string) {
 			}
 		}
 	}
-	if t.Logf("%d outcomes came from backends", reached); reached == 0 {
+	t.Logf("%d outcomes came from backends", reached)
+	if reached == 0 {
 		t.Error("no request reached a backend")
 	}
 }
@@ -203,7 +204,8 @@ func (w *twin) tally(to netip.AddrPort, request string, clients int) map[string]
 	counts := map[string]int{}
 	for n := range clients {
 		outcome := w.ask(to, request, n)
-		if counts[outcome]++; n == 1 && len(counts) == 1 && !strings.Contains(outcome, ", tls ") {
+		counts[outcome]++
+		if n == 1 && len(counts) == 1 && !strings.Contains(outcome, ", tls ") {
 			break
 		}
 	}

@@ -78,7 +78,8 @@ balancers:
 	busy := h.inKernel(least).Backend
 	labtest.Eventually(t, "the idle backend to be preferred", func() bool {
 		for range 5 {
-			if time.Sleep(20 * time.Millisecond); h.served(least).Backend == busy {
+			time.Sleep(20 * time.Millisecond)
+			if h.served(least).Backend == busy {
 				return false
 			}
 		}
@@ -105,7 +106,8 @@ balancers:
 func (h *herd) inKernel(c traffic.Client) (s *traffic.Stream) {
 	h.t.Helper()
 	labtest.Eventually(h.t, fmt.Sprintf("%s to take the kernel path", c.To), func() bool {
-		if s = h.stream(c); h.nodes[0].Run("ss", "-Htn", "state", "established", "dst", c.From.IP().String()) != "" {
+		s = h.stream(c)
+		if h.nodes[0].Run("ss", "-Htn", "state", "established", "dst", c.From.IP().String()) != "" {
 			s.Close()
 			return false
 		}

@@ -91,7 +91,8 @@ func TestGarbageCrashesNothingAndMovesNothing(t *testing.T) {
 	garbage := func() []byte {
 		_, udp := genuine[random.IntN(len(genuine))].IP()
 		packet := slices.Clone(udp[udpHeaderLen:])
-		switch at := random.IntN(len(packet)); random.IntN(3) {
+		at := random.IntN(len(packet))
+		switch random.IntN(3) {
 		case 0:
 			packet = packet[:at]
 		case 1:

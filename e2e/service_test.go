@@ -126,7 +126,8 @@ services: {web: {replicas: 3, ` + rules + program(role) + "}}"
 		t.Errorf("drain returned with %+v", now)
 	}
 	report := probe.Stop()
-	if t.Logf("%d requests", report.Tried()); len(report.Failures) > 0 {
+	t.Logf("%d requests", report.Tried())
+	if len(report.Failures) > 0 {
 		t.Errorf("%d requests failed; the first: %v", len(report.Failures), report.Failures[0])
 	}
 }
@@ -200,7 +201,8 @@ func TestExclusiveReplicaNeverRunsTwice(t *testing.T) {
 				}
 				highest = fence
 			}
-			if t.Logf("fencing numbers and PIDs: %q", runs); len(runs) < 2 {
+			t.Logf("fencing numbers and PIDs: %q", runs)
+			if len(runs) < 2 {
 				t.Error("the replica never moved")
 			}
 		})

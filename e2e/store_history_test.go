@@ -67,7 +67,8 @@ func TestANodeThatWasCutOffKeepsWhatARollbackLost(t *testing.T) {
 	says(t, n1.refuses("store", "snapshot", "--plain", "--from", n1.drover.ConfigFile(), plain), "not a whole snapshot")
 	n1.cli("store", "snapshot", "--plain", "--from", kept, plain)
 	contents, err := member.Inspect(plain, "outside/")
-	if must(t, err); string(contents.Values["outside/k"]) != "confirmed" {
+	must(t, err)
+	if string(contents.Values["outside/k"]) != "confirmed" {
 		t.Errorf("the kept data is %q", contents.Values)
 	}
 

@@ -150,7 +150,8 @@ func TestAddressesChangeUnderTheStore(t *testing.T) {
 	holder.start()
 	h.awaitStore(3, 0)
 	members, err := h.outsider(credentials, h.nodes[0]).MemberList(patiently(t))
-	if must(t, err); strings.Contains(fmt.Sprint(members.Members), front.String()) {
+	must(t, err)
+	if strings.Contains(fmt.Sprint(members.Members), front.String()) {
 		t.Errorf("a member has the floating address: %v", members.Members)
 	}
 	for _, n := range h.nodes {

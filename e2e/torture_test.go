@@ -16,7 +16,8 @@ func TestTorture(t *testing.T) {
 	must(t, err)
 	defer c.Close()
 	record, err := c.Torture(t.Context())
-	if must(t, err); len(record) != 5 {
+	must(t, err)
+	if len(record) != 5 {
 		t.Errorf("%d faults were dealt, want 5", len(record))
 	}
 	must(t, c.ProveChecker(t.Context()))

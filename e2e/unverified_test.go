@@ -77,7 +77,8 @@ func TestUpgradeWaitsForATokensServerToBeVerified(t *testing.T) {
 	n.upgrade()
 	sent := with.Load()
 	labtest.Eventually(t, "more checks with the token", func() bool { return with.Load() > sent+1 })
-	if unnoticed(); without.Load() > 0 {
+	unnoticed()
+	if without.Load() > 0 {
 		t.Errorf("%d checks came without the token", without.Load())
 	}
 
@@ -95,7 +96,8 @@ func TestStoredCheckWithholdsItsTokenAndKeepsItsBackend(t *testing.T) {
 	n.start()
 	n.awaitWarning("readiness-unknown", nil)
 	h.awaitBackends("web", "up", 1)
-	if h.served(h.from(h.client, front)); with.Load() > sent {
+	h.served(h.from(h.client, front))
+	if with.Load() > sent {
 		t.Error("the token went to an unverified server")
 	}
 }

@@ -45,7 +45,8 @@ func main() {
 		o.records = append(o.records, n)
 		return nil
 	})
-	if flag.Parse(); o.records == nil {
+	flag.Parse()
+	if o.records == nil {
 		o.records = []int{100, 100_000}
 	}
 	if o.runs < 1 || o.seconds < 1 {

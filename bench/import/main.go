@@ -82,7 +82,8 @@ func (p program) measure(ctx context.Context, env harness.Env, network *lab.Lab,
 			imported++
 		}
 		if complaint == "" {
-			if accepted++; problem == "" {
+			accepted++
+			if problem == "" {
 				acceptedAndImported++
 			}
 		}

@@ -72,7 +72,8 @@ func run(ctx context.Context, binary, dir string, chosen []trial) error {
 	if err != nil {
 		return err
 	}
-	if fmt.Printf("lost: %d of %d acknowledged writes\n", len(lost), of); len(lost) > 0 {
+	fmt.Printf("lost: %d of %d acknowledged writes\n", len(lost), of)
+	if len(lost) > 0 {
 		r.missed = append(r.missed, fmt.Errorf("writes are lost: %v", lost))
 	}
 	return errors.Join(r.missed...)

@@ -14,7 +14,8 @@ import (
 
 func main() {
 	chart := flag.String("chart", "", "draw the ratios into this SVG file")
-	if flag.Parse(); flag.NArg() == 0 {
+	flag.Parse()
+	if flag.NArg() == 0 {
 		harness.Misused(errors.New("name the files that the benchmarks wrote with -record"))
 	}
 	if err := report(flag.Args(), *chart); err != nil {

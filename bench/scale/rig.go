@@ -152,7 +152,8 @@ func (r *rig) atRest(ctx context.Context) error {
 	}
 	ready := 0
 	for _, s := range status.Services {
-		if ready += s.Ready; s.State != api.ServiceSteady {
+		ready += s.Ready
+		if s.State != api.ServiceSteady {
 			return fmt.Errorf("%s is %s: %s", s.Name, s.State, s.Reason)
 		}
 	}

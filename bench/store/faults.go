@@ -121,7 +121,8 @@ func stall(ctx context.Context, r *rig, nodes []*cluster.Node) error {
 		return !slices.ContainsFunc(status.Warnings, func(w api.Warning) bool { return w.Code == "slow-disk" && w.Node == n.Name })
 	}
 	for range 10 {
-		if status, _ = r.nodes[0].Ask(ctx); !slices.ContainsFunc(nodes, unnamed) {
+		status, _ = r.nodes[0].Ask(ctx)
+		if !slices.ContainsFunc(nodes, unnamed) {
 			return nil
 		}
 		time.Sleep(time.Second)

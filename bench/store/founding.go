@@ -34,7 +34,8 @@ func coldStart(ctx context.Context, r *rig) (string, error) {
 		if step < 5 {
 			err = errors.Join(err, r.nodes[step].Boot())
 		}
-		if r.pause(900 * time.Millisecond); err != nil {
+		r.pause(900 * time.Millisecond)
+		if err != nil {
 			return "", err
 		}
 	}

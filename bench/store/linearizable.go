@@ -88,7 +88,8 @@ func linearizable(ctx context.Context, r *rig) (string, error) {
 		err = r.disturb(ctx, round)
 	}
 	stop()
-	if running.Wait(); err != nil {
+	running.Wait()
+	if err != nil {
 		return "", err
 	}
 	history, unknown := dropUnseen(slices.Concat(histories...))

@@ -59,7 +59,8 @@ func main() {
 			if err != nil {
 				result, failed = "FAILED: "+err.Error(), errors.New("a run failed")
 			}
-			if fmt.Printf("%s, seed %d: %s\n", t.name, *seed+run, result); ctx.Err() != nil {
+			fmt.Printf("%s, seed %d: %s\n", t.name, *seed+run, result)
+			if ctx.Err() != nil {
 				break
 			}
 		}
@@ -76,7 +77,8 @@ func runOnce(ctx context.Context, t trial, env harness.Env, seed uint64) (result
 		return "", err
 	}
 	result, err = t.run(ctx, r)
-	if r.Close(); err == nil {
+	r.Close()
+	if err == nil {
 		err = os.RemoveAll(dir)
 	}
 	return result, err

@@ -104,7 +104,8 @@ func write(ctx context.Context, client *clientv3.Client) (err error) {
 	for began := time.Now(); time.Since(began) < patience && ctx.Err() == nil; time.Sleep(20 * time.Millisecond) {
 		attempt, cancel := context.WithTimeout(ctx, 500*time.Millisecond)
 		_, err = client.Put(attempt, "k", "v")
-		if cancel(); err == nil {
+		cancel()
+		if err == nil {
 			return nil
 		}
 	}

@@ -38,7 +38,8 @@ func main() {
 		for o.Drover = env.Drover; *clusters > 0 && ctx.Err() == nil; *clusters, o.Seed = *clusters-1, o.Seed+1 {
 			o.Dir = filepath.Join(env.Dir, fmt.Sprint(o.Seed))
 			more, err := torture.Run(ctx, o)
-			if record = append(record, more...); err != nil {
+			record = append(record, more...)
+			if err != nil {
 				fmt.Println(err)
 				failures = append(failures, fmt.Errorf("seed %d failed", o.Seed))
 			}

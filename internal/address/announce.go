@@ -71,7 +71,8 @@ func (m *Manager) announce(now time.Time, f *float) {
 	if f.left > 0 {
 		if m.isDue(now, f.roundAt.Add(round[len(round)-f.left])) {
 			m.announceOnce(now, f)
-			if f.left--; f.left > 0 {
+			f.left--
+			if f.left > 0 {
 				m.stepAt(f.roundAt.Add(round[len(round)-f.left]))
 			}
 		}
@@ -86,7 +87,8 @@ func (m *Manager) announce(now time.Time, f *float) {
 		m.ask(now, f)
 	}
 	if m.isDue(now, f.asked.Add(probeWait)) || now.Sub(remindAt) > time.Second {
-		if f.announced = now; !m.strangerSince(f, remindAt) {
+		f.announced = now
+		if !m.strangerSince(f, remindAt) {
 			m.announceOnce(now, f)
 		}
 	}

@@ -178,7 +178,8 @@ func showInfo(w io.Writer, stats api.Stats, args []string) error {
 	var current int
 	var total, bytesOut uint64
 	for _, pool := range stats.Pools {
-		if bytesOut += pool.Traffic.BytesOut; pool.Clients != nil {
+		bytesOut += pool.Traffic.BytesOut
+		if pool.Clients != nil {
 			current, total = current+pool.Clients.Current, total+pool.Clients.Total
 		}
 	}

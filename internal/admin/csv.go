@@ -120,7 +120,8 @@ func setLimit(r row, column string, n int) {
 
 func (r row) frontend(pool api.PoolStats, all []api.PoolStats) {
 	c := pool.Clients
-	if r.cells["status"] = "OPEN"; c.Limit > 0 && c.Current >= c.Limit {
+	r.cells["status"] = "OPEN"
+	if c.Limit > 0 && c.Current >= c.Limit {
 		r.cells["status"] = "FULL"
 	}
 	set(r, "scur", c.Current)
@@ -161,7 +162,8 @@ func (r row) server(pool api.PoolStats, b api.BackendStats, now time.Time) {
 	r.cells["status"], r.cells["addr"], r.cells["last_chk"] = serverStatus(b), b.Address.String(), b.Reason
 	r.cells["check_status"] = checkStatus(b)
 	r.cells["qcur"], r.cells["qmax"] = "0", "0" // clients wait for any backend, never for one
-	if r.cells["act"], r.cells["bck"] = "1", "0"; b.Backup {
+	r.cells["act"], r.cells["bck"] = "1", "0"
+	if b.Backup {
 		r.cells["act"], r.cells["bck"] = "0", "1"
 	}
 	set(r, "scur", b.Connections)
@@ -182,7 +184,8 @@ func (r row) backend(pool api.PoolStats) {
 	r.traffic(pool.Mode, pool.Traffic)
 	var connections, active, backups, activeWeight, backupWeight int
 	for _, b := range pool.Backends {
-		switch connections += b.Connections; {
+		connections += b.Connections
+		switch {
 		case serverStatus(b) != "UP" || b.Weight == 0:
 		case b.Backup:
 			backups, backupWeight = backups+1, backupWeight+b.Weight
@@ -190,7 +193,8 @@ func (r row) backend(pool api.PoolStats) {
 			active, activeWeight = active+1, activeWeight+b.Weight
 		}
 	}
-	if r.cells["status"] = "UP"; active+backups == 0 && len(pool.Backends) > 0 {
+	r.cells["status"] = "UP"
+	if active+backups == 0 && len(pool.Backends) > 0 {
 		r.cells["status"] = "DOWN"
 	}
 	r.cells["algo"] = strings.NewReplacer("round-robin", "roundrobin", "least-connections", "leastconn").Replace(pool.Balance)

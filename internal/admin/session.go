@@ -33,7 +33,8 @@ func (n Node) converse(ctx context.Context, conn *net.UnixConn, readOnly func() 
 	renew := func() { _ = conn.SetDeadline(time.Now().Add(idleTimeout)) } // a closed connection fails its next use
 	for prompt := false; ; {
 		// Half a line before a timeout is no command: "weight 1" may be the start of "weight 100".
-		if renew(); !lines.Scan() || lines.Err() != nil {
+		renew()
+		if !lines.Scan() || lines.Err() != nil {
 			if errors.Is(lines.Err(), bufio.ErrTooLong) {
 				fmt.Fprintf(w, "The command is longer than %d bytes.\n\n", maxLine)
 			}
@@ -59,7 +60,8 @@ func (n Node) converse(ctx context.Context, conn *net.UnixConn, readOnly func() 
 		if !prompt {
 			return
 		}
-		if fmt.Fprint(w, "> "); w.Flush() != nil {
+		fmt.Fprint(w, "> ")
+		if w.Flush() != nil {
 			return
 		}
 	}

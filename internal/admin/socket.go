@@ -96,12 +96,14 @@ func (s *Socket) follow(ctx context.Context, want config.AdminSocket) {
 			s.listener, s.settings = nil, config.AdminSocket{}
 		}
 	}
-	if s.trouble = nil; want == s.settings {
+	s.trouble = nil
+	if want == s.settings {
 		return
 	}
 	if s.listener == nil {
 		listener, err := listen(want.Path)
-		if s.trouble = err; err != nil {
+		s.trouble = err
+		if err != nil {
 			return
 		}
 		s.serve(ctx, listener, want.Path)

@@ -80,7 +80,8 @@ func (s *Set) Stats() []api.PoolStats {
 	for _, b := range *s.balancers.Load() {
 		stats := b.pool.Stats()
 		stats.Name, stats.Mode = b.name, string(b.config.Mode)
-		if clients := b.limit.Stats(); b.config.RouteOf == "" {
+		clients := b.limit.Stats()
+		if b.config.RouteOf == "" {
 			if b.config.Protocol() == config.UDP {
 				clients = b.relay.Stats()
 			}

@@ -224,7 +224,8 @@ func scripted(t testing.TB, answer func(*http.Request) string) *backend {
 				return
 			}
 			text, last := strings.CutSuffix(answer(request), "\x00")
-			if _, _ = io.WriteString(conn, text); last || text == "" {
+			_, _ = io.WriteString(conn, text)
+			if last || text == "" {
 				return
 			}
 		}

@@ -112,7 +112,8 @@ func TestAmbiguousRequestsNeverReachABackend(t *testing.T) {
 		c.reply(t).expect(t, status)
 		c.expectEnd(t)
 	}
-	if w.awaitConnections(0); arrived.Load() > 0 {
+	w.awaitConnections(0)
+	if arrived.Load() > 0 {
 		t.Errorf("%d requests arrived", arrived.Load())
 	}
 }
@@ -172,7 +173,8 @@ func TestContinueAndEarlyAnswers(t *testing.T) {
 
 func TestSlowClientsHitTheirLimits(t *testing.T) {
 	endless := webServer(t, nil, func(w http.ResponseWriter, r *http.Request) {
-		if _, _ = io.Copy(io.Discard, r.Body); r.URL.Path == "/endless" {
+		_, _ = io.Copy(io.Discard, r.Body)
+		if r.URL.Path == "/endless" {
 			for data, err := make([]byte, 1<<16), error(nil); err == nil; {
 				_, err = w.Write(data)
 			}

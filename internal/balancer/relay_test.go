@@ -113,7 +113,8 @@ func TestMoreSlowReadersThanPipes(t *testing.T) {
 	}
 	for _, conn := range conns {
 		got := must(io.ReadAll(conn))
-		if received += len(got); !bytes.HasPrefix(data, got) {
+		received += len(got)
+		if !bytes.HasPrefix(data, got) {
 			t.Fatal("the data was damaged")
 		}
 	}

@@ -77,7 +77,8 @@ func TestUDPSessionOutlivesReloadAndDrainButNotItsBackend(t *testing.T) {
 		}
 	}
 	r.config.Backends = r.config.Backends[1:]
-	if r.apply(); send("on")[0] != 'b' {
+	r.apply()
+	if send("on")[0] != 'b' {
 		t.Error("the session stayed with a removed backend")
 	}
 }

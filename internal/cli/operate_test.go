@@ -99,7 +99,8 @@ func TestProgressInALogIsPlainAndRare(t *testing.T) {
 	for seconds := range 25 {
 		p.draw(start.Add(time.Duration(seconds) * time.Second))
 	}
-	if p.erase(); log.String() != "waiting (10s)\nwaiting (20s)\n" {
+	p.erase()
+	if log.String() != "waiting (10s)\nwaiting (20s)\n" {
 		t.Errorf("got %q", &log)
 	}
 }

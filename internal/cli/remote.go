@@ -27,7 +27,8 @@ func loadLogins() (l logins, path string, err error) {
 		return l, "", fmt.Errorf("there is no place for logins: %w", err)
 	}
 	path = filepath.Join(folder, "drover", "logins.json")
-	if err = disk.Load(path, loginsFormat, &l); l.Servers == nil {
+	err = disk.Load(path, loginsFormat, &l)
+	if l.Servers == nil {
 		l.Servers = map[string]api.Remote{}
 	}
 	l.Format = loginsFormat

@@ -40,7 +40,8 @@ count for that service changes.`,
 		services, err := awaitServices(cmd, client(), func(s api.Service) bool { return s.Name == args[0] })
 		for _, s := range services {
 			fmt.Fprintln(cmd.OutOrStdout(), inert.Printable(fmt.Sprintf("%s has %d of %d replicas ready", s.Name, s.Ready, s.Wanted)))
-			if writeNotes(cmd.ErrOrStderr(), serviceNotes(s)); s.State == api.ServiceHalted || s.State == api.ServiceFrozen {
+			writeNotes(cmd.ErrOrStderr(), serviceNotes(s))
+			if s.State == api.ServiceHalted || s.State == api.ServiceFrozen {
 				err = errSilent
 			}
 		}

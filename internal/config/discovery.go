@@ -104,7 +104,8 @@ func (v value) scan() *Scan {
 	scan.Range = text
 	count := 0
 	for ip := first; ip.IsValid() && within(ip); ip = ip.Next() {
-		if count++; count > MaxScan {
+		count++
+		if count > MaxScan {
 			v.errorf("%s has more than %d addresses; name the part of it that the servers are in", inert.Quote(text), MaxScan)
 			return &Scan{}
 		}
@@ -122,7 +123,8 @@ func (v value) scan() *Scan {
 	if len(scan.Addrs) == 0 {
 		v.errorf("%s has only floating addresses, which are never scanned", inert.Quote(text))
 	}
-	if v.d.scanned += len(scan.Addrs); v.d.scanned > maxScanned {
+	v.d.scanned += len(scan.Addrs)
+	if v.d.scanned > maxScanned {
 		v.errorf("passes the limit of %d scanned addresses in all; same_hosts_as reuses what another scan finds", maxScanned)
 		return &Scan{}
 	}

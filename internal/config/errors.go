@@ -56,7 +56,8 @@ type report struct {
 }
 
 func (r *report) add(at position, key, format string, args ...any) {
-	if r.count++; !r.full() {
+	r.count++
+	if !r.full() {
 		r.list = append(r.list, Error{r.file, at.line, at.column, key, fmt.Sprintf(format, args...)})
 	}
 }

@@ -70,7 +70,8 @@ func TestNamedFiles(t *testing.T) {
 	} {
 		text := withKey("check: {https: /, " + keys + "}")
 		_, _, err := Load(write(t, dir, "drover.yaml", text), "")
-		if errs, _ := errors.AsType[Errors](err); want != "" {
+		errs, _ := errors.AsType[Errors](err)
+		if want != "" {
 			expectOne(t, text, errs, want)
 		} else if err != nil {
 			t.Errorf("%s: %v", keys, err)

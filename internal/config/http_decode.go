@@ -93,7 +93,8 @@ func (v value) sticky() *Sticky {
 	f := v.fields("true, or a map such as {cookie: SERVERID}")
 	if at := f.get("cookie"); at.given() {
 		name, ok := at.scalar("the name of a cookie")
-		if s.Cookie = name; ok && !httpguts.ValidHeaderFieldName(name) {
+		s.Cookie = name
+		if ok && !httpguts.ValidHeaderFieldName(name) {
 			at.mismatch("the name of a cookie")
 		}
 	}

@@ -104,7 +104,8 @@ func (v value) poolRange() (r Range, ok bool) {
 	} else {
 		from, to, isRange := strings.Cut(text, "-")
 		r.First, _ = parseIP(strings.TrimSpace(from))
-		if r.Last = r.First; isRange {
+		r.Last = r.First
+		if isRange {
 			r.Last, _ = parseIP(strings.TrimSpace(to))
 		}
 	}
@@ -133,7 +134,8 @@ func hostsOf(p netip.Prefix) Range {
 	}
 	r := Range{First: p.Addr()}
 	r.Last, _ = netip.AddrFromSlice(last)
-	if first := r.First.AsSlice(); r.First.Is4() && p.Bits() < 31 {
+	first := r.First.AsSlice()
+	if r.First.Is4() && p.Bits() < 31 {
 		if first[3] == 0 {
 			r.First = r.First.Next()
 		}

@@ -71,7 +71,8 @@ func Parse(b Bundle, base string) (*Config, error) {
 		}
 		return nil, unbundledError{}
 	}
-	if d.decode(b.Main); d.errs.count == 0 {
+	d.decode(b.Main)
+	if d.errs.count == 0 {
 		if err := d.cfg.scale(b.Scale); err != nil {
 			d.errs.add(position{}, "", "%v", err)
 		}

@@ -65,7 +65,8 @@ func (e explorer) define(path []step, seen sightings) *Schema {
 				name = strings.TrimPrefix(name+"."+s.key, ".")
 			}
 		}
-		if e.within[keys] = name; e.definitions[name] == nil {
+		e.within[keys] = name
+		if e.definitions[name] == nil {
 			e.definitions[name] = e.object(path, seen)
 		}
 		delete(e.within, keys)

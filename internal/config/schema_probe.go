@@ -108,7 +108,8 @@ func (s *sightings) add(kind nodeKind, seen sightings, faulted bool) {
 	case listNode:
 		s.list = s.list || seen.list || !faulted
 	case mapNode:
-		if s.object = s.object || seen.object || !faulted; len(s.keys) == 0 {
+		s.object = s.object || seen.object || !faulted
+		if len(s.keys) == 0 {
 			s.required = seen.required
 		}
 		s.keys = union(s.keys, seen.keys)

@@ -56,7 +56,8 @@ func eachSchema(s *Schema, path string, visit func(path, key string, s *Schema))
 func TestSchemaHasAndDescribesEveryKeyOfTheLoader(t *testing.T) {
 	known := map[string]bool{}
 	eachSchema(generatedSchema(), "", func(path, key string, s *Schema) {
-		if known[key] = true; s.Description == "" {
+		known[key] = true
+		if s.Description == "" {
 			t.Errorf("%s has no description", path)
 		}
 	})

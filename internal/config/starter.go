@@ -50,7 +50,8 @@ secret_file: %s
 
 func checkStarter(text []byte) error {
 	d := newDecoder("", "/")
-	if d.decode(text); d.errs.count == 0 {
+	d.decode(text)
+	if d.errs.count == 0 {
 		return nil
 	}
 	// Lines mean nothing in a file that is never written.

@@ -93,7 +93,8 @@ func withinLimits(tokens token.Tokens, errs *report) bool {
 				open = append(open, level{column: column})
 			}
 			inner := &open[len(open)-1]
-			if inner.items++; tk.Type != token.SequenceEntryType {
+			inner.items++
+			if tk.Type != token.SequenceEntryType {
 				inner.keys, inner.items = inner.keys+1, 0 // a list may start in its key's column
 			}
 			if max(inner.keys, inner.items) > maxEntries {

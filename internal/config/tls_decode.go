@@ -28,7 +28,8 @@ func (v value) serverTLS(b *Balancer) *TLS {
 	}
 	for _, item := range f.get("ports").atLeastOne("port") {
 		port := item.port()
-		if t.Ports = append(t.Ports, port); port != 0 && len(b.Listen) > 0 &&
+		t.Ports = append(t.Ports, port)
+		if port != 0 && len(b.Listen) > 0 &&
 			!slices.ContainsFunc(b.Listen, func(l Listen) bool { return l.Addr.Port() == port }) {
 			item.errorf("this balancer does not listen on port %d", port)
 		}

@@ -51,7 +51,8 @@ type treeBuilder struct {
 // buildTree returns nil if the document is past a limit.
 func buildTree(body ast.Node, errs *report) *node {
 	b := &treeBuilder{errs: errs, anchors: map[string]*node{}}
-	if root := b.build(body, ""); !b.refused {
+	root := b.build(body, "")
+	if !b.refused {
 		return root
 	}
 	return nil
@@ -170,7 +171,8 @@ func (b *treeBuilder) merge(from *node, at position, path string) (entries []ent
 	for _, source := range sources {
 		switch source.node.kind {
 		case mapNode:
-			if b.merged += len(source.node.entries); b.merged > maxExpanded {
+			b.merged += len(source.node.entries)
+			if b.merged > maxExpanded {
 				b.refuse(at, path, tooExpanded, maxExpanded, maxTextSize>>20)
 				return nil
 			}
@@ -196,7 +198,8 @@ func (b *treeBuilder) measure(n *node, at position, path string) *node {
 			break
 		}
 	}
-	if n.depth++; n.depth > maxDepth {
+	n.depth++
+	if n.depth > maxDepth {
 		b.refuse(at, path, tooDeep, maxDepth)
 	}
 	if len(n.entries) > maxEntries {

@@ -310,7 +310,8 @@ func (v value) serviceCheck(p Program) (*Check, string) {
 // relative path starts at is the replica's affair.
 func (v value) checkProgram() string {
 	for _, e := range v.node.entries {
-		if word := e.node; e.key == "command" {
+		word := e.node
+		if e.key == "command" {
 			if len(word.entries) > 0 {
 				word = word.entries[0].node
 			}

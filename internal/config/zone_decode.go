@@ -41,8 +41,11 @@ func (v value) zone(name string, budget *zonefile.Budget) Zone {
 	if hasFile {
 		if text, err := v.d.zoneText(file); err != nil {
 			fileAt.errorf("%v", err)
-		} else if b.Read(text); b.Empty() && len(b.Errors) == 0 {
-			fileAt.errorf("%s has no record of the zone %s", text.File, name)
+		} else {
+			b.Read(text)
+			if b.Empty() && len(b.Errors) == 0 {
+				fileAt.errorf("%s has no record of the zone %s", text.File, name)
+			}
 		}
 	}
 	for _, item := range recordsAt.list() {
@@ -78,7 +81,8 @@ func (d *decoder) zoneText(name string) (zonefile.Text, error) {
 // working folder, which may have become the config's folder or the zone file's.
 func (d *decoder) included(name, zoneFile string) (zonefile.Text, error) {
 	text, err := d.zoneText(name)
-	if beside := filepath.Join(filepath.Dir(zoneFile), name); errors.Is(err, fs.ErrNotExist) && !filepath.IsAbs(name) {
+	beside := filepath.Join(filepath.Dir(zoneFile), name)
+	if errors.Is(err, fs.ErrNotExist) && !filepath.IsAbs(name) {
 		return d.zoneText(beside)
 	}
 	return text, err
@@ -142,7 +146,8 @@ func (v value) zoneEntry(b *zonefile.Builder, z Zone) {
 // addFindings reports what was found in a zone, whichever file it is in.
 func (r *report) addFindings(key string, findings []zonefile.Finding) {
 	for _, f := range findings {
-		if r.count++; !r.full() {
+		r.count++
+		if !r.full() {
 			r.list = append(r.list, Error{File: f.File, Line: f.Line, Column: 1, Key: key, Message: f.Message})
 		}
 	}

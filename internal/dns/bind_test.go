@@ -41,7 +41,8 @@ func TestCorpusZonesAnswerAsInBIND(t *testing.T) {
 			})
 		}
 	}
-	if t.Logf("BIND loads %d of %d zones; compared %d replies", loaded, found, asked); loaded == 0 {
+	t.Logf("BIND loads %d of %d zones; compared %d replies", loaded, found, asked)
+	if loaded == 0 {
 		t.Error("compared nothing")
 	}
 }
@@ -126,7 +127,8 @@ func compareWithBIND(t *testing.T, dir string, zones map[string]string) (loaded,
 	bind, client := dialBIND(), dns.Client{Net: "tcp", Timeout: patience}
 	for apex, theirs := range records {
 		ours, err := transfer(nil, r.addr.String(), apex)
-		if must(t, err); !slices.Equal(lines(ours), lines(theirs)) {
+		must(t, err)
+		if !slices.Equal(lines(ours), lines(theirs)) {
 			t.Errorf("the transfer of %s differs:\n got %s\nwant %s", apex, strings.Join(lines(ours), "\n"), strings.Join(lines(theirs), "\n"))
 		}
 		names, kinds := questionsAbout(apex, theirs)
@@ -140,7 +142,8 @@ func compareWithBIND(t *testing.T, dir string, zones map[string]string) (loaded,
 					got.Answer, want.Answer = nil, nil
 				}
 				referral := !want.Authoritative && len(want.Ns) > 0
-				if asked++; !agree(got, want) || referral && !slices.Equal(lines(got.Extra), lines(want.Extra)) {
+				asked++
+				if !agree(got, want) || referral && !slices.Equal(lines(got.Extra), lines(want.Extra)) {
 					t.Errorf("got:\n%v\nBIND:\n%v", got, want)
 				}
 			}
@@ -174,7 +177,8 @@ func transfer(conn *dns.Conn, address, apex string) (records []dns.RR, err error
 		return nil, err
 	}
 	for e := range envelopes {
-		if records = append(records, e.RR...); e.Error != nil {
+		records = append(records, e.RR...)
+		if e.Error != nil {
 			err = e.Error
 		}
 	}

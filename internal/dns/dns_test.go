@@ -162,7 +162,8 @@ func TestEachMessageOfATransferHasOneOPT(t *testing.T) {
 	must(t, conn.WriteMsg(new(dns.Msg).SetAxfr("big.example.").SetEdns0(1232, false)))
 	for n := range 3 {
 		reply, err := conn.ReadMsg()
-		if must(t, err); len(reply.Extra) != 1 {
+		must(t, err)
+		if len(reply.Extra) != 1 {
 			t.Errorf("message %d has %v", n+1, reply.Extra)
 		}
 	}

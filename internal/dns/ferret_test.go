@@ -46,14 +46,16 @@ func TestFerretCases(t *testing.T) {
 			want := &dns.Msg{Answer: parsed(c.Answer), Ns: parsed(c.Authority)}
 			want.Rcode, want.Authoritative = dns.StringToRcode[c.Rcode], c.Authoritative
 			if !agree(got, want) {
-				if failed++; failed <= 5 {
+				failed++
+				if failed <= 5 {
 					t.Errorf("case %d:\n%s\ngot:\n%v\nwant:\n%v", c.ID, c.Zone, got, want)
 				}
 				break
 			}
 		}
 	}
-	if t.Logf("%d of %d cases agree", total-failed, total); total == 0 {
+	t.Logf("%d of %d cases agree", total-failed, total)
+	if total == 0 {
 		t.Error("found no case")
 	}
 }

@@ -116,7 +116,8 @@ func TestSlowQueryHoldsUpNoOtherOnItsConnection(t *testing.T) {
 	must(t, conn.WriteMsg(question("api.lab.example A")))
 	for i, want := range []string{"NOERROR aa 192.0.2.100", "NOERROR 203.0.113.1"} {
 		reply, err := conn.ReadMsg()
-		if must(t, err); brief(reply) != want {
+		must(t, err)
+		if brief(reply) != want {
 			t.Errorf("reply %d is %s", i, brief(reply))
 		}
 		if i == 0 {

@@ -83,7 +83,8 @@ func (r *rig) successor() *rig {
 	r.t.Cleanup(func() {
 		ctx, cancel := context.WithTimeout(context.Background(), patience)
 		defer cancel()
-		if next.Drain(ctx); ctx.Err() != nil {
+		next.Drain(ctx)
+		if ctx.Err() != nil {
 			r.t.Error("the server does not stop")
 		}
 	})
@@ -156,7 +157,8 @@ func brief(reply *dns.Msg) string {
 		data = append(data, strings.Join(strings.Fields(rr.String())[4:], " "))
 	}
 	slices.Sort(data)
-	if words = append(words, data...); len(reply.Ns) > 0 {
+	words = append(words, data...)
+	if len(reply.Ns) > 0 {
 		words = append(words, "+"+dns.TypeToString[reply.Ns[0].Header().Rrtype])
 	}
 	return strings.Join(words, " ")
@@ -167,7 +169,8 @@ func lines(records []dns.RR) (texts []string) {
 	for _, rr := range records {
 		words := strings.Fields(rr.String())
 		words[0] = strings.ToLower(words[0])
-		if text := strings.Join(words, " "); words[3] == "TXT" {
+		text := strings.Join(words, " ")
+		if words[3] == "TXT" {
 			texts = append(texts, text)
 		} else if rr.Header().Rrtype != dns.TypeOPT {
 			texts = append(texts, strings.ToLower(text))

@@ -72,7 +72,8 @@ func TestOddQueries(t *testing.T) {
 	} {
 		for _, network := range []string{"udp", "tcp"} {
 			query := question("one.lab.example A")
-			if c.change(query); r.exchange(network, query).Rcode != c.rcode {
+			c.change(query)
+			if r.exchange(network, query).Rcode != c.rcode {
 				t.Errorf("%s, by %s: %v", what, network, r.exchange(network, query))
 			}
 		}

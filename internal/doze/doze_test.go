@@ -23,7 +23,8 @@ func TestSleepEndsForEachReasonAndLastsWithoutOne(t *testing.T) {
 		t.Helper()
 		const d = 20 * time.Millisecond
 		start := time.Now()
-		if s.Sleep(d); time.Since(start) < d {
+		s.Sleep(d)
+		if time.Since(start) < d {
 			t.Errorf("after %s, a sleep ended for no reason", after)
 		}
 	}

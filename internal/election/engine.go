@@ -136,7 +136,8 @@ func (e *Engine) recoverFromStall(now time.Time, again bool) {
 	for _, a := range e.addresses {
 		a.vacantSince, a.betterSince = time.Time{}, time.Time{}
 		if a.role.InCharge() {
-			if a.since = now; !again {
+			a.since = now
+			if !again {
 				a.standAnew(now, e.timing.DownAfter)
 			}
 		}

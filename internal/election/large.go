@@ -50,7 +50,8 @@ func (e *Engine) confirm(now time.Time, p *peer) {
 func (e *Engine) findNear(held int) {
 	var ring []*peer
 	for _, p := range e.peers {
-		if p.near = false; p.alive && p.phase == Running {
+		p.near = false
+		if p.alive && p.phase == Running {
 			ring = append(ring, p)
 		}
 	}

@@ -75,11 +75,13 @@ func (e *Engine) lineUp(now time.Time) {
 		}
 		switch {
 		case a.holder == 0 && e.phase == Running:
-			if e.queue(now, i, vacancies); len(a.line) > 0 {
+			e.queue(now, i, vacancies)
+			if len(a.line) > 0 {
 				vacancies[slices.MinFunc(a.line, compareCandidates).id]++
 			}
 		case a.holder == e.self:
-			if e.queue(now, i, successions); len(a.line) > 0 {
+			e.queue(now, i, successions)
+			if len(a.line) > 0 {
 				slices.SortFunc(a.line, compareCandidates)
 				successions[a.line[0].id]++
 				e.known(a.line[0].id).heir = true

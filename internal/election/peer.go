@@ -88,7 +88,8 @@ func (p *peer) onHold(t Timing) bool { return p.interval > t.slow() }
 // a dead one is found out quickly.
 func (e *Engine) call(now time.Time, p *peer) {
 	t := e.timing
-	if p.ask = true; e.mayBeMute() {
+	p.ask = true
+	if e.mayBeMute() {
 		return
 	}
 	if p.alive && p.interval > t.Heartbeat && !p.onHold(t) && now.Sub(p.heard) < p.interval+p.leisure {
@@ -118,7 +119,8 @@ func (e *Engine) Receive(now time.Time, hb Heartbeat) {
 	}
 	suspected, wasOnHold := p.asks > 0, p.onHold(e.timing)
 	p.hear(now, min(hb.Interval, max(maxHold, e.timing.slow())))
-	if p.leisure = e.allowed(now); e.Large() && !p.fast && hb.Interval == e.timing.slow() {
+	p.leisure = e.allowed(now)
+	if e.Large() && !p.fast && hb.Interval == e.timing.slow() {
 		p.leisure += e.timing.leisure()
 	}
 	p.answer, p.called = p.answer || hb.Ask, false

@@ -161,7 +161,8 @@ func (p *process) count(out election.Output) {
 	if !out.Wake.After(w.now()) {
 		w.must(fmt.Errorf("busy loop: %s wants to be woken at once", p.name))
 	}
-	if p.burst += len(out.Sends); p.burst > len(w.nodes)*(60+10*len(w.keys)) {
+	p.burst += len(out.Sends)
+	if p.burst > len(w.nodes)*(60+10*len(w.keys)) {
 		w.must(fmt.Errorf("storm: %s sent %d heartbeats in %v", p.name, p.burst, w.elapsed-p.window))
 	}
 }

@@ -111,7 +111,8 @@ func failover(w *world) {
 	jointStart(w)
 	w.always = append(w.always, w.neverTwo)
 	for range min(len(w.nodes)-1, 3) {
-		if n := w.anyHolder(); w.rng.IntN(2) == 0 {
+		n := w.anyHolder()
+		if w.rng.IntN(2) == 0 {
 			n.powerOff()
 		} else {
 			n.kill()
@@ -140,7 +141,8 @@ func plannedWork(w *world) {
 	w.loss = 0.01
 	w.always = append(w.always, w.neverTwo, w.served)
 	for range 4 {
-		switch n := w.anyHolder(); w.rng.IntN(4) {
+		n := w.anyHolder()
+		switch w.rng.IntN(4) {
 		case 0:
 			key := w.anyKey()
 			for range 1 + w.rng.IntN(3) { // while the last is still draining

@@ -99,7 +99,8 @@ func (e *Engine) findPlace(now time.Time, a *address) {
 		if compareCandidates(c, self) >= 0 {
 			continue
 		}
-		if place++; a.place == 0 {
+		place++
+		if a.place == 0 {
 			e.callOn(now, c.id)
 		}
 	}

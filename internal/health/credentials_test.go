@@ -152,7 +152,8 @@ func TestHalfRotatedPairKeepsTheOld(t *testing.T) {
 func TestUnverifiedServerGetsNoCredential(t *testing.T) {
 	var requests atomic.Int64
 	impostor := http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if requests.Add(1); r.Header.Get("Authorization") != "" || r.RequestURI != "/up?full=1" {
+		requests.Add(1)
+		if r.Header.Get("Authorization") != "" || r.RequestURI != "/up?full=1" {
 			t.Errorf("the server got %s with %v", r.RequestURI, r.Header)
 		}
 		w.WriteHeader(http.StatusUnauthorized)

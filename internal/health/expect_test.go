@@ -32,7 +32,8 @@ func once(t *testing.T, check config.Check, target netip.AddrPort) Result {
 
 func TestBodyMD5(t *testing.T) {
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if fmt.Fprint(w, "abc"); r.URL.Path != "/" {
+		fmt.Fprint(w, "abc")
+		if r.URL.Path != "/" {
 			fmt.Fprint(w, strings.Repeat("d", len(r.URL.Path)*10_000-19_999))
 		}
 	}))
@@ -54,7 +55,8 @@ func TestExpectedStatusAndBody(t *testing.T) {
 		}
 		fmt.Fprint(w, r.Method, " role=")
 		w.(http.Flusher).Flush()
-		if fmt.Fprint(w, "primary"); r.URL.Path == "/endless" {
+		fmt.Fprint(w, "primary")
+		if r.URL.Path == "/endless" {
 			w.(http.Flusher).Flush()
 			<-r.Context().Done()
 		}

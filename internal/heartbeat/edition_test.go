@@ -74,7 +74,8 @@ func TestBriefsOpenAsWhatWasSent(t *testing.T) {
 		hb := sample()
 		for step := range 200 {
 			hb = later(hb, time.Duration(rng.Int64N(int64(50*time.Millisecond))))
-			switch c := &hb.Claims[rng.IntN(len(hb.Claims))]; rng.IntN(40) {
+			c := &hb.Claims[rng.IntN(len(hb.Claims))]
+			switch rng.IntN(40) {
 			case 0:
 				c.Fitness++
 			case 1:
@@ -86,7 +87,8 @@ func TestBriefsOpenAsWhatWasSent(t *testing.T) {
 			case 4:
 				b = start(2)
 			}
-			if packet := a.Seal(2, hb); rng.IntN(4) > 0 {
+			packet := a.Seal(2, hb)
+			if rng.IntN(4) > 0 {
 				m, _ := b.Open(packet)
 				if m.Fresh {
 					if diff := differs(hb, m.Heartbeat); diff != "" {
@@ -98,7 +100,8 @@ func TestBriefsOpenAsWhatWasSent(t *testing.T) {
 				}
 				exchange(t, b, a, m.Reply)
 			}
-			if packet := beat(b, a); rng.IntN(4) > 0 {
+			packet = beat(b, a)
+			if rng.IntN(4) > 0 {
 				exchange(t, b, a, packet)
 			}
 		}

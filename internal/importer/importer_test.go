@@ -34,7 +34,8 @@ type story struct {
 
 func stories(t testing.TB) (all []story) {
 	paths, err := filepath.Glob("testdata/*.txtar")
-	if must(t, err); len(paths) == 0 {
+	must(t, err)
+	if len(paths) == 0 {
 		t.Fatal("found no stories")
 	}
 	for _, path := range paths {

@@ -31,7 +31,8 @@ func (n *node) runKubernetes(ctx context.Context) error {
 func (n *node) kubernetesWorld(ctx context.Context) (world agent.World, own netip.Addr, err error) {
 	seen, err := n.loop.Outline(ctx)
 	for _, m := range n.members(seen) {
-		if world.Members = append(world.Members, m.Addr); m.Alive {
+		world.Members = append(world.Members, m.Addr)
+		if m.Alive {
 			world.Alive = append(world.Alive, m.Name)
 		}
 	}

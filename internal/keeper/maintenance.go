@@ -43,7 +43,8 @@ func findAddress(addresses []api.Address, name string) (api.Address, error) {
 	ip, _ := netip.ParseAddr(name)
 	var names []string
 	for _, a := range addresses {
-		if names = append(names, a.Name); a.Name == name || slices.Contains(a.IPs, ip) {
+		names = append(names, a.Name)
+		if a.Name == name || slices.Contains(a.IPs, ip) {
 			return a, nil
 		}
 	}

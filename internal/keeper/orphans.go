@@ -60,7 +60,8 @@ func (n *node) succession(ctx context.Context) (orphans.World, error) {
 		}
 	}
 	for _, m := range n.members(seen) {
-		if world.Alive[m.ID] = m.Alive; m.Alive && m.ID != self && slices.Contains(heirs, m.Name) {
+		world.Alive[m.ID] = m.Alive
+		if m.Alive && m.ID != self && slices.Contains(heirs, m.Name) {
 			world.Heirs = append(world.Heirs, m)
 		}
 	}

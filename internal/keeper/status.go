@@ -99,7 +99,8 @@ func askAll[Answer any](ctx context.Context, n *node, members []mesh.Member, rou
 	for i, m := range members {
 		calls.Go(func() {
 			r := &replies[i]
-			if r.from = m; m.ID == n.mesh.Self().ID {
+			r.from = m
+			if m.ID == n.mesh.Self().ID {
 				r.answer, r.err = own(ctx, api.None{})
 			} else {
 				r.answer, r.err = callPeer(ctx, n.peers, m, route, api.None{})
@@ -226,7 +227,8 @@ func (n *node) events(ctx context.Context, _ api.None) ([]api.Event, error) {
 	seen, err := n.loop.Snapshot(ctx)
 	events := []api.Event{}
 	for _, r := range askAll(ctx, n, n.members(seen), peerEvents, n.ownEvents) {
-		if events = append(events, r.answer...); r.err != nil {
+		events = append(events, r.answer...)
+		if r.err != nil {
 			events = append(events, api.Event{
 				Time: time.Now(), Node: n.mesh.Self().Name, Kind: "events-missing", Subject: r.from.Name, Message: r.err.Error(),
 			})

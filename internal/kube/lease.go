@@ -57,7 +57,8 @@ func (l *Lease) Lead(ctx context.Context, work func(ctx context.Context, memo st
 			}
 			return true
 		})
-		if l.report(ctx, err); err == nil {
+		l.report(ctx, err)
+		if err == nil {
 			l.hold(ctx, asked, func(ctx context.Context) { work(ctx, lease.Annotations[memoAnnotation]) })
 		}
 	}
@@ -75,7 +76,8 @@ func (l *Lease) hold(ctx context.Context, renewed time.Time, work func(context.C
 	for l.pause(term); term.Err() == nil; l.pause(term) {
 		asked := time.Now()
 		err := l.amend(term, func(lease *coordinationv1.Lease) { lease.Spec.RenewTime = new(metav1.NowMicro()) })
-		if l.report(ctx, err); err == nil {
+		l.report(ctx, err)
+		if err == nil {
 			renewed = asked
 			deadline.Reset(left())
 		} else if errors.Is(err, errLeaseTaken) {

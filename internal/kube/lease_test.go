@@ -91,7 +91,8 @@ func TestOneHolderAtATime(t *testing.T) {
 		}
 		after := func(d time.Duration, want *Lease, what string) {
 			t.Helper()
-			if time.Sleep(d); active.Load() != want {
+			time.Sleep(d)
+			if active.Load() != want {
 				t.Errorf("%s: the wrong process is active", what)
 			}
 		}

@@ -84,7 +84,8 @@ func TestOnlyWhatNoLongerFitsIsReplaced(t *testing.T) {
 	})
 	edited, holed := map[string]string{}, maps.Clone(made)
 	for name, text := range made {
-		if edited[name] = text; filepath.Ext(name) != ".conf" {
+		edited[name] = text
+		if filepath.Ext(name) != ".conf" {
 			edited[name] = "\ufeff" + strings.TrimSpace(strings.ReplaceAll(text, "\n", "\r\n"))
 		}
 	}

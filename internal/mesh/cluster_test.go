@@ -309,7 +309,8 @@ func TestDamagedAndReplayedPacketsDoNoHarm(t *testing.T) {
 		_, payload := frame.IP()
 		for round := range 20 {
 			datagram := slices.Clone(payload[udpHeader:])
-			if at := random.IntN(len(datagram)); round%3 == 1 {
+			at := random.IntN(len(datagram))
+			if round%3 == 1 {
 				datagram[at] ^= 1 << random.IntN(8)
 			} else if round%3 == 2 {
 				datagram = datagram[:at]

@@ -89,7 +89,8 @@ func (m *Mesh) keepDiscovering(ctx context.Context) {
 		if s != nil && self.Addr.IsValid() {
 			callLANs(s, self, lans, search)
 		}
-		if pause = beaconEvery; wanted && search {
+		pause = beaconEvery
+		if wanted && search {
 			pause = searchEvery
 		}
 	}

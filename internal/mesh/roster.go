@@ -163,7 +163,8 @@ func (r *roster) dropReplaced() {
 func (r *roster) settleTwin(now time.Time) {
 	twin := false
 	for _, rec := range r.others {
-		if s := r.alive[rec.ID]; rec.Host == r.self.Host {
+		s := r.alive[rec.ID]
+		if rec.Host == r.self.Host {
 			twin = twin || r.self.Twin || s != nil && s.proved(now)
 		}
 	}

@@ -75,7 +75,8 @@ func newCluster(state State) *cluster {
 	named := func(name string, rules *Service) *service {
 		if services[name] == nil {
 			s := &service{Service: cmp.Or(rules, &Service{Name: name}), removed: rules == nil}
-			if s.where, s.want = c.selection(s.Where), s.Replicas; s.Everywhere {
+			s.where, s.want = c.selection(s.Where), s.Replicas
+			if s.Everywhere {
 				s.want = s.where.size
 			}
 			services[name], all = s, append(all, s)

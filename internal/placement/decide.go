@@ -79,7 +79,8 @@ func (t *turn) blocked(r *replica) objection {
 		if o.service != t.service || !o.running() {
 			continue
 		}
-		if others++; t.Exclusive && others >= t.want || o.Index == r.Index && (t.single() || o.Version == r.Version) {
+		others++
+		if t.Exclusive && others >= t.want || o.Index == r.Index && (t.single() || o.Version == r.Version) {
 			return because("the copy on " + o.Node + " may still run")
 		}
 	}

@@ -128,7 +128,8 @@ func (w *world) tick(chance float64) {
 				continue
 			}
 			if (r.Phase == Starting || r.Phase == Unready) && r.Version != w.broken {
-				if r.Phase = Ready; w.service(r.Service).Data {
+				r.Phase = Ready
+				if w.service(r.Service).Data {
 					w.service(r.Service).Homes[r.Index] = r.Node
 				}
 			}
@@ -193,7 +194,8 @@ func nodesOf(replicas []Replica) (nodes []string) {
 func (w *world) randomRules(i int) Service {
 	one := func(in int) bool { return w.rand.IntN(in) == 0 }
 	s := Service{Name: fmt.Sprint("s", i), Replicas: w.rand.IntN(8), Spread: [][]string{nil, {"zone"}, {"zone", "rack"}}[w.rand.IntN(3)]}
-	if s.Everywhere = one(10); one(5) {
+	s.Everywhere = one(10)
+	if one(5) {
 		s.Where = config.Selector{"rack": "0"}
 	}
 	if one(3) {
@@ -221,7 +223,8 @@ func (w *world) randomShape() Shape {
 
 func (w *world) disturb() {
 	i, n := w.rand.IntN(len(w.Services)), &w.Nodes[w.rand.IntN(len(w.Nodes))]
-	switch s := &w.Services[i]; w.rand.IntN(9) {
+	s := &w.Services[i]
+	switch w.rand.IntN(9) {
 	case 0:
 		s.Replicas = w.rand.IntN(10)
 	case 1:
@@ -348,7 +351,8 @@ func TestSmallCasesMatchBruteForce(t *testing.T) {
 				w.Replicas = append(w.Replicas, Replica{Service: "web", Index: len(w.Replicas), Node: n.Name, Phase: Ready, Shape: s.Shape})
 			}
 		}
-		if s.Replicas = len(w.Replicas); seed%2 == 0 {
+		s.Replicas = len(w.Replicas)
+		if seed%2 == 0 {
 			s.Replicas = w.rand.IntN(room + 1)
 		}
 		w.Services = []Service{s}

@@ -79,7 +79,8 @@ func (t *turn) improve() {
 		t.carryOut(m, t.misplaced(m.old)())
 		return
 	}
-	if t.stranded = misplaced; slices.ContainsFunc(misplaced, func(r *replica) bool { return t.stays(r, now) == "" }) {
+	t.stranded = misplaced
+	if slices.ContainsFunc(misplaced, func(r *replica) bool { return t.stays(r, now) == "" }) {
 		return
 	}
 	// A misplaced replica that stays is still brought up to date, if its node takes it.
@@ -188,7 +189,8 @@ func (t *turn) carryOut(m move, reason string) {
 	t.changing, t.stranded = true, nil
 	t.edit(m.old, func() { m.old.successor = m.old })
 	next := t.place(m.old.Index, m.to, reason)
-	if m.old.successor = next; next.Phase == Reserved || !m.old.serving() {
+	m.old.successor = next
+	if next.Phase == Reserved || !m.old.serving() {
 		t.stop(m.old, reason)
 	}
 }

@@ -125,7 +125,8 @@ func (k *ranking) play(where *selection) {
 	}
 	k.played = true
 	for i, n := range k.nodes {
-		if k.winners[k.leaf[i]] = n.id; !where.has[i] || n.Down || n.Drained {
+		k.winners[k.leaf[i]] = n.id
+		if !where.has[i] || n.Down || n.Drained {
 			k.winners[k.leaf[i]] = none
 		}
 	}
@@ -192,7 +193,8 @@ func (k *ranking) best(judge func(*node) verdict) *node {
 			visit(2*v+1, k.winners[2*v+1] == top)
 		}
 	}
-	if visit(1, false); found == none {
+	visit(1, false)
+	if found == none {
 		return nil
 	}
 	return k.nodes[found]

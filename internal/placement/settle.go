@@ -25,8 +25,10 @@ func Settle(state State) Decision {
 	for {
 		state.Replicas = slices.DeleteFunc(state.Replicas, func(r Replica) bool { return r.Phase == Stopping })
 		for i, r := range state.Replicas {
-			if state.Replicas[i].Lost = down[r.Node]; !down[r.Node] && (r.Phase == Starting || r.Phase == Unready) {
-				if state.Replicas[i].Phase = Ready; homes[r.Service] != nil {
+			state.Replicas[i].Lost = down[r.Node]
+			if !down[r.Node] && (r.Phase == Starting || r.Phase == Unready) {
+				state.Replicas[i].Phase = Ready
+				if homes[r.Service] != nil {
 					homes[r.Service][r.Index] = r.Node
 				}
 			}

@@ -78,7 +78,8 @@ func (s *slot) send(order guard.Order, launch *guard.Launch) {
 	}
 	fresh := !reflect.DeepEqual(launch, s.launched)
 	if fresh || order != s.ordered {
-		if s.ordered = order; fresh {
+		s.ordered = order
+		if fresh {
 			s.launched, order.Launch = launch, launch
 		}
 		s.link.send(order)

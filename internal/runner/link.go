@@ -149,7 +149,8 @@ func (l *link) write(over <-chan struct{}) {
 func (l *link) send(order guard.Order) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if order.Protocol = guard.Protocol; order.Launch == nil {
+	order.Protocol = guard.Protocol
+	if order.Launch == nil {
 		order.Launch = l.order.Launch
 	}
 	l.order = order

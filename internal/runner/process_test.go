@@ -191,7 +191,8 @@ func TestAKilledGuardLeavesNoSecondCopy(t *testing.T) {
 	old := n.pids(2)
 	n.await(w, runner.Ready)
 	n.signalGuard(syscall.SIGKILL)
-	if n.pids(3); slices.ContainsFunc(old, alive) {
+	n.pids(3)
+	if slices.ContainsFunc(old, alive) {
 		t.Error("the old copy runs beside the new")
 	}
 }

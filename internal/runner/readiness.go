@@ -150,7 +150,8 @@ func follow(ctx context.Context, check *config.Check, target netip.AddrPort, lat
 		untilUp, up := context.WithCancel(ctx)
 		defer up()
 		health.Watch(untilUp, eager, target, func(result health.Result) {
-			if record(result); result.State == health.Up {
+			record(result)
+			if result.State == health.Up {
 				up()
 			}
 		})

@@ -102,7 +102,8 @@ func (s *slot) adopt() {
 
 func (s *slot) tend(ctx context.Context) {
 	defer func() {
-		if s.ready.end(); s.link != nil {
+		s.ready.end()
+		if s.link != nil {
 			s.link.close()
 		}
 	}()
@@ -180,7 +181,8 @@ func (s *slot) hear() {
 			s.shared(func() { s.ports = report.Ports })
 		}
 	}
-	if s.report = report; !ended {
+	s.report = report
+	if !ended {
 		return
 	}
 	s.link, s.launched, s.ordered, s.report = nil, nil, guard.Order{}, guard.Report{}
@@ -202,9 +204,11 @@ func (s *slot) hear() {
 // update brings the record up to date, and gives a wanted replica its ports.
 func (s *slot) update(want *goal) {
 	next := s.record
-	if next.Wanted = want != nil; want != nil {
+	next.Wanted = want != nil
+	if want != nil {
 		kept := next.Replica.Workload
-		if next.Replica = want.Wanted; want.Workload == nil {
+		next.Replica = want.Wanted
+		if want.Workload == nil {
 			next.Replica.Workload = kept
 		}
 		if w := next.Replica.Workload; w != nil {

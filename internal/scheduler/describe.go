@@ -181,7 +181,8 @@ func (r *round) risk(s config.Service, d api.Service) string {
 	for _, label := range slices.Concat([]string{config.NodeLabel}, s.Spread, []string{s.Majority}) {
 		counts := map[string]int{}
 		for _, replica := range d.Replicas {
-			if value := r.member(r.hosts[replica.Node].ID).Labels[label]; replica.State == stateReady && label == config.NodeLabel {
+			value := r.member(r.hosts[replica.Node].ID).Labels[label]
+			if replica.State == stateReady && label == config.NodeLabel {
 				counts[replica.Node]++
 			} else if replica.State == stateReady && value != "" {
 				counts[label+"="+value]++

@@ -109,7 +109,8 @@ func (s *Scheduler) WhatIf(v View, failed []string, quorum bool) []api.ServiceLo
 				loss.Left++
 			}
 		}
-		if loss.Majority, loss.Recovers = loss.Left > now.Wanted/2, loss.Left; quorum {
+		loss.Majority, loss.Recovers = loss.Left > now.Wanted/2, loss.Left
+		if quorum {
 			loss.Recovers, loss.Notes = 0, sayUnmet(outcome, service.Name)
 			for _, replica := range outcome.Replicas {
 				if replica.Service == service.Name && replica.Phase == placement.Ready && !replica.Lost {

@@ -60,7 +60,8 @@ func newRound(v View, t timers) *round {
 	r.readReports()
 	r.judgeFailures()
 	r.describeState()
-	if r.decision = placement.Decide(r.state); r.paused == "" {
+	r.decision = placement.Decide(r.state)
+	if r.paused == "" {
 		r.record()
 	}
 	return r
@@ -196,7 +197,8 @@ func (r *round) finish(index int64) Schedule {
 		if a.Serial != unnumbered {
 			continue
 		}
-		if next.Assignments[i].Serial = next.Serial; a.Runs() && r.services[a.Service].Exclusive {
+		next.Assignments[i].Serial = next.Serial
+		if a.Runs() && r.services[a.Service].Exclusive {
 			next.Assignments[i].Fence = uint64(next.Serial)
 		}
 	}

@@ -61,7 +61,8 @@ func (s *sim) run(d time.Duration) {
 			}
 		}
 		for i, m := range s.Members {
-			if s.Self = m.ID; m.Heard && m.ID != s.stuck {
+			s.Self = m.ID
+			if m.Heard && m.ID != s.stuck {
 				if err := s.schedulers[i].Step(s.t.Context(), s.View); err != nil {
 					s.t.Fatal(err)
 				}
@@ -72,10 +73,12 @@ func (s *sim) run(d time.Duration) {
 
 func (s *sim) report(id string) {
 	report := s.Reports[id]
-	if report.Era = s.Era; s.Schedule.Era == s.Era {
+	report.Era = s.Era
+	if s.Schedule.Era == s.Era {
 		report.Seen, report.Copies = s.Schedule.Serial, nil
 		for _, a := range s.Schedule.Assignments {
-			if c := (Copy{Key: a.Key, State: stateReady, Fence: a.Fence}); a.ID == id && a.Runs() {
+			c := (Copy{Key: a.Key, State: stateReady, Fence: a.Fence})
+			if a.ID == id && a.Runs() {
 				if s.failsOn[id] || s.failsOn[a.Version] {
 					c.State, c.Reason = stateFailed, "no such image"
 				}
@@ -208,7 +211,8 @@ func TestExclusiveReplicaLeavesANodeThatCannotRenew(t *testing.T) {
 func TestRestoreFromBeforeAServiceStopsIt(t *testing.T) {
 	s := newSim(t, config.Service{Replicas: 3})
 	s.Schedule, s.Services, s.Era = Schedule{}, nil, "a/2"
-	if s.run(time.Minute); !s.Idle() {
+	s.run(time.Minute)
+	if !s.Idle() {
 		t.Errorf("replicas run on: %+v", s.Reports)
 	}
 }

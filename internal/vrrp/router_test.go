@@ -250,7 +250,8 @@ func TestLink(t *testing.T) {
 		s.setLink(false, s.now)
 		s.activate(true, s.now)
 		s.pass(wait)
-		if s.setLink(true, s.now); s.master != master {
+		s.setLink(true, s.now)
+		if s.master != master {
 			t.Errorf("after %s, master is %v", wait, s.master)
 		}
 	}

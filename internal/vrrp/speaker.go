@@ -131,7 +131,8 @@ func (s *Speaker) Deactivate(resign bool) {
 func (s *Speaker) SetYielding(yielding bool) {
 	s.update(func(now time.Time) {
 		if r := s.instance; r.yielding != yielding {
-			if r.yielding = yielding; r.master {
+			r.yielding = yielding
+			if r.master {
 				r.send(r.Priority, now)
 			}
 		}

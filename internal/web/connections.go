@@ -41,7 +41,8 @@ func (s *seats) take(conn net.Conn) *seated {
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		s.total--
-		if s.byClient[client]--; s.byClient[client] == 0 {
+		s.byClient[client]--
+		if s.byClient[client] == 0 {
 			delete(s.byClient, client)
 		}
 	})}

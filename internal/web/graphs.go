@@ -79,7 +79,8 @@ func (g *graphs) add(all []api.Stats) {
 			points[l] = p
 		}
 	}
-	if g.last = readings; len(all) == 0 { // a worker that is being replaced
+	g.last = readings
+	if len(all) == 0 { // a worker that is being replaced
 		for l := range g.lines {
 			points[l] = point{}
 		}

@@ -129,7 +129,8 @@ func (p *port) accept(listener net.Listener) {
 func (p *port) greet(conn *seated) {
 	const handshakeRecord = 0x16
 	first, err := conn.peek(patience)
-	if settings := p.tls.Load(); err != nil {
+	settings := p.tls.Load()
+	if err != nil {
 		conn.Close()
 	} else if first == handshakeRecord && settings != nil {
 		p.queue.Put(tls.Server(conn, settings))

@@ -137,7 +137,8 @@ func TestMetricsListenerKeepsToItsAllowList(t *testing.T) {
 	for from, want := range map[string]int{"192.0.2.9:1": 200, "[::ffff:192.0.2.9]:1": 200, "198.51.100.9:1": 403} {
 		request, got := httptest.NewRequest("GET", "/metrics", nil), httptest.NewRecorder()
 		request.RemoteAddr = from
-		if r.probes.ServeHTTP(got, request); got.Code != want {
+		r.probes.ServeHTTP(got, request)
+		if got.Code != want {
 			t.Errorf("from %s: %d; want %d", from, got.Code, want)
 		}
 	}

@@ -15,7 +15,8 @@ func disarm(balancers []config.Balancer) {
 			if check.Kind != config.CheckCommand {
 				continue
 			}
-			if check.Kind, check.Command = config.CheckTCP, nil; b.Mode == config.ModeUDP {
+			check.Kind, check.Command = config.CheckTCP, nil
+			if b.Mode == config.ModeUDP {
 				check.Kind = config.CheckUDP
 			}
 		}

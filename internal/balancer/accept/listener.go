@@ -57,7 +57,8 @@ func (s *Server) Listen(file *os.File, service Service) (*Listener, error) {
 	for _, lane := range s.lanes {
 		g := &gate{listener: l, lane: lane}
 		l.gates = append(l.gates, g)
-		if lane.loop.Call(func() { err = g.watch() }); err != nil {
+		lane.loop.Call(func() { err = g.watch() })
+		if err != nil {
 			l.Close()
 			return nil, err
 		}

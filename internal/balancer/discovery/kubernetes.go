@@ -8,7 +8,8 @@ import (
 
 func (s *search) addKubernetesNodes(entry config.Backend) {
 	nodes, known := s.KubernetesNodes[entry.NodeSelector]
-	if selector := cmp.Or(entry.NodeSelector, "all"); !known {
+	selector := cmp.Or(entry.NodeSelector, "all")
+	if !known {
 		s.warn(WarnUnresolved, "kubernetes_nodes %q has no hosts until the Kubernetes API has been read", selector)
 	} else if len(nodes) == 0 {
 		s.warn(WarnUnresolved, "kubernetes_nodes %q picks no node that has an address", selector)

@@ -51,7 +51,8 @@ func serveZone(t *testing.T, failing *atomic.Bool, lines ...string) Resolver {
 		answer.Authoritative = true
 		for _, line := range lines {
 			if record, _ := dns.NewRR(line); record.Header().Name == q.Name {
-				if answer.Rcode = dns.RcodeSuccess; record.Header().Rrtype == q.Qtype {
+				answer.Rcode = dns.RcodeSuccess
+				if record.Header().Rrtype == q.Qtype {
 					answer.Answer = append(answer.Answer, record)
 				}
 			}

@@ -89,7 +89,8 @@ func (t *tap) hear(packet []byte) {
 	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if t.ttl = 0; len(ttls) > 0 {
+	t.ttl = 0
+	if len(ttls) > 0 {
 		t.ttl = max(slices.Min(ttls), minTTL)
 	}
 }

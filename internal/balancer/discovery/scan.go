@@ -62,7 +62,8 @@ func (s *scan) run(order []netip.Addr) {
 		s.round(order)
 		s.all.mu.Lock()
 		first, pause := !s.covered, s.Every-time.Since(began)
-		if s.covered = true; time.Since(s.lost) < doubtTime {
+		s.covered = true
+		if time.Since(s.lost) < doubtTime {
 			pause = min(pause, eagerPause)
 		}
 		s.all.mu.Unlock()
@@ -125,12 +126,14 @@ func (s *scan) visit(ip netip.Addr, member bool, asked func()) {
 		}
 		switch {
 		case finding == health.Genuine:
-			if misses = 0; !member {
+			misses = 0
+			if !member {
 				member = true
 				s.join(at)
 			}
 		case member && finding != health.Unknown:
-			if misses++; misses >= check.Fall || finding == health.Stranger {
+			misses++
+			if misses >= check.Fall || finding == health.Stranger {
 				member = false
 				s.leave(at, finding)
 			}

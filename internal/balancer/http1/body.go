@@ -64,7 +64,8 @@ func (b *Body) Take(data []byte) (body, rest []byte) {
 		return data, nil
 	}
 	n := min(b.left, int64(len(data)))
-	if b.left -= n; b.left == 0 {
+	b.left -= n
+	if b.left == 0 {
 		b.state = ended
 	}
 	return data[:n], data[n:]
@@ -92,7 +93,8 @@ func (b *Body) Append(out, data []byte) (_, rest []byte, err error) {
 
 func (b *Body) appendData(out, data []byte) (_, rest []byte) {
 	n := min(b.left, int64(len(data)))
-	if b.left -= n; b.left == 0 {
+	b.left -= n
+	if b.left == 0 {
 		b.state = afterData
 	}
 	return append(out, data[:n]...), data[n:]
@@ -156,7 +158,8 @@ func (b *Body) takeSize(out, line []byte) ([]byte, error) {
 		len(extension) > 0 && (extension[0] != ';' || span(extension, valueChar) != len(extension)) {
 		return out, Fault("a malformed chunk size")
 	}
-	if b.state = inData; b.left == 0 {
+	b.state = inData
+	if b.left == 0 {
 		b.state = inTrailers
 	}
 	if b.unchunk {

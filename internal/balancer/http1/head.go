@@ -147,7 +147,8 @@ func (h *Head) readFraming() error {
 			if chunked {
 				return Fault("two Transfer-Encodings")
 			}
-			if chunked = true; !Is(f.Value(), "chunked") {
+			chunked = true
+			if !Is(f.Value(), "chunked") {
 				h.Framing = UntilClose
 			}
 		}
@@ -186,7 +187,8 @@ func (h *Head) readConnection() error {
 		for list := h.Fields[i].Value(); len(list) > 0; {
 			var option []byte
 			option, list = nextItem(list)
-			switch options++; {
+			options++
+			switch {
 			case options > maxOptions:
 				return ErrTooLarge
 			case Is(option, "close"):

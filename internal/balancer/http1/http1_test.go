@@ -102,7 +102,8 @@ func readBody(h *Head, data []byte, piece int, unchunk bool) (out, rest []byte, 
 		}
 		data = data[n-len(rest):]
 	}
-	if body.Close(); !body.Ended() {
+	body.Close()
+	if !body.Ended() {
 		return out, nil, ErrIncomplete
 	}
 	return out, data, nil

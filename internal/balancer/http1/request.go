@@ -91,7 +91,8 @@ func (h *Head) readRequestFields() error {
 	for i := range h.Fields {
 		switch f := &h.Fields[i]; f.Kind {
 		case Host:
-			if hosts++; !ValidHost(f.Value()) {
+			hosts++
+			if !ValidHost(f.Value()) {
 				return Fault("a malformed Host")
 			}
 			if h.Host == nil {

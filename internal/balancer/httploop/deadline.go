@@ -104,7 +104,8 @@ func (x *exchange) probe() {
 		x.probeAt = due
 		return
 	}
-	if server.backend.Overdue(); x.mayRetry() {
+	server.backend.Overdue()
+	if x.mayRetry() {
 		x.retry(server.backend)
 	}
 }

@@ -143,7 +143,8 @@ func (x *exchange) send(server *upstream, reused bool) {
 	x.sentAt, x.probeAt, s.since = now, now+probeAfter, now
 	x.sent, server.loggedIn = uint64(len(x.opening)), server.loggedIn || x.logsIn
 	server.Send(x.opening)
-	if s.arm(); !x.bodiless || server.Readable() {
+	s.arm()
+	if !x.bodiless || server.Readable() {
 		s.client.Yield()
 	}
 }

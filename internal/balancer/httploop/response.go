@@ -36,7 +36,8 @@ func (x *exchange) readResponse() bool {
 	if len(data) == 0 {
 		return true
 	}
-	if x.heard, s.since = true, s.lane.loop.Now(); x.answered {
+	x.heard, s.since = true, s.lane.loop.Now()
+	if x.answered {
 		x.readBody(data)
 	} else {
 		x.readHead(data)
@@ -82,7 +83,8 @@ func (x *exchange) readHead(fresh []byte) {
 	l.out = x.appendResponseHead(l.out[:0], head)
 	x.entry.Status = head.Status
 	size := len(l.out)
-	if l.out, data, err = x.response.Append(l.out, data); x.gzip != nil {
+	l.out, data, err = x.response.Append(l.out, data)
+	if x.gzip != nil {
 		l.out = x.gzip.AppendChunk(l.out[:size], l.out[size:], x.response.Ended())
 	}
 	x.deliver(l.out, data, err)
@@ -177,7 +179,8 @@ func (x *exchange) deliver(piece, rest []byte, fault error) {
 		client.ExpectClose()
 	}
 	x.answered, x.entry.Bytes = true, x.entry.Bytes+int64(len(piece))
-	if client.Send(piece); last {
+	client.Send(piece)
+	if last {
 		x.complete(len(rest) == 0)
 	}
 }
@@ -196,7 +199,8 @@ func (x *exchange) complete(clean bool) {
 		s.lane.idle.put(server)
 	}
 	server.backend.Release()
-	if x.end(nil); !keepClient {
+	x.end(nil)
+	if !keepClient {
 		s.finish()
 	}
 }
@@ -210,7 +214,8 @@ func (x *exchange) refuse(status int, cause error) {
 		x.reply(x.site.Page(status, cause), &site.Request{Client: &s.facts}, cause)
 		return
 	}
-	if x.end(cause); unframed {
+	x.end(cause)
+	if unframed {
 		s.Reset()
 	} else {
 		s.finish()
@@ -226,14 +231,16 @@ func (x *exchange) reply(page config.Page, request *site.Request, cause error) {
 	if site.HasBody(page.Status) {
 		out = fmt.Appendf(out, "Content-Length: %d\r\n", len(page.Body))
 	}
-	if out = x.endHead(out); site.HasBody(page.Status) && !x.headOnly {
+	out = x.endHead(out)
+	if site.HasBody(page.Status) && !x.headOnly {
 		out = append(out, page.Body...)
 	}
 	s.lane.out = out
 	s.client.Send(out)
 	keepClient := x.keepClient
 	x.entry.Status, x.entry.Bytes = page.Status, int64(len(out))
-	if x.end(cause); !keepClient {
+	x.end(cause)
+	if !keepClient {
 		s.finish()
 	}
 }

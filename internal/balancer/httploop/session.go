@@ -46,7 +46,8 @@ func (s *session) Ready(events loop.Events) {
 // note counts it as progress when a full socket takes data again.
 func (s *session) note(socket *loop.Socket, events loop.Events) {
 	full := !socket.Writable()
-	if socket.Note(events); full && socket.Writable() {
+	socket.Note(events)
+	if full && socket.Writable() {
 		s.since = s.lane.loop.Now()
 	}
 }
@@ -97,7 +98,8 @@ func (s *session) readRequest() bool {
 		s.begin(data)
 	case errors.Is(err, http1.ErrIncomplete):
 		if s.partial == nil && len(data) > 0 && string(data) != "\r\n" {
-			if s.partial = bytes.Clone(data); s.served {
+			s.partial = bytes.Clone(data)
+			if s.served {
 				s.since = s.lane.loop.Now()
 			}
 		}

@@ -45,7 +45,10 @@ func (u *upstream) Ready(events loop.Events) {
 	if x := u.exchange; x != nil {
 		x.session.note(&u.Socket, events)
 		x.session.pump()
-	} else if u.Note(events); !u.quiet() {
+		return
+	}
+	u.Note(events)
+	if !u.quiet() {
 		u.discard()
 	}
 }

@@ -57,7 +57,8 @@ func (b *bridge) Ready(events loop.Events) {
 	if !b.socket.Open() {
 		return
 	}
-	if b.socket.Note(events); events != 0 && b.socket.Writable() {
+	b.socket.Note(events)
+	if events != 0 && b.socket.Writable() {
 		b.since = b.loop.Now()
 	}
 	if closed, broken := b.move(); broken {
@@ -80,7 +81,8 @@ func (b *bridge) move() (closed, broken bool) {
 	for s.Readable() && b.in.Len() < loop.BufferSize {
 		b.in.Write(s.Receive())
 	}
-	if b.held = s.Readable(); s.Drained() && !s.Failed() && b.readErr == nil {
+	b.held = s.Readable()
+	if s.Drained() && !s.Failed() && b.readErr == nil {
 		b.readErr = io.EOF
 	}
 	return b.closed, s.Failed() && !b.held
@@ -114,7 +116,8 @@ func (b *bridge) close() {
 
 func (b *bridge) fail(err error) {
 	b.socket.Reset()
-	if b.end(err); b.ticket != nil {
+	b.end(err)
+	if b.ticket != nil {
 		b.ticket.Done()
 	}
 }
@@ -218,7 +221,8 @@ func (c conn) SetReadDeadline(t time.Time) error {
 	if b.alarm != nil {
 		b.alarm.Stop()
 	}
-	if b.deadline = t; !t.IsZero() {
+	b.deadline = t
+	if !t.IsZero() {
 		b.alarm = time.AfterFunc(time.Until(t), func() {
 			b.mu.Lock()
 			defer b.mu.Unlock()

@@ -77,7 +77,8 @@ func (c *client) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	x.multiplex = x.route.Protocol == config.BackendHTTP2 || x.route.Protocol == config.BackendAuto && isGRPC(r)
-	if x.key = c.facts.Peer.Addr(); x.site.Inspects() {
+	x.key = c.facts.Peer.Addr()
+	if x.site.Inspects() {
 		r = x.depart(r)
 	}
 	if x.route.SetsCookie() {
@@ -136,7 +137,8 @@ func (x *exchange) rewrite(p *httputil.ProxyRequest) {
 	if path, _, _ := strings.Cut(string(x.request.Target), "?"); !strings.HasPrefix(path, "//") {
 		out.URL.Opaque = path
 	}
-	if out.URL.Scheme, out.URL.Host = "http", x.request.Local.String(); x.multiplex && x.route.Link != nil && x.route.Link.TLS != nil {
+	out.URL.Scheme, out.URL.Host = "http", x.request.Local.String()
+	if x.multiplex && x.route.Link != nil && x.route.Link.TLS != nil {
 		out.URL.Scheme = "https"
 	}
 	out.Header.Del("Connection")
@@ -148,7 +150,8 @@ func (x *exchange) rewrite(p *httputil.ProxyRequest) {
 	}
 	if out.Body != nil {
 		x.upload.ReadCloser = counted{out.Body, func(n int, _ error) { x.sent.Add(uint64(n)) }}
-		if out.Body = x.upload; x.site.Timeouts.Stall > 0 && !isGRPC(p.In) { // a stream of messages may pause
+		out.Body = x.upload
+		if x.site.Timeouts.Stall > 0 && !isGRPC(p.In) { // a stream of messages may pause
 			x.upload.watch(x.site.Timeouts.Stall)
 		}
 	}
@@ -180,7 +183,8 @@ func (x *exchange) modify(response *http.Response) error {
 	}
 	x.markLast(response.Header)
 	response.Body = counted{response.Body, func(n int, err error) {
-		if x.entry.Bytes += int64(n); err != nil && !errors.Is(err, io.EOF) {
+		x.entry.Bytes += int64(n)
+		if err != nil && !errors.Is(err, io.EOF) {
 			x.entry.Err = site.ErrGone
 		}
 	}}
@@ -217,7 +221,8 @@ func (x *exchange) reply(w http.ResponseWriter, page config.Page, cause error) {
 	if x.route != nil {
 		x.edit(w.Header(), config.HeaderEdits{Add: x.route.ResponseHeaders.Add})
 	}
-	if x.markLast(w.Header()); site.HasBody(page.Status) {
+	x.markLast(w.Header())
+	if site.HasBody(page.Status) {
 		w.Header().Set("Content-Length", strconv.Itoa(len(page.Body)))
 	}
 	w.WriteHeader(page.Status)

@@ -75,7 +75,8 @@ type single struct{ conn net.Conn }
 
 func (s *single) Accept() (net.Conn, error) {
 	conn := s.conn
-	if s.conn = nil; conn == nil {
+	s.conn = nil
+	if conn == nil {
 		return nil, net.ErrClosed
 	}
 	return conn, nil

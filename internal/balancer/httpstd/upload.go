@@ -56,7 +56,8 @@ func (u *upload) Read(p []byte) (int, error) {
 	n, err := u.ReadCloser.Read(p)
 	u.mu.Lock()
 	defer u.mu.Unlock()
-	if u.reading = false; err != nil && !errors.Is(err, io.EOF) && !u.settled {
+	u.reading = false
+	if err != nil && !errors.Is(err, io.EOF) && !u.settled {
 		u.settled, u.fault = true, errBrokenBody
 	}
 	return n, err
@@ -91,7 +92,8 @@ func (u *upload) settle() error {
 	}
 	u.mu.Lock()
 	defer u.mu.Unlock()
-	if u.settled = true; u.timer != nil {
+	u.settled = true
+	if u.timer != nil {
 		u.timer.Stop()
 	}
 	return u.fault

@@ -152,14 +152,16 @@ func (x *exchange) release() {
 	broken := u.conn == nil || u.conn.Err() != nil
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if u.users--; u.users > 0 {
+	u.users--
+	if u.users > 0 {
 		return
 	}
 	life := idleLife
 	if c.gone || broken {
 		life = 0
 	}
-	if u.idleSince = time.Now(); u.expiry == nil {
+	u.idleSince = time.Now()
+	if u.expiry == nil {
 		u.expiry = time.AfterFunc(life, func() { c.closeIfUnused(u) })
 	} else {
 		u.expiry.Reset(life)

@@ -107,7 +107,8 @@ func (p *Path) accept(r record, now time.Duration) {
 	case known && (r.kind == carried || r.kind == halfEnded):
 		e.unlisted = false
 		e.fin = [2]bool{e.fin[0] || r.fin[0], e.fin[1] || r.fin[1]}
-		if e.established = e.established || r.established; !holder {
+		e.established = e.established || r.established
+		if !holder {
 			e.since = now
 		}
 	case known && (r.kind == ended || r.kind == dropped && !holder):

@@ -72,7 +72,8 @@ func newBench(t *testing.T, e ends) *bench {
 }
 
 func (b *bench) must(err error) {
-	if b.t.Helper(); err != nil {
+	b.t.Helper()
+	if err != nil {
 		b.t.Fatal(err)
 	}
 }
@@ -91,7 +92,8 @@ func (b *bench) offer(protocol config.Protocol, s service, slots ...slot) {
 func (b *bench) run(name string, packet []byte) (verdict uint32, after []byte) {
 	b.t.Helper()
 	header := make([]byte, 14)
-	if binary.BigEndian.PutUint16(header[12:], unix.ETH_P_IP); b.front.Addr().Is6() {
+	binary.BigEndian.PutUint16(header[12:], unix.ETH_P_IP)
+	if b.front.Addr().Is6() {
 		binary.BigEndian.PutUint16(header[12:], unix.ETH_P_IPV6)
 	}
 	copy(header, b.host.MAC())

@@ -88,7 +88,8 @@ func (h *host) route(to netip.Addr) uint32 {
 	index, known := h.routes[to]
 	if !known {
 		if found, err := netlink.RouteGet(to.AsSlice()); err == nil && len(found) > 0 {
-			if index = uint32(found[0].LinkIndex); found[0].Type == unix.RTN_LOCAL {
+			index = uint32(found[0].LinkIndex)
+			if found[0].Type == unix.RTN_LOCAL {
 				index = loopback
 			}
 		}
@@ -133,7 +134,8 @@ func (h *host) linkOf(ip netip.Addr) (index uint32) {
 // front describes an IP to the programs, or says why they cannot serve it.
 func (h *host) front(ip netip.Addr) (f front, obstacle string) {
 	f = front{Link: h.linkOf(ip), Floating: h.floats(ip), FirstPort: firstPort, Ports: lastPort - firstPort + 1}
-	if f.MTU = h.links[f.Link].mtu; !f.Floating {
+	f.MTU = h.links[f.Link].mtu
+	if !f.Floating {
 		f.FirstPort, f.Ports = uint16(h.firstSpare), uint16(h.spare)
 	}
 	switch l := h.links[f.Link]; {

@@ -86,7 +86,8 @@ func (p *Path) strike(t tuple, e *entry) {
 }
 
 func release[K comparable](uses map[K]int, key K) {
-	if uses[key]--; uses[key] == 0 {
+	uses[key]--
+	if uses[key] == 0 {
 		delete(uses, key)
 	}
 }
@@ -95,12 +96,14 @@ func release[K comparable](uses map[K]int, key K) {
 func (p *Path) book(t tuple, e *entry) {
 	switch a, serves := p.owners[t.listener()], p.serves(t.Front); {
 	case !serves && e.spareOf == nil:
-		if e.unbook(); a != nil {
+		e.unbook()
+		if a != nil {
 			e.spareOf = a
 			a.copies.Add(1)
 		}
 	case serves && e.account == nil:
-		if e.unbook(); a != nil {
+		e.unbook()
+		if a != nil {
 			e.account, e.idle = a, a.Config.Timeouts.Idle
 			a.peak.Store(max(a.peak.Load(), a.current.Add(1)))
 		}
@@ -233,7 +236,8 @@ func (p *Path) hear(ev *event, now time.Duration) {
 			e.backend.Count()
 		}
 		if e.account != nil {
-			if e.account.total.Add(1); e.account.excess() > 0 && now >= p.restUntil {
+			e.account.total.Add(1)
+			if e.account.excess() > 0 && now >= p.restUntil {
 				wakeup.Raise(p.hurry)
 			}
 		}

@@ -32,7 +32,8 @@ func (p *Path) plan() {
 	}
 	if p.program == nil || p.host == nil {
 		for _, a := range accounts {
-			if a.listeners = nil; a.Config.Path == config.PathKernel {
+			a.listeners = nil
+			if a.Config.Path == config.PathKernel {
 				p.pronounce(a, Status{Reason: cmp.Or(a.Config.NeedsProxy(), trouble)})
 			} else {
 				p.pronounce(a, Status{})
@@ -120,7 +121,8 @@ func (p *Path) planBalancer(a *account, now time.Duration) (reason string) {
 	for _, l := range listeners {
 		p.owners[endpointOf(l.AddrPort, a.Config.Protocol())] = a
 	}
-	if a.listeners = nil; a.Config.Path != config.PathKernel {
+	a.listeners = nil
+	if a.Config.Path != config.PathKernel {
 		return ""
 	}
 	backends := a.Pool.Addrs()
@@ -204,7 +206,8 @@ func (p *Path) write(now time.Duration) error {
 				continue
 			}
 		}
-		if f.Until = p.tenureOf(at).until; !f.Floating {
+		f.Until = p.tenureOf(at).until
+		if !f.Floating {
 			f.Until = now + lease
 		}
 		fronts[at], links[f.Link] = f, true
@@ -229,7 +232,8 @@ func (p *Path) reviewTenures(fronts map[ip]front, now time.Duration) {
 	changed := map[ip]bool{}
 	for at, t := range p.tenures {
 		if serving := fronts[at].Until > now; serving != t.serving {
-			if t.serving, changed[at] = serving, true; serving {
+			t.serving, changed[at] = serving, true
+			if serving {
 				t.began = now
 			} else {
 				t.ended = now

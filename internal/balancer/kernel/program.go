@@ -183,7 +183,8 @@ func walk[K, V any](m *ebpf.Map, visit func([]K, []V)) error {
 		if err != nil && !errors.Is(err, ebpf.ErrKeyNotExist) {
 			return err
 		}
-		if visit(keys[:n], values[:n]); err != nil {
+		visit(keys[:n], values[:n])
+		if err != nil {
 			return nil //nolint:nilerr // that error marks the last batch
 		}
 	}

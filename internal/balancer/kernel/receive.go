@@ -66,7 +66,8 @@ func (p *Path) receive(ctx context.Context, raw net.Conn, greeted func()) {
 	conn := tls.Server(raw, p.copying.Server)
 	_ = raw.SetDeadline(time.Now().Add(greetWithin)) // it fails only once closed
 	_, err := conn.Write([]byte{copyVersion})        // after the handshake
-	if greeted(); err != nil {
+	greeted()
+	if err != nil {
 		return
 	}
 	_ = raw.SetDeadline(time.Time{})
@@ -82,7 +83,8 @@ func (p *Path) receive(ctx context.Context, raw net.Conn, greeted func()) {
 			batch = append(batch, parseRecord(wire))
 		}
 		p.mu.Lock()
-		if now := clock(); ctx.Err() == nil { // so the program is still loaded
+		now := clock()
+		if ctx.Err() == nil { // so the program is still loaded
 			for _, r := range batch {
 				p.accept(r, now)
 			}

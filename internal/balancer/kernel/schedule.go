@@ -24,8 +24,10 @@ func (p *Path) schedule(a *account) error {
 		s.Count = uint16(copy(s.Slots[:], slotsFor(a.Config.Balance, offers, a.rounds)))
 		key := endpointOf(l, a.Config.Protocol())
 		// A round that began anew with each change would favour its first backends.
-		if old := p.program.services.written[key]; a.Config.Balance == config.RoundRobin {
-			if s.Turn = old.Turn; s != old {
+		old := p.program.services.written[key]
+		if a.Config.Balance == config.RoundRobin {
+			s.Turn = old.Turn
+			if s != old {
 				s.Turn = rand.Uint32N(maxSlots)
 			}
 		} else if a.Config.Balance == config.LeastConnections {
@@ -74,7 +76,8 @@ func turnsOf(offers []pool.Offer) []int {
 	}
 	turns := make([]int, len(offers))
 	for i, o := range offers {
-		if turns[i] = o.Share / divisor; sum/divisor > maxSlots {
+		turns[i] = o.Share / divisor
+		if sum/divisor > maxSlots {
 			turns[i] = 1 + o.Share*(maxSlots-len(offers))/sum
 		}
 	}

@@ -67,7 +67,8 @@ func (p *Path) planCopies(now time.Duration) {
 	wanted, floating := map[netip.Addr]map[ip]bool{}, false
 	for at, f := range p.program.fronts.written {
 		t := p.tenures[at]
-		if floating = floating || f.Floating; !f.Floating || t == nil || !t.serving && (t.ended == 0 || now-t.ended > afterword) {
+		floating = floating || f.Floating
+		if !f.Floating || t == nil || !t.serving && (t.ended == 0 || now-t.ended > afterword) {
 			continue
 		}
 		for _, n := range p.setup.Nodes {

@@ -84,7 +84,8 @@ func TestYieldRunsOnceATurn(t *testing.T) {
 	calls, done := 0, make(chan int)
 	l.Call(func() {
 		socket, _ = l.Adopt(pair[0], callback(func() {
-			if calls++; calls == 10 {
+			calls++
+			if calls == 10 {
 				socket.Close()
 				done <- len(l.again)
 				return

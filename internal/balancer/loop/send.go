@@ -94,7 +94,8 @@ func (s *Socket) SpliceTo(to *Socket) bool {
 	}
 	p.filled = n
 	s.arrived += uint64(n)
-	if to.writePipe(p); p.filled == 0 {
+	to.writePipe(p)
+	if p.filled == 0 {
 		l.returnPipe(p)
 	} else {
 		to.backlog = l.buffers.take()

@@ -130,7 +130,8 @@ func (s *Socket) Arrived() uint64 { return s.arrived }
 
 // Recount starts Arrived anew, from what has been given back by Unreceive.
 func (s *Socket) Recount() {
-	if s.arrived = 0; s.extra != nil {
+	s.arrived = 0
+	if s.extra != nil {
 		s.arrived = uint64(len(s.extra.returned))
 	}
 }
@@ -204,7 +205,8 @@ func (s *Socket) CloseWrite() {
 		s.closing = true
 		t.sayGoodbye(s)
 	}
-	if s.shutting = true; s.backlog == nil {
+	s.shutting = true
+	if s.backlog == nil {
 		s.shut = true
 		shutdownWrite(s.fd)
 	}

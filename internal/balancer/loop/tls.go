@@ -72,7 +72,8 @@ func (s *Socket) Handshake() bool {
 	if waiting {
 		return false
 	}
-	if t.resume = nil; t.err != nil {
+	t.resume = nil
+	if t.err != nil {
 		s.fail()
 	}
 	return !s.failed

@@ -53,7 +53,8 @@ func (p *Pool) Leave(w *Waiter, timedOut bool) bool {
 		return false
 	}
 	p.queue.waiters.Remove(w.place)
-	if w.place = nil; timedOut {
+	w.place = nil
+	if timedOut {
 		p.queue.refused++
 	}
 	return true

@@ -72,7 +72,8 @@ func (b *Backend) status() api.Backend {
 		status.State, status.Reason = StateRemoved, "finishing its connections"
 	case b.override.state != "":
 		status.Reason = fmt.Sprintf("set to %s by an operator; its check says %s", b.override.state, status.State)
-		if status.State, status.Since = StateDrained, (time.Time{}); b.active > 0 {
+		status.State, status.Since = StateDrained, (time.Time{})
+		if b.active > 0 {
 			status.State = StateDraining
 		}
 	case b.vetoed() && b.result.State != "" && !b.result.SaysNo():

@@ -75,7 +75,8 @@ func (r *Request) Append(out []byte, template config.Template) []byte {
 		case config.VarServerPort:
 			out = strconv.AppendUint(out, uint64(r.Local.Port()), 10)
 		case config.VarScheme:
-			if out = append(out, "http"...); r.Secure {
+			out = append(out, "http"...)
+			if r.Secure {
 				out = append(out, 's')
 			}
 		case config.VarHost:

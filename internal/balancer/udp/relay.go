@@ -48,7 +48,8 @@ func (r *Relay) count(change func(*api.ClientStats)) {
 func (r *Relay) configure(s *Server, c config.Balancer) {
 	r.clients = c.Clients
 	shorter := c.Timeouts.Idle < r.idle
-	if r.server, r.idle = s, c.Timeouts.Idle; shorter {
+	r.server, r.idle = s, c.Timeouts.Idle
+	if shorter {
 		for _, session := range r.sessions {
 			session.Expire()
 		}

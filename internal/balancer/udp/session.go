@@ -139,7 +139,8 @@ func (s *session) touch() {
 }
 
 func (s *session) send(data []byte) {
-	if s.first = nil; !s.sent && len(data) <= maxKept {
+	s.first = nil
+	if !s.sent && len(data) <= maxKept {
 		s.first = bytes.Clone(data)
 	}
 	s.sent = true

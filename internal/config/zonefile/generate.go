@@ -92,7 +92,8 @@ func nibbles(n, width int) string {
 	var out []byte
 	for {
 		out = strconv.AppendInt(out, int64(n&15), 16)
-		if n >>= 4; n > 0 || len(out) < width {
+		n >>= 4
+		if n > 0 || len(out) < width {
 			out = append(out, '.')
 		}
 		if n == 0 && len(out) >= width {

@@ -64,7 +64,8 @@ func (r reader) read(t Text) {
 }
 
 func (r *reader) charge(size int, at Place) bool {
-	if r.budget.text += size; r.budget.text > MaxText {
+	r.budget.text += size
+	if r.budget.text > MaxText {
 		r.errorf(at, "with $INCLUDE and $GENERATE written out, the zones pass the limit of %d MiB", MaxText>>20)
 	}
 	return !r.budget.spent()
@@ -110,7 +111,8 @@ func (r *reader) directive(name string, args []string, at Place) error {
 
 func (r *reader) includeFile(args []string) (err error) {
 	inner := *r
-	switch inner.depth++; {
+	inner.depth++
+	switch {
 	case len(args) == 0 || len(args) > 2:
 		return errors.New("expected $INCLUDE, a file and perhaps an origin")
 	case inner.depth > MaxIncludeDepth:

@@ -161,7 +161,8 @@ func parseTTL(word string) (uint32, error) {
 		} else if len(rest) < len(word) {
 			unit = 0 // 1h30 could mean minutes or seconds
 		}
-		if total += n * unit; err != nil || unit == 0 || total > math.MaxInt32 {
+		total += n * unit
+		if err != nil || unit == 0 || total > math.MaxInt32 {
 			return 0, fmt.Errorf("expected a TTL such as 3600 or 1h, up to %d seconds, not %s", math.MaxInt32, inert.Quote(word))
 		}
 		rest = after

@@ -34,7 +34,8 @@ func (s *scanner) next() (e entry, ok bool) {
 	for depth := 0; s.rest != ""; {
 		var line string
 		line, s.rest, _ = strings.Cut(s.rest, "\n")
-		if s.line++; depth == 0 {
+		s.line++
+		if depth == 0 {
 			e = entry{line: s.line, indented: strings.HasPrefix(line, " ") || strings.HasPrefix(line, "\t")}
 		}
 		var err error
@@ -62,7 +63,8 @@ func (s *scanner) split(line string, depth int) (int, error) {
 		case '(':
 			depth++
 		case ')':
-			if depth--; depth < 0 {
+			depth--
+			if depth < 0 {
 				return 0, errors.New("this line closes a parenthesis that is not open")
 			}
 		default:

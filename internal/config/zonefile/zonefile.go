@@ -82,7 +82,8 @@ func (b *Builder) Add(rr dns.RR, at Place) { b.add(rr, at, false) }
 func (b *Builder) Empty() bool { return len(b.records) == 0 }
 
 func (b *Builder) add(rr dns.RR, at Place, relative bool) {
-	if b.budget.records++; b.budget.records > MaxRecords {
+	b.budget.records++
+	if b.budget.records > MaxRecords {
 		b.errorf(at, "the zones pass the limit of %d records", MaxRecords)
 		return
 	}

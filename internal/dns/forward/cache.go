@@ -128,7 +128,8 @@ func (e *entry) result(now time.Time) Result {
 	}
 	age := uint32(max(now.Sub(e.stored), 0) / time.Second)
 	eachHeader(r.Reply, func(h *dns.RR_Header) {
-		if h.Ttl -= age; r.Stale {
+		h.Ttl -= age
+		if r.Stale {
 			h.Ttl = staleTTL
 		}
 	})

@@ -143,7 +143,8 @@ func (f *Forwarder) fly(fl *flight) {
 	if err == nil {
 		fl.entry, err = newEntry(fl.key, reply, f.opts.Now())
 	}
-	if fl.err = err; err == nil {
+	fl.err = err
+	if err == nil {
 		f.cache.put(fl.entry)
 	} else {
 		f.cache.postpone(fl.key, f.opts.Now())

@@ -159,7 +159,8 @@ func TestStaleAnswersWhileServersAreDown(t *testing.T) {
 	s.become(says(dns.RcodeServerFailure))
 	r.expect("a.", "NOERROR 30 192.0.2.1 stale")
 	asked := s.queries()
-	if r.expect("a.", "NOERROR 30 192.0.2.1 stale"); s.queries() != asked {
+	r.expect("a.", "NOERROR 30 192.0.2.1 stale")
+	if s.queries() != asked {
 		t.Error("it asked again at once")
 	}
 	r.pass(staleFor)
@@ -176,7 +177,8 @@ func TestReloadKeepsOnlyTheCacheOfAnUnchangedRoute(t *testing.T) {
 	r := newRig(t, first)
 	r.expect("a.", "NOERROR 10 192.0.2.1")
 	r.configure(first)
-	if r.expect("a.", "NOERROR 10 192.0.2.1"); first.queries() != 1 {
+	r.expect("a.", "NOERROR 10 192.0.2.1")
+	if first.queries() != 1 {
 		t.Errorf("%d queries", first.queries())
 	}
 	r.configure(second)
@@ -201,7 +203,8 @@ func TestFailoverAndReturn(t *testing.T) {
 			}
 			first.become(says(0, "0 A 192.0.2.1"))
 			second.become(silent)
-			if r.expect("a.", "NOERROR 0 192.0.2.1"); len(r.Warnings()) > 0 {
+			r.expect("a.", "NOERROR 0 192.0.2.1")
+			if len(r.Warnings()) > 0 {
 				t.Errorf("warnings: %v", r.Warnings())
 			}
 		})

@@ -85,7 +85,8 @@ func (f *Forwarder) order(route *Route) []*upstream {
 		case now.Before(u.last):
 			doubtful = append(doubtful, u)
 		default:
-			if good = append(good, u); u.misses > 0 {
+			good = append(good, u)
+			if u.misses > 0 {
 				u.last = now.Add(penalty) // one query finds out whether it is back
 			}
 		}
@@ -107,7 +108,8 @@ func (f *Forwarder) noteMiss(route *Route, u *upstream, why error) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	u.last = f.opts.Now().Add(penalty)
-	if u.misses++; u.misses >= downAfter && u.trouble.Code == "" {
+	u.misses++
+	if u.misses >= downAfter && u.trouble.Code == "" {
 		f.report(u, "dns-upstream-down", fmt.Sprintf("the DNS server %s, for the zone %q, fails: %v", u.addr, route.config.Zone, why))
 	}
 }
@@ -118,7 +120,8 @@ func (f *Forwarder) noteLoop(route *Route, u *upstream, name string) {
 	defer f.mu.Unlock()
 	const code = "dns-loop"
 	known := u.trouble.Code == code
-	if u.skipped = f.opts.Now(); name == route.config.Zone {
+	u.skipped = f.opts.Now()
+	if name == route.config.Zone {
 		u.skipped = u.skipped.Add(penalty)
 		known, u.loopName = known && u.loopName == "", ""
 	} else if !known {

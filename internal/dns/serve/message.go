@@ -65,7 +65,8 @@ func (s *Server) answer(q *Query, packet []byte) (rest func(), ok bool) {
 	}
 	ok = true
 	defer s.survive(q)
-	if q.limit = dns.MinMsgSize; q.TCP {
+	q.limit = dns.MinMsgSize
+	if q.TCP {
 		q.limit = dns.MaxMsgSize
 	}
 	if !q.parsePlain(packet) {
@@ -138,7 +139,8 @@ func (q *Query) packAfter(buf []byte, last *denials) []byte {
 		opt = []dns.RR{q.opt()}
 	}
 	try := func(extra []dns.RR) []byte {
-		if r.Extra = opt; len(extra) > 0 {
+		r.Extra = opt
+		if len(extra) > 0 {
 			r.Extra = slices.Concat(extra, opt)
 		}
 		if packed, err := r.PackBuffer(buf); err == nil && len(packed) <= q.limit {

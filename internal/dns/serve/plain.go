@@ -36,7 +36,8 @@ func (q *Query) parsePlain(packet []byte) bool {
 		return false
 	}
 	name, end := plainName(packet)
-	if end += 4; name == "" || end > len(packet) || word(end-2) != dns.ClassINET {
+	end += 4
+	if name == "" || end > len(packet) || word(end-2) != dns.ClassINET {
 		return false
 	}
 	opt := packet[end:]
@@ -93,7 +94,8 @@ func (d *denials) pack(record dns.RR) []byte {
 	if record != d.record {
 		d.record, d.packed = record, slices.Grow(d.packed[:0], dns.Len(record))[:dns.Len(record)]
 		end, err := dns.PackRR(dns.Copy(record), d.packed, 0, nil, false) // it writes to the record
-		if d.packed = d.packed[:end]; err != nil {
+		d.packed = d.packed[:end]
+		if err != nil {
 			d.packed = nil
 		}
 	}

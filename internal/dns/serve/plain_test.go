@@ -51,7 +51,8 @@ func sameEitherWay(t *testing.T, packet []byte, answers uint8) (taken bool) {
 		for i := range answers {
 			h := dns.RR_Header{Name: q.Name, Rrtype: dns.TypeA, Class: dns.ClassINET, Ttl: 70000}
 			var rr dns.RR = &dns.A{Hdr: h, A: net.IPv4(192, 0, 2, i)}
-			if h.Rrtype = dns.TypeAAAA; i%2 == 1 {
+			h.Rrtype = dns.TypeAAAA
+			if i%2 == 1 {
 				rr = &dns.AAAA{Hdr: h, AAAA: net.IPv6loopback}
 			}
 			q.Reply.Answer = append(q.Reply.Answer, rr)

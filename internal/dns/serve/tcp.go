@@ -149,7 +149,8 @@ func (c *stream) reply(q *Query) {
 func chunkLength(records []dns.RR) int {
 	size := 0
 	for i, rr := range records {
-		if size += dns.Len(rr); size > transferChunk && i > 0 {
+		size += dns.Len(rr)
+		if size > transferChunk && i > 0 {
 			return i
 		}
 	}

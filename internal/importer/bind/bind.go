@@ -116,7 +116,8 @@ func (r *reader) parse(files []*source.File) (top []*statement, err error) {
 		if errs[i] != nil {
 			return nil, errs[i]
 		}
-		if top = append(top, lists[i]...); r.paths == nil || parsers[i].directory != "" {
+		top = append(top, lists[i]...)
+		if r.paths == nil || parsers[i].directory != "" {
 			r.paths = parsers[i]
 		}
 	}

@@ -83,7 +83,8 @@ func (c clients) and(other clients) (both clients, lost bool) {
 	both.local = c.local && other.local
 	both.self = (c.self || c.local) && (other.self || other.local) && !both.local
 	mine, theirs := c.subnets, other.subnets
-	if loopback := prefixes("127.0.0.1/32", "::1/128"); !both.self && !both.local {
+	loopback := prefixes("127.0.0.1/32", "::1/128")
+	if !both.self && !both.local {
 		if c.self || c.local {
 			mine = slices.Concat(mine, loopback)
 		} else if other.self || other.local {
@@ -159,7 +160,8 @@ func (r *reader) match(list []*statement, depth int) (allowed clients, err error
 
 func (r *reader) element(s *statement, depth int) (clients, error) {
 	name := s.keyword()
-	switch r.work++; {
+	r.work++
+	switch {
 	case depth > source.MaxNesting || r.work > source.MaxStatements:
 		return clients{}, errors.New("its lists refer to each other too often, or in a circle")
 	case name == "" && s.braces:

@@ -69,7 +69,8 @@ func (r *reader) recursion(sc *scope, reach clients) {
 	at := r.out.From
 	if s := sc.get("recursion"); s != nil {
 		at = s.at
-		if r.report.Converted(at); !s.on() {
+		r.report.Converted(at)
+		if !s.on() {
 			r.dropForwards("with `recursion no` BIND forwards nothing")
 			return
 		}

@@ -134,7 +134,8 @@ var (
 
 func (p *parser) statement(in *stream, depth int) (*statement, error) {
 	s := &statement{at: in.tokens[0].at}
-	if p.statements++; p.statements > source.MaxStatements {
+	p.statements++
+	if p.statements > source.MaxStatements {
 		return nil, s.at.Errorf("the file passes the limit of %d statements, with its includes", source.MaxStatements)
 	}
 	last := s.at
@@ -175,7 +176,8 @@ func (p *parser) include(parent *source.File, s *statement, depth int) (list []*
 	if path, found := p.loader.Find(p.root.Path, name); found {
 		paths = []string{path}
 	}
-	if s.found = len(paths) > 0; onlyKeys.MatchString(name) { // which root alone may read
+	s.found = len(paths) > 0
+	if onlyKeys.MatchString(name) { // which root alone may read
 		for _, path := range paths {
 			p.loader.Use(path)
 		}

@@ -43,7 +43,8 @@ func parse(f *source.File) (*unit, error) {
 		}
 		for (len(line)-len(strings.TrimRight(line, `\`)))%2 == 1 {
 			next := ""
-			if i++; i < len(f.Lines) {
+			i++
+			if i < len(f.Lines) {
 				next = strings.TrimSpace(f.Lines[i])
 			}
 			if !isComment(next) {

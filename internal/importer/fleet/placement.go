@@ -86,7 +86,8 @@ func (s *service) placementKeys(all []*service) *draft.Node {
 		}
 		found := false
 		for _, other := range all {
-			if found = found || other.named(pattern); other != s && other.named(pattern) {
+			found = found || other.named(pattern)
+			if other != s && other.named(pattern) {
 				conflicts = append(conflicts, other.name)
 			}
 		}
@@ -103,7 +104,8 @@ func (s *service) placementKeys(all []*service) *draft.Node {
 			keys.Get("replicas").Comment("TODO: it belongs beside " + set.value + "; add that service, and name it under `with`.")
 			continue
 		}
-		if with = append(with, all[i].name); all[i].template && all[i].instance == "" {
+		with = append(with, all[i].name)
+		if all[i].template && all[i].instance == "" {
 			s.report.Changed(set.at, "a replica goes beside any replica of %s, not beside the one with its own number", all[i].name)
 		}
 	}

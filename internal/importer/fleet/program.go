@@ -51,7 +51,8 @@ func (s *service) readService(set setting) bool {
 		if s.execs == nil {
 			s.execs = map[string][]setting{}
 		}
-		if s.execs[set.key] = append(s.execs[set.key], set); set.value == "" { // which empties the list
+		s.execs[set.key] = append(s.execs[set.key], set)
+		if set.value == "" { // which empties the list
 			s.execs[set.key] = nil
 		}
 	case "Environment":
@@ -132,7 +133,8 @@ func (s *service) readResource(set setting) bool {
 	if m == nil || (m[2] == "%") != (set.key == "CPUQuota") {
 		return false
 	}
-	if s.resources = cmp.Or(s.resources, draft.Map()); m[2] == "%" {
+	s.resources = cmp.Or(s.resources, draft.Map())
+	if m[2] == "%" {
 		percent, _ := strconv.Atoi(m[1]) // it has matched
 		s.resources.Set("cpu", draft.Text(strconv.Itoa(percent*10)+"m").From(set.at))
 	} else {
@@ -245,7 +247,8 @@ func (s *service) script(c commands) []string {
 		s.report.Changed(set.at, "a shell reads the file on the node, so a value with spaces or $ needs quotes")
 		name, optional := strings.CutPrefix(set.value, "-")
 		file := shellWords(s.specifiers(name, set.at))
-		if line := "set -a; . " + file + "; set +a"; optional {
+		line := "set -a; . " + file + "; set +a"
+		if optional {
 			lines = append(lines, "if [ -r "+file+" ]; then "+line+"; fi")
 		} else {
 			lines = append(lines, line)

@@ -67,7 +67,8 @@ func (s *service) expand(words []string, at source.Pos) (expanded []string) {
 	size := 0
 	value := func(name string) (string, bool) {
 		text, set := s.env[name]
-		if size += len(text); size > source.MaxLineSize {
+		size += len(text)
+		if size > source.MaxLineSize {
 			s.report.Unsupported(at, "with its variables replaced, the line passes the limit of %d KiB", source.MaxLineSize>>10)
 			s.refused = true
 			return "", true

@@ -173,7 +173,8 @@ func (sc scope) answer(a *statement) ([]rule, error) {
 			err = checkLiteral(value)
 		case key == "hdr":
 			var content string
-			if content, err = sc.template(a.arg(i + 2)); isEditable(value) {
+			content, err = sc.template(a.arg(i + 2))
+			if isEditable(value) {
 				headers.Set(value, text(content))
 			}
 			i++
@@ -196,7 +197,8 @@ func (sc scope) answer(a *statement) ([]rule, error) {
 		page.Set("body", draft.Text(""))
 	}
 	code, err := strconv.Atoi(status)
-	if page.Set("headers", headers); len(page.Items()) == 0 {
+	page.Set("headers", headers)
+	if len(page.Items()) == 0 {
 		return ending("respond", draft.Int(code)), err
 	}
 	return ending("respond", draft.Map().Set("status", draft.Int(code)).Merge(page)), err
@@ -213,7 +215,8 @@ func (l *listener) monitor() []rule {
 	for _, fail := range l.front.lists["monitor"] {
 		sc := scope{listener: l, proxy: l.front, line: fail}
 		when, err := sc.condition(fail.from(2))
-		if l.Report.Converted(fail.at); err != nil {
+		l.Report.Converted(fail.at)
+		if err != nil {
 			l.Report.Unsupported(fail.at, "%v", err)
 			continue
 		}

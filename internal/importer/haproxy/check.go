@@ -89,7 +89,8 @@ func (l *listener) checkPorts(pr *probe, servers []server, entries []*draft.Node
 			l.Report.Unsupported(s.line.at, "a check sends a PROXY header only on the traffic's port, and only if the traffic does")
 		}
 	}
-	if pr.port = ports[0]; slices.Min(ports) != slices.Max(ports) {
+	pr.port = ports[0]
+	if slices.Min(ports) != slices.Max(ports) {
 		pr.port = 0
 		for i, port := range ports {
 			entries[i].Set("check_port", unless(port == 0, draft.Int(port)))
@@ -124,7 +125,8 @@ func (l *listener) checkKind(back *proxy, pr *probe) {
 	exchange := func(send, expect string) {
 		pr.steps = append(pr.steps, step("send", send).Merge(step("expect", expect)))
 	}
-	switch user := s.arg(3); s.arg(1) {
+	user := s.arg(3)
+	switch s.arg(1) {
 	case "httpchk":
 		l.httpCheck(back, s, pr)
 	case "tcp-check":
@@ -213,7 +215,8 @@ func (l *listener) connect(s *statement, pr *probe) error {
 	if !p.has("default") {
 		pr.secure = false
 	}
-	if pr.secure, pr.host = pr.secure || p.has("ssl"), cmp.Or(p.value("sni"), pr.host); p.has("port") {
+	pr.secure, pr.host = pr.secure || p.has("ssl"), cmp.Or(p.value("sni"), pr.host)
+	if p.has("port") {
 		pr.port = l.port(s, p.value("port"))
 	}
 	if odd := p.last("addr via-socks4 proto"); odd.name != "" {

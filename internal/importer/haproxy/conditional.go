@@ -41,7 +41,8 @@ func (p *parser) conditional(s *statement) error {
 		b.active, b.taken, b.hasElse = !b.taken, true, word == ".else"
 	default:
 		e := expression{rest: strings.Join(s.words[1:], ""), env: p.lookup}
-		if b.active = e.rest != "" && e.or(0); e.bad || e.rest != "" {
+		b.active = e.rest != "" && e.or(0)
+		if e.bad || e.rest != "" {
 			return s.at.Errorf("the condition cannot be read")
 		}
 		b.taken = b.active

@@ -67,7 +67,8 @@ func Convert(imp *draft.Import, files []*source.File) error {
 		}
 	}
 	for _, s := range p.sections {
-		if c.section(s); c.err != nil {
+		c.section(s)
+		if c.err != nil {
 			return c.err
 		}
 	}
@@ -129,7 +130,8 @@ func (c *converter) once(s *statement, change string) {
 
 // spend counts work, and reports whether the import may go on.
 func (c *converter) spend(s *statement, work int) bool {
-	if c.work += work; c.work > maxWork {
+	c.work += work
+	if c.work > maxWork {
 		c.fail(s, "with all that is inherited and used again, the config passes the limit of %d lines and patterns", maxWork)
 	}
 	return c.err == nil

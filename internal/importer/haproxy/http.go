@@ -80,7 +80,8 @@ func (l *listener) compression(back *proxy) *draft.Node {
 	if s == nil || slices.Equal(s.from(2), []string{"identity"}) {
 		return nil
 	}
-	if l.Report.Converted(s.at); !slices.Equal(s.from(2), []string{"gzip"}) {
+	l.Report.Converted(s.at)
+	if !slices.Equal(s.from(2), []string{"gzip"}) {
 		l.Report.Changed(s.at, "drover compresses with gzip only")
 	}
 	if offload := l.setting(back, "compression offload"); offload != nil {

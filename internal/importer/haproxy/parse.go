@@ -141,10 +141,12 @@ func (p *parser) take(s *statement) error {
 }
 
 func (p *parser) setEnv(s *statement) bool {
-	switch value := s.arg(2); s.words[0] {
+	value := s.arg(2)
+	switch s.words[0] {
 	case "presetenv", "setenv":
 		if _, known := p.lookup(s.arg(1)); !known || s.words[0] == "setenv" {
-			if p.set[s.arg(1)] = &value; s.unset != "" {
+			p.set[s.arg(1)] = &value
+			if s.unset != "" {
 				p.set[s.arg(1)] = nil
 			}
 		}

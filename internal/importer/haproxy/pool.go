@@ -22,13 +22,15 @@ func (l *listener) pool(back *proxy, servers []server) *draft.Node {
 			continue
 		}
 		entries, kept = append(entries, entry), append(kept, s)
-		if own := l.link(s); link == nil {
+		own := l.link(s)
+		if link == nil {
 			link = own
 		} else if !own.Equal(link) {
 			l.guard(s.line, "its TLS or PROXY settings are not those of line %d, and a pool has one set", kept[0].line.at.Line)
 		}
 		if s.params.on("backup") {
-			if backups++; backups == 2 && l.use(back, "option allbackups") == nil {
+			backups++
+			if backups == 2 && l.use(back, "option allbackups") == nil {
 				l.Report.Changed(s.line.at, "backups share the clients, as with option allbackups")
 			}
 		}

@@ -115,7 +115,8 @@ func (l *listener) connectionRules(p *proxy, stages ...string) (rules []rule) {
 					l.guard(s, "%v", err)
 					continue
 				}
-				if l.Report.Converted(s.at); verb == "silent-drop" {
+				l.Report.Converted(s.at)
+				if verb == "silent-drop" {
 					l.Report.Changed(s.at, "the client is reset, and not left waiting")
 				} else if l.http || l.tls != nil {
 					l.Report.Changed(s.at, "the client is reset after any TLS handshake, and in mode http once it has sent a request")

@@ -164,7 +164,8 @@ func (l *listener) dashboard(logins, page []*statement, exporter *statement) {
 	}
 	keys := draft.Map().Set("tls", draft.Bool(false).Comment("as HAProxy had it; remove this line for HTTPS"))
 	for _, b := range l.binds {
-		if crt := b.params.value("crt"); b.params.has("ssl") {
+		crt := b.params.value("crt")
+		if b.params.has("ssl") {
 			cert, key := l.keyPair(b.line, under(l.global.crtBase, crt))
 			keys.Set("tls", draft.Map().Set("cert", cert).Set("key", key))
 			if _, found := l.locate(b.line, cert.Value()); !found {

@@ -110,7 +110,8 @@ type choice struct {
 func (l *listener) choices() (all []choice) {
 	for _, sw := range append(slices.Clone(l.switches), switching{line: l.front.head}) {
 		when, err := l.switchCondition(sw)
-		if l.Report.Converted(sw.line.at); err != nil {
+		l.Report.Converted(sw.line.at)
+		if err != nil {
 			l.guard(sw.line, "%v", err)
 			continue
 		}

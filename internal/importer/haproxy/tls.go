@@ -19,7 +19,10 @@ func (l *listener) serverTLS() *draft.Node {
 		port := draft.Int(int(b.Port))
 		if !b.params.has("ssl") {
 			l.plainPorts = true
-		} else if p, line = b.params, b.line; !slices.ContainsFunc(ports, port.Equal) {
+			continue
+		}
+		p, line = b.params, b.line
+		if !slices.ContainsFunc(ports, port.Equal) {
 			ports = append(ports, port)
 		}
 	}
@@ -197,7 +200,8 @@ func (l *listener) backendTLS(s server) *draft.Node {
 	if verified && name == "" {
 		l.Report.Changed(s.line.at, "a backend's certificate must also have its name or IP; else set backend_tls.server_name")
 	}
-	if keys.Set("server_name", text(name)).Set("verify", unless(verified, draft.Bool(false))); len(keys.Items()) == 0 {
+	keys.Set("server_name", text(name)).Set("verify", unless(verified, draft.Bool(false)))
+	if len(keys.Items()) == 0 {
 		return draft.Bool(true)
 	}
 	return keys

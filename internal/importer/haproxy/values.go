@@ -42,7 +42,8 @@ var timeFormat = regexp.MustCompile(`^(\d{1,11})(us|ms|s|m|h|d|)$`)
 func (c *converter) duration(s *statement, text string) time.Duration {
 	if m := timeFormat.FindStringSubmatch(text); m != nil {
 		n, _ := strconv.ParseInt(m[1], 10, 64) // it has few digits
-		if n *= map[string]int64{"ms": 1, "": 1, "us": 1, "s": 1e3, "m": 6e4, "h": 36e5, "d": 864e5}[m[2]]; m[2] == "us" {
+		n *= map[string]int64{"ms": 1, "": 1, "us": 1, "s": 1e3, "m": 6e4, "h": 36e5, "d": 864e5}[m[2]]
+		if m[2] == "us" {
 			n = (n + 999) / 1000
 		}
 		if n >= 0 && n < 1<<31 {
@@ -110,7 +111,8 @@ func (c *converter) readParams(s *statement, words []string, valued string) (all
 	for i := 0; i < len(words); i++ {
 		p := param{name: words[i], in: s}
 		if among(p.name, valued) {
-			if i++; i == len(words) {
+			i++
+			if i == len(words) {
 				c.fail(s, "%s needs a value", p.name)
 				break
 			}

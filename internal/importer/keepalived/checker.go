@@ -107,7 +107,8 @@ func (n *node) checker(block *statement, r *realServer, udp bool) *draft.Node {
 		}
 	}
 	keys := draft.Map()
-	switch block.converted(); block.keyword() {
+	block.converted()
+	switch block.keyword() {
 	case "TCP_CHECK":
 		if udp {
 			keys.Set("tcp", draft.Bool(true))
@@ -124,7 +125,8 @@ func (n *node) checker(block *statement, r *realServer, udp bool) *draft.Node {
 		block.changed("drover asks its own question, and any answer passes")
 		block.covered()
 	case "MISC_CHECK":
-		if retries = 0; !n.readMisc(block, r, keys) {
+		retries = 0
+		if !n.readMisc(block, r, keys) {
 			return nil
 		}
 	case "PING_CHECK":
@@ -156,7 +158,8 @@ func readHTTP(block *statement, host string, keys *draft.Node) {
 		case "enable_sni", "tls_compliant":
 			s.notNeeded("drover does so by default")
 		case "url":
-			if urls++; urls > 1 {
+			urls++
+			if urls > 1 {
 				s.unsupported("a balancer's check asks for one URL")
 				s.covered()
 			} else {
@@ -227,7 +230,8 @@ func readUDP(block *statement, keys *draft.Node) {
 			s.converted()
 		}
 	}
-	if keys.Set("udp", draft.Bool(true)); len(step.Items()) > 0 {
+	keys.Set("udp", draft.Bool(true))
+	if len(step.Items()) > 0 {
 		keys.Set("steps", draft.List(step))
 	}
 }

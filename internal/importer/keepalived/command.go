@@ -107,7 +107,8 @@ func (c command) needsShell() bool {
 func (c command) argv(takesArguments bool) []string {
 	argv := unquote(c.text)
 	if c.needsShell() {
-		if argv = shell.Script(c.text); takesArguments {
+		argv = shell.Script(c.text)
+		if takesArguments {
 			argv = append(shell.Script(c.text+` "$@"`), "notify")
 		}
 		if strings.Contains(c.text, "/dev/tcp/") || strings.Contains(c.text, "/dev/udp/") || strings.Contains(c.text, "[[") || strings.Contains(c.text, "&>") {
@@ -135,7 +136,8 @@ func inTurn(commands [][]string, operator string) []string {
 	}
 	lines := make([]string, len(commands))
 	for i, argv := range commands {
-		if lines[i] = shell.Join(argv); i < len(commands)-1 {
+		lines[i] = shell.Join(argv)
+		if i < len(commands)-1 {
 			lines[i] += operator
 		}
 	}

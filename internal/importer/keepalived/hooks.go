@@ -23,7 +23,8 @@ func (n *node) readHook(s, owner *statement) []hook {
 	}
 	s.changed("drover ends the command if it runs for more than 30 s")
 	h := hook{key: strings.Replace(s.keyword(), "notify_", "on_", 1), argv: c.argv(s.keyword() == "notify")}
-	if h.subject = []string{"INSTANCE", owner.arg(1)}; owner.keyword() == "vrrp_sync_group" {
+	h.subject = []string{"INSTANCE", owner.arg(1)}
+	if owner.keyword() == "vrrp_sync_group" {
 		h.subject[0] = "GROUP"
 	}
 	return []hook{h}
@@ -55,7 +56,8 @@ func readRoutes(list *statement) (hooks []hook) {
 			case "gw":
 				spec = append(spec, "via")
 			default:
-				if spec = append(spec, word); strings.Contains(word, "::") {
+				spec = append(spec, word)
+				if strings.Contains(word, "::") {
 					ip = []string{"ip", "-6"}
 				}
 			}

@@ -82,7 +82,8 @@ func (n *node) instance(block *statement) *instance {
 		case "preempt_delay":
 			s.changed("drover's nodes take nothing back from each other, and the cluster preempts a weaker keepalived with no delay")
 		case "strict_mode":
-			if strict = nil; s.on() {
+			strict = nil
+			if s.on() {
 				strict = s
 			}
 			s.converted()
@@ -155,7 +156,8 @@ func (in *instance) readAuthentication(block *statement) (kind string) {
 		switch s.keyword() {
 		case "auth_type":
 			kind = s.arg(1)
-			if s.converted(); kind == "AH" {
+			s.converted()
+			if kind == "AH" {
 				in.speaks = false
 				s.changed("drover has no IPsec AH, so `vrrp` is left out and it cannot run beside keepalived: " +
 					"stop keepalived on all nodes first; drover's own heartbeats are signed")
@@ -186,7 +188,8 @@ func (in *instance) readIPs(list *statement) {
 			case "dev", "brd", "broadcast":
 				i++
 			case "label", "scope", "peer", "preferred_lft":
-				if i++; s.arg(i) != "global" {
+				i++
+				if s.arg(i) != "global" {
 					s.changed("drover gives an address no %s", option)
 				}
 			case "use_vmac", "home", "-nodad", "mngtmpaddr", "noprefixroute", "autojoin", "no_track":

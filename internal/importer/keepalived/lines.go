@@ -121,7 +121,8 @@ func (x *expander) line(f *source.File, at source.Pos, text string, depth int) e
 			}
 			return nil
 		}
-		if text = replaced; changed {
+		text = replaced
+		if changed {
 			continue
 		}
 		if m := include.FindStringSubmatch(text); m != nil {

@@ -147,7 +147,8 @@ func (a address) setCommands(out *draft.Address) {
 	all := make([]*draft.Node, len(a))
 	for i, u := range a {
 		check, release := u.check()
-		if all[i] = draft.Map().Set("check", check); release {
+		all[i] = draft.Map().Set("check", check)
+		if release {
 			all[i].Set("when_all_fail", draft.Text("release"))
 		}
 		setHooks(all[i], out.Name, u.hooks)

@@ -64,7 +64,8 @@ func (v *virtualServer) add(c *draft.Config) {
 	if a := c.Floating(netip.MustParseAddr(v.listen[0].Host)); a != nil {
 		name = a.Name
 	}
-	if name = fmt.Sprintf("%s-%d", name, v.listen[0].Port); v.from.arg(1) == "group" {
+	name = fmt.Sprintf("%s-%d", name, v.listen[0].Port)
+	if v.from.arg(1) == "group" {
 		name = v.from.arg(2)
 	}
 	if v.udp {
@@ -85,7 +86,8 @@ func (n *node) virtualServer(block *statement) *virtualServer {
 		switch s.keyword() {
 		case "protocol":
 			v.udp = strings.EqualFold(s.arg(1), "UDP")
-			if s.converted(); !v.udp && !strings.EqualFold(s.arg(1), "TCP") {
+			s.converted()
+			if !v.udp && !strings.EqualFold(s.arg(1), "TCP") {
 				block.unsupported("drover balances TCP and UDP, not %s", inert.Quote(s.arg(1)))
 				return nil
 			}
@@ -277,7 +279,8 @@ func (n *node) realServer(block *statement, v *virtualServer, defaults checkSett
 	for _, s := range block.block {
 		switch keyword := s.keyword(); {
 		case keyword == "weight":
-			if r.weight = s.number(s.arg(1), 0, 1<<31-1, 1); !v.weighted {
+			r.weight = s.number(s.arg(1), 0, 1<<31-1, 1)
+			if !v.weighted {
 				r.weight = min(r.weight, 1)
 			}
 		case keyword == "uthreshold":
@@ -294,7 +297,8 @@ func (n *node) realServer(block *statement, v *virtualServer, defaults checkSett
 			r.settings.read(s)
 		}
 	}
-	if r.addr = netip.AddrPortFrom(ip, r.statedPort); direct {
+	r.addr = netip.AddrPortFrom(ip, r.statedPort)
+	if direct {
 		r.addr = netip.AddrPortFrom(ip, v.listen[0].Port)
 	}
 	return r

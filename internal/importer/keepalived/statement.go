@@ -55,7 +55,8 @@ func parse(lines []line) ([]*statement, error) {
 			}
 		}
 	}
-	if top := open[len(open)-1]; len(open) > 1 {
+	top := open[len(open)-1]
+	if len(open) > 1 {
 		return nil, top.at.Errorf("the block of %s is never closed", inert.Quote(top.words[0]))
 	}
 	return open[0].block, nil

@@ -77,7 +77,8 @@ func (n *node) track(list *statement, into *tracking) {
 		} else if t.weight != 0 && len(t.argv) > 0 {
 			entry.changed("drover has no weights: a node that fails this gives the address to any that passes")
 		}
-		if into.bonus += max(t.weight, 0); definition == nil {
+		into.bonus += max(t.weight, 0)
+		if definition == nil {
 			into.interfaces = append(into.interfaces, entry.keyword())
 		} else if len(t.argv) > 0 {
 			into.trackers = append(into.trackers, t)
@@ -140,7 +141,8 @@ func (n *node) readScript(definition *statement, t *tracker) bool {
 			s.converted()
 		}
 	}
-	if definition.converted(); script == nil {
+	definition.converted()
+	if script == nil {
 		definition.unsupported("it has no script")
 		return false
 	}
@@ -235,7 +237,8 @@ func readProcess(definition *statement, t *tracker) bool {
 			t.fall = max(t.fall, min(int(s.seconds(0)/t.interval)+1, 100))
 		}
 	}
-	if definition.converted(); process == nil || process.arg(1) == "" {
+	definition.converted()
+	if process == nil || process.arg(1) == "" {
 		definition.unsupported("it names no process")
 		return false
 	}
@@ -249,7 +252,8 @@ func readProcess(definition *statement, t *tracker) bool {
 		search = []string{"-f", "^" + regexp.QuoteMeta(strings.Join(process.words[1:], " "))}
 	}
 	t.argv = append([]string{"pgrep"}, search...)
-	if count := "$(pgrep -c " + shell.Join(search) + ")"; most >= 0 {
+	count := "$(pgrep -c " + shell.Join(search) + ")"
+	if most >= 0 {
 		t.argv = shell.Script(fmt.Sprintf("[ %s -ge %d ] && [ %[1]s -le %[3]d ]", count, min(least, most), most))
 	} else if least != 1 {
 		t.argv = shell.Script(fmt.Sprintf("[ %s -ge %d ]", count, least))
@@ -270,7 +274,8 @@ func readFile(definition *statement, t *tracker) bool {
 			s.changed("drover does not write the file")
 		}
 	}
-	if definition.converted(); t.argv == nil {
+	definition.converted()
+	if t.argv == nil {
 		definition.unsupported("it names no file")
 	}
 	return t.argv != nil

@@ -66,7 +66,8 @@ func (l *Loader) Used(path string) bool { return l.included[Abs(path)] }
 func (l *Loader) Roots(files []*File) []int {
 	var all, roots []int
 	for i, f := range files {
-		if all = append(all, i); !l.Used(f.Path) {
+		all = append(all, i)
+		if !l.Used(f.Path) {
 			roots = append(roots, i)
 		}
 	}

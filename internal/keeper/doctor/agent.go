@@ -115,7 +115,8 @@ func (a *Agent) begin(ctx context.Context, o opening) (exam, error) {
 	for i, check := range checks {
 		checking.Go(func() { check(&charts[i]) })
 	}
-	if checking.Wait(); err != nil {
+	checking.Wait()
+	if err != nil {
 		return e, err
 	}
 	e.Chart.checked(topicConfig)
@@ -177,7 +178,8 @@ func (a *Agent) end(_ context.Context, o orders) (hearing, error) {
 	if s == nil {
 		return hearing{}, errNoVisit
 	}
-	if s.expiry.Stop(); s.ears == nil {
+	s.expiry.Stop()
+	if s.ears == nil {
 		return hearing{}, nil
 	}
 	defer s.ears.close()

@@ -79,7 +79,8 @@ func readDisk(dir string) (r diskReading) {
 		return r
 	}
 	file, err := os.CreateTemp(dir, ".drover-doctor-")
-	if r.err = err; err != nil {
+	r.err = err
+	if err != nil {
 		return r
 	}
 	defer file.Close()
@@ -92,7 +93,8 @@ func readDisk(dir string) (r diskReading) {
 		if _, r.err = file.Write(make([]byte, 2300)); r.err == nil {
 			r.err = unix.Fdatasync(int(file.Fd()))
 		}
-		if times = append(times, time.Since(start)); r.err != nil {
+		times = append(times, time.Since(start))
+		if r.err != nil {
 			return r
 		}
 	}

@@ -151,10 +151,12 @@ func (v Visit) gather(ctx context.Context, self Self, notes *chart) []*patient {
 
 func (v Visit) begin(ctx context.Context, p *patient, opening opening) {
 	exam, err := ask(ctx, p, peerBegin, v.Agent.begin, opening)
-	if p.refusal = err; err != nil {
+	p.refusal = err
+	if err != nil {
 		return
 	}
-	if p.exam = &exam; exam.Addr.IsValid() {
+	p.exam = &exam
+	if exam.Addr.IsValid() {
 		p.addr = exam.Addr
 	}
 	if !p.member {

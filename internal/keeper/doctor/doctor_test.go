@@ -68,14 +68,16 @@ func TestDiskVerdicts(t *testing.T) {
 		"disk-volatile": {space: memory},
 	} {
 		c := chart{Findings: []api.Finding{{}}}
-		if c.judgeDisk("/data", reading); c.Findings[len(c.Findings)-1].Code != want {
+		c.judgeDisk("/data", reading)
+		if c.Findings[len(c.Findings)-1].Code != want {
 			t.Errorf("want %q, found %+v", want, c.Findings)
 		}
 	}
 	var c chart
 	var stuck atomic.Int32
 	stuck.Add(1)
-	if c.checkDisk("/nonexistent", &stuck); len(c.Findings) != 1 || c.Findings[0].Code != "disk-stalled" {
+	c.checkDisk("/nonexistent", &stuck)
+	if len(c.Findings) != 1 || c.Findings[0].Code != "disk-stalled" {
 		t.Errorf("with a write still stuck, found %+v", c.Findings)
 	}
 }

@@ -114,7 +114,8 @@ func openEars(visit uint32, routers []address.Place) (*ears, error) {
 				break
 			}
 			ear := rawEar{fd, protocol, domain == unix.AF_INET6}
-			if e.raw = append(e.raw, ear); err != nil {
+			e.raw = append(e.raw, ear)
+			if err != nil {
 				e.close()
 				return nil, err
 			}

@@ -158,7 +158,8 @@ func (c *chart) checkPrograms(self Self) {
 		}
 	}
 	for _, a := range self.Config.Addresses {
-		if key := "addresses." + a.Name; a.Where.Matches(self.Labels) {
+		key := "addresses." + a.Name
+		if a.Where.Matches(self.Labels) {
 			find(key+".acquire", a.Acquire)
 			find(key+".notify", a.Notify)
 			find(key+".on_master", a.OnMaster)

@@ -133,7 +133,8 @@ func planProbes(cfg *config.Config, patients []*patient) (probes []probe) {
 func vrrpProbes(a config.Address, from *patient, others []*patient) (probes []probe) {
 	base := probe{flow: flow{Protocol: protocolVRRP}, Address: a.Name, To: vrrpGroup(a.IPs[0]), from: from}
 	others = slices.DeleteFunc(slices.Clone(others), func(p *patient) bool { return !p.hears() || !slices.Contains(p.exam.Placed, a.Name) })
-	if base.to = others; a.VRRP.Multicast && len(others) > 0 {
+	base.to = others
+	if a.VRRP.Multicast && len(others) > 0 {
 		return []probe{base}
 	}
 	for _, to := range others {

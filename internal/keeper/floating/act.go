@@ -17,7 +17,8 @@ func (l *Loop) act(now time.Time) {
 	plan.Large = l.engine.Large()
 	for _, e := range l.entries {
 		state, known := l.report.States[e.Name]
-		if e.view = l.engine.View(now, e.key); known {
+		e.view = l.engine.View(now, e.key)
+		if known {
 			l.route(e, state, members)
 		}
 		handingOver := e.view.Role == election.Offering || e.view.Role == election.Draining

@@ -123,7 +123,8 @@ type invocation struct {
 
 func (l *Loop) notify(e *entry, holding bool) {
 	n := &e.notifier
-	if n.command = nil; len(slices.Concat(e.Notify, e.OnMaster, e.OnBackup, e.OnFault, e.OnStop)) > 0 && !l.opts.NoExec {
+	n.command = nil
+	if len(slices.Concat(e.Notify, e.OnMaster, e.OnBackup, e.OnFault, e.OnStop)) > 0 && !l.opts.NoExec {
 		n.command = func(state Notice) []invocation { return l.notification(e, state) }
 		if n.queue == nil {
 			queue, name := make(chan []invocation, 16), e.Name
@@ -167,7 +168,8 @@ func (n *notifier) tell(state Notice) {
 	if state == n.last {
 		return
 	}
-	if n.last = state; n.command == nil {
+	n.last = state
+	if n.command == nil {
 		return
 	}
 	if len(n.queue) == cap(n.queue) {

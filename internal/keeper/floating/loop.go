@@ -123,7 +123,8 @@ func (l *Loop) Run(ctx context.Context) error {
 func (l *Loop) step() time.Time {
 	now := time.Now()
 	stale := l.stale
-	if l.stale = false; stale {
+	l.stale = false
+	if stale {
 		l.meetMembers()
 		l.assess(now)
 	}

@@ -16,7 +16,8 @@ func (l *Loop) meetMembers() {
 	listed := map[election.NodeID]bool{}
 	for _, m := range l.opts.Mesh.Members() {
 		id := election.NodeID(m.ID)
-		if listed[id] = true; id == l.self {
+		listed[id] = true
+		if id == l.self {
 			continue
 		}
 		if l.link.peers[id] == nil {

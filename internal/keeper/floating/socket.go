@@ -59,7 +59,8 @@ const ipv4Offset, ipv6Offset = 4, 8
 func (s *socket) send(data []byte, to netip.Addr) {
 	var sa sockaddr
 	binary.BigEndian.PutUint16(sa[2:], s.port)
-	if ip := to.As16(); !s.only {
+	ip := to.As16()
+	if !s.only {
 		binary.NativeEndian.PutUint16(sa[:], unix.AF_INET6)
 		copy(sa[ipv6Offset:], ip[:])
 	} else if to.Is4() {

@@ -77,7 +77,8 @@ func (l *Loop) resume(now time.Time, from *Handoff) {
 			// Until its checks are in, it is as fit as it has just been.
 			e.local = election.Local{Fitness: election.Fit, Ceded: from.Tenures[i].Ceded}
 			l.engine.SetLocal(e.key, e.local)
-			if e.router.wasCeded = e.local.Ceded; !e.local.Ceded {
+			e.router.wasCeded = e.local.Ceded
+			if !e.local.Ceded {
 				e.stage.Mode = address.Held
 			}
 		}

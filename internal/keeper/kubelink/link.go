@@ -158,7 +158,8 @@ func (l *Link) store(ctx context.Context, p agent.Proposal) {
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.refusal = ""; err != nil && !errors.Is(err, control.ErrStale) {
+	l.refusal = ""
+	if err != nil && !errors.Is(err, control.ErrStale) {
 		l.refusal = fmt.Sprint(err)
 	}
 }

@@ -46,7 +46,8 @@ func (l *Link) sendOrders(ctx context.Context, orders *json.Encoder, _ net.Conn)
 		l.mu.Lock()
 		order := l.order
 		l.mu.Unlock()
-		if news := order; order.Setup != nil {
+		news := order
+		if order.Setup != nil {
 			if sent.Setup != nil && sent.Setup.Digest == order.Setup.Digest {
 				news.Setup = nil
 			}

@@ -56,7 +56,8 @@ func Describe(status *api.Status, cfg *config.Config, state lb.State, watching [
 		for _, host := range s.Hosts(cfg) {
 			described.DNS = append(described.DNS, strings.TrimSuffix(host.Name, "."))
 		}
-		if k.Services = append(k.Services, described); described.Reason != "" {
+		k.Services = append(k.Services, described)
+		if described.Reason != "" {
 			status.Warnings = append(status.Warnings, api.Warning{Code: "kubernetes-service", Message: "the Service " + s.Name + ": " + described.Reason})
 		}
 	}

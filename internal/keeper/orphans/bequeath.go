@@ -73,7 +73,8 @@ func (t *testator) lasting(world World) (lasting []address.Connection) {
 	}
 	seen := make(map[address.Connection]bool, len(connections))
 	for _, c := range connections {
-		if seen[c] = true; t.seen[c] && len(lasting) < maxConnections {
+		seen[c] = true
+		if t.seen[c] && len(lasting) < maxConnections {
 			lasting = append(lasting, c)
 		}
 	}
@@ -100,7 +101,8 @@ func (t *testator) tell(ctx context.Context, heirs []mesh.Member, connections []
 	calls.Wait()
 	told := map[mesh.ID]telling{} // without former heirs, which may restart before they are heirs again
 	for i, heir := range heirs {
-		if told[heir.ID] = t.told[heir.ID]; reached[i] {
+		told[heir.ID] = t.told[heir.ID]
+		if reached[i] {
 			told[heir.ID] = telling{time.Now(), connections}
 		}
 	}

@@ -24,7 +24,8 @@ func Plan(req api.BackendRequest, pools []api.PoolStats, existing []api.Override
 	var planned []api.Override
 	var poolNames, backendNames []string
 	for _, pool := range pools {
-		if poolNames = append(poolNames, pool.Name); !chosen(pool.Name) {
+		poolNames = append(poolNames, pool.Name)
+		if !chosen(pool.Name) {
 			continue
 		}
 		for _, b := range pool.Backends {

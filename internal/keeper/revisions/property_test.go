@@ -88,7 +88,8 @@ func (h *history) check() {
 		for name, content := range files {
 			h.everHad[line{name, string(content)}] = true
 		}
-		if count := bundle.Scale["app"]; strings.HasPrefix(stored.Note, "scale") {
+		count := bundle.Scale["app"]
+		if strings.HasPrefix(stored.Note, "scale") {
 			h.replicas = count
 		} else if count != h.replicas {
 			h.t.Fatalf("revision %d, made by %s, undid the scale", stored.Number, stored.Note)
@@ -141,7 +142,8 @@ func (h *history) step() {
 	case 4:
 		h.anyNode().start()
 	case 5:
-		if n := h.anyNode(); len(h.live()) > 1 {
+		n := h.anyNode()
+		if len(h.live()) > 1 {
 			n.stop()
 		}
 	case 6:

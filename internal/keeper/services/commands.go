@@ -67,7 +67,8 @@ func (s *Services) WhatIf(ctx context.Context, status api.Status, request api.Wh
 	result.Store.Left = votesLeft(status.Nodes, s.opts.Control.Voters(), result.Nodes)
 	result.Store.Voters, result.Store.Quorum = status.Store.Voters, status.Store.Quorum && result.Store.Left > status.Store.Voters/2
 	for _, a := range status.Addresses {
-		if move := (api.Move{Address: a.Name, From: a.Holder}); lost(a.Holder) {
+		move := (api.Move{Address: a.Name, From: a.Holder})
+		if lost(a.Holder) {
 			if left := slices.DeleteFunc(slices.Clone(a.Standbys), lost); len(left) > 0 {
 				move.To = left[0]
 			}

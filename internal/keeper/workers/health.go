@@ -37,7 +37,8 @@ func (s *Supervisor) Health(a config.Address) Health {
 	h.Checked = s.verdict.checked
 	for _, name := range u.balancers {
 		reach := s.reach[name]
-		if h.Checked = h.Checked && reach.Checked; reach.Checked && !reach.Reachable {
+		h.Checked = h.Checked && reach.Checked
+		if reach.Checked && !reach.Reachable {
 			h.CutOff = append(h.CutOff, name)
 		}
 	}

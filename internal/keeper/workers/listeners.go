@@ -32,7 +32,8 @@ func (s *Supervisor) openSockets() {
 			socket.Occupied = socket.Occupied && !ours
 			sockets, s.synced = append(sockets, socket), false
 		} else if !ours {
-			if unbound[l] = err; failed[l] == nil {
+			unbound[l] = err
+			if failed[l] == nil {
 				s.opts.Log.Error("a listener is missing", "error", err)
 			}
 		}

@@ -101,9 +101,10 @@ func (s *Supervisor) check(ctx context.Context) {
 		}
 		own, path = s.excuse(own, path)
 		s.judge(target, own, path)
+		repeats++
 		if path == nil {
 			repeats = 0
-		} else if repeats++; repeats < misroutedAfter {
+		} else if repeats < misroutedAfter {
 			round--
 		}
 		if own != nil || path != nil {
@@ -148,14 +149,16 @@ func (s *Supervisor) checkOnce(ctx context.Context, target config.Endpoint) (own
 	for waited, idle := 0, 0; viaTarget != nil || viaPrivate != nil; {
 		select {
 		case path = <-viaTarget:
-			if viaTarget = nil; path == nil {
+			viaTarget = nil
+			if path == nil {
 				return nil, nil
 			}
 		case own = <-viaPrivate:
 			viaPrivate = nil
 		case <-time.After(tick):
 			waited++
-			if idle++; waited > 1 && idle > 0 && s.busy() {
+			idle++
+			if waited > 1 && idle > 0 && s.busy() {
 				idle = -patienceTicks / 2 // looking takes CPU too
 			}
 			if idle >= patienceTicks || waited >= busyTicks {
@@ -220,7 +223,8 @@ func (s *Supervisor) judge(target config.Endpoint, own, path error) {
 	before := v.failures
 	changed := !v.checked || own != nil || before > 0
 	v.checked, v.why = true, own
-	if v.failures++; own == nil {
+	v.failures++
+	if own == nil {
 		v.failures = 0
 	}
 	failures := v.failures
@@ -260,7 +264,8 @@ func (v *verdict) notePath(now time.Time, target config.Endpoint, err error) (ch
 	if !known {
 		f.failures = map[config.Endpoint]int{}
 	}
-	if f.failures[target]++; f.failures[target] >= misroutedAfter {
+	f.failures[target]++
+	if f.failures[target] >= misroutedAfter {
 		if !now.Before(f.until) {
 			f.penalty = min(max(2*f.penalty, firstPenalty), lastPenalty)
 		}

@@ -72,7 +72,8 @@ func (s *Supervisor) Replace(ctx context.Context, path string) (string, error) {
 	defer wakeup.Raise(s.reorder)
 	s.mu.Lock()
 	old := s.current
-	if s.current = p; old != nil {
+	s.current = p
+	if old != nil {
 		s.retired = append(s.retired, old)
 	}
 	s.mu.Unlock()
@@ -132,7 +133,8 @@ func (s *Supervisor) inherit(h *Handoff) error {
 		if err != nil {
 			return fmt.Errorf("finding the worker: %w", err)
 		}
-		if p := watchProcess(child, w.Control); i == 0 {
+		p := watchProcess(child, w.Control)
+		if i == 0 {
 			s.current = p
 		} else {
 			s.retired = append(s.retired, p)

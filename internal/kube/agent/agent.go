@@ -118,7 +118,8 @@ func (a *agent) connect(ctx context.Context) {
 	var controllers sync.WaitGroup
 	ctx, cancel := context.WithCancel(ctx)
 	client, err := newClient(o, data)
-	if a.warn(warnKubeconfig, err); err == nil {
+	a.warn(warnKubeconfig, err)
+	if err == nil {
 		defer client.Close()
 		controllers.Go(func() { a.balance(ctx, client, o) })
 		controllers.Go(func() { a.keepSpread(ctx, client, o) })
@@ -170,7 +171,8 @@ func (a *agent) event(kind, subject, message string) {
 func (a *agent) warn(code string, err error) (ended bool) {
 	a.mu.Lock()
 	_, raised := a.warnings[code]
-	if delete(a.warnings, code); err != nil {
+	delete(a.warnings, code)
+	if err != nil {
 		a.warnings[code] = err.Error()
 	}
 	a.mu.Unlock()

@@ -44,7 +44,8 @@ func TestAUserThatMayNotHoldTheLeaseIsAWarning(t *testing.T) {
 		a := quietAgent()
 		ctx, stop := context.WithCancel(t.Context())
 		go a.keepSpread(ctx, client, orders{cfg: &config.Config{Kubernetes: &config.Kubernetes{Spread: true}}})
-		if time.Sleep(spreadGrace / 2); a.warning(warnSpread) != "" {
+		time.Sleep(spreadGrace / 2)
+		if a.warning(warnSpread) != "" {
 			t.Error("it warns of what an API server that has just started may also answer")
 		}
 		time.Sleep(spreadGrace)
@@ -52,7 +53,8 @@ func TestAUserThatMayNotHoldTheLeaseIsAWarning(t *testing.T) {
 			t.Errorf("the warning is %q", got)
 		}
 		stop()
-		if synctest.Wait(); a.warning(warnSpread) != "" {
+		synctest.Wait()
+		if a.warning(warnSpread) != "" {
 			t.Error("the warning outlasts the controller")
 		}
 	})
@@ -62,7 +64,8 @@ func TestWarningsAboutServicesEndWithThePool(t *testing.T) {
 	a := quietAgent()
 	a.warn(warnUnreachable, errors.New("no route"))
 	a.warn(warnStatus, errors.New("forbidden"))
-	if a.balance(t.Context(), nil, orders{cfg: &config.Config{Kubernetes: &config.Kubernetes{}}}); len(a.warnings) > 0 {
+	a.balance(t.Context(), nil, orders{cfg: &config.Config{Kubernetes: &config.Kubernetes{}}})
+	if len(a.warnings) > 0 {
 		t.Errorf("these are left: %v", a.warnings)
 	}
 }

@@ -180,7 +180,8 @@ func (s *session) inTouch(now time.Time) bool {
 		err, synced = cmp.Or(err, m.Err()), synced && m.Synced()
 	}
 	if err == nil && synced {
-		if s.lost = (time.Time{}); s.warn(warnUnreachable, nil) {
+		s.lost = (time.Time{})
+		if s.warn(warnUnreachable, nil) {
 			s.event("kubernetes-reached", "", "the Kubernetes API answers again")
 		}
 		return true

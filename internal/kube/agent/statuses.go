@@ -39,7 +39,8 @@ func (s *session) writeStatuses(ctx context.Context, due []*corev1.Service) {
 		}
 	}
 	s.written = written
-	if s.warn(warnStatus, failure); failure != nil {
+	s.warn(warnStatus, failure)
+	if failure != nil {
 		wakeup.Sleep(ctx, time.Second)
 	}
 }

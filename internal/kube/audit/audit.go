@@ -117,7 +117,8 @@ func (r *Report) chooseZoneLabels(nodes map[string]map[string]string, asked []st
 		case len(zones) == 1 && without == 0 && len(asked) == 0:
 			r.note("all nodes have the same %s, so its loss is not audited", label)
 		default:
-			if r.ZoneLabels = append(r.ZoneLabels, label); without > 0 {
+			r.ZoneLabels = append(r.ZoneLabels, label)
+			if without > 0 {
 				r.note("the label %s is missing on %d of %d nodes, whose pods count as in no zone", label, without, len(nodes))
 			}
 		}
@@ -132,7 +133,8 @@ func (r *Report) add(placed Placed, nodes map[string]map[string]string) {
 	pods := placed.Ready
 	if len(pods) == 0 {
 		pods = placed.Unready
-		if name := placed.Kind + " " + placed.Namespace + "/" + placed.Name; len(pods) == 0 {
+		name := placed.Kind + " " + placed.Namespace + "/" + placed.Name
+		if len(pods) == 0 {
 			r.note("%s has no pod on any node", name)
 		} else {
 			r.note("%s has no ready pod, so its unready ones are counted", name)
@@ -143,7 +145,8 @@ func (r *Report) add(placed Placed, nodes map[string]map[string]string) {
 	for _, label := range r.ZoneLabels {
 		w.judge(Risk{Domain: "zone", Label: label}, pods, func(node string) string { return nodes[node][label] })
 	}
-	if r.Workloads = append(r.Workloads, w); len(w.Risks) > 0 {
+	r.Workloads = append(r.Workloads, w)
+	if len(w.Risks) > 0 {
 		r.AtRisk++
 	}
 }
@@ -156,7 +159,8 @@ func (w *Workload) judge(risk Risk, pods []string, domainOf func(node string) st
 	delete(counts, "")
 	for name, count := range counts {
 		if 2*count > len(pods) { // true of one domain at most
-			if risk.Name, risk.Pods, risk.Loses = name, count, Majority; count == len(pods) {
+			risk.Name, risk.Pods, risk.Loses = name, count, Majority
+			if count == len(pods) {
 				risk.Loses = All
 			}
 			w.Risks = append(w.Risks, risk)

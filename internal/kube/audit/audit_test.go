@@ -10,7 +10,8 @@ import (
 func nodes(names string) map[string]map[string]string {
 	nodes := map[string]map[string]string{}
 	for _, name := range strings.Fields(names) {
-		if nodes[name] = nil; name[0] != 'x' {
+		nodes[name] = nil
+		if name[0] != 'x' {
 			nodes[name] = map[string]string{"topology.kubernetes.io/zone": name[:1]}
 		}
 	}

@@ -75,7 +75,8 @@ func (c *claim) findBackends(cfg *config.Config, nodes []*corev1.Node, all []*di
 		if !seen[e.ip] && e.node != "" {
 			podsOn[e.node]++
 		}
-		if seen[e.ip] = true; c.Via == config.ViaNodePorts || !reachable(cfg, e.ip) {
+		seen[e.ip] = true
+		if c.Via == config.ViaNodePorts || !reachable(cfg, e.ip) {
 			continue
 		}
 		for i, spec := range c.object.Spec.Ports {
@@ -164,7 +165,8 @@ func subset[T any](seed string, items []T, limit int, describe func(T) (name str
 	for i, item := range items {
 		name, good := describe(item)
 		ranks[i], order[i] = sha256.Sum256([]byte(seed+" "+name)), i
-		if ranks[i][0] = 0; !good {
+		ranks[i][0] = 0
+		if !good {
 			ranks[i][0] = 1
 		}
 	}

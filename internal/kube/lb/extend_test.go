@@ -54,7 +54,8 @@ func (w *world) expectBackends(want string) {
 	b := w.extended().Balancers[0]
 	got := fmt.Sprintf("%s:%d", b.Check.Kind, b.Check.Port)
 	for _, backend := range b.Backends {
-		if got += fmt.Sprintf(" %s:%d*%d", backend.IP, backend.Port, backend.Weight); backend.Backup {
+		got += fmt.Sprintf(" %s:%d*%d", backend.IP, backend.Port, backend.Weight)
+		if backend.Backup {
 			got += "?"
 		}
 	}

@@ -56,10 +56,13 @@ func Plan(cfg *config.Config, view View, last Content) Content {
 	next.Released = allocate(cfg, view, last, claims)
 	waiting := 0
 	for _, c := range claims {
+		if len(c.IPs) == 0 {
+			waiting++
+		}
 		if len(c.IPs) > 0 {
 			c.findBackends(cfg, view.Nodes, slicesOf[c.Name])
 			c.vetPorts(cfg)
-		} else if waiting++; waiting > maxWaiting {
+		} else if waiting > maxWaiting {
 			continue
 		} else {
 			c.Ports, c.Allow = c.Ports[:min(len(c.Ports), maxWaitingPorts)], nil
@@ -111,7 +114,8 @@ func read(cfg *config.Config, object *corev1.Service, last Service) *claim {
 	var err error
 	if c.Options, err = readOptions(object, cfg.Kubernetes.Via); err != nil {
 		// Without the last options it is not served: they may be what keeps strangers out.
-		if c.Options, c.unclear = last.Options, true; len(last.IPs) == 0 {
+		c.Options, c.unclear = last.Options, true
+		if len(last.IPs) == 0 {
 			c.Options, c.shown = Options{Via: cfg.Kubernetes.Via}, nil
 		}
 		c.complain(ReasonInvalid, "%v", err)

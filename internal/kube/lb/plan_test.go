@@ -195,7 +195,8 @@ func TestClasses(t *testing.T) {
 	}
 	plain.Status = shown
 	plain.Status.LoadBalancer.Ingress[0].IP = "198.51.100.1"
-	if w.settle(); len(plain.Status.Conditions) != 1 {
+	w.settle()
+	if len(plain.Status.Conditions) != 1 {
 		t.Error("what another drover cluster wrote is gone")
 	}
 }
@@ -285,7 +286,8 @@ func TestAddressesAreUniqueAndStable(t *testing.T) {
 			} else {
 				w.View.Services[i].Annotations[AnnotationAddress] = requests.Draw(t, "request")
 			}
-			if w.plan(); rapid.Bool().Draw(t, "write") {
+			w.plan()
+			if rapid.Bool().Draw(t, "write") {
 				w.settle()
 			}
 			owners := map[netip.Addr]bool{}

@@ -74,7 +74,8 @@ func (t *term) writeCosts(ctx context.Context, prices []price, released []*corev
 		}
 		if err := t.annotate(ctx, c.pod, c.annotations); err != nil {
 			first = cmp.Or(first, fmt.Errorf("writing the deletion cost of %s/%s: %w", c.pod.Namespace, c.pod.Name, err))
-			if refused[kube.Owner(c.pod)] = true; !answered(err) {
+			refused[kube.Owner(c.pod)] = true
+			if !answered(err) {
 				break
 			}
 		}
@@ -108,7 +109,8 @@ func (t *term) annotate(ctx context.Context, pod *corev1.Pod, annotations map[st
 	if w.replaced == nil {
 		w.replaced = map[string]bool{}
 	}
-	if w.replaced[pod.ResourceVersion], w.result = true, result; overwritten(pod) {
+	w.replaced[pod.ResourceVersion], w.result = true, result
+	if overwritten(pod) {
 		w.repairs++
 	}
 	t.written[pod.UID] = w

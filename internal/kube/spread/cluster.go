@@ -54,7 +54,8 @@ func sortOut(all objects) *cluster {
 	owners := map[types.UID]*workload{} // nil for one that is known, and has not opted in
 	add := func(kind string, meta *metav1.ObjectMeta, replicas *int32, template *corev1.PodTemplateSpec, revision string, changing bool) {
 		w := optIn(meta, template)
-		if owners[meta.UID] = w; w != nil {
+		owners[meta.UID] = w
+		if w != nil {
 			w.ref = corev1.ObjectReference{APIVersion: "apps/v1", Kind: kind, Namespace: meta.Namespace, Name: meta.Name, UID: meta.UID}
 			w.replicas, w.revision = int(*cmp.Or(replicas, new(int32(1)))), revision
 			w.changing = changing || meta.DeletionTimestamp != nil

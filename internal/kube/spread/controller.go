@@ -188,7 +188,8 @@ func (t *term) review(c *cluster, obstacles map[*workload]string) (prices []pric
 		}
 		wanted := c.prices(w)
 		free := slices.DeleteFunc(slices.Clone(wanted), func(p price) bool { return t.contested(p.pod) })
-		if prices = append(prices, free...); len(free) < len(wanted) {
+		prices = append(prices, free...)
+		if len(free) < len(wanted) {
 			report(Contested, "another program keeps changing "+corev1.PodDeletionCost+" on its pods, so a scale-down may be uneven")
 		}
 	}

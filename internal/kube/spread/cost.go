@@ -164,7 +164,8 @@ func longestRise(values []int) (places []int) {
 			continue
 		}
 		length := sort.Search(len(ends), func(k int) bool { return values[ends[k]] >= value })
-		if before[i] = -1; length > 0 {
+		before[i] = -1
+		if length > 0 {
 			before[i] = ends[length-1]
 		}
 		if length == len(ends) {

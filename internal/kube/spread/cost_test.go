@@ -35,7 +35,8 @@ func TestEveryScaleDownStaysEvenAndNeedsNoWrite(t *testing.T) {
 		w := newWorld(twelve)
 		w.price()
 		for count := 12 - jump; count > 0; count -= jump {
-			if w.scaleTo(count, random); w.skew() > 1 {
+			w.scaleTo(count, random)
+			if w.skew() > 1 {
 				t.Errorf("in jumps of %d: %s", jump, w.layout())
 			}
 			if n := w.price(); n > 0 {
@@ -48,7 +49,8 @@ func TestEveryScaleDownStaysEvenAndNeedsNoWrite(t *testing.T) {
 func TestScaleDownKeepsBothHosts(t *testing.T) {
 	w := newWorld("a1:3 a2:2") // Kubernetes ranks once, and takes all three from a1
 	w.price()
-	if w.scaleTo(2, rand.New(rand.NewPCG(1, 1))); w.layout() != "a1:1 a2:1" {
+	w.scaleTo(2, rand.New(rand.NewPCG(1, 1)))
+	if w.layout() != "a1:1 a2:1" {
 		t.Error(w.layout())
 	}
 }
@@ -65,7 +67,8 @@ func TestCostsAllowForThePodsThatGoFirst(t *testing.T) {
 			mark(pod)
 			w.price()
 			for count := 11; count > 0; count-- {
-				if w.scaleTo(count, rand.New(rand.NewPCG(1, 1))); w.skew() > 1 || slices.Contains(w.pods, pod) {
+				w.scaleTo(count, rand.New(rand.NewPCG(1, 1)))
+				if w.skew() > 1 || slices.Contains(w.pods, pod) {
 					t.Fatalf("with %s %s: %s", pod.Name, name, w.layout())
 				}
 			}
@@ -77,7 +80,8 @@ func TestCostsSpreadPodsThatHaveNotStarted(t *testing.T) {
 	w := newWorld(twelve)
 	w.each(func(pod *corev1.Pod) { pod.Status = corev1.PodStatus{Phase: corev1.PodPending} })
 	w.price()
-	if w.scaleTo(3, rand.New(rand.NewPCG(1, 1))); w.skew() > 1 {
+	w.scaleTo(3, rand.New(rand.NewPCG(1, 1)))
+	if w.skew() > 1 {
 		t.Error(w.layout())
 	}
 }
@@ -92,7 +96,8 @@ func TestCostsAfterRandomHistories(t *testing.T) {
 			} else {
 				w.add("web", w.nodes[random.IntN(len(w.nodes))].Name)
 			}
-			if w.price(); w.price() > 0 {
+			w.price()
+			if w.price() > 0 {
 				t.Fatalf("seed %d: the costs do not come to rest", seed)
 			}
 			left, kept := map[byte]int{}, map[byte]int{}
@@ -115,7 +120,8 @@ func TestOneNewPodIsOneWrite(t *testing.T) {
 	w := newWorld(twelve)
 	w.price()
 	for _, node := range []string{"a1", "b1", "c1", "a2", "b2", "c2"} {
-		if w.add("web", node); w.price() != 1 {
+		w.add("web", node)
+		if w.price() != 1 {
 			t.Errorf("a pod on %s has changed the costs of others", node)
 		}
 	}
@@ -147,7 +153,8 @@ func TestRisingKeepsWhatItCan(t *testing.T) {
 			if cost <= last || cost > most {
 				t.Errorf("%v gives %v", c.have, got)
 			}
-			if last = cost; cost != c.have[i] {
+			last = cost
+			if cost != c.have[i] {
 				changes++
 			}
 		}

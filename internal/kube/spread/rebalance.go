@@ -85,7 +85,8 @@ func (r *rebalancer) observe(now time.Time, c *cluster) {
 	r.calm = map[types.UID]calm{}
 	for _, w := range c.workloads {
 		uid := w.ref.UID
-		if present[uid] = true; w.invalid != nil || !w.rebalance || !c.whole(w) {
+		present[uid] = true
+		if w.invalid != nil || !w.rebalance || !c.whole(w) {
 			continue
 		}
 		if uid == r.moving.workload {
@@ -98,7 +99,8 @@ func (r *rebalancer) observe(now time.Time, c *cluster) {
 		for _, pod := range w.pods {
 			fmt.Fprintln(pods, pod.UID)
 		}
-		if r.calm[uid] = before[uid]; before[uid].pods != pods.Sum64() {
+		r.calm[uid] = before[uid]
+		if before[uid].pods != pods.Sum64() {
 			r.calm[uid] = calm{pods: pods.Sum64(), since: now}
 		}
 	}

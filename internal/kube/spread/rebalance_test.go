@@ -28,7 +28,8 @@ func TestSkewEndsInTheFewestMoves(t *testing.T) {
 		{"a1:1 b1:0", "a1:1 b1:0", 0},
 	} {
 		w := newWorld(c.before)
-		if w.cycles(100, obliging); w.layout() != c.after || w.evictions != c.moves || w.obstacle != "" || len(w.rebalancer.attempts) > 0 {
+		w.cycles(100, obliging)
+		if w.layout() != c.after || w.evictions != c.moves || w.obstacle != "" || len(w.rebalancer.attempts) > 0 {
 			t.Errorf("%s becomes %s in %d moves (%q); want %s in %d", c.before, w.layout(), w.evictions, w.obstacle, c.after, c.moves)
 		}
 	}
@@ -149,7 +150,8 @@ func TestNothingIsEvictedWhereNoBetterNodeFits(t *testing.T) {
 func TestALesserMoveIsMadeWhereTheBestDoesNotFit(t *testing.T) {
 	w := newWorld("a1:4 a2:0 b1:0")
 	w.node("b1").Spec.Unschedulable = true
-	if w.cycles(100, obliging); w.layout() != "a1:2 a2:2 b1:0" || !strings.Contains(w.obstacle, "b1 is cordoned") {
+	w.cycles(100, obliging)
+	if w.layout() != "a1:2 a2:2 b1:0" || !strings.Contains(w.obstacle, "b1 is cordoned") {
 		t.Errorf("%s: %s", w.layout(), w.obstacle)
 	}
 }
@@ -168,7 +170,8 @@ func TestOnePodMovesAtATimeInTheWholeCluster(t *testing.T) {
 	if w.round(3*settle) != nil {
 		t.Fatal("a pod moves before the last is ready")
 	}
-	if w.cycles(100, obliging); w.evictions != 2 || w.layout() != "a1:3 b1:1" {
+	w.cycles(100, obliging)
+	if w.evictions != 2 || w.layout() != "a1:3 b1:1" {
 		t.Errorf("%d evictions and %s; want only the other workload to go on", w.evictions, w.layout())
 	}
 }
@@ -188,25 +191,29 @@ func TestAFlappingNodeGetsNothingUntilItIsStable(t *testing.T) {
 		t.Fatal("a pod was evicted for a flapping node")
 	}
 	*ready = corev1.ConditionTrue
-	if w.cycles(int(maxFlapWait/settle)+2, obliging); w.layout() != "a1:1 b1:1" {
+	w.cycles(int(maxFlapWait/settle)+2, obliging)
+	if w.layout() != "a1:1 b1:1" {
 		t.Errorf("once it is stable: %s: %s", w.layout(), w.obstacle)
 	}
 }
 
 func TestEvictionsStopIfTheSchedulerDisagrees(t *testing.T) {
 	w := newWorld("a1:2 b1:0 c1:0")
-	if w.cycles(1000, stubborn); w.evictions != maxTries || !strings.Contains(w.obstacle, "no better place") {
+	w.cycles(1000, stubborn)
+	if w.evictions != maxTries || !strings.Contains(w.obstacle, "no better place") {
 		t.Fatalf("%d evictions, and %q", w.evictions, w.obstacle)
 	}
 	memo, err := json.Marshal(w.rebalancer.attempts)
 	if w.rebalancer = newRebalancer(settle); err != nil || json.Unmarshal(memo, &w.rebalancer.attempts) != nil {
 		t.Fatalf("the memo %s: %v", memo, err)
 	}
-	if w.cycles(1000, stubborn); w.evictions != maxTries {
+	w.cycles(1000, stubborn)
+	if w.evictions != maxTries {
 		t.Fatalf("a successor has gone on to %d evictions", w.evictions)
 	}
 	w.node("c1").Spec.Unschedulable = true
-	if w.cycles(100, obliging); w.layout() != "a1:1 b1:1 c1:0" || len(w.rebalancer.attempts) > 0 {
+	w.cycles(100, obliging)
+	if w.layout() != "a1:1 b1:1 c1:0" || len(w.rebalancer.attempts) > 0 {
 		t.Errorf("after a change: %s: %s", w.layout(), w.obstacle)
 	}
 }
@@ -278,7 +285,8 @@ func TestStatefulSetsAreRebalancedAndGetNoCosts(t *testing.T) {
 	meta := w.replicaSets[0].ObjectMeta
 	w.deployments, w.replicaSets = nil, nil
 	w.statefulSets = []*appsv1.StatefulSet{{ObjectMeta: meta, Spec: appsv1.StatefulSetSpec{Replicas: new(int32(2))}}}
-	if w.cycles(10, obliging); w.price() != 0 || w.layout() != "a1:1 b1:1" {
+	w.cycles(10, obliging)
+	if w.price() != 0 || w.layout() != "a1:1 b1:1" {
 		t.Error(w.layout())
 	}
 }

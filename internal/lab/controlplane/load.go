@@ -135,7 +135,8 @@ func (l *Load) Read(ctx context.Context) (Reading, error) {
 	}
 	reading := Reading{Failures: l.failures}
 	for i, w := range l.writers {
-		if reading.Acknowledged += w.count; i < clientGoWriters {
+		reading.Acknowledged += w.count
+		if i < clientGoWriters {
 			reading.Gap = max(reading.Gap, w.longest)
 		} else {
 			reading.KubectlGap = w.longest

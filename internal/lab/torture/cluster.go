@@ -97,7 +97,8 @@ func (c *Cluster) install() (err error) {
 		}
 		c.nodes, ips = append(c.nodes, &cluster.Node{Host: host}), append(ips, host.IP().String())
 	}
-	if c.founders = "[" + strings.Join(ips, ", ") + "]"; c.o.Seed%2 == 0 {
+	c.founders = "[" + strings.Join(ips, ", ") + "]"
+	if c.o.Seed%2 == 0 {
 		c.founders = fmt.Sprint(size)
 	}
 	if c.client, err = c.AddHost("client"); err != nil {

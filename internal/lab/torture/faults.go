@@ -246,7 +246,8 @@ func (c *Cluster) losePackets() (func() error, error) {
 // file on every node, and then the cluster.
 func (c *Cluster) apply() (_ func() error, err error) {
 	n := c.nodes[c.rng.IntN(size)]
-	switch more := c.rng.IntN(2); c.rng.IntN(3) {
+	more := c.rng.IntN(2)
+	switch c.rng.IntN(3) {
 	case 0:
 		c.settings.replicas = 3 + (c.settings.replicas-2+more)%3
 	case 1:

@@ -94,7 +94,8 @@ func (e *Engine) Pull(ctx context.Context, image string, login *config.Login) (e
 	}
 	defer progress.Close()
 	for message, err := range progress.JSONMessages(ctx) {
-		switch stalled.Reset(pullSilence); {
+		stalled.Reset(pullSilence)
+		switch {
 		case ctx.Err() != nil:
 			return context.Cause(ctx)
 		case err != nil:

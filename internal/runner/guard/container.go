@@ -75,7 +75,8 @@ func (l *Launch) spec() engine.Spec {
 		Network: w.Network, Publish: map[uint16]uint16{}, Resources: w.Resources,
 	}
 	for _, port := range w.Ports {
-		if number := l.Ports[port.Name]; w.Network != "" {
+		number := l.Ports[port.Name]
+		if w.Network != "" {
 			spec.Publish[number] = cmp.Or(port.Inside, number)
 		}
 	}

@@ -60,7 +60,8 @@ func (l *Launch) writeFiles(a account, dirMode, fileMode fs.FileMode) error {
 			return err
 		}
 		// A script can be the command.
-		if made[path] = fileMode; strings.HasPrefix(string(data), "#!") {
+		made[path] = fileMode
+		if strings.HasPrefix(string(data), "#!") {
 			made[path] |= fileMode & 0o444 >> 2
 		}
 		for dir := filepath.Dir(path); len(dir) > len(l.filesDir()); dir = filepath.Dir(dir) {

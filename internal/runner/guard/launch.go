@@ -84,7 +84,8 @@ func (l *Launch) Variables() map[string]string {
 	}
 	for i, port := range l.Workload.Ports {
 		number := strconv.Itoa(int(cmp.Or(port.Inside, l.Ports[port.Name])))
-		if values[config.PortVariable(port.Name)] = number; i == 0 {
+		values[config.PortVariable(port.Name)] = number
+		if i == 0 {
 			values[config.EnvPort] = number
 		}
 	}
@@ -112,7 +113,8 @@ func (l *Launch) path(text string) string {
 func (l *Launch) environment(env map[string]string) (list []string) {
 	values := l.Variables()
 	for name, value := range values {
-		if env["DROVER_"+name] = value; name == config.EnvPort {
+		env["DROVER_"+name] = value
+		if name == config.EnvPort {
 			env[name] = value
 		}
 	}

@@ -186,7 +186,8 @@ func (l life) run(o orders) (ordered bool) {
 		exit += "; its last line: " + last
 	}
 	l.tell(func(r *Report) {
-		if r.PID = 0; t.ended == "" {
+		r.PID = 0
+		if t.ended == "" {
 			r.Phase, r.Reason = Exited, exit
 		}
 	})
@@ -210,7 +211,8 @@ func (l life) start(t *term, backstop *backstop) (replica instance, err error) {
 		case <-l.wake:
 		case <-t.ticks():
 		}
-		if t.update(l.orders()); t.ended != "" {
+		t.update(l.orders())
+		if t.ended != "" {
 			cancel()
 		}
 		if t.overdue() {

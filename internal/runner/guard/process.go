@@ -226,7 +226,8 @@ func (p *process) reap() (exit string) {
 		} else if pid != p.pid || exit != "" {
 			continue
 		}
-		if exit = fmt.Sprintf("exited with status %d", status.ExitStatus()); status.Signaled() {
+		exit = fmt.Sprintf("exited with status %d", status.ExitStatus())
+		if status.Signaled() {
 			exit = "was ended by " + unix.SignalName(status.Signal())
 		}
 		// What a crash leaves behind would be in the way of the next run.

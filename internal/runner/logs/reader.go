@@ -40,7 +40,8 @@ func Read(dir string, offset int64) (lines []Line, next int64, more bool) {
 				lines = append(lines, line)
 			}
 		}
-		if budget -= int64(len(data)); budget == 0 {
+		budget -= int64(len(data))
+		if budget == 0 {
 			if len(whole) == 0 && len(data) == block {
 				whole = data // not a log's content
 			}
@@ -69,7 +70,8 @@ func Tail(dir string, count int) int64 {
 			start := max(s.start, end-block)
 			data := s.read(start, end-start)
 			for i := bytes.LastIndexByte(data, '\n'); i >= 0; i = bytes.LastIndexByte(data[:i], '\n') {
-				if count--; count < 0 {
+				count--
+				if count < 0 {
 					return start + int64(i) + 1
 				}
 			}

@@ -101,7 +101,8 @@ func (k *seatKeeper) settleDispute(ctx context.Context, v view) error {
 
 func (a *Agent) settle(ctx context.Context, d dispute) error {
 	free, err := freeSpace(a.dir)
-	if need := 2*a.usage.get().Size + minRoom; err != nil {
+	need := 2*a.usage.get().Size + minRoom
+	if err != nil {
 		return err
 	} else if free < need {
 		return fmt.Errorf("that takes %d MiB of free space under %s", need>>20, a.dir)

@@ -54,7 +54,8 @@ func runLoop(t *testing.T, loop func(context.Context)) {
 func hurry(t *testing.T, a *Agent, what string, done func() bool) {
 	t.Helper()
 	for deadline := time.Now().Add(time.Minute); !done(); time.Sleep(20 * time.Millisecond) {
-		if a.changed.notify(); time.Now().After(deadline) {
+		a.changed.notify()
+		if time.Now().After(deadline) {
 			t.Fatalf("no sign of %s; the usage is %+v", what, a.usage.get())
 		}
 	}

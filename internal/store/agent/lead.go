@@ -103,7 +103,8 @@ func (a *Agent) spares(v view, shared *shared) (spares []voters.Spare) {
 func (a *Agent) take(ctx context.Context, etcd *member.Member, v view, step voters.Step) (err error) {
 	ctx, cancel := context.WithTimeout(ctx, stepTimeout)
 	defer cancel()
-	switch m := step.Member; step.Action {
+	m := step.Member
+	switch step.Action {
 	case voters.AddLearner:
 		seat := v.cards[slices.IndexFunc(v.cards, func(c card) bool { return c.ID == m.Node })].Seat
 		if err = etcd.AddLearner(ctx, seat); err == nil {

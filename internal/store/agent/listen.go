@@ -50,7 +50,8 @@ func (a *Agent) servePeers(ctx context.Context) {
 		if listener != nil {
 			listener.Close()
 		}
-		if listener, bound = nil, (netip.Addr{}); !addr.IsValid() {
+		listener, bound = nil, (netip.Addr{})
+		if !addr.IsValid() {
 			return
 		}
 		var err error

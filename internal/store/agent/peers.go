@@ -137,7 +137,8 @@ func (a *Agent) exchangeCards(ctx context.Context) {
 			if p == nil {
 				p = &peer{}
 			}
-			if listed[node.ID] = p; p.due(node, own, len(nodes)) {
+			listed[node.ID] = p
+			if p.due(node, own, len(nodes)) {
 				p.asking, p.asked = true, time.Now()
 				go a.ask(ctx, client, node.ID, own)
 			}

@@ -118,7 +118,8 @@ func (a *Agent) setFault(code string, err error) {
 	}
 	next := map[string]string{}
 	maps.Copy(next, f.byCode)
-	if next[code] = message; err == nil {
+	next[code] = message
+	if err == nil {
 		delete(next, code)
 	}
 	f.byCode = next

@@ -65,7 +65,8 @@ func (v view) voters() (all, healthy int) {
 		if entry.Learner {
 			continue
 		}
-		if all++; v.leader != nil && slices.Contains(v.leader.Healthy, entry.Seat) {
+		all++
+		if v.leader != nil && slices.Contains(v.leader.Healthy, entry.Seat) {
 			healthy++
 		}
 	}

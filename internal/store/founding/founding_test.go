@@ -43,7 +43,8 @@ func (s *sim) step(i int, hostile bool) {
 	if next.Found {
 		s.founded = append(s.founded, next.Cluster)
 	}
-	if s.nodes[i].Standing = next.Standing; len(s.past[i]) < 3 || hostile == (s.IntN(2) == 0) {
+	s.nodes[i].Standing = next.Standing
+	if len(s.past[i]) < 3 || hostile == (s.IntN(2) == 0) {
 		s.past[i] = append(s.past[i], s.nodes[i])
 	} else {
 		s.past[i] = append(s.past[i][1:], s.nodes[i])
@@ -87,7 +88,8 @@ func TestOverlappingCountsFoundAtMostOne(t *testing.T) {
 		for range 400 {
 			s.step(s.IntN(4), true)
 		}
-		if foundings += len(s.founded); len(s.founded) > 1 {
+		foundings += len(s.founded)
+		if len(s.founded) > 1 {
 			t.Fatalf("seed %d: founded %v", seed, s.founded)
 		}
 	}

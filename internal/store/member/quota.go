@@ -148,7 +148,8 @@ func (m *Member) admit(ctx context.Context, cost int64) error {
 		justRefused := m.Full() && g.measured.After(arrived)
 		fits := !m.Full() && g.unmeasured+cost <= min(m.room()/8, maxUnmeasured)
 		if !justRefused && !fits {
-			if err := m.measure(ctx); ctx.Err() != nil {
+			err := m.measure(ctx)
+			if ctx.Err() != nil {
 				return status.FromContextError(ctx.Err()).Err()
 			} else if err != nil {
 				return rpctypes.ErrGRPCTimeout // there is no quorum, or the member stops

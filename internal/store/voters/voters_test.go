@@ -83,7 +83,8 @@ func (c *cluster) settle(t *testing.T, story string) {
 			if m.Leader {
 				t.Fatalf("%s: the leader removes itself", story)
 			}
-			if c.members = slices.Delete(c.members, i, i+1); m.Healthy && m.Eligible && m.Gone == "" {
+			c.members = slices.Delete(c.members, i, i+1)
+			if m.Healthy && m.Eligible && m.Gone == "" {
 				c.spares = append(c.spares, Spare{m.Node, m.Name, m.Zone})
 			}
 		case HandOver:

@@ -79,7 +79,8 @@ func (g *guesses) entry(now time.Time, client netip.Prefix, name string) netip.P
 	if _, known := g.byClient[client]; known || len(g.byClient) < maxClients || slices.Contains(g.familiar[name], client) {
 		return client
 	}
-	if maps.DeleteFunc(g.byClient, func(_ netip.Prefix, whole time.Time) bool { return whole.Before(now) }); len(g.byClient) < maxClients {
+	maps.DeleteFunc(g.byClient, func(_ netip.Prefix, whole time.Time) bool { return whole.Before(now) })
+	if len(g.byClient) < maxClients {
 		return client
 	}
 	return netip.Prefix{}

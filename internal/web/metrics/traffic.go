@@ -25,7 +25,8 @@ func (s scrape) balancers(w writer) {
 		for _, b := range pool.Backends {
 			if !b.Removed {
 				configured++
-				if backend(w, pool.Mode, b); b.Health == "up" && b.Admin == api.AdminReady {
+				backend(w, pool.Mode, b)
+				if b.Health == "up" && b.Admin == api.AdminReady {
 					up++
 				}
 			}

@@ -78,7 +78,8 @@ func (p *Poster) Configure(ctx context.Context, cluster string, settings *config
 	}
 	p.stop()
 	p.note(nil, Counts{})
-	if p.settings = settings; settings == nil {
+	p.settings = settings
+	if settings == nil {
 		return
 	}
 	ctx, cancel := context.WithCancel(ctx)
