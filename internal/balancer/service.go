@@ -38,7 +38,7 @@ func withRoutes(configs []config.Balancer) (all []config.Balancer) {
 // config. The caller holds the Set's lock.
 func (b *balancer) services() func(port uint16) accept.Service {
 	c := b.config
-	known := map[string]site.Backends{} // routes to one pool share its link, and so its connections
+	known := map[string]site.Backends{} // routes to one pool share its handshake, and so its connections
 	backends := func(name string) site.Backends {
 		if found, ok := known[name]; ok {
 			return found
@@ -46,8 +46,8 @@ func (b *balancer) services() func(port uint16) accept.Service {
 		all := *b.set.balancers.Load()
 		owner := all[slices.IndexFunc(all, func(other *balancer) bool { return other.name == name })]
 		found := site.Backends{Pool: owner.pool}
-		if link := owner.config.Link; link != (config.Link{}) {
-			found.Link = &dial.Link{SendProxy: link.SendProxy, TLS: certs.NewClient(link.TLS), Failed: owner.complain}
+		if handshake := owner.config.Greeting; handshake != (config.Greeting{}) {
+			found.Handshake = &dial.Handshake{SendProxy: handshake.SendProxy, TLS: certs.NewClient(handshake.TLS), Failed: owner.complain}
 		}
 		known[name] = found
 		return found
@@ -91,7 +91,7 @@ func (b *balancer) httpService(backends func(string) site.Backends) accept.Servi
 func (b *balancer) tcpService(backends func(string) site.Backends) accept.Service {
 	proxy := func(name string) accept.Service {
 		to := backends(name)
-		p := &tcp.Proxy{Pool: to.Pool, Link: to.Link, Timeouts: b.config.Timeouts, Connections: &b.connections}
+		p := &tcp.Proxy{Pool: to.Pool, Handshake: to.Handshake, Timeouts: b.config.Timeouts, Connections: &b.connections}
 		if b.config.HTTP.AccessLog {
 			p.Log = b.set.options.Log.With("balancer", name)
 		}

@@ -12,7 +12,7 @@ import (
 
 	"drover/internal/admin"
 	"drover/internal/api"
-	"drover/internal/inert"
+	"drover/internal/escape"
 )
 
 func newBackendCommand() *cobra.Command {
@@ -86,10 +86,10 @@ func newBackendResumeCommand() *cobra.Command {
 
 func writeBackendResult(cmd *cobra.Command, result api.BackendResult, outcome string) {
 	for _, ref := range result.Changed {
-		fmt.Fprintln(cmd.OutOrStdout(), inert.Printable(fmt.Sprintf("%s: %s %s", ref.Pool, ref.Backend, outcome)))
+		fmt.Fprintln(cmd.OutOrStdout(), escape.Printable(fmt.Sprintf("%s: %s %s", ref.Pool, ref.Backend, outcome)))
 	}
 	for _, lag := range result.Behind {
-		fmt.Fprintln(cmd.ErrOrStderr(), inert.Printable(fmt.Sprintf("not yet in effect on %s: %s", lag.Node, lag.Reason)))
+		fmt.Fprintln(cmd.ErrOrStderr(), escape.Printable(fmt.Sprintf("not yet in effect on %s: %s", lag.Node, lag.Reason)))
 	}
 }
 

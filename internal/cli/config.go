@@ -13,7 +13,7 @@ import (
 
 	"drover/internal/api"
 	"drover/internal/config"
-	"drover/internal/inert"
+	"drover/internal/escape"
 )
 
 func newConfigCommand() *cobra.Command {
@@ -82,13 +82,13 @@ func writeConfig(cmd *cobra.Command, shown api.Config, dir string) error {
 	}
 	written, err := config.WriteFiles(shown.Contents, dir, shown.OwnFile, time.Now())
 	tell := func(format string, args ...any) {
-		fmt.Fprintln(cmd.ErrOrStderr(), inert.Printable(fmt.Sprintf(format, args...)))
+		fmt.Fprintln(cmd.ErrOrStderr(), escape.Printable(fmt.Sprintf(format, args...)))
 	}
 	if written.Replaced != "" {
 		tell("What differed is kept in %s.", written.Replaced)
 	}
 	for _, path := range written.Paths {
-		fmt.Fprintln(cmd.OutOrStdout(), inert.Printable(path))
+		fmt.Fprintln(cmd.OutOrStdout(), escape.Printable(path))
 	}
 	for _, outside := range written.Shadowed {
 		tell("%s differs, and is outside the folder, so it is left as it is. It is what counts on this machine: move it aside, and copy %s there.",

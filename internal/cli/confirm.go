@@ -10,7 +10,7 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
 
-	"drover/internal/inert"
+	"drover/internal/escape"
 )
 
 // confirmation asks a person at a terminal before a change.
@@ -44,7 +44,7 @@ func (c confirmation) require(effects ...string) error {
 
 func (c confirmation) tell(effects []string) {
 	for _, effect := range effects {
-		fmt.Fprintln(c.cmd.ErrOrStderr(), inert.Printable(effect))
+		fmt.Fprintln(c.cmd.ErrOrStderr(), escape.Printable(effect))
 	}
 }
 

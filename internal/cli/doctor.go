@@ -10,7 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"drover/internal/api"
-	"drover/internal/inert"
+	"drover/internal/escape"
 )
 
 func newDoctorCommand() *cobra.Command {
@@ -51,7 +51,7 @@ if there is a problem; warnings and notes leave it at 0.`,
 func writeDiagnosis(w io.Writer, d api.Diagnosis) {
 	say := func(indent int, text string) {
 		for line := range strings.Lines(text) {
-			fmt.Fprintln(w, strings.Repeat(" ", indent)+inert.Printable(strings.TrimSuffix(line, "\n")))
+			fmt.Fprintln(w, strings.Repeat(" ", indent)+escape.Printable(strings.TrimSuffix(line, "\n")))
 		}
 	}
 	say(0, "Examined: "+strings.Join(d.Examined, ", "))
@@ -69,7 +69,7 @@ func writeDiagnosis(w io.Writer, d api.Diagnosis) {
 			where = " on " + strings.Join(f.Nodes, ", ")
 		}
 		fmt.Fprintln(w)
-		fmt.Fprintln(w, inert.Printable(fmt.Sprintf("%s%s [%s]", strings.ToUpper(string(f.Severity)), where, f.Code)))
+		fmt.Fprintln(w, escape.Printable(fmt.Sprintf("%s%s [%s]", strings.ToUpper(string(f.Severity)), where, f.Code)))
 		say(2, f.Message)
 		say(2, f.Advice)
 		for _, c := range f.Commands {

@@ -10,7 +10,7 @@ import (
 	"github.com/spf13/cobra"
 	"k8s.io/apimachinery/pkg/labels"
 
-	"drover/internal/inert"
+	"drover/internal/escape"
 	"drover/internal/kube/audit"
 )
 
@@ -92,6 +92,6 @@ func printAudit(stdout, stderr io.Writer, report audit.Report) {
 	}
 	fmt.Fprintf(stdout, "workloads at risk: %d of %d\n", report.AtRisk, len(report.Workloads))
 	for _, note := range report.Notes {
-		fmt.Fprintln(stderr, "note:", inert.Printable(note))
+		fmt.Fprintln(stderr, "note:", escape.Printable(note))
 	}
 }

@@ -11,7 +11,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"drover/internal/config"
-	"drover/internal/inert"
+	"drover/internal/escape"
 	"drover/internal/kubepki"
 )
 
@@ -63,11 +63,11 @@ func ensureKubeCerts(w io.Writer, dir string, request kubepki.Request) error {
 	case err != nil:
 		return err
 	case len(written) == 0:
-		fmt.Fprintln(w, inert.Printable("All certificates in "+dir+" are good; nothing was written."))
+		fmt.Fprintln(w, escape.Printable("All certificates in "+dir+" are good; nothing was written."))
 	case len(written) <= 6:
-		fmt.Fprintln(w, inert.Printable("Wrote "+strings.Join(written, ", ")+" into "+dir+"."))
+		fmt.Fprintln(w, escape.Printable("Wrote "+strings.Join(written, ", ")+" into "+dir+"."))
 	default:
-		fmt.Fprintln(w, inert.Printable(fmt.Sprintf("Wrote %d files into %s. For kubectl: export KUBECONFIG=%s",
+		fmt.Fprintln(w, escape.Printable(fmt.Sprintf("Wrote %d files into %s. For kubectl: export KUBECONFIG=%s",
 			len(written), dir, config.ShellWord(filepath.Join(dir, "admin.conf")))))
 	}
 	return nil

@@ -17,7 +17,7 @@ import (
 	"drover/internal/api"
 	"drover/internal/config"
 	"drover/internal/disk"
-	"drover/internal/inert"
+	"drover/internal/escape"
 )
 
 // loginFlags are those of `drover login`.
@@ -68,8 +68,8 @@ not kept, and the cluster's secret is not needed.`,
 		if err := disk.Save(path, saved); err != nil {
 			return err
 		}
-		fmt.Fprintln(cmd.OutOrStdout(), inert.Printable(fmt.Sprintf("logged in as %s (%s) until %s", session.User, session.Role, session.Expires.Format(time.DateOnly))))
-		fmt.Fprintf(cmd.ErrOrStderr(), "To work this cluster: export DROVER_SERVER=%s\n", inert.Printable(server))
+		fmt.Fprintln(cmd.OutOrStdout(), escape.Printable(fmt.Sprintf("logged in as %s (%s) until %s", session.User, session.Role, session.Expires.Format(time.DateOnly))))
+		fmt.Fprintf(cmd.ErrOrStderr(), "To work this cluster: export DROVER_SERVER=%s\n", escape.Printable(server))
 		return nil
 	}
 	return cmd

@@ -13,7 +13,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"drover/internal/api"
-	"drover/internal/inert"
+	"drover/internal/escape"
 )
 
 // followPause is the time between two questions of `logs --follow`.
@@ -52,7 +52,7 @@ Characters that a terminal would act on are shown as escapes.`,
 			}
 			for _, node := range slices.Sorted(maps.Keys(logs.Missing)) {
 				if missing[node] == "" {
-					fmt.Fprintf(cmd.ErrOrStderr(), "drover: lines may be missing: %s\n", inert.Printable(logs.Missing[node]))
+					fmt.Fprintf(cmd.ErrOrStderr(), "drover: lines may be missing: %s\n", escape.Printable(logs.Missing[node]))
 				}
 			}
 			missing = logs.Missing
@@ -76,14 +76,14 @@ func writeLogLines(w io.Writer, lines []api.LogLine, asJSON bool) error {
 		}
 		cells := strings.Split(line.Text, "\t") // a tab is harmless
 		for i := range cells {
-			cells[i] = inert.Printable(cells[i])
+			cells[i] = escape.Printable(cells[i])
 		}
 		// A program cannot pass its words off as drover's.
 		mark := "|"
 		if line.Stream == "drover" {
 			mark = "*"
 		}
-		who := inert.Printable(fmt.Sprintf("%s-%d %s", line.Service, line.Index, line.Node))
+		who := escape.Printable(fmt.Sprintf("%s-%d %s", line.Service, line.Index, line.Node))
 		fmt.Fprintln(out, line.Time.Local().Format("Jan _2 15:04:05.000"), who, mark, strings.Join(cells, "\t"))
 	}
 	return out.Flush()

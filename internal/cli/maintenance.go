@@ -10,7 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"drover/internal/api"
-	"drover/internal/inert"
+	"drover/internal/escape"
 	"drover/internal/version"
 )
 
@@ -39,9 +39,9 @@ connections stay with the old holder until they end or drain_timeout passes.`,
 
 func writeMove(w io.Writer, m api.Move) {
 	if m.From == m.To {
-		fmt.Fprintln(w, inert.Printable(fmt.Sprintf("%s is already on %s", m.Address, m.To)))
+		fmt.Fprintln(w, escape.Printable(fmt.Sprintf("%s is already on %s", m.Address, m.To)))
 	} else {
-		fmt.Fprintln(w, inert.Printable(fmt.Sprintf("%s moved from %s to %s", m.Address, m.From, m.To)))
+		fmt.Fprintln(w, escape.Printable(fmt.Sprintf("%s moved from %s to %s", m.Address, m.From, m.To)))
 	}
 }
 
@@ -65,7 +65,7 @@ replica. Replicas with data stop in place.`,
 			writeMove(cmd.OutOrStdout(), move)
 		}
 		for _, name := range result.Kept {
-			fmt.Fprintln(cmd.ErrOrStderr(), inert.Printable(fmt.Sprintf("%s stays on %s, as no other node can serve it", name, result.Node)))
+			fmt.Fprintln(cmd.ErrOrStderr(), escape.Printable(fmt.Sprintf("%s stays on %s, as no other node can serve it", name, result.Node)))
 		}
 		if err := awaitEviction(cmd, client(), result.Node); err != nil {
 			return err
@@ -75,7 +75,7 @@ replica. Replicas with data stop in place.`,
 				return err
 			}
 		}
-		fmt.Fprintln(cmd.OutOrStdout(), inert.Printable(result.Node+" is drained"))
+		fmt.Fprintln(cmd.OutOrStdout(), escape.Printable(result.Node+" is drained"))
 		return nil
 	}
 	return cmd
@@ -99,7 +99,7 @@ func awaitDrained(ctx context.Context, client *api.Client, node string) error {
 			reportProgress(ctx, "waiting for %s on %s to end", plural(connectionsLeft(status, node), "connection"), node)
 		}
 	}
-	return fmt.Errorf("%s no longer says that it is draining; see `drover status`", inert.Printable(node))
+	return fmt.Errorf("%s no longer says that it is draining; see `drover status`", escape.Printable(node))
 }
 
 func connectionsLeft(status api.Status, node string) (count int) {
@@ -119,7 +119,7 @@ func newResumeCommand() *cobra.Command {
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		result, err := api.Do(cmd.Context(), client(), api.PostDrain, api.DrainRequest{Node: args[0], Resume: true})
 		if err == nil {
-			fmt.Fprintln(cmd.OutOrStdout(), inert.Printable(result.Node+" takes part again"))
+			fmt.Fprintln(cmd.OutOrStdout(), escape.Printable(result.Node+" takes part again"))
 		}
 		return err
 	}
@@ -139,7 +139,7 @@ the new binary fails to start, the old one serves on.`,
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		before, after, err := client().Upgrade(cmd.Context())
 		if err == nil {
-			fmt.Fprintln(cmd.OutOrStdout(), inert.Printable(fmt.Sprintf("upgraded from %s to %s", before.Version, after.Version)))
+			fmt.Fprintln(cmd.OutOrStdout(), escape.Printable(fmt.Sprintf("upgraded from %s to %s", before.Version, after.Version)))
 		}
 		return err
 	}

@@ -13,7 +13,7 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
 
-	"drover/internal/inert"
+	"drover/internal/escape"
 )
 
 // longCommands says what each command that may take a while is doing, until it
@@ -80,7 +80,7 @@ func reportProgress(ctx context.Context, format string, args ...any) {
 	if p, ok := ctx.Value(progressKey{}).(*progress); ok {
 		p.mu.Lock()
 		defer p.mu.Unlock()
-		p.text = inert.Printable(fmt.Sprintf(format, args...))
+		p.text = escape.Printable(fmt.Sprintf(format, args...))
 	}
 }
 

@@ -10,7 +10,7 @@ import (
 
 	"drover/internal/api"
 	"drover/internal/disk"
-	"drover/internal/inert"
+	"drover/internal/escape"
 )
 
 const loginsFormat = 1
@@ -87,10 +87,10 @@ func newDashboardCommand() *cobra.Command {
 			fmt.Fprint(out, board.Certificate)
 		default:
 			for _, url := range board.URLs {
-				fmt.Fprintln(out, inert.Printable(url))
+				fmt.Fprintln(out, escape.Printable(url))
 			}
 			if board.Fingerprint != "" {
-				fmt.Fprintln(out, "fingerprint", inert.Printable(board.Fingerprint))
+				fmt.Fprintln(out, "fingerprint", escape.Printable(board.Fingerprint))
 			}
 		}
 		return nil

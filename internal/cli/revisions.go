@@ -15,7 +15,7 @@ import (
 
 	"drover/internal/api"
 	"drover/internal/config"
-	"drover/internal/inert"
+	"drover/internal/escape"
 )
 
 // offerFlags adds --base and --revert to a command, and returns what reads its config file.
@@ -78,7 +78,7 @@ func newPlanCommand() *cobra.Command {
 func writePlan(w io.Writer, plan api.Plan) {
 	for line := range strings.Lines(plan.Diff) {
 		if !strings.HasPrefix(line, "diff ") {
-			fmt.Fprintln(w, inert.Printable(strings.TrimRight(line, "\r\n")))
+			fmt.Fprintln(w, escape.Printable(strings.TrimRight(line, "\r\n")))
 		}
 	}
 	if !plan.Changed {
@@ -91,7 +91,7 @@ func writePlan(w io.Writer, plan api.Plan) {
 			fmt.Fprintln(w, "\n"+title)
 		}
 		for _, line := range lines {
-			fmt.Fprintln(w, "  "+inert.Printable(line))
+			fmt.Fprintln(w, "  "+escape.Printable(line))
 		}
 	}
 	section("CONSEQUENCES", plan.Consequences)
@@ -162,7 +162,7 @@ func describeLocal(applied api.Applied) string {
 
 func writeNotices(cmd *cobra.Command, applied api.Applied) {
 	for _, note := range applied.Notes {
-		fmt.Fprintln(cmd.ErrOrStderr(), inert.Printable(note))
+		fmt.Fprintln(cmd.ErrOrStderr(), escape.Printable(note))
 	}
 }
 
@@ -178,9 +178,9 @@ func writeApplied(cmd *cobra.Command, applied api.Applied, asJSON bool) (err err
 	}
 	for _, lag := range applied.Lagging {
 		if lag.Down {
-			fmt.Fprintln(cmd.ErrOrStderr(), inert.Printable(lag.Node+" is down, and will run it when it returns"))
+			fmt.Fprintln(cmd.ErrOrStderr(), escape.Printable(lag.Node+" is down, and will run it when it returns"))
 		} else {
-			fmt.Fprintln(cmd.ErrOrStderr(), inert.Printable(lag.Node+" does not run it: "+lag.Reason))
+			fmt.Fprintln(cmd.ErrOrStderr(), escape.Printable(lag.Node+" does not run it: "+lag.Reason))
 			err = errSilent
 		}
 	}

@@ -12,7 +12,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"drover/internal/api"
-	"drover/internal/inert"
+	"drover/internal/escape"
 )
 
 func newScaleCommand() *cobra.Command {
@@ -39,7 +39,7 @@ count for that service changes.`,
 		}
 		services, err := awaitServices(cmd, client(), func(s api.Service) bool { return s.Name == args[0] })
 		for _, s := range services {
-			fmt.Fprintln(cmd.OutOrStdout(), inert.Printable(fmt.Sprintf("%s has %d of %d replicas ready", s.Name, s.Ready, s.Wanted)))
+			fmt.Fprintln(cmd.OutOrStdout(), escape.Printable(fmt.Sprintf("%s has %d of %d replicas ready", s.Name, s.Ready, s.Wanted)))
 			writeNotes(cmd.ErrOrStderr(), serviceNotes(s))
 			if s.State == api.ServiceHalted || s.State == api.ServiceFrozen {
 				err = errSilent
@@ -73,7 +73,7 @@ func awaitEviction(cmd *cobra.Command, client *api.Client, node string) error {
 		return slices.ContainsFunc(s.Replicas, func(r api.Replica) bool { return r.Node == node && r.State != "waiting" })
 	})
 	for _, s := range services {
-		fmt.Fprintln(cmd.ErrOrStderr(), inert.Printable(s.Name+" still runs on "+node))
+		fmt.Fprintln(cmd.ErrOrStderr(), escape.Printable(s.Name+" still runs on "+node))
 		writeNotes(cmd.ErrOrStderr(), serviceNotes(s))
 	}
 	return err
@@ -95,7 +95,7 @@ placed on the same node again, it finds its files.`,
 		}
 		done, err := api.Do(cmd.Context(), client(), api.PostAbandon, api.AbandonRequest{Replica: args[0]})
 		if err == nil {
-			fmt.Fprintln(cmd.OutOrStdout(), inert.Printable(fmt.Sprintf("%s is no longer tied to %s, where its files stay", args[0], done.Node)))
+			fmt.Fprintln(cmd.OutOrStdout(), escape.Printable(fmt.Sprintf("%s is no longer tied to %s, where its files stay", args[0], done.Node)))
 		}
 		return err
 	}
@@ -155,7 +155,7 @@ func newWhatIfCommand() *cobra.Command {
 }
 
 func writeWhatIf(w io.Writer, result api.WhatIf) {
-	say := func(format string, args ...any) { fmt.Fprintln(w, inert.Printable(fmt.Sprintf(format, args...))) }
+	say := func(format string, args ...any) { fmt.Fprintln(w, escape.Printable(fmt.Sprintf(format, args...))) }
 	say("Without %s:", strings.Join(result.Nodes, ", "))
 	for _, move := range result.Addresses {
 		if move.To == "" {

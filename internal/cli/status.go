@@ -13,7 +13,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"drover/internal/api"
-	"drover/internal/inert"
+	"drover/internal/escape"
 )
 
 func newStatusCommand() *cobra.Command {
@@ -44,12 +44,12 @@ func writeStatus(w io.Writer, s api.Status, now time.Time) {
 			up++
 		}
 	}
-	fmt.Fprintln(w, inert.Printable(fmt.Sprintf("Cluster %s, seen from %s: %d of %d nodes up", s.Cluster, s.Node, up, len(s.Nodes))))
+	fmt.Fprintln(w, escape.Printable(fmt.Sprintf("Cluster %s, seen from %s: %d of %d nodes up", s.Cluster, s.Node, up, len(s.Nodes))))
 	if s.Store.Summary != "" {
-		fmt.Fprintln(w, inert.Printable(fmt.Sprintf("Revision %d. Store: %s", s.Revision, s.Store.Summary)))
+		fmt.Fprintln(w, escape.Printable(fmt.Sprintf("Revision %d. Store: %s", s.Revision, s.Store.Summary)))
 	}
 	if s.Kubernetes != nil {
-		fmt.Fprintln(w, inert.Printable(kubernetesSummary(s.Kubernetes, now)))
+		fmt.Fprintln(w, escape.Printable(kubernetesSummary(s.Kubernetes, now)))
 	}
 	section := func(rows [][]string, notes []string) {
 		if len(rows) > 1 {
@@ -75,7 +75,7 @@ func writeStatus(w io.Writer, s api.Status, now time.Time) {
 func writeNotes(w io.Writer, notes []string) {
 	const most = 10
 	for _, note := range notes[:min(len(notes), most)] {
-		fmt.Fprintln(w, "  "+inert.Printable(note))
+		fmt.Fprintln(w, "  "+escape.Printable(note))
 	}
 	if len(notes) > most {
 		fmt.Fprintf(w, "  and %d more; see --json\n", len(notes)-most)

@@ -13,7 +13,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"drover/internal/api"
-	"drover/internal/inert"
+	"drover/internal/escape"
 )
 
 func newStoreCommand() *cobra.Command {
@@ -43,7 +43,7 @@ can join again once its data folder is moved aside.`,
 		}
 		_, err := api.Do(cmd.Context(), client(), api.PostForget, api.ForgetRequest{Node: args[0]})
 		if err == nil {
-			fmt.Fprintln(cmd.OutOrStdout(), inert.Printable(args[0]+" is forgotten"))
+			fmt.Fprintln(cmd.OutOrStdout(), escape.Printable(args[0]+" is forgotten"))
 		}
 		return err
 	}
@@ -72,7 +72,7 @@ func upheavalFlags(cmd *cobra.Command) func(done string, call func(client *api.C
 		if result.Kept != "" {
 			done += "; what it replaced is kept in " + result.Kept
 		}
-		fmt.Fprintln(cmd.OutOrStdout(), inert.Printable(done))
+		fmt.Fprintln(cmd.OutOrStdout(), escape.Printable(done))
 		return nil
 	}
 }
@@ -181,7 +181,7 @@ FILE is replaced; any other file only after a question, or with --yes.`,
 		} else if err := file.CloseAtomicallyReplace(); err != nil {
 			return err
 		}
-		fmt.Fprintln(cmd.OutOrStdout(), inert.Printable("saved "+path))
+		fmt.Fprintln(cmd.OutOrStdout(), escape.Printable("saved "+path))
 		return nil
 	}
 	return cmd
@@ -231,7 +231,7 @@ which they work. Outside clients share one key space, apart from drover's own.`,
 		if err := errors.Join(write("ca.crt", issued.CA, 0o644), write("client.crt", issued.Cert, 0o644), write("client.key", issued.Key, 0o600)); err != nil {
 			return err
 		}
-		fmt.Fprintln(cmd.ErrOrStderr(), inert.Printable("Wrote ca.crt, client.crt and client.key into "+args[0]+". They work at these endpoints, the first on any node:"))
+		fmt.Fprintln(cmd.ErrOrStderr(), escape.Printable("Wrote ca.crt, client.crt and client.key into "+args[0]+". They work at these endpoints, the first on any node:"))
 		fmt.Fprintln(cmd.OutOrStdout(), strings.Join(issued.Endpoints, "\n"))
 		return nil
 	}

@@ -7,7 +7,7 @@ import (
 	"time"
 	"unicode/utf8"
 
-	"drover/internal/inert"
+	"drover/internal/escape"
 )
 
 // writeTable aligns rows under the first, and leaves out the columns that are
@@ -16,7 +16,7 @@ func writeTable(w io.Writer, rows [][]string) {
 	widths, used := make([]int, len(rows[0])), make([]bool, len(rows[0]))
 	for i, row := range rows {
 		for column, cell := range row {
-			row[column] = inert.Printable(cell)
+			row[column] = escape.Printable(cell)
 			widths[column] = max(widths[column], utf8.RuneCountInString(row[column]))
 			used[column] = used[column] || i > 0 && cell != ""
 		}

@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"drover/internal/api"
-	"drover/internal/inert"
+	"drover/internal/escape"
 )
 
 const watchEvery = time.Second
@@ -66,13 +66,13 @@ func (v *watcher) show(status api.Status, failure error, now time.Time) (err err
 	case columns > 0:
 		head := now.Format(time.TimeOnly) + ", every second until Ctrl-C\n"
 		if failure != nil {
-			head = inert.Printable(fmt.Sprintf("STALE for %s: %v", age(now.Sub(v.heard)), failure)) + "\n"
+			head = escape.Printable(fmt.Sprintf("STALE for %s: %v", age(now.Sub(v.heard)), failure)) + "\n"
 		}
 		writeStatus(&text, v.last, v.heard)
 		_, err = io.WriteString(v.w, screen(head+text.String(), columns, rows, first))
 		return err
 	case failure != nil:
-		fmt.Fprintln(&essence, inert.Printable(failure.Error()))
+		fmt.Fprintln(&essence, escape.Printable(failure.Error()))
 		fmt.Fprintf(&text, "--- %s\n%s", now.Format(time.DateTime), &essence)
 	default:
 		writeStatus(&essence, status, time.Time{})

@@ -6,7 +6,7 @@ import (
 	"strings"
 	"unicode"
 
-	"drover/internal/inert"
+	"drover/internal/escape"
 )
 
 func (d *decoder) addresses(v value) {
@@ -66,7 +66,7 @@ func (d *decoder) floatingIPs(v value) []netip.Addr {
 		case slices.Contains(ips, ip):
 			item.errorf("%s is listed twice", ip)
 		case d.cfg.IsFloating(ip):
-			item.errorf("%s already belongs to the address %s", ip, inert.Quote(d.cfg.floating(ip)))
+			item.errorf("%s already belongs to the address %s", ip, escape.Quote(d.cfg.floating(ip)))
 		case d.seeds[host{ip: ip}]:
 			item.errorf("%s is also under `nodes`; a floating address needs an IP that no node has as its own", ip)
 		default:
@@ -127,7 +127,7 @@ func (v value) nodeNames() []string {
 		case isIP:
 			item.mismatch("a node's name, which is its short host name")
 		case slices.Contains(names, name):
-			item.errorf("%s is listed twice", inert.Quote(name))
+			item.errorf("%s is listed twice", escape.Quote(name))
 		default:
 			item.warnIfNotShort(name)
 			names = append(names, name)

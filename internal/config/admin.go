@@ -5,7 +5,7 @@ import (
 	"strconv"
 	"strings"
 
-	"drover/internal/inert"
+	"drover/internal/escape"
 )
 
 // maxSocketPath is what a socket address holds.
@@ -41,7 +41,7 @@ func (d *decoder) adminSocket(v value) {
 		return
 	}
 	if socket.Path = d.resolve(path); len(socket.Path) > maxSocketPath || strings.ContainsRune(path, 0) {
-		pathAt.errorf("%s cannot be a socket: its path has at most %d bytes, and no NUL", inert.Quote(socket.Path), maxSocketPath)
+		pathAt.errorf("%s cannot be a socket: its path has at most %d bytes, and no NUL", escape.Quote(socket.Path), maxSocketPath)
 	}
 	d.cfg.AdminSocket = socket
 }

@@ -19,7 +19,7 @@ type Balancer struct {
 	Path        Path
 	TLS         *TLS
 	AcceptProxy Subnets // clients from these must begin with a PROXY header
-	Link        Link
+	Greeting    Greeting
 	Routes      []Route  // the first that matches wins
 	Handling    Handling // where no route matches
 	HTTP        HTTP

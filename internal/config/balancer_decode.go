@@ -5,7 +5,7 @@ import (
 	"strings"
 	"time"
 
-	"drover/internal/inert"
+	"drover/internal/escape"
 )
 
 func (d *decoder) balancers(v value) {
@@ -74,7 +74,7 @@ func (v value) backends() []Backend {
 		earlier := len(backends)
 		for _, b := range item.backend() {
 			if b.Name != "" && slices.ContainsFunc(backends[:earlier], func(o Backend) bool { return o.Name == b.Name }) {
-				item.errorf("another backend is already named %s", inert.Quote(b.Name))
+				item.errorf("another backend is already named %s", escape.Quote(b.Name))
 			}
 			if b.Kind == BackendStatic || b.Kind == BackendName {
 				id := identity{host{b.IP, b.Host}, b.Port}

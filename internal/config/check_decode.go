@@ -9,7 +9,7 @@ import (
 	"strings"
 	"time"
 
-	"drover/internal/inert"
+	"drover/internal/escape"
 )
 
 // checkFields is a check whose target is still to be read: that part differs
@@ -109,7 +109,7 @@ func (v value) backendCheck() Check {
 	case c.Kind == CheckHTTP || c.Kind == CheckHTTPS:
 		const want = "a path such as /healthz"
 		if text, ok := t.scalar(want); ok && !strings.HasPrefix(text, "/") {
-			t.errorf("expected %s, not %s; the check goes to each backend, and `port` and `host` set the rest", want, inert.Quote(text))
+			t.errorf("expected %s, not %s; the check goes to each backend, and `port` and `host` set the rest", want, escape.Quote(text))
 		} else if ok {
 			c.Path = t.requestPath(text)
 		}
@@ -194,7 +194,7 @@ func (c *checkFields) readURL() (name string, ok bool) {
 		t.errorf("a URL cannot have a user or password here; use token_file with a ca, or cert and key")
 		return "", false
 	case u.Scheme != scheme:
-		t.errorf("the key says %s, but the URL starts with %s; make them agree", scheme, inert.Quote(u.Scheme+"://"))
+		t.errorf("the key says %s, but the URL starts with %s; make them agree", scheme, escape.Quote(u.Scheme+"://"))
 		return "", false
 	}
 	if u.Port() != "" {
@@ -213,7 +213,7 @@ func (c *checkFields) readURL() (name string, ok bool) {
 func (v value) requestPath(text string) string {
 	_, err := url.ParseRequestURI(text)
 	if err != nil || strings.ContainsFunc(text, func(r rune) bool { return r <= ' ' || r > '~' || r == '#' }) {
-		v.errorf("%s is not a valid path; write spaces and other special characters as in %%20", inert.Quote(text))
+		v.errorf("%s is not a valid path; write spaces and other special characters as in %%20", escape.Quote(text))
 	}
 	return text
 }

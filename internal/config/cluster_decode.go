@@ -6,7 +6,7 @@ import (
 	"strings"
 	"time"
 
-	"drover/internal/inert"
+	"drover/internal/escape"
 )
 
 func (d *decoder) secretFile(v value) {
@@ -50,7 +50,7 @@ func (d *decoder) nodes(v value) {
 			continue
 		}
 		if d.seeds[h] {
-			item.errorf("%s is listed twice", inert.Quote(text))
+			item.errorf("%s is listed twice", escape.Quote(text))
 			continue
 		}
 		inside := func(p netip.Prefix) bool { return p.Contains(h.ip) }

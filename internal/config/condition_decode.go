@@ -8,7 +8,7 @@ import (
 
 	"golang.org/x/net/http/httpguts"
 
-	"drover/internal/inert"
+	"drover/internal/escape"
 )
 
 // maxRegex bounds a regular expression, and with it the time that a match takes.
@@ -64,7 +64,7 @@ func (v value) fact(text string, where scope) Fact {
 			names = append(names, string(info.variable))
 		}
 	}
-	v.errorf("no variable is named %s; expected %s%s", inert.Quote(text), oneOf(names), didYouMean(text, names))
+	v.errorf("no variable is named %s; expected %s%s", escape.Quote(text), oneOf(names), didYouMean(text, names))
 	return Fact{}
 }
 
@@ -74,7 +74,7 @@ func (v value) namedFact(f Fact, named bool) Fact {
 	case f.Variable == VarBackendsUp:
 		v.d.countedRoutes = append(v.d.countedRoutes, placed[string]{f.Name, v})
 	case f.Name == "" || f.Variable != VarParam && !httpguts.ValidHeaderFieldName(f.Name):
-		v.errorf("%s cannot be the name of a %s", inert.Quote(f.Name), f.Variable)
+		v.errorf("%s cannot be the name of a %s", escape.Quote(f.Name), f.Variable)
 	case f.Variable != VarCookie && f.Variable != VarParam:
 		if f.Name = strings.ToLower(f.Name); f.Name == "host" && f.Variable != VarResponseHeader {
 			return Fact{Variable: VarHost}
@@ -87,7 +87,7 @@ func (v value) namedFact(f Fact, named bool) Fact {
 func (d *decoder) checkCountedRoutes(b *Balancer) {
 	for _, named := range d.countedRoutes {
 		if !slices.ContainsFunc(b.Routes, func(r Route) bool { return r.Name == named.setting && len(r.Backends) > 0 }) {
-			named.from.errorf("no route with backends of its own is named %s", inert.Quote(named.setting))
+			named.from.errorf("no route with backends of its own is named %s", escape.Quote(named.setting))
 		}
 	}
 	d.countedRoutes = nil
@@ -177,7 +177,7 @@ func (v value) regex(ignoreCase bool) *regexp.Regexp {
 	}
 	re, err := regexp.Compile(text)
 	if err != nil {
-		v.errorf("is not a regular expression in RE2's syntax: %s", inert.Quote(strings.TrimPrefix(err.Error(), "error parsing regexp: ")))
+		v.errorf("is not a regular expression in RE2's syntax: %s", escape.Quote(strings.TrimPrefix(err.Error(), "error parsing regexp: ")))
 	}
 	return re
 }

@@ -28,8 +28,8 @@ func DefaultBalancer(protocol Protocol) Balancer {
 
 // SetSendProxy sets how backends are greeted, by clients and by the check.
 func (b *Balancer) SetSendProxy(version ProxyVersion) {
-	b.Link.SendProxy = version
-	b.Check.Preamble = b.Link.checkPreamble(b.Check)
+	b.Greeting.SendProxy = version
+	b.Check.Preamble = b.Greeting.checkPreamble(b.Check)
 }
 
 // DNSHost is a name in a live zone, and its addresses.

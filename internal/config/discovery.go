@@ -6,7 +6,7 @@ import (
 	"strings"
 	"time"
 
-	"drover/internal/inert"
+	"drover/internal/escape"
 )
 
 // MaxScan is the most addresses in one scanned range.
@@ -106,11 +106,11 @@ func (v value) scan() *Scan {
 	for ip := first; ip.IsValid() && within(ip); ip = ip.Next() {
 		count++
 		if count > MaxScan {
-			v.errorf("%s has more than %d addresses; name the part of it that the servers are in", inert.Quote(text), MaxScan)
+			v.errorf("%s has more than %d addresses; name the part of it that the servers are in", escape.Quote(text), MaxScan)
 			return &Scan{}
 		}
 		if ip.IsLinkLocalUnicast() {
-			v.errorf("%s has link-local addresses, which are not scanned", inert.Quote(text))
+			v.errorf("%s has link-local addresses, which are not scanned", escape.Quote(text))
 			return &Scan{}
 		}
 		if !v.usable(ip) {
@@ -121,7 +121,7 @@ func (v value) scan() *Scan {
 		}
 	}
 	if len(scan.Addrs) == 0 {
-		v.errorf("%s has only floating addresses, which are never scanned", inert.Quote(text))
+		v.errorf("%s has only floating addresses, which are never scanned", escape.Quote(text))
 	}
 	v.d.scanned += len(scan.Addrs)
 	if v.d.scanned > maxScanned {
@@ -173,11 +173,11 @@ func (d *decoder) resolveSameHosts() {
 		}
 		switch i := slices.Index(names, name); {
 		case i < 0:
-			b.from.errorf("no balancer is named %s%s", inert.Quote(name), didYouMean(name, names))
+			b.from.errorf("no balancer is named %s%s", escape.Quote(name), didYouMean(name, names))
 		case slices.ContainsFunc(d.cfg.Balancers[i].Backends, borrows):
-			b.from.errorf("%s has a same_hosts_as itself; name a balancer that finds its own hosts", inert.Quote(name))
+			b.from.errorf("%s has a same_hosts_as itself; name a balancer that finds its own hosts", escape.Quote(name))
 		case len(d.cfg.Balancers[i].Backends) == 0 && d.errs.count == 0:
-			b.from.errorf("%s has no backends of its own, only those of its routes", inert.Quote(name))
+			b.from.errorf("%s has no backends of its own, only those of its routes", escape.Quote(name))
 		}
 	}
 }

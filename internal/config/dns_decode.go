@@ -7,7 +7,7 @@ import (
 	"strings"
 
 	"drover/internal/config/zonefile"
-	"drover/internal/inert"
+	"drover/internal/escape"
 )
 
 const maxUpstreams = 8 // of one zone
@@ -60,7 +60,7 @@ func (v value) zoneName(taken map[string]value) (string, bool) {
 		return "", false
 	}
 	if rest, ok := strings.CutPrefix(name, "*."); ok {
-		v.warnf("a * in a zone's name is no wildcard; %s already covers every name below it", inert.Quote(cmp.Or(rest, ".")))
+		v.warnf("a * in a zone's name is no wildcard; %s already covers every name below it", escape.Quote(cmp.Or(rest, ".")))
 	}
 	taken[name] = v
 	return name, true
@@ -96,7 +96,7 @@ func (v value) upstream() (upstreams []netip.AddrPort) {
 	}
 	for _, h := range v.hosts(name) {
 		if !h.ip.IsValid() {
-			v.errorf("expected %s, not %s%s", want, inert.Quote(name), didYouMean(name, v.d.addressNames()))
+			v.errorf("expected %s, not %s%s", want, escape.Quote(name), didYouMean(name, v.d.addressNames()))
 			return nil
 		}
 		upstreams = append(upstreams, netip.AddrPortFrom(h.ip, port))

@@ -8,7 +8,7 @@ import (
 
 	"github.com/agnivade/levenshtein"
 
-	"drover/internal/inert"
+	"drover/internal/escape"
 )
 
 // Error is one mistake in a config, or one warning about it.
@@ -29,7 +29,7 @@ func (e Error) Error() string {
 	if e.Key != "" {
 		s += ": " + e.Key
 	}
-	return inert.Printable(s + ": " + e.Message)
+	return escape.Printable(s + ": " + e.Message)
 }
 
 // Errors is everything found in a config, in file order.
@@ -106,7 +106,7 @@ func nearest(given string, choices []string) string {
 // didYouMean ends a message with a suggestion, if there is one.
 func didYouMean(given string, choices []string) string {
 	if best := nearest(given, choices); best != "" {
-		return "; did you mean " + inert.Quote(best) + "?"
+		return "; did you mean " + escape.Quote(best) + "?"
 	}
 	return ""
 }

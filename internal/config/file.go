@@ -11,7 +11,7 @@ import (
 	"time"
 	"unicode"
 
-	"drover/internal/inert"
+	"drover/internal/escape"
 )
 
 // File is a file that the config names, with its content when it was loaded.
@@ -29,7 +29,7 @@ func (v value) filePath() (string, bool) {
 	name, ok := v.scalar("the path of a file")
 	switch {
 	case strings.HasPrefix(name, "~/"):
-		v.errorf("%s starts with ~, which only a shell understands; write the path in full", inert.Quote(name))
+		v.errorf("%s starts with ~, which only a shell understands; write the path in full", escape.Quote(name))
 	case strings.ContainsFunc(name, unicode.IsControl):
 		v.mismatch("the path of a file")
 	default:

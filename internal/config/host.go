@@ -6,7 +6,7 @@ import (
 	"strconv"
 	"strings"
 
-	"drover/internal/inert"
+	"drover/internal/escape"
 )
 
 func parseIP(text string) (netip.Addr, bool) {
@@ -41,7 +41,7 @@ func (v value) ip() (netip.Addr, bool) {
 	}
 	ip, ok := parseIP(text)
 	if !ok {
-		v.errorf("expected %s, not %s%s", want, inert.Quote(text), hostHint(text))
+		v.errorf("expected %s, not %s%s", want, escape.Quote(text), hostHint(text))
 	}
 	return ip, ok && v.usable(ip)
 }
@@ -49,7 +49,7 @@ func (v value) ip() (netip.Addr, bool) {
 func (v value) usable(ip netip.Addr) bool {
 	why := unusable(ip)
 	if why != "" {
-		v.errorf("%s %s", inert.Quote(ip.String()), why)
+		v.errorf("%s %s", escape.Quote(ip.String()), why)
 	}
 	return why == ""
 }
@@ -105,13 +105,13 @@ func (v value) host(text string) (host, bool) {
 	ip, isIP := parseIP(text)
 	switch {
 	case isIP && needsZone(ip):
-		v.errorf("%s is link-local, so it cannot be reached without naming an interface", inert.Quote(text))
+		v.errorf("%s is link-local, so it cannot be reached without naming an interface", escape.Quote(text))
 	case isIP:
 		return host{ip: ip}, v.usable(ip)
 	case isHostName(text):
 		return host{name: strings.ToLower(text)}, true
 	default:
-		v.errorf("expected an IP address or a DNS name, not %s%s", inert.Quote(text), hostHint(text))
+		v.errorf("expected an IP address or a DNS name, not %s%s", escape.Quote(text), hostHint(text))
 	}
 	return host{}, false
 }
@@ -132,7 +132,7 @@ func (v value) hosts(text string) []host {
 		}
 	}
 	if len(hosts) == 0 && len(address.IPs) > 0 {
-		v.errorf("the address %s has only link-local IPs, which cannot be used here", inert.Quote(text))
+		v.errorf("the address %s has only link-local IPs, which cannot be used here", escape.Quote(text))
 	}
 	return hosts
 }
@@ -154,7 +154,7 @@ func (v value) hostPort(want string) (name string, port uint16, ok bool) {
 		case !strings.Contains(text, ":") && !isDigits(text):
 			hint = "; the port is missing"
 		}
-		v.errorf("expected %s, not %s%s", want, inert.Quote(text), hint)
+		v.errorf("expected %s, not %s%s", want, escape.Quote(text), hint)
 		return "", 0, false
 	}
 	port, ok = v.portIn(digits)
@@ -165,7 +165,7 @@ func (v value) hostPort(want string) (name string, port uint16, ok bool) {
 func (v value) portIn(digits string) (uint16, bool) {
 	port, err := strconv.ParseUint(digits, 10, 16)
 	if err != nil || port == 0 {
-		v.errorf("expected a port from 1 to 65535, not %s", inert.Quote(digits))
+		v.errorf("expected a port from 1 to 65535, not %s", escape.Quote(digits))
 		return 0, false
 	}
 	return uint16(port), true
@@ -176,7 +176,7 @@ func (v value) portIn(digits string) (uint16, bool) {
 func (v value) subnet(text string) (netip.Prefix, bool) {
 	prefix, err := netip.ParsePrefix(text)
 	if err != nil || prefix.Addr().Is4In6() {
-		v.errorf("expected a subnet such as 192.0.2.0/24, not %s", inert.Quote(text))
+		v.errorf("expected a subnet such as 192.0.2.0/24, not %s", escape.Quote(text))
 		return netip.Prefix{}, false
 	}
 	return prefix.Masked(), true

@@ -9,7 +9,7 @@ import (
 
 	"golang.org/x/net/http/httpguts"
 
-	"drover/internal/inert"
+	"drover/internal/escape"
 )
 
 func (f *fields) http(b *Balancer) HTTP {
@@ -154,7 +154,7 @@ func (v value) editable(name string, set bool) bool {
 	hits := func(header string) bool { return HeaderMatches(strings.ToLower(name), header) }
 	switch reserved := framingHeaders(); {
 	case !httpguts.ValidHeaderFieldName(name):
-		v.errorf("%s cannot be the name of a header", inert.Quote(name))
+		v.errorf("%s cannot be the name of a header", escape.Quote(name))
 	case slices.ContainsFunc(reserved, hits):
 		v.errorf("%s cannot be changed: it frames the message", reserved[slices.IndexFunc(reserved, hits)])
 	case !set && hits("host"):

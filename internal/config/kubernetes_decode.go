@@ -10,7 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/validation"
 
-	"drover/internal/inert"
+	"drover/internal/escape"
 )
 
 func (d *decoder) kubernetes(v value) {
@@ -114,11 +114,11 @@ func (v value) poolRange() (r Range, ok bool) {
 	case !r.First.IsValid() || r.First.BitLen() != r.Last.BitLen():
 		v.mismatch(want)
 	case r.Last.Less(r.First):
-		v.errorf("%s ends before it begins", inert.Quote(text))
+		v.errorf("%s ends before it begins", escape.Quote(text))
 	case !v.usable(r.First) || !v.usable(r.Last):
 	case !r.First.IsGlobalUnicast() || !r.Last.IsGlobalUnicast() ||
 		slices.ContainsFunc([]string{"127.0.0.1", "169.254.0.1", "224.0.0.1", "::ffff:0:1", "fe80::1"}, special):
-		v.errorf("%s has loopback, link-local or multicast addresses, which no Service can have", inert.Quote(text))
+		v.errorf("%s has loopback, link-local or multicast addresses, which no Service can have", escape.Quote(text))
 	default:
 		return r, true
 	}
@@ -170,7 +170,7 @@ func (v value) nodeSelector() string {
 	}
 	if err != nil {
 		cause, _, _ := strings.Cut(err.Error(), " (e.g.")
-		v.errorf("expected %s: %s", want, inert.Quote(cause))
+		v.errorf("expected %s: %s", want, escape.Quote(cause))
 		return ""
 	}
 	return selector.String()

@@ -9,7 +9,7 @@ import (
 	"strings"
 	"unicode"
 
-	"drover/internal/inert"
+	"drover/internal/escape"
 )
 
 const globRunes = `*?[`
@@ -24,7 +24,7 @@ func (d *decoder) labels(v value) {
 		case strings.Contains(e.key, "/"):
 			rule.Subnet, _ = e.subnet(e.key)
 		case !isHostName(e.key) && !isGlob(e.key):
-			e.errorf(`expected a node's name, a glob such as "worker-*" or a subnet, not %s%s`, inert.Quote(e.key), hostHint(e.key))
+			e.errorf(`expected a node's name, a glob such as "worker-*" or a subnet, not %s%s`, escape.Quote(e.key), hostHint(e.key))
 		default:
 			rule.Pattern = e.key
 			e.warnIfNotShort(e.key)
@@ -60,7 +60,7 @@ func (r LabelRule) rank() int {
 
 func (v value) warnIfNotShort(name string) {
 	if strings.Contains(name, ".") {
-		v.warnf("%s matches no node: a node's name is its short host name, which has no dot", inert.Quote(name))
+		v.warnf("%s matches no node: a node's name is its short host name, which has no dot", escape.Quote(name))
 	}
 }
 
@@ -110,5 +110,5 @@ func (v value) warnIfNoNodeHas(name, want string) {
 	if !known {
 		hint = didYouMean(name, slices.Sorted(maps.Keys(v.d.labelValues)))
 	}
-	v.warnf("nothing under `labels` gives a node %s, so only `drover run --label` can%s", inert.Quote(name+"="+want), hint)
+	v.warnf("nothing under `labels` gives a node %s, so only `drover run --label` can%s", escape.Quote(name+"="+want), hint)
 }

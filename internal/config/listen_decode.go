@@ -4,7 +4,7 @@ import (
 	"net/netip"
 	"strings"
 
-	"drover/internal/inert"
+	"drover/internal/escape"
 )
 
 // listens reads a `listen` key of any section, and enters it for the checks
@@ -61,7 +61,7 @@ func (v value) listenIPs(name string) (ips []netip.Addr) {
 		if hint == "" {
 			hint = "; expected a name under `addresses`, an IP, or nothing before the colon"
 		}
-		v.errorf("no address is named %s%s", inert.Quote(name), hint)
+		v.errorf("no address is named %s%s", escape.Quote(name), hint)
 	}
 	return ips
 }

@@ -12,7 +12,7 @@ import (
 
 	"golang.org/x/net/http/httpguts"
 
-	"drover/internal/inert"
+	"drover/internal/escape"
 )
 
 // maxPageSize bounds a response that drover makes itself: a slow client may hold
@@ -23,7 +23,7 @@ func (v value) errorPages() (pages map[int]Page) {
 	for _, e := range v.entries("a map from statuses to files, such as {503: sorry.html}") {
 		status, err := strconv.Atoi(e.key)
 		if err != nil || status < 400 || status > 599 {
-			e.errorf("expected a status from 400 to 599 as the key, not %s", inert.Quote(e.key))
+			e.errorf("expected a status from 400 to 599 as the key, not %s", escape.Quote(e.key))
 		}
 		if pages == nil {
 			pages = map[int]Page{}
@@ -111,7 +111,7 @@ func parseErrorFile(rest []byte) (Page, error) {
 	first := nextLine()
 	match := statusLine.FindStringSubmatch(first)
 	if match == nil {
-		return Page{}, fmt.Errorf("expected a first line such as HTTP/1.0 503 Service Unavailable, not %s", inert.Quote(first))
+		return Page{}, fmt.Errorf("expected a first line such as HTTP/1.0 503 Service Unavailable, not %s", escape.Quote(first))
 	}
 	page := Page{Headers: []Header{}}
 	page.Status, _ = strconv.Atoi(match[1]) // three digits
@@ -120,9 +120,9 @@ func parseErrorFile(rest []byte) (Page, error) {
 		text = strings.TrimSpace(text)
 		switch {
 		case !ok || !httpguts.ValidHeaderFieldName(name) || !httpguts.ValidHeaderFieldValue(text):
-			return Page{}, fmt.Errorf("%s is not a header; an empty line must come before the body", inert.Quote(line))
+			return Page{}, fmt.Errorf("%s is not a header; an empty line must come before the body", escape.Quote(line))
 		case strings.EqualFold(name, "transfer-encoding"):
-			return Page{}, fmt.Errorf("has %s; write the body as it is", inert.Quote(line))
+			return Page{}, fmt.Errorf("has %s; write the body as it is", escape.Quote(line))
 		case !slices.Contains(framingHeaders(), strings.ToLower(name)):
 			page.Headers = append(page.Headers, Header{name, Literal(text)})
 		}

@@ -26,13 +26,13 @@ func (b Balancer) NeedsProxy() string {
 	switch limits := b.Policy.Limits; {
 	case b.Mode == ModeHTTP:
 		return "mode http has to read the requests"
-	case b.TLS != nil, b.Link.TLS != nil:
+	case b.TLS != nil, b.Greeting.TLS != nil:
 		return "TLS has to be spoken by the proxy"
 	case len(b.Routes) > 0, b.Handling.Reject, len(b.Handling.RequestRules) > 0, len(b.Handling.HashBy) > 0:
 		return "routes and rules are applied by the proxy"
 	case b.Clients != nil:
 		return "the list of allowed clients is applied by the proxy"
-	case len(b.AcceptProxy) > 0, b.Link.SendProxy != "":
+	case len(b.AcceptProxy) > 0, b.Greeting.SendProxy != "":
 		return "the PROXY protocol has to be spoken by the proxy"
 	case limits.PerBackend > 0, limits.Connections > 0 && b.Mode != ModeUDP, slices.ContainsFunc(b.Backends, limited):
 		return "limits on connections are kept by the proxy"

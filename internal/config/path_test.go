@@ -11,7 +11,7 @@ import (
 func TestEverySettingIsJudgedForTheKernelPath(t *testing.T) {
 	judged := map[reflect.Type][]string{
 		reflect.TypeFor[Balancer](): {
-			"Name", "Listen", "Backends", "Balance", "Check", "Timeouts", "Policy", "Mode", "Path", "TLS", "AcceptProxy", "Link",
+			"Name", "Listen", "Backends", "Balance", "Check", "Timeouts", "Policy", "Mode", "Path", "TLS", "AcceptProxy", "Greeting",
 			"Routes", "Handling", "HTTP", "RouteOf", "Clients",
 		},
 		reflect.TypeFor[Policy](): {"Limits", "SlowStart", "CutWhenDown", "Passive"},
@@ -34,7 +34,7 @@ func TestNeedsProxy(t *testing.T) {
 		}
 	}
 	for _, b := range []Balancer{
-		{Mode: ModeHTTP}, {TLS: &TLS{}}, {Link: Link{TLS: &BackendTLS{}}}, {Link: Link{SendProxy: ProxyV2}}, {AcceptProxy: Subnets{{}}},
+		{Mode: ModeHTTP}, {TLS: &TLS{}}, {Greeting: Greeting{TLS: &BackendTLS{}}}, {Greeting: Greeting{SendProxy: ProxyV2}}, {AcceptProxy: Subnets{{}}},
 		{Routes: []Route{{}}}, {Handling: Handling{Reject: true}}, {Clients: Subnets{}}, {Mode: ModeTCP, Policy: limit},
 		{Backends: []Backend{{MaxConnections: 1}}}, {Policy: Policy{Passive: Passive{Errors: 1}}},
 	} {

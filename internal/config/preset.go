@@ -10,7 +10,7 @@ import (
 	"strings"
 	"text/template"
 
-	"drover/internal/inert"
+	"drover/internal/escape"
 )
 
 // The presets.
@@ -91,7 +91,7 @@ func (p Preset) Text() ([]byte, error) {
 			name, address = "", machine
 		}
 		if _, isIP := parseIP(strings.TrimSpace(address)); !isIP && p.Kind == PresetOKD {
-			return nil, fmt.Errorf("--machine %s is not IP or NAME=IP; the preset okd admits machines to port 22623 by their IPs", inert.Quote(machine))
+			return nil, fmt.Errorf("--machine %s is not IP or NAME=IP; the preset okd admits machines to port 22623 by their IPs", escape.Quote(machine))
 		}
 		view.Hosts = append(view.Hosts, presetHost{name, address})
 	}
@@ -106,7 +106,7 @@ func (p Preset) Text() ([]byte, error) {
 func (p Preset) check() error {
 	switch {
 	case !slices.Contains(Presets(), p.Kind):
-		return fmt.Errorf("no preset is named %s; there are %s%s", inert.Quote(p.Kind), strings.Join(Presets(), ", "), didYouMean(p.Kind, Presets()))
+		return fmt.Errorf("no preset is named %s; there are %s%s", escape.Quote(p.Kind), strings.Join(Presets(), ", "), didYouMean(p.Kind, Presets()))
 	case len(p.Backends) > 0 || p.Port != 0:
 		return errors.New("a preset has its own ports; in place of --backend and --listen-port, name the hosts with --machine")
 	case p.Kind != PresetOKD && (len(p.Apps) > 0 || p.Scan != ""):

@@ -16,12 +16,12 @@ type Route struct {
 	Backends []Backend // none: those of the balancer
 	Balance  Balance
 	Check    Check
-	Link     Link
+	Greeting Greeting
 	Handling Handling
 }
 
-// Link is how connections to backends begin.
-type Link struct {
+// Greeting is how connections to backends begin.
+type Greeting struct {
 	SendProxy ProxyVersion
 	TLS       *BackendTLS
 }
@@ -46,7 +46,7 @@ func (b Balancer) Pools() []Balancer {
 		if len(r.Backends) > 0 {
 			p := b
 			p.Name, p.RouteOf, p.Routes = b.RoutePool(r), b.Name, nil
-			p.Backends, p.Balance, p.Check, p.Link, p.Handling = r.Backends, r.Balance, r.Check, r.Link, r.Handling
+			p.Backends, p.Balance, p.Check, p.Greeting, p.Handling = r.Backends, r.Balance, r.Check, r.Greeting, r.Handling
 			pools = append(pools, p)
 		}
 	}

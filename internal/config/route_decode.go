@@ -9,7 +9,7 @@ import (
 	"strings"
 	"time"
 
-	"drover/internal/inert"
+	"drover/internal/escape"
 )
 
 // protocols reads the keys about HTTP, TLS and the PROXY protocol. The rest of b
@@ -20,13 +20,13 @@ func (f *fields) protocols(b *Balancer) {
 	if b.Mode == ModeHTTP {
 		b.Handling.Protocol = BackendAuto
 	}
-	b.Link, b.Handling, b.HTTP = f.link(b), f.handling(b), f.http(b)
+	b.Greeting, b.Handling, b.HTTP = f.greeting(b), f.handling(b), f.http(b)
 	f.checkHashBy(b.Balance)
 	for i, item := range f.get("routes").optional().onlyIn(b, ModeTCP, ModeHTTP).list() {
 		b.Routes = append(b.Routes, item.route(b, i))
 	}
 	f.d.checkCountedRoutes(b)
-	b.Check.Preamble = b.Link.checkPreamble(b.Check)
+	b.Check.Preamble = b.Greeting.checkPreamble(b.Check)
 	// A balancer that answers in some other way may do without backends.
 	if len(b.Routes) > 0 || b.Handling.answers() {
 		f.required = slices.DeleteFunc(f.required, func(key string) bool { return key == "backends" })
@@ -42,23 +42,23 @@ func (v value) onlyIn(b *Balancer, modes ...Mode) value {
 	return v
 }
 
-// link reads how backends are greeted, on top of what b says.
-func (f *fields) link(b *Balancer) Link {
-	link := b.Link
+// greeting reads how backends are greeted, on top of what b says.
+func (f *fields) greeting(b *Balancer) Greeting {
+	greeting := b.Greeting
 	if at := f.get("send_proxy").onlyIn(b, ModeTCP, ModeHTTP); at.isWord("false") || at.isWord("off") {
-		link.SendProxy = ""
+		greeting.SendProxy = ""
 	} else if at.given() {
-		link.SendProxy = choice(at, ProxyV1, ProxyV2)
+		greeting.SendProxy = choice(at, ProxyV1, ProxyV2)
 	}
 	if at := f.get("backend_tls").onlyIn(b, ModeTCP, ModeHTTP); at.given() {
-		link.TLS = at.backendTLS()
+		greeting.TLS = at.backendTLS()
 	}
-	return link
+	return greeting
 }
 
 // checkPreamble is the PROXY header, naming no client, that a backend expects of a
 // check on its traffic port.
-func (l Link) checkPreamble(check Check) string {
+func (l Greeting) checkPreamble(check Check) string {
 	switch {
 	case l.SendProxy == "" || check.Port != 0:
 		return ""
@@ -96,7 +96,7 @@ func (v value) route(b *Balancer, index int) Route {
 	}
 	r.When, r.Like = f.get("when").condition(where), likeAt.name()
 	backendsAt, balanceAt, checkAt := f.get("backends"), f.get("balance"), f.get("check")
-	r.Backends, r.Link, r.Handling = backendsAt.backends(), f.link(b), f.handling(b)
+	r.Backends, r.Greeting, r.Handling = backendsAt.backends(), f.greeting(b), f.handling(b)
 	r.Handling.Reject = f.get("reject").boolean(false)
 	if r.Like != "" {
 		f.checkLike(likeAt, r.Like, b)
@@ -107,7 +107,7 @@ func (v value) route(b *Balancer, index int) Route {
 	if checkAt.given() {
 		r.Check = checkAt.poolCheck()
 	}
-	r.Check.Preamble = r.Link.checkPreamble(r.Check)
+	r.Check.Preamble = r.Greeting.checkPreamble(r.Check)
 	backendsAt.refuseBlindScans(r.Backends, r.Check)
 	sound := f.done()
 	for _, at := range f.values {
@@ -127,11 +127,11 @@ func (v value) route(b *Balancer, index int) Route {
 	switch {
 	case !sound:
 	case taken(r.Name):
-		v.errorf("another route is named %s; set `name`", inert.Quote(r.Name))
+		v.errorf("another route is named %s; set `name`", escape.Quote(r.Name))
 	case !backendsAt.given() && len(b.Backends) == 0 && r.Like == "" && !r.Handling.answers():
 		v.errorf("needs backends, as the balancer has none")
 	case hider >= 0:
-		v.warnf("is never used: the first route that matches wins, and %s matches all that this one does", inert.Quote(b.Routes[hider].Name))
+		v.warnf("is never used: the first route that matches wins, and %s matches all that this one does", escape.Quote(b.Routes[hider].Name))
 	}
 	return r
 }

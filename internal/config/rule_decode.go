@@ -4,7 +4,7 @@ import (
 	"slices"
 	"strings"
 
-	"drover/internal/inert"
+	"drover/internal/escape"
 )
 
 // rules reads request_rules or response_rules.
@@ -98,11 +98,11 @@ func (v value) compression() *Compression {
 // checkLike checks a route that is handled as an earlier one.
 func (f *fields) checkLike(at value, name string, b *Balancer) {
 	if !slices.ContainsFunc(b.Routes, func(earlier Route) bool { return earlier.Name == name }) {
-		at.errorf("no earlier route is named %s", inert.Quote(name))
+		at.errorf("no earlier route is named %s", escape.Quote(name))
 	}
 	for _, other := range f.values {
 		if !slices.Contains([]string{"like", "name", "host", "path", "alpn", "from", "when"}, other.key) {
-			other.errorf("cannot stand beside like, which takes all but the conditions from %s", inert.Quote(name))
+			other.errorf("cannot stand beside like, which takes all but the conditions from %s", escape.Quote(name))
 		}
 	}
 }

@@ -7,7 +7,7 @@ import (
 	"strings"
 	"time"
 
-	"drover/internal/inert"
+	"drover/internal/escape"
 )
 
 func (v value) integer(fallback, low, high int) int {
@@ -22,7 +22,7 @@ func (v value) integer(fallback, low, high int) int {
 	case err != nil || n < low || n > high:
 		v.mismatch(want)
 	case len(text) > 1 && text[0] == '0':
-		v.errorf("%s could be decimal or octal; leave out the leading zero", inert.Quote(text))
+		v.errorf("%s could be decimal or octal; leave out the leading zero", escape.Quote(text))
 	default:
 		return n
 	}
@@ -68,7 +68,7 @@ func choice[T ~string](v value, choices ...T) T {
 	switch {
 	case !ok:
 	default:
-		v.errorf("expected %s, not %s%s", oneOf(words), inert.Quote(text), didYouMean(text, words))
+		v.errorf("expected %s, not %s%s", oneOf(words), escape.Quote(text), didYouMean(text, words))
 	}
 	return choices[0]
 }
@@ -87,7 +87,7 @@ func (v value) duration(fallback, low, high time.Duration) time.Duration {
 	case ok && d >= low && d <= high:
 		return d
 	case !ok && strings.Trim(text, "0123456789.") == "":
-		v.errorf("%s needs a unit, as in %s or %s", inert.Quote(text), inert.Quote(text+"s"), inert.Quote(text+"ms"))
+		v.errorf("%s needs a unit, as in %s or %s", escape.Quote(text), escape.Quote(text+"s"), escape.Quote(text+"ms"))
 	case !ok:
 		v.mismatch("a duration such as 500ms, 5s or 1m30s")
 	default:
@@ -193,7 +193,7 @@ func (v value) command() []string {
 		case i == 0:
 			program, _ := item.scalar("a program")
 			if strings.Contains(program, " ") {
-				item.warnf("%s is taken as one program's name; separate arguments with commas", inert.Quote(program))
+				item.warnf("%s is taken as one program's name; separate arguments with commas", escape.Quote(program))
 			}
 			if strings.Contains(program, "/") {
 				program = v.d.resolve(program)

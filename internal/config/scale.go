@@ -5,7 +5,7 @@ import (
 	"maps"
 	"slices"
 
-	"drover/internal/inert"
+	"drover/internal/escape"
 )
 
 // scale puts the numbers that `drover scale` has set in place of the file's.
@@ -17,7 +17,7 @@ func (c *Config) scale(counts map[string]int) error {
 			for _, s := range c.Services {
 				names = append(names, s.Name)
 			}
-			return fmt.Errorf("no service is named %s%s", inert.Quote(name), didYouMean(name, names))
+			return fmt.Errorf("no service is named %s%s", escape.Quote(name), didYouMean(name, names))
 		}
 		switch s := &c.Services[i]; {
 		case s.Everywhere:

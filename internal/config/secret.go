@@ -10,7 +10,7 @@ import (
 	"unicode"
 	"unicode/utf8"
 
-	"drover/internal/inert"
+	"drover/internal/escape"
 )
 
 // ReadSecret returns the cluster's secret, at least MinSecretSize bytes. How an
@@ -92,5 +92,5 @@ func ShellWord(path string) string {
 	if !strings.ContainsFunc(path, func(r rune) bool { return r != '/' && !isNameRune(r) }) {
 		return path
 	}
-	return "'" + inert.Printable(strings.ReplaceAll(path, "'", `'\''`)) + "'"
+	return "'" + escape.Printable(strings.ReplaceAll(path, "'", `'\''`)) + "'"
 }

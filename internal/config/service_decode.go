@@ -7,7 +7,7 @@ import (
 	"strings"
 	"time"
 
-	"drover/internal/inert"
+	"drover/internal/escape"
 )
 
 // maxReplicas bounds one service.
@@ -54,7 +54,7 @@ func (f *fields) placement(s *Service, services []string) (withAt value) {
 	s.Where = f.get("where").selector()
 	for _, item := range f.get("spread").atLeastOne("label") {
 		if label := item.domain(); slices.Contains(s.Spread, label) && label != "" {
-			item.errorf("%s is already in the list", inert.Quote(label))
+			item.errorf("%s is already in the list", escape.Quote(label))
 		} else {
 			s.Spread = append(s.Spread, label)
 		}
@@ -79,7 +79,7 @@ func (f *fields) placement(s *Service, services []string) (withAt value) {
 	for _, item := range withAt.list() {
 		name := item.name()
 		if name != "" && !slices.Contains(services, name) {
-			item.errorf("no service is named %s%s", inert.Quote(name), didYouMean(name, services))
+			item.errorf("no service is named %s%s", escape.Quote(name), didYouMean(name, services))
 		}
 		s.With = append(s.With, name)
 	}
@@ -100,10 +100,10 @@ func (v value) domain() string {
 func (v value) domainNamed(label string) string {
 	switch {
 	case label == "" || strings.ContainsFunc(label, func(r rune) bool { return r != '/' && !isNameRune(r) }):
-		v.errorf("expected node, or a label's name such as zone, not %s", inert.Quote(label))
+		v.errorf("expected node, or a label's name such as zone, not %s", escape.Quote(label))
 	case label != NodeLabel && v.d.labelValues[label] == nil && !v.d.warnings.full():
 		known := append(slices.Sorted(maps.Keys(v.d.labelValues)), NodeLabel)
-		v.warnf("nothing under `labels` gives a node the label %s, so only `drover run --label` can%s", inert.Quote(label), didYouMean(label, known))
+		v.warnf("nothing under `labels` gives a node the label %s, so only `drover run --label` can%s", escape.Quote(label), didYouMean(label, known))
 	}
 	return label
 }
@@ -116,7 +116,7 @@ func (v value) conflict(services []string) string {
 	case !isName(pattern) && !isGlob(pattern):
 		v.mismatch(want)
 	case isName(pattern) && !slices.Contains(services, pattern) && !v.d.warnings.full():
-		v.warnf("no service is named %s%s", inert.Quote(pattern), didYouMean(pattern, services))
+		v.warnf("no service is named %s%s", escape.Quote(pattern), didYouMean(pattern, services))
 	}
 	return pattern
 }
@@ -160,7 +160,7 @@ func (v value) serviceBackend(b Backend, portAt value) []Backend {
 	i := slices.Index(names, b.Service)
 	if i < 0 {
 		if b.Service != "" {
-			v.errorf("no service is named %s%s", inert.Quote(b.Service), didYouMean(b.Service, names))
+			v.errorf("no service is named %s%s", escape.Quote(b.Service), didYouMean(b.Service, names))
 		}
 		return nil
 	}
@@ -188,6 +188,6 @@ func (v value) portOf(p Program) ServicePort {
 		}
 		names = append(names, port.Name)
 	}
-	v.errorf("the service has no port %s; expected %s", inert.Quote(text), oneOf(names))
+	v.errorf("the service has no port %s; expected %s", escape.Quote(text), oneOf(names))
 	return p.Ports[0]
 }

@@ -8,7 +8,7 @@ import (
 	"strconv"
 	"strings"
 
-	"drover/internal/inert"
+	"drover/internal/escape"
 )
 
 // Starter is what a first config is made from, as the user typed it.
@@ -57,7 +57,7 @@ func checkStarter(text []byte) error {
 	// Lines mean nothing in a file that is never written.
 	var errs []error
 	for _, e := range d.errs.sorted() {
-		errs = append(errs, errors.New(inert.Printable(strings.TrimPrefix(e.Key+": "+e.Message, ": "))))
+		errs = append(errs, errors.New(escape.Printable(strings.TrimPrefix(e.Key+": "+e.Message, ": "))))
 	}
 	return errors.Join(errs...)
 }

@@ -5,7 +5,7 @@ import (
 	"strings"
 	"time"
 
-	"drover/internal/inert"
+	"drover/internal/escape"
 )
 
 // Store says where the embedded etcd runs and how it is looked after.
@@ -55,7 +55,7 @@ func (v value) size(fallback, low, high int64) int64 {
 	case err != nil || unit == 0:
 		v.mismatch(want)
 	case size < low || size > high:
-		v.errorf("%s is not between %dMiB and %dGiB", inert.Quote(text), low>>20, high>>30)
+		v.errorf("%s is not between %dMiB and %dGiB", escape.Quote(text), low>>20, high>>30)
 	default:
 		return size
 	}

@@ -11,7 +11,7 @@ import (
 	"github.com/goccy/go-yaml/parser"
 	"github.com/goccy/go-yaml/token"
 
-	"drover/internal/inert"
+	"drover/internal/escape"
 )
 
 // parseYAML returns the file's one document, or nil after reporting why not.
@@ -130,7 +130,7 @@ func oneDocument(tokens token.Tokens, errs *report) (content token.Tokens, ok bo
 				separator = tk
 			}
 		case separator != nil:
-			errs.add(positionOf(separator), "", "a second YAML document starts here, but a config is one; remove the %s line", inert.Quote(separator.Value))
+			errs.add(positionOf(separator), "", "a second YAML document starts here, but a config is one; remove the %s line", escape.Quote(separator.Value))
 			return nil, false
 		default:
 			content = append(content, tk)
@@ -161,7 +161,7 @@ func reportSyntax(err error, lines []string, errs *report) {
 	case strings.Contains(line, "{{") || strings.Contains(line, "{%"):
 		message = "this looks like a template that was not filled in"
 	case bareIPv6Port.MatchString(line):
-		message = "an IPv6 address with a port needs quotes: " + inert.Quote(bareIPv6Port.FindStringSubmatch(line)[2])
+		message = "an IPv6 address with a port needs quotes: " + escape.Quote(bareIPv6Port.FindStringSubmatch(line)[2])
 	case strings.Contains(line, "${"):
 		message += "; inside [ ] or { }, a value with ${...} needs quotes"
 	case tightColon.MatchString(line):

@@ -56,7 +56,7 @@ func (c *Config) TLSFiles() (files []*File) {
 			}
 		}
 		for _, pool := range b.Pools() {
-			if t := pool.Link.TLS; t != nil {
+			if t := pool.Greeting.TLS; t != nil {
 				files = append(files, t.CA, t.Cert, t.Key)
 			}
 		}

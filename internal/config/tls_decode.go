@@ -6,7 +6,7 @@ import (
 	"slices"
 	"strings"
 
-	"drover/internal/inert"
+	"drover/internal/escape"
 )
 
 func (v value) serverTLS(b *Balancer) *TLS {
@@ -115,7 +115,7 @@ func (v value) ciphers() (ids []uint16) {
 			if id, known := byName[name]; known {
 				ids = append(ids, id)
 			} else {
-				item.errorf("%s is not a secure cipher suite of TLS 1.2, and those of 1.3 are fixed; expected %s", inert.Quote(name), oneOf(names))
+				item.errorf("%s is not a secure cipher suite of TLS 1.2, and those of 1.3 are fixed; expected %s", escape.Quote(name), oneOf(names))
 			}
 		}
 	}

@@ -10,7 +10,7 @@ import (
 	"github.com/goccy/go-yaml/ast"
 	"github.com/goccy/go-yaml/token"
 
-	"drover/internal/inert"
+	"drover/internal/escape"
 )
 
 type nodeKind int
@@ -78,10 +78,10 @@ func (b *treeBuilder) build(n ast.Node, path string) *node {
 			return &node{kind: brokenNode}
 		}
 		return b.broken(n, path, "%s is an alias, but no anchor of that name ends above it; put text that starts with * in quotes%s",
-			inert.Quote("*"+unmask(name)), didYouMean(name, slices.Sorted(maps.Keys(b.anchors))))
+			escape.Quote("*"+unmask(name)), didYouMean(name, slices.Sorted(maps.Keys(b.anchors))))
 	case *ast.TagNode:
 		if !slices.Contains([]string{"!!str", "!!int", "!!float", "!!bool", "!!null", "!!seq", "!!map", "!!merge"}, n.Start.Value) {
-			return b.broken(n, path, "the YAML tag %s is not supported; put text that starts with ! in quotes", inert.Quote(n.Start.Value))
+			return b.broken(n, path, "the YAML tag %s is not supported; put text that starts with ! in quotes", escape.Quote(n.Start.Value))
 		}
 		return b.build(n.Value, path)
 	case *ast.MappingKeyNode:
@@ -227,7 +227,7 @@ func startOf(n ast.Node) position {
 
 func keyPath(parent, key string) string {
 	if key == "" || strings.ContainsFunc(key, func(r rune) bool { return r == '.' || !isNameRune(r) }) {
-		key = inert.Quote(key)
+		key = escape.Quote(key)
 	}
 	if parent == "" {
 		return key

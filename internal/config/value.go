@@ -4,7 +4,7 @@ import (
 	"slices"
 	"strings"
 
-	"drover/internal/inert"
+	"drover/internal/escape"
 )
 
 // value is one place in the file. Its methods read it as some type. On a
@@ -32,7 +32,7 @@ func (v value) mismatch(want string) {
 	case v.is(nullNode):
 		v.errorf("has no value; expected %s", want)
 	case v.is(scalarNode):
-		v.errorf("expected %s, not %s", want, inert.Quote(v.node.text))
+		v.errorf("expected %s, not %s", want, escape.Quote(v.node.text))
 	case v.is(listNode):
 		v.errorf("expected %s, not a list", want)
 	case v.is(mapNode):
@@ -155,7 +155,7 @@ func (f *fields) done() bool {
 	}
 	for _, key := range f.required {
 		if f.index(key) < 0 && !slices.Contains(excused, key) {
-			f.errorf("the key %s is missing", inert.Quote(key))
+			f.errorf("the key %s is missing", escape.Quote(key))
 		}
 	}
 	return f.d.errs.count == before

@@ -5,7 +5,7 @@ import (
 	"slices"
 	"strings"
 
-	"drover/internal/inert"
+	"drover/internal/escape"
 )
 
 // The variables of a replica, besides those of PortVariable.
@@ -58,7 +58,7 @@ func (v value) checkVariables(text string, p Program) {
 		case name == EnvPort:
 			v.warnf("${PORT} has no value; give the service a port, such as `port: auto`")
 		case strings.HasPrefix(name, EnvPort+"_") || name == strings.ToUpper(name) && name != "HOME" && nearest(name, known) != "":
-			v.warnf("drover has no variable %s and leaves it as it is%s", inert.Quote(name), didYouMean(name, known))
+			v.warnf("drover has no variable %s and leaves it as it is%s", escape.Quote(name), didYouMean(name, known))
 		}
 	}
 }

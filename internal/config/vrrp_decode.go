@@ -6,7 +6,7 @@ import (
 	"slices"
 	"time"
 
-	"drover/internal/inert"
+	"drover/internal/escape"
 )
 
 // vrrp reads the VRRP settings of a. The defaults are keepalived's.
@@ -129,9 +129,9 @@ func (v value) checkRouterID(a Address) {
 		switch {
 		case other.VRRP == nil || other.VRRP.ID != id || !slices.ContainsFunc(a.Advertised(), overlaps):
 		case link == "" || cmp.Or(other.VRRP.Interface, other.Interface) == "":
-			v.warnf("the address %s has the ID %d too, which works only if they are on different links", inert.Quote(other.Name), id)
+			v.warnf("the address %s has the ID %d too, which works only if they are on different links", escape.Quote(other.Name), id)
 		case link == cmp.Or(other.VRRP.Interface, other.Interface):
-			v.errorf("the address %s already has the ID %d on %s; choose another, or put the IPs in one address", inert.Quote(other.Name), id, link)
+			v.errorf("the address %s already has the ID %d on %s; choose another, or put the IPs in one address", escape.Quote(other.Name), id, link)
 		}
 	}
 }

@@ -14,7 +14,7 @@ import (
 
 	imageref "github.com/distribution/reference"
 
-	"drover/internal/inert"
+	"drover/internal/escape"
 )
 
 // workload reads what a service runs.
@@ -162,9 +162,9 @@ func (v value) replicaPath(text, kind string, files map[string][]byte, container
 	case container && !path.IsAbs(target):
 		v.errorf("a container's %s needs an absolute path", kind)
 	case !container && path.IsAbs(target):
-		v.errorf("drover writes only under its data folder; write %s, which the process finds as ${FILES}/%s", inert.Quote(path.Base(target)), path.Base(target))
+		v.errorf("drover writes only under its data folder; write %s, which the process finds as ${FILES}/%s", escape.Quote(path.Base(target)), path.Base(target))
 	case clash != "":
-		v.errorf("is in the way of %s", inert.Quote(clash))
+		v.errorf("is in the way of %s", escape.Quote(clash))
 	default:
 		return target, true
 	}
@@ -184,7 +184,7 @@ func (v value) volume(p Program) Volume {
 	options := []string{"ro", "rw", "z", "Z"}
 	for option := range strings.SplitSeq(parts[2], ",") {
 		if parts[2] != "" && !slices.Contains(options, option) {
-			v.errorf("expected the option %s, not %s", oneOf(options), inert.Quote(option))
+			v.errorf("expected the option %s, not %s", oneOf(options), escape.Quote(option))
 		}
 	}
 	v.checkVariables(parts[0], p)
@@ -240,9 +240,9 @@ func servicePorts(one, many value) (ports []ServicePort) {
 		port := e.servicePort()
 		for _, other := range ports {
 			if PortVariable(other.Name) == PortVariable(port.Name) {
-				e.errorf("has the same name as the port %s", inert.Quote(other.Name))
+				e.errorf("has the same name as the port %s", escape.Quote(other.Name))
 			} else if other.Number == port.Number && port.Number != 0 {
-				e.errorf("has the same number as the port %s", inert.Quote(other.Name))
+				e.errorf("has the same number as the port %s", escape.Quote(other.Name))
 			}
 		}
 		ports = append(ports, port)

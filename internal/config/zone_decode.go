@@ -12,7 +12,7 @@ import (
 	"github.com/miekg/dns"
 
 	"drover/internal/config/zonefile"
-	"drover/internal/inert"
+	"drover/internal/escape"
 )
 
 func (v value) zone(name string, budget *zonefile.Budget) Zone {
@@ -137,7 +137,7 @@ func (v value) zoneEntry(b *zonefile.Builder, z Zone) {
 				if hint == "" {
 					hint = fmt.Sprintf("; for an alias, write the full name: %s", zonefile.Child(h.name, z.Name))
 				}
-				item.errorf("no address is named %s%s", inert.Quote(text), hint)
+				item.errorf("no address is named %s%s", escape.Quote(text), hint)
 			}
 		}
 	}

@@ -68,23 +68,23 @@ type address struct {
 	next             [2]NodeID
 
 	// About the others.
-	involved    []*peer // those that are more than plain standbys
-	holder      NodeID  // in charge by its own or by relayed word; may be this node
-	direct      bool    // the holder is heard directly
-	last        Claim   // the holder's latest claim, kept through a vacancy
-	predecessor NodeID  // who made it, while the vacancy is recent
-	hearsay     watch
-	rumoured    NodeID
-	witness     NodeID    // whose word the hearsay is
-	remote      bool      // the holder has long been heard only through others
-	doubtSince  time.Time // when the holder was first missed
-	vacantSince time.Time
-	place       int // in line for the vacancy, from 1; 0 while it cannot take it
-	placeSince  time.Time
-	line        []candidate // sorted while it holds
-	wasDeaf     bool        // as a standby, when it last looked
-	heedUntil   time.Time   // it hears again, and waits for its peers' answers
-	probe, stir bool
+	involved       []*peer // those that are more than plain standbys
+	holder         NodeID  // in charge by its own or by relayed word; may be this node
+	direct         bool    // the holder is heard directly
+	last           Claim   // the holder's latest claim, kept through a vacancy
+	predecessor    NodeID  // who made it, while the vacancy is recent
+	hearsay        watch
+	rumoured       NodeID
+	witness        NodeID    // whose word the hearsay is
+	remote         bool      // the holder has long been heard only through others
+	doubtSince     time.Time // when the holder was first missed
+	vacantSince    time.Time
+	place          int // in line for the vacancy, from 1; 0 while it cannot take it
+	placeSince     time.Time
+	line           []candidate // sorted while it holds
+	wasDeaf        bool        // as a standby, when it last looked
+	heedUntil      time.Time   // it hears again, and waits for its peers' answers
+	probe, solicit bool
 }
 
 // SetLocal tells the engine how this node could serve an address.
@@ -98,7 +98,7 @@ func (e *Engine) SetLocal(key Key, l Local) {
 func (e *Engine) SetSurvey(key Key, s Survey) {
 	if a := e.byKey[key]; a != nil {
 		heard := s.IP.After(a.survey.IP) || a.hushed && s.Frame.After(a.survey.Frame)
-		e.dirty = e.dirty || s.Use != a.survey.Use || a.stir && heard
+		e.dirty = e.dirty || s.Use != a.survey.Use || a.solicit && heard
 		a.survey = s
 	}
 }
@@ -130,7 +130,7 @@ func (e *Engine) become(now time.Time, a *address, role Role, cause Cause, partn
 	e.changes = append(e.changes, Change{Key: a.key, From: a.role, To: role, Cause: cause, Peer: partner})
 	a.role, a.cause, a.partner, a.entered = role, cause, partner, now
 	a.term++
-	a.ready, a.probe, a.stir = false, false, false
+	a.ready, a.probe, a.solicit = false, false, false
 	a.wasDeaf, a.doubtSince, a.displacedSince = false, time.Time{}, time.Time{}
 	a.conflictSince, a.betterSince, a.vacantSince = time.Time{}, time.Time{}, time.Time{}
 	if !role.InCharge() {

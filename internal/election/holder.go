@@ -34,7 +34,7 @@ func (e *Engine) listen(now time.Time, a *address) {
 	}
 	hears := !lonely || a.survey.IP.After(a.aloneSince)
 	frames := hears || a.survey.Frame.After(a.aloneSince)
-	a.stir, a.probe = !hears, a.deaf
+	a.solicit, a.probe = !hears, a.deaf
 	switch {
 	case hears && a.deaf:
 		a.deaf = false

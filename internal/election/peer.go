@@ -104,7 +104,7 @@ func (e *Engine) Receive(now time.Time, hb Heartbeat) {
 		return
 	}
 	e.heardPeer = now
-	e.dirty = e.dirty || slices.ContainsFunc(e.addresses, func(a *address) bool { return a.stir })
+	e.dirty = e.dirty || slices.ContainsFunc(e.addresses, func(a *address) bool { return a.solicit })
 	if hb.Phase == Gone {
 		if !p.alive && p.phase != Gone {
 			e.welcome(p, hb.Phase)

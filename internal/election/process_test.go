@@ -25,12 +25,12 @@ type process struct {
 
 // duty is the keeper's work on one address.
 type duty struct {
-	key               election.Key
-	view              election.View
-	term, announced   uint64
-	survey            election.Survey
-	probing, stirring bool
-	stirs             int
+	key                 election.Key
+	view                election.View
+	term, announced     uint64
+	survey              election.Survey
+	probing, soliciting bool
+	solicits            int
 }
 
 func (n *node) launch(held []election.Tenure) {
@@ -186,7 +186,7 @@ func (p *process) obey() {
 			p.w.announce(p.node, d.key)
 		}
 		p.probe(d)
-		p.stir(d)
+		p.solicit(d)
 	}
 	if p.stopping && idle {
 		p.do(p.engine.Leave)
@@ -239,21 +239,21 @@ func (p *process) probe(d *duty) {
 	})
 }
 
-func (p *process) stir(d *duty) {
-	if !d.view.Stir {
-		d.stirring = false
+func (p *process) solicit(d *duty) {
+	if !d.view.Solicit {
+		d.soliciting = false
 	}
-	if !d.view.Stir || d.stirring {
+	if !d.view.Solicit || d.soliciting {
 		return
 	}
-	d.stirring = true
+	d.soliciting = true
 	p.poke(d, 25*ms)
 }
 
-// poke stirs the link at growing intervals.
+// poke solicits traffic at growing intervals.
 func (p *process) poke(d *duty, pause time.Duration) {
-	d.stirs++
-	stirs := d.stirs
+	d.solicits++
+	solicits := d.solicits
 	p.after(p.w.delay, func() {
 		if !p.deaf && !p.mute && !p.w.deserted {
 			d.survey.Frame = p.w.now()
@@ -264,7 +264,7 @@ func (p *process) poke(d *duty, pause time.Duration) {
 		}
 	})
 	p.after(pause, func() {
-		if d.stirring && d.stirs == stirs {
+		if d.soliciting && d.solicits == solicits {
 			p.poke(d, min(2*pause, 2*time.Second))
 		}
 	})

@@ -7,7 +7,7 @@ import (
 
 // standBy decides for an address that this node is not in charge of.
 func (e *Engine) standBy(now time.Time, a *address) {
-	a.probe, a.stir = false, false
+	a.probe, a.solicit = false, false
 	able := e.phase == Running && a.local.Fitness != Ineligible && !now.Before(e.calmUntil)
 	e.busy = e.busy || now.Before(e.calmUntil)
 	if a.holder != 0 {
@@ -24,7 +24,7 @@ func (e *Engine) standBy(now time.Time, a *address) {
 	e.awaitTurn(now, a, able)
 }
 
-// watchHolder stirs the link while the holder is missed, so that this node
+// watchHolder solicits traffic while the holder is missed, so that this node
 // knows whether it is the one cut off by the time the holder is declared dead.
 func (e *Engine) watchHolder(now time.Time, a *address) {
 	missed := a.hearsay.suspect(now, e.timing)
@@ -36,8 +36,8 @@ func (e *Engine) watchHolder(now time.Time, a *address) {
 	} else if a.doubtSince.IsZero() {
 		a.doubtSince = now
 	}
-	a.stir = missed && !within(now, e.heardPeer, e.timing.Heartbeat)
-	e.noteHearing(now, a, a.stir && !a.survey.IP.After(a.doubtSince))
+	a.solicit = missed && !within(now, e.heardPeer, e.timing.Heartbeat)
+	e.noteHearing(now, a, a.solicit && !a.survey.IP.After(a.doubtSince))
 }
 
 // awaitTurn takes a vacant address once those ahead in line have had time to.
@@ -65,8 +65,8 @@ func (e *Engine) awaitTurn(now time.Time, a *address, able bool) {
 	deaf := e.hearsNothing(now, a)
 	e.noteHearing(now, a, deaf)
 	a.probe = deaf || a.predecessor == 0 && a.survey.Use == ByStranger
-	// A stir slows down as it lasts, so a new one is begun for each new sign.
-	a.stir = deaf || e.alone(now) && !within(now, a.survey.IP, e.timing.turn()/2)
+	// Soliciting slows down as it lasts, so a new one is begun for each new sign.
+	a.solicit = deaf || e.alone(now) && !within(now, a.survey.IP, e.timing.turn()/2)
 	if !able || a.predecessor == 0 && (a.survey.Use == ByStranger || deaf && a.survey.Use == ByMember) {
 		a.place = 0 // only news can change this, so there is no time to watch
 		return

@@ -20,7 +20,7 @@ type View struct {
 	// Inherited is true when the address came straight from a member that had it.
 	Inherited bool
 	Probe     bool // ask the link who uses the address, and report by SetSurvey
-	Stir      bool // get other hosts on the link to say something, likewise
+	Solicit   bool // get other hosts on the link to say something, likewise
 	// PassTo is who gets the packets of connections that are not this node's:
 	// the former holders while it is in charge, the holder while it drains.
 	PassTo []Via
@@ -40,7 +40,7 @@ func (e *Engine) View(now time.Time, key Key) View {
 	v := View{
 		Role: a.role, Term: a.term, Ready: a.ready, Hushed: a.hushed,
 		Announcements: a.announcements, Victories: a.victories, Inherited: a.inherited,
-		Probe: a.probe, Stir: a.stir, Holder: a.holder, Partner: a.partner,
+		Probe: a.probe, Solicit: a.solicit, Holder: a.holder, Partner: a.partner,
 	}
 	switch {
 	case a.role.InCharge():

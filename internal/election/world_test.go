@@ -28,7 +28,7 @@ type world struct {
 	delay    time.Duration     // each packet takes between a tenth of this and all
 	cuts     map[[2]*node]bool // heartbeats from the first to the second are dropped
 	strange  map[election.Key]bool
-	deserted bool // no other host answers a node that stirs the link
+	deserted bool // no other host answers a node that solicits traffic
 	// caches are the clients' ARP caches. They follow announcements and never
 	// ask again, which is the worst that a client can do.
 	caches [2]map[election.Key]*node

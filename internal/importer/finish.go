@@ -11,10 +11,10 @@ import (
 	"strings"
 
 	"drover/internal/config"
+	"drover/internal/escape"
 	"drover/internal/importer/draft"
 	"drover/internal/importer/report"
 	"drover/internal/importer/source"
-	"drover/internal/inert"
 )
 
 // finish writes the draft and has config check it. What config refuses is
@@ -145,7 +145,7 @@ func (t *tree) verify(imp *draft.Import) (refused bool, err error) {
 		if p.remove == nil && refused {
 			continue // the next round will tell
 		} else if p.remove == nil {
-			return false, errors.New(inert.Printable(strings.TrimPrefix(e.Key+": "+e.Message, ": ")))
+			return false, errors.New(escape.Printable(strings.TrimPrefix(e.Key+": "+e.Message, ": ")))
 		}
 		imp.Report.Add(at, report.Error, fmt.Sprintf("%s is left out, as drover refuses it: %s: %s", p.name, e.Key, e.Message))
 		p.remove()

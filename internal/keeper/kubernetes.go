@@ -20,7 +20,7 @@ func (n *node) openKubernetes(name string) {
 			now := n.running()
 			return now.written, agent.Setup{Node: name, Bundle: now.bundle, Base: n.base(), Digest: now.digest, NoExec: n.opts.NoExec}
 		},
-		World: n.kubernetesWorld, Serve: n.serveKubernetes,
+		Cluster: n.kubernetesWorld, Serve: n.serveKubernetes,
 	})
 }
 
@@ -28,20 +28,20 @@ func (n *node) runKubernetes(ctx context.Context) error {
 	return n.kubernetes.Run(ctx, n.running().kubernetes)
 }
 
-func (n *node) kubernetesWorld(ctx context.Context) (world agent.World, own netip.Addr, err error) {
+func (n *node) kubernetesWorld(ctx context.Context) (cluster agent.Cluster, own netip.Addr, err error) {
 	seen, err := n.loop.Outline(ctx)
 	for _, m := range n.members(seen) {
-		world.Members = append(world.Members, m.Addr)
+		cluster.Members = append(cluster.Members, m.Addr)
 		if m.Alive {
-			world.Alive = append(world.Alive, m.Name)
+			cluster.Alive = append(cluster.Alive, m.Name)
 		}
 	}
 	for _, a := range seen.Addresses {
 		if a.Holder != "" {
-			world.Held = append(world.Held, a.IPs...)
+			cluster.Held = append(cluster.Held, a.IPs...)
 		}
 	}
-	return world, n.mesh.Self().Addr, err
+	return cluster, n.mesh.Self().Addr, err
 }
 
 func (n *node) serveKubernetes(ctx context.Context, snapshot lb.Snapshot) error {

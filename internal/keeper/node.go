@@ -60,7 +60,7 @@ type node struct {
 	upgraded bool // it took over from another keeper
 
 	services       *services.Services
-	kubernetes     *kubelink.Link
+	kubernetes     *kubelink.Integration
 	membersChanged chan struct{}
 	configs
 	upgrades

@@ -17,7 +17,7 @@ const heirsPerAddress = 2
 
 func (n *node) newOrphans(self mesh.ID) *orphans.Executor {
 	return orphans.New(orphans.Options{
-		Log: n.log.Logger, Self: self, World: n.succession,
+		Log: n.log.Logger, Self: self, Election: n.succession,
 		Tell: func(ctx context.Context, heir mesh.Member, will orphans.Will) error {
 			_, err := callPeer(ctx, n.peers, heir, peerWill, will)
 			return err
@@ -42,28 +42,28 @@ func (n *node) receiveWill(_ context.Context, will orphans.Will) (api.None, erro
 }
 
 // succession says who would serve this node's floating addresses if it died.
-func (n *node) succession(ctx context.Context) (orphans.World, error) {
+func (n *node) succession(ctx context.Context) (orphans.Election, error) {
 	seen, err := n.loop.Outline(ctx)
 	if err != nil {
-		return orphans.World{}, err
+		return orphans.Election{}, err
 	}
-	world, self := orphans.World{Alive: map[mesh.ID]bool{}}, n.mesh.Self().ID
+	view, self := orphans.Election{Alive: map[mesh.ID]bool{}}, n.mesh.Self().ID
 	var heirs []string
 	for _, a := range seen.Addresses {
 		holds := seen.Holders[a.Name] == self
 		if holds {
-			world.Held = append(world.Held, a.IPs...)
+			view.Held = append(view.Held, a.IPs...)
 		}
 		if holds || seen.Own[a.Name].Draining {
-			world.Served = append(world.Served, a.IPs...)
+			view.Served = append(view.Served, a.IPs...)
 			heirs = append(append(heirs, a.Holder), a.Standbys[:min(len(a.Standbys), heirsPerAddress)]...)
 		}
 	}
 	for _, m := range n.members(seen) {
-		world.Alive[m.ID] = m.Alive
+		view.Alive[m.ID] = m.Alive
 		if m.Alive && m.ID != self && slices.Contains(heirs, m.Name) {
-			world.Heirs = append(world.Heirs, m)
+			view.Heirs = append(view.Heirs, m)
 		}
 	}
-	return world, nil
+	return view, nil
 }

@@ -82,7 +82,7 @@ func (s *slot) send(order guard.Order, launch *guard.Launch) {
 		if fresh {
 			s.launched, order.Launch = launch, launch
 		}
-		s.link.send(order)
+		s.guardConn.send(order)
 	}
 }
 

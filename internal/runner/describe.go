@@ -22,11 +22,11 @@ func (s *slot) describe() Replica {
 		d.Warning = fmt.Sprintf("it runs as root until its next start, as an older drover started it; `kill %d` on its node restarts it", report.Guard)
 	}
 	switch phase := report.Phase; {
-	case s.link == nil && s.spawned.IsZero() && s.record.Wanted:
+	case s.guardConn == nil && s.spawned.IsZero() && s.record.Wanted:
 		d.State, d.Reason = Waiting, "it was not running when the node started"
-	case s.link == nil && s.record.Wanted:
+	case s.guardConn == nil && s.record.Wanted:
 		d.State, d.Reason = Restarting, "its guard has ended"
-	case s.link == nil, s.ordered.Stop, report.Stop, phase == guard.Done:
+	case s.guardConn == nil, s.ordered.Stop, report.Stop, phase == guard.Done:
 		d.State, d.Reason = Stopping, ""
 	case phase == guard.Ending:
 		d.State = Stopping
@@ -72,7 +72,7 @@ func (s *slot) show(next Replica) {
 		event("replica-ready", "is ready")
 	case next.State == NotReady:
 		event("replica-not-ready", "is not ready: %s")
-	case next.State == Restarting && s.link != nil:
+	case next.State == Restarting && s.guardConn != nil:
 		event("replica-exited", "%s")
 	case next.State == Failed:
 		event("replica-failed", "cannot start: %s")

@@ -45,12 +45,12 @@ type slot struct {
 	holds *config.Program
 
 	// The rest belongs to tend.
-	record   record
-	link     *link
-	report   guard.Report
-	launched *guard.Launch // the last sent on link
-	ordered  guard.Order   // likewise, without its Launch
-	spawned  time.Time
+	record    record
+	guardConn *guardConn
+	report    guard.Report
+	launched  *guard.Launch // the last sent on link
+	ordered   guard.Order   // likewise, without its Launch
+	spawned   time.Time
 	// untidy is set from a guard's start until one reports that all has ended.
 	untidy  bool
 	leaving time.Time // since when it is not wanted
@@ -91,10 +91,10 @@ func (s *slot) adopt() {
 		s.untidy, s.holds = true, new(s.workload().Program)
 	}
 	s.shown.State, s.shown.Reason, s.shown.Fence = Waiting, "it was not running when the node started", s.record.Replica.Fence
-	if s.link, _ = dial(s.dir, s.poke); s.link == nil { // tend tries again
+	if s.guardConn, _ = dial(s.dir, s.poke); s.guardConn == nil { // tend tries again
 		return
 	}
-	s.link.awaitReport(adoptPatience)
+	s.guardConn.awaitReport(adoptPatience)
 	s.hear()
 	s.shown = s.describe()
 	s.shown.Since = time.Now()
@@ -103,8 +103,8 @@ func (s *slot) adopt() {
 func (s *slot) tend(ctx context.Context) {
 	defer func() {
 		s.ready.end()
-		if s.link != nil {
-			s.link.close()
+		if s.guardConn != nil {
+			s.guardConn.close()
 		}
 	}()
 	for {
@@ -136,7 +136,7 @@ func (s *slot) step(ctx context.Context) (again time.Duration, gone bool) {
 	if told {
 		s.update(want)
 	}
-	if s.link == nil && told {
+	if s.guardConn == nil && told {
 		obstacle := s.obstacle(want)
 		switch {
 		case want == nil && !s.untidy:
@@ -152,7 +152,7 @@ func (s *slot) step(ctx context.Context) (again time.Duration, gone bool) {
 			}
 		}
 	}
-	if s.link == nil {
+	if s.guardConn == nil {
 		s.show(s.describe())
 		return spawnPause / 4, false
 	}
@@ -171,10 +171,10 @@ func (s *slot) step(ctx context.Context) (again time.Duration, gone bool) {
 
 // hear takes in the guard's latest report.
 func (s *slot) hear() {
-	if s.link == nil {
+	if s.guardConn == nil {
 		return
 	}
-	report, ended := s.link.state()
+	report, ended := s.guardConn.state()
 	if s.report.Phase == "" && report.Phase != "" {
 		s.ready.inherit(report)
 		if report.Phase == guard.Running { // the record may be older, or lost
@@ -185,7 +185,7 @@ func (s *slot) hear() {
 	if !ended {
 		return
 	}
-	s.link, s.launched, s.ordered, s.report = nil, nil, guard.Order{}, guard.Report{}
+	s.guardConn, s.launched, s.ordered, s.report = nil, nil, guard.Order{}, guard.Report{}
 	s.ready.end()
 	s.ready = readiness{}
 	if s.untidy = report.Phase != guard.Done; s.untidy {
@@ -265,7 +265,7 @@ func (s *slot) obstacle(want *goal) (in Replica) {
 // guard first ends whatever its predecessor left.
 func (s *slot) connect() (err error) {
 	s.spawned = time.Now()
-	if s.link, err = dial(s.dir, s.poke); s.link != nil || err != nil {
+	if s.guardConn, err = dial(s.dir, s.poke); s.guardConn != nil || err != nil {
 		return err
 	}
 	// A fork holds one of the keeper's threads until the child runs, and a crowd of
@@ -276,11 +276,11 @@ func (s *slot) connect() (err error) {
 		return err
 	}
 	s.untidy = true
-	if s.link, err = dial(s.dir, s.poke); s.link == nil && err == nil {
+	if s.guardConn, err = dial(s.dir, s.poke); s.guardConn == nil && err == nil {
 		return errors.New("it ended at once")
 	}
 	if err == nil {
-		s.link.awaitReport(time.Second)
+		s.guardConn.awaitReport(time.Second)
 	}
 	return err
 }

@@ -40,7 +40,7 @@ type node struct {
 	stop func()
 
 	mu      sync.Mutex
-	world   wire.World
+	inputs  wire.Inputs
 	records wire.Records
 	head    api.Revision
 }
@@ -52,16 +52,16 @@ var subnets atomic.Uint32
 func newNodes(t *testing.T, count int, settings config.Store) []*node {
 	t.Helper()
 	t.Parallel()
-	world := wire.World{Ports: 17640, Founders: config.Nodes{Count: count}, Settings: settings, Keys: []seal.Key{seal.NewKey()}}
+	inputs := wire.Inputs{Ports: 17640, Founders: config.Nodes{Count: count}, Settings: settings, Keys: []seal.Key{seal.NewKey()}}
 	subnet := [4]byte{127, byte(1 + os.Getpid()%250), byte(subnets.Add(1))}
 	for i := range count {
 		subnet[3]++
-		world.Nodes = append(world.Nodes, wire.Node{ID: fmt.Sprintf("%016x", i+1), Name: fmt.Sprint("n", i+1), Addr: netip.AddrFrom4(subnet), Up: true})
+		inputs.Nodes = append(inputs.Nodes, wire.Node{ID: fmt.Sprintf("%016x", i+1), Name: fmt.Sprint("n", i+1), Addr: netip.AddrFrom4(subnet), Up: true})
 	}
 	var nodes []*node
-	for _, self := range world.Nodes {
-		world.Self, world.GatewayAddr, world.Dir = self, self.Addr, t.TempDir()
-		n := &node{world: world}
+	for _, self := range inputs.Nodes {
+		inputs.Self, inputs.GatewayAddr, inputs.Dir = self, self.Addr, t.TempDir()
+		n := &node{inputs: inputs}
 		n.start(t)
 		nodes = append(nodes, n)
 	}
@@ -78,18 +78,18 @@ func (n *node) start(t *testing.T) {
 	if os.Getenv("DROVER_DEBUG") != "" {
 		options.Level = slog.LevelDebug
 	}
-	log := slog.New(slog.NewTextHandler(t.Output(), options)).With("node", n.world.Self.Name)
+	log := slog.New(slog.NewTextHandler(t.Output(), options)).With("node", n.inputs.Self.Name)
 	n.Store = store.New(store.Options{
 		Log: log,
 		Head: func(head api.Revision) {
-			n.change(func(w *wire.World) { n.head, w.Running.Revision = head, head.Number })
+			n.change(func(w *wire.Inputs) { n.head, w.Running.Revision = head, head.Number })
 		},
 		Records: func(records wire.Records) {
-			n.change(func(w *wire.World) { n.records, w.Running.Index = records, records.Index })
+			n.change(func(w *wire.Inputs) { n.records, w.Running.Index = records, records.Index })
 		},
 		Changed: func() {},
 		Event:   func(_, _, message string) { log.Info(message) },
-	}, n.world)
+	}, n.inputs)
 	ctx, cancel := context.WithCancel(context.Background())
 	var running sync.WaitGroup
 	running.Go(func() { n.Run(ctx) })
@@ -97,11 +97,11 @@ func (n *node) start(t *testing.T) {
 	t.Cleanup(n.stop)
 }
 
-func (n *node) change(change func(*wire.World)) {
+func (n *node) change(change func(*wire.Inputs)) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	change(&n.world)
-	n.Update(n.world)
+	change(&n.inputs)
+	n.Update(n.inputs)
 }
 
 func (n *node) await(t *testing.T, what string, done func(wire.Report) bool) {
@@ -134,12 +134,12 @@ func (n *node) credentials(t *testing.T, revoke bool) *tls.Config {
 }
 
 func (n *node) address(port uint16) string {
-	return netip.AddrPortFrom(n.world.Self.Addr, port).String()
+	return netip.AddrPortFrom(n.inputs.Self.Addr, port).String()
 }
 
 func (n *node) client(t *testing.T, config *tls.Config) *clientv3.Client {
 	client := must(clientv3.New(clientv3.Config{
-		Endpoints: []string{"https://" + n.address(n.world.Ports.Gateway())}, TLS: config, Logger: zap.NewNop(),
+		Endpoints: []string{"https://" + n.address(n.inputs.Ports.Gateway())}, TLS: config, Logger: zap.NewNop(),
 	}))
 	t.Cleanup(func() { client.Close() })
 	return client

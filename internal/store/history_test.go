@@ -83,7 +83,7 @@ func (h history) ends(generation int64, head, data string) {
 	}
 	for _, n := range h.nodes {
 		if got := h.data(n); got != data {
-			h.t.Fatalf("%s has %q, want %q", n.world.Self.Name, got, data)
+			h.t.Fatalf("%s has %q, want %q", n.inputs.Self.Name, got, data)
 		}
 	}
 }
@@ -95,7 +95,7 @@ func (h history) keptAside(n *node) (path string) {
 		asked.await(h.t, "the warning", func(r wire.Report) bool {
 			paths := n.diverged(".db")
 			return len(paths) == 1 && slices.ContainsFunc(r.Warnings, func(w api.Warning) bool {
-				return w.Code == "store-diverged" && w.Node == n.world.Self.Name && strings.Contains(w.Message, paths[0])
+				return w.Code == "store-diverged" && w.Node == n.inputs.Self.Name && strings.Contains(w.Message, paths[0])
 			})
 		})
 	}
@@ -106,23 +106,23 @@ func (h history) nothingAside(nodes ...*node) {
 	h.t.Helper()
 	for _, n := range nodes {
 		if paths := n.diverged("*"); len(paths) > 0 {
-			h.t.Errorf("%s keeps %v", n.world.Self.Name, paths)
+			h.t.Errorf("%s keeps %v", n.inputs.Self.Name, paths)
 		}
 	}
 }
 
 func (n *node) diverged(suffix string) []string {
-	return must(filepath.Glob(filepath.Join(n.world.Dir, "kept", "2*-diverged"+suffix)))
+	return must(filepath.Glob(filepath.Join(n.inputs.Dir, "kept", "2*-diverged"+suffix)))
 }
 
 // image copies the folder of a stopped node, and returns what puts the copy back.
 func (n *node) image(t *testing.T) (rollBack func()) {
 	image := t.TempDir()
-	ok(os.RemoveAll(filepath.Join(n.world.Dir, "run"))) // sockets
-	ok(os.CopyFS(image, os.DirFS(n.world.Dir)))
+	ok(os.RemoveAll(filepath.Join(n.inputs.Dir, "run"))) // sockets
+	ok(os.CopyFS(image, os.DirFS(n.inputs.Dir)))
 	return func() {
-		ok(os.RemoveAll(n.world.Dir))
-		ok(os.CopyFS(n.world.Dir, os.DirFS(image)))
+		ok(os.RemoveAll(n.inputs.Dir))
+		ok(os.CopyFS(n.inputs.Dir, os.DirFS(image)))
 	}
 }
 
@@ -244,13 +244,13 @@ func TestAMajorityRolledBackToAnEarlierGenerationJoinsTheSurvivor(t *testing.T) 
 // foundApart stops all nodes, wipes one, and has it found a store with this first config.
 func (h history) foundApart(n *node, config string) {
 	stop(h.nodes...)
-	ok(os.RemoveAll(n.world.Dir))
-	all := n.world.Nodes
-	n.world.Nodes, n.world.Running = []wire.Node{n.world.Self}, wire.Running{}
+	ok(os.RemoveAll(n.inputs.Dir))
+	all := n.inputs.Nodes
+	n.inputs.Nodes, n.inputs.Running = []wire.Node{n.inputs.Self}, wire.Running{}
 	n.start(h.t)
 	n.await(h.t, "a store", func(r wire.Report) bool { return r.Store.Quorum || second(n.Found(h.t.Context(), true)) == nil })
 	h.propose(n, config)
-	n.change(func(w *wire.World) { w.Nodes = all })
+	n.change(func(w *wire.Inputs) { w.Nodes = all })
 }
 
 func TestAFirstConfigThatLosesIsKeptAside(t *testing.T) {
@@ -283,7 +283,7 @@ func TestAStrayStoreWaitsForALargerOneThatHasNoQuorum(t *testing.T) {
 }
 
 func (n *node) database() string {
-	return must(filepath.Glob(filepath.Join(n.world.Dir, "etcd-*/member/snap/db")))[0]
+	return must(filepath.Glob(filepath.Join(n.inputs.Dir, "etcd-*/member/snap/db")))[0]
 }
 
 // damage changes a value in the database of a running node, as a bad disk might.
@@ -299,7 +299,7 @@ func (n *node) damage(value string) {
 
 func TestADamagedLeaderIsOutvotedAndNoWriteIsLost(t *testing.T) {
 	h := newHistory(t, 3)
-	leader := h.nodes[slices.IndexFunc(h.nodes, func(n *node) bool { return n.world.Self.Name == h.nodes[0].Report().Store.Leader })]
+	leader := h.nodes[slices.IndexFunc(h.nodes, func(n *node) bool { return n.inputs.Self.Name == h.nodes[0].Report().Store.Leader })]
 	sound := slices.DeleteFunc(slices.Clone(h.nodes), func(n *node) bool { return n == leader })
 	h.put(leader, "a", "precious")
 	// Later writes must go to other pages, or one might replace the damaged page.
@@ -335,7 +335,7 @@ func TestADamagedLeaderIsOutvotedAndNoWriteIsLost(t *testing.T) {
 // A copy with a lower revision looks as if it only lagged, and nobody writes here.
 func TestAMemberThatSilentlyLostItsLastWriteIsOutvoted(t *testing.T) {
 	h := newHistory(t, 3)
-	follower := h.nodes[slices.IndexFunc(h.nodes, func(n *node) bool { return n.world.Self.Name != h.nodes[0].Report().Store.Leader })]
+	follower := h.nodes[slices.IndexFunc(h.nodes, func(n *node) bool { return n.inputs.Self.Name != h.nodes[0].Report().Store.Leader })]
 	h.put(follower, "k", "last")
 	follower.stop()
 	db := must(bolt.Open(follower.database(), 0o600, nil))

@@ -56,7 +56,7 @@ func (n *node) revise(t *testing.T, content []byte) {
 
 func setQuota(nodes []*node, quota int64) {
 	for _, n := range nodes {
-		n.change(func(w *wire.World) { w.Settings.Quota = quota })
+		n.change(func(w *wire.Inputs) { w.Settings.Quota = quota })
 	}
 }
 
@@ -165,7 +165,7 @@ func TestLargeWritesDoNotPileUpInTheLog(t *testing.T) {
 	}
 	n.await(t, "a log that is smaller than the 240 MiB written", func(wire.Report) bool {
 		var size int64
-		for _, path := range must(filepath.Glob(filepath.Join(n.world.Dir, "etcd-*/member/wal/*"))) {
+		for _, path := range must(filepath.Glob(filepath.Join(n.inputs.Dir, "etcd-*/member/wal/*"))) {
 			if info, err := os.Stat(path); err == nil {
 				size += info.Size()
 			}

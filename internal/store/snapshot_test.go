@@ -28,7 +28,7 @@ func (n *node) snapshot(t *testing.T, plain bool) []byte {
 
 // leaks lists the files that show the canary, apart from folders of etcd's data.
 func (n *node) leaks() (paths []string) {
-	_ = filepath.WalkDir(n.world.Dir, func(path string, entry fs.DirEntry, _ error) error {
+	_ = filepath.WalkDir(n.inputs.Dir, func(path string, entry fs.DirEntry, _ error) error {
 		if entry != nil && entry.IsDir() && entry.Name() == "member" {
 			return filepath.SkipDir
 		}
@@ -55,8 +55,8 @@ func TestSnapshotsAreSealedUnlessAskedForPlain(t *testing.T) {
 	n.await(t, "a scheduled snapshot of it", func(wire.Report) bool {
 		must(n.Put(ctx, wire.Record{Key: "k", Value: []byte("1")}))
 		later := "snapshots/" + written.UTC().Format("20060102T150405.000Z")
-		names := must(filepath.Glob(filepath.Join(n.world.Dir, "snapshots", "2*.db")))
-		return len(names) > 0 && slices.Max(names) > filepath.Join(n.world.Dir, later)
+		names := must(filepath.Glob(filepath.Join(n.inputs.Dir, "snapshots", "2*.db")))
+		return len(names) > 0 && slices.Max(names) > filepath.Join(n.inputs.Dir, later)
 	})
 
 	flipped := slices.Clone(sealed)
@@ -78,27 +78,27 @@ func TestSnapshotsAreSealedUnlessAskedForPlain(t *testing.T) {
 	n.stop()
 	left := []string{"snapshots/20200101T000000.000Z.db", "kept/20200101T000000.000Z-before-restore.db"}
 	for _, name := range left {
-		if err := os.WriteFile(filepath.Join(n.world.Dir, name), plain, 0o600); err != nil {
+		if err := os.WriteFile(filepath.Join(n.inputs.Dir, name), plain, 0o600); err != nil {
 			t.Fatal(err)
 		}
 	}
 	n.start(t)
 	n.await(t, "sealed files", func(r wire.Report) bool { return r.Store.Quorum && len(n.leaks()) == 0 })
 	for _, name := range left {
-		must(n.Restore(ctx, bytes.NewReader(must(os.ReadFile(filepath.Join(n.world.Dir, name)))), false))
+		must(n.Restore(ctx, bytes.NewReader(must(os.ReadFile(filepath.Join(n.inputs.Dir, name)))), false))
 	}
 
 	// A new cluster restores it only once it has the secret.
 	n.stop()
-	secret := n.world.Keys[0]
-	fresh := &node{world: n.world}
-	fresh.world.Dir, fresh.world.Keys, fresh.world.Running = t.TempDir(), []seal.Key{seal.NewKey()}, wire.Running{}
+	secret := n.inputs.Keys[0]
+	fresh := &node{inputs: n.inputs}
+	fresh.inputs.Dir, fresh.inputs.Keys, fresh.inputs.Running = t.TempDir(), []seal.Key{seal.NewKey()}, wire.Running{}
 	fresh.start(t)
 	fresh.await(t, "a new store", func(r wire.Report) bool { return r.Store.Quorum })
 	if _, err := fresh.Restore(ctx, bytes.NewReader(sealed), true); err == nil || !strings.Contains(err.Error(), "sealed under another secret") {
 		t.Fatalf("with another secret: %v", err)
 	}
-	fresh.change(func(w *wire.World) { w.Keys = []seal.Key{w.Keys[0], secret} })
+	fresh.change(func(w *wire.Inputs) { w.Keys = []seal.Key{w.Keys[0], secret} })
 	fresh.await(t, "the second secret", warns("secret-rotation"))
 	must(fresh.Restore(ctx, bytes.NewReader(sealed), true))
 	if got := must(fresh.client(t, credentials).Get(ctx, "k")).Kvs; len(got) != 1 || string(got[0].Value) != canary {

@@ -43,7 +43,7 @@ type Store struct {
 	child   *child.Supervisor[wire.Message]
 
 	mu        sync.Mutex
-	world     wire.World
+	inputs    wire.Inputs
 	conn      *http.ClientConn // nil while no child answers
 	dialled   *http.ClientConn // the same from the start of a child
 	report    wire.Report
@@ -53,20 +53,20 @@ type Store struct {
 }
 
 // New makes a Store that is to run in this world.
-func New(opts Options, world wire.World) *Store {
-	s := &Store{opts: opts, world: world, updated: make(chan struct{}, 1)}
+func New(opts Options, inputs wire.Inputs) *Store {
+	s := &Store{opts: opts, inputs: inputs, updated: make(chan struct{}, 1)}
 	s.child = s.newSupervisor()
 	return s
 }
 
 // Update tells the store of a change. It never waits.
-func (s *Store) Update(world wire.World) {
+func (s *Store) Update(inputs wire.Inputs) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if reflect.DeepEqual(world, s.world) {
+	if reflect.DeepEqual(inputs, s.inputs) {
 		return
 	}
-	s.world = world
+	s.inputs = inputs
 	wakeup.Raise(s.updated)
 }
 
@@ -82,7 +82,7 @@ func (s *Store) Report() wire.Report {
 	report.Store.Summary = "unknown: this node's store process is starting"
 	warn := func(code, message string) {
 		report.Store.Summary = "unknown: this node's store process does not answer"
-		report.Warnings = []api.Warning{{Code: code, Node: s.world.Self.Name, Message: "the store process " + message}}
+		report.Warnings = []api.Warning{{Code: code, Node: s.inputs.Self.Name, Message: "the store process " + message}}
 	}
 	if s.conn != nil && time.Since(s.heard) >= stalledAfter {
 		warn("store-stalled", "does not answer, and is restarted if that lasts")

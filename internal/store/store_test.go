@@ -24,7 +24,7 @@ func TestScheduledSnapshotsAreEncryptedAndOutliveTheSecret(t *testing.T) {
 	must(n.Propose(ctx, wire.Proposal{Digest: "a", Content: []byte("PRIVATE KEY")}))
 	n.await(t, "four snapshots, of which two are kept", func(wire.Report) bool {
 		must(n.Put(ctx, wire.Record{Key: "k", Value: []byte("1")}))
-		kept = must(filepath.Glob(filepath.Join(n.world.Dir, "snapshots", "2*.db")))
+		kept = must(filepath.Glob(filepath.Join(n.inputs.Dir, "snapshots", "2*.db")))
 		for _, name := range kept {
 			made[name] = true
 		}
@@ -35,11 +35,11 @@ func TestScheduledSnapshotsAreEncryptedAndOutliveTheSecret(t *testing.T) {
 		t.Error("a snapshot shows a revision's content")
 	}
 
-	old, next := n.world.Keys[0], seal.NewKey()
+	old, next := n.inputs.Keys[0], seal.NewKey()
 	for _, keys := range [][]seal.Key{{old, next}, {next, old}, {next}} {
-		n.change(func(w *wire.World) { w.Keys = keys })
+		n.change(func(w *wire.Inputs) { w.Keys = keys })
 		n.await(t, "the keys on disk", func(wire.Report) bool {
-			return bytes.Count(must(os.ReadFile(filepath.Join(n.world.Dir, "keys.json"))), []byte(`"key":"`+next.ID())) > 0
+			return bytes.Count(must(os.ReadFile(filepath.Join(n.inputs.Dir, "keys.json"))), []byte(`"key":"`+next.ID())) > 0
 		})
 		must(n.Propose(ctx, wire.Proposal{Digest: keys[len(keys)-1].ID(), Content: []byte("later")}))
 	}
@@ -69,7 +69,7 @@ func TestScheduledSnapshotsAreEncryptedAndOutliveTheSecret(t *testing.T) {
 func TestANewerFolderIsLeftAlone(t *testing.T) {
 	n := newNodes(t, 1, settings())[0]
 	n.stop()
-	path, newer := filepath.Join(n.world.Dir, "state.json"), `{"format": 2, "cluster": "another shape"}`
+	path, newer := filepath.Join(n.inputs.Dir, "state.json"), `{"format": 2, "cluster": "another shape"}`
 	if err := os.WriteFile(path, []byte(newer), 0o600); err != nil {
 		t.Fatal(err)
 	}

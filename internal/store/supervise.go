@@ -74,7 +74,7 @@ func (s *Store) passLog(stderr io.Reader) (lastWords string) {
 	}
 }
 
-// talk opens the way for calls, and sends every change of the world.
+// talk opens the way for calls, and sends every change of the inputs.
 func (s *Store) talk(ctx context.Context, worlds *json.Encoder, calls net.Conn) {
 	transport := &http.Transport{Protocols: new(http.Protocols), DialContext: func(context.Context, string, string) (net.Conn, error) { return calls, nil }}
 	transport.Protocols.SetUnencryptedHTTP2(true)
@@ -86,10 +86,10 @@ func (s *Store) talk(ctx context.Context, worlds *json.Encoder, calls net.Conn) 
 	for {
 		s.mu.Lock()
 		s.dialled = client
-		world := s.world
-		world.Crashes, world.LastCrash, world.Debug = s.crashes, s.lastCrash, s.opts.Log.Enabled(ctx, slog.LevelDebug)
+		inputs := s.inputs
+		inputs.Crashes, inputs.LastCrash, inputs.Debug = s.crashes, s.lastCrash, s.opts.Log.Enabled(ctx, slog.LevelDebug)
 		s.mu.Unlock()
-		if worlds.Encode(world) != nil {
+		if worlds.Encode(inputs) != nil {
 			return
 		}
 		select {

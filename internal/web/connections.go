@@ -16,15 +16,15 @@ const (
 	maxPerClient   = 64
 )
 
-// seats counts a port's connections.
-type seats struct {
+// connCounter counts a port's connections.
+type connCounter struct {
 	mu       sync.Mutex
 	total    int
 	byClient map[netip.Prefix]int
 }
 
 // take returns nil, and closes the connection, if there is no room for it.
-func (s *seats) take(conn net.Conn) *seated {
+func (s *connCounter) take(conn net.Conn) *countedConn {
 	client := access.Client(ipOf(conn.RemoteAddr().String()))
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -37,7 +37,7 @@ func (s *seats) take(conn net.Conn) *seated {
 	}
 	s.total++
 	s.byClient[client]++
-	return &seated{Conn: conn, leave: sync.OnceFunc(func() {
+	return &countedConn{Conn: conn, leave: sync.OnceFunc(func() {
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		s.total--
@@ -48,15 +48,15 @@ func (s *seats) take(conn net.Conn) *seated {
 	})}
 }
 
-// seated is a connection that counts until it is closed.
-type seated struct {
+// countedConn is a connection that counts until it is closed.
+type countedConn struct {
 	net.Conn
 	leave  func()
 	peeked []byte
 }
 
 // peek returns the first byte, and leaves it to be read.
-func (c *seated) peek(within time.Duration) (byte, error) {
+func (c *countedConn) peek(within time.Duration) (byte, error) {
 	_ = c.SetReadDeadline(time.Now().Add(within)) // if these fail, so does the read
 	c.peeked = make([]byte, 1)
 	_, err := io.ReadFull(c.Conn, c.peeked)
@@ -64,7 +64,7 @@ func (c *seated) peek(within time.Duration) (byte, error) {
 	return c.peeked[0], err
 }
 
-func (c *seated) Read(b []byte) (int, error) {
+func (c *countedConn) Read(b []byte) (int, error) {
 	if len(c.peeked) == 0 {
 		return c.Conn.Read(b)
 	}
@@ -73,7 +73,7 @@ func (c *seated) Read(b []byte) (int, error) {
 	return n, nil
 }
 
-func (c *seated) Close() error {
+func (c *countedConn) Close() error {
 	c.leave()
 	return c.Conn.Close()
 }

@@ -27,7 +27,7 @@ const (
 var errSilent = errors.New("the node does not answer; its keeper may be frozen")
 
 // keeper is the child's way to the control API. However many clients there are,
-// it asks little: answers are shared, and all other calls wait in a lane.
+// it asks little: answers are shared, and all other calls wait in a throttle.
 type keeper struct {
 	client  *http.Client
 	changes atomic.Uint64 // each outdates the shared answers
@@ -37,7 +37,7 @@ type keeper struct {
 	status    *shared[api.Status]
 	events    *shared[[]api.Event]
 
-	looking, changing *lane
+	looking, changing *throttle
 }
 
 func newKeeper(ctx context.Context, conn net.Conn) (*keeper, error) {
@@ -48,7 +48,7 @@ func newKeeper(ctx context.Context, conn net.Conn) (*keeper, error) {
 	if err != nil {
 		return nil, err
 	}
-	k := &keeper{client: &http.Client{Transport: link}, looking: newLane(2, 20), changing: newLane(4, 10)}
+	k := &keeper{client: &http.Client{Transport: link}, looking: newThrottle(2, 20), changing: newThrottle(4, 10)}
 	k.condition, k.vitals = shareRoute(k, getCondition, fresh/5), shareRoute(k, api.GetVitals, fresh)
 	k.status, k.events = shareRoute(k, api.GetStatus, fresh), shareRoute(k, api.GetEvents, fresh)
 	return k, nil
@@ -63,8 +63,8 @@ func (k *keeper) nextEvent(ctx context.Context, done uint64) (webhook.Numbered, 
 }
 
 // forward makes a client's call, and returns the whole answer, so that a slow
-// client does not keep the lane.
-func (k *keeper) forward(ctx context.Context, through *lane, method, path string, body []byte) (status int, answer []byte, err error) {
+// client does not keep the throttle.
+func (k *keeper) forward(ctx context.Context, through *throttle, method, path string, body []byte) (status int, answer []byte, err error) {
 	leave, err := through.enter(ctx)
 	if err != nil {
 		return 0, nil, err
@@ -83,17 +83,17 @@ func (k *keeper) forward(ctx context.Context, through *lane, method, path string
 	return response.StatusCode, answer, err
 }
 
-// lane lets some calls through at a time, and some in a second.
-type lane struct {
+// throttle lets some calls through at a time, and some in a second.
+type throttle struct {
 	places chan struct{}
 	pace   *rate.Limiter
 }
 
-func newLane(atOnce, perSecond int) *lane {
-	return &lane{make(chan struct{}, atOnce), rate.NewLimiter(rate.Limit(perSecond), perSecond)}
+func newThrottle(atOnce, perSecond int) *throttle {
+	return &throttle{make(chan struct{}, atOnce), rate.NewLimiter(rate.Limit(perSecond), perSecond)}
 }
 
-func (l *lane) enter(ctx context.Context) (leave func(), err error) {
+func (l *throttle) enter(ctx context.Context) (leave func(), err error) {
 	select {
 	case l.places <- struct{}{}:
 	case <-ctx.Done():

@@ -29,11 +29,11 @@ const (
 
 // port is an HTTP server on listeners that may change.
 type port struct {
-	what   string
-	server *http.Server
-	queue  *inbox.Listener
-	seats  seats
-	tls    atomic.Pointer[tls.Config] // nil: plain HTTP only
+	what        string
+	server      *http.Server
+	queue       *inbox.Listener
+	connCounter connCounter
+	tls         atomic.Pointer[tls.Config] // nil: plain HTTP only
 
 	wanted    []config.Listen
 	listeners map[config.Endpoint]net.Listener
@@ -119,14 +119,14 @@ func (p *port) accept(listener net.Listener) {
 			return
 		} else if err != nil {
 			time.Sleep(100 * time.Millisecond)
-		} else if conn := p.seats.take(raw); conn != nil {
+		} else if conn := p.connCounter.take(raw); conn != nil {
 			go p.greet(conn)
 		}
 	}
 }
 
 // greet tells TLS from plain HTTP, which gets a redirect instead of a riddle.
-func (p *port) greet(conn *seated) {
+func (p *port) greet(conn *countedConn) {
 	const handshakeRecord = 0x16
 	first, err := conn.peek(patience)
 	settings := p.tls.Load()

@@ -159,12 +159,12 @@ func TestClientsShareAnAnswerUntilAChange(t *testing.T) {
 }
 
 func TestOneClientCannotTakeAllConnections(t *testing.T) {
-	var s seats
-	take := func(ip string) *seated {
+	var s connCounter
+	take := func(ip string) *countedConn {
 		conn, _ := net.Pipe()
 		return s.take(remote{conn, ip})
 	}
-	var last *seated
+	var last *countedConn
 	for range maxPerClient {
 		last = take("192.0.2.1")
 	}
@@ -173,7 +173,7 @@ func TestOneClientCannotTakeAllConnections(t *testing.T) {
 	}
 	must(t, errors.Join(last.Close(), last.Close()))
 	if take("192.0.2.1") == nil || take("192.0.2.1") != nil {
-		t.Error("a closed connection does not free exactly one seat")
+		t.Error("a closed connection does not free exactly one place")
 	}
 }
 

@@ -30,7 +30,7 @@ type Listener struct {
 // gate is a listener on one loop.
 type gate struct {
 	listener *Listener
-	lane     *lane
+	shard    *shard
 	slot     loop.Slot
 	watching bool
 	timer    loop.Timer
@@ -54,10 +54,10 @@ func (s *Server) Listen(file *os.File, service Service) (*Listener, error) {
 	if err != nil {
 		return nil, err
 	}
-	for _, lane := range s.lanes {
-		g := &gate{listener: l, lane: lane}
+	for _, shard := range s.shards {
+		g := &gate{listener: l, shard: shard}
 		l.gates = append(l.gates, g)
-		lane.loop.Call(func() { err = g.watch() })
+		shard.loop.Call(func() { err = g.watch() })
 		if err != nil {
 			l.Close()
 			return nil, err
@@ -95,7 +95,7 @@ func (l *Listener) SetService(service Service) { l.service.Store(&service) }
 func (l *Listener) Retire() {
 	l.unwatch()
 	last := l.gates[0]
-	last.lane.loop.Call(func() { last.accept(unix.SOMAXCONN) })
+	last.shard.loop.Call(func() { last.accept(unix.SOMAXCONN) })
 	unix.Close(l.fd)
 }
 
@@ -107,21 +107,21 @@ func (l *Listener) Close() {
 
 func (l *Listener) unwatch() {
 	for _, g := range l.gates {
-		g.lane.loop.Call(g.unwatch)
+		g.shard.loop.Call(g.unwatch)
 	}
 }
 
 func (g *gate) watch() (err error) {
-	g.slot, err = g.lane.loop.Watch(g.listener.fd, unix.EPOLLIN|unix.EPOLLEXCLUSIVE, g)
+	g.slot, err = g.shard.loop.Watch(g.listener.fd, unix.EPOLLIN|unix.EPOLLEXCLUSIVE, g)
 	g.watching = err == nil
 	return err
 }
 
 func (g *gate) unwatch() {
-	g.lane.loop.Cancel(&g.timer)
+	g.shard.loop.Cancel(&g.timer)
 	if g.watching {
 		g.watching = false
-		g.lane.loop.Unwatch(g.listener.fd, g.slot)
+		g.shard.loop.Unwatch(g.listener.fd, g.slot)
 	}
 }
 
@@ -130,14 +130,14 @@ func (g *gate) unwatch() {
 func (g *gate) Ready(loop.Events) {
 	if !g.accept(batch) {
 		g.unwatch()
-		g.lane.loop.Schedule(&g.timer, pause, g)
+		g.shard.loop.Schedule(&g.timer, pause, g)
 	}
 }
 
 // Expire ends a pause.
 func (g *gate) Expire() {
 	if g.watch() != nil {
-		g.lane.loop.Schedule(&g.timer, pause, g)
+		g.shard.loop.Schedule(&g.timer, pause, g)
 	}
 }
 
@@ -146,12 +146,12 @@ func (g *gate) accept(limit int) bool {
 	for range limit {
 		switch fd, peer, errno := loop.Accept(g.listener.fd); errno {
 		case 0:
-			g.lane.server.admit(g.lane, fd, peer, *g.listener.service.Load())
+			g.shard.server.admit(g.shard, fd, peer, *g.listener.service.Load())
 		case unix.EAGAIN:
 			return true
 		case unix.EINTR, unix.ECONNABORTED: // only that connection is affected
 		case unix.EMFILE, unix.ENFILE, unix.ENOBUFS, unix.ENOMEM:
-			g.lane.loop.ReportShortage()
+			g.shard.loop.ReportShortage()
 			return false
 		default:
 			return false

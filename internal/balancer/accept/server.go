@@ -31,7 +31,7 @@ type Client struct {
 
 // Ticket is a connection's place on a loop.
 type Ticket struct {
-	lane  *lane
+	shard *shard
 	limit *Limit // that has counted it, if any
 }
 
@@ -56,13 +56,13 @@ type Options struct {
 // Server is a group of loops.
 type Server struct {
 	options   Options
-	lanes     []*lane
-	checkTurn atomic.Uint32 // which lane gets the next self-check
-	emptied   chan struct{} // a lane has lost its last connection
+	shards    []*shard
+	checkTurn atomic.Uint32 // which shard gets the next self-check
+	emptied   chan struct{} // a shard has lost its last connection
 }
 
-// lane is a loop and the count of its connections.
-type lane struct {
+// shard is a loop and the count of its connections.
+type shard struct {
 	server *Server
 	loop   *loop.Loop
 	open   atomic.Int64
@@ -77,22 +77,22 @@ func Start(options Options) (*Server, error) {
 			s.Stop()
 			return nil, err
 		}
-		s.lanes = append(s.lanes, &lane{server: s, loop: l})
+		s.shards = append(s.shards, &shard{server: s, loop: l})
 		go l.Run()
 	}
 	return s, nil
 }
 
 // Loop is the loop that the connection lives on.
-func (t Ticket) Loop() *loop.Loop { return t.lane.loop }
+func (t Ticket) Loop() *loop.Loop { return t.shard.loop }
 
 // Done says that the connection has ended.
 func (t Ticket) Done() {
 	if t.limit != nil {
 		t.limit.leave()
 	}
-	if t.lane.open.Add(-1) == 0 {
-		t.lane.server.signalEmptied()
+	if t.shard.open.Add(-1) == 0 {
+		t.shard.server.signalEmptied()
 	}
 }
 
@@ -101,7 +101,7 @@ func (s *Server) signalEmptied() {
 }
 
 // admit gives a new connection to a service. It runs on from's loop.
-func (s *Server) admit(from *lane, fd int, peer netip.AddrPort, service Service) {
+func (s *Server) admit(from *shard, fd int, peer netip.AddrPort, service Service) {
 	if s.options.SelfCheck.Matches(peer) {
 		s.admitSelfCheck(fd, peer)
 		return
@@ -112,9 +112,9 @@ func (s *Server) admit(from *lane, fd int, peer netip.AddrPort, service Service)
 		from.loop.ReportShortage()
 		return
 	}
-	to := s.laneFor(from)
+	to := s.shardFor(from)
 	to.open.Add(1)
-	client := Client{Ticket: Ticket{lane: to}, FD: fd, Peer: peer}
+	client := Client{Ticket: Ticket{shard: to}, FD: fd, Peer: peer}
 	if to == from {
 		service.Serve(client)
 	} else {
@@ -126,20 +126,20 @@ func (s *Server) admit(from *lane, fd int, peer netip.AddrPort, service Service)
 // turn it is passes the turn on, so one stuck loop fails every check.
 func (s *Server) admitSelfCheck(fd int, peer netip.AddrPort) {
 	turn := s.checkTurn.Load()
-	to := s.lanes[turn%uint32(len(s.lanes))]
+	to := s.shards[turn%uint32(len(s.shards))]
 	to.open.Add(1)
 	to.loop.Post(func() {
 		s.checkTurn.CompareAndSwap(turn, turn+1)
-		s.options.SelfChecker.Serve(Client{Ticket: Ticket{lane: to}, FD: fd, Peer: peer})
+		s.options.SelfChecker.Serve(Client{Ticket: Ticket{shard: to}, FD: fd, Peer: peer})
 	})
 }
 
-// laneFor keeps a connection on the loop that accepted it, which saves a wake-up,
+// shardFor keeps a connection on the loop that accepted it, which saves a wake-up,
 // unless another has clearly fewer: the kernel favours the first idle loop.
-func (s *Server) laneFor(from *lane) *lane {
+func (s *Server) shardFor(from *shard) *shard {
 	least, fewest := from, from.open.Load()
 	own := fewest
-	for _, l := range s.lanes {
+	for _, l := range s.shards {
 		if open := l.open.Load(); open < fewest {
 			least, fewest = l, open
 		}
@@ -164,7 +164,7 @@ func (s *Server) Reset(match func(Conn) bool) int {
 
 // Visit calls do for each connection on its loop, one loop after the other.
 func (s *Server) Visit(do func(Conn)) {
-	for _, l := range s.lanes {
+	for _, l := range s.shards {
 		l.loop.Call(func() {
 			for handler := range l.loop.Handlers {
 				if conn, ok := handler.(Conn); ok {
@@ -178,7 +178,7 @@ func (s *Server) Visit(do func(Conn)) {
 // Wait returns when no connection is left, or ctx ends. The listeners must have
 // been closed.
 func (s *Server) Wait(ctx context.Context) {
-	for _, l := range s.lanes {
+	for _, l := range s.shards {
 		for l.open.Load() > 0 {
 			select {
 			case <-ctx.Done():
@@ -194,7 +194,7 @@ func (s *Server) Wait(ctx context.Context) {
 // closed.
 func (s *Server) Stop() {
 	s.Reset(func(Conn) bool { return true })
-	for _, l := range s.lanes {
+	for _, l := range s.shards {
 		l.loop.Stop()
 	}
 }

@@ -28,7 +28,7 @@ func (s *session) arm() {
 	}
 	if due != never && (s.wake == 0 || due < s.wake) {
 		s.wake = due
-		s.lane.loop.Schedule(&s.timer, due-s.lane.loop.Now(), s)
+		s.loopState.loop.Schedule(&s.timer, due-s.loopState.loop.Now(), s)
 	}
 }
 
@@ -40,7 +40,7 @@ func (s *session) deadline() (due time.Duration, clientsFault bool) {
 		}
 		return s.since + limit
 	}
-	timeouts := &s.lane.proxy.Load().Timeouts
+	timeouts := &s.loopState.proxy.Load().Timeouts
 	x := s.exchange
 	switch {
 	case x == nil && !s.client.Writable():
@@ -68,7 +68,7 @@ func (s *session) Expire() {
 		s.tuned = true
 		s.client.TuneForLongLife()
 	}
-	now, x := s.lane.loop.Now(), s.exchange
+	now, x := s.loopState.loop.Now(), s.exchange
 	switch due, clientsFault := s.deadline(); {
 	case now < due:
 		if x != nil && x.server != nil && now >= x.probeAt {
@@ -91,7 +91,7 @@ func (s *session) Expire() {
 // probe notices a host that lost power while its connection was idle, long before
 // its check does: the request is not even acknowledged.
 func (x *exchange) probe() {
-	server, now := x.server, x.session.lane.loop.Now()
+	server, now := x.server, x.session.loopState.loop.Now()
 	x.probeAt = never
 	if !server.tuned {
 		server.tuned = true

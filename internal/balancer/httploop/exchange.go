@@ -50,7 +50,7 @@ type progress struct {
 }
 
 func (s *session) newExchange() *exchange {
-	proxy, now := s.lane.proxy, s.lane.loop.Now()
+	proxy, now := s.loopState.proxy, s.loopState.loop.Now()
 	x, ok := proxy.exchanges.Get().(*exchange)
 	if !ok {
 		x = &exchange{}
@@ -68,19 +68,19 @@ func (x *exchange) end(err error) {
 	x.dropServer()
 	x.gzip.Release()
 	if x.site.Logs() {
-		x.entry.Route, x.entry.Took, x.entry.Err = x.route, s.lane.loop.Now()-x.began, err
+		x.entry.Route, x.entry.Took, x.entry.Err = x.route, s.loopState.loop.Now()-x.began, err
 		x.site.Log(&x.entry)
 	}
-	s.exchange, s.since, x.progress = nil, s.lane.loop.Now(), progress{}
-	s.lane.proxy.exchanges.Put(x)
+	s.exchange, s.since, x.progress = nil, s.loopState.loop.Now(), progress{}
+	s.loopState.proxy.exchanges.Put(x)
 }
 
 // connect looks for a backend. Its callbacks only send, and leave the rest to the
 // session's next step: they run inside the race.
 func (x *exchange) connect(avoid *pool.Backend) {
 	s, r := x.session, &x.race
-	r.Loop, r.Pool, r.Client, r.Timeout, r.Owner = s.lane.loop, x.route.Pool, x.key, x.site.Timeouts.Connect, x
-	r.Wishes = dial.Wishes{Link: x.route.Link, Prefer: x.token, Avoid: avoid, Reuser: x}
+	r.Loop, r.Pool, r.Client, r.Timeout, r.Owner = s.loopState.loop, x.route.Pool, x.key, x.site.Timeouts.Connect, x
+	r.Wishes = dial.Wishes{Handshake: x.route.Handshake, Prefer: x.token, Avoid: avoid, Reuser: x}
 	r.Ends.Source, r.Ends.Destination = s.facts.Peer, s.facts.Local
 	switch kept := s.kept; {
 	case kept == nil || x.token != 0:
@@ -94,9 +94,9 @@ func (x *exchange) connect(avoid *pool.Backend) {
 
 // Reuse takes an idle connection to the backend, if there is one.
 func (x *exchange) Reuse(backend *pool.Backend) bool {
-	s, key := x.session, idleKey{backend, x.route.Link}
+	s, key := x.session, idleKey{backend, x.route.Handshake}
 	usable := func(u *upstream) bool {
-		return u != nil && u.idleKey == key && (x.safe || s.lane.loop.Now()-u.idleSince < site.FreshEnough)
+		return u != nil && u.idleKey == key && (x.safe || s.loopState.loop.Now()-u.idleSince < site.FreshEnough)
 	}
 	var server *upstream
 	switch {
@@ -106,7 +106,7 @@ func (x *exchange) Reuse(backend *pool.Backend) bool {
 			return false
 		}
 	case !x.route.Private():
-		if server = s.lane.idle.newest(key); !usable(server) {
+		if server = s.loopState.idle.newest(key); !usable(server) {
 			return false
 		}
 	}
@@ -120,7 +120,7 @@ func (x *exchange) Reuse(backend *pool.Backend) bool {
 
 // Connected sends the request on a new connection.
 func (x *exchange) Connected(socket loop.Socket, backend *pool.Backend) {
-	server := &upstream{Socket: socket, idleKey: idleKey{backend, x.route.Link}}
+	server := &upstream{Socket: socket, idleKey: idleKey{backend, x.route.Handshake}}
 	server.SetHandler(server)
 	x.send(server, false)
 }
@@ -138,7 +138,7 @@ func (x *exchange) Unconnected() {
 
 func (x *exchange) send(server *upstream, reused bool) {
 	s := x.session
-	now := s.lane.loop.Now()
+	now := s.loopState.loop.Now()
 	x.server, x.reused, x.entry.Backend, server.exchange = server, reused, server.backend.Addr(), x
 	x.sentAt, x.probeAt, s.since = now, now+probeAfter, now
 	x.sent, server.loggedIn = uint64(len(x.opening)), server.loggedIn || x.logsIn

@@ -15,12 +15,12 @@ import (
 // Site.
 type Proxy struct {
 	site.Live
-	lanes     sync.Map // *loop.Loop -> *lane
+	perLoop   sync.Map // *loop.Loop -> *loopState
 	exchanges sync.Pool
 }
 
-// lane is what the sessions of a proxy on one loop share.
-type lane struct {
+// loopState is what the sessions of a proxy on one loop share.
+type loopState struct {
 	proxy *Proxy
 	loop  *loop.Loop
 	idle  idlePool
@@ -32,7 +32,7 @@ type lane struct {
 // Serve reads a client's requests.
 func (p *Proxy) Serve(client accept.Client) {
 	l := client.Loop()
-	s := &session{lane: p.laneOf(l), ticket: client.Ticket, since: l.Now()}
+	s := &session{loopState: p.laneOf(l), ticket: client.Ticket, since: l.Now()}
 	var err error
 	if s.client, err = client.Adopt(s); err != nil {
 		client.Done()
@@ -47,11 +47,11 @@ func (p *Proxy) Serve(client accept.Client) {
 	s.arm()
 }
 
-func (p *Proxy) laneOf(l *loop.Loop) *lane {
-	found, ok := p.lanes.Load(l)
+func (p *Proxy) laneOf(l *loop.Loop) *loopState {
+	found, ok := p.perLoop.Load(l)
 	if !ok {
-		found = &lane{proxy: p, loop: l, idle: idlePool{loop: l, lists: map[idleKey]*idleList{}}}
-		p.lanes.Store(l, found)
+		found = &loopState{proxy: p, loop: l, idle: idlePool{loop: l, lists: map[idleKey]*idleList{}}}
+		p.perLoop.Store(l, found)
 	}
-	return found.(*lane)
+	return found.(*loopState)
 }

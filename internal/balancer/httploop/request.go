@@ -10,7 +10,7 @@ import (
 
 // begin acts on the request whose head has just been parsed from data.
 func (s *session) begin(data []byte) {
-	head, x := &s.lane.head, s.newExchange()
+	head, x := &s.loopState.head, s.newExchange()
 	x.old, x.headOnly, x.upgrade = head.Old, string(head.Method) == http.MethodHead, head.Upgrade
 	x.bodiless, x.keepClient = head.Framing == http1.NoBody, head.KeepAlive
 	x.safe = x.bodiless && site.Safe(head.Method) && x.site.Retries > 0
@@ -142,19 +142,19 @@ func (x *exchange) forwardBody() bool {
 	case !s.client.Readable():
 		return false
 	}
-	piece, rest, err := s.lane.cut(&x.request, s.client.Receive())
+	piece, rest, err := s.loopState.cut(&x.request, s.client.Receive())
 	if err != nil {
 		x.refuse(http1.Status(err), err)
 		return true
 	}
-	s.since, x.sent = s.lane.loop.Now(), x.sent+uint64(len(piece))
+	s.since, x.sent = s.loopState.loop.Now(), x.sent+uint64(len(piece))
 	x.server.Send(piece)
 	s.client.Unreceive(rest)
 	return true
 }
 
 // cut returns what is to be passed on of a body's data, and what follows the body.
-func (l *lane) cut(body *http1.Body, data []byte) (piece, rest []byte, err error) {
+func (l *loopState) cut(body *http1.Body, data []byte) (piece, rest []byte, err error) {
 	if body.Verbatim() {
 		piece, rest = body.Take(data)
 		return piece, rest, nil

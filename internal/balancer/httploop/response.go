@@ -36,7 +36,7 @@ func (x *exchange) readResponse() bool {
 	if len(data) == 0 {
 		return true
 	}
-	x.heard, s.since = true, s.lane.loop.Now()
+	x.heard, s.since = true, s.loopState.loop.Now()
 	if x.answered {
 		x.readBody(data)
 	} else {
@@ -46,7 +46,7 @@ func (x *exchange) readResponse() bool {
 }
 
 func (x *exchange) readHead(fresh []byte) {
-	l, data := x.session.lane, fresh
+	l, data := x.session.loopState, fresh
 	if len(x.partial) > 0 {
 		if x.partial = append(x.partial, fresh...); !worthParsing(x.partial, fresh) {
 			return
@@ -91,7 +91,7 @@ func (x *exchange) readHead(fresh []byte) {
 }
 
 func (x *exchange) readBody(data []byte) {
-	l := x.session.lane
+	l := x.session.loopState
 	piece, rest, err := l.cut(&x.response, data)
 	if x.gzip != nil {
 		l.out = x.gzip.AppendChunk(l.out[:0], piece, x.response.Ended())
@@ -121,14 +121,14 @@ func (x *exchange) badResponse(fault error) {
 func (x *exchange) passInterim(head *http1.Head) {
 	s := x.session
 	if !x.old {
-		s.lane.out = x.appendResponseHead(s.lane.out[:0], head)
-		s.client.Send(s.lane.out)
+		s.loopState.out = x.appendResponseHead(s.loopState.out[:0], head)
+		s.client.Send(s.loopState.out)
 	}
 	if head.Upgrade {
 		server, idle := x.takeServer(), x.site.Timeouts.Tunnel
 		x.entry.Status = head.Status
 		x.end(nil)
-		tcp.Tunnel(s.ticket, s.leave(), server.Socket, server.backend, idle, s.lane.proxy.Connections)
+		tcp.Tunnel(s.ticket, s.leave(), server.Socket, server.backend, idle, s.loopState.proxy.Connections)
 	}
 }
 
@@ -159,7 +159,7 @@ func (x *exchange) appendResponseHead(out []byte, head *http1.Head) []byte {
 // endHead settles whether the client's connection is kept, and tells the client.
 func (x *exchange) endHead(out []byte) []byte {
 	out = append(out, x.additions...)
-	switch x.keepClient = x.keepClient && !x.session.lane.proxy.Retired.Load(); {
+	switch x.keepClient = x.keepClient && !x.session.loopState.proxy.Retired.Load(); {
 	case !x.keepClient:
 		out = append(out, "Connection: close\r\n"...)
 	case x.old:
@@ -196,7 +196,7 @@ func (x *exchange) complete(clean bool) {
 	case server.loggedIn || x.route.Private():
 		server.restWith(s)
 	default:
-		s.lane.idle.put(server)
+		s.loopState.idle.put(server)
 	}
 	server.backend.Release()
 	x.end(nil)
@@ -226,7 +226,7 @@ func (x *exchange) refuse(status int, cause error) {
 func (x *exchange) reply(page config.Page, request *site.Request, cause error) {
 	s := x.session
 	x.dropServer()
-	out := fmt.Appendf(s.lane.out[:0], "HTTP/1.1 %d %s\r\n", page.Status, http.StatusText(page.Status))
+	out := fmt.Appendf(s.loopState.out[:0], "HTTP/1.1 %d %s\r\n", page.Status, http.StatusText(page.Status))
 	out = request.AppendHeaders(out, page.Headers)
 	if site.HasBody(page.Status) {
 		out = fmt.Appendf(out, "Content-Length: %d\r\n", len(page.Body))
@@ -235,7 +235,7 @@ func (x *exchange) reply(page config.Page, request *site.Request, cause error) {
 	if site.HasBody(page.Status) && !x.headOnly {
 		out = append(out, page.Body...)
 	}
-	s.lane.out = out
+	s.loopState.out = out
 	s.client.Send(out)
 	keepClient := x.keepClient
 	x.entry.Status, x.entry.Bytes = page.Status, int64(len(out))

@@ -19,10 +19,10 @@ const burst = 8
 
 // session is a client's connection. It is all the memory that an idle one holds.
 type session struct {
-	client loop.Socket // closed once the session has ended or been handed on
-	lane   *lane
-	ticket accept.Ticket
-	facts  site.Client
+	client    loop.Socket // closed once the session has ended or been handed on
+	loopState *loopState
+	ticket    accept.Ticket
+	facts     site.Client
 
 	partial  []byte    // the start of a head
 	exchange *exchange // nil between requests
@@ -48,7 +48,7 @@ func (s *session) note(socket *loop.Socket, events loop.Events) {
 	full := !socket.Writable()
 	socket.Note(events)
 	if full && socket.Writable() {
-		s.since = s.lane.loop.Now()
+		s.since = s.loopState.loop.Now()
 	}
 }
 
@@ -92,7 +92,7 @@ func (s *session) readRequest() bool {
 		}
 		data = s.partial
 	}
-	switch err := s.lane.head.ParseRequest(data); {
+	switch err := s.loopState.head.ParseRequest(data); {
 	case err == nil:
 		s.partial = nil
 		s.begin(data)
@@ -100,7 +100,7 @@ func (s *session) readRequest() bool {
 		if s.partial == nil && len(data) > 0 && string(data) != "\r\n" {
 			s.partial = bytes.Clone(data)
 			if s.served {
-				s.since = s.lane.loop.Now()
+				s.since = s.loopState.loop.Now()
 			}
 		}
 	case !s.served && !s.facts.Secure && bytes.HasPrefix(data, []byte("PRI * HTTP/2.0\r\n")):
@@ -119,12 +119,12 @@ func worthParsing(all, fresh []byte) bool {
 // handToStandard gives the connection away, with data that has been read from it.
 func (s *session) handToStandard(data []byte) {
 	s.client.Unreceive(data)
-	httpstd.Serve(&s.lane.proxy.Live, s.ticket, s.leave(), s.facts)
+	httpstd.Serve(&s.loopState.proxy.Live, s.ticket, s.leave(), s.facts)
 }
 
 // finish closes the connection once the client has all that was sent to it.
 func (s *session) finish() {
-	s.ticket.Linger(s.leave(), s.lane.proxy.Load().Timeouts.Stall)
+	s.ticket.Linger(s.leave(), s.loopState.proxy.Load().Timeouts.Stall)
 }
 
 func (s *session) LocalAddr() netip.AddrPort { return s.client.LocalAddr() }
@@ -146,8 +146,8 @@ func (s *session) leave() loop.Socket {
 	if s.kept != nil {
 		s.kept.discard()
 	}
-	s.lane.loop.Cancel(&s.timer)
-	s.lane.proxy.Connections.Add(-1)
+	s.loopState.loop.Cancel(&s.timer)
+	s.loopState.proxy.Connections.Add(-1)
 	client := s.client
 	s.client = loop.Socket{}
 	return client

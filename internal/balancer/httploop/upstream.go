@@ -37,8 +37,8 @@ var _ accept.Conn = (*upstream)(nil)
 
 // idleKey tells which requests a connection can serve.
 type idleKey struct {
-	backend *pool.Backend
-	link    *dial.Link
+	backend   *pool.Backend
+	handshake *dial.Handshake
 }
 
 func (u *upstream) Ready(events loop.Events) {
@@ -84,7 +84,7 @@ func (u *upstream) restWith(s *session) {
 	if s.kept != nil {
 		s.kept.discard()
 	}
-	s.kept, u.keeper, u.idleSince = u, s, s.lane.loop.Now()
+	s.kept, u.keeper, u.idleSince = u, s, s.loopState.loop.Now()
 }
 
 // wakeUp takes an idle connection from where it rests.

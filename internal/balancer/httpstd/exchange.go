@@ -138,7 +138,7 @@ func (x *exchange) rewrite(p *httputil.ProxyRequest) {
 		out.URL.Opaque = path
 	}
 	out.URL.Scheme, out.URL.Host = "http", x.request.Local.String()
-	if x.multiplex && x.route.Link != nil && x.route.Link.TLS != nil {
+	if x.multiplex && x.route.Handshake != nil && x.route.Handshake.TLS != nil {
 		out.URL.Scheme = "https"
 	}
 	out.Header.Del("Connection")

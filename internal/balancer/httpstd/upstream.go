@@ -20,7 +20,7 @@ const idleLife = 15 * time.Second
 // upstream is a connection to a backend. It serves one client only.
 type upstream struct {
 	backend   *pool.Backend
-	link      *dial.Link
+	handshake *dial.Handshake
 	multiplex bool
 	bridge    *bridge
 	conn      *http.ClientConn
@@ -45,7 +45,7 @@ func (x *exchange) connect(ctx context.Context, avoid *pool.Backend, mayReuse bo
 	c := x.client
 	s := &search{x: x, found: make(chan *upstream, 1)}
 	s.race = dial.Race{Loop: c.loop, Pool: x.route.Pool, Client: x.key, Timeout: x.site.Timeouts.Connect, Owner: s}
-	s.race.Wishes = dial.Wishes{Link: x.route.Link, Prefer: x.token, Avoid: avoid}
+	s.race.Wishes = dial.Wishes{Handshake: x.route.Handshake, Prefer: x.token, Avoid: avoid}
 	s.race.Ends.Source, s.race.Ends.Destination = c.facts.Peer, c.facts.Local
 	if mayReuse {
 		s.race.Reuser, s.roomy = s, c.roomy()
@@ -87,7 +87,7 @@ func (s *search) Reuse(backend *pool.Backend) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for _, u := range slices.Backward(s.roomy) {
-		fits := u.backend == backend && u.link == x.route.Link && u.multiplex == x.multiplex
+		fits := u.backend == backend && u.handshake == x.route.Handshake && u.multiplex == x.multiplex
 		free := u.multiplex && u.users < maxStreams || u.users == 0 && (x.safe || time.Since(u.idleSince) < site.FreshEnough)
 		if fits && free && u.bridge.socket.Open() && slices.Contains(c.upstreams, u) {
 			u.users++
@@ -103,7 +103,7 @@ func (s *search) Connected(socket loop.Socket, backend *pool.Backend) {
 	x := s.x
 	b := &bridge{loop: x.client.loop, socket: socket, backend: backend, idle: x.site.Timeouts.Idle, ended: func() {}}
 	b.start()
-	s.found <- &upstream{backend: backend, link: x.route.Link, multiplex: x.multiplex, bridge: b, users: 1}
+	s.found <- &upstream{backend: backend, handshake: x.route.Handshake, multiplex: x.multiplex, bridge: b, users: 1}
 }
 
 // Unconnected says that no backend took the request.

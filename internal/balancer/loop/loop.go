@@ -14,7 +14,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"drover/internal/doze"
+	"drover/internal/rawpoll"
 )
 
 const (
@@ -45,7 +45,7 @@ type entry struct {
 // Loop runs handlers, timers and posted functions on one goroutine.
 type Loop struct {
 	epoll   int
-	sleeper *doze.Sleeper
+	sleeper *rawpoll.Sleeper
 	entries []entry
 	free    []int32 // unused indexes of entries
 	again   []Slot  // handlers that yielded with work left
@@ -76,7 +76,7 @@ func New(shortage func()) (*Loop, error) {
 	}
 	l := &Loop{epoll: epoll, start: time.Now(), done: make(chan struct{})}
 	l.descriptors.shortage = shortage
-	if l.sleeper, err = doze.New(epoll); err != nil {
+	if l.sleeper, err = rawpoll.New(epoll); err != nil {
 		unix.Close(epoll)
 		return nil, err
 	}
@@ -148,7 +148,7 @@ func (l *Loop) wait(events []unix.EpollEvent, busy bool) int {
 // sleep waits for an event at little cost. A negative time is no limit.
 func (l *Loop) sleep(millis int) {
 	if millis < 0 {
-		l.sleeper.Sleep(doze.Forever)
+		l.sleeper.Sleep(rawpoll.Forever)
 	} else {
 		l.sleeper.Sleep(time.Duration(millis) * time.Millisecond)
 	}

@@ -18,12 +18,12 @@ import (
 
 // Backends is a pool, and how to greet its backends.
 type Backends struct {
-	Pool *pool.Pool
-	Link *dial.Link // nil if there is nothing to do
+	Pool      *pool.Pool
+	Handshake *dial.Handshake // nil if there is nothing to do
 }
 
 // Private reports whether a connection to a backend can serve only one client.
-func (b Backends) Private() bool { return b.Link != nil && b.Link.SendProxy != "" }
+func (b Backends) Private() bool { return b.Handshake != nil && b.Handshake.SendProxy != "" }
 
 // Site is one config of a balancer. It is never changed.
 type Site struct {

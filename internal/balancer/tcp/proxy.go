@@ -15,7 +15,7 @@ import (
 // new one, and established connections keep theirs.
 type Proxy struct {
 	Pool        *pool.Pool
-	Link        *dial.Link
+	Handshake   *dial.Handshake
 	Timeouts    config.Timeouts
 	Connections *atomic.Int64
 	Log         *slog.Logger // nil: no access log

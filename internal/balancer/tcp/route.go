@@ -66,8 +66,8 @@ func (Reject) Serve(client accept.Client) {
 
 // wishes has the backend told of the client, and asked for the client's protocol.
 func (p *Proxy) wishes(client accept.Client, socket *loop.Socket) dial.Wishes {
-	w := dial.Wishes{Link: p.Link}
-	if p.Link != nil && p.Link.SendProxy != "" {
+	w := dial.Wishes{Handshake: p.Handshake}
+	if p.Handshake != nil && p.Handshake.SendProxy != "" {
 		w.Ends = proxyproto.Header{Source: client.Peer, Destination: client.Local(socket)}
 	}
 	if g := client.Greeting; g != nil && g.TLS != nil && g.TLS.NegotiatedProtocol != "" {

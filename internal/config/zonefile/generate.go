@@ -8,7 +8,7 @@ import (
 	"strconv"
 	"strings"
 
-	"drover/internal/inert"
+	"drover/internal/escape"
 )
 
 var (
@@ -25,7 +25,7 @@ func (r *reader) generate(args []string, at Place) error {
 	}
 	bounds := generateRange.FindStringSubmatch(args[0])
 	if bounds == nil || number(bounds[1]) > number(bounds[2]) {
-		return fmt.Errorf("expected a rising range such as 1-20 or 0-30/2, not %s", inert.Quote(args[0]))
+		return fmt.Errorf("expected a rising range such as 1-20 or 0-30/2, not %s", escape.Quote(args[0]))
 	}
 	// Data of several words is written in quotes.
 	template := strings.Join(append(slices.Clone(args[1:len(args)-1]), unquote(args[len(args)-1])), " ")
@@ -67,7 +67,7 @@ func expand(template string, n int) (line string, err error) {
 		}
 		m := modifier.FindStringSubmatch(mark)
 		if m == nil || n+number(m[1]) < 0 {
-			err = fmt.Errorf("expected ${OFFSET,WIDTH,BASE}, with a result from 0 and a base of d, o, x, X, n or N, not %s", inert.Quote(mark))
+			err = fmt.Errorf("expected ${OFFSET,WIDTH,BASE}, with a result from 0 and a base of d, o, x, X, n or N, not %s", escape.Quote(mark))
 			return mark
 		}
 		return format(n+number(m[1]), number(m[2]), m[3])

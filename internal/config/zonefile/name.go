@@ -6,7 +6,7 @@ import (
 
 	"github.com/miekg/dns"
 
-	"drover/internal/inert"
+	"drover/internal/escape"
 )
 
 // Name completes a name as written with an origin, and spells it as miekg/dns
@@ -25,7 +25,7 @@ func Name(written, origin string) (string, error) {
 		name, _, err = dns.UnpackDomainName(wire[:end], 0)
 	}
 	if err != nil || written == "" {
-		return "", fmt.Errorf("%s is not a DNS name, which has labels of 1 to 63 bytes and 255 bytes in all", inert.Quote(written))
+		return "", fmt.Errorf("%s is not a DNS name, which has labels of 1 to 63 bytes and 255 bytes in all", escape.Quote(written))
 	}
 	return name, nil
 }

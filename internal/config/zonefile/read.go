@@ -7,7 +7,7 @@ import (
 	"slices"
 	"strings"
 
-	"drover/internal/inert"
+	"drover/internal/escape"
 )
 
 // reader is what carries over from one entry of a text to the next.
@@ -106,7 +106,7 @@ func (r *reader) directive(name string, args []string, at Place) error {
 	case "$GENERATE":
 		return r.generate(args, at)
 	}
-	return fmt.Errorf("expected $TTL, $ORIGIN, $INCLUDE or $GENERATE, not %s", inert.Quote(name))
+	return fmt.Errorf("expected $TTL, $ORIGIN, $INCLUDE or $GENERATE, not %s", escape.Quote(name))
 }
 
 func (r *reader) includeFile(args []string) (err error) {

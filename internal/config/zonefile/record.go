@@ -11,7 +11,7 @@ import (
 
 	"github.com/miekg/dns"
 
-	"drover/internal/inert"
+	"drover/internal/escape"
 )
 
 var errNoType = errors.New("expected a record type such as A or CNAME")
@@ -66,7 +66,7 @@ func (r *reader) record(owner string, words []string, at Place) error {
 func parseData(typeName string, data []string, origin string) (dns.RR, error) {
 	kind, ok := parseType(typeName)
 	if !ok {
-		return nil, fmt.Errorf("%w, not %s", errNoType, inert.Quote(typeName))
+		return nil, fmt.Errorf("%w, not %s", errNoType, escape.Quote(typeName))
 	}
 	if rr := parseAddress(kind, data); rr != nil {
 		return rr, nil
@@ -81,7 +81,7 @@ func parseData(typeName string, data []string, origin string) (dns.RR, error) {
 	case slices.ContainsFunc(data, func(w string) bool { return w[0] == '#' || strings.HasPrefix(w, "//") }):
 		return nil, errors.New("a comment in a zone file starts with a semicolon")
 	default:
-		return nil, fmt.Errorf("expected %s %s, not %s", typeName, want, inert.Quote(strings.Join(data, " ")))
+		return nil, fmt.Errorf("expected %s %s, not %s", typeName, want, escape.Quote(strings.Join(data, " ")))
 	}
 	parser := dns.NewZoneParser(strings.NewReader(". 0 IN "+typeName+" "+strings.Join(data, " ")+"\n"), origin, "")
 	rr, ok := parser.Next()
@@ -93,7 +93,7 @@ func parseData(typeName string, data []string, origin string) (dns.RR, error) {
 		if want != "" {
 			why = "expected " + want
 		}
-		return nil, fmt.Errorf("%s is not valid in this %s record: %s", inert.Quote(strings.Join(data, " ")), typeName, why)
+		return nil, fmt.Errorf("%s is not valid in this %s record: %s", escape.Quote(strings.Join(data, " ")), typeName, why)
 	}
 	if want != "" && slices.Equal(data, []string{`\#`, "0"}) {
 		return nil, fmt.Errorf("this %s record has no data", typeName)
@@ -163,7 +163,7 @@ func parseTTL(word string) (uint32, error) {
 		}
 		total += n * unit
 		if err != nil || unit == 0 || total > math.MaxInt32 {
-			return 0, fmt.Errorf("expected a TTL such as 3600 or 1h, up to %d seconds, not %s", math.MaxInt32, inert.Quote(word))
+			return 0, fmt.Errorf("expected a TTL such as 3600 or 1h, up to %d seconds, not %s", math.MaxInt32, escape.Quote(word))
 		}
 		rest = after
 	}

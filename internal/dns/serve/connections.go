@@ -25,14 +25,14 @@ func (c *connections) admit(conn io.Closer) *list.Element {
 	return c.open.PushFront(conn)
 }
 
-func (c *connections) touch(seat *list.Element) {
+func (c *connections) touch(entry *list.Element) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.open.MoveToFront(seat)
+	c.open.MoveToFront(entry)
 }
 
-func (c *connections) leave(seat *list.Element) {
+func (c *connections) leave(entry *list.Element) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.open.Remove(seat)
+	c.open.Remove(entry)
 }

@@ -89,8 +89,8 @@ func (s *Server) converse(listening context.Context, conn net.Conn) {
 		return
 	}
 	c := &stream{Conn: conn}
-	seat := s.conns.admit(conn)
-	defer s.conns.leave(seat)
+	entry := s.conns.admit(conn)
+	defer s.conns.leave(entry)
 	defer context.AfterFunc(listening, c.retire)()
 	var pending sync.WaitGroup
 	defer pending.Wait()
@@ -101,7 +101,7 @@ func (s *Server) converse(listening context.Context, conn net.Conn) {
 		if err != nil {
 			return
 		}
-		s.conns.touch(seat)
+		s.conns.touch(entry)
 		q := &Query{Client: remote.AddrPort().Addr().Unmap().WithZone(""), TCP: true}
 		switch rest, ok := s.answer(q, packet); {
 		case !ok:

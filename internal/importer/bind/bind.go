@@ -7,10 +7,10 @@ import (
 	"slices"
 	"strings"
 
+	"drover/internal/escape"
 	"drover/internal/importer/draft"
 	"drover/internal/importer/report"
 	"drover/internal/importer/source"
-	"drover/internal/inert"
 )
 
 var telling = regexp.MustCompile(`^\s*((options|logging|controls)\s*(\{|$)|(zone|view|key|acl)\s+("[^"]+"|\S+)(\s+(?i:in))?\s*\{|` +
@@ -82,7 +82,7 @@ func Convert(imp *draft.Import, files []*source.File) error {
 			zones = append(zones, s)
 		case "view":
 			if view = cmp.Or(view, s); view != s {
-				r.report.Unsupported(s.at, "drover has no views: only %s is imported, and other clients are refused", inert.Quote(view.arg(1)))
+				r.report.Unsupported(s.at, "drover has no views: only %s is imported, and other clients are refused", escape.Quote(view.arg(1)))
 			}
 		}
 	}

@@ -7,9 +7,9 @@ import (
 	"slices"
 	"strings"
 
+	"drover/internal/escape"
 	"drover/internal/importer/draft"
 	"drover/internal/importer/source"
-	"drover/internal/inert"
 )
 
 // maxSubnets bounds a list with its negations and nested lists written out.
@@ -175,7 +175,7 @@ func (r *reader) element(s *statement, depth int) (clients, error) {
 		}
 		return clients{}, nil
 	case len(s.words) != 1 || s.braces:
-		return clients{}, fmt.Errorf("drover has nothing like %s", inert.Quote(strings.Join(s.words, " ")))
+		return clients{}, fmt.Errorf("drover has nothing like %s", escape.Quote(strings.Join(s.words, " ")))
 	case name == "any":
 		return everyone(), nil
 	case name == "localhost" || name == "localnets":
@@ -186,7 +186,7 @@ func (r *reader) element(s *statement, depth int) (clients, error) {
 	}
 	acl := r.acls[name]
 	if acl == nil {
-		return clients{}, fmt.Errorf("there is no acl %s", inert.Quote(s.arg(0)))
+		return clients{}, fmt.Errorf("there is no acl %s", escape.Quote(s.arg(0)))
 	}
 	if set, known := r.matched[acl]; known {
 		return set, nil

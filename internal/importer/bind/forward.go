@@ -5,15 +5,15 @@ import (
 	"net"
 	"net/netip"
 
+	"drover/internal/escape"
 	"drover/internal/importer/draft"
-	"drover/internal/inert"
 )
 
 func (r *reader) forwardZone(name string, block *statement, sc *scope) {
 	list := cmp.Or(sc.get("forwarders"), sc.get("server-addresses"), sc.get("masters"), sc.get("primaries"))
 	r.report.Converted(sc.get("type").at)
 	if s := sc.get("allow-query"); s != nil && !isOnly(s, "any") {
-		r.report.Guard(s.at, "the zone "+inert.Quote(name), "all of drover's forwards allow the same clients")
+		r.report.Guard(s.at, "the zone "+escape.Quote(name), "all of drover's forwards allow the same clients")
 		return
 	}
 	if list == nil || len(list.block) == 0 {
@@ -49,7 +49,7 @@ func (r *reader) servers(list *statement) *draft.Node {
 		}
 		switch {
 		case err != nil:
-			r.report.Unsupported(list.at, "expected an IP, not %s", inert.Quote(s.arg(0)))
+			r.report.Unsupported(list.at, "expected an IP, not %s", escape.Quote(s.arg(0)))
 		case cmp.Or(s.after("tls"), list.after("tls"), s.after("key")) != "":
 			r.report.Unsupported(list.at, "drover forwards with no TLS or TSIG, so %s is left out", ip)
 		case len(servers) == most:

@@ -5,8 +5,8 @@ import (
 	"slices"
 	"strings"
 
+	"drover/internal/escape"
 	"drover/internal/importer/report"
-	"drover/internal/inert"
 )
 
 var rules = report.Rules{
@@ -79,9 +79,9 @@ func (r *reader) include(s *statement, mayGuard bool) {
 	case stockZones.MatchString(name):
 		r.report.Changed(s.at, "the distribution's zones, such as localhost, are not served; if you added zones to this file, copy it beside named.conf")
 	case mayGuard:
-		r.report.Guard(s.at, "the name server", "%s is missing, so copy it beside named.conf; it may hold access lists", inert.Quote(name))
+		r.report.Guard(s.at, "the name server", "%s is missing, so copy it beside named.conf; it may hold access lists", escape.Quote(name))
 		r.closed = true
 	default:
-		r.report.Unsupported(s.at, "%s is missing; copy it beside named.conf", inert.Quote(name))
+		r.report.Unsupported(s.at, "%s is missing; copy it beside named.conf", escape.Quote(name))
 	}
 }

@@ -6,8 +6,8 @@ import (
 	"slices"
 	"strings"
 
+	"drover/internal/escape"
 	"drover/internal/importer/source"
-	"drover/internal/inert"
 )
 
 // token is a word, a quoted string, or one of { } ; and !.
@@ -148,7 +148,7 @@ func (p *parser) statement(in *stream, depth int) (*statement, error) {
 		case s.braces && !goesOn.MatchString(s.keyword()),
 			len(s.words) == 2 && oneArgument.MatchString(s.keyword()),
 			len(s.words) > 0 && !t.quoted && neverArgument.MatchString(t.text) && s.keyword() != "acl":
-			return nil, last.Errorf("a semicolon is missing before %s", inert.Quote(t.text))
+			return nil, last.Errorf("a semicolon is missing before %s", escape.Quote(t.text))
 		case t.is("{") && depth >= source.MaxNesting:
 			return nil, t.at.Errorf("blocks are nested deeper than the limit of %d", source.MaxNesting)
 		case t.is("{"):
@@ -167,7 +167,7 @@ func (p *parser) statement(in *stream, depth int) (*statement, error) {
 		}
 		last = t.at
 	}
-	return nil, last.Errorf("a semicolon is missing after %s", inert.Quote(strings.Join(s.words[:min(1, len(s.words))], "")))
+	return nil, last.Errorf("a semicolon is missing after %s", escape.Quote(strings.Join(s.words[:min(1, len(s.words))], "")))
 }
 
 func (p *parser) include(parent *source.File, s *statement, depth int) (list []*statement, err error) {

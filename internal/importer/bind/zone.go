@@ -7,9 +7,9 @@ import (
 	"regexp"
 	"strings"
 
+	"drover/internal/escape"
 	"drover/internal/importer/draft"
 	"drover/internal/importer/source"
-	"drover/internal/inert"
 )
 
 // maxZones is the limit of a map in drover.yaml.
@@ -31,7 +31,7 @@ func (r *reader) zone(block *statement, outer *scope, reach clients) {
 	case !strings.EqualFold(cmp.Or(block.arg(2), "in"), "in"):
 		r.report.Unsupported(block.at, "drover serves only the class IN")
 	case r.taken[name]:
-		r.report.Unsupported(block.at, "there is a zone %s already", inert.Quote(name))
+		r.report.Unsupported(block.at, "there is a zone %s already", escape.Quote(name))
 	case len(r.taken) == maxZones:
 		r.report.Unsupported(block.at, "passes drover's limit of %d zones", maxZones)
 	case kind == "master" || kind == "primary":
@@ -41,7 +41,7 @@ func (r *reader) zone(block *statement, outer *scope, reach clients) {
 	case kind == "slave" || kind == "secondary":
 		r.report.Unsupported(block.at, "drover is no secondary: all its nodes get a zone's file with the config; import the primary's files")
 	default:
-		r.report.Unsupported(block.at, "drover has no zones of the type %s", inert.Quote(kind))
+		r.report.Unsupported(block.at, "drover has no zones of the type %s", escape.Quote(kind))
 	}
 	r.useFiles(block)
 	r.taken[name] = true

@@ -6,7 +6,7 @@ import (
 	"strconv"
 	"strings"
 
-	"drover/internal/inert"
+	"drover/internal/escape"
 )
 
 const width = 100 // of a line, where there is a choice
@@ -50,7 +50,7 @@ func (d *Document) comment(indent, text string, path []*Node) {
 		return
 	}
 	for line := range strings.SplitSeq(text, "\n") {
-		d.line(strings.TrimRight(indent+"# "+inert.Printable(line), " "), path)
+		d.line(strings.TrimRight(indent+"# "+escape.Printable(line), " "), path)
 	}
 }
 
@@ -70,7 +70,7 @@ func (d *Document) entry(indent, lead string, n *Node, path []*Node) {
 	if text, ok := n.flow(2); n.kind < listNode || len(n.items) == 0 || ok && !spread && len(indent+lead+text) < width {
 		line := indent + lead + " " + text
 		if n.comment != "" && len(path) > 1 && !strings.Contains(n.comment, "\n") && len(line+n.comment) < width+20 {
-			line += " # " + inert.Printable(n.comment)
+			line += " # " + escape.Printable(n.comment)
 		} else {
 			d.comment(indent, n.comment, path)
 		}

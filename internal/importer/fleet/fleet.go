@@ -6,10 +6,10 @@ import (
 	"slices"
 	"strconv"
 
+	"drover/internal/escape"
 	"drover/internal/importer/draft"
 	"drover/internal/importer/report"
 	"drover/internal/importer/source"
-	"drover/internal/inert"
 )
 
 var telling = regexp.MustCompile(`^\s*(\[(Unit|Service|X-Fleet|Install|Timer|Socket|Mount)\]$|ExecStart\w*\s*=)`)
@@ -99,7 +99,7 @@ func (s *service) read() {
 			s.report.NotNeeded(set.at, "fleet ignores [Install] too")
 		case set.section == "Unit" && s.readUnit(set), set.section == "Service" && s.readService(set):
 		case known && rule.Kind == report.Error:
-			s.report.Guard(set.at, "the service "+inert.Quote(s.name), "%s", rule.Why)
+			s.report.Guard(set.at, "the service "+escape.Quote(s.name), "%s", rule.Why)
 			s.refused = true
 		case known:
 			s.report.Add(set.at, rule.Kind, rule.Why)

@@ -7,9 +7,9 @@ import (
 	"slices"
 	"strings"
 
+	"drover/internal/escape"
 	"drover/internal/importer/draft"
 	"drover/internal/importer/source"
-	"drover/internal/inert"
 )
 
 // placement is what [X-Fleet] says.
@@ -50,7 +50,7 @@ func (s *service) readPlacement(set setting) {
 			if key, value, _ := strings.Cut(pair, "="); key != "" && value != "" && !strings.Contains(value, "=") {
 				s.require(set, key, value)
 			} else {
-				s.report.Changed(set.at, "%s is not KEY=VALUE, so it is dropped, as fleet drops it", inert.Quote(pair))
+				s.report.Changed(set.at, "%s is not KEY=VALUE, so it is dropped, as fleet drops it", escape.Quote(pair))
 			}
 		}
 	case "Replaces":
@@ -68,7 +68,7 @@ func (s *service) require(set setting, key, value string) {
 		s.metadata, s.metadataAt = map[string][]string{}, set.at
 	}
 	if value = s.specifiers(value, set.at); strings.Contains(value, "\x00") {
-		s.report.Guard(set.at, "the service "+inert.Quote(s.name), "all replicas have one `where`, so import each instance as a file of its own")
+		s.report.Guard(set.at, "the service "+escape.Quote(s.name), "all replicas have one `where`, so import each instance as a file of its own")
 		s.refused = true
 	} else if !slices.Contains(s.metadata[key], value) {
 		s.metadata[key] = append(s.metadata[key], value)
@@ -94,13 +94,13 @@ func (s *service) placementKeys(all []*service) *draft.Node {
 		if name := unitSuffix.ReplaceAllString(pattern, ""); !found && glob.MatchString(name) {
 			conflicts = append(conflicts, name) // for when that unit is imported too
 		} else if !found {
-			s.report.ToDo(set.at, "none of the units matches %s; import them together", inert.Quote(set.value))
+			s.report.ToDo(set.at, "none of the units matches %s; import them together", escape.Quote(set.value))
 		}
 	}
 	for _, set := range s.with {
 		i := slices.IndexFunc(all, func(other *service) bool { return other != s && other.named(s.unitPattern(set.value)) })
 		if i < 0 {
-			s.report.ToDo(set.at, "%s is not among the services, so this one may run anywhere; import them together", inert.Quote(set.value))
+			s.report.ToDo(set.at, "%s is not among the services, so this one may run anywhere; import them together", escape.Quote(set.value))
 			keys.Get("replicas").Comment("TODO: it belongs beside " + set.value + "; add that service, and name it under `with`.")
 			continue
 		}
@@ -171,7 +171,7 @@ func (s *service) where() *draft.Node {
 			s.report.Changed(s.metadataAt, "a selector has no alternatives, so the label %s stands for them", label)
 		}
 		where.Set(label, draft.Text(value))
-		s.report.ToDo(s.metadataAt, "give the nodes in question the label %s, under `labels`", inert.Quote(label+"="+value))
+		s.report.ToDo(s.metadataAt, "give the nodes in question the label %s, under `labels`", escape.Quote(label+"="+value))
 	}
 	return where.From(s.metadataAt).Comment("TODO: give nodes these labels.")
 }

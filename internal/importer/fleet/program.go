@@ -8,10 +8,10 @@ import (
 	"strings"
 	"time"
 
+	"drover/internal/escape"
 	"drover/internal/importer/draft"
 	"drover/internal/importer/shell"
 	"drover/internal/importer/source"
-	"drover/internal/inert"
 )
 
 // program is what [Unit] and [Service] say about running it.
@@ -116,7 +116,7 @@ func (s *service) readStopTimeout(set setting) {
 		d, err = time.ParseDuration(text + "s")
 	}
 	if err != nil && text != "infinity" {
-		s.report.Unsupported(set.at, "expected a time, not %s", inert.Quote(set.value))
+		s.report.Unsupported(set.at, "expected a time, not %s", escape.Quote(set.value))
 		return
 	}
 	if d <= 0 || d > time.Hour {

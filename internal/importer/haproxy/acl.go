@@ -6,7 +6,7 @@ import (
 	"slices"
 	"strings"
 
-	"drover/internal/inert"
+	"drover/internal/escape"
 )
 
 // scope is where a condition or a format stands.
@@ -102,7 +102,7 @@ func (sc scope) acl(name string) (cond, error) {
 		c, err := inner.match(s.from(2))
 		if err != nil {
 			sc.Report.Unsupported(s.at, "%v", err)
-			return cond{}, fmt.Errorf("its ACL %s on line %d is unsupported", inert.Quote(name), s.at.Line)
+			return cond{}, fmt.Errorf("its ACL %s on line %d is unsupported", escape.Quote(name), s.at.Line)
 		}
 		sc.Report.Converted(s.at)
 		lines = append(lines, c)
@@ -113,7 +113,7 @@ func (sc scope) acl(name string) (cond, error) {
 	if words, ok := predefined[name]; ok {
 		return sc.match(strings.Fields(words))
 	}
-	return cond{}, fmt.Errorf("no ACL that drover can test is named %s", inert.Quote(name))
+	return cond{}, fmt.Errorf("no ACL that drover can test is named %s", escape.Quote(name))
 }
 
 // match reads a sample, its flags and its patterns (section 7.1).
@@ -162,7 +162,7 @@ func (sc scope) match(words []string) (cond, error) {
 			sc.Report.Changed(sc.line.at, "the patterns of %s are copied into the config, and the file is no longer read", words[0])
 		case "-n", "-u":
 		default:
-			return cond{}, fmt.Errorf("drover has nothing like the flag %s", inert.Quote(flag))
+			return cond{}, fmt.Errorf("drover has nothing like the flag %s", escape.Quote(flag))
 		}
 	}
 	err = add(words)

@@ -9,8 +9,8 @@ import (
 
 	"golang.org/x/net/http/httpguts"
 
+	"drover/internal/escape"
 	"drover/internal/importer/draft"
-	"drover/internal/inert"
 )
 
 // action converts what a http-request or http-response does.
@@ -34,7 +34,7 @@ func (sc scope) action(a *statement) ([]rule, error) {
 		sc.Report.Changed(a.at, "this gets 404; drover's metrics have other names, and a listener of their own under `metrics`")
 		return ending("respond", draft.Int(404)), nil
 	}
-	return nil, fmt.Errorf("drover has nothing like the action %s", inert.Quote(a.arg(0)))
+	return nil, fmt.Errorf("drover has nothing like the action %s", escape.Quote(a.arg(0)))
 }
 
 func isEditable(name string) bool {
@@ -58,7 +58,7 @@ func (sc scope) headerAction(a *statement) ([]rule, error) {
 	name := a.arg(1)
 	switch {
 	case !httpguts.ValidHeaderFieldName(name):
-		return nil, fmt.Errorf("%s is not the name of a header", inert.Quote(name))
+		return nil, fmt.Errorf("%s is not the name of a header", escape.Quote(name))
 	case !isEditable(name):
 		sc.Report.Changed(a.at, "drover sets %s itself, and passes on upgrades such as WebSocket", name)
 		return nil, nil
@@ -121,7 +121,7 @@ func (sc scope) redirect(a *statement) ([]rule, error) {
 	p := sc.readParams(sc.line, a.from(1), "location prefix scheme code set-cookie clear-cookie")
 	for _, option := range p {
 		if !among(option.name, "location prefix scheme code drop-query append-slash") {
-			return nil, fmt.Errorf("drover's redirects have nothing like %s", inert.Quote(option.name))
+			return nil, fmt.Errorf("drover's redirects have nothing like %s", escape.Quote(option.name))
 		}
 	}
 	kind := p.last("location prefix scheme")
@@ -184,7 +184,7 @@ func (sc scope) answer(a *statement) ([]rule, error) {
 			path, _ := sc.locate(a, value)
 			page.Set("file", draft.File(path).From(a.at))
 		default:
-			err = fmt.Errorf("drover's answers have nothing like %s", inert.Quote(key))
+			err = fmt.Errorf("drover's answers have nothing like %s", escape.Quote(key))
 		}
 		if err != nil {
 			return nil, err

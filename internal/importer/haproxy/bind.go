@@ -6,8 +6,8 @@ import (
 	"slices"
 	"strings"
 
+	"drover/internal/escape"
 	"drover/internal/importer/draft"
-	"drover/internal/inert"
 )
 
 // bind is one address and port of a bind line.
@@ -66,7 +66,7 @@ func (c *converter) judgeBind(b bind) (ok bool) {
 		case among(p.name, "allow-0rtt npn no-ca-names mss tcp-ut maxconn"), p.name == "proto" && among(p.value, "h1 h2"):
 			c.Report.Changed(p.in.at, "drover does without %s", p.name)
 		default:
-			c.Report.Guard(p.in.at, "the listener of line "+fmt.Sprint(b.line.at.Line), "drover has nothing like %s", inert.Quote(p.name))
+			c.Report.Guard(p.in.at, "the listener of line "+fmt.Sprint(b.line.at.Line), "drover has nothing like %s", escape.Quote(p.name))
 			return false
 		}
 	}
@@ -82,14 +82,14 @@ func (c *converter) listens(s *statement, address string) (all []draft.Listen) {
 		c.Report.Unsupported(s.at, "drover has no HTTP/3")
 		return nil
 	case !isTCP(family):
-		c.Report.Unsupported(s.at, "drover listens only on TCP ports, and not on %s", inert.Quote(address))
+		c.Report.Unsupported(s.at, "drover listens only on TCP ports, and not on %s", escape.Quote(address))
 		return nil
 	case (host == "" || host == "*") && strings.HasSuffix(family, "6"), ip == netip.IPv6Unspecified():
 		host = ""
 	case host == "" || host == "*" || host == "0":
 		host = "0.0.0.0"
 	case err != nil && host != "localhost":
-		c.Report.Unsupported(s.at, "the import looks up no names; write the IP of %s", inert.Quote(host))
+		c.Report.Unsupported(s.at, "the import looks up no names; write the IP of %s", escape.Quote(host))
 		return nil
 	}
 	first, last, isRange := strings.Cut(ports, "-")

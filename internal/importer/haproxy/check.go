@@ -9,8 +9,8 @@ import (
 	"strings"
 	"time"
 
+	"drover/internal/escape"
 	"drover/internal/importer/draft"
-	"drover/internal/inert"
 )
 
 // probe is a check in the making.
@@ -204,7 +204,7 @@ func (l *listener) tcpCheck(back *proxy, pr *probe) {
 				pr.steps = append(pr.steps, step("expect", match.value))
 			}
 		default:
-			err = fmt.Errorf("drover's checks have nothing like %s", inert.Quote(verb))
+			err = fmt.Errorf("drover's checks have nothing like %s", escape.Quote(verb))
 		}
 		l.judge(s, err)
 	}

@@ -8,7 +8,7 @@ import (
 	"strings"
 	"unicode/utf8"
 
-	"drover/internal/inert"
+	"drover/internal/escape"
 )
 
 var formatItem = regexp.MustCompile(`%(?:%|(\{[^}]*\})?(?:\[((?:[^\](]|\((?:"[^"]*"|'[^']*'|[^)])*\))*)\]|([A-Za-z]+)))`)
@@ -24,7 +24,7 @@ func (sc scope) template(format string) (string, error) {
 		value, err := "%", error(nil)
 		switch {
 		case m[1] != "":
-			err = fmt.Errorf("drover has nothing like the flags %s", inert.Quote(m[1]))
+			err = fmt.Errorf("drover has nothing like the flags %s", escape.Quote(m[1]))
 		case m[3] != "":
 			value, err = sc.formatVariable(m[3])
 		case item != "%%":
@@ -75,7 +75,7 @@ func (sc scope) formatSample(expression string) (string, error) {
 	case s.missing:
 		return "", nil
 	case s.fact == "" || s.lower && !strings.HasPrefix(s.fact, "host"):
-		return "", fmt.Errorf("drover cannot write %s", inert.Quote(expression))
+		return "", fmt.Errorf("drover cannot write %s", escape.Quote(expression))
 	case s.lower:
 		sc.Report.Changed(sc.line.at, "the host keeps its letter case")
 		fallthrough

@@ -10,8 +10,8 @@ import (
 	"strconv"
 	"strings"
 
+	"drover/internal/escape"
 	"drover/internal/importer/draft"
-	"drover/internal/inert"
 )
 
 func (l *listener) httpCheck(back *proxy, option *statement, pr *probe) {
@@ -50,7 +50,7 @@ func (l *listener) httpCheck(back *proxy, option *statement, pr *probe) {
 		case verb == "disable-on-404":
 			l.Report.Changed(s.at, "a backend that answers 404 keeps its connections, but loses its sticky clients")
 		default:
-			err = fmt.Errorf("drover's checks have nothing like %s", inert.Quote(verb))
+			err = fmt.Errorf("drover's checks have nothing like %s", escape.Quote(verb))
 		}
 		l.judge(s, err)
 	}
@@ -65,7 +65,7 @@ func (pr *probe) request(l *listener, option *statement, method, target string) 
 	if u, err := url.Parse(target); err == nil && u.Host != "" {
 		target, pr.host = u.RequestURI(), u.Host
 	} else if !strings.HasPrefix(target, "/") {
-		l.Report.Changed(option.at, "the check asks for /, and not for %s", inert.Quote(target))
+		l.Report.Changed(option.at, "the check asks for /, and not for %s", escape.Quote(target))
 		target = "/"
 	}
 	pr.target = draft.Text(target)
@@ -77,7 +77,7 @@ func (pr *probe) header(name, value string) error {
 	case name == "host" && !strings.Contains(value, "%"):
 		pr.host = value
 	case name != "connection":
-		return fmt.Errorf("a check sends no header of the config's but a fixed Host, so %s is left out", inert.Quote(name))
+		return fmt.Errorf("a check sends no header of the config's but a fixed Host, so %s is left out", escape.Quote(name))
 	}
 	return nil
 }
@@ -94,7 +94,7 @@ func (pr *probe) send(s *statement, method, target *string) (err error) {
 			i++
 		case "ver", "comment":
 		default:
-			err = fmt.Errorf("drover's checks have nothing like %s", inert.Quote(key))
+			err = fmt.Errorf("drover's checks have nothing like %s", escape.Quote(key))
 		}
 	}
 	return err

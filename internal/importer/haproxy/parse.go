@@ -6,9 +6,9 @@ import (
 	"strconv"
 	"strings"
 
+	"drover/internal/escape"
 	"drover/internal/importer/report"
 	"drover/internal/importer/source"
-	"drover/internal/inert"
 )
 
 // statement is a line that is not blank.
@@ -124,14 +124,14 @@ func (p *parser) take(s *statement) error {
 	case p.skipping():
 		p.report.NotNeeded(s.at, "its .if does not hold")
 	case word == ".alert":
-		return s.at.Errorf("the file stops itself: %s", inert.Quote(s.arg(1)))
+		return s.at.Errorf("the file stops itself: %s", escape.Quote(s.arg(1)))
 	case word == ".diag", word == ".notice", word == ".warning":
 		p.report.NotNeeded(s.at, "it only prints a message")
 	case isHeading(word):
 		p.current = &section{head: s}
 		p.sections = append(p.sections, p.current)
 	case p.current == nil:
-		return s.at.Errorf("%s stands before any section, such as global, defaults or frontend", inert.Quote(word))
+		return s.at.Errorf("%s stands before any section, such as global, defaults or frontend", escape.Quote(word))
 	case p.current.kind() == "global" && p.setEnv(s):
 		p.report.Converted(s.at)
 	default:

@@ -11,13 +11,13 @@ import (
 	"strings"
 	"unicode/utf8"
 
-	"drover/internal/inert"
+	"drover/internal/escape"
 )
 
 // compare makes the test of a sample against patterns, by the sample's method.
 func (s sample) compare(patterns []string, fold bool) (c cond, err error) {
 	if i := slices.IndexFunc(patterns, func(p string) bool { return !utf8.ValidString(p) }); i >= 0 {
-		return c, fmt.Errorf("the pattern %s is not text", inert.Quote(patterns[i]))
+		return c, fmt.Errorf("the pattern %s is not text", escape.Quote(patterns[i]))
 	}
 	switch {
 	case s.missing:
@@ -52,7 +52,7 @@ func (s sample) compare(patterns []string, fold bool) (c cond, err error) {
 		}
 		c = test(s.fact, "regex", patterns...)
 	default:
-		return c, fmt.Errorf("drover cannot match by %s here", inert.Quote(s.method))
+		return c, fmt.Errorf("drover cannot match by %s here", escape.Quote(s.method))
 	}
 	c.fold = c.op == opTest && (fold || s.lower)
 	return c, nil
@@ -60,7 +60,7 @@ func (s sample) compare(patterns []string, fold bool) (c cond, err error) {
 
 func checkRegex(pattern string) error {
 	if _, err := regexp.Compile(pattern); err != nil {
-		return fmt.Errorf("%s is not in RE2's syntax, which has no lookaround and no backreference", inert.Quote(pattern))
+		return fmt.Errorf("%s is not in RE2's syntax, which has no lookaround and no backreference", escape.Quote(pattern))
 	}
 	return nil
 }
@@ -82,7 +82,7 @@ func (s sample) compareFlag(patterns []string) (cond, error) {
 	case slices.Contains(s.no, s.method+" "+spelt):
 		return not(s.holds), nil
 	}
-	return cond{}, fmt.Errorf("drover cannot compare this sample with %s", inert.Quote(spelt))
+	return cond{}, fmt.Errorf("drover cannot compare this sample with %s", escape.Quote(spelt))
 }
 
 // compareNumbers reads numbers, ranges and operators (section 7.1.2).
@@ -99,7 +99,7 @@ func compareNumbers(fact string, patterns []string) (cond, error) {
 			last = first
 		}
 		if strings.Trim(first+last, "0123456789") != "" || first+last == "" || len(first) > 15 || len(last) > 15 {
-			return cond{}, fmt.Errorf("%s is not a number", inert.Quote(pattern))
+			return cond{}, fmt.Errorf("%s is not a number", escape.Quote(pattern))
 		}
 		low, _ := strconv.Atoi(first) // empty is 0
 		high, err := strconv.Atoi(last)
@@ -131,7 +131,7 @@ func compareAddresses(fact string, patterns []string) (cond, error) {
 		subnet, ok := parseSubnet(pattern)
 		switch {
 		case !ok:
-			return cond{}, fmt.Errorf("%s is not an IP or a subnet, and the import looks up no names", inert.Quote(pattern))
+			return cond{}, fmt.Errorf("%s is not an IP or a subnet, and the import looks up no names", escape.Quote(pattern))
 		case subnet.IsSingleIP():
 			subnets = append(subnets, subnet.Addr().String())
 		default:

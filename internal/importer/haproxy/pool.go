@@ -6,15 +6,15 @@ import (
 	"strings"
 	"time"
 
+	"drover/internal/escape"
 	"drover/internal/importer/draft"
-	"drover/internal/inert"
 )
 
 // pool has the keys of a backend's servers. It is empty if there are none.
 func (l *listener) pool(back *proxy, servers []server) *draft.Node {
 	var entries []*draft.Node
 	var kept []server
-	var link *draft.Node
+	var greeting *draft.Node
 	names, backups := map[string]bool{}, 0
 	for _, s := range servers {
 		entry := l.backendEntry(s, names)
@@ -22,10 +22,10 @@ func (l *listener) pool(back *proxy, servers []server) *draft.Node {
 			continue
 		}
 		entries, kept = append(entries, entry), append(kept, s)
-		own := l.link(s)
-		if link == nil {
-			link = own
-		} else if !own.Equal(link) {
+		own := l.greeting(s)
+		if greeting == nil {
+			greeting = own
+		} else if !own.Equal(greeting) {
 			l.guard(s.line, "its TLS or PROXY settings are not those of line %d, and a pool has one set", kept[0].line.at.Line)
 		}
 		if s.params.on("backup") {
@@ -41,7 +41,7 @@ func (l *listener) pool(back *proxy, servers []server) *draft.Node {
 	}
 	l.policies = append(l.policies, kept...)
 	check := l.check(back, kept, entries)
-	return draft.Map().Set("backends", draft.List(entries...)).Merge(l.balance(back, kept)).Set("check", check).Merge(link)
+	return draft.Map().Set("backends", draft.List(entries...)).Merge(l.balance(back, kept)).Set("check", check).Merge(greeting)
 }
 
 func (l *listener) balance(back *proxy, servers []server) *draft.Node {
@@ -70,7 +70,7 @@ func (l *listener) balance(back *proxy, servers []server) *draft.Node {
 	case method == "hdr" && len(s.words) == 2:
 		hashed(s, "${header."+strings.ToLower(argument)+"}")
 	default:
-		l.Report.Unsupported(s.at, "drover cannot balance by %s, and takes the backends in turn", inert.Quote(strings.Join(s.from(1), " ")))
+		l.Report.Unsupported(s.at, "drover cannot balance by %s, and takes the backends in turn", escape.Quote(strings.Join(s.from(1), " ")))
 	}
 	n.Set("sticky", l.cookie(back, servers))
 	for _, s := range back.lists["stick"] {

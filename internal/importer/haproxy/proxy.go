@@ -5,7 +5,7 @@ import (
 	"slices"
 	"strings"
 
-	"drover/internal/inert"
+	"drover/internal/escape"
 )
 
 // proxy is a section defaults, frontend, backend or listen, with what it inherits.
@@ -30,7 +30,7 @@ func (p *proxy) hasHTTPRules() bool {
 	return slices.ContainsFunc(strings.Fields(httpGroups), func(group string) bool { return len(p.lists[group]) > 0 })
 }
 
-func (p *proxy) String() string { return p.kind() + " " + inert.Quote(p.name()) }
+func (p *proxy) String() string { return p.kind() + " " + escape.Quote(p.name()) }
 
 func (c *converter) readProxy(sec *section) {
 	if len(c.proxies) == maxProxies {
@@ -95,7 +95,7 @@ func (c *converter) defaultsOf(sec *section) *proxy {
 		}
 	}
 	if named {
-		c.fail(sec.head, "no earlier section defaults is named %s", inert.Quote(sec.head.arg(from+1)))
+		c.fail(sec.head, "no earlier section defaults is named %s", escape.Quote(sec.head.arg(from+1)))
 	}
 	return nil
 }

@@ -6,8 +6,8 @@ import (
 	"slices"
 	"strings"
 
+	"drover/internal/escape"
 	"drover/internal/importer/draft"
-	"drover/internal/inert"
 )
 
 // target is a backend, converted for one listener.
@@ -56,7 +56,7 @@ func (l *listener) target(back *proxy) *target {
 		case err != nil:
 			l.guard(s, "%v", err)
 		case i < 0:
-			l.guard(s, "no server is named %s", inert.Quote(s.arg(1)))
+			l.guard(s, "no server is named %s", escape.Quote(s.arg(1)))
 		case back != l.front && len(t.request) > 0 && l.http:
 			l.guard(s, "drover chooses a server before a backend's rules have run")
 		default:

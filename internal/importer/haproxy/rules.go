@@ -5,8 +5,8 @@ import (
 	"slices"
 	"strings"
 
+	"drover/internal/escape"
 	"drover/internal/importer/draft"
-	"drover/internal/inert"
 )
 
 // rule is a rule of drover's.
@@ -106,7 +106,7 @@ func (l *listener) connectionRules(p *proxy, stages ...string) (rules []rule) {
 			case verb == "expect-proxy":
 			case sc.passive(action, condition):
 			case !among(verb, "reject silent-drop"):
-				l.guard(s, "drover has nothing like the action %s", inert.Quote(verb))
+				l.guard(s, "drover has nothing like the action %s", escape.Quote(verb))
 			case stage == "connection" && l.acceptProxy != nil:
 				l.guard(s, "it tests the proxy's own address, and drover sees the one in the PROXY header")
 			default:

@@ -8,7 +8,7 @@ import (
 
 	"golang.org/x/net/http/httpguts"
 
-	"drover/internal/inert"
+	"drover/internal/escape"
 )
 
 // sample is a fetch with its converters (section 7.3), in drover's terms.
@@ -56,7 +56,7 @@ func splitCalls(text string) (calls []call, err error) {
 		calls = append(calls, c)
 	}
 	if text != "" {
-		return nil, fmt.Errorf("%s follows a sample", inert.Quote(text))
+		return nil, fmt.Errorf("%s follows a sample", escape.Quote(text))
 	}
 	return calls, nil
 }
@@ -81,7 +81,7 @@ func splitArgs(text string) (args []string, rest string, err error) {
 			arg = append(arg, c)
 		}
 	}
-	return nil, "", fmt.Errorf("a ( has no ) in %s", inert.Quote(text))
+	return nil, "", fmt.Errorf("a ( has no ) in %s", escape.Quote(text))
 }
 
 func (sc scope) sample(text string) (sample, error) {
@@ -116,7 +116,7 @@ func (sc scope) convert(calls []call) (sample, error) {
 		case fetch.name == "ssl_fc" && spelt == "iif(https,http)":
 			s = sample{fact: "scheme", method: "str"}
 		default:
-			return s, fmt.Errorf("drover has nothing like the converter %s", inert.Quote(c.name))
+			return s, fmt.Errorf("drover has nothing like the converter %s", escape.Quote(c.name))
 		}
 	}
 	return s, nil
@@ -148,7 +148,7 @@ func (sc scope) fetch(c call) (sample, error) {
 	} else if ok {
 		return s, nil
 	}
-	return sample{}, fmt.Errorf("drover has nothing like the sample %s", inert.Quote(c.name))
+	return sample{}, fmt.Errorf("drover has nothing like the sample %s", escape.Quote(c.name))
 }
 
 // fetchTLS knows the samples of TLS and of a connection's first bytes.
@@ -291,7 +291,7 @@ func (sc scope) recall(m memory) (sample, error) {
 func (sc scope) variable(name string) (sample, error) {
 	m, ok := sc.variables[name]
 	if !ok {
-		return sample{}, fmt.Errorf("no earlier rule sets the variable %s", inert.Quote(name))
+		return sample{}, fmt.Errorf("no earlier rule sets the variable %s", escape.Quote(name))
 	}
 	return sc.recall(m)
 }
@@ -305,5 +305,5 @@ func (sc scope) countServers(name string) (sample, error) {
 		sc.counted = append(sc.counted, back)
 		return sample{fact: "backends_up." + sc.routeName(back), method: "int"}, nil
 	}
-	return sample{}, fmt.Errorf("drover counts only the backends of the same balancer, and %s is none", inert.Quote(name))
+	return sample{}, fmt.Errorf("drover counts only the backends of the same balancer, and %s is none", escape.Quote(name))
 }

@@ -7,8 +7,8 @@ import (
 	"strconv"
 	"strings"
 
+	"drover/internal/escape"
 	"drover/internal/importer/draft"
-	"drover/internal/inert"
 )
 
 // server is a line server or server-template.
@@ -98,7 +98,7 @@ func (l *listener) judgeServer(s server) {
 		case among(p.name, "agent-check addr source usesrc interface"):
 			l.Report.Unsupported(at, "drover has nothing like %s", p.name)
 		default:
-			l.guard(p.in, "drover has nothing like %s", inert.Quote(p.name))
+			l.guard(p.in, "drover has nothing like %s", escape.Quote(p.name))
 		}
 	}
 }
@@ -110,7 +110,7 @@ func (l *listener) backendEntry(s server, names map[string]bool) *draft.Node {
 	family, host, _ := splitAddress(s.address)
 	switch ip, err := netip.ParseAddr(host); {
 	case !isTCP(family), ip.IsUnspecified(), host == "", host == "*":
-		l.Report.Unsupported(s.line.at, "a backend is a host and a TCP port, and %s is none", inert.Quote(s.address))
+		l.Report.Unsupported(s.line.at, "a backend is a host and a TCP port, and %s is none", escape.Quote(s.address))
 		return nil
 	case s.isSRV():
 		return n.Set("srv", draft.Text(host)).From(s.line.at)
@@ -153,8 +153,8 @@ func (l *listener) serverPort(s server) int {
 	return l.port(s.line, port)
 }
 
-// link has the keys that say how a server is spoken to.
-func (l *listener) link(s server) *draft.Node {
+// greeting has the keys that say how a server is spoken to.
+func (l *listener) greeting(s server) *draft.Node {
 	n := draft.Map().Set("send_proxy", text(s.sendProxy())).Set("backend_tls", l.backendTLS(s))
 	switch alpn := s.params.last("alpn"); {
 	case l.http && (s.params.value("proto") == "h2" || alpn.value == "h2" && s.params.on("ssl")):

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"strings"
 
-	"drover/internal/inert"
+	"drover/internal/escape"
 )
 
 // switching is a use_backend, or one of the cases of one that computes its backend.
@@ -49,7 +49,7 @@ func (l *listener) findBackends() {
 func (l *listener) namedBackend(s *statement, name string) *proxy {
 	back := l.backend(s, name)
 	if back == nil {
-		l.guard(s, "no backend is named %s; give the import all of HAProxy's files", inert.Quote(name))
+		l.guard(s, "no backend is named %s; give the import all of HAProxy's files", escape.Quote(name))
 	}
 	return back
 }
@@ -132,7 +132,7 @@ func (l *listener) switchCondition(sw switching) (cond, error) {
 		return always(), nil
 	}
 	if word := sw.line.arg(2); word != "" && !among(word, "if unless") {
-		return cond{}, fmt.Errorf("expected if or unless, not %s", inert.Quote(word))
+		return cond{}, fmt.Errorf("expected if or unless, not %s", escape.Quote(word))
 	}
 	sc := scope{listener: l, proxy: l.front, line: sw.line}
 	when, err := sc.condition(sw.line.from(2))

@@ -8,9 +8,9 @@ import (
 	"strings"
 	"time"
 
+	"drover/internal/escape"
 	"drover/internal/importer/draft"
 	"drover/internal/importer/source"
-	"drover/internal/inert"
 )
 
 // fail notes a syntax error. The first ends the import.
@@ -23,7 +23,7 @@ func (c *converter) fail(s *statement, format string, args ...any) {
 func (c *converter) number(s *statement, text string) int {
 	n, err := strconv.ParseUint(text, 10, 31)
 	if err != nil {
-		c.fail(s, "expected a number, not %s", inert.Quote(text))
+		c.fail(s, "expected a number, not %s", escape.Quote(text))
 	}
 	return int(n)
 }
@@ -31,7 +31,7 @@ func (c *converter) number(s *statement, text string) int {
 func (c *converter) port(s *statement, text string) int {
 	n := c.number(s, text)
 	if n < 1 || n > 65535 {
-		c.fail(s, "expected a port from 1 to 65535, not %s", inert.Quote(text))
+		c.fail(s, "expected a port from 1 to 65535, not %s", escape.Quote(text))
 	}
 	return n
 }
@@ -50,7 +50,7 @@ func (c *converter) duration(s *statement, text string) time.Duration {
 			return time.Duration(n) * time.Millisecond
 		}
 	}
-	c.fail(s, "expected a time of under 25 days, such as 5000 or 5s, not %s", inert.Quote(text))
+	c.fail(s, "expected a time of under 25 days, such as 5000 or 5s, not %s", escape.Quote(text))
 	return 0
 }
 
@@ -89,7 +89,7 @@ func (c *converter) overLoopback(s *statement, address string) string {
 		return address
 	}
 	port := firstInnerPort + i
-	c.Report.Changed(s.at, "%s becomes port %d of 127.0.0.1", inert.Quote(address), port)
+	c.Report.Changed(s.at, "%s becomes port %d of 127.0.0.1", escape.Quote(address), port)
 	return fmt.Sprint("127.0.0.1:", port)
 }
 

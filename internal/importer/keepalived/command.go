@@ -6,8 +6,8 @@ import (
 	"strconv"
 	"strings"
 
+	"drover/internal/escape"
 	"drover/internal/importer/shell"
-	"drover/internal/inert"
 )
 
 func runsCommand(keyword string) bool {
@@ -15,7 +15,7 @@ func runsCommand(keyword string) bool {
 		strings.HasPrefix(keyword, "quorum_") || strings.HasSuffix(keyword, "_script")
 }
 
-var escape = regexp.MustCompile(`^\\([0-7]{1,3}|x[0-9A-Fa-f]{1,2}|c.|.)`)
+var backslashed = regexp.MustCompile(`^\\([0-7]{1,3}|x[0-9A-Fa-f]{1,2}|c.|.)`)
 
 // unquote splits text into words by keepalived's rules for quotes and escapes.
 func unquote(text string) (words []string) {
@@ -27,7 +27,7 @@ func unquote(text string) (words []string) {
 	for i := 0; i < len(text); i++ {
 		switch c := text[i]; {
 		case c == '\\' && i+1 < len(text) && text[i+1] != '\n':
-			code := escape.FindStringSubmatch(text[i:])[1]
+			code := backslashed.FindStringSubmatch(text[i:])[1]
 			word, inWord, i = append(word, unescape(code)...), true, i+len(code)
 		case quote == 0 && (c == '"' || c == '\''):
 			quote, inWord = c, true
@@ -82,9 +82,9 @@ func (n *node) command(s *statement) (command, bool) {
 	switch {
 	case len(rest) == 0:
 	case s.keyword() == "script" || s.keyword() == "misc_path":
-		s.changed("the words after %s are dropped, as keepalived drops them; quote the whole command if they are arguments", inert.Quote(c.text))
+		s.changed("the words after %s are dropped, as keepalived drops them; quote the whole command if they are arguments", escape.Quote(c.text))
 	case len(rest) > 2 || slices.ContainsFunc(rest, func(word string) bool { return !userName.MatchString(word) }):
-		s.changed("keepalived expects a user and a group after the script, and these words are neither; only %s is run", inert.Quote(c.text))
+		s.changed("keepalived expects a user and a group after the script, and these words are neither; only %s is run", escape.Quote(c.text))
 	default:
 		c.user = rest
 	}

@@ -9,8 +9,8 @@ import (
 	"time"
 	"unicode/utf8"
 
+	"drover/internal/escape"
 	"drover/internal/importer/report"
-	"drover/internal/inert"
 )
 
 // instance is a vrrp_instance.
@@ -195,7 +195,7 @@ func (in *instance) readIPs(list *statement) {
 			case "use_vmac", "home", "-nodad", "mngtmpaddr", "noprefixroute", "autojoin", "no_track":
 				s.changed("drover has nothing like %s", option)
 			default:
-				s.unsupported("%s is not an option of an address", inert.Quote(option))
+				s.unsupported("%s is not an option of an address", escape.Quote(option))
 			}
 		}
 		in.ips = append(in.ips, f)

@@ -7,10 +7,10 @@ import (
 	"strconv"
 	"strings"
 
+	"drover/internal/escape"
 	"drover/internal/importer/draft"
 	"drover/internal/importer/report"
 	"drover/internal/importer/source"
-	"drover/internal/inert"
 )
 
 const (
@@ -232,9 +232,9 @@ func (x *expander) include(parent *source.File, at source.Pos, pattern string) e
 	switch {
 	case len(paths) > 0:
 	case strings.ContainsAny(pattern, "*?["):
-		verdict.Kind, verdict.Message = report.ToDo, "no file matches "+inert.Quote(pattern)+"; if some do on the nodes, copy them beside this file"
+		verdict.Kind, verdict.Message = report.ToDo, "no file matches "+escape.Quote(pattern)+"; if some do on the nodes, copy them beside this file"
 	default:
-		verdict.Kind, verdict.Message = report.Unsupported, inert.Quote(pattern)+" is missing; copy it beside this file"
+		verdict.Kind, verdict.Message = report.Unsupported, escape.Quote(pattern)+" is missing; copy it beside this file"
 	}
 	x.verdicts = append(x.verdicts, verdict)
 	for _, path := range paths {

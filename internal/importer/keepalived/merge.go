@@ -8,8 +8,8 @@ import (
 	"time"
 
 	"drover/internal/config"
+	"drover/internal/escape"
 	"drover/internal/importer/draft"
-	"drover/internal/inert"
 )
 
 // address is one floating address, as each node's file has it. The first counts
@@ -283,7 +283,7 @@ func (a address) peers(imp *draft.Import) *draft.Node {
 	peers, complete := a.machines()
 	if !complete && len(imp.Nodes) == 0 {
 		a[0].speaker.from.toDo("it may not name the machine that it is from; see that `peers` lists all, or give them with --nodes")
-		return draft.Strings(peers).Comment("TODO: list every machine, also the one that " + inert.Quote(a[0].name()) + " came from.")
+		return draft.Strings(peers).Comment("TODO: list every machine, also the one that " + escape.Quote(a[0].name()) + " came from.")
 	}
 	// Nodes given by their addresses on another network are no peers.
 	if slices.ContainsFunc(imp.Nodes, func(ip netip.Addr) bool { return slices.Contains(peers, ip) }) || !complete {

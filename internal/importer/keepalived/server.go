@@ -8,8 +8,8 @@ import (
 	"strconv"
 	"strings"
 
+	"drover/internal/escape"
 	"drover/internal/importer/draft"
-	"drover/internal/inert"
 )
 
 // maxListeners is the limit of drover.yaml.
@@ -88,7 +88,7 @@ func (n *node) virtualServer(block *statement) *virtualServer {
 			v.udp = strings.EqualFold(s.arg(1), "UDP")
 			s.converted()
 			if !v.udp && !strings.EqualFold(s.arg(1), "TCP") {
-				block.unsupported("drover balances TCP and UDP, not %s", inert.Quote(s.arg(1)))
+				block.unsupported("drover balances TCP and UDP, not %s", escape.Quote(s.arg(1)))
 				return nil
 			}
 		case "lb_algo", "lvs_sched":
@@ -166,7 +166,7 @@ func (n *node) listeners(block *statement) (listens []draft.Listen) {
 	if block.arg(1) == "group" {
 		group := n.groups[block.arg(2)]
 		if group == nil || len(group.block) == 0 {
-			block.unsupported("there is no virtual_server_group %s, or it is empty", inert.Quote(block.arg(2)))
+			block.unsupported("there is no virtual_server_group %s, or it is empty", escape.Quote(block.arg(2)))
 			return nil
 		}
 		if len(group.verdicts) == 1 { // its first use
@@ -182,7 +182,7 @@ func (n *node) listeners(block *statement) (listens []draft.Listen) {
 		case s.keyword() == "fwmark":
 			block.unsupported("drover's balancers listen on addresses and ports, not on firewall marks")
 		case ips == nil || len(listens)+len(ips) > maxListeners:
-			block.unsupported("expected an IP or a range of up to %d, not %s", maxListeners, inert.Quote(s.keyword()))
+			block.unsupported("expected an IP or a range of up to %d, not %s", maxListeners, escape.Quote(s.keyword()))
 		case err != nil || port == 0:
 			block.unsupported("drover's balancers need a port, and cannot take all")
 		default:

@@ -9,9 +9,9 @@ import (
 	"strings"
 	"time"
 
+	"drover/internal/escape"
 	"drover/internal/importer/report"
 	"drover/internal/importer/source"
-	"drover/internal/inert"
 )
 
 // statement is a keyword with its arguments and its block, or an entry of a list.
@@ -57,7 +57,7 @@ func parse(lines []line) ([]*statement, error) {
 	}
 	top := open[len(open)-1]
 	if len(open) > 1 {
-		return nil, top.at.Errorf("the block of %s is never closed", inert.Quote(top.words[0]))
+		return nil, top.at.Errorf("the block of %s is never closed", escape.Quote(top.words[0]))
 	}
 	return open[0].block, nil
 }
@@ -154,7 +154,7 @@ func (s *statement) covered() {
 func (s *statement) number(word string, low, high, fallback int) int {
 	n, err := strconv.Atoi(word)
 	if err != nil || n < low || n > high {
-		s.unsupported("expected a number from %d to %d, not %s", low, high, inert.Quote(word))
+		s.unsupported("expected a number from %d to %d, not %s", low, high, escape.Quote(word))
 		return fallback
 	}
 	s.converted()
@@ -166,7 +166,7 @@ func (s *statement) seconds(fallback time.Duration) time.Duration {
 	const least, most = 10 * time.Millisecond, time.Hour
 	seconds, err := strconv.ParseFloat(s.arg(1), 64)
 	if err != nil || !(seconds >= 0 && seconds < 1e9) {
-		s.unsupported("expected seconds, not %s", inert.Quote(s.arg(1)))
+		s.unsupported("expected seconds, not %s", escape.Quote(s.arg(1)))
 		return fallback
 	}
 	s.converted()
@@ -185,7 +185,7 @@ func (s *statement) seconds(fallback time.Duration) time.Duration {
 func (s *statement) ip(word string) (netip.Addr, bool) {
 	ip, err := netip.ParseAddr(word)
 	if err != nil {
-		s.unsupported("expected an IP, not %s", inert.Quote(word))
+		s.unsupported("expected an IP, not %s", escape.Quote(word))
 		return ip, false
 	}
 	s.converted()
@@ -206,7 +206,7 @@ func account(r *report.Report, statements []*statement) {
 		}
 		name := s.keyword()
 		if len(name) > 48 || name == "" {
-			name = inert.Quote(name)
+			name = escape.Quote(name)
 		}
 		r.Expect(s.at, name)
 		for _, v := range s.verdicts {

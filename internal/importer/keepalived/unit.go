@@ -5,7 +5,7 @@ import (
 	"net/netip"
 	"slices"
 
-	"drover/internal/inert"
+	"drover/internal/escape"
 )
 
 // unit is what moves together on one node: a sync group, or an instance in none.
@@ -102,7 +102,7 @@ func (u *unit) finish() bool {
 		u.interfaces = append(u.interfaces, in.device)
 		if in != u.speaker && u.speaker != nil {
 			in.from.changed("the sync group becomes one address, for which drover sends the adverts of %s alone; "+
-				"that keeps keepalived's whole group in backup", inert.Quote(u.speaker.from.arg(1)))
+				"that keeps keepalived's whole group in backup", escape.Quote(u.speaker.from.arg(1)))
 		}
 	}
 	return true

@@ -6,8 +6,8 @@ import (
 	"fmt"
 	"slices"
 
+	"drover/internal/escape"
 	"drover/internal/importer/source"
-	"drover/internal/inert"
 )
 
 // Kind is what became of a statement.
@@ -46,7 +46,7 @@ func (e Entry) String() string {
 		}
 		s += part
 	}
-	return inert.Printable(s)
+	return escape.Printable(s)
 }
 
 // Report collects verdicts. The zero value is ready to use.

@@ -11,7 +11,7 @@ import (
 	"golang.org/x/text/encoding/charmap"
 	"golang.org/x/text/encoding/unicode"
 
-	"drover/internal/inert"
+	"drover/internal/escape"
 )
 
 // The limits of one import. docs/migration.md states them.
@@ -43,7 +43,7 @@ func (p Pos) String() string {
 
 // Errorf makes the error for input that cannot be read any further.
 func (p Pos) Errorf(format string, args ...any) error {
-	return fmt.Errorf("%s: %s", inert.Printable(p.String()), inert.Printable(fmt.Sprintf(format, args...)))
+	return fmt.Errorf("%s: %s", escape.Printable(p.String()), escape.Printable(fmt.Sprintf(format, args...)))
 }
 
 // File is a text file, however an editor saved it.

@@ -67,12 +67,12 @@ func New(opts Options) (*Control, error) {
 			c.update(func() { c.records = records })
 			wakeup.Raise(c.wakeRecorder)
 		},
-	}, wire.World{})
+	}, wire.Inputs{})
 	c.revisions = revisions.New(revisions.Options{
 		Log: opts.Log, DataDir: opts.DataDir, Origin: opts.Origin, Store: c.store, Host: opts.Host, Peers: opts.Peers,
 		Now: time.Now, Changed: func() { c.update(func() {}) }, Event: opts.Event,
 	})
-	c.store.Update(c.world())
+	c.store.Update(c.inputs())
 	return c, nil
 }
 
@@ -91,7 +91,7 @@ func (c *Control) Run(ctx context.Context) error {
 func (c *Control) refreshWorld(ctx context.Context) {
 	for wakeup.Sleep(ctx, retryEvery) {
 		c.mu.Lock()
-		c.store.Update(c.world())
+		c.store.Update(c.inputs())
 		c.mu.Unlock()
 	}
 }
@@ -115,24 +115,24 @@ func (c *Control) update(change func()) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	change()
-	c.store.Update(c.world())
+	c.store.Update(c.inputs())
 	c.opts.Changed()
 }
 
-func (c *Control) world() wire.World {
+func (c *Control) inputs() wire.Inputs {
 	node := func(m mesh.Member) wire.Node {
 		return wire.Node{ID: m.ID.String(), Name: m.Name, Addr: m.Addr, Labels: m.Labels, Up: m.Alive}
 	}
 	running, origin := c.revisions.Running()
 	running.Index = c.recorded
 	cfg := origin.Config
-	world := wire.World{
+	inputs := wire.Inputs{
 		Dir: filepath.Join(c.opts.DataDir, "store"), Ports: cfg.Ports, Founders: cfg.Nodes, Settings: cfg.Store,
 		Self: node(c.opts.Mesh.Self()), Disputed: c.opts.Mesh.HasClone(),
 		Running: running,
 	}
 	for _, member := range c.opts.Mesh.Members() {
-		world.Nodes = append(world.Nodes, node(member))
+		inputs.Nodes = append(inputs.Nodes, node(member))
 	}
 	keys := c.opts.Keys.DeriveAll("store")
 	if name := origin.FormerName(); name != "" { // keys derive from the name too, so a new name is a rotation
@@ -141,9 +141,9 @@ func (c *Control) world() wire.World {
 		}
 	}
 	for _, key := range keys {
-		world.Keys = append(world.Keys, seal.Key(key))
+		inputs.Keys = append(inputs.Keys, seal.Key(key))
 	}
-	return world
+	return inputs
 }
 
 // Goroutines counts those of the store process.

@@ -4,20 +4,20 @@ import (
 	"slices"
 	"sync/atomic"
 
-	"drover/internal/doze"
+	"drover/internal/rawpoll"
 )
 
 // Inbox takes in news for a Loop, also before the loop exists. Its methods never
 // block.
 type Inbox struct {
-	sleeper *doze.Sleeper
+	sleeper *rawpoll.Sleeper
 	relayed chan []byte
 	poked   atomic.Bool
 }
 
 // NewInbox returns an empty inbox.
 func NewInbox() (*Inbox, error) {
-	sleeper, err := doze.New()
+	sleeper, err := rawpoll.New()
 	return &Inbox{sleeper: sleeper, relayed: make(chan []byte, 1024)}, err
 }
 

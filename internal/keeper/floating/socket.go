@@ -11,7 +11,7 @@ import (
 )
 
 // socket is the heartbeat port, on all addresses. Its calls never block and
-// bypass the Go scheduler; package doze says why.
+// bypass the Go scheduler; package rawpoll says why.
 type socket struct {
 	fd   int
 	port uint16

@@ -30,22 +30,22 @@ const (
 	callTimeout     = 5 * time.Second
 )
 
-// Options configure a Link.
+// Options configure a Integration.
 type Options struct {
 	Log     *slog.Logger
 	Args    []string // flags for the process
 	Control *control.Control
 	// Setup is that of the config which the node runs.
 	Setup func() (*config.Config, agent.Setup)
-	// World leaves out Quorum. It also returns the node's own address.
-	World func(context.Context) (agent.World, netip.Addr, error)
+	// Cluster leaves out Quorum. It also returns the node's own address.
+	Cluster func(context.Context) (agent.Cluster, netip.Addr, error)
 	// Serve puts a snapshot into effect.
 	Serve func(context.Context, lb.Snapshot) error
 	Event func(kind, subject, message string)
 }
 
-// Link is one node's part in serving Kubernetes.
-type Link struct {
+// Integration is one node's part in serving Kubernetes.
+type Integration struct {
 	opts    Options
 	changed chan struct{} // the config or the records
 	ordered chan struct{} // order
@@ -58,9 +58,9 @@ type Link struct {
 	refusal string // why the last proposal was not stored
 }
 
-// New makes a Link. Nothing runs yet.
-func New(opts Options) *Link {
-	l := &Link{opts: opts, changed: make(chan struct{}, 1), ordered: make(chan struct{}, 1)}
+// New makes a Integration. Nothing runs yet.
+func New(opts Options) *Integration {
+	l := &Integration{opts: opts, changed: make(chan struct{}, 1), ordered: make(chan struct{}, 1)}
 	l.child = l.newSupervisor()
 	return l
 }
@@ -71,14 +71,14 @@ func Saved(dataDir string) lb.Snapshot {
 }
 
 // Changed must follow a change of the config or the records. It does not block.
-func (l *Link) Changed() { wakeup.Raise(l.changed) }
+func (l *Integration) Changed() { wakeup.Raise(l.changed) }
 
 // Run works until ctx ends. The node already serves the snapshot.
-func (l *Link) Run(ctx context.Context, serving lb.Snapshot) error {
+func (l *Integration) Run(ctx context.Context, serving lb.Snapshot) error {
 	var supervisor sync.WaitGroup
 	defer supervisor.Wait()
 	supervisor.Go(func() { l.child.Run(ctx) })
-	f := follower{Link: l, state: serving.State, serving: serving}
+	f := follower{Integration: l, state: serving.State, serving: serving}
 	for ctx.Err() == nil {
 		wait := f.follow(ctx)
 		select {
@@ -92,7 +92,7 @@ func (l *Link) Run(ctx context.Context, serving lb.Snapshot) error {
 
 // follower is the state of Run.
 type follower struct {
-	*Link
+	*Integration
 	state   lb.State
 	serving lb.Snapshot
 	routes  routes
@@ -106,7 +106,7 @@ func (f *follower) follow(ctx context.Context) time.Duration {
 		f.give(agent.Order{})
 		return time.Hour
 	}
-	world, own, err := f.opts.World(ctx)
+	cluster, own, err := f.opts.Cluster(ctx)
 	if err != nil {
 		return tick
 	}
@@ -121,15 +121,15 @@ func (f *follower) follow(ctx context.Context) time.Duration {
 		}
 		f.serving = next
 	}
-	world.Quorum = f.opts.Control.Standing().Quorum
-	f.give(agent.Order{Setup: &setup, State: &stored, World: &world})
-	if f.state.AwaitsHolder(world.Held) {
+	cluster.Quorum = f.opts.Control.Standing().Quorum
+	f.give(agent.Order{Setup: &setup, State: &stored, Cluster: &cluster})
+	if f.state.AwaitsHolder(cluster.Held) {
 		return eagerTick
 	}
 	return tick
 }
 
-func (l *Link) give(order agent.Order) {
+func (l *Integration) give(order agent.Order) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.order = order
@@ -141,7 +141,7 @@ func (l *Link) give(order agent.Order) {
 }
 
 // store writes a proposal, unless another node has written meanwhile.
-func (l *Link) store(ctx context.Context, p agent.Proposal) {
+func (l *Integration) store(ctx context.Context, p agent.Proposal) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	last, read, err := states.Fetch(ctx, l.opts.Control, stateName)

@@ -18,7 +18,7 @@ const (
 	stopWithin = time.Second
 )
 
-func (l *Link) newSupervisor() *child.Supervisor[agent.Message] {
+func (l *Integration) newSupervisor() *child.Supervisor[agent.Message] {
 	return child.NewSupervisor(child.Options[agent.Message]{
 		Args: append([]string{agent.Command}, l.opts.Args...), Silence: killAfter, Grace: stopWithin, Linger: stopWithin,
 		Talk: l.sendOrders, Hear: l.receive, Ended: l.ended,
@@ -26,11 +26,11 @@ func (l *Link) newSupervisor() *child.Supervisor[agent.Message] {
 }
 
 // Without stops the process, calls during, and lets a new one start.
-func (l *Link) Without(ctx context.Context, during func() error) error {
+func (l *Integration) Without(ctx context.Context, during func() error) error {
 	return l.child.Without(ctx, during)
 }
 
-func (l *Link) ended(end child.End) {
+func (l *Integration) ended(end child.End) {
 	l.mu.Lock()
 	l.report, l.crash = agent.Report{}, end.Reason
 	l.mu.Unlock()
@@ -40,7 +40,7 @@ func (l *Link) ended(end child.End) {
 }
 
 // sendOrders sends the parts that have changed.
-func (l *Link) sendOrders(ctx context.Context, orders *json.Encoder, _ net.Conn) {
+func (l *Integration) sendOrders(ctx context.Context, orders *json.Encoder, _ net.Conn) {
 	var sent agent.Order
 	for {
 		l.mu.Lock()
@@ -54,8 +54,8 @@ func (l *Link) sendOrders(ctx context.Context, orders *json.Encoder, _ net.Conn)
 			if sent.State != nil && sent.State.Stamp == order.State.Stamp {
 				news.State = nil
 			}
-			if reflect.DeepEqual(sent.World, order.World) {
-				news.World = nil
+			if reflect.DeepEqual(sent.Cluster, order.Cluster) {
+				news.Cluster = nil
 			}
 			sent = order
 			if news != (agent.Order{}) && orders.Encode(news) != nil {
@@ -70,7 +70,7 @@ func (l *Link) sendOrders(ctx context.Context, orders *json.Encoder, _ net.Conn)
 	}
 }
 
-func (l *Link) receive(ctx context.Context, m agent.Message) {
+func (l *Integration) receive(ctx context.Context, m agent.Message) {
 	switch {
 	case m.Report != nil:
 		l.mu.Lock()

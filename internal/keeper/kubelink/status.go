@@ -11,7 +11,7 @@ import (
 )
 
 // Report says whether this node follows the API, and what is amiss.
-func (l *Link) Report() (watching bool, warnings []api.Warning) {
+func (l *Integration) Report() (watching bool, warnings []api.Warning) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.order.Setup == nil {
@@ -24,7 +24,7 @@ func (l *Link) Report() (watching bool, warnings []api.Warning) {
 	why := l.refusal
 	if l.order.State.Format > lb.Format {
 		why = "a newer drover has written the state"
-	} else if !l.order.World.Quorum {
+	} else if !l.order.Cluster.Quorum {
 		why = "the store has no quorum"
 	}
 	if l.report.Behind && why != "" {

@@ -28,25 +28,25 @@ type telling struct {
 
 func (e *Executor) bequeath(ctx context.Context) {
 	t := testator{Executor: e, told: map[mesh.ID]telling{}}
-	var world World
+	var view Election
 	var asked time.Time
 	// A node that serves no address sleeps, and one with no clients seldom wakes the election.
 	for {
 		if len(t.seen) > 0 || time.Since(asked) > askEvery {
 			var err error
 			asked = time.Now()
-			if world, err = e.opts.World(ctx); err != nil {
+			if view, err = e.opts.Election(ctx); err != nil {
 				return // the node is stopping
 			}
 		}
 		var again <-chan time.Time
-		if len(world.Served) > 0 && len(world.Heirs) == 0 {
+		if len(view.Served) > 0 && len(view.Heirs) == 0 {
 			again = time.After(askEvery)
-		} else if len(world.Served) > 0 {
+		} else if len(view.Served) > 0 {
 			began := time.Now()
-			lasting := t.lasting(world)
+			lasting := t.lasting(view)
 			took := time.Since(began)
-			t.tell(ctx, world.Heirs, lasting)
+			t.tell(ctx, view.Heirs, lasting)
 			again = time.After(min(max(lookEvery, lookShare*took), retellEvery))
 			time.Sleep(min(lookShare*took, lookEvery/4)) // changes come in bursts
 		}
@@ -60,14 +60,14 @@ func (e *Executor) bequeath(ctx context.Context) {
 	}
 }
 
-func (t *testator) lasting(world World) (lasting []address.Connection) {
+func (t *testator) lasting(view Election) (lasting []address.Connection) {
 	// The list is a walk through a table that is sized by the host's memory, and the count is not.
 	count, counted := address.Established()
 	if counted && count == t.established && len(t.seen) == 0 && time.Since(t.listed) < listEvery {
 		return nil
 	}
 	t.established, t.listed = count, time.Now()
-	connections, err := address.Connections(world.Served)
+	connections, err := address.Connections(view.Served)
 	if err != nil {
 		t.opts.Log.Debug("cannot list the connections", "error", err)
 	}

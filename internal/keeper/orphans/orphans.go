@@ -3,7 +3,7 @@
 // of its loss before a keepalive of its own.
 //
 // Each node tells its heirs which lasting connections it serves on floating
-// addresses. When it dies, the one that then holds an address nudges those clients.
+// addresses. When it dies, the one that then holds an address resets those clients.
 package orphans
 
 import (
@@ -33,11 +33,11 @@ const (
 	retellEvery = 30 * time.Second
 	// keepFor is how long a will counts after it was last told.
 	keepFor = 4 * retellEvery
-	// maxConnections bounds a will, and the burst of nudges.
+	// maxConnections bounds a will, and the burst of resets.
 	maxConnections = 4096
 )
 
-// rounds is when clients are nudged, from the takeover: after the first announcement,
+// rounds is when clients are reset, from the takeover: after the first announcement,
 // and further apart than the 500 ms in which Linux answers only one such segment.
 var rounds = [...]time.Duration{100 * time.Millisecond, 700 * time.Millisecond, 1600 * time.Millisecond, 4 * time.Second}
 
@@ -47,8 +47,8 @@ type Will struct {
 	Connections []address.Connection `json:"connections"`
 }
 
-// World is what a node knows of the election.
-type World struct {
+// Election is what a node knows of the election.
+type Election struct {
 	Held   []netip.Addr // by this node
 	Served []netip.Addr // held, or still draining
 	Heirs  []mesh.Member
@@ -57,10 +57,10 @@ type World struct {
 
 // Options are what an Executor needs.
 type Options struct {
-	Log   *slog.Logger
-	Self  mesh.ID
-	World func(context.Context) (World, error)
-	Tell  func(context.Context, mesh.Member, Will) error
+	Log      *slog.Logger
+	Self     mesh.ID
+	Election func(context.Context) (Election, error)
+	Tell     func(context.Context, mesh.Member, Will) error
 }
 
 // Executor writes this node's will, and carries out those of the others.
@@ -75,7 +75,7 @@ type Executor struct {
 // estate is another node's will.
 type estate struct {
 	told        time.Time
-	connections map[netip.Addr][]address.Connection // by floating IP; a nudged one is deleted
+	connections map[netip.Addr][]address.Connection // by floating IP; a reset one is deleted
 }
 
 // New returns an Executor that does nothing before Run.
@@ -113,22 +113,22 @@ func (e *Executor) Run(ctx context.Context) error {
 			return nil
 		case <-e.watch:
 		}
-		if world, err := e.opts.World(ctx); err == nil {
-			for ip, connections := range e.inherit(world) {
-				running.Go(func() { e.nudge(ctx, ip, connections) })
+		if view, err := e.opts.Election(ctx); err == nil {
+			for ip, connections := range e.inherit(view) {
+				running.Go(func() { e.reset(ctx, ip, connections) })
 			}
 		}
 	}
 }
 
 // inherit takes out of the dead nodes' wills what is on this node's addresses.
-func (e *Executor) inherit(world World) map[netip.Addr][]address.Connection {
+func (e *Executor) inherit(view Election) map[netip.Addr][]address.Connection {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	orphans := map[netip.Addr][]address.Connection{}
 	for id, will := range e.wills {
 		for ip, connections := range will.connections {
-			if !world.Alive[id] && time.Since(will.told) <= keepFor && slices.Contains(world.Held, ip) {
+			if !view.Alive[id] && time.Since(will.told) <= keepFor && slices.Contains(view.Held, ip) {
 				orphans[ip] = append(orphans[ip], connections...)
 				delete(will.connections, ip)
 			}
@@ -137,7 +137,7 @@ func (e *Executor) inherit(world World) map[netip.Addr][]address.Connection {
 	return orphans
 }
 
-func (e *Executor) nudge(ctx context.Context, ip netip.Addr, connections []address.Connection) {
+func (e *Executor) reset(ctx context.Context, ip netip.Addr, connections []address.Connection) {
 	began := time.Now()
 	for _, round := range rounds {
 		select {

@@ -10,7 +10,7 @@ import (
 
 	"drover/internal/api"
 	"drover/internal/config"
-	"drover/internal/inert"
+	"drover/internal/escape"
 	"drover/internal/store/revision"
 	"drover/internal/store/wire"
 )
@@ -73,7 +73,7 @@ func (r *Revisions) offered(bundle config.Bundle, about api.Offer) builder {
 			out = revision.Apply(offer, current, before.Ledger)
 		}
 		describe := func(name string) string {
-			return inert.Printable(cmp.Or(offer.Copies[name].Source.Path, name, bundle.Name))
+			return escape.Printable(cmp.Or(offer.Copies[name].Source.Path, name, bundle.Name))
 		}
 		if len(out.Doubtful) > 0 {
 			return draft{}, errDoubtful(out.Doubtful, describe)

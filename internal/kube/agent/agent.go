@@ -48,7 +48,7 @@ type agent struct {
 // orders is the keeper's latest word.
 type orders struct {
 	Setup
-	World
+	Cluster
 	cfg   *config.Config
 	state lb.State
 }
@@ -93,8 +93,8 @@ func (a *agent) receive(decoder *json.Decoder) error {
 	if order.State != nil {
 		next.state = *order.State
 	}
-	if order.World != nil {
-		next.World = *order.World
+	if order.Cluster != nil {
+		next.Cluster = *order.Cluster
 	}
 	a.mu.Lock()
 	a.orders = next

@@ -19,9 +19,9 @@ const Command = "kube-process"
 
 // Order replaces those of its parts that are set. The first has all.
 type Order struct {
-	Setup *Setup    `json:"setup,omitempty"`
-	State *lb.State `json:"state,omitempty"`
-	World *World    `json:"world,omitempty"`
+	Setup   *Setup    `json:"setup,omitempty"`
+	State   *lb.State `json:"state,omitempty"`
+	Cluster *Cluster  `json:"world,omitempty"`
 }
 
 // Setup is the node's config.
@@ -33,8 +33,8 @@ type Setup struct {
 	NoExec bool          `json:"no_exec"`
 }
 
-// World is the cluster as the keeper sees it.
-type World struct {
+// Cluster is the cluster as the keeper sees it.
+type Cluster struct {
 	Quorum  bool         `json:"quorum"`
 	Alive   []string     `json:"alive"` // node names, in the same order everywhere
 	Members []netip.Addr `json:"members"`

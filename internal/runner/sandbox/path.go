@@ -44,11 +44,11 @@ func descent(path string) (steps []string) {
 	return steps
 }
 
-// link is a symbolic link on the way to a file.
-type link struct{ path, target string }
+// symlink is a symbolic link on the way to a file.
+type symlink struct{ path, target string }
 
 // trace follows the links in an absolute path, of which the end need not exist.
-func trace(path string) (end string, links []link) {
+func trace(path string) (end string, links []symlink) {
 	const mostLinks = 40 // path_resolution(7)
 	end = "/"
 	for names := strings.Split(path, "/"); len(names) > 0; {
@@ -59,7 +59,7 @@ func trace(path string) (end string, links []link) {
 			end = next
 			continue
 		}
-		links, names = append(links, link{next, target}), append(strings.Split(target, "/"), names...)
+		links, names = append(links, symlink{next, target}), append(strings.Split(target, "/"), names...)
 		if filepath.IsAbs(target) {
 			end = "/"
 		}

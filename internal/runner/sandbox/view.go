@@ -61,7 +61,7 @@ func (v View) mount() error {
 	own := PlacesOf(v.Own...)
 	for _, path := range slices.Concat(v.Own, v.Shown) {
 		end, links := trace(path)
-		if slices.ContainsFunc(links, func(l link) bool { return l.planted(own) }) {
+		if slices.ContainsFunc(links, func(l symlink) bool { return l.planted(own) }) {
 			continue
 		}
 		source, ok := openExactly(end)
@@ -84,7 +84,7 @@ func (v View) mount() error {
 }
 
 // planted reports whether a service may have made the link, to be shown its target.
-func (l link) planted(own Places) bool {
+func (l symlink) planted(own Places) bool {
 	var stat unix.Stat_t
 	return own.nearest(l.path) != "" || unix.Lstat(l.path, &stat) != nil || User(stat.Uid).forServices()
 }
@@ -156,7 +156,7 @@ func (b *builder) clearWay(path string) (missing bool, err error) {
 	return err != nil && b.covered(path), nil
 }
 
-func (b *builder) link(l link) error {
+func (b *builder) link(l symlink) error {
 	if missing, err := b.clearWay(l.path); !missing {
 		return err
 	}

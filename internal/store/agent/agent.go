@@ -26,8 +26,8 @@ import (
 	"drover/internal/store/founding"
 	"drover/internal/store/gateway"
 	"drover/internal/store/lineage"
-	"drover/internal/store/link"
 	"drover/internal/store/member"
+	"drover/internal/store/transport"
 	"drover/internal/store/wire"
 )
 
@@ -38,7 +38,7 @@ type Agent struct {
 	began time.Time
 	out   chan wire.Message
 
-	link      *link.Link
+	transport *transport.Transport
 	relay     member.Relay
 	upstream  gateway.Upstream
 	authority gateway.Authority
@@ -51,7 +51,7 @@ type Agent struct {
 	state atomic.Pointer[state]
 	etcd  atomic.Pointer[member.Member] // nil while none runs
 
-	world   atomic.Pointer[wire.World]
+	inputs  atomic.Pointer[wire.Inputs]
 	shared  atomic.Pointer[shared]
 	seeds   latest[[]string]     // the entries of `nodes` that mean this node
 	usage   latest[member.Usage] // of this node's etcd
@@ -59,35 +59,35 @@ type Agent struct {
 	faults  faults
 
 	started  latest[time.Time] // this node's etcd
-	progress latest[ofSeat[progress]]
-	digest   latest[ofSeat[lineage.Digest]]
+	progress latest[ofInstance[progress]]
+	digest   latest[ofInstance[lineage.Digest]]
 	fence    member.Fence
-	heldAt   latest[ofSeat[int64]]     // the revision at which the fence began to hold writes
-	closing  latest[ofSeat[time.Time]] // until when this node may be preparing the next generation
-	setAside atomic.Bool               // diverged data, since reportDiverged last looked
-	routed   latest[founding.Cluster]  // where a.upstream leads, once the keeper has been told of it
+	heldAt   latest[ofInstance[int64]]     // the revision at which the fence began to hold writes
+	closing  latest[ofInstance[time.Time]] // until when this node may be preparing the next generation
+	setAside atomic.Bool                   // diverged data, since reportDiverged last looked
+	routed   latest[founding.Cluster]      // where a.upstream leads, once the keeper has been told of it
 
 	changed notifier // follows a change to any of the above
 }
 
-func newAgent(log *slog.Logger, world *wire.World) (*Agent, error) {
+func newAgent(log *slog.Logger, inputs *wire.Inputs) (*Agent, error) {
 	a := &Agent{
-		log: log, dir: world.Dir, began: time.Now(), out: make(chan wire.Message, 64),
-		link: link.New(world.Self.ID, world.Ports.Store()),
+		log: log, dir: inputs.Dir, began: time.Now(), out: make(chan wire.Message, 64),
+		transport: transport.New(inputs.Self.ID, inputs.Ports.Store()),
 	}
 	a.peers.boot = random()
 	a.kv = clientv3.NewKVFromKVClient(pb.NewKVClient(&a.upstream), nil)
-	a.relay.Dial = func(ctx context.Context, seat member.Seat) (net.Conn, error) {
-		if !a.view().admits(seat, time.Since(a.started.get())) {
+	a.relay.Dial = func(ctx context.Context, instance member.Instance) (net.Conn, error) {
+		if !a.view().admits(instance, time.Since(a.started.get())) {
 			return nil, errors.New("its history is not known to agree with this member's")
 		}
-		return a.link.Dial(ctx, seat.Node(), string(seat), link.HTTP)
+		return a.transport.Dial(ctx, instance.Node(), string(instance), transport.HTTP)
 	}
 	a.shared.Store(&shared{})
-	if err := a.setWorld(world); err != nil {
+	if err := a.setWorld(inputs); err != nil {
 		return nil, err
 	}
-	a.state.Store(loadState(a.dir, world.Self.ID))
+	a.state.Store(loadState(a.dir, inputs.Self.ID))
 	a.keyring.load(a.dir)
 	a.removeLeftovers()
 	return a, nil
@@ -99,7 +99,7 @@ func (a *Agent) run(ctx context.Context) error {
 	lasting := context.WithoutCancel(ctx)
 	go a.servePeers(lasting)
 	go a.serveGateway(lasting)
-	go a.exchangeCards(lasting)
+	go a.exchangeProfiles(lasting)
 	go a.report(lasting)
 	for _, loop := range []func(context.Context){a.findSeeds, a.follow, a.lead, a.keepUp, a.takeSnapshots, a.watchDisk} {
 		go loop(ctx)
@@ -107,28 +107,28 @@ func (a *Agent) run(ctx context.Context) error {
 	go a.makeDigests(ctx)
 	go a.keepFence(ctx)
 	go a.reportDiverged(ctx)
-	err := a.keepSeat(ctx)
+	err := a.keepInstance(ctx)
 	a.own.Lock() // for good
 	a.stopEtcd()
 	return err
 }
 
-func (a *Agent) setWorld(world *wire.World) error {
-	addrs := map[string]netip.Addr{world.Self.ID: world.Self.Addr}
-	for _, node := range world.Nodes {
+func (a *Agent) setWorld(inputs *wire.Inputs) error {
+	addrs := map[string]netip.Addr{inputs.Self.ID: inputs.Self.Addr}
+	for _, node := range inputs.Nodes {
 		addrs[node.ID] = node.Addr
 	}
-	if err := a.link.Update(world.Keys, addrs); err != nil {
+	if err := a.transport.Update(inputs.Keys, addrs); err != nil {
 		return err
 	}
-	a.world.Store(world)
+	a.inputs.Store(inputs)
 	a.changed.notify()
 	return nil
 }
 
 // node returns what the keeper knows about a node; its name is its ID if nothing.
 func (a *Agent) node(id string) wire.Node {
-	nodes := a.world.Load().Nodes
+	nodes := a.inputs.Load().Nodes
 	if i := slices.IndexFunc(nodes, func(n wire.Node) bool { return n.ID == id }); i >= 0 {
 		return nodes[i]
 	}

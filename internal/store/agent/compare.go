@@ -39,14 +39,14 @@ func readEpochs(token string, value []byte, modified int64) (epochs []lineage.Ep
 	return lineage.With(record.Earlier, lineage.Epoch{ID: record.Newest, From: modified}), record.Term
 }
 
-// ofSeat is a fact about the data of one seat, which a later seat must not inherit.
-type ofSeat[T any] struct {
-	seat member.Seat
-	fact T
+// ofInstance is a fact about the data of one instance, which a later instance must not inherit.
+type ofInstance[T any] struct {
+	instance member.Instance
+	fact     T
 }
 
-func (o ofSeat[T]) of(seat member.Seat) (fact T) {
-	if o.seat == seat {
+func (o ofInstance[T]) of(instance member.Instance) (fact T) {
+	if o.instance == instance {
 		return o.fact
 	}
 	return fact
@@ -68,8 +68,8 @@ func (a *Agent) track(etcd *member.Member, token string) {
 		}
 		outside, _, _ := etcd.First(ctx, outsideKeys, "") // fails only as etcd stops
 		epochs, term := readEpochs(token, kv.GetValue(), kv.GetModRevision())
-		before := a.progress.get().of(etcd.Seat)
-		a.progress.set(ofSeat[progress]{etcd.Seat, progress{lineage.History{Token: token, Epochs: epochs, Revision: revision}, outside != nil}})
+		before := a.progress.get().of(etcd.Instance)
+		a.progress.set(ofInstance[progress]{etcd.Instance, progress{lineage.History{Token: token, Epochs: epochs, Revision: revision}, outside != nil}})
 		if !slices.Equal(epochs, before.Epochs) {
 			a.changed.notify()
 		}
@@ -90,34 +90,34 @@ func (a *Agent) track(etcd *member.Member, token string) {
 // digest now and then, and the other members make one of the same revision.
 func (a *Agent) makeDigests(ctx context.Context) {
 	var next time.Time
-	var tried ofSeat[int64]
+	var tried ofInstance[int64]
 	a.changed.repeat(ctx, time.Second, func() {
 		etcd := a.etcd.Load()
 		if etcd == nil || !etcd.Serving() {
 			return
 		}
 		v := a.view()
-		if v.leader == nil || v.own.Seat != etcd.Seat || len(v.entries) < 2 {
+		if v.leader == nil || v.own.Instance != etcd.Instance || len(v.entries) < 2 {
 			return
 		}
 		due, revision := time.Now().After(next), v.leader.Digest.Revision
 		// A dispute must stay in sight until it is settled.
 		if v.own.Leads && (due || revision == 0) && len(v.verdict().Outvoted) == 0 {
 			// The highest of all, so that a member with writes of its own stands out.
-			revision = slices.MaxFunc(v.cards, func(a, b card) int { return cmp.Compare(a.Passing.Revision, b.Passing.Revision) }).Passing.Revision
+			revision = slices.MaxFunc(v.profiles, func(a, b profile) int { return cmp.Compare(a.Passing.Revision, b.Passing.Revision) }).Passing.Revision
 		}
-		if revision == 0 || (revision == tried.of(etcd.Seat) && !due) {
+		if revision == 0 || (revision == tried.of(etcd.Instance) && !due) {
 			return
 		}
 		sum, err := etcd.Digest(revision)
-		tried = ofSeat[int64]{etcd.Seat, revision}
+		tried = ofInstance[int64]{etcd.Instance, revision}
 		if err != nil { // the revision was compacted, or there is no quorum
 			next = time.Now().Add(digestEvery)
 			return
 		}
 		next = time.Now().Add(max(digestEvery, time.Duration(a.usage.get().InUse/digestRate)*time.Second))
 		if digest := (lineage.Digest{Revision: revision, Sum: sum}); digest != v.own.Digest {
-			a.digest.set(ofSeat[lineage.Digest]{etcd.Seat, digest})
+			a.digest.set(ofInstance[lineage.Digest]{etcd.Instance, digest})
 			a.changed.notify()
 		}
 	})
@@ -128,16 +128,16 @@ func (a *Agent) makeDigests(ctx context.Context) {
 func (a *Agent) keepFence(ctx context.Context) {
 	a.changed.repeat(ctx, time.Second, func() {
 		v := a.view()
-		barred := slices.Contains(v.verdict().Outvoted, string(v.own.Seat))
+		barred := slices.Contains(v.verdict().Outvoted, string(v.own.Instance))
 		held := v.ending()
 		news := a.fence.Barred.Swap(barred) != barred
 		a.fence.Held.Store(held)
 		switch etcd := a.etcd.Load(); {
 		case !held && v.own.Held:
-			a.heldAt.set(ofSeat[int64]{})
+			a.heldAt.set(ofInstance[int64]{})
 			news = true
 		case held && !v.own.Held && etcd != nil && !etcd.Stopped() && v.own.history().Known():
-			a.heldAt.set(ofSeat[int64]{etcd.Seat, etcd.Usage().Revision})
+			a.heldAt.set(ofInstance[int64]{etcd.Instance, etcd.Usage().Revision})
 			news = true
 		}
 		if news {
@@ -146,9 +146,9 @@ func (a *Agent) keepFence(ctx context.Context) {
 	})
 }
 
-// confirmedUpTo is a revision after which a seat has confirmed no write.
-func (a *Agent) confirmedUpTo(seat member.Seat) int64 {
-	if revision := a.heldAt.get().of(seat); revision > 0 {
+// confirmedUpTo is a revision after which an instance has confirmed no write.
+func (a *Agent) confirmedUpTo(instance member.Instance) int64 {
+	if revision := a.heldAt.get().of(instance); revision > 0 {
 		return revision
 	}
 	return math.MaxInt64

@@ -29,7 +29,7 @@ const (
 // starting the next generation from its own data.
 type dispute struct {
 	reason   string
-	heir     member.Seat // empty while there is none
+	heir     member.Instance // empty while there is none
 	patience time.Duration
 	outvoted []string
 	absorbed []string
@@ -56,10 +56,10 @@ func (v view) dispute(nodes int) dispute {
 
 func (v view) verdict() lineage.Verdict {
 	var members []lineage.Member
-	for _, c := range v.cards {
+	for _, c := range v.profiles {
 		if c.history().Known() {
 			members = append(members, lineage.Member{
-				Seat: string(c.Seat), Votes: c.hasVote(), Leads: c.Leads, Able: c.able(), History: c.history(), Digest: c.Digest,
+				Instance: string(c.Instance), Votes: c.hasVote(), Leads: c.Leads, Able: c.able(), History: c.history(), Digest: c.Digest,
 			})
 		}
 	}
@@ -73,10 +73,10 @@ func (v view) differingData() dispute {
 		return dispute{}
 	}
 	d := dispute{outvoted: verdict.Outvoted, patience: standFor}
-	heir, _ := v.card(member.Seat(verdict.Heir))
+	heir, _ := v.profile(member.Instance(verdict.Heir))
 	var names []string
-	for _, c := range v.cards {
-		if slices.Contains(d.outvoted, string(c.Seat)) {
+	for _, c := range v.profiles {
+		if slices.Contains(d.outvoted, string(c.Instance)) {
 			names = append(names, c.Name)
 		}
 		if c.Serving && c.history().Known() && c.Digest.Revision != heir.Digest.Revision && v.digestsDiffer(heir) {
@@ -92,34 +92,34 @@ func (v view) differingData() dispute {
 			continue
 		}
 		all++
-		if slices.ContainsFunc(v.cards, func(c card) bool { return c.ID == entry.Seat.Node() }) {
+		if slices.ContainsFunc(v.profiles, func(c profile) bool { return c.ID == entry.Instance.Node() }) {
 			present++
 		}
 	}
 	if present >= voters.Majority(all) {
-		d.heir = member.Seat(verdict.Heir)
+		d.heir = member.Instance(verdict.Heir)
 	}
 	return d
 }
 
 // digestsDiffer reports whether only its digest sets some member apart from this one.
-func (v view) digestsDiffer(from card) bool {
-	return slices.ContainsFunc(v.cards, func(c card) bool { return c.Digest.Conflicts(from.Digest) && !c.history().Conflicts(from.history()) })
+func (v view) digestsDiffer(from profile) bool {
+	return slices.ContainsFunc(v.profiles, func(c profile) bool { return c.Digest.Conflicts(from.Digest) && !c.history().Conflicts(from.history()) })
 }
 
 // lostVotes is the dispute when most voters were rolled back to before they took
-// their seats. All nodes answer, so no other copy and no other quorum can exist.
+// their instances. All nodes answer, so no other copy and no other quorum can exist.
 func (v view) lostVotes() dispute {
-	if v.leader != nil || len(v.cards) < v.answering {
+	if v.leader != nil || len(v.profiles) < v.answering {
 		return dispute{}
 	}
-	var heir card
-	for _, c := range v.cards {
+	var heir profile
+	for _, c := range v.profiles {
 		switch {
 		case !c.HasData:
 		case !c.history().Known() || !c.able():
 			return dispute{}
-		case c.Passing.Revision > heir.Passing.Revision, c.Passing.Revision == heir.Passing.Revision && c.Seat < heir.Seat:
+		case c.Passing.Revision > heir.Passing.Revision, c.Passing.Revision == heir.Passing.Revision && c.Instance < heir.Instance:
 			heir = c
 		}
 	}
@@ -129,14 +129,16 @@ func (v view) lostVotes() dispute {
 			continue
 		}
 		all++
-		if slices.ContainsFunc(v.cards, func(c card) bool { return c.ID == entry.Seat.Node() && c.Seat != entry.Seat && c.Seat != "" }) {
+		if slices.ContainsFunc(v.profiles, func(c profile) bool {
+			return c.ID == entry.Instance.Node() && c.Instance != entry.Instance && c.Instance != ""
+		}) {
 			lost++
 		}
 	}
 	if all == 0 || all-lost >= voters.Majority(all) {
 		return dispute{}
 	}
-	return dispute{reason: "most voters have lost their data", heir: heir.Seat, patience: standWithoutNodes}
+	return dispute{reason: "most voters have lost their data", heir: heir.Instance, patience: standWithoutNodes}
 }
 
 // rivalry is the dispute between stores that were founded, restored or recovered apart.
@@ -148,7 +150,7 @@ func (v view) rivalry() dispute {
 	d := dispute{reason: "another store was founded, restored or recovered beside it", patience: standFor}
 	best, starting := v.bestStore(), v.starting() || slices.ContainsFunc(rivals, view.starting)
 	if !starting && best.quorum() && best.leader.history().Known() && best.leader.able() {
-		d.heir = best.leader.Seat
+		d.heir = best.leader.Instance
 	}
 	for _, rival := range rivals {
 		if id := rival.own.Cluster.ID; id != v.own.Cluster.ID {
@@ -167,49 +169,49 @@ func (v view) rivals() (rivals []view) {
 			continue
 		}
 		seen[stranger.Cluster] = true
-		rivals = append(rivals, newView(slices.DeleteFunc(slices.Clone(v.strangers), func(c card) bool { return c.Cluster != stranger.Cluster })))
+		rivals = append(rivals, newView(slices.DeleteFunc(slices.Clone(v.strangers), func(c profile) bool { return c.Cluster != stranger.Cluster })))
 	}
 	return rivals
 }
 
 // bestStore returns the store that is to survive, of this node's and its rivals.
 func (v view) bestStore() view {
-	all := slices.Concat(v.cards, v.strangers)
+	all := slices.Concat(v.profiles, v.strangers)
 	return slices.MinFunc(append(v.rivals(), v), func(a, b view) int { return lineage.Compare(a.claim(all), b.claim(all)) })
 }
 
 // starting reports whether a store cannot tell yet what it holds.
 func (v view) starting() bool {
-	return v.leader == nil && slices.ContainsFunc(v.cards, func(c card) bool {
+	return v.leader == nil && slices.ContainsFunc(v.profiles, func(c profile) bool {
 		return c.HasData && c.Faults[warnUnable] == "" && (c.Entries == nil || (c.Compares && !c.history().Known()))
 	})
 }
 
 // size counts a store's nodes that answer, and its members that may yet return.
-// One whose ID or name is among the cards of all stores will not.
-func (v view) size(all []card) int {
-	size := len(v.cards)
+// One whose ID or name is among the profiles of all stores will not.
+func (v view) size(all []profile) int {
+	size := len(v.profiles)
 	if len(v.entries) == 0 {
 		return size + 1 // its data is elsewhere, or out of reach
 	}
 	for _, entry := range v.entries {
-		if !slices.ContainsFunc(all, func(c card) bool { return c.ID == entry.Seat.Node() || c.Name == entry.Name }) {
+		if !slices.ContainsFunc(all, func(c profile) bool { return c.ID == entry.Instance.Node() || c.Name == entry.Name }) {
 			size++
 		}
 	}
 	return size
 }
 
-func (v view) claim(all []card) lineage.Store {
+func (v view) claim(all []profile) lineage.Store {
 	return lineage.Store{
 		Token: v.own.Cluster.Token, Generation: v.own.Cluster.Generation, Quorum: v.quorum(), Nodes: v.size(all),
-		Used: v.own.Cluster.Generation > 1 || slices.ContainsFunc(v.cards, func(c card) bool { return c.Used || !c.Compares }),
+		Used: v.own.Cluster.Generation > 1 || slices.ContainsFunc(v.profiles, func(c profile) bool { return c.Used || !c.Compares }),
 	}
 }
 
 // closed reports whether some node has begun the next generation, or prepares it.
 func (v view) closed() bool {
-	return len(v.successors) > 0 || slices.ContainsFunc(v.cards, func(c card) bool { return c.Closing })
+	return len(v.successors) > 0 || slices.ContainsFunc(v.profiles, func(c profile) bool { return c.Closing })
 }
 
 // ending reports whether a write in this node's generation would not reach the next.
@@ -218,15 +220,15 @@ func (v view) ending() bool {
 		return true
 	}
 	heir := v.rivalry().heir
-	_, ours := v.card(heir)
+	_, ours := v.profile(heir)
 	return heir != "" && !ours
 }
 
 // admits reports whether this node's etcd, which started age ago, may connect to a
-// seat. Raft would overwrite a different history, or mix the two, so they must
+// instance. Raft would overwrite a different history, or mix the two, so they must
 // have been compared first.
-func (v view) admits(seat member.Seat, age time.Duration) bool {
-	peer, answers := v.card(seat)
+func (v view) admits(instance member.Instance, age time.Duration) bool {
+	peer, answers := v.profile(instance)
 	switch {
 	case !v.own.HasData:
 		return true
@@ -241,7 +243,7 @@ func (v view) admits(seat member.Seat, age time.Duration) bool {
 	}
 	// Two voters that were rolled back could elect each other, and lose what a third has.
 	for _, entry := range v.own.Entries {
-		third, answers := v.card(entry.Seat)
+		third, answers := v.profile(entry.Instance)
 		switch {
 		case entry.Learner:
 		case (!answers || (third.Compares && !third.history().Known())) && age < waitForSilent:

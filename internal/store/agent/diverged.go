@@ -68,25 +68,25 @@ func empty(contents member.Contents) bool {
 	return headOf(contents).Number == 0 && !slices.ContainsFunc(slices.Collect(maps.Keys(contents.Live)), wasConfirmed)
 }
 
-// moveOn takes a seat in another generation. If that does not account for all of this
+// moveOn takes an instance in another generation. If that does not account for all of this
 // node's data, the data is set aside first, so that no crash can leave it unreported.
 func (a *Agent) moveOn(ctx context.Context, next state) error {
-	s := *loadState(a.dir, next.Node) // the one in memory forgets its seat while the disk fails
+	s := *loadState(a.dir, next.Node) // the one in memory forgets its instance while the disk fails
 	if etcd := a.etcd.Load(); etcd != nil {
 		etcd.AwaitReplay(ctx)
 	}
-	confirmed := a.confirmedUpTo(s.Seat)
+	confirmed := a.confirmedUpTo(s.Instance)
 	a.stopEtcd()
 	if s.Started && s.Cluster != next.Cluster && a.diverged(s, next, confirmed) {
 		folder := filepath.Join(a.dir, keptFolder)
 		if err := os.MkdirAll(folder, 0o700); err != nil {
 			return err
 		}
-		if err := os.Rename(a.dataDir(s.Seat), filepath.Join(folder, stamp(time.Now())+divergedFolder)); err != nil {
+		if err := os.Rename(a.dataDir(s.Instance), filepath.Join(folder, stamp(time.Now())+divergedFolder)); err != nil {
 			return err
 		}
 		a.setAside.Store(true)
-		a.event(warnDiverged, a.world.Load().Self.Name, "generation %d lacks writes that this node had; they are kept in %s", next.Cluster.Generation, folder)
+		a.event(warnDiverged, a.inputs.Load().Self.Name, "generation %d lacks writes that this node had; they are kept in %s", next.Cluster.Generation, folder)
 	}
 	if !s.Cluster.Blank() && s.Cluster.ID != next.Cluster.ID {
 		a.shared.Store(&shared{})
@@ -104,15 +104,15 @@ func (a *Agent) yieldAuthority() {
 }
 
 func (a *Agent) diverged(s, next state, confirmed int64) bool {
-	contents, err := member.InspectFolder(a.dataDir(s.Seat), ownPrefix)
+	contents, err := member.InspectFolder(a.dataDir(s.Instance), ownPrefix)
 	if errors.Is(err, os.ErrNotExist) {
 		return false
 	} else if err != nil {
-		return slices.Contains(next.Origin.Outvoted, string(s.Seat))
+		return slices.Contains(next.Origin.Outvoted, string(s.Instance))
 	}
 	data := copyOf(s.Cluster.Token, contents)
 	data.History = data.Until(confirmed)
-	return !empty(contents) && !next.Origin.Covers(string(s.Seat), data)
+	return !empty(contents) && !next.Origin.Covers(string(s.Instance), data)
 }
 
 // reportDiverged makes snapshots of what was set aside, and warns while any is there.

@@ -129,7 +129,7 @@ func (f *follower) watch(ctx context.Context) error {
 			if revision, err = f.read(ctx); err != nil {
 				return err
 			}
-			wakeup.Sleep(ctx, restAmong(len(f.world.Load().Nodes)))
+			wakeup.Sleep(ctx, restAmong(len(f.inputs.Load().Nodes)))
 		}
 	}
 }
@@ -161,7 +161,7 @@ func (f *follower) read(ctx context.Context) (revision int64, err error) {
 	}
 	if before := f.shared.Swap(next); !reflect.DeepEqual(before.ring, next.ring) {
 		// The records' index tells other nodes that this gateway has the authority.
-		f.keyring.absorb(next.ring, f.world.Load().Keys)
+		f.keyring.absorb(next.ring, f.inputs.Load().Keys)
 		_ = f.useAuthority() // keepRing tries again
 	}
 	f.changed.notify()

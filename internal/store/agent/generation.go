@@ -28,13 +28,13 @@ const (
 // closeGeneration has every member stop confirming writes, so that a snapshot
 // taken after it misses none. They go on after reopen, or if this node dies.
 func (a *Agent) closeGeneration(ctx context.Context) (reopen func()) {
-	a.closing.set(ofSeat[time.Time]{a.state.Load().Seat, time.Now().Add(closeFor)})
+	a.closing.set(ofInstance[time.Time]{a.state.Load().Instance, time.Now().Add(closeFor)})
 	a.changed.notify()
 	a.changed.within(ctx, closeWithin, func() bool {
-		return !slices.ContainsFunc(a.view().cards, func(c card) bool { return c.history().Known() && c.Entries != nil && !c.Held })
+		return !slices.ContainsFunc(a.view().profiles, func(c profile) bool { return c.history().Known() && c.Entries != nil && !c.Held })
 	})
 	return func() {
-		a.closing.set(ofSeat[time.Time]{})
+		a.closing.set(ofInstance[time.Time]{})
 		a.changed.notify()
 	}
 }
@@ -44,11 +44,11 @@ func (a *Agent) closeGeneration(ctx context.Context) (reopen func()) {
 func (a *Agent) nextCluster(absorbed []string) founding.Cluster {
 	next := a.state.Load().Cluster
 	for _, peer := range a.peers.answering() {
-		theirs := peer.card.Cluster
+		theirs := peer.profile.Cluster
 		if next.Blank() {
 			next.ID = theirs.ID
 		}
-		if theirs.ID == next.ID || slices.Contains(absorbed, theirs.ID) || peer.card.founder().Supersedes(next) {
+		if theirs.ID == next.ID || slices.Contains(absorbed, theirs.ID) || peer.profile.founder().Supersedes(next) {
 			next.Generation = max(next.Generation, theirs.Generation)
 		}
 	}
@@ -61,26 +61,26 @@ func (a *Agent) nextCluster(absorbed []string) founding.Cluster {
 
 // beginGeneration makes a staged snapshot a new generation, with this node its only voter.
 func (a *Agent) beginGeneration(ctx context.Context, cluster founding.Cluster, origin lineage.Origin, data staged) error {
-	highest := max(data.Revision, a.world.Load().Running.Index, a.usage.get().Revision)
+	highest := max(data.Revision, a.inputs.Load().Running.Index, a.usage.get().Revision)
 	for _, peer := range a.peers.answering() {
-		highest = max(highest, peer.card.Passing.Usage.Revision, peer.card.Running.Index)
+		highest = max(highest, peer.profile.Passing.Usage.Revision, peer.profile.Running.Index)
 	}
 	fresh := a.freshState(cluster)
 	fresh.Founder, fresh.Started, fresh.Origin = true, true, origin
-	if err := member.Restore(a.log, data.path, a.dataDir(fresh.Seat), fresh.Seat, cluster.Token, highest-data.Revision+revisionBump); err != nil {
-		return errors.Join(fmt.Errorf("nothing was changed: %w", err), os.RemoveAll(a.dataDir(fresh.Seat)))
+	if err := member.Restore(a.log, data.path, a.dataDir(fresh.Instance), fresh.Instance, cluster.Token, highest-data.Revision+revisionBump); err != nil {
+		return errors.Join(fmt.Errorf("nothing was changed: %w", err), os.RemoveAll(a.dataDir(fresh.Instance)))
 	}
 	return a.moveOn(ctx, fresh)
 }
 
 // settleDispute starts the next generation if this node has been the heir of a
 // dispute for long enough. It returns why that has failed, for a while.
-func (k *seatKeeper) settleDispute(ctx context.Context, v view) error {
+func (k *instanceKeeper) settleDispute(ctx context.Context, v view) error {
 	if time.Now().Before(k.restUntil) {
 		return k.unsettled
 	}
-	d := v.dispute(len(k.world.Load().Nodes))
-	if d.heir == "" || d.heir != v.own.Seat {
+	d := v.dispute(len(k.inputs.Load().Nodes))
+	if d.heir == "" || d.heir != v.own.Instance {
 		k.heirSince = time.Time{}
 		return nil
 	}
@@ -123,6 +123,6 @@ func (a *Agent) settle(ctx context.Context, d dispute) error {
 	if err := a.beginGeneration(ctx, cluster, origin, data); err != nil {
 		return err
 	}
-	a.event("store-settled", a.world.Load().Self.Name, "the store goes on from this node's copy as generation %d, because %s", cluster.Generation, d.reason)
+	a.event("store-settled", a.inputs.Load().Self.Name, "the store goes on from this node's copy as generation %d, because %s", cluster.Generation, d.reason)
 	return nil
 }

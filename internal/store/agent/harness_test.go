@@ -19,24 +19,24 @@ func must[T any](value T, err error) T {
 	return value
 }
 
-// seated makes n1 of threeVoters, with an empty seat and none of its loops running.
-func seated(t *testing.T, dir string) *Agent {
-	_, world := threeVoters()
-	world.Dir, world.Self, world.Keys = dir, world.Nodes[0], []seal.Key{seal.NewKey()}
-	a := must(newAgent(slog.New(slog.NewTextHandler(t.Output(), nil)), world))
+// isMember makes n1 of threeVoters, with an empty instance and none of its loops running.
+func isMember(t *testing.T, dir string) *Agent {
+	_, inputs := threeVoters()
+	inputs.Dir, inputs.Self, inputs.Keys = dir, inputs.Nodes[0], []seal.Key{seal.NewKey()}
+	a := must(newAgent(slog.New(slog.NewTextHandler(t.Output(), nil)), inputs))
 	a.state.Store(&state{
-		Node: "n1", Seat: member.NewSeat("n1", "x"),
+		Node: "n1", Instance: member.NewInstance("n1", "x"),
 		Standing: founding.Standing{Cluster: founding.Cluster{ID: "c", Generation: 1, Token: "t"}},
 	})
 	return a
 }
 
-// leading is seated with an etcd of its own, which a.kv reaches.
+// leading is isMember with an etcd of its own, which a.kv reaches.
 func leading(t *testing.T) *Agent {
-	a := seated(t, t.TempDir())
-	seat := a.state.Load().Seat
+	a := isMember(t, t.TempDir())
+	instance := a.state.Load().Instance
 	member.Tune()
-	options := member.Options{Log: a.log, Dir: a.dataDir(seat), Name: "n1", Seat: seat, Fence: &a.fence, Quota: func() int64 { return 16 << 20 }}
+	options := member.Options{Log: a.log, Dir: a.dataDir(instance), Name: "n1", Instance: instance, Fence: &a.fence, Quota: func() int64 { return 16 << 20 }}
 	a.etcd.Store(must(member.Start(options, func() error { return nil })))
 	t.Cleanup(a.stopEtcd)
 	hurry(t, a, "a leader", a.etcd.Load().Leads)

@@ -45,29 +45,29 @@ func (k *keyring) absorb(ring seal.Ring, secrets []seal.Key) seal.Ring {
 
 // keepRing keeps the ring sealed under the installed secrets, here and in the store.
 func (a *Agent) keepRing(ctx context.Context) {
-	var lastWorld *wire.World
+	var lastWorld *wire.Inputs
 	var lastShared *shared
 	var saved seal.Ring
 	led := false
 	a.changed.repeat(ctx, time.Second, func() {
-		world, shared, etcd := a.world.Load(), a.shared.Load(), a.etcd.Load()
+		inputs, shared, etcd := a.inputs.Load(), a.shared.Load(), a.etcd.Load()
 		leads := etcd != nil && etcd.Leads() && !shared.cluster.Blank()
-		if world == lastWorld && shared == lastShared && leads == led {
+		if inputs == lastWorld && shared == lastShared && leads == led {
 			return
 		}
-		ring := a.keyring.absorb(shared.ring, world.Keys)
+		ring := a.keyring.absorb(shared.ring, inputs.Keys)
 		err := a.useAuthority()
 		if a.keyring.path != "" && !reflect.DeepEqual(ring, saved) {
 			if err = errors.Join(err, disk.Save(a.keyring.path, envelope[seal.Ring]{valueFormat, ring})); err == nil {
 				saved = ring
 			}
 		}
-		if leads && !reflect.DeepEqual(shared.ring.Merge(ring, world.Keys), shared.ring) {
+		if leads && !reflect.DeepEqual(shared.ring.Merge(ring, inputs.Keys), shared.ring) {
 			_, stored := a.updateRing(ctx, nil)
 			err = errors.Join(err, stored)
 		}
 		if err == nil {
-			lastWorld, lastShared, led = world, shared, leads
+			lastWorld, lastShared, led = inputs, shared, leads
 		}
 	})
 }
@@ -77,7 +77,7 @@ func (a *Agent) keepRing(ctx context.Context) {
 func (a *Agent) useAuthority() error {
 	a.keyring.mu.Lock()
 	defer a.keyring.mu.Unlock()
-	if seeds := a.keyring.ring.Keys(seal.Outside, a.world.Load().Keys); len(seeds) > 0 {
+	if seeds := a.keyring.ring.Keys(seal.Outside, a.inputs.Load().Keys); len(seeds) > 0 {
 		return a.authority.Use(seeds[0])
 	}
 	return nil
@@ -95,7 +95,7 @@ func (a *Agent) updateRing(ctx context.Context, lacksAuthority func(seal.Ring) b
 		if err != nil {
 			return nil, err
 		}
-		secrets := a.world.Load().Keys
+		secrets := a.inputs.Load().Keys
 		ring := stored.Merge(a.keyring.absorb(stored, secrets), secrets)
 		if !ring.HasUnder(seal.Revisions, secrets[0]) {
 			ring = ring.Add(seal.Revisions, secrets)
@@ -116,9 +116,9 @@ func (a *Agent) updateRing(ctx context.Context, lacksAuthority func(seal.Ring) b
 }
 
 func (a *Agent) credentials(ctx context.Context, request api.CredentialsRequest) (c api.Credentials, err error) {
-	world := a.world.Load()
-	lacksAuthority := func(ring seal.Ring) bool { return request.Revoke || len(ring.Keys(seal.Outside, world.Keys)) == 0 }
-	if lacksAuthority(a.keyring.absorb(a.shared.Load().ring, world.Keys)) {
+	inputs := a.inputs.Load()
+	lacksAuthority := func(ring seal.Ring) bool { return request.Revoke || len(ring.Keys(seal.Outside, inputs.Keys)) == 0 }
+	if lacksAuthority(a.keyring.absorb(a.shared.Load().ring, inputs.Keys)) {
 		if err := a.retry(ctx, func(ctx context.Context) error {
 			_, err := a.updateRing(ctx, lacksAuthority)
 			return err
@@ -134,7 +134,7 @@ func (a *Agent) credentials(ctx context.Context, request api.CredentialsRequest)
 		return c, err
 	}
 	c.Endpoints = []string{a.endpoint(netip.AddrFrom4([4]byte{127, 0, 0, 1}))}
-	for _, node := range world.Nodes {
+	for _, node := range inputs.Nodes {
 		if node.Addr.IsValid() {
 			c.Endpoints = append(c.Endpoints, a.endpoint(node.Addr))
 		}

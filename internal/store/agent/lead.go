@@ -38,7 +38,7 @@ func (a *Agent) lead(ctx context.Context) {
 		}
 		var members []voters.Member
 		members, down = a.members(v, shared, down)
-		step := voters.Next(members, a.spares(v, shared), a.world.Load().Settings.ReplaceAfter)
+		step := voters.Next(members, a.spares(v, shared), a.inputs.Load().Settings.ReplaceAfter)
 		if step.Action == voters.Rest {
 			return
 		}
@@ -52,13 +52,13 @@ func (a *Agent) lead(ctx context.Context) {
 
 // members describes the entries to the plan. down is since when each has been so.
 func (a *Agent) members(v view, shared *shared, wasDown map[uint64]time.Time) (members []voters.Member, down map[uint64]time.Time) {
-	world, down := a.world.Load(), map[uint64]time.Time{}
+	inputs, down := a.inputs.Load(), map[uint64]time.Time{}
 	for _, entry := range v.entries {
-		node := a.node(entry.Seat.Node())
+		node := a.node(entry.Instance.Node())
 		m := voters.Member{
 			ID: entry.ID, Node: node.ID, Name: node.Name, Zone: node.Labels[zoneLabel],
-			Learner: entry.Learner, Leader: entry.Seat == v.own.Seat, Started: entry.Name != "",
-			Eligible: world.Settings.Where.Matches(node.Labels), Healthy: slices.Contains(v.own.Healthy, entry.Seat),
+			Learner: entry.Learner, Leader: entry.Instance == v.own.Instance, Started: entry.Name != "",
+			Eligible: inputs.Settings.Where.Matches(node.Labels), Healthy: slices.Contains(v.own.Healthy, entry.Instance),
 		}
 		if !node.Addr.IsValid() { // unknown to the keeper, and so are its labels
 			m.Eligible = true
@@ -66,7 +66,7 @@ func (a *Agent) members(v view, shared *shared, wasDown map[uint64]time.Time) (m
 				m.Name = entry.Name
 			}
 		}
-		if c, answers := v.card(entry.Seat); answers {
+		if c, answers := v.profile(entry.Instance); answers {
 			m.Answers = c.Faults[warnUnable] == ""
 		}
 		if !m.Healthy {
@@ -78,9 +78,9 @@ func (a *Agent) members(v view, shared *shared, wasDown map[uint64]time.Time) (m
 		switch {
 		case shared.forgotten(node.ID):
 			m.Gone = "it was forgotten"
-		case slices.ContainsFunc(v.cards, func(c card) bool { return c.ID == node.ID && c.Seat != entry.Seat && c.Seat != "" }):
+		case slices.ContainsFunc(v.profiles, func(c profile) bool { return c.ID == node.ID && c.Instance != entry.Instance && c.Instance != "" }):
 			m.Gone = "it has lost its data"
-		case !m.Healthy && !node.Up && slices.ContainsFunc(v.cards, func(c card) bool { return c.ID != node.ID && c.Name == m.Name }):
+		case !m.Healthy && !node.Up && slices.ContainsFunc(v.profiles, func(c profile) bool { return c.ID != node.ID && c.Name == m.Name }):
 			m.Gone = "a blank node has taken its name"
 		}
 		members = append(members, m)
@@ -89,11 +89,11 @@ func (a *Agent) members(v view, shared *shared, wasDown map[uint64]time.Time) (m
 }
 
 func (a *Agent) spares(v view, shared *shared) (spares []voters.Spare) {
-	where := a.world.Load().Settings.Where
-	for _, c := range v.cards {
+	where := a.inputs.Load().Settings.Where
+	for _, c := range v.profiles {
 		node := a.node(c.ID)
-		seated := slices.ContainsFunc(v.entries, func(e member.Entry) bool { return e.Seat == c.Seat })
-		if !seated && c.Seat != "" && !c.HasData && c.Faults[warnUnable] == "" && where.Matches(node.Labels) && !shared.forgotten(c.ID) {
+		isMember := slices.ContainsFunc(v.entries, func(e member.Entry) bool { return e.Instance == c.Instance })
+		if !isMember && c.Instance != "" && !c.HasData && c.Faults[warnUnable] == "" && where.Matches(node.Labels) && !shared.forgotten(c.ID) {
 			spares = append(spares, voters.Spare{Node: node.ID, Name: node.Name, Zone: node.Labels[zoneLabel]})
 		}
 	}
@@ -106,8 +106,8 @@ func (a *Agent) take(ctx context.Context, etcd *member.Member, v view, step vote
 	m := step.Member
 	switch step.Action {
 	case voters.AddLearner:
-		seat := v.cards[slices.IndexFunc(v.cards, func(c card) bool { return c.ID == m.Node })].Seat
-		if err = etcd.AddLearner(ctx, seat); err == nil {
+		instance := v.profiles[slices.IndexFunc(v.profiles, func(c profile) bool { return c.ID == m.Node })].Instance
+		if err = etcd.AddLearner(ctx, instance); err == nil {
 			a.event("store-learner", m.Name, "%s joins the store as a learner", m.Name)
 		}
 	case voters.Promote:
@@ -131,10 +131,10 @@ func (a *Agent) forget(ctx context.Context, id string) (wire.Goal, error) {
 	if err := a.needQuorum(ctx); err != nil {
 		return wire.Goal{}, err
 	}
-	isNode := func(e member.Entry) bool { return e.Seat.Node() == id }
+	isNode := func(e member.Entry) bool { return e.Instance.Node() == id }
 	v, name := a.view(), a.node(id).Name
-	heir := func(c card) bool { return c.ID != id && c.Eligible && !a.shared.Load().forgotten(c.ID) }
-	if slices.ContainsFunc(v.entries, isNode) && !slices.ContainsFunc(v.cards, heir) {
+	heir := func(c profile) bool { return c.ID != id && c.Eligible && !a.shared.Load().forgotten(c.ID) }
+	if slices.ContainsFunc(v.entries, isNode) && !slices.ContainsFunc(v.profiles, heir) {
 		return wire.Goal{}, errorf("%s holds the store, and no other node that is up may take it over", name)
 	}
 	goal, err := a.put(ctx, wire.Record{Key: wire.ForgottenPrefix + id, Value: []byte("true")})

@@ -14,23 +14,23 @@ import (
 	"drover/internal/inbox"
 	"drover/internal/store/founding"
 	"drover/internal/store/gateway"
-	"drover/internal/store/link"
 	"drover/internal/store/member"
+	"drover/internal/store/transport"
 )
 
 // servePeers keeps the store's port open on this node's address.
 func (a *Agent) servePeers(ctx context.Context) {
 	mux := http.NewServeMux()
-	mux.HandleFunc("POST "+cardPath, a.answerCard)
+	mux.HandleFunc("POST "+profilePath, a.answerProfile)
 	mux.HandleFunc("POST "+defragmentPath, func(w http.ResponseWriter, _ *http.Request) {
 		if err := a.defragment(); err != nil {
 			http.Error(w, err.Error(), http.StatusInternalServerError)
 		}
 	})
 	mux.HandleFunc("/", func(w http.ResponseWriter, r *http.Request) {
-		// etcd must not see a message for an earlier seat of this node: it would
+		// etcd must not see a message for an earlier instance of this node: it would
 		// answer 403, which the sender takes for its own removal.
-		if etcd := a.etcd.Load(); etcd != nil && string(etcd.Seat) == r.TLS.ServerName {
+		if etcd := a.etcd.Load(); etcd != nil && string(etcd.Instance) == r.TLS.ServerName {
 			etcd.Handler.ServeHTTP(w, r)
 		} else {
 			http.Error(w, "no such member runs here", http.StatusServiceUnavailable)
@@ -43,7 +43,7 @@ func (a *Agent) servePeers(ctx context.Context) {
 	var listener net.Listener
 	var bound netip.Addr
 	a.changed.repeat(ctx, time.Second, func() {
-		addr := a.world.Load().Self.Addr
+		addr := a.inputs.Load().Self.Addr
 		if addr == bound {
 			return
 		}
@@ -55,9 +55,9 @@ func (a *Agent) servePeers(ctx context.Context) {
 			return
 		}
 		var err error
-		if listener, err = a.link.Listen(ctx, addr); err == nil {
+		if listener, err = a.transport.Listen(ctx, addr); err == nil {
 			bound = addr
-			go link.Split(ctx, listener, a.link.Secure, requests.Put, a.attach)
+			go transport.Split(ctx, listener, a.transport.Secure, requests.Put, a.attach)
 		}
 		a.setFault(warnPort, err)
 	})
@@ -73,14 +73,14 @@ func (a *Agent) attach(conn net.Conn) {
 }
 
 func (a *Agent) serveGateway(ctx context.Context) {
-	world, host := a.world.Load(), ""
-	if world.GatewayAddr.IsValid() {
-		host = world.GatewayAddr.String()
+	inputs, host := a.inputs.Load(), ""
+	if inputs.GatewayAddr.IsValid() {
+		host = inputs.GatewayAddr.String()
 	}
 	var listener net.Listener
 	opened := a.changed.until(ctx, time.Second, func() bool {
 		var err error
-		if listener, err = net.Listen("tcp", net.JoinHostPort(host, strconv.Itoa(int(world.Ports.Gateway())))); err != nil {
+		if listener, err = net.Listen("tcp", net.JoinHostPort(host, strconv.Itoa(int(inputs.Ports.Gateway())))); err != nil {
 			err = fmt.Errorf("the gateway is closed: %w", err)
 		}
 		a.setFault(warnGateway, err)
@@ -89,7 +89,7 @@ func (a *Agent) serveGateway(ctx context.Context) {
 	if opened {
 		g := gateway.Gateway{
 			Upstream: &a.upstream, Authority: &a.authority,
-			Endpoint: func(peerURL string) string { return a.endpoint(a.node(member.SeatOf(peerURL).Node()).Addr) },
+			Endpoint: func(peerURL string) string { return a.endpoint(a.node(member.InstanceOf(peerURL).Node()).Addr) },
 			Quorum:   func() bool { return a.view().quorum() },
 		}
 		g.Serve(ctx, listener)
@@ -101,11 +101,11 @@ func (a *Agent) endpoint(addr netip.Addr) string {
 	if !addr.IsValid() {
 		return ""
 	}
-	return "https://" + netip.AddrPortFrom(addr, a.world.Load().Ports.Gateway()).String()
+	return "https://" + netip.AddrPortFrom(addr, a.inputs.Load().Ports.Gateway()).String()
 }
 
 // stayFor is how long a voter that has lost its leader keeps its own node's
-// requests. If it was cut off, the others' cards have expired by then.
+// requests. If it was cut off, the others' profiles have expired by then.
 const stayFor = askTimeout + 1500*time.Millisecond
 
 // router chooses the voter that this node's requests go to.
@@ -119,13 +119,13 @@ type router struct {
 // choose prefers this node's own etcd, and otherwise stays with a voter while it
 // serves. While none does, this node's etcd answers as one without a leader does,
 // or else requests wait for an election where they are.
-func (r *router) choose(v view) *card {
+func (r *router) choose(v view) *profile {
 	outvoted := v.verdict().Outvoted
-	sound := func(c card) bool { return c.hasVote() && !slices.Contains(outvoted, string(c.Seat)) }
-	var best *card
-	for i, c := range v.cards { // this node's comes first
+	sound := func(c profile) bool { return c.hasVote() && !slices.Contains(outvoted, string(c.Instance)) }
+	var best *profile
+	for i, c := range v.profiles { // this node's comes first
 		if c.Serving && sound(c) && (best == nil || (best.ID != v.own.ID && c.ID == r.node)) {
-			best = &v.cards[i]
+			best = &v.profiles[i]
 		}
 	}
 	r.upstream.SetLeader(best != nil)
@@ -134,7 +134,7 @@ func (r *router) choose(v view) *card {
 	}
 	// A joiner's first list of members is made up, so a vote counts only with data.
 	if sound(v.own) && v.own.Passing.Revision > 1 && (best == nil || time.Since(r.served) < stayFor) {
-		return &v.cards[0]
+		return &v.profiles[0]
 	}
 	return best
 }
@@ -149,11 +149,11 @@ func (r *router) route(v view) {
 		return
 	}
 	id := best.ID
-	dial := func(ctx context.Context) (net.Conn, error) { return r.link.Dial(ctx, id, "", link.GRPC) }
-	route := string(best.Seat) + best.Passing.Boot
+	dial := func(ctx context.Context) (net.Conn, error) { return r.transport.Dial(ctx, id, "", transport.GRPC) }
+	route := string(best.Instance) + best.Passing.Boot
 	if id == v.own.ID {
-		route, dial = string(best.Seat), func(context.Context) (net.Conn, error) {
-			near, far, err := link.Pair()
+		route, dial = string(best.Instance), func(context.Context) (net.Conn, error) {
+			near, far, err := transport.Pair()
 			if err == nil {
 				go r.attach(far)
 			}

@@ -14,15 +14,15 @@ import (
 	"time"
 
 	"drover/internal/disk"
-	"drover/internal/store/link"
 	"drover/internal/store/member"
+	"drover/internal/store/transport"
 	"drover/internal/store/wire"
 )
 
 const (
-	cardPath       = "/drover/v1/card"
+	profilePath    = "/drover/v1/card"
 	defragmentPath = "/drover/v1/defragment"
-	maxCard        = 1 << 20
+	maxProfile     = 1 << 20
 	askTimeout     = 2500 * time.Millisecond
 	// retryAfter is the pause before a node that failed to answer is asked again.
 	retryAfter = 500 * time.Millisecond
@@ -43,23 +43,23 @@ type peers struct {
 }
 
 type peer struct {
-	card    card
+	profile profile
 	answers bool
 	heard   time.Time
 	asked   time.Time
 	asking  bool
-	told    card          // this node's card, as the peer last had it
+	told    profile       // this node's profile, as the peer last had it
 	skew    time.Duration // of its clock against this node's
 }
 
-// card returns a node's last card, and whether the node still answers.
-func (p *peers) card(id string) (card, bool) {
+// profile returns a node's last profile, and whether the node still answers.
+func (p *peers) profile(id string) (profile, bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if peer := p.byID[id]; peer != nil {
-		return peer.card, peer.answers
+		return peer.profile, peer.answers
 	}
-	return card{}, false
+	return profile{}, false
 }
 
 // answering returns the nodes that answer, in the order of their IDs.
@@ -91,40 +91,40 @@ func (p *peers) update(id string, change func(*peer)) {
 	}
 }
 
-// hear takes a card, and reports whether it is news.
-func (p *peer) hear(c card) bool {
+// hear takes a profile, and reports whether it is news.
+func (p *peer) hear(c profile) bool {
 	news := !p.answers
 	p.answers, p.heard = true, time.Now()
-	if c.Passing.Boot != p.card.Passing.Boot || c.Passing.Seq > p.card.Passing.Seq {
-		news = news || !c.sameNews(p.card)
-		p.card = c
+	if c.Passing.Boot != p.profile.Passing.Boot || c.Passing.Seq > p.profile.Passing.Seq {
+		news = news || !c.sameNews(p.profile)
+		p.profile = c
 	}
 	return news
 }
 
-// due reports whether it is time to swap cards. News goes out at once. Without
+// due reports whether it is time to swap profiles. News goes out at once. Without
 // any, only the leader keeps a close watch, and is closely watched.
-func (p *peer) due(node wire.Node, own card, nodes int) bool {
+func (p *peer) due(node wire.Node, own profile, nodes int) bool {
 	period := time.Duration(min(max(nodes, 10), 30)) * time.Second
 	switch {
 	case p.asking || (!node.Up && !p.answers):
 		return false
 	case !p.answers:
 		return time.Since(p.asked) >= max(retryAfter, time.Duration(nodes)*retryPerNode)
-	case own.isNewsTo(p.card, p.told) || time.Since(p.asked) > 3*period:
+	case own.isNewsTo(p.profile, p.told) || time.Since(p.asked) > 3*period:
 		return true
-	case !node.Up, own.Leads && slices.ContainsFunc(own.Entries, func(e member.Entry) bool { return e.Seat.Node() == node.ID }):
+	case !node.Up, own.Leads && slices.ContainsFunc(own.Entries, func(e member.Entry) bool { return e.Instance.Node() == node.ID }):
 		period = 800 * time.Millisecond
-	case p.card.Leads:
+	case p.profile.Leads:
 		period = 1800 * time.Millisecond
 	}
 	return time.Since(p.heard) >= period
 }
 
-func (a *Agent) exchangeCards(ctx context.Context) {
+func (a *Agent) exchangeProfiles(ctx context.Context) {
 	client := a.peerClient()
 	a.changed.repeat(ctx, time.Second, func() {
-		own, nodes := a.card(), a.world.Load().Nodes
+		own, nodes := a.profile(), a.inputs.Load().Nodes
 		a.changed.rest.Store(int64(restAmong(len(nodes))))
 		a.peers.mu.Lock()
 		defer a.peers.mu.Unlock()
@@ -147,22 +147,22 @@ func (a *Agent) exchangeCards(ctx context.Context) {
 	})
 }
 
-// ask swaps cards with one node.
-func (a *Agent) ask(ctx context.Context, client *http.Client, id string, own card) {
-	ctx, cancel := context.WithTimeout(ctx, max(askTimeout, time.Duration(len(a.world.Load().Nodes))*waitPerNode))
+// ask swaps profiles with one node.
+func (a *Agent) ask(ctx context.Context, client *http.Client, id string, own profile) {
+	ctx, cancel := context.WithTimeout(ctx, max(askTimeout, time.Duration(len(a.inputs.Load().Nodes))*waitPerNode))
 	defer cancel()
 	began := time.Now()
 	defer time.AfterFunc(askTimeout, func() {
 		a.peers.update(id, func(p *peer) { p.answers = p.answers && p.heard.After(began) })
 		a.changed.notify()
 	}).Stop()
-	var theirs card
+	var theirs profile
 	request, _ := json.Marshal(own) // plain data
-	answer, err := callPeer(ctx, client, id, cardPath, request)
+	answer, err := callPeer(ctx, client, id, profilePath, request)
 	if err == nil {
-		err = disk.Decode(answer, cardFormat, &theirs)
+		err = disk.Decode(answer, profileFormat, &theirs)
 	}
-	took, now, news := time.Since(began), a.card(), false
+	took, now, news := time.Since(began), a.profile(), false
 	a.peers.update(id, func(p *peer) {
 		p.asking = false
 		if err != nil {
@@ -179,11 +179,11 @@ func (a *Agent) ask(ctx context.Context, client *http.Client, id string, own car
 	}
 }
 
-func (a *Agent) answerCard(w http.ResponseWriter, r *http.Request) {
-	var theirs card
-	request, err := io.ReadAll(io.LimitReader(r.Body, maxCard))
+func (a *Agent) answerProfile(w http.ResponseWriter, r *http.Request) {
+	var theirs profile
+	request, err := io.ReadAll(io.LimitReader(r.Body, maxProfile))
 	if err == nil {
-		err = disk.Decode(request, cardFormat, &theirs)
+		err = disk.Decode(request, profileFormat, &theirs)
 	}
 	if err != nil {
 		http.Error(w, err.Error(), http.StatusBadRequest)
@@ -194,7 +194,7 @@ func (a *Agent) answerCard(w http.ResponseWriter, r *http.Request) {
 	if news {
 		a.changed.notify()
 	}
-	_ = json.NewEncoder(w).Encode(a.card()) // the peer asks again
+	_ = json.NewEncoder(w).Encode(a.profile()) // the peer asks again
 }
 
 // peerClient reaches nodes by their IDs, given as the URL's host.
@@ -203,7 +203,7 @@ func (a *Agent) peerClient() *http.Client {
 		IdleConnTimeout: 2 * time.Minute, DisableCompression: true,
 		DialContext: func(ctx context.Context, _, addr string) (net.Conn, error) {
 			id, _, _ := net.SplitHostPort(addr)
-			return a.link.Dial(ctx, id, "", link.HTTP)
+			return a.transport.Dial(ctx, id, "", transport.HTTP)
 		},
 	}}
 }
@@ -219,7 +219,7 @@ func callPeer(ctx context.Context, client *http.Client, id, path string, body []
 		return nil, err
 	}
 	defer response.Body.Close()
-	answer, err := io.ReadAll(io.LimitReader(response.Body, maxCard))
+	answer, err := io.ReadAll(io.LimitReader(response.Body, maxProfile))
 	if err == nil && response.StatusCode != http.StatusOK {
 		err = fmt.Errorf("%s: %s", response.Status, bytes.TrimSpace(answer))
 	}

@@ -36,7 +36,7 @@ func (a *Agent) propose(ctx context.Context, p wire.Proposal) (wire.Proposed, er
 			return wire.Proposed{}, &wire.Error{Code: wire.ErrStale.Code, Message: fmt.Sprintf(
 				"the cluster is at revision %d now, not %d: %s made it", head.Number, p.Base.Number, head.Node)}
 		}
-		next := api.Revision{Number: head.Number + 1, Digest: p.Digest, Time: time.Now().UTC(), Node: a.world.Load().Self.Name, Note: p.Note}
+		next := api.Revision{Number: head.Number + 1, Digest: p.Digest, Time: time.Now().UTC(), Node: a.inputs.Load().Self.Name, Note: p.Note}
 		made, err := a.makeRevision(ctx, next, p.Content, version)
 		if err != nil {
 			return wire.Proposed{}, unmade(err)
@@ -63,7 +63,7 @@ func (a *Agent) makeRevision(ctx context.Context, revision api.Revision, content
 		if err != nil {
 			return err
 		}
-		keys := ring.Keys(seal.Revisions, a.world.Load().Keys)
+		keys := ring.Keys(seal.Revisions, a.inputs.Load().Keys)
 		if len(keys) == 0 {
 			return errors.New("the secret has just changed")
 		}

@@ -51,9 +51,9 @@ func (a *Agent) report(ctx context.Context) {
 	a.changed.repeat(ctx, time.Second, func() {
 		v := a.view()
 		router.route(v)
-		s := survey{view: v, world: a.world.Load(), waiting: a.waiting.get(), shared: a.shared.Load(), skews: map[string]time.Duration{}}
+		s := survey{view: v, inputs: a.inputs.Load(), waiting: a.waiting.get(), shared: a.shared.Load(), skews: map[string]time.Duration{}}
 		for _, peer := range a.peers.answering() {
-			s.skews[peer.card.Name] = peer.skew
+			s.skews[peer.profile.Name] = peer.skew
 		}
 		report, usage := s.report(), a.usage.get()
 		report.Space = api.StoreSpace{Size: usage.Size, Quota: usage.Quota}
@@ -71,7 +71,7 @@ func (a *Agent) report(ctx context.Context) {
 // survey is all that a report is made from.
 type survey struct {
 	view
-	world    *wire.World
+	inputs   *wire.Inputs
 	waiting  string
 	shared   *shared
 	skews    map[string]time.Duration // by node name
@@ -86,22 +86,22 @@ func (s *survey) report() wire.Report {
 	all, _ := s.voters()
 	r := wire.Report{Roles: map[string]api.StoreRole{}, Leads: s.own.Leads}
 	r.Store.ID, r.Store.Generation, r.Store.Voters = s.own.Cluster.ID, s.own.Cluster.Generation, all
-	for _, c := range s.cards {
+	for _, c := range s.profiles {
 		r.InTouch = append(r.InTouch, c.ID)
 	}
 	slices.Sort(r.InTouch)
 	for _, entry := range s.entries {
-		c, answers := s.card(entry.Seat)
+		c, answers := s.profile(entry.Instance)
 		if entry.Learner {
-			r.Roles[entry.Seat.Node()] = api.StoreLearner
+			r.Roles[entry.Instance.Node()] = api.StoreLearner
 			continue
 		}
-		r.Roles[entry.Seat.Node()] = api.StoreVoter
+		r.Roles[entry.Instance.Node()] = api.StoreVoter
 		up := answers && c.Entries != nil
 		if s.leader != nil {
-			up = slices.Contains(s.leader.Healthy, entry.Seat)
+			up = slices.Contains(s.leader.Healthy, entry.Instance)
 		}
-		r.Voters = append(r.Voters, wire.Voter{ID: entry.Seat.Node(), Name: cmp.Or(entry.Name, entry.Seat.Node()), Up: up})
+		r.Voters = append(r.Voters, wire.Voter{ID: entry.Instance.Node(), Name: cmp.Or(entry.Name, entry.Instance.Node()), Up: up})
 	}
 	switch {
 	case s.own.Cluster.Blank():
@@ -133,8 +133,8 @@ func (s *survey) report() wire.Report {
 }
 
 func (s *survey) eligible() (n int) {
-	for _, node := range s.world.Nodes {
-		if s.world.Settings.Where.Matches(node.Labels) && !s.shared.forgotten(node.ID) {
+	for _, node := range s.inputs.Nodes {
+		if s.inputs.Settings.Where.Matches(node.Labels) && !s.shared.forgotten(node.ID) {
 			n++
 		}
 	}
@@ -142,7 +142,7 @@ func (s *survey) eligible() (n int) {
 }
 
 func (s *survey) warnOfNodes() {
-	for _, c := range s.cards {
+	for _, c := range s.profiles {
 		for _, code := range slices.Sorted(maps.Keys(c.Faults)) {
 			if code == warnUnable {
 				s.warn(code, c.Name, "cannot run the store: %s", c.Faults[code])
@@ -165,8 +165,8 @@ func (s *survey) warnOfNodes() {
 
 // warnOfDisputes tells of different histories while they last.
 func (s *survey) warnOfDisputes() {
-	for _, seat := range s.verdict().Outvoted {
-		c, _ := s.card(member.Seat(seat))
+	for _, instance := range s.verdict().Outvoted {
+		c, _ := s.profile(member.Instance(instance))
 		s.warn(warnDiverged, c.Name, "its data differs from the store's, and is not served. Once most voters answer, it is kept aside and the node takes a new copy")
 	}
 	for _, c := range s.strangers {
@@ -176,7 +176,7 @@ func (s *survey) warnOfDisputes() {
 }
 
 func (s *survey) splitAdvice() string {
-	if slices.ContainsFunc(slices.Concat(s.cards, s.strangers), func(c card) bool { return !c.Compares }) {
+	if slices.ContainsFunc(slices.Concat(s.profiles, s.strangers), func(c profile) bool { return !c.Compares }) {
 		return "They become one once all nodes are upgraded"
 	}
 	if best := s.bestStore(); !best.quorum() {
@@ -188,7 +188,7 @@ func (s *survey) splitAdvice() string {
 // warnOfSecrets says how far a rotation has come, and who holds it up.
 func (s *survey) warnOfSecrets() {
 	var keys []string
-	for _, c := range s.cards {
+	for _, c := range s.profiles {
 		keys = append(keys, c.Keys...)
 	}
 	slices.Sort(keys)
@@ -196,10 +196,10 @@ func (s *survey) warnOfSecrets() {
 		return
 	}
 	groups := map[string][]string{}
-	for _, node := range s.world.Nodes {
+	for _, node := range s.inputs.Nodes {
 		has := "unknown"
-		if i := slices.IndexFunc(s.cards, func(c card) bool { return c.ID == node.ID }); i >= 0 {
-			has = "uses " + s.cards[i].Keys[0] + listed(" and accepts ", s.cards[i].Keys[1:])
+		if i := slices.IndexFunc(s.profiles, func(c profile) bool { return c.ID == node.ID }); i >= 0 {
+			has = "uses " + s.profiles[i].Keys[0] + listed(" and accepts ", s.profiles[i].Keys[1:])
 		}
 		groups[has] = append(groups[has], node.Name)
 	}

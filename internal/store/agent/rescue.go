@@ -39,8 +39,8 @@ func (a *Agent) found(ctx context.Context, confirmed bool) (api.Upheaval, error)
 			return errorf("this node belongs to the store %s already; if that has lost its quorum for good, use `drover store recover`", s.Cluster.ID)
 		}
 		for _, peer := range a.peers.answering() {
-			if !peer.card.Cluster.Blank() {
-				return errorf("%s has a store already", peer.card.Name)
+			if !peer.profile.Cluster.Blank() {
+				return errorf("%s has a store already", peer.profile.Name)
 			}
 		}
 		if !confirmed {
@@ -69,7 +69,7 @@ func (a *Agent) recoverStore(ctx context.Context, confirmed bool) (result api.Up
 		if len(v.successors) > 0 || v.quorum() {
 			return errorf("the store has just been recovered, or has found its quorum; see `drover status`")
 		}
-		for _, c := range v.cards[1:] {
+		for _, c := range v.profiles[1:] {
 			if ahead := c.Passing.Usage.Revision - data.Revision; ahead > 0 {
 				return errorf("%s has %d more writes than this node; recover there", c.Name, ahead)
 			}
@@ -106,7 +106,7 @@ func (a *Agent) restore(ctx context.Context, snapshot io.Reader, confirmed bool)
 	}
 	result.Effects = []string{
 		fmt.Sprintf("The store is replaced by the snapshot: %s.", describe(data.Contents)),
-		fmt.Sprintf("Every write since then is lost, and all nodes run the snapshot's config instead of revision %d.", a.world.Load().Running.Revision),
+		fmt.Sprintf("Every write since then is lost, and all nodes run the snapshot's config instead of revision %d.", a.inputs.Load().Running.Revision),
 		soleVoter(a.nextCluster(nil)),
 	}
 	if !confirmed {
@@ -189,8 +189,8 @@ func (a *Agent) replace(ctx context.Context, confirmed bool, change func(*state)
 // united reports whether every node that is up has joined this node's generation, or
 // cannot. One that is busy with the same command joins only when that is done.
 func (a *Agent) united(v view) bool {
-	return !v.closed() && !slices.ContainsFunc(a.world.Load().Nodes, func(node wire.Node) bool {
-		c, answers := a.peers.card(node.ID)
+	return !v.closed() && !slices.ContainsFunc(a.inputs.Load().Nodes, func(node wire.Node) bool {
+		c, answers := a.peers.profile(node.ID)
 		if node.ID == v.own.ID || !answers {
 			return node.ID != v.own.ID && node.Up
 		}
@@ -249,7 +249,7 @@ func (a *Agent) readable(contents member.Contents) error {
 	if err := errors.Join(ringErr, storedErr); err != nil {
 		return err
 	}
-	secrets := a.world.Load().Keys
+	secrets := a.inputs.Load().Keys
 	part := func(key string) ([]byte, error) { return decode[[]byte](key, contents.Values[key]) }
 	if _, err := stored.open(ring.Merge(a.keyring.absorb(nil, secrets), secrets).Keys(seal.Revisions, secrets), part); err != nil {
 		return errorf("the snapshot is of another cluster, or from the time of another secret; install that secret as a second one and try again")
@@ -301,7 +301,7 @@ func (a *Agent) snapshotOwn(ctx context.Context, s *state, w io.Writer) error {
 		}
 		return etcd.Snapshot(w)
 	} else if s.Started {
-		return member.Salvage(a.dataDir(s.Seat), w)
+		return member.Salvage(a.dataDir(s.Instance), w)
 	}
 	return errorf("this node has no copy of the store's data; use a voter or a learner, or restore a snapshot")
 }

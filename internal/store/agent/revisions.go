@@ -99,7 +99,7 @@ func (a *Agent) fetch(ctx context.Context, number int64) (wire.Revision, error) 
 	if err != nil {
 		return wire.Revision{}, err
 	}
-	secrets := a.world.Load().Keys
+	secrets := a.inputs.Load().Keys
 	content, err := stored.open(a.keyring.absorb(ring, secrets).Keys(seal.Revisions, secrets), func(key string) ([]byte, error) {
 		// Each part has its own time, as a large revision has dozens.
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), callTimeout)
@@ -175,11 +175,11 @@ func (a *Agent) await(ctx context.Context, goal wire.Goal) (lags []api.Lag, _ er
 	a.changed.notify()
 	a.changed.within(ctx, awaitFor, func() bool {
 		lags = nil
-		settled, own := true, a.card()
-		for _, node := range a.world.Load().Nodes {
+		settled, own := true, a.profile()
+		for _, node := range a.inputs.Load().Nodes {
 			c, answers := own, true
 			if node.ID != own.ID {
-				c, answers = a.peers.card(node.ID)
+				c, answers = a.peers.profile(node.ID)
 			}
 			lag := api.Lag{Node: node.Name}
 			switch {

@@ -47,21 +47,21 @@ func Serve(ctx context.Context, worlds io.Reader, messages io.Writer, calls net.
 }
 
 func begin(worlds *json.Decoder, logs io.Writer) (*Agent, error) {
-	world := new(wire.World)
-	if err := worlds.Decode(world); err != nil {
+	inputs := new(wire.Inputs)
+	if err := worlds.Decode(inputs); err != nil {
 		return nil, err
 	}
 	options := &slog.HandlerOptions{}
-	if world.Debug {
+	if inputs.Debug {
 		options.Level = slog.LevelDebug
 	}
-	return newAgent(slog.New(slog.NewTextHandler(logs, options)), world)
+	return newAgent(slog.New(slog.NewTextHandler(logs, options)), inputs)
 }
 
 func (a *Agent) takeWorlds(worlds *json.Decoder) {
 	for {
-		world := new(wire.World)
-		if worlds.Decode(world) != nil || a.setWorld(world) != nil {
+		inputs := new(wire.Inputs)
+		if worlds.Decode(inputs) != nil || a.setWorld(inputs) != nil {
 			return
 		}
 	}

@@ -19,7 +19,7 @@ const snapshotFolder = "snapshots"
 // sealed turns a function that writes a snapshot in etcd's format into one that
 // writes it sealed under the installed secrets.
 func (a *Agent) sealed(write func(io.Writer) error) func(io.Writer) error {
-	return func(w io.Writer) error { return seal.Stream(w, seal.SnapshotKeys(a.world.Load().Keys), write) }
+	return func(w io.Writer) error { return seal.Stream(w, seal.SnapshotKeys(a.inputs.Load().Keys), write) }
 }
 
 // unseal copies a snapshot, sealed or plain, to w in etcd's format. After an
@@ -30,7 +30,7 @@ func (a *Agent) unseal(w io.Writer, snapshot io.Reader) error {
 		_, err := io.Copy(w, file)
 		return err
 	}
-	secrets := a.world.Load().Keys
+	secrets := a.inputs.Load().Keys
 	former := a.keyring.absorb(nil, secrets).Keys(seal.Snapshots, secrets)
 	plain, err := seal.Open(file, append(seal.SnapshotKeys(secrets), former...))
 	if errors.Is(err, seal.ErrNoKey) {
@@ -66,7 +66,7 @@ func (a *Agent) takeSnapshots(ctx context.Context) {
 		if unsealed != nil && time.Since(triedSealing) > time.Minute {
 			unsealed, triedSealing = a.sealPlainSnapshots(), time.Now()
 		}
-		schedule, etcd, usage := a.world.Load().Settings.Snapshots, a.etcd.Load(), a.usage.get()
+		schedule, etcd, usage := a.inputs.Load().Settings.Snapshots, a.etcd.Load(), a.usage.get()
 		due := time.Since(last).Abs() >= schedule.Every && time.Since(a.began) >= min(schedule.Every, time.Minute)
 		if schedule.Keep == 0 || !due || etcd == nil || !etcd.Serving() || usage.Revision == revision {
 			return

@@ -30,12 +30,12 @@ type state struct {
 	Format int    `json:"format"`
 	Node   string `json:"node"`
 	founding.Standing
-	Seat    member.Seat `json:"seat,omitempty"`
-	Founder bool        `json:"founder,omitempty"` // the seat is the first of its generation
-	Started bool        `json:"started,omitempty"` // the seat has data
-	Member  uint64      `json:"member,omitempty"`  // etcd's ID for a seat that joined
-	Term    uint64      `json:"term,omitempty"`    // in which it joined
-	Addr    netip.Addr  `json:"address,omitzero"`  // where the folder is at home
+	Instance member.Instance `json:"seat,omitempty"`
+	Founder  bool            `json:"founder,omitempty"` // the instance is the first of its generation
+	Started  bool            `json:"started,omitempty"` // the instance has data
+	Member   uint64          `json:"member,omitempty"`  // etcd's ID for an instance that joined
+	Term     uint64          `json:"term,omitempty"`    // in which it joined
+	Addr     netip.Addr      `json:"address,omitzero"`  // where the folder is at home
 
 	Origin lineage.Origin `json:"origin,omitzero"` // of the generation
 
@@ -53,8 +53,8 @@ func loadState(dir, node string) *state {
 	return &s
 }
 
-func (a *Agent) dataDir(seat member.Seat) string {
-	return filepath.Join(a.dir, "etcd-"+strings.TrimPrefix(string(seat), seat.Node()+"."))
+func (a *Agent) dataDir(instance member.Instance) string {
+	return filepath.Join(a.dir, "etcd-"+strings.TrimPrefix(string(instance), instance.Node()+"."))
 }
 
 // save makes s the state, once it is on the disk.
@@ -68,15 +68,15 @@ func (a *Agent) save(s state) error {
 	return nil
 }
 
-// freshState is that of a node with an empty seat in a cluster.
+// freshState is that of a node with an empty instance in a cluster.
 func (a *Agent) freshState(cluster founding.Cluster) state {
-	self, s := a.world.Load().Self, a.state.Load()
+	self, s := a.inputs.Load().Self, a.state.Load()
 	fresh := state{
-		Node: self.ID, Addr: self.Addr, Seat: member.NewSeat(self.ID, random()[:8]),
+		Node: self.ID, Addr: self.Addr, Instance: member.NewInstance(self.ID, random()[:8]),
 		Standing: founding.Standing{Cluster: cluster, Round: s.Round},
 	}
 	// An earlier release passes on the generation without its origin.
-	for _, c := range a.cards() {
+	for _, c := range a.profiles() {
 		if c.Cluster == cluster && c.Origin.Known() {
 			fresh.Origin = c.Origin
 		}
@@ -84,7 +84,7 @@ func (a *Agent) freshState(cluster founding.Cluster) state {
 	return fresh
 }
 
-// switchTo stops etcd, takes another seat, and keeps the data of earlier ones.
+// switchTo stops etcd, takes another instance, and keeps the data of earlier ones.
 func (a *Agent) switchTo(s state, why string) error {
 	a.stopEtcd()
 	if err := a.save(s); err != nil {
@@ -92,7 +92,7 @@ func (a *Agent) switchTo(s state, why string) error {
 	}
 	entries, _ := os.ReadDir(a.dir) // what is missed now is moved next time
 	for _, entry := range entries {
-		if old := filepath.Join(a.dir, entry.Name()); strings.HasPrefix(entry.Name(), "etcd-") && old != a.dataDir(s.Seat) {
+		if old := filepath.Join(a.dir, entry.Name()); strings.HasPrefix(entry.Name(), "etcd-") && old != a.dataDir(s.Instance) {
 			if err := a.keep(why, func(path string) error { return os.Rename(old, path) }); err != nil {
 				a.log.Warn("cannot move the store's former data aside", "error", err)
 			}

@@ -11,7 +11,7 @@ import (
 )
 
 func TestTheNewestCopyIsKeptWhenTheClockHasGoneBack(t *testing.T) {
-	a := seated(t, t.TempDir())
+	a := isMember(t, t.TempDir())
 	folder, made := filepath.Join(a.dir, keptFolder), ""
 	for i := range keptCopies {
 		if err := os.MkdirAll(filepath.Join(folder, stamp(time.Now().AddDate(1, 0, i))+"-removed"), 0o700); err != nil {
@@ -34,7 +34,7 @@ func TestAStartRemovesUnfinishedSnapshots(t *testing.T) {
 			t.Fatal(err)
 		}
 		_ = disk.Replace(path, func(io.Writer) error {
-			seated(t, dir) // as if this process had been killed here
+			isMember(t, dir) // as if this process had been killed here
 			if left := must(os.ReadDir(filepath.Dir(path))); len(left) != 1 || left[0].Name() != filepath.Base(path) {
 				t.Errorf("%s holds %v", folder, left)
 			}

@@ -10,9 +10,9 @@ import (
 
 func TestANodeThatIsShownDownIsNoSpareVote(t *testing.T) {
 	report := func(heard int) wire.Report {
-		cards, world := threeVoters()
-		cards[0].Healthy = cards[0].Healthy[:heard]
-		return (&survey{view: newView(cards), world: world, shared: &shared{}}).report()
+		profiles, inputs := threeVoters()
+		profiles[0].Healthy = profiles[0].Healthy[:heard]
+		return (&survey{view: newView(profiles), inputs: inputs, shared: &shared{}}).report()
 	}
 	whole := report(3)
 	for name, c := range map[string]struct{ got, want wire.Report }{

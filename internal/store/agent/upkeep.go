@@ -32,20 +32,20 @@ type upkeeper struct {
 	markedAt     time.Time
 	compacted    int64
 	floor        int64 // the least in use since the last compaction
-	defragmented map[member.Seat]time.Time
+	defragmented map[member.Instance]time.Time
 	wasFull      bool
 }
 
-func (a *Agent) quota() int64 { return a.world.Load().Settings.Quota }
+func (a *Agent) quota() int64 { return a.inputs.Load().Settings.Quota }
 
 // full reports whether a voter refuses outside clients' writes.
 func (v view) full() bool {
-	return slices.ContainsFunc(v.cards, func(c card) bool { return c.Full && c.votes() })
+	return slices.ContainsFunc(v.profiles, func(c profile) bool { return c.Full && c.votes() })
 }
 
 // keepUp measures this node's database, and on the leader keeps everyone's small.
 func (a *Agent) keepUp(ctx context.Context) {
-	u := upkeeper{Agent: a, defragmented: map[member.Seat]time.Time{}}
+	u := upkeeper{Agent: a, defragmented: map[member.Instance]time.Time{}}
 	a.changed.repeat(ctx, time.Second, func() {
 		etcd := a.etcd.Load()
 		if etcd == nil || etcd.Stopped() {
@@ -129,8 +129,8 @@ func (u *upkeeper) compact(ctx context.Context, etcd *member.Member) error {
 func (u *upkeeper) reclaim(ctx context.Context) error {
 	v := u.view()
 	all, healthy := v.voters()
-	for _, c := range slices.Backward(v.cards) {
-		usage, rested := c.Passing.Usage, time.Since(u.defragmented[c.Seat])
+	for _, c := range slices.Backward(v.profiles) {
+		usage, rested := c.Passing.Usage, time.Since(u.defragmented[c.Instance])
 		free := usage.Size - usage.InUse
 		worthIt := free > max(usage.InUse, 32<<20) && rested > time.Hour
 		tight := usage.Size > usage.Quota*8/10 && free > usage.Size/4
@@ -140,7 +140,7 @@ func (u *upkeeper) reclaim(ctx context.Context) error {
 		if !c.Serving || !due || rested < 3*time.Second {
 			continue
 		}
-		defer func() { u.defragmented[c.Seat] = time.Now() }()
+		defer func() { u.defragmented[c.Instance] = time.Now() }()
 		if c.ID == v.own.ID {
 			return u.defragment()
 		}
@@ -168,7 +168,7 @@ func (a *Agent) defragment() error {
 	}
 	after := etcd.Usage()
 	a.usage.set(after)
-	a.event("store-defragmented", a.world.Load().Self.Name, "the store's database shrank from %d to %d MiB", before.Size>>20, after.Size>>20)
+	a.event("store-defragmented", a.inputs.Load().Self.Name, "the store's database shrank from %d to %d MiB", before.Size>>20, after.Size>>20)
 	return nil
 }
 

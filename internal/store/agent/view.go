@@ -7,36 +7,36 @@ import (
 	"drover/internal/store/voters"
 )
 
-// view is the store as the cards of the nodes that answer show it.
+// view is the store as the profiles of the nodes that answer show it.
 type view struct {
-	own        card
-	cards      []card // of this node's cluster and generation, its own first
-	strangers  []card // of another store, or of another generation with the same number
-	successors []card // of a generation that takes the place of this node's
-	answering  int    // all cards
-	leader     *card  // nil while none is known
+	own        profile
+	profiles   []profile // of this node's cluster and generation, its own first
+	strangers  []profile // of another store, or of another generation with the same number
+	successors []profile // of a generation that takes the place of this node's
+	answering  int       // all profiles
+	leader     *profile  // nil while none is known
 	entries    []member.Entry
 }
 
-func (a *Agent) view() view { return newView(a.cards()) }
+func (a *Agent) view() view { return newView(a.profiles()) }
 
-// cards returns this node's card, and then those of the nodes that answer.
-func (a *Agent) cards() []card {
+// profiles returns this node's profile, and then those of the nodes that answer.
+func (a *Agent) profiles() []profile {
 	peers := a.peers.answering()
-	cards := append(make([]card, 0, 1+len(peers)), a.card())
+	profiles := append(make([]profile, 0, 1+len(peers)), a.profile())
 	for _, peer := range peers {
-		cards = append(cards, peer.card)
+		profiles = append(profiles, peer.profile)
 	}
-	return cards
+	return profiles
 }
 
-// newView sorts cards, of which the first is this node's.
-func newView(cards []card) view {
-	v := view{own: cards[0], cards: make([]card, 0, len(cards)), answering: len(cards)}
-	for _, c := range cards {
+// newView sorts profiles, of which the first is this node's.
+func newView(profiles []profile) view {
+	v := view{own: profiles[0], profiles: make([]profile, 0, len(profiles)), answering: len(profiles)}
+	for _, c := range profiles {
 		switch own := v.own.Cluster; {
 		case c.Cluster == own:
-			v.cards = append(v.cards, c)
+			v.profiles = append(v.profiles, c)
 		case own.Blank() || c.Cluster.Blank() || v.own.founder().Supersedes(c.Cluster):
 		case c.founder().Supersedes(own):
 			v.successors = append(v.successors, c)
@@ -45,9 +45,9 @@ func newView(cards []card) view {
 		}
 	}
 	var term uint64
-	for i, c := range v.cards {
+	for i, c := range v.profiles {
 		if c.Leads && (v.leader == nil || c.Term > v.leader.Term) {
-			v.leader = &v.cards[i]
+			v.leader = &v.profiles[i]
 		}
 		if c.Term > term {
 			term, v.entries = c.Term, c.Entries
@@ -66,7 +66,7 @@ func (v view) voters() (all, healthy int) {
 			continue
 		}
 		all++
-		if v.leader != nil && slices.Contains(v.leader.Healthy, entry.Seat) {
+		if v.leader != nil && slices.Contains(v.leader.Healthy, entry.Instance) {
 			healthy++
 		}
 	}
@@ -78,21 +78,21 @@ func (v view) quorum() bool {
 	return healthy >= voters.Majority(all)
 }
 
-// quorumWithout reports whether the others could replace a seat.
-func (v view) quorumWithout(seat member.Seat) bool {
+// quorumWithout reports whether the others could replace an instance.
+func (v view) quorumWithout(instance member.Instance) bool {
 	if v.leader == nil {
 		return false
 	}
 	leader := *v.leader
-	leader.Healthy = slices.DeleteFunc(slices.Clone(leader.Healthy), func(s member.Seat) bool { return s == seat })
+	leader.Healthy = slices.DeleteFunc(slices.Clone(leader.Healthy), func(s member.Instance) bool { return s == instance })
 	v.leader = &leader
 	return v.quorum()
 }
 
-// card returns the card of the node in a seat, if it answers.
-func (v view) card(seat member.Seat) (card, bool) {
-	if i := slices.IndexFunc(v.cards, func(c card) bool { return c.Seat == seat }); i >= 0 {
-		return v.cards[i], true
+// profile returns the profile of the node in an instance, if it answers.
+func (v view) profile(instance member.Instance) (profile, bool) {
+	if i := slices.IndexFunc(v.profiles, func(c profile) bool { return c.Instance == instance }); i >= 0 {
+		return v.profiles[i], true
 	}
-	return card{}, false
+	return profile{}, false
 }

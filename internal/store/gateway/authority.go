@@ -17,8 +17,8 @@ import (
 
 	"drover/internal/api"
 	"drover/internal/pki"
-	"drover/internal/store/link"
 	"drover/internal/store/seal"
+	"drover/internal/store/transport"
 )
 
 // serverLifetime is how long the gateway's own certificate is valid, before and
@@ -136,7 +136,7 @@ func (a *Authority) configFor(hello *tls.ClientHelloInfo) (*tls.Config, error) {
 	return &tls.Config{
 		MinVersion: tls.VersionTLS12, Certificates: []tls.Certificate{*cert},
 		ClientAuth: tls.RequireAndVerifyClientCert, ClientCAs: clients, SessionTicketsDisabled: true,
-		NextProtos: []string{link.HTTP, link.GRPC}, // gRPC clients offer only the second
+		NextProtos: []string{transport.HTTP, transport.GRPC}, // gRPC clients offer only the second
 	}, nil
 }
 

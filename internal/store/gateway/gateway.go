@@ -24,7 +24,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"drover/internal/inbox"
-	"drover/internal/store/link"
+	"drover/internal/store/transport"
 )
 
 // Gateway forwards outside clients' calls to a voter.
@@ -47,7 +47,7 @@ func (g *Gateway) Serve(ctx context.Context, listener net.Listener) {
 	defer web.Close()
 	go func() { _ = server.Serve(calls) }()
 	go func() { _ = web.Serve(pages) }()
-	link.Split(ctx, listener, g.Authority.secure, pages.Put, func(conn net.Conn) { calls.Put(g.Authority.track(conn)) })
+	transport.Split(ctx, listener, g.Authority.secure, pages.Put, func(conn net.Conn) { calls.Put(g.Authority.track(conn)) })
 }
 
 // pages are what installers and probes ask of an etcd over plain HTTPS.

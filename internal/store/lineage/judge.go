@@ -9,12 +9,12 @@ import (
 
 // Member is one copy in a generation.
 type Member struct {
-	Seat    string
-	Votes   bool
-	Leads   bool
-	Able    bool // to start the next generation
-	History History
-	Digest  Digest
+	Instance string
+	Votes    bool
+	Leads    bool
+	Able     bool // to start the next generation
+	History  History
+	Digest   Digest
 }
 
 func (m Member) conflicts(other Member) bool {
@@ -23,8 +23,8 @@ func (m Member) conflicts(other Member) bool {
 
 // Verdict is what is to become of the members of a generation.
 type Verdict struct {
-	Outvoted []string // the seats whose data differs from the history that survives
-	Heir     string   // the seat whose data is to go on; empty if none is able
+	Outvoted []string // the instances whose data differs from the history that survives
+	Heir     string   // the instance whose data is to go on; empty if none is able
 }
 
 // Judge lets the history survive that most voters share, or else most members, or
@@ -43,10 +43,10 @@ func Judge(members []Member) (verdict Verdict) {
 				s.voters++
 			}
 		}
-		supportOf[m.Seat] = s
+		supportOf[m.Instance] = s
 	}
 	// A member that lags, or has no digest yet, agrees with both sides, and must not choose between them.
-	disputes := func(m Member) bool { return supportOf[m.Seat].members < len(members) }
+	disputes := func(m Member) bool { return supportOf[m.Instance].members < len(members) }
 	// Under a leader revisions move, and each node would see another member ahead.
 	led := slices.ContainsFunc(members, func(m Member) bool { return m.Leads })
 	progress := func(m Member) int64 {
@@ -58,19 +58,19 @@ func Judge(members []Member) (verdict Verdict) {
 	ranked := slices.SortedFunc(slices.Values(members), func(a, b Member) int {
 		return cmp.Or(
 			order.TrueFirst(disputes(a), disputes(b)),
-			cmp.Compare(supportOf[b.Seat].voters, supportOf[a.Seat].voters),
-			cmp.Compare(supportOf[b.Seat].members, supportOf[a.Seat].members),
+			cmp.Compare(supportOf[b.Instance].voters, supportOf[a.Instance].voters),
+			cmp.Compare(supportOf[b.Instance].members, supportOf[a.Instance].members),
 			order.TrueFirst(a.Leads, b.Leads),
 			cmp.Compare(progress(b), progress(a)),
-			cmp.Compare(a.Seat, b.Seat))
+			cmp.Compare(a.Instance, b.Instance))
 	})
 	for _, m := range ranked {
 		best := ranked[0]
 		switch {
 		case m.conflicts(best):
-			verdict.Outvoted = append(verdict.Outvoted, m.Seat)
+			verdict.Outvoted = append(verdict.Outvoted, m.Instance)
 		case verdict.Heir == "" && m.Able && disputes(m) == disputes(best) && progress(m) >= progress(best):
-			verdict.Heir = m.Seat
+			verdict.Heir = m.Instance
 		}
 	}
 	slices.Sort(verdict.Outvoted)

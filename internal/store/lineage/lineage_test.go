@@ -55,8 +55,8 @@ func TestJudge(t *testing.T) {
 	base := History{Epochs: []Epoch{{}, {"a", 2}}, Revision: 5}
 	old := History{Epochs: base.Epochs, Revision: 20}
 	next := History{Epochs: With(base.Epochs, Epoch{"b", 8}), Revision: 9}
-	voter := func(seat string, h History, sum string) Member {
-		m := Member{Seat: seat, Votes: true, Able: true, History: h}
+	voter := func(instance string, h History, sum string) Member {
+		m := Member{Instance: instance, Votes: true, Able: true, History: h}
 		if sum != "" {
 			m.Digest = Digest{5, sum}
 		}

@@ -2,7 +2,7 @@ package lineage
 
 import "slices"
 
-// remembered is how many copies, and how many outvoted seats, an origin passes on.
+// remembered is how many copies, and how many outvoted instances, an origin passes on.
 const remembered = 4
 
 // Copy describes a snapshot, or the data of a member that has stopped.
@@ -20,7 +20,7 @@ type Origin struct {
 	Source string `json:"source"`
 	// Copies are earlier generations as they were when they were replaced, newest first.
 	Copies []Copy `json:"copies,omitempty"`
-	// Outvoted are the seats whose data was found to differ.
+	// Outvoted are the instances whose data was found to differ.
 	Outvoted []string `json:"outvoted,omitempty"`
 	// Absorbed are the IDs of other stores whose nodes are to join this one.
 	Absorbed []string `json:"absorbed,omitempty"`
@@ -46,10 +46,10 @@ func (o Origin) Settle(data Copy, outvoted, absorbed []string) Origin {
 	return next
 }
 
-// Covers reports whether the generation accounts for every write in a seat's data.
-func (o Origin) Covers(seat string, data Copy) bool {
+// Covers reports whether the generation accounts for every write in an instance's data.
+func (o Origin) Covers(instance string, data Copy) bool {
 	saved := func(c Copy) bool {
 		return data.Within(c.History) || (data.Token == c.Token && data.Content == c.Content)
 	}
-	return !slices.Contains(o.Outvoted, seat) && (data.Content == o.Start || data.Content == o.Source || slices.ContainsFunc(o.Copies, saved))
+	return !slices.Contains(o.Outvoted, instance) && (data.Content == o.Start || data.Content == o.Source || slices.ContainsFunc(o.Copies, saved))
 }

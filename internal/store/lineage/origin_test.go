@@ -9,9 +9,9 @@ func TestAnOriginCoversOnlyWhatWasCarriedOverOrSaved(t *testing.T) {
 	restored := Origin{}.Replace("snapshot", copyAt("first", 10, "given up", Epoch{"a", 2}))
 	settled := restored.Settle(copyAt("second", 20, "went on"), []string{"damaged"}, nil)
 	for name, c := range map[string]struct {
-		seat   string
-		data   Copy
-		covers bool
+		instance string
+		data     Copy
+		covers   bool
 	}{
 		"it lagged two generations ago":     {"", copyAt("first", 7, "older", Epoch{"a", 2}), true},
 		"only a leader's mark is new":       {"", copyAt("first", 11, "given up", Epoch{"a", 2}, Epoch{"b", 11}), true},
@@ -22,7 +22,7 @@ func TestAnOriginCoversOnlyWhatWasCarriedOverOrSaved(t *testing.T) {
 		"it restored what the winner undid": {"", copyAt("rival", 5, "given up"), false},
 		"it was outvoted":                   {"damaged", copyAt("second", 20, "went on"), false},
 	} {
-		if got := settled.Covers(c.seat, c.data); got != c.covers {
+		if got := settled.Covers(c.instance, c.data); got != c.covers {
 			t.Errorf("%s: covered is %t", name, got)
 		}
 	}

@@ -35,22 +35,22 @@ func Tune() {
 
 // Options describe a member.
 type Options struct {
-	Log   *slog.Logger
-	Dir   string
-	Name  string // the node's
-	Seat  Seat
-	Quota func() int64 // asked at each write
-	Token string       // tells one generation's raft from another's
+	Log      *slog.Logger
+	Dir      string
+	Name     string // the node's
+	Instance Instance
+	Quota    func() int64 // asked at each write
+	Token    string       // tells one generation's raft from another's
 	// Join lists every member, this one included. Without it and without data,
 	// the member founds a cluster.
-	Join  []Seat
+	Join  []Instance
 	Fence *Fence
 }
 
 // Member is a running etcd server.
 type Member struct {
-	Seat    Seat
-	Handler http.Handler // raft and the rest of etcd's peer protocol
+	Instance Instance
+	Handler  http.Handler // raft and the rest of etcd's peer protocol
 
 	server  *etcdserver.EtcdServer
 	grpc    *grpc.Server
@@ -68,11 +68,11 @@ func HasData(dir string) bool { return wal.Exist(filepath.Join(dir, "member", "w
 // before the member speaks to any peer. Damaged data may end the process.
 func Start(o Options, created func() error) (*Member, error) {
 	logger := zapTo(o.Log)
-	own := types.URLs{o.Seat.url()}
+	own := types.URLs{o.Instance.url()}
 	peers := types.URLsMap{o.Name: own}
-	for _, seat := range o.Join {
-		if seat != o.Seat {
-			peers[string(seat)] = types.URLs{seat.url()}
+	for _, instance := range o.Join {
+		if instance != o.Instance {
+			peers[string(instance)] = types.URLs{instance.url()}
 		}
 	}
 	server, err := etcdserver.NewServer(config.ServerConfig{
@@ -98,7 +98,7 @@ func Start(o Options, created func() error) (*Member, error) {
 		WarningApplyDuration:        time.Second, WarningUnaryRequestDuration: time.Second,
 		AuthToken: "simple", BcryptCost: 10, TokenTTL: 300, Metrics: "basic",
 		V2Deprecation:     config.V2DeprDefault,
-		ServerFeatureGate: features.NewDefaultServerFeatureGate(string(o.Seat), logger),
+		ServerFeatureGate: features.NewDefaultServerFeatureGate(string(o.Instance), logger),
 	})
 	if err != nil {
 		return nil, err
@@ -115,7 +115,7 @@ func Start(o Options, created func() error) (*Member, error) {
 	server.GoAttach(func() { purgeLog(server) })
 	fence := cmp.Or(o.Fence, new(Fence))
 	m := &Member{
-		Seat: o.Seat, Handler: etcdhttp.NewPeerHandler(logger, server),
+		Instance: o.Instance, Handler: etcdhttp.NewPeerHandler(logger, server),
 		server: server, clients: inbox.New(), quota: o.Quota, gate: gate{turn: make(chan struct{}, 1)}, replay: replay,
 	}
 	m.grpc = v3rpc.Server(server, nil, fence.unary,
@@ -172,19 +172,19 @@ func (m *Member) Changed(ctx context.Context) {
 
 // Entry is one line of the member list.
 type Entry struct {
-	ID      uint64 `json:"id"`
-	Seat    Seat   `json:"seat"`
-	Learner bool   `json:"learner,omitempty"`
-	Name    string `json:"name,omitempty"` // empty until it has started
+	ID       uint64   `json:"id"`
+	Instance Instance `json:"seat"`
+	Learner  bool     `json:"learner,omitempty"`
+	Name     string   `json:"name,omitempty"` // empty until it has started
 }
 
 // Entries returns the member list as this member knows it.
 func (m *Member) Entries() []Entry {
 	var entries []Entry
 	for _, e := range m.server.Cluster().Members() {
-		entries = append(entries, Entry{uint64(e.ID), SeatOf(e.PeerURLs[0]), e.IsLearner, e.Name})
+		entries = append(entries, Entry{uint64(e.ID), InstanceOf(e.PeerURLs[0]), e.IsLearner, e.Name})
 	}
-	slices.SortFunc(entries, func(a, b Entry) int { return cmp.Compare(a.Seat, b.Seat) })
+	slices.SortFunc(entries, func(a, b Entry) int { return cmp.Compare(a.Instance, b.Instance) })
 	return entries
 }
 
@@ -207,10 +207,10 @@ func (m *Member) Usage() Usage {
 	return Usage{m.server.KV().Rev(), backend.Size(), backend.SizeInUse(), m.quota(), m.gate.thinned.Load()}
 }
 
-// AddLearner gives a seat an entry.
-func (m *Member) AddLearner(ctx context.Context, seat Seat) error {
+// AddLearner gives an instance an entry.
+func (m *Member) AddLearner(ctx context.Context, instance Instance) error {
 	now := time.Now()
-	_, err := m.server.AddMember(ctx, *membership.NewMemberAsLearner("", types.URLs{seat.url()}, "", &now))
+	_, err := m.server.AddMember(ctx, *membership.NewMemberAsLearner("", types.URLs{instance.url()}, "", &now))
 	return err
 }
 

@@ -20,41 +20,41 @@ import (
 // so each peer's URL is a Unix socket in the process's working folder, and the
 // relay finds out where that peer is today.
 type Relay struct {
-	Dial func(context.Context, Seat) (net.Conn, error)
+	Dial func(context.Context, Instance) (net.Conn, error)
 
 	mu        sync.Mutex
-	listeners map[Seat]net.Listener
+	listeners map[Instance]net.Listener
 }
 
-// Serve makes exactly these seats reachable.
-func (r *Relay) Serve(ctx context.Context, seats []Seat) error {
+// Serve makes exactly these instances reachable.
+func (r *Relay) Serve(ctx context.Context, instances []Instance) error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.listeners == nil {
-		r.listeners = map[Seat]net.Listener{}
+		r.listeners = map[Instance]net.Listener{}
 	}
-	for seat, listener := range r.listeners {
-		if !slices.Contains(seats, seat) {
+	for instance, listener := range r.listeners {
+		if !slices.Contains(instances, instance) {
 			listener.Close()
-			delete(r.listeners, seat)
+			delete(r.listeners, instance)
 		}
 	}
-	for _, seat := range seats {
-		if r.listeners[seat] != nil {
+	for _, instance := range instances {
+		if r.listeners[instance] != nil {
 			continue
 		}
-		_ = os.Remove(seat.socket()) // left by a crash
-		listener, err := net.Listen("unix", seat.socket())
+		_ = os.Remove(instance.socket()) // left by a crash
+		listener, err := net.Listen("unix", instance.socket())
 		if err != nil {
 			return err
 		}
-		r.listeners[seat] = listener
-		go r.accept(ctx, listener, seat)
+		r.listeners[instance] = listener
+		go r.accept(ctx, listener, instance)
 	}
 	return nil
 }
 
-func (r *Relay) accept(ctx context.Context, listener net.Listener, seat Seat) {
+func (r *Relay) accept(ctx context.Context, listener net.Listener, instance Instance) {
 	for {
 		local, err := listener.Accept()
 		if errors.Is(err, net.ErrClosed) {
@@ -63,11 +63,11 @@ func (r *Relay) accept(ctx context.Context, listener net.Listener, seat Seat) {
 			time.Sleep(100 * time.Millisecond) // out of file descriptors
 			continue
 		}
-		go r.carry(ctx, local, seat)
+		go r.carry(ctx, local, instance)
 	}
 }
 
-func (r *Relay) carry(ctx context.Context, local net.Conn, seat Seat) {
+func (r *Relay) carry(ctx context.Context, local net.Conn, instance Instance) {
 	defer local.Close()
 	request := bufio.NewReader(local)
 	if probe := "GET " + rafthttp.ProbingPrefix + " "; startsWith(request, probe) {
@@ -78,7 +78,7 @@ func (r *Relay) carry(ctx context.Context, local net.Conn, seat Seat) {
 		}
 		return
 	}
-	remote, err := r.Dial(ctx, seat)
+	remote, err := r.Dial(ctx, instance)
 	if err != nil {
 		// etcd tries again at once and for ever: make a dead peer cheap.
 		time.Sleep(200 * time.Millisecond)

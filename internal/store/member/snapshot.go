@@ -144,15 +144,15 @@ func verify(path string) error {
 	return err
 }
 
-// Restore fills a new folder from a snapshot, for a cluster of this one seat.
+// Restore fills a new folder from a snapshot, for a cluster of this one instance.
 // The revision rises by bump, and all history counts as compacted, so that
 // watchers start afresh.
-func Restore(log *slog.Logger, path, dir string, seat Seat, token string, bump int64) error {
-	peer := seat.url()
+func Restore(log *slog.Logger, path, dir string, instance Instance, token string, bump int64) error {
+	peer := instance.url()
 	return snapshot.NewV3(zapTo(log)).Restore(snapshot.RestoreConfig{
 		SnapshotPath: path, OutputDataDir: dir,
-		Name: string(seat), PeerURLs: []string{peer.String()},
-		InitialCluster: string(seat) + "=" + peer.String(), InitialClusterToken: token,
+		Name: string(instance), PeerURLs: []string{peer.String()},
+		InitialCluster: string(instance) + "=" + peer.String(), InitialClusterToken: token,
 		RevisionBump: uint64(bump), MarkCompacted: true,
 	})
 }

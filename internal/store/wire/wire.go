@@ -39,8 +39,8 @@ type Node struct {
 	Up       bool
 }
 
-// World is all that the store needs to know.
-type World struct {
+// Inputs is all that the store needs to know.
+type Inputs struct {
 	Dir      string // the store's own folder; read once
 	Ports    config.Ports
 	Self     Node

@@ -31,22 +31,22 @@ const (
 // a new process can try again.
 type fatal struct{ error }
 
-// seatKeeper is the memory of the loop that keeps this node in its seat.
-type seatKeeper struct {
+// instanceKeeper is the memory of the loop that keeps this node in its instance.
+type instanceKeeper struct {
 	*Agent
-	suspect  member.Seat // its data has crashed the process
-	copied   bool        // this folder is a copy of a live node's
-	unlisted time.Time   // since when the leader has not listed the seat
+	suspect  member.Instance // its data has crashed the process
+	copied   bool            // this folder is a copy of a live node's
+	unlisted time.Time       // since when the leader has not listed the instance
 
 	heirSince time.Time // of a dispute
 	unsettled error     // why the last settlement failed
 	restUntil time.Time // after that failure
 }
 
-func (a *Agent) keepSeat(ctx context.Context) (err error) {
-	k := seatKeeper{Agent: a}
-	if a.world.Load().Crashes >= crashLimit {
-		k.suspect = a.state.Load().Seat
+func (a *Agent) keepInstance(ctx context.Context) (err error) {
+	k := instanceKeeper{Agent: a}
+	if a.inputs.Load().Crashes >= crashLimit {
+		k.suspect = a.state.Load().Instance
 	}
 	a.changed.until(ctx, time.Second, func() bool {
 		a.own.Lock()
@@ -63,7 +63,7 @@ func (a *Agent) keepSeat(ctx context.Context) (err error) {
 }
 
 // step returns why this node cannot run etcd, if it cannot.
-func (k *seatKeeper) step(ctx context.Context) error {
+func (k *instanceKeeper) step(ctx context.Context) error {
 	if err := k.state.Load().unreadable; errors.Is(err, disk.ErrNewer) {
 		return err
 	}
@@ -79,11 +79,11 @@ func (k *seatKeeper) step(ctx context.Context) error {
 		return nil
 	}
 	if k.removed(s, v) {
-		k.event("store-left", k.world.Load().Self.Name, "this node is no longer a member of the store; its data is kept in %s", filepath.Join(k.dir, keptFolder))
+		k.event("store-left", k.inputs.Load().Self.Name, "this node is no longer a member of the store; its data is kept in %s", filepath.Join(k.dir, keptFolder))
 		return k.switchTo(k.freshState(s.Cluster), "removed")
 	}
 	if etcd := k.etcd.Load(); etcd != nil && !etcd.Stopped() {
-		if err := k.relay.Serve(ctx, seatsOf(etcd.Entries(), v.entries)); err != nil {
+		if err := k.relay.Serve(ctx, instancesOf(etcd.Entries(), v.entries)); err != nil {
 			return err
 		}
 		return k.settleDispute(ctx, v)
@@ -92,10 +92,10 @@ func (k *seatKeeper) step(ctx context.Context) error {
 	if err := roomOnDisk(k.dir); err != nil {
 		return err
 	}
-	if err := k.damage(s); err != nil && !v.quorumWithout(s.Seat) {
+	if err := k.damage(s); err != nil && !v.quorumWithout(s.Instance) {
 		return err
 	} else if err != nil {
-		k.event("store-repair", k.world.Load().Self.Name, "%v; taking a new copy from %s", err, leader.Name)
+		k.event("store-repair", k.inputs.Load().Self.Name, "%v; taking a new copy from %s", err, leader.Name)
 		return k.switchTo(k.freshState(s.Cluster), "damaged")
 	}
 	return k.start(ctx, s, leader)
@@ -103,33 +103,33 @@ func (k *seatKeeper) step(ctx context.Context) error {
 
 // refuseCopy keeps a copied folder's etcd from running. Of two machines with one
 // ID, the original is the one at the address that the folder remembers.
-func (k *seatKeeper) refuseCopy() error {
-	world, s := k.world.Load(), *k.state.Load()
-	moved := s.Addr.IsValid() && world.Self.Addr.IsValid() && s.Addr != world.Self.Addr
-	if k.copied = k.copied || (moved && world.Disputed); k.copied {
+func (k *instanceKeeper) refuseCopy() error {
+	inputs, s := k.inputs.Load(), *k.state.Load()
+	moved := s.Addr.IsValid() && inputs.Self.Addr.IsValid() && s.Addr != inputs.Self.Addr
+	if k.copied = k.copied || (moved && inputs.Disputed); k.copied {
 		k.stopEtcd()
 		return fmt.Errorf("its data folder is a copy of that of the node at %s; stop drover, move the folder aside and start it again", s.Addr)
 	}
 	if moved && time.Since(k.began) > time.Minute {
-		s.Addr = world.Self.Addr
+		s.Addr = inputs.Self.Addr
 		_ = k.save(s) // tried again at every step
 	}
 	return nil
 }
 
 // chooseCluster founds a cluster, joins one, or moves on to its next generation.
-func (k *seatKeeper) chooseCluster(ctx context.Context) error {
-	world, s := k.world.Load(), *k.state.Load()
-	own := k.card()
+func (k *instanceKeeper) chooseCluster(ctx context.Context) error {
+	inputs, s := k.inputs.Load(), *k.state.Load()
+	own := k.profile()
 	var others []founding.Node
-	for _, node := range world.Nodes {
-		if card, answers := k.peers.card(node.ID); answers {
-			others = append(others, card.founder())
+	for _, node := range inputs.Nodes {
+		if profile, answers := k.peers.profile(node.ID); answers {
+			others = append(others, profile.founder())
 		} else if node.Up && node.ID != own.ID {
 			others = append(others, founding.Node{ID: node.ID, Name: node.Name, Silent: true})
 		}
 	}
-	next := founding.Decide(own.founder(), others, founding.Rule(world.Founders), random())
+	next := founding.Decide(own.founder(), others, founding.Rule(inputs.Founders), random())
 	k.waiting.set(next.Reason)
 	switch {
 	case s.unreadable != nil && (next.Cluster.Blank() || next.Found):
@@ -139,7 +139,7 @@ func (k *seatKeeper) chooseCluster(ctx context.Context) error {
 	case next.Cluster.Blank() && next.Standing != s.Standing:
 		s.Standing = next.Standing
 		return k.save(s)
-	case next.Cluster.Blank() || (next.Cluster == s.Cluster && s.Seat != ""):
+	case next.Cluster.Blank() || (next.Cluster == s.Cluster && s.Instance != ""):
 		return nil
 	}
 	// The last writes may be in the log alone, where nothing would find them.
@@ -167,11 +167,11 @@ func (k *seatKeeper) chooseCluster(ctx context.Context) error {
 	return nil
 }
 
-// removed reports whether the leader has struck this node's seat off its list.
+// removed reports whether the leader has struck this node's instance off its list.
 // Its data must have been compared first, and stays while it is in dispute.
-func (k *seatKeeper) removed(s state, v view) bool {
+func (k *instanceKeeper) removed(s state, v view) bool {
 	leader, etcd, own := v.leader, k.etcd.Load(), v.own.history()
-	listed := func(e member.Entry) bool { return e.Seat == s.Seat && (s.Founder || e.ID == s.Member) }
+	listed := func(e member.Entry) bool { return e.Instance == s.Instance && (s.Founder || e.ID == s.Member) }
 	if leader == nil || leader.Term < s.Term || !s.Started || slices.ContainsFunc(leader.Entries, listed) ||
 		own.Conflicts(leader.history()) || (!own.Known() && k.canStart(s)) {
 		k.unlisted = time.Time{}
@@ -183,45 +183,47 @@ func (k *seatKeeper) removed(s state, v view) bool {
 	return (etcd != nil && etcd.Stopped()) || time.Since(k.unlisted) > unlistedFor
 }
 
-func (k *seatKeeper) canStart(s state) bool { return k.damage(s) == nil && roomOnDisk(k.dir) == nil }
+func (k *instanceKeeper) canStart(s state) bool {
+	return k.damage(s) == nil && roomOnDisk(k.dir) == nil
+}
 
-func (k *seatKeeper) damage(s state) error {
+func (k *instanceKeeper) damage(s state) error {
 	switch {
 	case !s.Started:
-	case !member.HasData(k.dataDir(s.Seat)):
-		return fmt.Errorf("etcd's log is missing from %s", k.dataDir(s.Seat))
-	case k.suspect == s.Seat && time.Since(k.began) < retryDamaged:
-		return fmt.Errorf("etcd's data is damaged (%s)", k.world.Load().LastCrash)
+	case !member.HasData(k.dataDir(s.Instance)):
+		return fmt.Errorf("etcd's log is missing from %s", k.dataDir(s.Instance))
+	case k.suspect == s.Instance && time.Since(k.began) < retryDamaged:
+		return fmt.Errorf("etcd's data is damaged (%s)", k.inputs.Load().LastCrash)
 	}
 	return nil
 }
 
 // start starts etcd if this node has data, is the founder, or has been invited.
-func (k *seatKeeper) start(ctx context.Context, s state, leader *card) error {
-	world := k.world.Load()
+func (k *instanceKeeper) start(ctx context.Context, s state, leader *profile) error {
+	inputs := k.inputs.Load()
 	options := member.Options{
-		Log: k.log, Dir: k.dataDir(s.Seat), Name: world.Self.Name, Seat: s.Seat,
+		Log: k.log, Dir: k.dataDir(s.Instance), Name: inputs.Self.Name, Instance: s.Instance,
 		Quota: k.quota, Token: s.Cluster.Token, Fence: &k.fence,
 	}
-	if s.Addr != world.Self.Addr && time.Since(k.began) < listenFor {
+	if s.Addr != inputs.Self.Addr && time.Since(k.began) < listenFor {
 		return nil
 	}
 	if !s.Started && !s.Founder {
 		if leader == nil {
 			return nil
 		}
-		i := slices.IndexFunc(leader.Entries, func(e member.Entry) bool { return e.Seat == s.Seat })
+		i := slices.IndexFunc(leader.Entries, func(e member.Entry) bool { return e.Instance == s.Instance })
 		if i < 0 {
 			return nil
 		} else if leader.Entries[i].Name != "" { // the folder has been rolled back
 			return k.switchTo(k.freshState(s.Cluster), "removed")
 		}
-		s.Member, s.Term, options.Join = leader.Entries[i].ID, leader.Term, seatsOf(leader.Entries)
+		s.Member, s.Term, options.Join = leader.Entries[i].ID, leader.Term, instancesOf(leader.Entries)
 	}
 	if err := k.enterRunFolder(); err != nil {
 		return err
 	}
-	if err := k.relay.Serve(ctx, seatsOf(k.view().entries)); err != nil {
+	if err := k.relay.Serve(ctx, instancesOf(k.view().entries)); err != nil {
 		return err
 	}
 	if !s.Started {
@@ -229,7 +231,7 @@ func (k *seatKeeper) start(ctx context.Context, s state, leader *card) error {
 			return err
 		}
 		// An empty history agrees with any other, so raft need not wait for a comparison.
-		k.progress.set(ofSeat[progress]{s.Seat, progress{History: lineage.Empty(s.Cluster.Token)}})
+		k.progress.set(ofInstance[progress]{s.Instance, progress{History: lineage.Empty(s.Cluster.Token)}})
 	}
 	k.started.set(time.Now())
 	etcd, err := member.Start(options, func() error {
@@ -266,9 +268,9 @@ func (a *Agent) stopEtcd() {
 	}
 }
 
-func seatsOf(lists ...[]member.Entry) (seats []member.Seat) {
+func instancesOf(lists ...[]member.Entry) (instances []member.Instance) {
 	for _, entry := range slices.Concat(lists...) {
-		seats = append(seats, entry.Seat)
+		instances = append(instances, entry.Instance)
 	}
-	return seats
+	return instances
 }

@@ -1,11 +1,11 @@
-// Package doze lets an event loop sleep at the cost of one wake-up.
+// Package rawpoll lets an event loop sleep at the cost of one wake-up.
 //
 // Go's timers, channels and ordinary system calls each wake further threads of
 // the runtime, whose monitor polls for 10 ms after a call that blocks. On a
 // virtual machine that costs several percent of a core for a few dozen events a
 // second. So a Sleeper parks its goroutine in the runtime's network poller, and
 // makes only raw system calls that cannot block.
-package doze
+package rawpoll
 
 import (
 	"encoding/binary"
@@ -27,7 +27,7 @@ type Sleeper struct {
 	timerFD     int
 	bellFD      int
 	// Descriptors are watched one event at a time, so that those of a busy loop do
-	// not stir the runtime. fired lists the ones to watch again.
+	// not wake the runtime. fired lists the ones to watch again.
 	fired  []unix.EpollEvent
 	onPoll func(uintptr) bool
 }

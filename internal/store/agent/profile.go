@@ -14,10 +14,10 @@ import (
 	"drover/internal/store/wire"
 )
 
-const cardFormat = 1
+const profileFormat = 1
 
-// card is what one node's store tells the others about itself.
-type card struct {
+// profile is what one node's store tells the others about itself.
+type profile struct {
 	Format int    `json:"format"`
 	ID     string `json:"id"`
 	Name   string `json:"name"`
@@ -30,16 +30,16 @@ type card struct {
 	Faults   map[string]string `json:"faults,omitempty"`
 	Awaits   int64             `json:"awaits,omitempty"` // the Running.Index up to which it wants to hear of others'
 
-	Seat    member.Seat    `json:"seat,omitempty"`
-	HasData bool           `json:"has_data,omitempty"`
-	Serving bool           `json:"serving,omitempty"`
-	Term    uint64         `json:"term,omitempty"`
-	Entries []member.Entry `json:"entries,omitempty"`
-	Full    bool           `json:"full,omitempty"` // it refuses outside clients' writes
+	Instance member.Instance `json:"seat,omitempty"`
+	HasData  bool            `json:"has_data,omitempty"`
+	Serving  bool            `json:"serving,omitempty"`
+	Term     uint64          `json:"term,omitempty"`
+	Entries  []member.Entry  `json:"entries,omitempty"`
+	Full     bool            `json:"full,omitempty"` // it refuses outside clients' writes
 
 	// Only the leader fills these in.
-	Leads   bool          `json:"leads,omitempty"`
-	Healthy []member.Seat `json:"healthy,omitempty"`
+	Leads   bool              `json:"leads,omitempty"`
+	Healthy []member.Instance `json:"healthy,omitempty"`
 
 	Compares bool            `json:"compares,omitempty"` // its release knows the fields below
 	Origin   lineage.Origin  `json:"origin,omitzero"`
@@ -52,72 +52,72 @@ type card struct {
 	Passing passing `json:"passing"`
 }
 
-// passing is the part of a card whose changes are not news.
+// passing is the part of a profile whose changes are not news.
 type passing struct {
 	Boot  string       `json:"boot"` // random for each process
 	Seq   uint64       `json:"seq"`  // rises within it
 	Time  time.Time    `json:"time"`
 	Usage member.Usage `json:"usage"`
-	// Revision was read at one instant with the card's Epochs.
+	// Revision was read at one instant with the profile's Epochs.
 	Revision int64 `json:"revision,omitempty"`
 }
 
-// isNewsTo reports whether a peer must be told of this card, given its own and the last
+// isNewsTo reports whether a peer must be told of this profile, given its own and the last
 // that it had. Every write changes every node's index, and all would tell all.
-func (c card) isNewsTo(peer, had card) bool {
+func (c profile) isNewsTo(peer, had profile) bool {
 	if had.Running.Index >= peer.Awaits {
 		had.Running.Index = c.Running.Index
 	}
 	return !c.sameNews(had)
 }
 
-func (c card) sameNews(other card) bool {
+func (c profile) sameNews(other profile) bool {
 	c.Passing, other.Passing = passing{Boot: c.Passing.Boot}, passing{Boot: other.Passing.Boot}
 	return reflect.DeepEqual(c, other)
 }
 
-func (c card) founder() founding.Node {
+func (c profile) founder() founding.Node {
 	return founding.Node{
 		Standing: c.Standing, ID: c.ID, Name: c.Name, Seeds: c.Seeds, Eligible: c.Eligible, Silent: c.Unknown, Absorbed: c.Origin.Absorbed,
 	}
 }
 
-func (c card) history() lineage.History {
+func (c profile) history() lineage.History {
 	return lineage.History{Token: c.Cluster.Token, Epochs: c.Epochs, Revision: c.Passing.Revision}
 }
 
 // able reports whether the node could start a generation from its data.
-func (c card) able() bool { return c.Entries != nil && c.Faults[warnUnable] == "" }
+func (c profile) able() bool { return c.Entries != nil && c.Faults[warnUnable] == "" }
 
-func (c card) hasVote() bool {
-	return slices.ContainsFunc(c.Entries, func(e member.Entry) bool { return e.Seat == c.Seat && !e.Learner })
+func (c profile) hasVote() bool {
+	return slices.ContainsFunc(c.Entries, func(e member.Entry) bool { return e.Instance == c.Instance && !e.Learner })
 }
 
 // votes reports whether the node can take a client's request now.
-func (c card) votes() bool { return c.Serving && c.hasVote() }
+func (c profile) votes() bool { return c.Serving && c.hasVote() }
 
-// card describes this node as of now.
-func (a *Agent) card() card {
+// profile describes this node as of now.
+func (a *Agent) profile() profile {
 	a.peers.issuing.Lock() // a higher Seq must never carry older news
 	defer a.peers.issuing.Unlock()
 	a.peers.seq++
-	world, s := a.world.Load(), a.state.Load()
-	progress := a.progress.get().of(s.Seat)
-	c := card{
-		Format: cardFormat, ID: world.Self.ID, Name: world.Self.Name,
+	inputs, s := a.inputs.Load(), a.state.Load()
+	progress := a.progress.get().of(s.Instance)
+	c := profile{
+		Format: profileFormat, ID: inputs.Self.ID, Name: inputs.Self.Name,
 		Standing: s.Standing, Unknown: s.unreadable != nil, Seeds: a.seeds.get(),
-		Eligible: world.Settings.Where.Matches(world.Self.Labels),
-		Running:  world.Running, Faults: a.faults.all(), Awaits: a.peers.awaits, Seat: s.Seat, HasData: s.Started,
-		Compares: true, Origin: s.Origin, Epochs: progress.Epochs, Digest: a.digest.get().of(s.Seat),
-		Used:    progress.outside || world.Running.Revision > 1,
-		Closing: a.closing.get().of(s.Seat).After(time.Now()), Held: a.heldAt.get().of(s.Seat) > 0,
+		Eligible: inputs.Settings.Where.Matches(inputs.Self.Labels),
+		Running:  inputs.Running, Faults: a.faults.all(), Awaits: a.peers.awaits, Instance: s.Instance, HasData: s.Started,
+		Compares: true, Origin: s.Origin, Epochs: progress.Epochs, Digest: a.digest.get().of(s.Instance),
+		Used:    progress.outside || inputs.Running.Revision > 1,
+		Closing: a.closing.get().of(s.Instance).After(time.Now()), Held: a.heldAt.get().of(s.Instance) > 0,
 		Passing: passing{a.peers.boot, a.peers.seq, time.Now(), a.usage.get(), progress.Revision},
 	}
-	for _, key := range world.Keys {
+	for _, key := range inputs.Keys {
 		c.Keys = append(c.Keys, key.ID())
 	}
 	etcd := a.etcd.Load()
-	if etcd == nil || etcd.Seat != s.Seat {
+	if etcd == nil || etcd.Instance != s.Instance {
 		return c
 	}
 	c.Serving, c.Leads, c.Term, c.Entries = etcd.Serving(), etcd.Leads(), etcd.Term(), etcd.Entries()
@@ -126,8 +126,8 @@ func (a *Agent) card() card {
 		return c
 	}
 	for _, entry := range c.Entries {
-		if peer, answers := a.peers.card(entry.Seat.Node()); entry.Seat == c.Seat || (answers && peer.Seat == entry.Seat && peer.Serving) {
-			c.Healthy = append(c.Healthy, entry.Seat)
+		if peer, answers := a.peers.profile(entry.Instance.Node()); entry.Instance == c.Instance || (answers && peer.Instance == entry.Instance && peer.Serving) {
+			c.Healthy = append(c.Healthy, entry.Instance)
 		}
 	}
 	return c
@@ -139,15 +139,15 @@ func (a *Agent) findSeeds(ctx context.Context) {
 		if !a.state.Load().Cluster.Blank() {
 			return true
 		}
-		world := a.world.Load()
-		own := []netip.Addr{world.Self.Addr}
+		inputs := a.inputs.Load()
+		own := []netip.Addr{inputs.Self.Addr}
 		locals, _ := net.InterfaceAddrs() // the node's own address usually suffices
 		for _, local := range locals {
 			if prefix, err := netip.ParsePrefix(local.String()); err == nil && !prefix.Addr().IsLoopback() {
 				own = append(own, prefix.Addr())
 			}
 		}
-		seeds := slices.DeleteFunc(slices.Clone(world.Founders.Seeds), func(seed string) bool { return !means(ctx, seed, own) })
+		seeds := slices.DeleteFunc(slices.Clone(inputs.Founders.Seeds), func(seed string) bool { return !means(ctx, seed, own) })
 		if !slices.Equal(seeds, a.seeds.get()) {
 			a.seeds.set(seeds)
 			a.changed.notify()

@@ -11,15 +11,15 @@ func TestDamagedDataIsGivenUpOnlyIfTheOthersHaveAQuorum(t *testing.T) {
 		"n3 is down, and n2 still leads": {1, 2, false},
 		"n2 has not missed n1 yet":       {0, 2, false},
 	} {
-		a := seated(t, t.TempDir())
+		a := isMember(t, t.TempDir())
 		a.state.Load().Started = true // but there is no log
-		cards, _ := threeVoters()
-		leader := cards[1]
-		leader.Leads, leader.Healthy = true, cards[0].Healthy[c.from:c.to]
-		a.peers.byID = map[string]*peer{"n2": {card: leader, answers: true}}
+		profiles, _ := threeVoters()
+		leader := profiles[1]
+		leader.Leads, leader.Healthy = true, profiles[0].Healthy[c.from:c.to]
+		a.peers.byID = map[string]*peer{"n2": {profile: leader, answers: true}}
 
-		err := (&seatKeeper{Agent: a}).step(t.Context())
-		if repaired := a.state.Load().Seat != cards[0].Seat; repaired != c.repairs || (err == nil) != c.repairs {
+		err := (&instanceKeeper{Agent: a}).step(t.Context())
+		if repaired := a.state.Load().Instance != profiles[0].Instance; repaired != c.repairs || (err == nil) != c.repairs {
 			t.Errorf("%s: it took a new seat: %t; the fault is %v", name, repaired, err)
 		}
 	}

@@ -11,9 +11,9 @@ import (
 	"drover/internal/config"
 )
 
-// Link is how the connections to a pool's backends begin. A backend has not won a
+// Handshake is how the connections to a pool's backends begin. A backend has not won a
 // race until that is done.
-type Link struct {
+type Handshake struct {
 	SendProxy config.ProxyVersion
 	TLS       *certs.Client
 	Failed    func(error) // is told of a failed handshake; it must not block
@@ -21,13 +21,13 @@ type Link struct {
 
 // Wishes are what a client asks of a race beyond a backend. All may be left out.
 type Wishes struct {
-	Link   *Link
-	Ends   proxyproto.Header // for Link.SendProxy
-	ALPN   []string          // for Link.TLS
-	Prefer uint64            // the token of the backend to try first
-	Stay   *pool.Backend     // is tried first if a new client could get it too
-	Avoid  *pool.Backend     // is tried first only if it has no equal
-	Reuser Reuser
+	Handshake *Handshake
+	Ends      proxyproto.Header // for Handshake.SendProxy
+	ALPN      []string          // for Handshake.TLS
+	Prefer    uint64            // the token of the backend to try first
+	Stay      *pool.Backend     // is tried first if a new client could get it too
+	Avoid     *pool.Backend     // is tried first only if it has no equal
+	Reuser    Reuser
 }
 
 // Reuser has connections to backends already.
@@ -62,12 +62,12 @@ func (r *Race) reuse(backend *pool.Backend) bool {
 	return true
 }
 
-// greet begins the link, once connected. The rivals are dropped first, so that no
+// greet begins the handshake, once connected. The rivals are dropped first, so that no
 // two backends hear of one client.
 func (a *attempt) greet() {
 	r := a.race
 	a.greeting, a.took = true, r.Loop.Now()-a.started
-	if r.Link == nil {
+	if r.Handshake == nil {
 		return
 	}
 	for i := len(r.running) - 1; i >= 0; i-- {
@@ -75,16 +75,16 @@ func (a *attempt) greet() {
 			rival.abandon()
 		}
 	}
-	if r.Link.SendProxy != "" {
-		a.socket.Send(r.Ends.Append(nil, r.Link.SendProxy))
+	if r.Handshake.SendProxy != "" {
+		a.socket.Send(r.Ends.Append(nil, r.Handshake.SendProxy))
 	}
-	if r.Link.TLS != nil {
-		a.socket.Secure(tls.Client, r.Link.TLS.Config(a.backend.Host(), r.ALPN))
+	if r.Handshake.TLS != nil {
+		a.socket.Secure(tls.Client, r.Handshake.TLS.Config(a.backend.Host(), r.ALPN))
 		r.Loop.Schedule(&a.timer, r.Timeout, a)
 	}
 }
 
-// greeted advances the link, and ends the attempt if that is done or has failed.
+// greeted advances the handshake, and ends the attempt if that is done or has failed.
 func (a *attempt) greeted() {
 	switch r := a.race; {
 	case a.socket.Handshake():
@@ -98,8 +98,8 @@ func (a *attempt) greeted() {
 }
 
 func (a *attempt) failGreeting(err error) {
-	if link := a.race.Link; link != nil && link.TLS != nil {
-		link.Failed(fmt.Errorf("no TLS with backend %s: %w", a.backend.Addr(), err))
+	if handshake := a.race.Handshake; handshake != nil && handshake.TLS != nil {
+		handshake.Failed(fmt.Errorf("no TLS with backend %s: %w", a.backend.Addr(), err))
 	}
 	a.fail(err)
 }

@@ -1,5 +1,5 @@
-// Package inert keeps text from users and other machines from being more than text.
-package inert
+// Package escape keeps text from users and other machines from being more than text.
+package escape
 
 import (
 	"strconv"

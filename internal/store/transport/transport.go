@@ -1,6 +1,6 @@
-// Package link connects the stores of two nodes: mutual TLS from the secret,
+// Package transport connects the stores of two nodes: mutual TLS from the secret,
 // addressed by node ID, so that no IP address is ever written down.
-package link
+package transport
 
 import (
 	"context"
@@ -31,8 +31,8 @@ const (
 	deadAfter = 5 * time.Second
 )
 
-// Link is one node's end of all its connections.
-type Link struct {
+// Transport is one node's end of all its connections.
+type Transport struct {
 	self string
 	port uint16
 
@@ -45,13 +45,13 @@ type Link struct {
 // voucher is who is at the other end, and the ID of the key that proved it.
 type voucher struct{ node, keyID string }
 
-// New makes a link for the node with this ID. Call Update before anything else.
-func New(self string, port uint16) *Link {
-	return &Link{self: self, port: port, conns: map[*conn]voucher{}}
+// New makes a transport for the node with this ID. Call Update before anything else.
+func New(self string, port uint16) *Transport {
+	return &Transport{self: self, port: port, conns: map[*conn]voucher{}}
 }
 
 // Update sets the keys, the one in use first, and where the nodes are.
-func (l *Link) Update(keys []seal.Key, addrs map[string]netip.Addr) error {
+func (l *Transport) Update(keys []seal.Key, addrs map[string]netip.Addr) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.addrs = addrs
@@ -78,7 +78,7 @@ func (l *Link) Update(keys []seal.Key, addrs map[string]netip.Addr) error {
 
 // reprove ends connections that a retired key vouched for, unless their node
 // shows that it has a current one. Ending them all would lose writes under way.
-func (l *Link) reprove(node string, conns []*conn) {
+func (l *Transport) reprove(node string, conns []*conn) {
 	if proof, err := l.Dial(context.Background(), node, "", HTTP); err == nil {
 		proof.Close()
 		return
@@ -88,14 +88,14 @@ func (l *Link) reprove(node string, conns []*conn) {
 	}
 }
 
-func (l *Link) lookup(node string) (*trust, netip.Addr) {
+func (l *Transport) lookup(node string) (*trust, netip.Addr) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return l.trust, l.addrs[node]
 }
 
 // Dial connects to a node. The other end sees to as the TLS server name.
-func (l *Link) Dial(ctx context.Context, node, to, protocol string) (net.Conn, error) {
+func (l *Transport) Dial(ctx context.Context, node, to, protocol string) (net.Conn, error) {
 	_, own := l.lookup(l.self)
 	trust, addr := l.lookup(node)
 	if !addr.IsValid() {
@@ -115,7 +115,7 @@ func (l *Link) Dial(ctx context.Context, node, to, protocol string) (net.Conn, e
 	if err != nil {
 		return nil, err
 	}
-	c := &conn{Conn: raw, link: l}
+	c := &conn{Conn: raw, transport: l}
 	config := trust.config(func(peer, keyID string) error {
 		if peer != node {
 			return fmt.Errorf("%s is node %s, not %s", addr, peer, node)
@@ -132,15 +132,15 @@ func (l *Link) Dial(ctx context.Context, node, to, protocol string) (net.Conn, e
 }
 
 // Listen opens the port on this node's address.
-func (l *Link) Listen(ctx context.Context, addr netip.Addr) (net.Listener, error) {
+func (l *Transport) Listen(ctx context.Context, addr netip.Addr) (net.Listener, error) {
 	config := net.ListenConfig{KeepAliveConfig: keepAlive(), Control: setUserTimeout}
 	return config.Listen(ctx, "tcp", netip.AddrPortFrom(addr, l.port).String())
 }
 
 // Secure is the server's side of Dial. It admits a node only from the address
 // that the member list gives it, which keeps out a copy of its data folder.
-func (l *Link) Secure(raw net.Conn) *tls.Conn {
-	c := &conn{Conn: raw, link: l}
+func (l *Transport) Secure(raw net.Conn) *tls.Conn {
+	c := &conn{Conn: raw, transport: l}
 	trust, _ := l.lookup(l.self)
 	config := trust.config(func(peer, keyID string) error {
 		from, _ := netip.ParseAddrPort(raw.RemoteAddr().String())
@@ -153,26 +153,26 @@ func (l *Link) Secure(raw net.Conn) *tls.Conn {
 	return tls.Server(c, config)
 }
 
-// conn is a connection that the link can end.
+// conn is a connection that the transport can end.
 type conn struct {
 	net.Conn
-	link *Link
+	transport *Transport
 }
 
 func (c *conn) vouched(v voucher) error {
-	c.link.mu.Lock()
-	defer c.link.mu.Unlock()
-	if !slices.Contains(c.link.trust.ids, v.keyID) {
+	c.transport.mu.Lock()
+	defer c.transport.mu.Unlock()
+	if !slices.Contains(c.transport.trust.ids, v.keyID) {
 		return errors.New("its secret was just retired")
 	}
-	c.link.conns[c] = v
+	c.transport.conns[c] = v
 	return nil
 }
 
 func (c *conn) Close() error {
-	c.link.mu.Lock()
-	delete(c.link.conns, c)
-	c.link.mu.Unlock()
+	c.transport.mu.Lock()
+	delete(c.transport.conns, c)
+	c.transport.mu.Unlock()
 	return c.Conn.Close()
 }
 

@@ -24,9 +24,9 @@ const GuardCommand = "guard"
 // socketFile is in a replica's folder from a guard's start until all has ended.
 const socketFile = "guard.sock"
 
-// link is a connection to a guard. None of its methods block, so a frozen guard
+// guardConn is a connection to a guard. None of its methods block, so a frozen guard
 // holds up nothing else.
-type link struct {
+type guardConn struct {
 	conn    *net.UnixConn
 	pending chan struct{}
 	heard   chan struct{} // closed at the first report, or at the end
@@ -50,8 +50,8 @@ func atSocket(dir string, use func(*net.UnixAddr) error) error {
 
 // dial returns nil if the folder has no living guard. changed is called for each
 // report, and when the guard has ended.
-func dial(dir string, changed func()) (l *link, err error) {
-	l = &link{pending: make(chan struct{}, 1), heard: make(chan struct{})}
+func dial(dir string, changed func()) (l *guardConn, err error) {
+	l = &guardConn{pending: make(chan struct{}, 1), heard: make(chan struct{})}
 	err = atSocket(dir, func(addr *net.UnixAddr) (err error) {
 		l.conn, err = net.DialUnix("unix", nil, addr)
 		return err
@@ -96,7 +96,7 @@ func spawn(dir string, key Key) error {
 	})
 }
 
-func (l *link) read(over chan<- struct{}, changed func()) {
+func (l *guardConn) read(over chan<- struct{}, changed func()) {
 	heard := sync.OnceFunc(func() { close(l.heard) })
 	var process *os.Process
 	for decoder := json.NewDecoder(l.conn); ; {
@@ -128,7 +128,7 @@ func (l *link) read(over chan<- struct{}, changed func()) {
 	}
 }
 
-func (l *link) write(over <-chan struct{}) {
+func (l *guardConn) write(over <-chan struct{}) {
 	for encoder := json.NewEncoder(l.conn); ; {
 		select {
 		case <-over:
@@ -146,7 +146,7 @@ func (l *link) write(over <-chan struct{}) {
 }
 
 // send replaces an order that is still to be sent, but keeps its Launch.
-func (l *link) send(order guard.Order) {
+func (l *guardConn) send(order guard.Order) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	order.Protocol = guard.Protocol
@@ -158,17 +158,17 @@ func (l *link) send(order guard.Order) {
 }
 
 // awaitReport waits for the guard's first word.
-func (l *link) awaitReport(patience time.Duration) {
+func (l *guardConn) awaitReport(patience time.Duration) {
 	select {
 	case <-l.heard:
 	case <-time.After(patience):
 	}
 }
 
-func (l *link) state() (report guard.Report, ended bool) {
+func (l *guardConn) state() (report guard.Report, ended bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return l.report, l.ended
 }
 
-func (l *link) close() { l.conn.Close() }
+func (l *guardConn) close() { l.conn.Close() }

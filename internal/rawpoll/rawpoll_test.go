@@ -1,4 +1,4 @@
-package doze
+package rawpoll
 
 import (
 	"os"
