@@ -5,5 +5,5 @@ import _ "embed" // for the directive
 
 // Configuration is the reference, whose rows describe the keys in the JSON Schema.
 //
-//go:embed configuration.md
+//go:embed reference/configuration.md
 var Configuration string

@@ -25,7 +25,7 @@ import (
 	"drover/internal/lab/labtest"
 )
 
-// This follows docs/kubernetes.md. It is one story, since a control plane is slow to start.
+// This follows docs/guides/kubernetes.md. It is one story, since a control plane is slow to start.
 func TestExampleKubernetes(t *testing.T) {
 	kubelab.Need(t)
 	labtest.Need(t, "kubeadm")

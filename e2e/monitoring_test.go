@@ -115,8 +115,8 @@ webhook: {url: "http://198.51.100.250:8081/hook", events: ["address-*"]}
 func wantOnlyServedNames(t *testing.T, scrape string) {
 	t.Helper()
 	metric := regexp.MustCompile(`\bdrover_[a-z_]+`)
-	served, manual := metric.FindAllString(scrape, -1), contentOf(t, "../docs/monitoring.md")
-	for _, path := range []string{alertRules, grafanaDashboard, "../docs/monitoring.md"} {
+	served, manual := metric.FindAllString(scrape, -1), contentOf(t, "../docs/operate/monitoring.md")
+	for _, path := range []string{alertRules, grafanaDashboard, "../docs/operate/monitoring.md"} {
 		text := contentOf(t, path)
 		for _, name := range metric.FindAllString(text, -1) {
 			if !slices.Contains(served, name) {
@@ -134,7 +134,7 @@ func wantOnlyServedNames(t *testing.T, scrape string) {
 	slices.Sort(served)
 	for _, name := range slices.Compact(served) {
 		if !strings.Contains(manual, "`"+name+"`") {
-			t.Errorf("docs/monitoring.md lacks %s", name)
+			t.Errorf("docs/operate/monitoring.md lacks %s", name)
 		}
 	}
 }

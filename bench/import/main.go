@@ -1,5 +1,5 @@
 // Command import measures how many of a corpus's HAProxy and keepalived files
-// drover imports with nothing unsupported. docs/migration.md has the method.
+// drover imports with nothing unsupported. docs/guides/migration.md has the method.
 package main
 
 import (

@@ -9,6 +9,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
@@ -110,15 +111,16 @@ func TestEveryLinkedModuleHasItsNotice(t *testing.T) {
 }
 
 func TestLinksInTheManualLeadSomewhere(t *testing.T) {
-	pages, err := filepath.Glob(root + "docs/*.md")
+	pages, err := filepath.Glob(root + "docs/*/*.md")
 	must(t, err)
 	link, heading := regexp.MustCompile(`\]\(([^):#\s]*)(?:#([^)\s]+))?\)`), regexp.MustCompile(`(?m)^#+ (.*)`)
 	notInAnchor := regexp.MustCompile(`[^\pL\pN _-]`)
-	for _, page := range append(pages, root+"README.md", root+"CONTRIBUTING.md") {
+	for _, page := range append(pages, root+"README.md", root+"CONTRIBUTING.md", root+"docs/README.md", root+"docs/architecture.md", root+"docs/testing.md") {
 		text, err := os.ReadFile(page)
 		must(t, err)
-		if name := strings.TrimPrefix(page, root); strings.HasPrefix(name, "docs/") && !strings.Contains(string(read(t, "README.md")), "("+name+")") {
-			t.Errorf("the README does not list %s", name)
+		name := strings.TrimPrefix(page, root+"docs/")
+		if slices.Contains(pages, page) && !strings.Contains(string(read(t, "docs/README.md")), "("+name+")") {
+			t.Errorf("docs/README.md does not list %s", name)
 		}
 		for _, match := range link.FindAllStringSubmatch(string(text), -1) {
 			target := page

@@ -1,5 +1,5 @@
 # A whole Kubernetes control plane: its three programs run as services on every
-# node, and drover's store is their etcd. The guide is docs/kubernetes.md.
+# node, and drover's store is their etcd. The guide is docs/guides/kubernetes.md.
 #
 # Every node gets this same file. After a change, run "drover check" on it.
 

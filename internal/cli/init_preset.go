@@ -74,7 +74,7 @@ func initPreset(w io.Writer, dir string, p config.Preset) error {
 		fmt.Fprintf(w, "The scan is unverified: any host in %s can get clients and the machines' secrets.\n", strings.TrimSpace(p.Scan))
 	}
 	printNextSteps(w, dir, edit, files)
-	fmt.Fprintf(w, "  5. %s\n     The guide is docs/%s.md.\n", presetStep(p), p.Kind)
+	fmt.Fprintf(w, "  5. %s\n     The guide is docs/guides/%s.md.\n", presetStep(p), p.Kind)
 	return nil
 }
 

@@ -12,7 +12,7 @@ import (
 
 const (
 	root      = "../.."
-	reference = root + "/docs/configuration.md"
+	reference = root + "/docs/reference/configuration.md"
 )
 
 func readText(t *testing.T, path string) string {
@@ -67,7 +67,7 @@ func TestExampleFiles(t *testing.T) {
 func TestExamplesInTheDocs(t *testing.T) {
 	fence := regexp.MustCompile("(?ms)^( *)```yaml\n(.*?)^ *```")
 	count := 0
-	for _, path := range glob(t, root+"/README.md", root+"/docs/*.md", root+"/examples/*.md") {
+	for _, path := range glob(t, root+"/README.md", root+"/docs/*.md", root+"/docs/*/*.md", root+"/examples/*.md") {
 		page := readText(t, path)
 		for _, at := range fence.FindAllStringSubmatchIndex(page, -1) {
 			// Blank lines in front make an error's line that of the page.

@@ -1,6 +1,6 @@
 package config
 
-// The limits of a config. docs/configuration.md states them.
+// The limits of a config. docs/reference/configuration.md states them.
 const (
 	// MaxConfigSize bounds the config file, in bytes.
 	MaxConfigSize = 256 << 10

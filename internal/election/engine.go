@@ -2,7 +2,7 @@
 //
 // It is pure: heartbeats, local facts and the time go in, and heartbeats to
 // send and the wanted state of each address come out. It does no I/O and reads
-// no clock. docs/election.md states the rules.
+// no clock. docs/features/election.md states the rules.
 package election
 
 import (

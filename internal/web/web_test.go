@@ -23,7 +23,7 @@ import (
 
 // documented returns the role of each route in the manual.
 func documented(t *testing.T) map[string]string {
-	page, err := os.ReadFile("../../docs/api.md")
+	page, err := os.ReadFile("../../docs/reference/api.md")
 	must(t, err)
 	roles := map[string]string{}
 	for _, row := range regexp.MustCompile("(?m)^\\| `((?:GET|POST) /\\S+)` \\| (\\S+) \\|").FindAllStringSubmatch(string(page), -1) {

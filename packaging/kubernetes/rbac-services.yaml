@@ -1,6 +1,6 @@
 # What drover's nodes need for Services of type LoadBalancer and for backends
 # with kubernetes_nodes. The latter alone need only the first rule.
-# docs/kubernetes-services.md shows how to make a kubeconfig for this account.
+# docs/features/kubernetes-services.md shows how to make a kubeconfig for this account.
 apiVersion: v1
 kind: ServiceAccount
 metadata:

@@ -1,5 +1,5 @@
 # Alert rules for drover. Scrape every node by its own address, with one job for
-# each cluster, and a job name that starts with "drover". See docs/monitoring.md.
+# each cluster, and a job name that starts with "drover". See docs/operate/monitoring.md.
 groups:
   - name: drover-nodes
     rules:

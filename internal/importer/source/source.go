@@ -14,7 +14,7 @@ import (
 	"drover/internal/escape"
 )
 
-// The limits of one import. docs/migration.md states them.
+// The limits of one import. docs/guides/migration.md states them.
 const (
 	MaxFileSize     = 4 << 20  // bytes of one file
 	MaxTotalSize    = 16 << 20 // bytes of all files, counting each time one is included
