@@ -10,7 +10,7 @@ import (
 	"strings"
 	"syscall"
 
-	"drover/internal/runner/sandbox"
+	"drover/internal/sandbox"
 )
 
 // account is the user as whom a process runs.

@@ -11,7 +11,7 @@ import (
 
 	"drover/internal/health"
 	"drover/internal/runner/engine"
-	"drover/internal/runner/sandbox"
+	"drover/internal/sandbox"
 )
 
 // NoEngineError is a container's check that could not be tried, which says nothing

@@ -10,7 +10,7 @@ import (
 	"strings"
 	"syscall"
 
-	"drover/internal/runner/sandbox"
+	"drover/internal/sandbox"
 )
 
 func (l *Launch) filesDir() string { return filepath.Join(l.Folders.Own, "files") }

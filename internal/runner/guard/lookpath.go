@@ -7,7 +7,7 @@ import (
 	"strings"
 
 	"drover/internal/runner/mention"
-	"drover/internal/runner/sandbox"
+	"drover/internal/sandbox"
 )
 
 // lookPath is exec.LookPath for the replica. Root's PATH may begin with shims, as

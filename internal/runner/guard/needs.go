@@ -16,7 +16,7 @@ import (
 	"drover/internal/config"
 	"drover/internal/runner/mention"
 	"drover/internal/runner/proc"
-	"drover/internal/runner/sandbox"
+	"drover/internal/sandbox"
 )
 
 // advise words what a sandbox keeps a replica from, with the remedy.

@@ -23,7 +23,7 @@ import (
 	"drover/internal/runner/cgroup"
 	"drover/internal/runner/logs"
 	"drover/internal/runner/proc"
-	"drover/internal/runner/sandbox"
+	"drover/internal/sandbox"
 )
 
 const defaultPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"

@@ -6,7 +6,7 @@ import (
 	"strings"
 	"time"
 
-	"drover/internal/runner/sandbox"
+	"drover/internal/sandbox"
 )
 
 const passwdFile, groupFile = "/etc/passwd", "/etc/group"

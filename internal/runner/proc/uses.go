@@ -7,19 +7,6 @@ import (
 	"strings"
 )
 
-// IDMaps returns the user and group IDs that this process's namespace has, in the
-// format of user_namespaces(7).
-func IDMaps() (users, groups string) {
-	read := func(name string) string {
-		data, err := os.ReadFile("/proc/self/" + name)
-		if err != nil {
-			return "0 0 4294967295" // a kernel without user namespaces
-		}
-		return string(data)
-	}
-	return read("uid_map"), read("gid_map")
-}
-
 // Uses is what some running processes have in hand.
 type Uses struct {
 	Reads, Writes []string // files that are open or mapped

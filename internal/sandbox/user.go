@@ -13,8 +13,6 @@ import (
 	"strconv"
 	"strings"
 	"syscall"
-
-	"drover/internal/runner/proc"
 )
 
 // User is a service's own user and group ID. No account of the machine has it.
@@ -56,8 +54,18 @@ func (r idRange) within(idMap string) bool {
 	return false
 }
 
-func usableRange() (idRange, bool) {
-	users, groups := proc.IDMaps()
+// idMap returns the IDs that this process's namespace has.
+func idMap(name string) string {
+	data, err := os.ReadFile("/proc/self/" + name)
+	if err != nil {
+		return "0 0 4294967295" // a kernel without user namespaces
+	}
+	return string(data)
+}
+
+// firstUsable returns the first of the ranges that exists here.
+func firstUsable(ranges []idRange) (idRange, bool) {
+	users, groups := idMap("uid_map"), idMap("gid_map")
 	for _, r := range ranges {
 		if r.within(users) && r.within(groups) {
 			return r, true
@@ -75,7 +83,7 @@ func (dir Users) Find(service string) (User, error) {
 	if os.Geteuid() != 0 {
 		return 0, fmt.Errorf("only root can give it a user of its own; `user: %d` runs it as drover's, who can read the secret", os.Geteuid())
 	}
-	r, ok := usableRange()
+	r, ok := firstUsable(ranges)
 	if !ok && !HasViews() {
 		return 0, errors.New("there is no spare user ID here, and drover may not mount; `user: root` runs it as drover's user, who can read the secret")
 	} else if !ok {
