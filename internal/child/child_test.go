@@ -25,6 +25,9 @@ func TestMain(m *testing.M) {
 	if role == "" {
 		os.Exit(m.Run())
 	}
+	if role == "keeper" || role == "confined" {
+		playConfinement(role)
+	}
 	calls, err := Keeper()
 	if err != nil {
 		os.Exit(2)

@@ -45,7 +45,11 @@ func start[News any](ctx context.Context, opts Options[News]) (*process, error) 
 	if err != nil {
 		return nil, err
 	}
-	cmd.Env, cmd.SysProcAttr.Setpgid = append(os.Environ(), opts.Env...), true
+	if opts.Confine != nil {
+		opts.Confine().Apply(cmd)
+	}
+	cmd.Env = append(cmd.Environ(), opts.Env...)
+	cmd.SysProcAttr.Setpgid = true
 	input, errInput := cmd.StdinPipe()
 	output, errOutput := cmd.StdoutPipe()
 	var log io.Reader

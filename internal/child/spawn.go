@@ -7,6 +7,7 @@ package child
 
 import (
 	"errors"
+	"fmt"
 	"net"
 	"os"
 	"os/exec"
@@ -51,9 +52,13 @@ func Conn(fd int) (*net.UnixConn, error) {
 	return nil, errors.New("not a Unix socket")
 }
 
-// Keeper is a child's first step. It returns the socket to its keeper, and leaves to that
-// the signals which a terminal or systemd sends to all of drover's processes.
+// Keeper is a child's first step, on the main thread. It returns the socket to its keeper,
+// and leaves to that the signals which a terminal or systemd sends to all of drover's
+// processes. A child with a Confinement starts over in here, so what came before runs twice.
 func Keeper() (*net.UnixConn, error) {
+	if err := confineSelf(); err != nil {
+		return nil, fmt.Errorf("confining this process: %w", err)
+	}
 	conn, err := Conn(socketFD)
 	if err != nil {
 		return nil, errors.New("this process is started by `drover run`, not by hand")
@@ -62,7 +67,7 @@ func Keeper() (*net.UnixConn, error) {
 	return conn, nil
 }
 
-// Expendable makes this process the first to go if memory runs out.
+// Expendable makes this process the first to go if memory runs out. It comes before Keeper.
 func Expendable() {
 	_ = os.WriteFile("/proc/self/oom_score_adj", []byte("500"), 0) // /proc may be read-only
 }

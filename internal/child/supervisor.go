@@ -23,7 +23,9 @@ const (
 // Options describe a child whose news are of one type.
 type Options[News any] struct {
 	Args []string // the hidden command, and its flags
-	Env  []string // beside the keeper's own
+	Env  []string // beside what it gets of the keeper's
+	// Confine, if set, says how each new child is confined.
+	Confine func() Confinement
 	// Silence is how long the child may send no news before it counts as frozen.
 	Silence time.Duration
 	// Grace is how long it has to stop before it is killed. Linger takes its place

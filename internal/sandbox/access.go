@@ -83,9 +83,14 @@ func GrantsRights(path string) bool {
 	if err != nil || !info.Mode().IsRegular() {
 		return false
 	}
-	// struct vfs_cap_data: a word of flags, then the first word of permitted capabilities.
+	return info.Mode()&fs.ModeSetuid != 0 || fileCapabilities(path)&^CapabilitiesOf(unix.CAP_NET_BIND_SERVICE) != 0
+}
+
+// fileCapabilities returns those that setcap(8) has permitted a program.
+func fileCapabilities(path string) Capabilities {
+	// struct vfs_cap_data: a word of flags, then permitted and inheritable by turns.
 	var attribute [24]byte
 	_, _ = unix.Getxattr(path, "security.capability", attribute[:]) // most have none
-	permitted := binary.LittleEndian.Uint32(attribute[4:])
-	return info.Mode()&fs.ModeSetuid != 0 || permitted&^(1<<unix.CAP_NET_BIND_SERVICE) != 0
+	low, high := binary.LittleEndian.Uint32(attribute[4:]), binary.LittleEndian.Uint32(attribute[12:])
+	return Capabilities(high)<<32 | Capabilities(low)
 }

@@ -1,8 +1,9 @@
-// Package sandbox confines a process that names no user: it gets a user of its
-// own, no way to gain rights, and a view of the files that lacks drover's.
+// Package sandbox confines a process: it gets a user of its own, no way to gain
+// rights, and a view of the files that lacks drover's.
 //
-// A child inherits all of that from the thread that starts it, so there is no
-// helper program. The thread is of no other use afterwards, and ends.
+// A replica that names no user inherits all of that from the thread that starts it,
+// so there is no helper program. The thread is of no other use afterwards, and ends.
+// One of drover's own processes enters a Confinement, which is tighter.
 package sandbox
 
 import (
@@ -11,7 +12,6 @@ import (
 	"runtime"
 	"sync"
 	"syscall"
-	"unsafe"
 
 	"golang.org/x/sys/unix"
 )
@@ -68,7 +68,7 @@ func Enter(view View, attr *syscall.SysProcAttr) error {
 	if err := unix.Prctl(unix.PR_CAP_AMBIENT, unix.PR_CAP_AMBIENT_CLEAR_ALL, 0, 0, 0); err != nil {
 		return fmt.Errorf("clearing its capabilities: %w", err)
 	}
-	if mayBindLowPorts() {
+	if permitted().has(unix.CAP_NET_BIND_SERVICE) {
 		attr.AmbientCaps = []uintptr{unix.CAP_NET_BIND_SERVICE}
 	}
 	if view.User.Shared() {
@@ -76,12 +76,6 @@ func Enter(view View, attr *syscall.SysProcAttr) error {
 	}
 	attr.Credential = view.User.Credential()
 	return nil
-}
-
-func mayBindLowPorts() bool {
-	var sets [2]unix.CapUserData
-	err := unix.Capget(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &sets[0])
-	return err == nil && sets[0].Permitted&(1<<unix.CAP_NET_BIND_SERVICE) != 0
 }
 
 // demoteRoot does for user 0 what another user ID would: a program gets no
@@ -94,21 +88,10 @@ func demoteRoot() error {
 	if !hasSignalScope() {
 		return nil // see Weakness
 	}
-	// Any Landlock domain also rules out ptrace, and so /proc/PID/environ, outside it.
-	rules := unix.LandlockRulesetAttr{Scoped: unix.LANDLOCK_SCOPE_SIGNAL}
-	fd, _, errno := unix.Syscall(unix.SYS_LANDLOCK_CREATE_RULESET, uintptr(unsafe.Pointer(&rules)), unsafe.Sizeof(rules), 0)
-	if errno == 0 {
-		defer unix.Close(int(fd))
-		_, _, errno = unix.Syscall(unix.SYS_LANDLOCK_RESTRICT_SELF, fd, 0, 0)
-	}
-	if errno != 0 {
-		return fmt.Errorf("setting it apart from other processes: %w", errno)
+	if err := enterLandlock(unix.LandlockRulesetAttr{Scoped: unix.LANDLOCK_SCOPE_SIGNAL}, nil); err != nil {
+		return fmt.Errorf("setting it apart from other processes: %w", err)
 	}
 	return nil
 }
 
-func hasSignalScope() bool {
-	const since = 6 // the version of Landlock's interface
-	version, _, errno := unix.Syscall(unix.SYS_LANDLOCK_CREATE_RULESET, 0, 0, unix.LANDLOCK_CREATE_RULESET_VERSION)
-	return errno == 0 && version >= since
-}
+func hasSignalScope() bool { return landlockVersion() >= landlockScopes }
