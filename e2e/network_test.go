@@ -7,6 +7,7 @@ import (
 	"testing"
 	"time"
 
+	"drover/internal/lab"
 	"drover/internal/lab/labtest"
 )
 
@@ -171,6 +172,40 @@ func TestUnpluggedHolderLetsGoAndTakesNothingBack(t *testing.T) {
 	h.move(old)
 	if first := old.Addresses()[0]; first != old.IP() {
 		t.Errorf("the first address of %s is %s, which others take for its own", old, first)
+	}
+}
+
+// The link is back before the old holder has counted its peers as dead for long.
+func TestHolderWhoseLinkBlinkedTakesNothingBack(t *testing.T) {
+	h := running(t, dualStack)
+	trustCache(h.client)
+	for _, carrier := range []bool{false, true} {
+		old := h.holder(front)
+		cut, mend := old.Unplug, old.Plug
+		if carrier {
+			cut, mend = old.Block, old.Unblock
+		}
+		h.stream(h.from(h.client, front)) // what it sends on this must draw no client either
+		cut()
+		var next *node
+		labtest.Eventually(t, "a successor", func() bool {
+			for _, n := range h.except(old) {
+				if n.Has(front) {
+					next = n
+				}
+			}
+			return next != nil
+		})
+		h.awaitCache(h.client, front, next)
+		claims := h.observer.Capture(func(f lab.Frame) bool { return old.Sent(f) && (f.Claimed() == front || f.Claimed() == front6) })
+		noneBroke := h.hold(h.from(h.client, front))
+		mend()
+		h.settle()
+		h.holder(front, next)
+		noneBroke()
+		if frames := claims.Frames(); len(frames) > 0 {
+			t.Fatalf("%s claimed %s after its link was back (carrier kept: %t)", old, frames[0].Claimed(), carrier)
+		}
 	}
 }
 

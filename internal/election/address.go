@@ -11,6 +11,7 @@ type Local struct {
 	Patience   time.Duration
 	Preference uint8
 	Ceded      bool
+	Unplugged  bool // the kernel cannot have the address now, as without a carrier
 	Via        Via
 }
 
@@ -56,6 +57,7 @@ type address struct {
 	aloneSince       time.Time
 	hushed           bool      // it may not announce
 	hushedUntil      time.Time // set once something is heard again
+	muted            bool      // it was off the link, and may not answer ARP or NDP either
 	unannounced      bool
 	announcements    uint64
 	owesAnnouncement bool
@@ -103,15 +105,6 @@ func (e *Engine) SetSurvey(key Key, s Survey) {
 	}
 }
 
-// Interrupt tells the engine that this node has not been serving an address that
-// it holds. A node that has taken over meanwhile has the better right.
-func (e *Engine) Interrupt(now time.Time, key Key) {
-	if a := e.byKey[key]; a != nil && a.role == Holding {
-		a.standAnew(now, e.timing.DownAfter)
-		a.unannounced, e.dirty = true, true
-	}
-}
-
 // Applied reports that the kernel reflects the View with this term.
 func (e *Engine) Applied(now time.Time, key Key, term uint64) {
 	if a := e.byKey[key]; a != nil && a.term == term && !a.ready {
@@ -134,15 +127,10 @@ func (e *Engine) become(now time.Time, a *address, role Role, cause Cause, partn
 	a.wasDeaf, a.doubtSince, a.displacedSince = false, time.Time{}, time.Time{}
 	a.conflictSince, a.betterSince, a.vacantSince = time.Time{}, time.Time{}, time.Time{}
 	if !role.InCharge() {
-		a.deaf, a.hushed, a.pinned, a.owesAnnouncement, a.unannounced = false, false, false, false, false
+		a.deaf, a.hushed, a.muted = false, false, false
+		a.pinned, a.owesAnnouncement, a.unannounced = false, false, false
 	}
 	e.dirty = true
-}
-
-// standAnew restarts a holder's seniority, and keeps it from announcing until
-// a rival has had time to speak.
-func (a *address) standAnew(now time.Time, hush time.Duration) {
-	a.since, a.hushed, a.hushedUntil = now, true, now.Add(hush)
 }
 
 // findHolder works out who is in charge of an address.

@@ -11,6 +11,7 @@ func (e *Engine) hold(now time.Time, a *address) {
 	e.listen(now, a)
 	if e.displaced(now, a) {
 		e.become(now, a, Standby, Displaced, 0)
+		a.doubtSince = a.aloneSince // what it heard before proves nothing
 		return
 	}
 	if e.contest(now, a) {
@@ -19,65 +20,6 @@ func (e *Engine) hold(now time.Time, a *address) {
 	if e.phase == Running {
 		e.seekBetter(now, a)
 	}
-}
-
-// listen keeps track of whether a holder without peers hears anything at all.
-func (e *Engine) listen(now time.Time, a *address) {
-	// A node may know that it is deaf before its slower peers have timed out.
-	lonely := !slices.ContainsFunc(e.peers, func(p *peer) bool { return p.alive }) ||
-		a.deaf && !e.heardPeer.After(a.aloneSince)
-	switch {
-	case !lonely:
-		a.aloneSince = time.Time{}
-	case a.aloneSince.IsZero():
-		a.aloneSince = now
-	}
-	hears := !lonely || a.survey.IP.After(a.aloneSince)
-	frames := hears || a.survey.Frame.After(a.aloneSince)
-	a.solicit, a.probe = !hears, a.deaf
-	switch {
-	case hears && a.deaf:
-		a.deaf = false
-		e.hearAgain(now, a)
-	case !hears && !a.deaf && now.Sub(a.aloneSince) < e.timing.DownAfter:
-		e.busy = true
-	case !hears && !a.deaf:
-		a.deaf, a.hushed, a.hushedUntil = true, !frames, time.Time{}
-	case frames && a.hushed && a.hushedUntil.IsZero():
-		e.hearAgain(now, a)
-	}
-	if a.hushed && !a.hushedUntil.IsZero() {
-		e.busy = true
-		if !lonely {
-			a.hushedUntil = earlier(a.hushedUntil, now.Add(e.timing.DownAfter))
-		}
-		if !now.Before(a.hushedUntil) {
-			a.hushed, a.hushedUntil, a.owesAnnouncement = false, time.Time{}, true
-		}
-	}
-}
-
-// displaced reports whether a deaf holder must give way to a member that answers
-// for the address. One with clients first waits to hear more: ARP may just be
-// the first thing to get through after an outage of the whole link.
-func (e *Engine) displaced(now time.Time, a *address) bool {
-	if !a.deaf || a.survey.Use != ByMember {
-		a.displacedSince = time.Time{}
-		return false
-	}
-	if a.displacedSince.IsZero() {
-		a.displacedSince = now
-	}
-	e.busy = true
-	return a.unannounced || now.Sub(a.displacedSince) >= e.timing.DownAfter
-}
-
-// hearAgain handles the end of a holder's isolation. It served nobody
-// meanwhile, so a node that took over has the better right. After a long
-// isolation either may have restarted, and is then heard only at a slow beat.
-func (e *Engine) hearAgain(now time.Time, a *address) {
-	a.standAnew(now, e.timing.DownAfter+min(now.Sub(a.aloneSince), e.timing.slow()))
-	e.askAll()
 }
 
 // contest settles a conflict with other holders, and reports whether there
@@ -117,15 +59,15 @@ func (e *Engine) contest(now time.Time, a *address) bool {
 // and makes it impossible for both to yield; when neither does, the worse rank
 // gives way after a while.
 //
-// A holder that never announced has no clients, and yields to one that did. So
-// an outage of the whole switch moves nothing.
+// A holder that has not announced since it was off the link yields to one that
+// has. After an outage of the whole switch none has, so nothing moves.
 func (e *Engine) losesTo(now time.Time, a *address, p *peer, c Claim) Cause {
 	lead := p.heard.Sub(a.since) - c.Tenure
 	margin, lasted := e.timing.Heartbeat, now.Sub(a.conflictSince)
 	outranked := rank(a.key, p.id) > rank(a.key, e.self)
 	junior := lead < -margin || outranked && lead < margin
-	if a.unannounced != c.Unannounced {
-		junior = a.unannounced
+	if a.lacksClients() != c.Unannounced {
+		junior = a.lacksClients()
 	}
 	switch {
 	case junior:

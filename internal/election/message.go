@@ -84,8 +84,8 @@ type Claim struct {
 	Deaf       bool  // the holder hears no peer and no IP packet
 	Pinned     bool  // an operator chose the holder, which outweighs Preference
 	Ceded      bool  // a router outside the cluster has the address for now
-	// Unannounced is set by a holder that took the address while deaf, until it
-	// has drawn the clients to itself.
+	// Unannounced is set by a holder that took the address while deaf, or has been
+	// off the link, until it has drawn the clients to itself.
 	Unannounced bool
 	// Cause is why it is in charge, or why it has just lost to another holder.
 	Cause  Cause

@@ -15,11 +15,13 @@ type node struct {
 	process *process
 	local   map[election.Key]election.Local
 	kernel  map[election.Key]election.Role
-	acquire time.Duration // added to the time it takes to become the holder
-	drain   time.Duration // how long its connections last after a move
+	muted   map[election.Key]bool // the kernel has it, but does not answer ARP
+	acquire time.Duration         // added to the time it takes to become the holder
+	drain   time.Duration         // how long its connections last after a move
 
 	side                   int // of a partition
 	deaf, mute, firewalled bool
+	unplugged              bool // it is deaf and mute, and knows of it
 
 	changes                                   []election.Change
 	announced, packets, bytes, steps, reviews int
@@ -28,7 +30,7 @@ type node struct {
 func newNode(w *world, i int) *node {
 	n := &node{
 		w: w, id: election.NodeID(w.rng.Uint64() | 1), name: fmt.Sprint("n", i+1), drain: 500 * ms,
-		local: map[election.Key]election.Local{}, kernel: map[election.Key]election.Role{},
+		local: map[election.Key]election.Local{}, kernel: map[election.Key]election.Role{}, muted: map[election.Key]bool{},
 	}
 	for _, key := range w.keys {
 		n.local[key] = election.Local{
@@ -39,7 +41,9 @@ func newNode(w *world, i int) *node {
 }
 
 // answers reports whether the node's kernel answers ARP for an address.
-func (n *node) answers(key election.Key) bool { return n.kernel[key] == election.Holding }
+func (n *node) answers(key election.Key) bool {
+	return n.kernel[key] == election.Holding && !n.muted[key] && !n.unplugged
+}
 
 func (n *node) running() bool { return n.process != nil && !n.process.paused }
 
@@ -96,6 +100,16 @@ func (n *node) resume() {
 		p.do(f)
 	}
 	p.do(p.repair)
+}
+
+// plug gives the node a carrier, or takes it away. The kernel acts before the election knows.
+func (n *node) plug(in bool) {
+	n.w.logf("%s has a carrier: %v", n.name, in)
+	n.unplugged, n.deaf, n.mute = !in, !in, !in
+	n.w.audit()
+	if p := n.process; p != nil {
+		p.after(n.w.between(0, 5*ms), p.publish)
+	}
 }
 
 // stop is SIGTERM.

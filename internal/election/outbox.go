@@ -71,7 +71,7 @@ func (e *Engine) claim(now time.Time, a *address) Claim {
 		return c
 	}
 	c.Ready, c.Deaf, c.Pinned, c.Ceded = a.ready, a.deaf, a.pinned, a.local.Ceded
-	c.Unannounced, c.Cause, c.Next = a.unannounced, a.cause, a.next
+	c.Unannounced, c.Cause, c.Next = a.lacksClients(), a.cause, a.next
 	if a.role == Offering && !a.ready {
 		c.Role = Holding
 	}

@@ -85,6 +85,12 @@ func (p *process) greet() {
 func (p *process) publish() {
 	for _, key := range p.w.keys {
 		l := p.local[key]
+		l.Unplugged = p.unplugged
+		if p.unplugged && p.engine.View(p.w.now(), key).Role == election.Holding {
+			l.Fitness, l.Patience = election.Broken, p.w.timing.DownAfter
+		} else if p.unplugged {
+			l.Fitness = election.Ineligible
+		}
 		if p.stopping {
 			l.Fitness = election.Ineligible
 		}
@@ -175,6 +181,10 @@ func (p *process) obey() {
 		d.view = p.engine.View(p.w.now(), d.key)
 		if v := d.view; v.Role == election.Holding && (v.Hushed != was.Hushed || v.Claim.Deaf != was.Claim.Deaf) {
 			p.w.logf("%s holds %s: hushed %v, deaf %v", p.name, p.w.name(d.key), v.Hushed, v.Claim.Deaf)
+		}
+		if p.muted[d.key] != d.view.Muted && d.view.Role != election.Standby {
+			p.muted[d.key] = d.view.Muted
+			p.w.audit()
 		}
 		idle = idle && d.view.Role == election.Standby
 		if d.view.Term != d.term {

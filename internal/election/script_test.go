@@ -81,6 +81,8 @@ func (s story) command(verb string, args []string) {
 		s.heal()
 	case "deserted":
 		s.deserted = true
+	case "populated":
+		s.deserted = false
 	case "stranger":
 		s.strange[s.keys[0]] = args[0] == "comes"
 	default:
@@ -98,6 +100,7 @@ func (s story) act(n *node, verb string, args []string) {
 		"goes-deaf":     func() { n.deaf = true },
 		"is-isolated":   func() { n.deaf, n.mute = true, true },
 		"is-firewalled": func() { n.firewalled = true },
+		"is-unplugged":  func() { n.plug(false) },
 		"splits-off":    func() { n.side = 1 },
 		"is-preferred":  func() { n.set(key, func(l *election.Local) { l.Preference = 1 }) },
 	}

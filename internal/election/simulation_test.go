@@ -37,6 +37,7 @@ func scenarios() []scenario {
 		{"planned", 2, plannedWork},
 		{"bystander", 2, faultyBystander},
 		{"holder", 2, faultyHolder},
+		{"blink", 2, blink},
 		{"relay", 3, cutFromHolder},
 		{"partition", 2, partition},
 		{"chaos", 1, chaos},
@@ -233,6 +234,27 @@ func faultyHolder(w *world) {
 	w.wait(500 * ms)
 }
 
+// blink takes the holder's link away, with or without the carrier, for about as long
+// as a takeover needs. A successor keeps what it took, and is the only one to answer.
+func blink(w *world) {
+	soloStart(w)
+	n := w.nodes[0]
+	if w.rng.IntN(2) == 0 {
+		n.plug(false)
+	} else {
+		n.deaf, n.mute = true, true
+	}
+	w.wait(w.between(10*ms, []time.Duration{2 * w.timing.DownAfter, 3 * time.Second}[w.rng.IntN(2)]))
+	for _, key := range w.keys {
+		if successor := w.caches[0][key]; successor != n {
+			w.always = append(w.always, w.heldBy(key, successor))
+		}
+	}
+	w.heal()
+	w.within(time.Second, w.settled)
+	w.wait(time.Second)
+}
+
 // cutFromHolder keeps one standby from hearing the holder, which then dies.
 func cutFromHolder(w *world) {
 	soloStart(w)
@@ -303,7 +325,7 @@ func chaos(w *world) {
 
 func (n *node) suffer() {
 	w := n.w
-	switch w.rng.IntN(14) {
+	switch w.rng.IntN(15) {
 	case 0:
 		n.powerOff()
 		w.after(w.between(0, time.Second), n.start)
@@ -318,6 +340,8 @@ func (n *node) suffer() {
 		w.after(w.between(0, 500*ms), n.resume)
 	case 5, 6:
 		n.cutOff()
+	case 14:
+		n.plug(false)
 	case 7:
 		n.side = 1
 		w.logf("%v is on side 1", n)

@@ -12,8 +12,9 @@ type View struct {
 	// Term changes with Role. Pass it to Applied and Drained.
 	Term  uint64
 	Ready bool
-	// Hushed forbids a holder to announce the address.
-	Hushed bool
+	// Hushed forbids a holder to announce the address, and Muted also to answer
+	// ARP and NDP for it.
+	Hushed, Muted bool
 	// Announcements rises whenever a holder should announce the address again,
 	// and Victories whenever it has outlasted another holder.
 	Announcements, Victories uint64
@@ -38,7 +39,7 @@ func (e *Engine) View(now time.Time, key Key) View {
 		return View{}
 	}
 	v := View{
-		Role: a.role, Term: a.term, Ready: a.ready, Hushed: a.hushed,
+		Role: a.role, Term: a.term, Ready: a.ready, Hushed: a.hushed, Muted: a.muted,
 		Announcements: a.announcements, Victories: a.victories, Inherited: a.inherited,
 		Probe: a.probe, Solicit: a.solicit, Holder: a.holder, Partner: a.partner,
 	}
@@ -47,7 +48,7 @@ func (e *Engine) View(now time.Time, key Key) View {
 		v.PassTo = e.drainers(a)
 		v.Claim = Claim{
 			Key: key, Role: a.role, Fitness: a.local.Fitness, Ready: a.ready, Deaf: a.deaf, Ceded: a.local.Ceded,
-			Pinned: a.pinned, Unannounced: a.unannounced, Cause: a.cause, Tenure: now.Sub(a.since), Next: a.next,
+			Pinned: a.pinned, Unannounced: a.lacksClients(), Cause: a.cause, Tenure: now.Sub(a.since), Next: a.next,
 		}
 	case a.direct:
 		v.Claim = a.last

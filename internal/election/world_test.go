@@ -212,6 +212,9 @@ func (w *world) heal() {
 	clear(w.cuts)
 	for _, n := range w.nodes {
 		n.side, n.deaf, n.mute, n.firewalled = 0, false, false, false
+		if n.unplugged {
+			n.plug(true)
+		}
 	}
 }
 

@@ -59,9 +59,9 @@ func (e *entry) want() address.Want {
 		want.Lost = true
 	case v.Role == election.Draining && e.failed: // only planned work has a drain
 		want.Lost = true
-	case v.Role == election.Holding:
+	case v.Role == election.Holding && !v.Muted:
 		want.Mode = address.Held
-	case v.Role == election.Offering:
+	case v.Role.InCharge():
 		want.Mode = address.Offered
 	default:
 		want.Mode = address.Draining

@@ -18,14 +18,13 @@ type entry struct {
 	key  election.Key
 	keys []election.Key // that its IPs give, the one to choose first
 
-	local    election.Local
-	reason   string // why this node is less than fit
-	stuck    bool   // its worker will not finish any connection
-	failed   bool   // its check fails, or has in the handover that is under way
-	parting  string // why it last offered the address
-	troubled bool   // the kernel could not have it when last asked
-	view     election.View
-	stage    address.Stage // what the kernel was last asked for
+	local   election.Local
+	reason  string // why this node is less than fit
+	stuck   bool   // its worker will not finish any connection
+	failed  bool   // its check fails, or has in the handover that is under way
+	parting string // why it last offered the address
+	view    election.View
+	stage   address.Stage // what the kernel was last asked for
 
 	result    *health.Result // of its check; nil before the first
 	stopCheck context.CancelFunc

@@ -31,10 +31,6 @@ func (l *Loop) assess(now time.Time) {
 		if e.view.Role == election.Holding && !slices.Contains(e.keys, e.key) {
 			l.rekey(e, e.keys[0])
 		}
-		if state.Problem != "" || e.troubled {
-			l.engine.Interrupt(now, e.key)
-		}
-		e.troubled = state.Problem != ""
 		path := l.opts.Workers.Health(e.Address)
 		before := e.reason
 		l.judge(e, self, state, path)
@@ -62,7 +58,8 @@ func (l *Loop) assess(now time.Time) {
 
 // judge works out how well this node would serve an address, and why.
 func (l *Loop) judge(e *entry, self mesh.Member, state address.State, path workers.Health) {
-	local := election.Local{Via: state.Via, Ceded: e.router.ceded(), Preference: preference(e.Prefer, self.Name)}
+	local := election.Local{Via: state.Via, Ceded: e.router.ceded(), Unplugged: state.Problem != ""}
+	local.Preference = preference(e.Prefer, self.Name)
 	exclusion := excluded(e.Address, self.Labels, l.opts.NoExec)
 	switch {
 	case l.leaving:
