@@ -17,11 +17,11 @@ var round = [...]time.Duration{
 const (
 	// remindEvery keeps switches and routers from forgetting a quiet address.
 	remindEvery  = 8 * time.Second
-	solicitEvery = 300 * time.Millisecond
+	resolveEvery = 300 * time.Millisecond
 )
 
-// voice is the state of a holder's announcements.
-type voice struct {
+// announcing is the state of a holder's announcements.
+type announcing struct {
 	owed      bool   // a round is to start
 	answered  uint64 // the last Want.Announcements
 	roundAt   time.Time
@@ -31,7 +31,7 @@ type voice struct {
 
 // speak sends what is due on the links.
 func (m *Manager) speak(now time.Time) {
-	stirred, holds := map[*wire]bool{}, false
+	soliciting, holds := map[*wire]bool{}, false
 	for _, f := range m.floats {
 		if len(f.sites) == 0 || f.problem != "" {
 			f.probing = probing{}
@@ -40,21 +40,21 @@ func (m *Manager) speak(now time.Time) {
 		m.probe(now, f)
 		m.announce(now, f)
 		holds = holds || f.applied.Mode == Held
-		if f.want.Stir {
-			stirred[m.wires[f.sites[0].link.index]] = true
+		if f.want.Solicit {
+			soliciting[m.wires[f.sites[0].link.index]] = true
 		}
 	}
 	for _, w := range m.wires {
 		w.overlook(m.crowd)
-		if stirred[w] {
-			w.stir(now, m.handle, m.isFloating, m.echoes)
+		if soliciting[w] {
+			w.solicit(now, m.handle, m.isFloating, m.echoes)
 			m.stepAt(w.next)
 		} else {
-			w.calm()
+			w.endSolicitation()
 		}
 	}
 	if holds {
-		m.solicit(now)
+		m.resolveDeadPeers(now)
 	}
 }
 
@@ -104,15 +104,15 @@ func (m *Manager) announceOnce(now time.Time, f *float) {
 	}
 }
 
-// solicit asks for dead peers' MACs more often than the kernel's once a second,
+// resolveDeadPeers asks for dead peers' MACs more often than the kernel's once a second,
 // so that heartbeats flow, and a conflict ends, soon after a partition heals.
-func (m *Manager) solicit(now time.Time) {
+func (m *Manager) resolveDeadPeers(now time.Time) {
 	dead := func(p Peer) bool { return !p.Alive }
-	if !slices.ContainsFunc(m.plan.Peers, dead) || !m.isDue(now, m.solicited.Add(solicitEvery)) {
+	if !slices.ContainsFunc(m.plan.Peers, dead) || !m.isDue(now, m.resolved.Add(resolveEvery)) {
 		return
 	}
-	m.solicited = now
-	m.stepAt(now.Add(solicitEvery))
+	m.resolved = now
+	m.stepAt(now.Add(resolveEvery))
 	for _, p := range m.plan.Peers {
 		for _, w := range m.wires {
 			if subnet := w.link.subnet(p.Addr); dead(p) && subnet.IsValid() {

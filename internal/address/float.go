@@ -34,7 +34,7 @@ type float struct {
 	served  []netip.Addr // the IPs that may have connections, placed or not
 	mend    bool         // one of them must be put back
 
-	voice
+	announcing
 	probing
 	draining
 }

@@ -41,7 +41,7 @@ func putAddress(h *netlink.Handle, s site, lifetime time.Duration) error {
 
 // removeAddress takes an IP off a link and leaves all others there. The kernel
 // would take a primary address's secondaries with it.
-func removeAddress(h *netlink.Handle, l *link, a assigned) error {
+func removeAddress(h *netlink.Handle, l *hostInterface, a assigned) error {
 	if a.prefix.Addr().Is4() && !a.secondary {
 		if restore, err := raise(ipv4Setting(l.name, "promote_secondaries")); err == nil {
 			defer restore()

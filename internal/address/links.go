@@ -14,8 +14,8 @@ import (
 	"drover/internal/config"
 )
 
-// link is one of the host's interfaces.
-type link struct {
+// hostInterface is one of the host's interfaces.
+type hostInterface struct {
 	index    int
 	name     string
 	mac      [6]byte
@@ -36,7 +36,7 @@ type assigned struct {
 // site is where one floating IP belongs.
 type site struct {
 	prefix netip.Prefix // the IP, with the length that it is added with
-	link   *link
+	link   *hostInterface
 }
 
 func (s site) ip() netip.Addr { return s.prefix.Addr() }
@@ -47,7 +47,7 @@ func (s site) same(other site) bool {
 
 // scanLinks reads the interfaces. It skips loopback, where others may keep a
 // floating IP on purpose.
-func scanLinks(h *netlink.Handle, isFloating func(netip.Addr) bool) ([]*link, error) {
+func scanLinks(h *netlink.Handle, isFloating func(netip.Addr) bool) ([]*hostInterface, error) {
 	found, err := consistently(h.LinkList)
 	if err != nil {
 		return nil, fmt.Errorf("listing interfaces: %w", err)
@@ -56,15 +56,15 @@ func scanLinks(h *netlink.Handle, isFloating func(netip.Addr) bool) ([]*link, er
 	if err != nil {
 		return nil, fmt.Errorf("listing addresses: %w", err)
 	}
-	var links []*link
-	byIndex := map[int]*link{}
+	var links []*hostInterface
+	byIndex := map[int]*hostInterface{}
 	for _, f := range found {
 		attrs := f.Attrs()
 		if attrs.RawFlags&unix.IFF_LOOPBACK != 0 {
 			continue
 		}
 		const running = unix.IFF_UP | unix.IFF_LOWER_UP
-		l := &link{index: attrs.Index, name: attrs.Name, up: attrs.RawFlags&running == running, bridge: f.Type() == "bridge"}
+		l := &hostInterface{index: attrs.Index, name: attrs.Name, up: attrs.RawFlags&running == running, bridge: f.Type() == "bridge"}
 		if len(attrs.HardwareAddr) == len(l.mac) && attrs.RawFlags&unix.IFF_NOARP == 0 {
 			l.mac, l.ethernet = [6]byte(attrs.HardwareAddr), true
 		}
@@ -100,7 +100,7 @@ func prefixOf(a netlink.Addr) netip.Prefix {
 }
 
 // subnet is the narrowest of the link's own subnets that holds ip.
-func (l *link) subnet(ip netip.Addr) (best netip.Prefix) {
+func (l *hostInterface) subnet(ip netip.Addr) (best netip.Prefix) {
 	for _, p := range l.own {
 		if p.Contains(ip) && p.Bits() > best.Bits() {
 			best = p
@@ -110,7 +110,7 @@ func (l *link) subnet(ip netip.Addr) (best netip.Prefix) {
 }
 
 // source is the own address with which the host speaks to ip on this link.
-func (l *link) source(ip netip.Addr) (best netip.Addr) {
+func (l *hostInterface) source(ip netip.Addr) (best netip.Addr) {
 	if p := l.subnet(ip); p.IsValid() {
 		return p.Addr()
 	}
@@ -122,15 +122,15 @@ func (l *link) source(ip netip.Addr) (best netip.Addr) {
 	return best
 }
 
-func named(links []*link, name string) (*link, error) {
-	i := slices.IndexFunc(links, func(l *link) bool { return l.name == name })
+func named(links []*hostInterface, name string) (*hostInterface, error) {
+	i := slices.IndexFunc(links, func(l *hostInterface) bool { return l.name == name })
 	if i < 0 {
 		return nil, fmt.Errorf("it has no interface %q", name)
 	}
 	return links[i], nil
 }
 
-func (l *link) down() error {
+func (l *hostInterface) down() error {
 	if !l.up {
 		return fmt.Errorf("its interface %s is down or has no carrier", l.name)
 	}
@@ -147,15 +147,15 @@ func tracked(a config.Address) []string {
 
 // locate finds where each of an address's IPs belongs. An IP outside every
 // subnet goes where its siblings do.
-func locate(a config.Address, links []*link) ([]site, error) {
+func locate(a config.Address, links []*hostInterface) ([]site, error) {
 	sites := make([]site, len(a.IPs))
-	var fallback *link
+	var fallback *hostInterface
 	if a.Interface != "" {
 		l, err := named(links, a.Interface)
 		if err != nil {
 			return nil, err
 		}
-		fallback, links = l, []*link{l}
+		fallback, links = l, []*hostInterface{l}
 	}
 	for i, ip := range a.IPs {
 		links := links
@@ -164,7 +164,7 @@ func locate(a config.Address, links []*link) ([]site, error) {
 			if err != nil {
 				return nil, err
 			}
-			sites[i].link, links = l, []*link{l}
+			sites[i].link, links = l, []*hostInterface{l}
 		}
 		var subnet netip.Prefix
 		sites[i].prefix = netip.PrefixFrom(ip, ip.BitLen())
@@ -253,7 +253,7 @@ type Adverts struct {
 }
 
 // advertsOn picks the sources that the other routers know this host by.
-func advertsOn(l *link, a config.Address) Adverts {
+func advertsOn(l *hostInterface, a config.Address) Adverts {
 	adverts := Adverts{Index: l.index}
 	for _, ip := range slices.Backward(slices.Concat(a.VRRP.Peers, a.Advertised())) {
 		if ip.Is4() {

@@ -10,14 +10,14 @@ import (
 )
 
 func TestLocate(t *testing.T) {
-	newLink := func(name string, up bool, own ...string) *link {
-		l := &link{name: name, up: up}
+	newLink := func(name string, up bool, own ...string) *hostInterface {
+		l := &hostInterface{name: name, up: up}
 		for _, p := range own {
 			l.own = append(l.own, netip.MustParsePrefix(p))
 		}
 		return l
 	}
-	links := []*link{
+	links := []*hostInterface{
 		newLink("wide", true, "10.0.0.5/8", "fe80::1/64"),
 		newLink("eth0", true, "198.51.100.11/24", "10.1.0.5/16", "2001:db8::11/64", "fe80::2/64"),
 		newLink("idle", false, "198.51.100.12/25", "192.0.2.5/24"),

@@ -62,7 +62,7 @@ type Manager struct {
 	crowd      [][6]byte // the members' MACs, in a large cluster
 	floats     []*float
 	floating   map[netip.Addr]*float
-	links      []*link
+	links      []*hostInterface
 	stale      bool // links must be read again
 	scanned    time.Time
 	wires      map[int]*wire
@@ -70,7 +70,7 @@ type Manager struct {
 	rulesError error
 	renewed    time.Time
 	counted    time.Time
-	solicited  time.Time
+	resolved   time.Time
 	due        time.Time
 }
 

@@ -40,9 +40,9 @@ type Want struct {
 type Conduct struct {
 	Stage
 	// Announcements starts a round of announcements whenever it changes.
-	Announcements uint64
-	Hushed        bool // announce nothing
-	Probe, Stir   bool // as in election.View
+	Announcements  uint64
+	Hushed         bool // announce nothing
+	Probe, Solicit bool // as in election.View
 	// Lost is true when another machine has the address, so that not even a
 	// reset may be sent from it.
 	Lost bool

@@ -35,10 +35,10 @@ type claim struct {
 // sight notes a frame, and reports whether it is news that someone waits for.
 func (m *Manager) sight(now time.Time, s sighting) bool {
 	w := m.wires[s.index]
-	if w == nil || slices.ContainsFunc(m.links, func(l *link) bool { return l.ethernet && l.mac == s.mac }) {
+	if w == nil || slices.ContainsFunc(m.links, func(l *hostInterface) bool { return l.ethernet && l.mac == s.mac }) {
 		return false
 	}
-	awaited := !w.began.IsZero() && now.Sub(w.frame) > firstStirPause
+	awaited := !w.began.IsZero() && now.Sub(w.frame) > firstSolicitPause
 	w.frame = now
 	f := m.floating[s.claims]
 	switch {
@@ -144,7 +144,7 @@ func (m *Manager) describeSurvey(now time.Time, f *float, state *State) {
 			w.shown = w.frame
 		}
 		state.Survey.Frame, state.Survey.IP = w.shown, w.ip
-	} else if f.want.Stir {
+	} else if f.want.Solicit {
 		state.Survey.Frame = now // a link without ARP has nobody to mislead
 	}
 	if mac, last := m.stranger(f); last.ip.IsValid() && now.Sub(last.at) < claimLasts {

@@ -18,17 +18,17 @@ import (
 // maxWitnesses bounds how many neighbours a wire remembers.
 const maxWitnesses = 16
 
-// wire is this host's ear and voice on one Ethernet link. It works below the
+// wire sends and receives ARP and NDP on one Ethernet link. It works below the
 // firewall.
 type wire struct {
-	link     *link
+	link     *hostInterface
 	arp, ndp *packet.Conn // ndp is nil on a link without floating IPv6
 
 	frame, ip time.Time   // as in election.Survey
 	shown     time.Time   // frame, as last reported
 	witnesses []neighbour // those heard last, newest last
 	unheeded  [][6]byte   // see overlook
-	stirring
+	solicitation
 }
 
 type neighbour struct {
@@ -131,7 +131,7 @@ func (w *wire) remember(heard neighbour) {
 }
 
 func (w *wire) close() {
-	w.calm()
+	w.endSolicitation()
 	for _, conn := range []*packet.Conn{w.arp, w.ndp} {
 		if conn != nil {
 			go conn.Close() // the kernel takes tens of milliseconds over it

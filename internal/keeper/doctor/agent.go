@@ -52,7 +52,7 @@ type Agent struct {
 type session struct {
 	self    Self
 	places  map[string][]address.Place // by the name of the floating address
-	ears    *ears                      // nil without CAP_NET_RAW
+	taps    *taps                      // nil without CAP_NET_RAW
 	quietAt time.Time                  // by when an outside VRRP router has spoken
 	expiry  *time.Timer
 }
@@ -74,7 +74,7 @@ type exam struct {
 	Running bool       `json:"running"`
 	Chart   chart      `json:"chart"`
 	MACs    []string   `json:"macs"`
-	Hears   bool       `json:"hears"`   // it has ears open
+	Hears   bool       `json:"hears"`   // it has taps open
 	Placed  []string   `json:"placed"`  // the floating addresses that it could hold
 	Routers []uint32   `json:"routers"` // the VRRP IDs of those
 	// Answers are the MACs that claim each floating IP, and each peer on a link of its own.
@@ -128,7 +128,7 @@ func (a *Agent) begin(ctx context.Context, o opening) (exam, error) {
 	defer a.mu.Unlock()
 	switch known := a.visits[o.Visit]; {
 	case known != nil: // it was asked under two addresses
-		e.Hears = known.ears != nil
+		e.Hears = known.taps != nil
 		return e, nil
 	case len(a.visits) >= maxVisits:
 		return e, errors.New("too many doctors are at work")
@@ -142,8 +142,8 @@ func (a *Agent) begin(ctx context.Context, o opening) (exam, error) {
 			}
 		}
 	}
-	s.ears, _ = openEars(o.Visit, routers) // checkKernel tells of a missing capability
-	e.Hears = s.ears != nil
+	s.taps, _ = openTaps(o.Visit, routers) // checkKernel tells of a missing capability
+	e.Hears = s.taps != nil
 	s.expiry = time.AfterFunc(3*stepTimeout, func() { _, _ = a.end(context.Background(), orders{Visit: o.Visit}) })
 	a.visits[o.Visit] = s
 	return e, nil
@@ -179,9 +179,9 @@ func (a *Agent) end(_ context.Context, o orders) (hearing, error) {
 		return hearing{}, errNoVisit
 	}
 	s.expiry.Stop()
-	if s.ears == nil {
+	if s.taps == nil {
 		return hearing{}, nil
 	}
-	defer s.ears.close()
-	return s.ears.drain(), nil
+	defer s.taps.close()
+	return s.taps.drain(), nil
 }

@@ -1,7 +1,7 @@
 // Package doctor finds out why nodes do not work together, or will not.
 //
 // One node leads a visit. It asks an Agent on every node, its own included, to
-// look at its machine and open its ears, then to send probes, and then to say which
+// look at its machine and open its taps, then to send probes, and then to say which
 // probes it saw. A machine with no agent is judged by its kernel's answers alone.
 package doctor
 

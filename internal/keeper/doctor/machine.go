@@ -66,13 +66,13 @@ func (c *chart) checkKernel(self Self) []inputChain {
 
 // checkAddresses finds each floating address's place, and asks who answers for it and for the peers.
 func (c *chart) checkAddresses(ctx context.Context, self Self, peers []netip.Addr, e *exam) (map[string][]address.Place, error) {
-	scout, err := address.NewScout(self.Config)
+	host, err := address.ReadInterfaces(self.Config)
 	if err != nil {
 		return nil, err
 	}
 	c.checked(topicAddresses)
 	own := "it has no address"
-	if subnets := scout.Subnets(); len(subnets) > 0 {
+	if subnets := host.Subnets(); len(subnets) > 0 {
 		words := make([]string, len(subnets))
 		for i, subnet := range subnets {
 			words[i] = subnet.Masked().String()
@@ -86,7 +86,7 @@ func (c *chart) checkAddresses(ctx context.Context, self Self, peers []netip.Add
 	var questions []address.Place
 	for _, a := range self.Config.Addresses {
 		if a.Where.Matches(self.Labels) {
-			if places := c.place(scout, a, own); len(places) > 0 {
+			if places := c.place(host, a, own); len(places) > 0 {
 				placed[a.Name], e.Placed, questions = places, append(e.Placed, a.Name), append(questions, places...)
 			}
 		}
@@ -95,16 +95,16 @@ func (c *chart) checkAddresses(ctx context.Context, self Self, peers []netip.Add
 		}
 	}
 	for _, peer := range slices.DeleteFunc(slices.Clone(peers), func(p netip.Addr) bool { return !p.IsValid() || p == self.Addr }) {
-		places, _ := scout.Locate(config.Address{IPs: []netip.Addr{peer}}) // none, for a peer behind a router
+		places, _ := host.Locate(config.Address{IPs: []netip.Addr{peer}}) // none, for a peer behind a router
 		questions = append(questions, places...)
 	}
-	e.MACs = scout.MACs()
-	e.Answers, _ = scout.Ask(ctx, questions) // checkKernel tells of a missing capability
+	e.MACs = host.MACs()
+	e.Answers, _ = host.Ask(ctx, questions) // checkKernel tells of a missing capability
 	return placed, nil
 }
 
-func (c *chart) place(scout address.Scout, a config.Address, own string) []address.Place {
-	places, err := scout.Locate(a)
+func (c *chart) place(host address.Interfaces, a config.Address, own string) []address.Place {
+	places, err := host.Locate(a)
 	switch {
 	case err != nil && a.Interface != "":
 		c.problem(topicAddresses, "interface-missing", "it cannot hold %s: %v", a.Name, err).Advice =

@@ -97,7 +97,7 @@ func (w *path) judge(p probe) cause {
 	return somewhere
 }
 
-// silenceTells reports whether a machine with no ears would have answered a datagram
+// silenceTells reports whether a machine with no taps would have answered a datagram
 // that reached it. It would not if drover took it, or if a running node's heartbeats
 // have used up the ICMP errors that it allows for this sender. Then the datagram is
 // taken to share the fate of the connections.

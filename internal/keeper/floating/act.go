@@ -50,7 +50,7 @@ func (e *entry) want() address.Want {
 	v := e.view
 	want := address.Want{Address: e.Address, PassTo: v.PassTo, Conduct: address.Conduct{
 		Stage: address.Stage{Term: v.Term}, Announcements: v.Announcements + e.router.state.Announce,
-		Hushed: v.Hushed, Probe: v.Probe, Stir: v.Solicit, Abort: e.stuck, Failed: e.failed,
+		Hushed: v.Hushed, Probe: v.Probe, Solicit: v.Solicit, Abort: e.stuck, Failed: e.failed,
 	}}
 	switch {
 	case v.Role == election.Standby:

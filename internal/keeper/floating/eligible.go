@@ -9,7 +9,7 @@ import (
 // config's addresses on this host. What may pass, such as a lost carrier, is left out.
 func Ineligible(cfg *config.Config, labels config.Labels, noExec bool) map[string]string {
 	reasons := map[string]string{}
-	host, unread := address.NewScout(cfg)
+	host, unread := address.ReadInterfaces(cfg)
 	for _, a := range cfg.Addresses {
 		if why := excluded(a, labels, noExec); why != "" {
 			reasons[a.Name] = why

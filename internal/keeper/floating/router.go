@@ -6,7 +6,7 @@ import (
 
 	"drover/internal/address"
 	"drover/internal/election"
-	"drover/internal/vrrp"
+	"drover/internal/address/vrrp"
 )
 
 // router is an address's part in VRRP. The node that wins drover's election

@@ -146,7 +146,7 @@ func (e *Executor) reset(ctx context.Context, ip netip.Addr, connections []addre
 		case <-time.After(time.Until(began.Add(round))):
 		}
 		// It fails while the address is not on this host: not yet, or no longer.
-		err := address.Nudge(ip, connections)
-		e.opts.Log.Debug("nudging the clients of a dead node", "ip", ip, "connections", len(connections), "error", err)
+		err := address.ProvokeResets(ip, connections)
+		e.opts.Log.Debug("provoking resets of the clients of a dead node", "ip", ip, "connections", len(connections), "error", err)
 	}
 }

@@ -18,8 +18,8 @@ const (
 	udpHeader    = 8
 	// probeMSS marks a SYN as a probe. Linux puts this option first.
 	probeMSS = 1003
-	// earBuffer holds a whole visit's probes, which are read only at its end.
-	earBuffer = 16 << 20
+	// tapBuffer holds a whole visit's probes, which are read only at its end.
+	tapBuffer = 16 << 20
 )
 
 // mark identifies a probe on the wire.
@@ -37,16 +37,16 @@ type hearing struct {
 	Delivered []mark `json:"delivered"` // on the way in, past the firewall
 }
 
-// ears watch probes on both sides of the host's firewall, and take nothing away
+// taps watch probes on both sides of the host's firewall, and take nothing away
 // from the programs that own the ports. A packet socket sees the wire, and a raw IP
 // socket gets a copy of what the input hook has let through.
-type ears struct {
+type taps struct {
 	visit uint32
 	wire  int
-	raw   []rawEar
+	raw   []rawTap
 }
 
-type rawEar struct {
+type rawTap struct {
 	fd       int
 	protocol uint8
 	v6       bool // its packets come without their IP header
@@ -87,8 +87,8 @@ const (
 	mssOption = 2<<24 | 4<<16 | probeMSS
 )
 
-// openEars also joins VRRP's group at each of the places.
-func openEars(visit uint32, routers []address.Place) (*ears, error) {
+// openTaps also joins VRRP's group at each of the places.
+func openTaps(visit uint32, routers []address.Place) (*taps, error) {
 	program, err := bpf.Assemble(probeFilter(visit))
 	if err != nil {
 		return nil, err
@@ -98,41 +98,41 @@ func openEars(visit uint32, routers []address.Place) (*ears, error) {
 		if err != nil {
 			return -1, err
 		}
-		if unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_RCVBUFFORCE, earBuffer) != nil {
-			_ = unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_RCVBUF, earBuffer) // as much as is allowed
+		if unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_RCVBUFFORCE, tapBuffer) != nil {
+			_ = unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_RCVBUF, tapBuffer) // as much as is allowed
 		}
 		filter := unix.SockFprog{Len: uint16(len(program)), Filter: (*unix.SockFilter)(unsafe.Pointer(&program[0]))}
 		return fd, unix.SetsockoptSockFprog(fd, unix.SOL_SOCKET, unix.SO_ATTACH_FILTER, &filter)
 	}
-	// The raw ears open first and are drained last, so that an advert cannot seem
+	// The raw taps open first and are drained last, so that an advert cannot seem
 	// to have arrived without being delivered.
-	e := &ears{visit: visit, wire: -1}
+	t := &taps{visit: visit, wire: -1}
 	for _, domain := range []int{unix.AF_INET, unix.AF_INET6} {
 		for _, protocol := range []uint8{unix.IPPROTO_TCP, unix.IPPROTO_UDP, protocolVRRP} {
 			fd, err := open(domain, unix.SOCK_RAW, int(protocol))
 			if errors.Is(err, unix.EAFNOSUPPORT) {
 				break
 			}
-			ear := rawEar{fd, protocol, domain == unix.AF_INET6}
-			e.raw = append(e.raw, ear)
+			tap := rawTap{fd, protocol, domain == unix.AF_INET6}
+			t.raw = append(t.raw, tap)
 			if err != nil {
-				e.close()
+				t.close()
 				return nil, err
 			}
 			if protocol == protocolVRRP {
-				ear.join(routers)
+				tap.join(routers)
 			}
 		}
 	}
-	if e.wire, err = open(unix.AF_PACKET, unix.SOCK_DGRAM, 0); err == nil {
+	if t.wire, err = open(unix.AF_PACKET, unix.SOCK_DGRAM, 0); err == nil {
 		everything := binary.NativeEndian.Uint16([]byte{0, unix.ETH_P_ALL})
-		err = unix.Bind(e.wire, &unix.SockaddrLinklayer{Protocol: everything})
+		err = unix.Bind(t.wire, &unix.SockaddrLinklayer{Protocol: everything})
 	}
 	if err != nil {
-		e.close()
+		t.close()
 		return nil, err
 	}
-	return e, nil
+	return t, nil
 }
 
 func vrrpGroup(like netip.Addr) netip.Addr {
@@ -143,24 +143,24 @@ func vrrpGroup(like netip.Addr) netip.Addr {
 }
 
 // join ignores errors, as two addresses may share a link.
-func (e rawEar) join(places []address.Place) {
+func (t rawTap) join(places []address.Place) {
 	for _, p := range places {
-		if group := vrrpGroup(p.IP); group.Is6() && e.v6 {
-			_ = unix.SetsockoptIPv6Mreq(e.fd, unix.SOL_IPV6, unix.IPV6_JOIN_GROUP, &unix.IPv6Mreq{Multiaddr: group.As16(), Interface: uint32(p.Index)})
-		} else if group.Is4() && !e.v6 {
-			_ = unix.SetsockoptIPMreqn(e.fd, unix.SOL_IP, unix.IP_ADD_MEMBERSHIP, &unix.IPMreqn{Multiaddr: group.As4(), Ifindex: int32(p.Index)})
+		if group := vrrpGroup(p.IP); group.Is6() && t.v6 {
+			_ = unix.SetsockoptIPv6Mreq(t.fd, unix.SOL_IPV6, unix.IPV6_JOIN_GROUP, &unix.IPv6Mreq{Multiaddr: group.As16(), Interface: uint32(p.Index)})
+		} else if group.Is4() && !t.v6 {
+			_ = unix.SetsockoptIPMreqn(t.fd, unix.SOL_IP, unix.IP_ADD_MEMBERSHIP, &unix.IPMreqn{Multiaddr: group.As4(), Ifindex: int32(p.Index)})
 		}
 	}
 }
 
-func (e *ears) close() {
-	for _, ear := range e.raw {
-		unix.Close(ear.fd)
+func (t *taps) close() {
+	for _, tap := range t.raw {
+		unix.Close(tap.fd)
 	}
-	go unix.Close(e.wire) // the kernel takes tens of milliseconds over it
+	go unix.Close(t.wire) // the kernel takes tens of milliseconds over it
 }
 
-func (e *ears) drain() (h hearing) {
+func (t *taps) drain() (h hearing) {
 	const most = 1 << 16 // packets, so that a flood of VRRP cannot keep it here
 	buf := make([]byte, 128)
 	read := func(fd int, take func(packet []byte, from unix.Sockaddr)) {
@@ -173,11 +173,11 @@ func (e *ears) drain() (h hearing) {
 		}
 	}
 	note := func(list *[]mark, protocol uint8, source netip.Addr, transport []byte) {
-		if m, ok := parseMark(e.visit, protocol, source, transport); ok && len(*list) < 4096 && !slices.Contains(*list, m) {
+		if m, ok := parseMark(t.visit, protocol, source, transport); ok && len(*list) < 4096 && !slices.Contains(*list, m) {
 			*list = append(*list, m)
 		}
 	}
-	read(e.wire, func(packet []byte, from unix.Sockaddr) {
+	read(t.wire, func(packet []byte, from unix.Sockaddr) {
 		protocol, source, transport := splitIP(packet)
 		switch link, ok := from.(*unix.SockaddrLinklayer); {
 		case !ok || link.Pkttype == unix.PACKET_OTHERHOST:
@@ -187,10 +187,10 @@ func (e *ears) drain() (h hearing) {
 			note(&h.Arrived, protocol, source, transport)
 		}
 	})
-	for _, ear := range e.raw {
-		read(ear.fd, func(packet []byte, from unix.Sockaddr) {
+	for _, tap := range t.raw {
+		read(tap.fd, func(packet []byte, from unix.Sockaddr) {
 			if sender, ok := from.(*unix.SockaddrInet6); ok {
-				note(&h.Delivered, ear.protocol, netip.AddrFrom16(sender.Addr), packet)
+				note(&h.Delivered, tap.protocol, netip.AddrFrom16(sender.Addr), packet)
 			} else {
 				protocol, source, transport := splitIP(packet)
 				note(&h.Delivered, protocol, source, transport)

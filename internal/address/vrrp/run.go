@@ -95,7 +95,7 @@ func (s *Speaker) attach() (opened []*socket) {
 }
 
 // open opens all of a link's sockets or none, and settles its sources.
-func (s *Speaker) open(l link) (sockets [families]*socket, actual link, err error) {
+func (s *Speaker) open(l attachment) (sockets [families]*socket, actual attachment, err error) {
 	iface, err := net.InterfaceByIndex(l.ifindex)
 	if err != nil {
 		return sockets, l, err

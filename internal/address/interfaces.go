@@ -12,8 +12,8 @@ import (
 	"drover/internal/config"
 )
 
-// Scout looks at the host's links as a Manager would, and changes nothing.
-type Scout struct{ links []*link }
+// Interfaces is the host's links as a Manager would see them. Its methods change nothing.
+type Interfaces struct{ links []*hostInterface }
 
 // Place is where one IP belongs on this host.
 type Place struct {
@@ -25,14 +25,14 @@ type Place struct {
 	Permanent bool // and with no lifetime, so not from drover
 }
 
-// NewScout reads the interfaces once.
-func NewScout(cfg *config.Config) (Scout, error) {
+// ReadInterfaces reads the interfaces once.
+func ReadInterfaces(cfg *config.Config) (Interfaces, error) {
 	links, err := scanLinks(&netlink.Handle{}, cfg.IsFloating)
-	return Scout{links}, err
+	return Interfaces{links}, err
 }
 
 // MACs lists the host's hardware addresses.
-func (s Scout) MACs() (macs []string) {
+func (s Interfaces) MACs() (macs []string) {
 	for _, l := range s.links {
 		if l.ethernet {
 			macs = append(macs, net.HardwareAddr(l.mac[:]).String())
@@ -42,7 +42,7 @@ func (s Scout) MACs() (macs []string) {
 }
 
 // Subnets lists the host's own addresses, without the link-local ones.
-func (s Scout) Subnets() (own []netip.Prefix) {
+func (s Interfaces) Subnets() (own []netip.Prefix) {
 	for _, l := range s.links {
 		own = append(own, l.own...)
 	}
@@ -50,7 +50,7 @@ func (s Scout) Subnets() (own []netip.Prefix) {
 }
 
 // Locate says where each IP of an address belongs, or why there is no place.
-func (s Scout) Locate(a config.Address) ([]Place, error) {
+func (s Interfaces) Locate(a config.Address) ([]Place, error) {
 	sites, err := locate(a, s.links)
 	places := make([]Place, len(sites))
 	for i, at := range sites {
@@ -66,7 +66,7 @@ func (s Scout) Locate(a config.Address) ([]Place, error) {
 
 // Ask lists the MACs that answer ARP or NDP for each place's IP. An IP on a link
 // that has neither is left out. It needs CAP_NET_RAW.
-func (s Scout) Ask(ctx context.Context, places []Place) (map[netip.Addr][]string, error) {
+func (s Interfaces) Ask(ctx context.Context, places []Place) (map[netip.Addr][]string, error) {
 	const rounds, pause = 3, 100 * time.Millisecond
 	seen, wires, answers := make(chan sighting, 1024), map[int]*wire{}, map[netip.Addr][]string{}
 	for _, l := range s.links {
@@ -104,4 +104,15 @@ func (s Scout) Ask(ctx context.Context, places []Place) (map[netip.Addr][]string
 		}
 	}
 	return answers, nil
+}
+
+// Admit fails if the host lacks an interface that an address needs.
+func (s Interfaces) Admit(a config.Address) error {
+	for _, name := range tracked(a) {
+		if _, err := named(s.links, name); err != nil {
+			return err
+		}
+	}
+	_, err := locate(a, s.links)
+	return err
 }

@@ -48,7 +48,7 @@ type Speaker struct {
 
 	mu        sync.Mutex // guards all below; never held across a callback
 	instance  *instance
-	link      link
+	link      attachment
 	sockets   [families]*socket // for link, once Run has opened them
 	linkErr   error             // why the link is of no use
 	sendErr   error             // of the last advert
@@ -57,8 +57,8 @@ type Speaker struct {
 	published view              // as of the last Changed
 }
 
-// link is where the speaker should speak.
-type link struct {
+// attachment is where the speaker should speak.
+type attachment struct {
 	ifindex int
 	sources [families]netip.Addr
 }
@@ -84,7 +84,7 @@ func NewSpeaker(opts Options) *Speaker {
 // if source6 is not one.
 func (s *Speaker) SetLink(ifindex int, source4, source6 netip.Addr) {
 	s.update(func(now time.Time) {
-		l := link{ifindex, [families]netip.Addr{source4.Unmap(), source6.WithZone("")}}
+		l := attachment{ifindex, [families]netip.Addr{source4.Unmap(), source6.WithZone("")}}
 		for f, addrs := range s.instance.addrs {
 			if len(addrs) == 0 {
 				l.sources[f] = netip.Addr{} // so that its changes change nothing

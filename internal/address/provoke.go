@@ -26,12 +26,12 @@ func Connections(ips []netip.Addr) (list []Connection, err error) {
 	return list, err
 }
 
-// Nudge makes clients find out that their connections to ip, which this host now
+// ProvokeResets makes clients find out that their connections to ip, which this host now
 // has, were lost with another host. Only a reset with the right sequence number
 // counts, and nobody but the client knows that. So it is sent a segment with a wrong
 // one, which it must answer with an ACK (RFC 9293, 3.10.7.4), and this host's kernel
 // answers that with the reset. A connection that is alive takes no harm.
-func Nudge(ip netip.Addr, connections []Connection) error {
+func ProvokeResets(ip netip.Addr, connections []Connection) error {
 	network := "ip4:tcp"
 	if ip.Is6() {
 		network = "ip6:tcp"

@@ -18,10 +18,10 @@ import (
 	"drover/internal/wakeup"
 )
 
-// stirring is a node's attempt, while it hears no peer, to find out whether it
+// solicitation is a node's attempt, while it hears no peer, to find out whether it
 // hears anyone. An ARP reply shows that the link works; the answer to a ping
 // shows that the host's firewall lets packets in too.
-type stirring struct {
+type solicitation struct {
 	began, next  time.Time
 	pause        time.Duration
 	ping4, ping6 net.PacketConn
@@ -29,27 +29,27 @@ type stirring struct {
 }
 
 const (
-	firstStirPause = 25 * time.Millisecond
-	lastStirPause  = 2 * time.Second
-	sweepAfter     = 150 * time.Millisecond
-	sweepEvery     = time.Minute
+	firstSolicitPause = 25 * time.Millisecond
+	lastSolicitPause  = 2 * time.Second
+	sweepAfter        = 150 * time.Millisecond
+	sweepEvery        = time.Minute
 )
 
-// stir does what is due. Echo replies arrive as the link's index on heard.
-func (w *wire) stir(now time.Time, h *netlink.Handle, isFloating func(netip.Addr) bool, heard chan<- int) {
+// solicit does what is due. Echo replies arrive as the link's index on heard.
+func (w *wire) solicit(now time.Time, h *netlink.Handle, isFloating func(netip.Addr) bool, heard chan<- int) {
 	if w.began.IsZero() {
-		w.began, w.next, w.pause = now, now, firstStirPause
+		w.began, w.next, w.pause = now, now, firstSolicitPause
 		w.ping4 = listenForEchoes(w.link, "ip4:icmp", byte(ipv4.ICMPTypeEchoReply), heard)
 		w.ping6 = listenForEchoes(w.link, "ip6:ipv6-icmp", byte(ipv6.ICMPTypeEchoReply), heard)
 	}
 	if now.Before(w.next) {
 		return
 	}
-	w.next, w.pause = now.Add(w.pause), min(2*w.pause, lastStirPause)
+	w.next, w.pause = now.Add(w.pause), min(2*w.pause, lastSolicitPause)
 	hosts := w.neighbours(h)
 	if len(w.unheeded) > 0 { // in a crowd, a few at a time will do
 		rand.Shuffle(len(hosts), func(i, j int) { hosts[i], hosts[j] = hosts[j], hosts[i] })
-		hosts = hosts[:min(len(hosts), int(2*w.pause/firstStirPause))]
+		hosts = hosts[:min(len(hosts), int(2*w.pause/firstSolicitPause))]
 	}
 	for _, n := range hosts {
 		if own := w.link.source(n.ip); own.IsValid() && !isFloating(n.ip) {
@@ -108,7 +108,7 @@ func (w *wire) ping(ip netip.Addr) {
 }
 
 // listenForEchoes returns nil on a host without that IP family.
-func listenForEchoes(l *link, network string, echoReply byte, heard chan<- int) net.PacketConn {
+func listenForEchoes(l *hostInterface, network string, echoReply byte, heard chan<- int) net.PacketConn {
 	settings := net.ListenConfig{Control: func(_, _ string, raw syscall.RawConn) (err error) {
 		if failed := raw.Control(func(fd uintptr) {
 			_ = unix.SetsockoptInt(int(fd), unix.IPPROTO_IPV6, unix.IPV6_MULTICAST_LOOP, 0) // fails for IPv4
@@ -137,12 +137,12 @@ func listenForEchoes(l *link, network string, echoReply byte, heard chan<- int) 
 	return conn
 }
 
-// calm ends the stirring.
-func (w *wire) calm() {
+// endSolicitation ends the solicitation.
+func (w *wire) endSolicitation() {
 	for _, conn := range []net.PacketConn{w.ping4, w.ping6} {
 		if conn != nil {
 			conn.Close()
 		}
 	}
-	w.stirring = stirring{swept: w.swept}
+	w.solicitation = solicitation{swept: w.swept}
 }
