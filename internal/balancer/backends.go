@@ -8,7 +8,6 @@ import (
 	"slices"
 
 	"drover/internal/api"
-	"drover/internal/balancer/discovery"
 	"drover/internal/balancer/pool"
 	"drover/internal/balancer/udp"
 	"drover/internal/config"
@@ -26,9 +25,6 @@ func (s *Set) SetOverrides(overrides []api.Override) {
 func (s *Set) overridesOf(name string) []api.Override {
 	return slices.DeleteFunc(slices.Clone(s.overrides), func(o api.Override) bool { return o.Pool != name })
 }
-
-// EventFound is the kind of event after which Scanned lists more.
-const EventFound = discovery.EventFound
 
 // Scanned lists the hosts that scans have found.
 func (s *Set) Scanned() []netip.Addr { return s.scans.Members() }

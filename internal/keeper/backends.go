@@ -15,8 +15,10 @@ import (
 	"drover/internal/config"
 	"drover/internal/keeper/control"
 	"drover/internal/keeper/override"
+	"drover/internal/keeper/workers"
 	"drover/internal/mesh"
 	"drover/internal/version"
+	"drover/internal/worker/protocol"
 )
 
 var (
@@ -44,7 +46,8 @@ func (n *node) openBackends(from *handoff) {
 }
 
 func (n *node) applyOverrides(ctx context.Context) {
-	if err := n.workers.SetOverrides(ctx, override.Sorted(overrides.All(n.plane))); err != nil {
+	workers.Set(n.workers, protocol.Overrides, override.Sorted(overrides.All(n.plane)))
+	if err := n.workers.Flush(ctx); err != nil {
 		n.log.Error("the worker has not taken the drained backends yet", "error", err)
 	}
 }

@@ -151,6 +151,5 @@ func (n *node) configure(ctx context.Context, next loaded) error {
 }
 
 func (n *node) configureWorker(ctx context.Context, with loaded) error {
-	n.workers.SetKubernetes(with.kubernetes)
-	return n.workers.Configure(ctx, with.cfg, with.bundle, n.base())
+	return n.workers.Configure(ctx, with.cfg, with.bundle, n.base(), with.kubernetes)
 }

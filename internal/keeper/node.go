@@ -28,6 +28,7 @@ import (
 	"drover/internal/mesh"
 	"drover/internal/version"
 	"drover/internal/wakeup"
+	"drover/internal/worker/protocol"
 )
 
 // Options are the settings of `drover run`.
@@ -163,7 +164,7 @@ func (n *node) open(from *handoff) (err error) {
 	cfg = n.running().cfg
 	n.mesh.Configure(cfg)
 	n.workers, err = workers.NewSupervisor(workers.Options{
-		Log: n.log.Logger, Args: n.opts.Logging.Args(), Spawn: n.main.spawn, Event: n.journal.Record, Changed: inbox.Poke,
+		Log: n.log.Logger, Start: workers.Exec(n.opts.Logging.Args(), n.main.do), Event: n.journal.Record, Changed: inbox.Poke,
 		CopyKeys: func() [][]byte { return n.keys.DeriveAll("flow copies") }, NoExec: n.opts.NoExec,
 	}, cfg.Ports, from.Workers)
 	if err != nil {
@@ -314,5 +315,5 @@ func (n *node) tellNodes() {
 			nodes = append(nodes, balancer.Node{Name: m.Name, Addr: m.Addr, Labels: m.Labels, Down: !m.Alive})
 		}
 	}
-	n.workers.SetNodes(nodes)
+	workers.Set(n.workers, protocol.Nodes, nodes)
 }

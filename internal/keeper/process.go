@@ -4,7 +4,6 @@ import (
 	"context"
 	"log/slog"
 	"os"
-	"os/exec"
 	"strconv"
 	"time"
 
@@ -35,8 +34,6 @@ func (m mainThread) do(fn func() error) error {
 	m <- func() { done <- fn() }
 	return <-done
 }
-
-func (m mainThread) spawn(cmd *exec.Cmd) error { return m.do(cmd.Start) }
 
 // keeperGC trades a few megabytes for fewer collections, each of which holds up the election.
 const keeperGC = 250

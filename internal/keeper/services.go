@@ -8,14 +8,17 @@ import (
 
 	"drover/internal/api"
 	"drover/internal/keeper/services"
+	"drover/internal/keeper/workers"
 	"drover/internal/runner"
 	"drover/internal/scheduler"
+	"drover/internal/worker/protocol"
 )
 
 func (n *node) openServices(name string, drained bool) (err error) {
 	n.services, err = services.New(services.Options{
 		Log: n.log.Logger, Self: n.mesh.Self().ID.String(), Control: n.plane, Drained: drained,
-		Members: n.schedulable, Located: n.workers.SetReplicas, Event: n.journal.Record,
+		Members: n.schedulable, Event: n.journal.Record,
+		Located: func(all []api.Location) { workers.Set(n.workers, protocol.Replicas, append([]api.Location{}, all...)) },
 		Runner: runner.Options{
 			Log: n.log.Logger, DataDir: n.data.path, Config: n.opts.ConfigPath, Node: name, NoExec: n.opts.NoExec, Event: n.journal.Record,
 			Address: func() netip.Addr { return n.mesh.Self().Addr },

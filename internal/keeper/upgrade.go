@@ -83,7 +83,7 @@ func (n *node) upgrade(ctx context.Context, _ api.None) (api.Process, error) {
 	err := n.loop.Settle(settle)
 	if err == nil {
 		if err = tryKeeper(ctx, n.binary); err == nil {
-			_, err = n.workers.Replace(ctx, n.binary)
+			err = n.workers.Replace(ctx, n.binary)
 		}
 		if err != nil {
 			err = fmt.Errorf("the binary at %s failed to start, so the old one serves on: %w", n.binary, err)

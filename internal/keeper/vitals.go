@@ -8,8 +8,10 @@ import (
 	"sync"
 
 	"drover/internal/api"
+	"drover/internal/keeper/workers"
 	"drover/internal/scheduler"
 	"drover/internal/version"
+	"drover/internal/worker/protocol"
 )
 
 // condition answers the probes. It takes a turn in the election's loop, and so
@@ -44,13 +46,13 @@ func (n *node) vitals(ctx context.Context, _ api.None) (api.Vitals, error) {
 	})
 	if cfg.DNS != nil {
 		asking.Go(func() {
-			if stats, err := n.workers.DNSStats(brief); err == nil {
+			if stats, err := workers.Ask(brief, n.workers, protocol.DNSStats); err == nil {
 				v.DNS = &stats
 			}
 		})
 	}
 	var inWorker, inStore int
-	asking.Go(func() { inWorker, _ = n.workers.Goroutines(brief) })
+	asking.Go(func() { inWorker, _ = workers.Ask(brief, n.workers, protocol.Goroutines) })
 	asking.Go(func() { inStore, _ = n.plane.Goroutines(brief) })
 	own, _ := n.report(ctx, api.None{}) // it fails only as the snapshot does
 	asking.Wait()

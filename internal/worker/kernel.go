@@ -1,6 +1,7 @@
 package worker
 
 import (
+	"errors"
 	"reflect"
 	"sync"
 
@@ -23,7 +24,7 @@ func (k *kernelWorker) equip(fd int) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	if k.locker != nil || k.keys != nil {
-		unix.Close(fd) // it is the same one, from a keeper that has executed itself
+		unix.Close(fd) // it is the same one
 		return
 	}
 	k.locker = new(kernel.Locker(fd))
@@ -31,26 +32,26 @@ func (k *kernelWorker) equip(fd int) {
 
 // obey starts the path if need be. The copies' TLS has an authority of its own, so a
 // worker never has what it takes to command a node.
-func (k *kernelWorker) obey(path *kernel.Path, orders protocol.KernelOrders) (state protocol.KernelState, err error) {
+func (k *kernelWorker) obey(path *kernel.Path, orders protocol.KernelOrders) (none protocol.Nothing, err error) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	switch {
 	case k.keys == nil && k.locker == nil:
-		return protocol.KernelState{NeedsLocker: true}, nil
+		return none, errors.New("the locker has not come")
 	case k.keys == nil:
 		if k.keys, err = mesh.DeriveKeys("flow copies", orders.Keys...); err != nil {
-			return state, err
+			return none, err
 		}
 		path.Lease(orders.Held)
 		path.Start(*k.locker, kernel.Copying{Port: orders.Port, Server: k.keys.ServerTLS(), Client: k.keys.ClientTLS()})
 		k.locker = nil
 	case !reflect.DeepEqual(orders.Keys, k.given):
 		if err := k.keys.Install(orders.Keys...); err != nil {
-			return state, err
+			return none, err
 		}
 		path.Rekeyed()
 	}
 	k.given = orders.Keys
 	path.Lease(orders.Held)
-	return state, nil
+	return none, nil
 }

@@ -2,10 +2,12 @@ package workers
 
 import (
 	"context"
+	"math"
 	"sync"
 	"time"
 
 	"drover/internal/balancer/kernel"
+	"drover/internal/wakeup"
 	"drover/internal/worker/protocol"
 )
 
@@ -17,24 +19,17 @@ import (
 type kernelKeeper struct {
 	// turn is held while a worker gets orders or retires, so that only one at a time
 	// works on the flows. It guards the rest.
-	turn     sync.Mutex
-	locker   *kernel.Locker // nil until a config asks for the kernel path
-	equipped *process       // the worker that has it
-	reorder  chan struct{}
+	turn    sync.Mutex
+	locker  *kernel.Locker // nil until a config asks for the kernel path
+	reorder chan struct{}
 }
 
 // directKernel sends orders until ctx ends.
 func (s *Supervisor) directKernel(ctx context.Context) {
-	for {
-		var again <-chan time.Time
+	for pause := time.Duration(0); wakeup.Wait(ctx, s.reorder, pause); {
+		pause = math.MaxInt64
 		if s.orderKernel(ctx) {
-			again = time.After(kernel.LeaseEvery)
-		}
-		select {
-		case <-ctx.Done():
-			return
-		case <-again:
-		case <-s.reorder:
+			pause = kernel.LeaseEvery
 		}
 	}
 }
@@ -62,13 +57,9 @@ func (s *Supervisor) orderKernel(ctx context.Context) (used bool) {
 	}
 	ctx, cancel := context.WithTimeout(ctx, time.Second)
 	defer cancel()
-	if s.equipped != p && p.send(ctx, protocol.Header{Op: protocol.Locker}, int(*s.locker)) == nil {
-		s.equipped = p
-	}
 	// The self-check tells of a worker that does not answer.
-	state, _ := call(ctx, p, protocol.Kernel, protocol.KernelOrders{Held: held, Port: cfg.Ports.Copies(), Keys: s.opts.CopyKeys()})
-	if state.NeedsLocker {
-		s.equipped = nil
+	if p.line.Send(ctx, protocol.Header{Op: protocol.Locker}, int(*s.locker)) == nil {
+		_, _ = call(ctx, p, protocol.Kernel, protocol.KernelOrders{Held: held, Port: cfg.Ports.Copies(), Keys: s.opts.CopyKeys()})
 	}
 	return true
 }

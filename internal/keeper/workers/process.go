@@ -3,18 +3,16 @@ package workers
 import (
 	"bytes"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"net"
 	"os"
 	"path/filepath"
-	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
 
 	"drover/internal/child"
+	"drover/internal/wakeup"
 	"drover/internal/worker/protocol"
 )
 
@@ -25,43 +23,60 @@ const (
 	busyTimeout = 2 * time.Minute
 )
 
-// process is the keeper's handle on one worker.
-type process struct {
-	os   *os.Process
-	done chan struct{}
-	exit string // how it ended; set before done closes
-
-	mu      sync.RWMutex
-	control int // -1 once it has ended
+// Process is a running child. *os.Process is one.
+type Process interface {
+	Kill() error
+	Wait() (*os.ProcessState, error)
 }
 
-// startProcess runs a worker from the binary at path.
-func startProcess(path string, opts Options) (*process, error) {
-	cmd, control, err := child.Command(path, unix.SOCK_SEQPACKET, append([]string{"worker"}, opts.Args...)...)
+// Starter runs a worker from the binary at path.
+type Starter func(path string) (Process, Child, error)
+
+// Exec is the Starter of real processes, which get these flags. spawn must start them
+// from a thread that lives as long as the keeper; see child.Command.
+func Exec(flags []string, spawn func(start func() error) error) Starter {
+	return func(path string) (Process, Child, error) {
+		cmd, control, err := child.Command(path, unix.SOCK_SEQPACKET, append([]string{"worker"}, flags...)...)
+		if err != nil {
+			return nil, Child{}, err
+		}
+		defer cmd.ExtraFiles[0].Close()
+		cmd.Stdout, cmd.Stderr = os.Stderr, os.Stderr
+		if err := spawn(cmd.Start); err != nil {
+			unix.Close(control)
+			return nil, Child{}, err
+		}
+		return cmd.Process, Child{PID: cmd.Process.Pid, Control: control}, nil
+	}
+}
+
+// process is the keeper's handle on one worker.
+type process struct {
+	os   Process
+	pid  int
+	line protocol.Line
+	done chan struct{}
+	exit string          // how it ended; set before done closes
+	told protocol.Inputs // guarded by the supervisor's work
+}
+
+func (s *Supervisor) start(path string) (*process, error) {
+	running, at, err := s.opts.Start(path)
 	if err != nil {
 		return nil, err
 	}
-	defer cmd.ExtraFiles[0].Close()
-	cmd.Stdout, cmd.Stderr = os.Stderr, os.Stderr
-	if err := opts.Spawn(cmd); err != nil {
-		unix.Close(control)
-		return nil, err
-	}
-	return watchProcess(cmd.Process, control), nil
+	return watch(running, at), nil
 }
 
-func watchProcess(worker *os.Process, control int) *process {
-	p := &process{os: worker, control: control, done: make(chan struct{})}
+func watch(running Process, at Child) *process {
+	p := &process{os: running, pid: at.PID, line: protocol.NewLine(at.Control), done: make(chan struct{})}
 	go func() {
-		if state, err := worker.Wait(); err != nil {
+		if state, err := running.Wait(); err != nil {
 			p.exit = err.Error()
 		} else {
 			p.exit = state.String()
 		}
-		p.mu.Lock()
-		unix.Close(p.control)
-		p.control = -1
-		p.mu.Unlock()
+		p.line.Close()
 		close(p.done)
 	}()
 	return p
@@ -78,50 +93,11 @@ func (p *process) ended() bool {
 
 func (p *process) kill() { _ = p.os.Kill() } // it may have ended already
 
-// send passes a descriptor to the worker.
-func (p *process) send(ctx context.Context, h protocol.Header, fd int) error {
-	h.Version = protocol.Version
-	packet, err := json.Marshal(h)
-	if err != nil {
-		return err
-	}
-	for {
-		p.mu.RLock()
-		err := unix.Sendmsg(p.control, packet, unix.UnixRights(fd), nil, unix.MSG_DONTWAIT|unix.MSG_NOSIGNAL)
-		p.mu.RUnlock()
-		if !errors.Is(err, unix.EAGAIN) && !errors.Is(err, unix.EINTR) {
-			return err
-		}
-		select {
-		case <-ctx.Done():
-			return ctx.Err()
-		case <-time.After(5 * time.Millisecond):
-		}
-	}
-}
-
-// open starts an operation and returns its stream.
-func (p *process) open(ctx context.Context, op protocol.Name) (net.Conn, error) {
-	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
-	if err != nil {
-		return nil, err
-	}
-	defer unix.Close(pair[1])
-	stream, err := child.Conn(pair[0])
-	if err != nil {
-		return nil, err
-	}
-	if err := p.send(ctx, protocol.Header{Op: op}, pair[1]); err != nil {
-		stream.Close()
-		return nil, err
-	}
-	return stream, nil
-}
-
 func call[Value, Request any](ctx context.Context, p *process, op protocol.Op[Request, Value], request Request) (Value, error) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
-	return exchange(ctx, p, op, request)
+	value, err := op.Ask(ctx, p.line, request)
+	return value, p.explain(ctx, err)
 }
 
 // whileBusy returns a context that ends once the worker has not been busy for a callTimeout.
@@ -129,12 +105,7 @@ func (p *process) whileBusy(ctx context.Context) (context.Context, context.Cance
 	ctx, cancel := context.WithTimeout(ctx, busyTimeout)
 	go func() {
 		defer cancel()
-		for worked := time.Now(); time.Since(worked) < callTimeout; {
-			select {
-			case <-ctx.Done():
-				return
-			case <-time.After(time.Second):
-			}
+		for worked := time.Now(); time.Since(worked) < callTimeout && wakeup.Sleep(ctx, time.Second); {
 			if p.busy() {
 				worked = time.Now()
 			}
@@ -143,25 +114,11 @@ func (p *process) whileBusy(ctx context.Context) (context.Context, context.Cance
 	return ctx, cancel
 }
 
-// exchange is call for a ctx that the caller will end.
-func exchange[Value, Request any](ctx context.Context, p *process, op protocol.Op[Request, Value], request Request) (Value, error) {
-	var a protocol.Answer[Value]
-	stream, err := p.open(ctx, op.Name)
-	if err == nil {
-		context.AfterFunc(ctx, func() { stream.Close() })
-		a, err = op.Ask(stream, request)
-	}
-	if err != nil {
-		return a.Value, p.explain(ctx, err)
-	}
-	if a.Error != "" {
-		return a.Value, errors.New(a.Error)
-	}
-	return a.Value, nil
-}
-
 // explain names the likely cause of a failed exchange.
 func (p *process) explain(ctx context.Context, err error) error {
+	if _, refused := errors.AsType[protocol.Refusal](err); refused || err == nil {
+		return err
+	}
 	if ctx.Err() != nil {
 		return errors.New("the worker does not answer")
 	}
@@ -176,7 +133,7 @@ func (p *process) explain(ctx context.Context, err error) error {
 // busy reports whether the worker has a thread that is running or waits for a
 // CPU. Such a worker is slow, not stuck, and a move would not help it.
 func (p *process) busy() bool {
-	stats, _ := filepath.Glob(fmt.Sprintf("/proc/%d/task/*/stat", p.os.Pid)) // the pattern is well formed
+	stats, _ := filepath.Glob(fmt.Sprintf("/proc/%d/task/*/stat", p.pid)) // the pattern is well formed
 	for _, path := range stats {
 		stat, err := os.ReadFile(path)
 		if i := bytes.LastIndexByte(stat, ')'); err == nil && i >= 0 && bytes.HasPrefix(stat[i:], []byte(") R")) {

@@ -6,12 +6,9 @@ import (
 	"context"
 	"crypto/rand"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"log/slog"
 	"net/netip"
-	"os/exec"
-	"reflect"
 	"slices"
 	"sync"
 	"time"
@@ -19,22 +16,19 @@ import (
 	"golang.org/x/sys/unix"
 
 	"drover/internal/api"
-	"drover/internal/balancer"
 	"drover/internal/child"
 	"drover/internal/config"
 	"drover/internal/health"
+	"drover/internal/kube/lb"
 	"drover/internal/wakeup"
 	"drover/internal/worker/protocol"
 )
 
 // Options are what a Supervisor needs.
 type Options struct {
-	Log    *slog.Logger
-	Args   []string // flags for each worker
-	NoExec bool     // no check may run a command
-	// Spawn starts a child from a thread that lives as long as the keeper, since
-	// the kernel kills the child when that thread ends.
-	Spawn   func(*exec.Cmd) error
+	Log     *slog.Logger
+	Start   Starter
+	NoExec  bool // no check may run a command
 	Event   func(kind, subject, message string)
 	Changed func() // Health may have changed; must not block
 	// CopyKeys authenticate the kernel path's copies of flows, the one in use first.
@@ -52,11 +46,8 @@ type Supervisor struct {
 
 	// work is held across every change of workers, sockets or their settings.
 	work   sync.Mutex
-	synced bool            // the current worker has the config and the sockets
-	told   []balancer.Node // what it knows of the nodes
-	spare  []Socket        // no longer wanted, but it may still accept on them
-
-	toldReplicas []api.Location // guarded by work
+	synced bool     // the current worker has the config and the sockets
+	spare  []Socket // no longer wanted, but it may still accept on them
 
 	mu      sync.Mutex // guards the rest, and is never held for long
 	cfg     *config.Config
@@ -82,7 +73,7 @@ type Supervisor struct {
 // afresh if that is nil.
 func NewSupervisor(opts Options, ports config.Ports, from *Handoff) (*Supervisor, error) {
 	s := &Supervisor{opts: opts, wake: make(chan struct{}, 1), hurry: make(chan struct{}, 1), reach: map[string]protocol.Reach{}}
-	s.reorder = make(chan struct{}, 1)
+	s.reorder, s.setup.Inputs = make(chan struct{}, 1), protocol.Inputs{}
 	if from != nil {
 		return s, s.inherit(from)
 	}
@@ -95,26 +86,19 @@ func NewSupervisor(opts Options, ports config.Ports, from *Handoff) (*Supervisor
 	return s, nil
 }
 
-// Configure makes the worker run a config. If the worker cannot be told now, the
-// error says so and Run keeps trying.
-func (s *Supervisor) Configure(ctx context.Context, cfg *config.Config, bundle config.Bundle, base string) error {
+// Configure makes the worker run cfg, which is the bundle extended by Kubernetes. If the
+// worker cannot be told now, the error says so and Run keeps trying.
+func (s *Supervisor) Configure(ctx context.Context, cfg *config.Config, bundle config.Bundle, base string, kubernetes lb.Snapshot) error {
 	s.work.Lock()
 	defer s.work.Unlock()
 	s.mu.Lock()
 	s.cfg, s.setup.Bundle, s.setup.Base, s.setup.NoExec = cfg, bundle, base, s.opts.NoExec
-	s.written, s.uses = cfg.Listens(), map[string]use{}
+	s.setup.Kubernetes, s.written, s.uses = kubernetes, cfg.Listens(), map[string]use{}
 	s.mu.Unlock()
 	s.synced = false
 	defer wakeup.Raise(s.reorder)
+	defer wakeup.Raise(s.wake) // for what must be tried again
 	return s.reconcile(ctx)
-}
-
-// SetNodes names the cluster's nodes, as possible backends.
-func (s *Supervisor) SetNodes(nodes []balancer.Node) {
-	s.mu.Lock()
-	s.setup.Nodes = nodes
-	s.mu.Unlock()
-	wakeup.Raise(s.wake)
 }
 
 // Run restarts the worker whenever it ends, and checks it, until ctx ends.
@@ -165,7 +149,7 @@ func (s *Supervisor) Run(ctx context.Context) {
 func (s *Supervisor) reconcile(ctx context.Context) error {
 	s.openSockets()
 	s.mu.Lock()
-	p, nodes := s.current, s.setup.Nodes
+	p := s.current
 	s.mu.Unlock()
 	fresh := p == nil || p.ended()
 	if fresh {
@@ -173,7 +157,7 @@ func (s *Supervisor) reconcile(ctx context.Context) error {
 			s.opts.Event("worker-ended", "", fmt.Sprintf("the worker ended (%s); starting another", p.exit))
 		}
 		var err error
-		p, err = startProcess(child.Self, s.opts)
+		p, err = s.start(child.Self)
 		s.mu.Lock()
 		s.current = p
 		s.mu.Unlock()
@@ -183,7 +167,7 @@ func (s *Supervisor) reconcile(ctx context.Context) error {
 		s.synced = false
 	}
 	if !s.synced {
-		if _, err := s.configure(ctx, p, true); err != nil {
+		if err := s.configure(ctx, p, true); err != nil {
 			if fresh {
 				p.kill()
 			}
@@ -196,17 +180,12 @@ func (s *Supervisor) reconcile(ctx context.Context) error {
 		if s.closeSpare() {
 			return s.reconcile(ctx) // a socket that was in the way may be gone
 		}
-	} else if !reflect.DeepEqual(nodes, s.told) {
-		if _, err := call(ctx, p, protocol.Nodes, nodes); err != nil {
-			return err
-		}
-		s.told = nodes
 	}
-	return s.tellReplicas(ctx, p)
+	return s.tellInputs(ctx)
 }
 
 // configure gives a worker the config and, if it is to serve, the sockets.
-func (s *Supervisor) configure(ctx context.Context, p *process, serve bool) (protocol.Greeting, error) {
+func (s *Supervisor) configure(ctx context.Context, p *process, serve bool) error {
 	ctx, cancel := p.whileBusy(ctx)
 	defer cancel()
 	s.mu.Lock()
@@ -217,19 +196,22 @@ func (s *Supervisor) configure(ctx context.Context, p *process, serve bool) (pro
 	s.mu.Unlock()
 	su.SelfCheck, su.Private = s.selfCheck, s.private.Listen.Addr
 	for _, socket := range sockets {
-		if err := p.send(ctx, protocol.Header{Op: protocol.Socket, Endpoint: socket.Listen.Endpoint}, socket.FD); err != nil {
-			return protocol.Greeting{}, p.explain(ctx, err)
+		if err := p.line.Send(ctx, protocol.Header{Op: protocol.Socket, Endpoint: socket.Listen.Endpoint}, socket.FD); err != nil {
+			return p.explain(ctx, err)
 		}
 	}
-	s.told = su.Nodes
-	s.toldReplicas = su.Replicas
-	return exchange(ctx, p, protocol.Configure, su)
+	_, err := protocol.Configure.Ask(ctx, p.line, su)
+	p.told = nil
+	if err == nil {
+		p.told = su.Inputs
+	}
+	return p.explain(ctx, err)
 }
 
 // follow takes in a worker's news for as long as it is the current one.
 func (s *Supervisor) follow(p *process) {
 	for !p.ended() {
-		stream, err := p.open(context.Background(), protocol.Watch)
+		stream, err := p.line.Open(context.Background(), protocol.Watch)
 		for decoder := json.NewDecoder(stream); err == nil; {
 			var n protocol.News
 			if err = decoder.Decode(&n); err != nil {
@@ -253,13 +235,13 @@ func (s *Supervisor) hear(p *process, n protocol.News) (current bool) {
 			}
 		}
 		s.reach, s.warnings, s.setup.Vetoes = n.Reach, n.Warnings, n.Vetoes
+		if n.Scanned != nil { // a new worker asks these hosts first, and has found none until then
+			s.setup.Scanned = n.Scanned
+		}
 	}
 	s.mu.Unlock()
 	if current && n.Event != nil {
 		s.opts.Event(n.Event.Kind, n.Event.Subject, n.Event.Message)
-		if n.Event.Kind == balancer.EventFound {
-			s.noteScanned(context.Background(), p)
-		}
 	}
 	s.opts.Changed()
 	return current
@@ -274,41 +256,6 @@ func (s *Supervisor) workers() []*process {
 		return slices.Clone(s.retired)
 	}
 	return append([]*process{s.current}, s.retired...)
-}
-
-// Status describes the balancers. Connections include those of retired workers.
-func (s *Supervisor) Status(ctx context.Context) ([]balancer.Status, error) {
-	name := func(b balancer.Status) string { return b.Name }
-	return askAll(ctx, s, protocol.Status, name, func(b *balancer.Status, old balancer.Status) { b.Connections += old.Connections })
-}
-
-// askAll returns the current worker's list, with each retired one's items added to those of the same name.
-func askAll[T any](ctx context.Context, s *Supervisor, op protocol.Op[protocol.Nothing, []T], name func(T) string, add func(*T, T)) ([]T, error) {
-	workers := s.workers()
-	if len(workers) == 0 {
-		return nil, errors.New("no worker is running")
-	}
-	all, err := call(ctx, workers[0], op, protocol.Nothing{})
-	for _, p := range workers[1:] {
-		more, _ := call(ctx, p, op, protocol.Nothing{}) // it may just have ended
-		for _, old := range more {
-			if i := slices.IndexFunc(all, func(item T) bool { return name(item) == name(old) }); i >= 0 {
-				add(&all[i], old)
-			}
-		}
-	}
-	return all, err
-}
-
-// Cut resets the balanced connections to these IPs. It waits only briefly.
-func (s *Supervisor) Cut(ips []netip.Addr) {
-	ctx, cancel := context.WithTimeout(context.Background(), 200*time.Millisecond)
-	defer cancel()
-	for _, p := range s.workers() {
-		if _, err := call(ctx, p, protocol.Cut, ips); err != nil {
-			s.opts.Log.Warn("cannot reset a worker's connections", "error", err)
-		}
-	}
 }
 
 // Stop ends the workers, after a moment for requests under way. Run must have

@@ -8,6 +8,8 @@ import (
 	"slices"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"drover/internal/balancer"
 	"drover/internal/balancer/kernel"
 	"drover/internal/health"
@@ -46,26 +48,22 @@ func (h *Handoff) FDs() []int {
 }
 
 // Replace starts a worker from the binary at path and, once that one serves,
-// lets the old one finish its connections. It returns the new one's version. On
-// an error the old one goes on serving.
-func (s *Supervisor) Replace(ctx context.Context, path string) (string, error) {
+// lets the old one finish its connections. On an error the old one goes on serving.
+func (s *Supervisor) Replace(ctx context.Context, path string) error {
 	s.work.Lock()
 	defer s.work.Unlock()
-	if workers := s.workers(); len(workers) > 0 {
-		s.noteScanned(ctx, workers[0])
-	}
-	p, err := startProcess(path, s.opts)
+	p, err := s.start(path)
 	if err != nil {
-		return "", err
+		return err
 	}
-	hello, err := s.configure(ctx, p, false)
+	err = s.configure(ctx, p, false)
 	if err == nil {
 		awaitChecks(ctx, p)
-		_, err = s.configure(ctx, p, true)
+		err = s.configure(ctx, p, true)
 	}
 	if err != nil {
 		p.kill()
-		return "", err
+		return err
 	}
 	s.turn.Lock()
 	defer s.turn.Unlock()
@@ -84,7 +82,7 @@ func (s *Supervisor) Replace(ctx context.Context, path string) (string, error) {
 			old.kill()
 		}
 	}
-	return hello.Version, nil
+	return nil
 }
 
 // awaitChecks lets a new worker learn which backends are ready before it gets
@@ -116,11 +114,20 @@ func (s *Supervisor) Suspend(exec func(*Handoff) error) error {
 	if !serving {
 		return errors.New("the worker has ended")
 	}
+	defer func() {
+		for _, w := range h.Workers {
+			unix.Close(w.Control)
+		}
+	}()
 	for _, p := range workers {
-		p.mu.RLock()
-		defer p.mu.RUnlock()
-		if p.control >= 0 {
-			h.Workers = append(h.Workers, Child{p.os.Pid, p.control})
+		var err error
+		_ = p.line.Control(func(fd uintptr) { // it fails for a worker that has ended
+			var control int // a copy, which that worker's end cannot close meanwhile
+			control, err = unix.FcntlInt(fd, unix.F_DUPFD_CLOEXEC, 0)
+			h.Workers = append(h.Workers, Child{p.pid, control})
+		})
+		if err != nil {
+			return err
 		}
 	}
 	return exec(h)
@@ -133,7 +140,7 @@ func (s *Supervisor) inherit(h *Handoff) error {
 		if err != nil {
 			return fmt.Errorf("finding the worker: %w", err)
 		}
-		p := watchProcess(child, w.Control)
+		p := watch(child, w)
 		if i == 0 {
 			s.current = p
 		} else {

@@ -30,16 +30,17 @@ const (
 	Watch  Name = "watch"  // carries an endless stream of News
 )
 
-// Op is a request of the keeper's, with the types that go each way.
-type Op[Request, Value any] struct{ Name Name }
-
-// The operations.
+// The inputs.
 var (
-	Configure  = Op[Setup, Greeting]{"configure"}
-	Nodes      = Op[[]balancer.Node, Nothing]{"nodes"}
-	Replicas   = Op[[]api.Location, Nothing]{"replicas"}
-	Overrides  = Op[[]api.Override, Nothing]{"overrides"}
-	Kernel     = Op[KernelOrders, KernelState]{"kernel"}
+	Nodes     = Input[[]balancer.Node]{"nodes"}
+	Replicas  = Input[[]api.Location]{"replicas"} // nil keeps those that the worker knows
+	Overrides = Input[[]api.Override]{"overrides"}
+)
+
+// What the keeper asks of a worker.
+var (
+	Configure  = Op[Setup, Nothing]{"configure"}
+	Kernel     = Op[KernelOrders, Nothing]{"kernel"}
 	Cut        = Op[[]netip.Addr, Nothing]{"cut"}
 	CutBackend = Op[api.BackendRef, Nothing]{"cut-backend"}
 	Retire     = Op[Retirement, Nothing]{"retire"}
@@ -47,25 +48,8 @@ var (
 	Status     = Op[Nothing, []balancer.Status]{"status"}
 	Stats      = Op[Nothing, []api.PoolStats]{"stats"}
 	DNSStats   = Op[Nothing, api.DNSStats]{"dns-stats"}
-	Scanned    = Op[Nothing, []netip.Addr]{"scanned"}
 	Goroutines = Op[Nothing, int]{"goroutines"}
 )
-
-// Header is a packet's content.
-type Header struct {
-	Version  int             `json:"version"`
-	Op       Name            `json:"op"`
-	Endpoint config.Endpoint `json:"endpoint,omitzero"`
-}
-
-// Answer is what comes back on a stream.
-type Answer[T any] struct {
-	Error string `json:"error,omitempty"`
-	Value T      `json:"value"`
-}
-
-// Nothing is an empty request or answer.
-type Nothing struct{}
 
 // Setup is all that a worker needs, besides the sockets sent before it.
 type Setup struct {
@@ -74,23 +58,15 @@ type Setup struct {
 	NoExec    bool             `json:"no_exec,omitempty"`
 	SelfCheck health.SelfCheck `json:"self_check"`
 	// Private is a listener on loopback that answers only the self-check.
-	Private netip.AddrPort  `json:"private"`
-	Nodes   []balancer.Node `json:"nodes"`
+	Private netip.AddrPort `json:"private"`
+	Inputs  Inputs         `json:"-"`
 
-	Overrides []api.Override `json:"overrides,omitempty"`
 	// Scanned is what the scans of an earlier worker have found.
 	Scanned []netip.Addr `json:"scanned,omitempty"`
 	// Vetoes is the backends that said no to an earlier worker.
 	Vetoes balancer.Vetoes `json:"vetoes,omitempty"`
-	// Replicas is nil while the keeper does not know them.
-	Replicas []api.Location `json:"replicas"`
 
 	Kubernetes lb.Snapshot `json:"kubernetes,omitzero"`
-}
-
-// Greeting says that a worker runs a Setup.
-type Greeting struct {
-	Version string `json:"version"`
 }
 
 // Retirement makes a worker stop accepting, and exit once its connections have
@@ -99,13 +75,14 @@ type Retirement struct {
 	GraceMillis int64 `json:"grace_ms"` // 0: no limit
 }
 
-// News is an event, or else the balancers' reach and vetoes, and the worker's warnings.
+// News is an event, or else the balancers' reach, vetoes and scanned hosts, and the worker's warnings.
 type News struct {
 	Event *api.Event       `json:"event,omitempty"`
 	Reach map[string]Reach `json:"reach,omitempty"`
 
 	Warnings []api.Warning   `json:"warnings,omitempty"`
 	Vetoes   balancer.Vetoes `json:"vetoes,omitempty"`
+	Scanned  []netip.Addr    `json:"scanned,omitempty"`
 }
 
 // Reach is whether a balancer can connect to any of its backends.
@@ -119,9 +96,4 @@ type KernelOrders struct {
 	Held []netip.Addr `json:"held"`
 	Port uint16       `json:"port"`
 	Keys [][]byte     `json:"keys"` // the first is used, and all are accepted
-}
-
-// KernelState is the answer to KernelOrders.
-type KernelState struct {
-	NeedsLocker bool `json:"needs_locker,omitempty"`
 }

@@ -1,0 +1,66 @@
+package worker
+
+import (
+	"context"
+	"encoding/json"
+	"io"
+	"reflect"
+
+	"drover/internal/api"
+	"drover/internal/child"
+	"drover/internal/wakeup"
+	"drover/internal/worker/protocol"
+)
+
+// news is what the keeper has not heard yet.
+type news struct {
+	events      chan api.Event
+	changed     chan struct{}
+	stopWatcher context.CancelFunc
+}
+
+func newNews() news {
+	return news{events: make(chan api.Event, 256), changed: make(chan struct{}, 1), stopWatcher: func() {}}
+}
+
+func (n *news) event(kind, subject, message string) {
+	wakeup.Offer(n.events, api.Event{Kind: kind, Subject: subject, Message: message})
+	wakeup.Raise(n.changed)
+}
+
+// watch streams news until the next watcher comes. It does not wait.
+func (w *worker) watch(ctx context.Context, fd int) {
+	if stream, err := child.Conn(fd); err == nil { // else the keeper tries again
+		w.stopWatcher()
+		ctx, w.stopWatcher = context.WithCancel(ctx)
+		go w.report(ctx, stream)
+	}
+}
+
+func (w *worker) report(ctx context.Context, stream io.WriteCloser) {
+	defer stream.Close()
+	defer wakeup.Raise(w.changed) // in case this watcher took its successor's signal
+	var last protocol.News
+	for encoder := json.NewEncoder(stream); ; {
+		next := protocol.News{Reach: map[string]protocol.Reach{}, Warnings: w.dns.Warnings(), Vetoes: w.set.Vetoes(), Scanned: w.set.Scanned()}
+		for _, b := range w.set.Status() {
+			next.Reach[b.Name] = protocol.Reach{Checked: b.Checked, Reachable: b.Reachable}
+		}
+		if !reflect.DeepEqual(next, last) && encoder.Encode(next) != nil {
+			return
+		}
+		last = next
+		for changed := false; !changed; {
+			select {
+			case <-ctx.Done():
+				return
+			case <-w.changed:
+				changed = true
+			case event := <-w.events:
+				if encoder.Encode(protocol.News{Event: &event}) != nil {
+					return
+				}
+			}
+		}
+	}
+}
