@@ -68,7 +68,7 @@ func supervise(t *testing.T, role string, silence time.Duration) *rig {
 	last := 0
 	r.Supervisor = NewSupervisor(Options[int]{
 		Env: []string{roleVariable + "=" + role}, Silence: silence, Grace: 100 * time.Millisecond, Linger: time.Hour,
-		Talk: func(_ context.Context, orders *json.Encoder, calls net.Conn) {
+		Talk: func(_ context.Context, orders *json.Encoder, calls *net.UnixConn) {
 			var echo string
 			_ = orders.Encode("hello")
 			_, _ = fmt.Fscanln(calls, &echo)

@@ -80,6 +80,9 @@ func (c Confinement) Apply(cmd *exec.Cmd) {
 	cmd.Env = append(variables(harmlessVariables...), confineOrder{Confinement: c, Keeper: os.Getpid()}.variable())
 }
 
+// Weakness says why a confined child could read the secret on this machine, if it could.
+func Weakness() error { return sandbox.Confinement{}.Weakness() }
+
 // Confined reports, after Keeper, whether this process is. An older keeper asks for no confinement.
 func Confined() bool { return os.Getenv(confineVariable) != "" }
 

@@ -21,7 +21,7 @@ import (
 type process struct {
 	cmd    *exec.Cmd
 	input  io.Closer
-	calls  net.Conn
+	calls  *net.UnixConn
 	ended  chan ending
 	silent chan struct{}
 
@@ -80,17 +80,26 @@ func start[News any](ctx context.Context, opts Options[News]) (*process, error) 
 		hear(ctx, output, opts, p.silent)
 		said := <-lastWords
 		exit := cmp.Or(cmd.Wait(), errors.New("it stopped by itself"))
+		if cmd.ProcessState.ExitCode() == exitLostFiles {
+			p.ended <- ending{reason: "/etc/resolv.conf or /etc/hosts was replaced"}
+			return
+		}
 		p.ended <- ending{crashed: cmd.ProcessState.ExitCode() > 0, reason: cmp.Or(said, exit.Error())}
 	}()
 	return p, nil
 }
+
+// largestNews keeps a child that has been taken over from filling the keeper's memory.
+const largestNews = 64 << 20
 
 // hear passes news on until the child's output ends. What follows anything else
 // than news counts as silence.
 func hear[News any](ctx context.Context, output io.Reader, opts Options[News], silent chan<- struct{}) {
 	silence := time.AfterFunc(opts.Silence, func() { wakeup.Raise(silent) })
 	defer silence.Stop()
-	for decoder := json.NewDecoder(output); ; {
+	limited := &io.LimitedReader{R: output}
+	for decoder := json.NewDecoder(limited); ; {
+		limited.N = largestNews
 		var news News
 		if decoder.Decode(&news) != nil {
 			_, _ = io.Copy(io.Discard, output) // it ends with the child

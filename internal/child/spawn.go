@@ -13,8 +13,11 @@ import (
 	"os/exec"
 	"os/signal"
 	"syscall"
+	"time"
 
 	"golang.org/x/sys/unix"
+
+	"drover/internal/sandbox"
 )
 
 // Self is this binary, even if an upgrade has put another at its path.
@@ -37,21 +40,6 @@ func Command(binary string, socketType int, args ...string) (cmd *exec.Cmd, sock
 	}, pair[0], nil
 }
 
-// Conn takes over the descriptor of a Unix socket.
-func Conn(fd int) (*net.UnixConn, error) {
-	file := os.NewFile(uintptr(fd), "socket")
-	defer file.Close()
-	conn, err := net.FileConn(file)
-	if err != nil {
-		return nil, err
-	}
-	if local, ok := conn.(*net.UnixConn); ok {
-		return local, nil
-	}
-	conn.Close()
-	return nil, errors.New("not a Unix socket")
-}
-
 // Keeper is a child's first step, on the main thread. It returns the socket to its keeper,
 // and leaves to that the signals which a terminal or systemd sends to all of drover's
 // processes. A child with a Confinement starts over in here, so what came before runs twice.
@@ -67,7 +55,22 @@ func Keeper() (*net.UnixConn, error) {
 	return conn, nil
 }
 
-// Expendable makes this process the first to go if memory runs out. It comes before Keeper.
-func Expendable() {
-	_ = os.WriteFile("/proc/self/oom_score_adj", []byte("500"), 0) // /proc may be read-only
+// Auxiliary is Keeper for a supervised child that the traffic can do without. That is the
+// first to go if memory runs out, and makes way for a new one if its confinement keeps it
+// from a new /etc/resolv.conf.
+func Auxiliary() (*net.UnixConn, error) {
+	_ = os.WriteFile("/proc/self/oom_score_adj", []byte("500"), 0) // once confined it may not, and need not
+	conn, err := Keeper()
+	if err == nil && Confined() && !sandbox.LostFiles() {
+		go func() {
+			for !sandbox.LostFiles() {
+				time.Sleep(2 * time.Second)
+			}
+			os.Exit(exitLostFiles)
+		}()
+	}
+	return conn, err
 }
+
+// exitLostFiles is EX_TEMPFAIL.
+const exitLostFiles = 75

@@ -33,7 +33,7 @@ type Options[News any] struct {
 	Grace, Linger time.Duration
 
 	// Talk gives one child its orders, and makes or answers its calls, until ctx ends.
-	Talk func(ctx context.Context, orders *json.Encoder, calls net.Conn)
+	Talk func(ctx context.Context, orders *json.Encoder, calls *net.UnixConn)
 	// Hear takes its news, one at a time.
 	Hear func(context.Context, News)
 	// Ended follows each child's end, once Talk and Hear have returned.

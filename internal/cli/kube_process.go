@@ -15,10 +15,9 @@ import (
 
 func newKubeProcessCommand() *cobra.Command {
 	return childCommand(agent.Command, "kube", func(ctx context.Context, log *slog.Logger) error {
-		if _, err := child.Keeper(); err != nil {
+		if _, err := child.Auxiliary(); err != nil {
 			return err
 		}
-		child.Expendable()
 		return agent.Serve(ctx, log, os.Stdin, os.Stdout)
 	})
 }

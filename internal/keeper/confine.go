@@ -8,10 +8,13 @@ import (
 // confinement returns how a child of this role is to be confined, by the config of the moment.
 func (n *node) confinement(role child.Role, capabilities ...int) func() child.Confinement {
 	return func() child.Confinement {
-		secret := n.running().cfg.SecretFile
-		return child.Confinement{
-			Role: role, Capabilities: capabilities,
-			Private: []string{secret, secret + config.SecondSecretSuffix, n.opts.ConfigPath, n.data.path},
+		private := []string{n.opts.ConfigPath, n.data.path}
+		for _, secret := range []string{n.running().cfg.SecretFile, n.plane.Revisions().SecretFile()} {
+			private = append(private, secret, secret+config.SecondSecretSuffix)
 		}
+		if err := child.Weakness(); err != nil {
+			n.log.Warn("the "+role.String()+" process can read the secret", "why", err)
+		}
+		return child.Confinement{Role: role, Capabilities: capabilities, Private: private}
 	}
 }

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"drover/internal/api"
+	"drover/internal/child"
 	"drover/internal/config"
 	"drover/internal/keeper/kubelink"
 	"drover/internal/kube/agent"
@@ -16,9 +17,10 @@ import (
 func (n *node) openKubernetes(name string) {
 	n.kubernetes = kubelink.New(kubelink.Options{
 		Log: n.log.Logger, Args: n.opts.Logging.Args(), Control: n.plane, Event: n.journal.Record,
-		Setup: func() (*config.Config, agent.Setup) {
+		Confine: n.confinement(child.Kube), Node: name, NoExec: n.opts.NoExec,
+		Config: func() (*config.Config, string) {
 			now := n.running()
-			return now.written, agent.Setup{Node: name, Bundle: now.bundle, Base: n.base(), Digest: now.digest, NoExec: n.opts.NoExec}
+			return now.written, now.digest
 		},
 		Cluster: n.kubernetesWorld, Serve: n.serveKubernetes,
 	})

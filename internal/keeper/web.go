@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"drover/internal/api"
+	"drover/internal/child"
 	"drover/internal/keeper/control"
 	"drover/internal/web"
 	"drover/internal/web/access"
@@ -23,7 +24,8 @@ type dashboard struct {
 func (n *node) openWeb() {
 	n.web = web.NewSupervisor(web.Options{
 		Log: n.log.Logger, Args: n.opts.Logging.Args(), Event: n.journal.Record, Settings: n.webSettings,
-		Routes: n.controlRoutes, Condition: n.condition, Logout: n.logout,
+		Confine: n.confinement(child.Web),
+		Routes:  n.controlRoutes, Condition: n.condition, Logout: n.logout,
 		Events: func(after uint64) ([]api.Event, uint64, <-chan struct{}) {
 			events, total, grown := n.journal.After(after)
 			for i := range events {

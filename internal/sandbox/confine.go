@@ -59,10 +59,8 @@ func (c Confinement) Weakness() error {
 func (c Confinement) Enter(binary string) error {
 	user := c.user()
 	hidden, exposed := hide(c.Private)
-	if !HasViews() {
+	if (View{User: user, Hidden: hidden, Shown: c.Shown}).mount() != nil { // as in most containers
 		exposed = PlacesOf(c.Private...)
-	} else if err := (View{User: user, Hidden: hidden, Shown: c.Shown}).mount(); err != nil {
-		return fmt.Errorf("hiding drover's files: %w", err)
 	}
 	if err := os.Chdir("/"); err != nil { // it may be under a cover
 		return err
@@ -94,11 +92,9 @@ func (c Confinement) giveUpRights(user User, binary string) error {
 			return err
 		}
 	}
-	if had.has(unix.CAP_SETGID) {
-		// A user namespace may forbid it, and then has no other group either.
-		if err := syscall.Setgroups(nil); err != nil && !user.Shared() {
-			return err
-		}
+	// A user namespace may forbid it even to those with CAP_SETGID.
+	if err := syscall.Setgroups(nil); err != nil && !errors.Is(err, unix.EPERM) {
+		return err
 	}
 	if user.Shared() {
 		return kept.keep(0)

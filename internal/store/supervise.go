@@ -75,7 +75,7 @@ func (s *Store) passLog(stderr io.Reader) (lastWords string) {
 }
 
 // talk opens the way for calls, and sends every change of the inputs.
-func (s *Store) talk(ctx context.Context, worlds *json.Encoder, calls net.Conn) {
+func (s *Store) talk(ctx context.Context, worlds *json.Encoder, calls *net.UnixConn) {
 	transport := &http.Transport{Protocols: new(http.Protocols), DialContext: func(context.Context, string, string) (net.Conn, error) { return calls, nil }}
 	transport.Protocols.SetUnencryptedHTTP2(true)
 	client, err := transport.NewClientConn(ctx, "http", "store:80")

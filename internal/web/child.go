@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"log/slog"
+	"net"
 	"os"
 	"slices"
 	"sync"
@@ -39,30 +40,46 @@ type process struct {
 
 // Child is the body of the web process. It returns when its keeper lets go.
 func Child(ctx context.Context, log *slog.Logger) error {
-	conn, err := child.Keeper()
+	calls, err := child.Auxiliary()
 	if err != nil {
 		return err
 	}
-	child.Expendable()
-	k, err := newKeeper(ctx, conn)
+	c, err := connect(ctx, log, calls)
 	if err != nil {
 		return err
 	}
-	return newProcess(log, k).run(ctx, os.Stdin, os.Stdout)
+	return c.run(ctx, os.Stdin, os.Stdout)
 }
 
-func newProcess(log *slog.Logger, k *keeper) *process {
+// connect takes the first socket that the keeper gives, which leads to the control API.
+func connect(ctx context.Context, log *slog.Logger, calls *net.UnixConn) (*process, error) {
+	socket, err := child.Take(calls)
+	if err != nil {
+		return nil, err
+	}
+	defer socket.Close()
+	conn, err := net.FileConn(socket)
+	if err != nil {
+		return nil, err
+	}
+	k, err := newKeeper(ctx, conn)
+	if err != nil {
+		return nil, err
+	}
+	return newProcess(log, k, func(e config.Endpoint) (net.Listener, error) { return takeListener(calls, e) }), nil
+}
+
+func newProcess(log *slog.Logger, k *keeper, listen listenFunc) *process {
 	c := &process{log: log, keeper: k, events: make(chan api.Event, 64), changed: make(chan struct{}, 1)}
 	gate := access.NewGate(c.record)
 	c.hook = webhook.New(k.nextEvent, func() { wakeup.Raise(c.changed) })
-	// Finding them reads all of /proc.
-	family := share(k, fresh, func(context.Context) ([]metrics.Process, error) { return metrics.Family(os.Getppid()), nil })
+	family := shareRoute(k, getProcesses, fresh)
 	c.probes = newProbes(k, func(ctx context.Context) metrics.Own {
-		processes, _ := family.get(ctx) // it fails only if the client has gone
+		processes, _ := family.get(ctx) // a keeper that is busy costs only these metrics
 		return metrics.Own{Logins: gate.Counts(), Webhook: c.hook.Counts(), Processes: processes}
 	})
 	c.dashboard = newDashboard(k, gate, c.probes, c.record)
-	c.front, c.side = newPort(log, "the dashboard", c.dashboard), newPort(log, "the metrics", c.probes)
+	c.front, c.side = newPort(log, "the dashboard", c.dashboard, listen), newPort(log, "the metrics", c.probes, listen)
 	return c
 }
 

@@ -58,7 +58,7 @@ func newRig(t *testing.T) *rig {
 	conns.Put(far)
 	k, err := newKeeper(t.Context(), near)
 	must(t, err)
-	r.process = newProcess(slog.New(slog.DiscardHandler), k)
+	r.process = newProcess(slog.New(slog.DiscardHandler), k, func(e config.Endpoint) (net.Listener, error) { return net.Listen("tcp", e.Describe()) })
 	t.Cleanup(func() {
 		r.stop(context.Background())
 		server.Close()

@@ -10,10 +10,7 @@ import (
 	"net/http"
 	"slices"
 	"sync/atomic"
-	"syscall"
 	"time"
-
-	"golang.org/x/sys/unix"
 
 	"drover/internal/config"
 	"drover/internal/inbox"
@@ -30,6 +27,7 @@ const (
 // port is an HTTP server on listeners that may change.
 type port struct {
 	what        string
+	listen      listenFunc
 	server      *http.Server
 	queue       *inbox.Listener
 	connCounter connCounter
@@ -39,10 +37,12 @@ type port struct {
 	listeners map[config.Endpoint]net.Listener
 }
 
+type listenFunc func(config.Endpoint) (net.Listener, error)
+
 type openedKey struct{}
 
-func newPort(log *slog.Logger, what string, handler http.Handler) *port {
-	p := &port{what: what, queue: inbox.New(), listeners: map[config.Endpoint]net.Listener{}}
+func newPort(log *slog.Logger, what string, handler http.Handler, listen listenFunc) *port {
+	p := &port{what: what, listen: listen, queue: inbox.New(), listeners: map[config.Endpoint]net.Listener{}}
 	p.server = &http.Server{
 		ReadHeaderTimeout: patience, IdleTimeout: patience, WriteTimeout: time.Minute, MaxHeaderBytes: 32 << 10,
 		ErrorLog: slog.NewLogLogger(log.Handler(), slog.LevelDebug),
@@ -85,10 +85,7 @@ func (p *port) open() (failures []error) {
 		if p.listeners[l.Endpoint] != nil {
 			continue
 		}
-		listener, err := listen(l.Endpoint)
-		if errors.Is(err, unix.EADDRINUSE) {
-			err = errors.New("another program uses that port")
-		}
+		listener, err := p.listen(l.Endpoint)
 		if err != nil {
 			failures = append(failures, fmt.Errorf("cannot listen on %s for %s: %w", l.Describe(), p.what, err))
 			continue
@@ -97,19 +94,6 @@ func (p *port) open() (failures []error) {
 		go p.accept(listener)
 	}
 	return failures
-}
-
-// listen binds also to an address that this host does not have yet.
-func listen(e config.Endpoint) (net.Listener, error) {
-	settings := net.ListenConfig{Control: func(_, _ string, raw syscall.RawConn) (err error) {
-		return errors.Join(raw.Control(func(fd uintptr) { err = unix.SetsockoptInt(int(fd), unix.SOL_IP, unix.IP_FREEBIND, 1) }), err)
-	}}
-	settings.SetMultipathTCP(false) // a handover knows only plain TCP
-	network := "tcp"
-	if e.Addr.Addr().Is4() {
-		network = "tcp4"
-	}
-	return settings.Listen(context.Background(), network, e.Describe())
 }
 
 func (p *port) accept(listener net.Listener) {

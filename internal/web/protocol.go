@@ -1,11 +1,11 @@
 // Package web is the process that serves the dashboard, the remote API, the
 // metrics and the webhook, and the keeper's side of it.
 //
-// It is a child of the keeper, so no client can crash the election or take its
-// CPU, and it holds keys that derive from the secret but never the secret. It
-// reads Settings from its standard input, writes news to its standard output, and
-// calls the control API in HTTP/2 over a socket pair. It always runs the same
-// binary as its keeper, so none of that has a version.
+// It is a confined child of the keeper, so no client can crash the election or take its
+// CPU, and it holds keys that derive from the secret but never the secret. It reads
+// Settings from its standard input and writes news to its standard output. The keeper
+// gives it its listeners, and a socket on which it calls a part of the control API in
+// HTTP/2. It always runs the same binary as its keeper, so none of that has a version.
 package web
 
 import (
@@ -16,6 +16,7 @@ import (
 	"drover/internal/api"
 	"drover/internal/config"
 	"drover/internal/web/access"
+	"drover/internal/web/metrics"
 	"drover/internal/web/webhook"
 )
 
@@ -73,6 +74,7 @@ type news struct {
 // The routes that the keeper has for this child alone.
 var (
 	getCondition  = api.Route[api.None, api.Condition]{Method: http.MethodGet, Path: "/web/condition"}
+	getProcesses  = api.Route[api.None, []metrics.Process]{Method: http.MethodGet, Path: "/web/processes"}
 	postLogout    = api.Route[access.Session, api.None]{Method: http.MethodPost, Path: "/web/logout"}
 	postNextEvent = api.Route[uint64, webhook.Numbered]{Method: http.MethodPost, Path: "/web/next-event"}
 )

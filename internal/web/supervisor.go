@@ -15,6 +15,7 @@ import (
 	"drover/internal/inbox"
 	"drover/internal/wakeup"
 	"drover/internal/web/access"
+	"drover/internal/web/metrics"
 	"drover/internal/web/webhook"
 )
 
@@ -33,6 +34,7 @@ type Options struct {
 	Args     []string // flags for the child
 	Event    func(kind, subject, message string)
 	Settings func() Settings
+	Confine  func() child.Confinement
 
 	// These answer the child's calls.
 	Routes    func() *http.ServeMux // the control API
@@ -61,8 +63,9 @@ type Supervisor struct {
 func NewSupervisor(opts Options) *Supervisor {
 	s := &Supervisor{opts: opts, wake: make(chan struct{}, 1), progress: make(chan struct{})}
 	s.child = child.NewSupervisor(child.Options[news]{
-		Args: append([]string{ChildCommand}, opts.Args...),
-		Env:  []string{"GOMAXPROCS=1"}, // leaves the other cores to the traffic
+		Args:    append([]string{ChildCommand}, opts.Args...),
+		Env:     append(child.ProxyVariables(), "GOMAXPROCS=1"), // that leaves the other cores to the traffic
+		Confine: opts.Confine,
 		// It lingers, since the call that removes the dashboard may have come through it.
 		Silence: killAfter, Grace: briefGrace, Linger: longGrace,
 		Talk: s.talk, Hear: s.hear, Ended: s.ended,
@@ -139,7 +142,7 @@ func (s *Supervisor) note(serial uint64, warnings ...api.Warning) {
 	s.progress = make(chan struct{})
 }
 
-func (s *Supervisor) talk(ctx context.Context, orders *json.Encoder, calls net.Conn) {
+func (s *Supervisor) talk(ctx context.Context, orders *json.Encoder, calls *net.UnixConn) {
 	defer s.serve(calls)()
 	for ctx.Err() == nil {
 		s.mu.Lock()
@@ -180,19 +183,37 @@ func (s *Supervisor) ended(end child.End) {
 	}
 }
 
+func (s *Supervisor) settings() Settings {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.order.Settings
+}
+
 // serve answers the child's calls until stop is called.
-func (s *Supervisor) serve(conn net.Conn) (stop func()) {
+func (s *Supervisor) serve(calls *net.UnixConn) (stop func()) {
+	near, far, err := child.Pair()
+	_ = child.Give(calls, far, err) // a child that gets none ends, and says why
+	if err != nil {
+		return func() {}
+	}
+	far.Close()
+	go giveListeners(calls, s.settings)
+
 	mux := s.opts.Routes()
 	getCondition.Serve(mux, s.opts.Condition)
+	getProcesses.Serve(mux, func(context.Context, api.None) ([]metrics.Process, error) { return metrics.Family(), nil })
 	postLogout.Serve(mux, s.opts.Logout)
 	postNextEvent.Serve(mux, s.nextEvent)
-	server := &http.Server{Handler: mux, Protocols: overHTTP2(), ErrorLog: slog.NewLogLogger(s.opts.Log.Handler(), slog.LevelDebug)}
+	server := &http.Server{
+		Handler: granted(s.settings, mux), Protocols: overHTTP2(),
+		ErrorLog: slog.NewLogLogger(s.opts.Log.Handler(), slog.LevelDebug),
+	}
 	queue := inbox.New()
 	go func() { _ = server.Serve(queue) }() // it ends only by Close
-	queue.Put(conn)
+	queue.Put(near)
 	return func() {
 		server.Close()
-		conn.Close()
+		near.Close()
 	}
 }
 

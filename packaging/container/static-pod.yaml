@@ -24,7 +24,8 @@ spec:
         readOnlyRootFilesystem: true
         capabilities:
           drop: [ALL]
-          add: [NET_ADMIN, NET_RAW, NET_BIND_SERVICE, SYS_NICE]
+          # The last four let drover run its children as other users.
+          add: [NET_ADMIN, NET_RAW, NET_BIND_SERVICE, SYS_NICE, SETUID, SETGID, SETPCAP, KILL]
       volumeMounts:
         - {name: config, mountPath: /etc/drover, readOnly: true}
         - {name: data, mountPath: /var/lib/drover}

@@ -11,6 +11,7 @@ import (
 	"net/netip"
 	"reflect"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"drover/internal/child"
@@ -30,13 +31,16 @@ const (
 	callTimeout     = 5 * time.Second
 )
 
-// Options configure a Integration.
+// Options configure an Integration.
 type Options struct {
 	Log     *slog.Logger
 	Args    []string // flags for the process
 	Control *control.Control
-	// Setup is that of the config which the node runs.
-	Setup func() (*config.Config, agent.Setup)
+	Confine func() child.Confinement
+	Node    string
+	NoExec  bool
+	// Config returns the one that the node runs, as it was written.
+	Config func() (cfg *config.Config, digest string)
 	// Cluster leaves out Quorum. It also returns the node's own address.
 	Cluster func(context.Context) (agent.Cluster, netip.Addr, error)
 	// Serve puts a snapshot into effect.
@@ -50,15 +54,17 @@ type Integration struct {
 	changed chan struct{} // the config or the records
 	ordered chan struct{} // order
 	child   *child.Supervisor[agent.Message]
+	refused atomic.Bool // by the API, since the credentials were last looked at
 
-	mu      sync.Mutex  // guards the rest
-	order   agent.Order // empty without the key kubernetes; its parts are replaced, never changed
-	report  agent.Report
-	crash   string // why the process last ended, until the next one reports
-	refusal string // why the last proposal was not stored
+	mu          sync.Mutex  // guards the rest
+	order       agent.Order // empty without the key kubernetes; its parts are replaced, never changed
+	credentials *agent.Credentials
+	report      agent.Report
+	crash       string // why the process last ended, until the next one reports
+	refusal     string // why the last proposal was not stored
 }
 
-// New makes a Integration. Nothing runs yet.
+// New makes an Integration. Nothing runs yet.
 func New(opts Options) *Integration {
 	l := &Integration{opts: opts, changed: make(chan struct{}, 1), ordered: make(chan struct{}, 1)}
 	l.child = l.newSupervisor()
@@ -78,7 +84,7 @@ func (l *Integration) Run(ctx context.Context, serving lb.Snapshot) error {
 	var supervisor sync.WaitGroup
 	defer supervisor.Wait()
 	supervisor.Go(func() { l.child.Run(ctx) })
-	f := follower{Integration: l, state: serving.State, serving: serving}
+	f := follower{Integration: l, state: serving.State, serving: serving, stopRenewing: func() {}}
 	for ctx.Err() == nil {
 		wait := f.follow(ctx)
 		select {
@@ -96,12 +102,29 @@ type follower struct {
 	state   lb.State
 	serving lb.Snapshot
 	routes  routes
+
+	setup        agent.Setup
+	stopRenewing context.CancelFunc // the credentials for that setup
+}
+
+// configure takes up another config.
+func (f *follower) configure(ctx context.Context, cfg *config.Config, digest string) {
+	f.stopRenewing()
+	f.setup = agent.Setup{Node: f.opts.Node, Digest: digest}
+	if cfg.Kubernetes != nil {
+		f.setup.Rules = lb.RulesOf(cfg)
+		ctx, f.stopRenewing = context.WithCancel(ctx)
+		go f.renewCredentials(ctx, cfg.Kubernetes, digest)
+	}
 }
 
 // follow serves the stored State and passes news on to the process. It returns
 // when to look again.
 func (f *follower) follow(ctx context.Context) time.Duration {
-	cfg, setup := f.opts.Setup()
+	cfg, digest := f.opts.Config()
+	if digest != f.setup.Digest {
+		f.configure(ctx, cfg, digest)
+	}
 	if cfg.Kubernetes == nil {
 		f.give(agent.Order{})
 		return time.Hour
@@ -122,7 +145,7 @@ func (f *follower) follow(ctx context.Context) time.Duration {
 		f.serving = next
 	}
 	cluster.Quorum = f.opts.Control.Standing().Quorum
-	f.give(agent.Order{Setup: &setup, State: &stored, Cluster: &cluster})
+	f.give(agent.Order{Setup: new(f.setup), State: &stored, Cluster: &cluster})
 	if f.state.AwaitsHolder(cluster.Held) {
 		return eagerTick
 	}

@@ -21,6 +21,7 @@ const (
 func (l *Integration) newSupervisor() *child.Supervisor[agent.Message] {
 	return child.NewSupervisor(child.Options[agent.Message]{
 		Args: append([]string{agent.Command}, l.opts.Args...), Silence: killAfter, Grace: stopWithin, Linger: stopWithin,
+		Env: child.ProxyVariables(), Confine: l.opts.Confine,
 		Talk: l.sendOrders, Hear: l.receive, Ended: l.ended,
 	})
 }
@@ -40,11 +41,12 @@ func (l *Integration) ended(end child.End) {
 }
 
 // sendOrders sends the parts that have changed.
-func (l *Integration) sendOrders(ctx context.Context, orders *json.Encoder, _ net.Conn) {
+func (l *Integration) sendOrders(ctx context.Context, orders *json.Encoder, _ *net.UnixConn) {
 	var sent agent.Order
 	for {
 		l.mu.Lock()
 		order := l.order
+		order.Credentials = l.credentials
 		l.mu.Unlock()
 		news := order
 		if order.Setup != nil {
@@ -56,6 +58,9 @@ func (l *Integration) sendOrders(ctx context.Context, orders *json.Encoder, _ ne
 			}
 			if reflect.DeepEqual(sent.Cluster, order.Cluster) {
 				news.Cluster = nil
+			}
+			if sent.Credentials == order.Credentials {
+				news.Credentials = nil
 			}
 			sent = order
 			if news != (agent.Order{}) && orders.Encode(news) != nil {
@@ -73,6 +78,9 @@ func (l *Integration) sendOrders(ctx context.Context, orders *json.Encoder, _ ne
 func (l *Integration) receive(ctx context.Context, m agent.Message) {
 	switch {
 	case m.Report != nil:
+		if m.Report.Refused {
+			l.refused.Store(true)
+		}
 		l.mu.Lock()
 		l.report, l.crash = *m.Report, ""
 		l.mu.Unlock()

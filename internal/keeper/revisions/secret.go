@@ -70,3 +70,6 @@ func (o Origin) refuseSecret(rescued string) error {
 	return fmt.Errorf("%s; to begin a rotation, run `mv %s %s && cp %s %[2]s` and reload, on each node that says this",
 		refusal, file, second, config.ShellWord(rescued))
 }
+
+// SecretFile is where this node reads the secret, which may not be where the revision says.
+func (r *Revisions) SecretFile() string { return r.now().origin.secretFile }

@@ -1,7 +1,6 @@
 package agent
 
 import (
-	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
@@ -9,19 +8,19 @@ import (
 	"io"
 	"log/slog"
 	"maps"
-	"path/filepath"
+	"reflect"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"drover/internal/api"
-	"drover/internal/config"
 	"drover/internal/kube"
 	"drover/internal/kube/lb"
 	"drover/internal/wakeup"
 )
 
-// lookEvery is how often the kubeconfig is looked at, and the keeper is reported to.
+// lookEvery is how often the keeper is reported to.
 const lookEvery = time.Second
 
 // The codes of warnings.
@@ -34,6 +33,9 @@ const (
 type agent struct {
 	log     *slog.Logger
 	changed chan struct{} // the orders or the mirrors
+
+	renewed chan struct{} // the setup or the credentials
+	refused atomic.Bool   // see Report
 
 	sending sync.Mutex
 	out     *json.Encoder
@@ -49,13 +51,14 @@ type agent struct {
 type orders struct {
 	Setup
 	Cluster
-	cfg   *config.Config
-	state lb.State
+	credentials Credentials
+	state       lb.State
 }
 
 // Serve works until the keeper closes in.
 func Serve(ctx context.Context, log *slog.Logger, in io.Reader, out io.Writer) error {
-	a := &agent{log: log, out: json.NewEncoder(out), changed: make(chan struct{}, 1), warnings: map[string]string{}}
+	a := &agent{log: log, out: json.NewEncoder(out), warnings: map[string]string{}}
+	a.changed, a.renewed = make(chan struct{}, 1), make(chan struct{}, 1)
 	decoder := json.NewDecoder(in)
 	if err := a.receive(decoder); err != nil {
 		return fmt.Errorf("this process is started by `drover run`, not by hand: %w", err)
@@ -79,16 +82,18 @@ func Serve(ctx context.Context, log *slog.Logger, in io.Reader, out io.Writer) e
 
 func (a *agent) receive(decoder *json.Decoder) error {
 	var order Order
-	err := decoder.Decode(&order)
-	next := a.current()
-	if err == nil && order.Setup != nil {
-		next.Setup = *order.Setup
-		next.cfg, err = config.Parse(next.Bundle, next.Base)
-	}
-	if err != nil {
+	if err := decoder.Decode(&order); err != nil {
 		return err
-	} else if next.cfg == nil || next.cfg.Kubernetes == nil {
-		return errors.New("the config has no key kubernetes")
+	}
+	next := a.current()
+	if order.Setup != nil {
+		next.Setup = *order.Setup
+	}
+	if next.Rules == nil {
+		return errors.New("the first order has no rules")
+	}
+	if order.Credentials != nil {
+		next.credentials = *order.Credentials
 	}
 	if order.State != nil {
 		next.state = *order.State
@@ -100,6 +105,9 @@ func (a *agent) receive(decoder *json.Decoder) error {
 	a.orders = next
 	a.mu.Unlock()
 	wakeup.Raise(a.changed)
+	if order.Setup != nil || order.Credentials != nil {
+		wakeup.Raise(a.renewed)
+	}
 	return nil
 }
 
@@ -109,50 +117,62 @@ func (a *agent) current() orders {
 	return a.orders
 }
 
-// connect runs the controllers on one client, until the config or the
-// kubeconfig changes.
+// connect runs the controllers on one client, until the config changes, or more of the
+// credentials than the token.
 func (a *agent) connect(ctx context.Context) {
 	o := a.current()
-	file := o.cfg.Kubernetes.Kubeconfig.Watch()
-	data := file.Bytes()
 	var controllers sync.WaitGroup
 	ctx, cancel := context.WithCancel(ctx)
-	client, err := newClient(o, data)
-	a.warn(warnKubeconfig, err)
-	if err == nil {
-		defer client.Close()
-		controllers.Go(func() { a.balance(ctx, client, o) })
-		controllers.Go(func() { a.keepSpread(ctx, client, o) })
-	} else {
-		a.warn(warnUnreachable, nil)
-		a.warn(warnStatus, nil)
-		a.note(Report{})
+	if o.credentials.Digest == o.Digest { // else they are on their way
+		client, err := a.newClient(o.credentials)
+		a.warn(warnKubeconfig, err)
+		if err == nil {
+			defer client.Close()
+			controllers.Go(func() { a.balance(ctx, client, o) })
+			controllers.Go(func() { a.keepSpread(ctx, client, o) })
+		} else {
+			a.warn(warnUnreachable, nil)
+			a.warn(warnStatus, nil)
+			a.note(Report{})
+		}
 	}
 	defer controllers.Wait()
 	defer cancel()
-	for wakeup.Sleep(ctx, lookEvery) {
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(lookEvery):
+		case <-a.renewed:
+		}
 		a.sendReport()
-		// A kubeconfig that failed is tried again, as the files that it names may come later.
-		if err != nil || a.current().Digest != o.Digest || !bytes.Equal(file.Bytes(), data) {
+		now := a.current()
+		now.credentials.Token = o.credentials.Token
+		if now.Digest != o.Digest || !reflect.DeepEqual(now.credentials, o.credentials) {
 			return
 		}
 	}
 }
 
-func newClient(o orders, kubeconfig []byte) (*kube.Client, error) {
-	k := o.cfg.Kubernetes
-	if kubeconfig == nil {
-		return nil, fmt.Errorf("waits for the kubeconfig %s, which is missing, empty or unreadable", k.Kubeconfig.Path)
+func (a *agent) newClient(c Credentials) (client *kube.Client, err error) {
+	if c.Problem != "" {
+		return nil, errors.New(c.Problem)
 	}
-	credentials, err := kube.Load(kubeconfig, filepath.Dir(k.Kubeconfig.Path), k.Context)
-	var client *kube.Client
-	if err == nil && o.NoExec && credentials.ExecProvider != nil {
-		err = errors.New("it gets its credentials from a command, and this node was started with --no-exec")
-	} else if err == nil {
-		client, err = kube.New(credentials)
+	token := func() string {
+		a.mu.Lock()
+		defer a.mu.Unlock()
+		// A token for another server must not reach this one.
+		if now := a.orders.credentials; now.Problem == "" && now.Access.Server == c.Access.Server {
+			c.Token = now.Token
+		}
+		return c.Token
+	}
+	cfg, err := c.Access.Config(token, func() { a.refused.Store(true) })
+	if err == nil {
+		client, err = kube.New(cfg)
 	}
 	if err != nil {
-		return nil, fmt.Errorf("cannot use %s: %w", k.Kubeconfig.Path, err)
+		return nil, fmt.Errorf("cannot use %s: %w", c.Kubeconfig, err)
 	}
 	return client, nil
 }
@@ -191,6 +211,7 @@ func (a *agent) note(r Report) {
 func (a *agent) sendReport() {
 	a.mu.Lock()
 	report := a.report
+	report.Refused = a.refused.Swap(false)
 	report.Watching = report.Watching || a.spreading
 	for _, code := range slices.Sorted(maps.Keys(a.warnings)) {
 		report.Warnings = append(report.Warnings, api.Warning{Code: code, Message: a.warnings[code]})

@@ -16,6 +16,7 @@ import (
 
 	"drover/internal/config"
 	"drover/internal/kube"
+	"drover/internal/kube/lb"
 )
 
 // forbidding is an API server whose RBAC allows nothing.
@@ -43,7 +44,7 @@ func TestAUserThatMayNotHoldTheLeaseIsAWarning(t *testing.T) {
 		}
 		a := quietAgent()
 		ctx, stop := context.WithCancel(t.Context())
-		go a.keepSpread(ctx, client, orders{cfg: &config.Config{Kubernetes: &config.Kubernetes{Spread: true}}})
+		go a.keepSpread(ctx, client, orders{Setup: Setup{Rules: &lb.Rules{Kubernetes: &config.Kubernetes{Spread: true}}}})
 		time.Sleep(spreadGrace / 2)
 		if a.warning(warnSpread) != "" {
 			t.Error("it warns of what an API server that has just started may also answer")
@@ -64,7 +65,7 @@ func TestWarningsAboutServicesEndWithThePool(t *testing.T) {
 	a := quietAgent()
 	a.warn(warnUnreachable, errors.New("no route"))
 	a.warn(warnStatus, errors.New("forbidden"))
-	a.balance(t.Context(), nil, orders{cfg: &config.Config{Kubernetes: &config.Kubernetes{}}})
+	a.balance(t.Context(), nil, orders{Setup: Setup{Rules: &lb.Rules{Kubernetes: &config.Kubernetes{}}}})
 	if len(a.warnings) > 0 {
 		t.Errorf("these are left: %v", a.warnings)
 	}

@@ -1,6 +1,7 @@
 // Package agent is the process in which a node talks to Kubernetes. It is a child
 // of the keeper, so no cluster's size and no fault in the client can hold up the
-// election. It stores nothing, and traffic goes on without it.
+// election. It opens none of the node's files,
+// and traffic goes on without it.
 //
 // The keeper writes Orders to its standard input, and reads Messages from its
 // standard output, both as JSON.
@@ -10,27 +11,35 @@ import (
 	"net/netip"
 
 	"drover/internal/api"
-	"drover/internal/config"
+	"drover/internal/kube"
 	"drover/internal/kube/lb"
 )
 
 // Command is the hidden command that runs Serve.
 const Command = "kube-process"
 
-// Order replaces those of its parts that are set. The first has all.
+// Order replaces those of its parts that are set. The first has all but, perhaps, Credentials.
 type Order struct {
-	Setup   *Setup    `json:"setup,omitempty"`
-	State   *lb.State `json:"state,omitempty"`
-	Cluster *Cluster  `json:"world,omitempty"`
+	Setup       *Setup       `json:"setup,omitempty"`
+	State       *lb.State    `json:"state,omitempty"`
+	Cluster     *Cluster     `json:"world,omitempty"`
+	Credentials *Credentials `json:"credentials,omitempty"`
 }
 
-// Setup is the node's config.
+// Setup is the process's part of the node's config.
 type Setup struct {
-	Node   string        `json:"node"`
-	Bundle config.Bundle `json:"bundle"`
-	Base   string        `json:"base"`
-	Digest string        `json:"digest"`
-	NoExec bool          `json:"no_exec"`
+	Node   string    `json:"node"`
+	Digest string    `json:"digest"`
+	Rules  *lb.Rules `json:"rules"`
+}
+
+// Credentials are what the keeper has made of the kubeconfig of the config with this Digest.
+type Credentials struct {
+	Digest     string      `json:"digest"`
+	Kubeconfig string      `json:"kubeconfig"` // its path, for messages
+	Access     kube.Access `json:"access"`
+	Token      string      `json:"token"`
+	Problem    string      `json:"problem"` // why there are none
 }
 
 // Cluster is the cluster as the keeper sees it.
@@ -51,7 +60,8 @@ type Message struct {
 // Report is how the node stands with Kubernetes.
 type Report struct {
 	Watching bool          `json:"watching"`
-	Behind   bool          `json:"behind"` // the State differs from what the API says
+	Behind   bool          `json:"behind"`  // the State differs from what the API says
+	Refused  bool          `json:"refused"` // the API has turned the user away since the last report
 	Warnings []api.Warning `json:"warnings,omitempty"`
 }
 

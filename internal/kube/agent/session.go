@@ -62,7 +62,7 @@ type mirror interface {
 
 // balance keeps the State and the Services' statuses current until ctx ends.
 func (a *agent) balance(ctx context.Context, client *kube.Client, setup orders) {
-	if !setup.cfg.Kubernetes.ServesLoadBalancers() && len(setup.cfg.NodeSelectors()) == 0 {
+	if !setup.Rules.Kubernetes.ServesLoadBalancers() && len(setup.Rules.NodeSelectors) == 0 {
 		a.warn(warnUnreachable, nil)
 		a.warn(warnStatus, nil)
 		a.note(Report{})
@@ -104,7 +104,7 @@ func (s *session) openMirrors() {
 		n.Annotations, n.Status = nil, corev1.NodeStatus{Addresses: n.Status.Addresses, Conditions: n.Status.Conditions}
 	}})
 	s.mirrors = []mirror{s.nodes}
-	if s.setup.cfg.Kubernetes.ServesLoadBalancers() {
+	if s.setup.Rules.Kubernetes.ServesLoadBalancers() {
 		s.services = kube.NewMirror(s.client.Services(kube.AllNamespaces), kube.MirrorOptions[*corev1.Service]{Changed: s.changed})
 		s.slices = kube.NewMirror(s.client.EndpointSlices(kube.AllNamespaces), kube.MirrorOptions[*discoveryv1.EndpointSlice]{
 			Changed: s.changed, Labels: "!" + corev1.IsHeadlessService,
@@ -131,7 +131,7 @@ func (s *session) step(ctx context.Context) outcome {
 	if s.services != nil {
 		view.Services, view.Slices = s.services.List(), s.slices.List()
 	}
-	next := lb.Plan(s.setup.cfg, view, o.state.Content)
+	next := lb.Plan(s.setup.Rules, view, o.state.Content)
 	behind := o.state.Serial == 0 || !next.Equal(o.state.Content)
 	s.note(Report{Watching: true, Behind: behind})
 	var due []*corev1.Service

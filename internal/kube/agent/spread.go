@@ -22,7 +22,7 @@ const (
 // keepSpread runs the controller of `drover kube run` until ctx ends. Every node
 // does, and a Lease in Kubernetes makes one of them the active one.
 func (a *agent) keepSpread(ctx context.Context, client *kube.Client, setup orders) {
-	if !setup.cfg.Kubernetes.Spread {
+	if !setup.Rules.Kubernetes.Spread {
 		return
 	}
 	controller := spread.New(client, spread.Options{Name: setup.Node, Log: a.log})

@@ -18,7 +18,7 @@ const (
 
 // allocator hands out the pool's IPs.
 type allocator struct {
-	cfg      *config.Config
+	rules    *Rules
 	owners   map[netip.Addr]string // the Services that have been given them
 	foreign  map[netip.Addr]string // who else is seen to use them
 	released []Release
@@ -30,10 +30,10 @@ type allocator struct {
 //
 // A Service's status counts as well as the last State does, so addresses outlast
 // the loss or the restore of either, and a change from another balancer.
-func allocate(cfg *config.Config, view View, last Content, claims []*claim) []Release {
+func allocate(rules *Rules, view View, last Content, claims []*claim) []Release {
 	a := &allocator{
-		cfg: cfg, owners: map[netip.Addr]string{}, foreign: foreignIPs(cfg, view), released: slices.Clone(last.Released),
-		addresses: config.MaxAddresses - len(cfg.Addresses), listeners: MaxListeners,
+		rules: rules, owners: map[netip.Addr]string{}, foreign: foreignIPs(rules, view), released: slices.Clone(last.Released),
+		addresses: config.MaxAddresses - rules.Addresses, listeners: MaxListeners,
 	}
 	each := func(pass func(c *claim, w wish)) {
 		for _, c := range claims {
@@ -92,7 +92,7 @@ type wish struct {
 	had, shown, asked netip.Addr
 }
 
-func foreignIPs(cfg *config.Config, view View) map[netip.Addr]string {
+func foreignIPs(rules *Rules, view View) map[netip.Addr]string {
 	foreign := map[netip.Addr]string{}
 	for _, ip := range view.Members {
 		foreign[ip] = "a drover node"
@@ -103,7 +103,7 @@ func foreignIPs(cfg *config.Config, view View) map[netip.Addr]string {
 		}
 	}
 	for _, s := range view.Services {
-		if !serves(cfg.Kubernetes, s) {
+		if !serves(rules.Kubernetes, s) {
 			for _, ip := range shownIPs(s) {
 				foreign[ip] = "the Service " + nameOf(s)
 			}
@@ -115,9 +115,9 @@ func foreignIPs(cfg *config.Config, view View) map[netip.Addr]string {
 // refusal says why a claim cannot have ip, or "".
 func (a *allocator) refusal(c *claim, ip netip.Addr) string {
 	switch {
-	case !ip.IsValid() || !a.cfg.Kubernetes.Grants(ip):
+	case !ip.IsValid() || !a.rules.Kubernetes.Grants(ip):
 		return "is under neither `pool` nor `on_request`"
-	case a.cfg.IsFloating(ip):
+	case a.rules.isFloating(ip):
 		return "is under `addresses`"
 	case a.owners[ip] != "":
 		return "belongs to the Service " + a.owners[ip]
@@ -129,7 +129,7 @@ func (a *allocator) refusal(c *claim, ip netip.Addr) string {
 
 // suits reports whether ip is free for the claim, and what it wants.
 func (a *allocator) suits(c *claim, w wish, ip netip.Addr) bool {
-	wanted := ip == w.asked || !w.asked.IsValid() && (c.unclear || a.cfg.Kubernetes.Pool.Contains(ip))
+	wanted := ip == w.asked || !w.asked.IsValid() && (c.unclear || a.rules.Kubernetes.Pool.Contains(ip))
 	return wanted && a.refusal(c, ip) == ""
 }
 
@@ -182,7 +182,7 @@ func (a *allocator) giveFree(c *claim, w wish) {
 			return
 		}
 	}
-	for _, span := range a.cfg.Kubernetes.Pool {
+	for _, span := range a.rules.Kubernetes.Pool {
 		for ip := span.First; familyOf(ip) == w.family && span.Contains(ip); ip = ip.Next() {
 			if !slices.ContainsFunc(a.released, func(r Release) bool { return r.IP == ip }) && try(ip) {
 				return

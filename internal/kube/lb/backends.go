@@ -34,24 +34,24 @@ func nodeIPs(node *corev1.Node) (ips []netip.Addr) {
 
 // reachable keeps a backend from being this machine's loopback, a cloud's
 // metadata service or drover's own listener.
-func reachable(cfg *config.Config, ip netip.Addr) bool {
-	return ip.IsGlobalUnicast() && ip.Zone() == "" && !cfg.IsFloating(ip) && !cfg.Kubernetes.Grants(ip)
+func reachable(rules *Rules, ip netip.Addr) bool {
+	return ip.IsGlobalUnicast() && ip.Zone() == "" && !rules.isFloating(ip) && !rules.Kubernetes.Grants(ip)
 }
 
-func ownIPs(cfg *config.Config, node *corev1.Node) []netip.Addr {
-	return slices.DeleteFunc(nodeIPs(node), func(ip netip.Addr) bool { return !reachable(cfg, ip) })
+func ownIPs(rules *Rules, node *corev1.Node) []netip.Addr {
+	return slices.DeleteFunc(nodeIPs(node), func(ip netip.Addr) bool { return !reachable(rules, ip) })
 }
 
 // selectNodes keeps the nodes that are not Ready, for the checks to judge.
-func selectNodes(cfg *config.Config, nodes []*corev1.Node) (selected map[string][]Host) {
-	for _, text := range cfg.NodeSelectors() {
+func selectNodes(rules *Rules, nodes []*corev1.Node) (selected map[string][]Host) {
+	for _, text := range rules.NodeSelectors {
 		selector, err := labels.Parse(text)
 		if err != nil {
 			continue // config has written it
 		}
 		var hosts []Host
 		for _, node := range nodes {
-			if ips := ownIPs(cfg, node); len(ips) > 0 && selector.Matches(labels.Set(node.Labels)) {
+			if ips := ownIPs(rules, node); len(ips) > 0 && selector.Matches(labels.Set(node.Labels)) {
 				hosts = append(hosts, Host{Name: node.Name, Addr: ips[0]})
 			}
 		}
@@ -65,7 +65,7 @@ func selectNodes(cfg *config.Config, nodes []*corev1.Node) (selected map[string]
 
 // findBackends takes those of the Service's primary family. The proxy brings the
 // other family's clients to them too.
-func (c *claim) findBackends(cfg *config.Config, nodes []*corev1.Node, all []*discoveryv1.EndpointSlice) {
+func (c *claim) findBackends(rules *Rules, nodes []*corev1.Node, all []*discoveryv1.EndpointSlice) {
 	if c.Via == config.ViaKubeProxy {
 		return
 	}
@@ -76,7 +76,7 @@ func (c *claim) findBackends(cfg *config.Config, nodes []*corev1.Node, all []*di
 			podsOn[e.node]++
 		}
 		seen[e.ip] = true
-		if c.Via == config.ViaNodePorts || !reachable(cfg, e.ip) {
+		if c.Via == config.ViaNodePorts || !reachable(rules, e.ip) {
 			continue
 		}
 		for i, spec := range c.object.Spec.Ports {
@@ -91,7 +91,7 @@ func (c *claim) findBackends(cfg *config.Config, nodes []*corev1.Node, all []*di
 		c.Ports[i].Pods = subset(c.Name, slices.Compact(p.Pods), MaxPods, func(p Pod) (string, bool) { return p.String(), true })
 	}
 	if c.Via != config.ViaPods && slices.ContainsFunc(c.Ports, func(p Port) bool { return p.NodePort != 0 }) {
-		c.findNodes(cfg, nodes, podsOn)
+		c.findNodes(rules, nodes, podsOn)
 	}
 }
 
@@ -129,11 +129,11 @@ func endpoints(all []*discoveryv1.EndpointSlice, family corev1.IPFamily) []endpo
 
 // findNodes takes, for the policy Local, the nodes that have pods. With none
 // known it takes all, and their health ports tell.
-func (c *claim) findNodes(cfg *config.Config, nodes []*corev1.Node, podsOn map[string]int) {
+func (c *claim) findNodes(rules *Rules, nodes []*corev1.Node, podsOn map[string]int) {
 	var included, excluded []Host
 	ready := map[string]bool{}
 	for _, node := range nodes {
-		host := Host{Name: node.Name, Addr: ofFamily(ownIPs(cfg, node), c.families[0])}
+		host := Host{Name: node.Name, Addr: ofFamily(ownIPs(rules, node), c.families[0])}
 		if c.Local {
 			host.Pods = podsOn[node.Name]
 		}

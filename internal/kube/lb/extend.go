@@ -86,7 +86,7 @@ func (s Snapshot) Extend(cfg *config.Config) *config.Config {
 	if len(served) == 0 {
 		return cfg
 	}
-	next := *cfg
+	next, rules := *cfg, RulesOf(cfg)
 	next.Addresses, next.Balancers = slices.Clone(cfg.Addresses), slices.Clone(cfg.Balancers)
 	if cfg.DNS != nil {
 		next.DNS = new(*cfg.DNS)
@@ -97,7 +97,7 @@ func (s Snapshot) Extend(cfg *config.Config) *config.Config {
 		}
 		next.Addresses = append(next.Addresses, service.address(cfg.Kubernetes, s.Own))
 		for _, p := range service.Ports {
-			if service.Via != config.ViaKubeProxy && service.refusal(cfg, p) == "" {
+			if service.Via != config.ViaKubeProxy && service.refusal(rules, p) == "" {
 				next.Balancers = append(next.Balancers, service.balancer(p, s.Bridged))
 			}
 		}

@@ -37,8 +37,8 @@ type View struct {
 }
 
 // Plan returns what is to follow last. Given its own result, it changes nothing.
-func Plan(cfg *config.Config, view View, last Content) Content {
-	next := Content{Selected: selectNodes(cfg, view.Nodes)}
+func Plan(rules *Rules, view View, last Content) Content {
+	next := Content{Selected: selectNodes(rules, view.Nodes)}
 	slicesOf := map[string][]*discoveryv1.EndpointSlice{}
 	for _, slice := range view.Slices {
 		owner := slice.Namespace + "/" + slice.Labels[discoveryv1.LabelServiceName]
@@ -46,22 +46,22 @@ func Plan(cfg *config.Config, view View, last Content) Content {
 	}
 	var claims []*claim
 	for _, object := range view.Services {
-		if serves(cfg.Kubernetes, object) {
-			claims = append(claims, read(cfg, object, last.service(nameOf(object))))
+		if serves(rules.Kubernetes, object) {
+			claims = append(claims, read(rules, object, last.service(nameOf(object))))
 		}
 	}
 	slices.SortStableFunc(claims, func(a, b *claim) int {
 		return a.object.CreationTimestamp.Compare(b.object.CreationTimestamp.Time)
 	})
-	next.Released = allocate(cfg, view, last, claims)
+	next.Released = allocate(rules, view, last, claims)
 	waiting := 0
 	for _, c := range claims {
 		if len(c.IPs) == 0 {
 			waiting++
 		}
 		if len(c.IPs) > 0 {
-			c.findBackends(cfg, view.Nodes, slicesOf[c.Name])
-			c.vetPorts(cfg)
+			c.findBackends(rules, view.Nodes, slicesOf[c.Name])
+			c.vetPorts(rules)
 		} else if waiting > maxWaiting {
 			continue
 		} else {
@@ -97,7 +97,7 @@ type claim struct {
 	unclear bool
 }
 
-func read(cfg *config.Config, object *corev1.Service, last Service) *claim {
+func read(rules *Rules, object *corev1.Service, last Service) *claim {
 	spec := object.Spec
 	c := &claim{object: object, families: spec.IPFamilies, had: last.IPs, shown: shownIPs(object), Service: Service{
 		Name: nameOf(object), Class: classOf(object), Local: spec.ExternalTrafficPolicy == corev1.ServiceExternalTrafficPolicyLocal,
@@ -112,11 +112,11 @@ func read(cfg *config.Config, object *corev1.Service, last Service) *claim {
 		c.Ports = append(c.Ports, Port{Protocol: protocol, Number: uint16(p.Port), NodePort: uint16(p.NodePort)})
 	}
 	var err error
-	if c.Options, err = readOptions(object, cfg.Kubernetes.Via); err != nil {
+	if c.Options, err = readOptions(object, rules.Kubernetes.Via); err != nil {
 		// Without the last options it is not served: they may be what keeps strangers out.
 		c.Options, c.unclear = last.Options, true
 		if len(last.IPs) == 0 {
-			c.Options, c.shown = Options{Via: cfg.Kubernetes.Via}, nil
+			c.Options, c.shown = Options{Via: rules.Kubernetes.Via}, nil
 		}
 		c.complain(ReasonInvalid, "%v", err)
 	}
@@ -206,27 +206,27 @@ func ofFamily(ips []netip.Addr, family corev1.IPFamily) netip.Addr {
 	return netip.Addr{}
 }
 
-func (c *claim) vetPorts(cfg *config.Config) {
+func (c *claim) vetPorts(rules *Rules) {
 	for _, p := range c.Ports {
-		if why := c.refusal(cfg, p); why != "" {
+		if why := c.refusal(rules, p); why != "" {
 			c.complain(ReasonPortRefused, "port %s is not served: %s", p, why)
 		}
 	}
 }
 
 // refusal says why drover cannot listen on a Service's port, or "".
-func (s Service) refusal(cfg *config.Config, p Port) string {
+func (s Service) refusal(rules *Rules, p Port) string {
 	inTheWay := func(l config.Listen) bool {
 		return l.Protocol == p.Protocol && l.Addr.Port() == p.Number &&
 			slices.ContainsFunc(s.IPs, func(ip netip.Addr) bool { return l.Addr.Addr() == ip || p.Protocol == config.UDP && l.Covers(ip) })
 	}
-	switch first := uint16(cfg.Ports); {
+	switch first := uint16(rules.Ports); {
 	case s.Via == config.ViaKubeProxy:
 	case p.Protocol != config.TCP && p.Protocol != config.UDP:
 		return "its protocol works only via kube-proxy"
 	case p.Number >= first && p.Number-first < config.PortCount:
 		return "it is one of drover's own"
-	case slices.ContainsFunc(cfg.Listens(), inTheWay):
+	case slices.ContainsFunc(rules.Listens, inTheWay):
 		return "drover's config has a listener there"
 	case s.Via == config.ViaNodePorts && p.NodePort == 0:
 		return "it has no node port, and `via` is node-ports"

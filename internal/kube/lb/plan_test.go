@@ -66,12 +66,12 @@ func (w *world) remove(name string) {
 // plan makes the next State as a node would read it, and fails unless that is at rest.
 func (w *world) plan() {
 	w.t.Helper()
-	data, err := json.Marshal(Plan(w.cfg, w.View, w.Content))
+	data, err := json.Marshal(Plan(RulesOf(w.cfg), w.View, w.Content))
 	w.Content = Content{}
 	if err != nil || json.Unmarshal(data, &w.Content) != nil {
 		w.t.Fatal(err)
 	}
-	if again := Plan(w.cfg, w.View, w.Content); !again.Equal(w.Content) {
+	if again := Plan(RulesOf(w.cfg), w.View, w.Content); !again.Equal(w.Content) {
 		w.t.Fatalf("the plan does not rest:\n%+v\n%+v", w.Content, again)
 	}
 }
@@ -251,7 +251,7 @@ func TestServicesWithNoAddressTakeLittleRoom(t *testing.T) {
 		s := w.add(fmt.Sprint("s", i))
 		s.Spec.Ports, s.Spec.LoadBalancerSourceRanges = ports, ranges
 	}
-	if data, err := json.Marshal(Plan(w.cfg, w.View, Content{})); err != nil || len(data) > 256<<10 {
+	if data, err := json.Marshal(Plan(RulesOf(w.cfg), w.View, Content{})); err != nil || len(data) > 256<<10 {
 		t.Errorf("the State has %d bytes: %v", len(data), err)
 	}
 }
