@@ -46,7 +46,8 @@ func (m *Manager) speak(now time.Time) {
 	}
 	for _, w := range m.wires {
 		w.overlook(m.crowd)
-		if soliciting[w] {
+		search := m.askContacts(now, w)
+		if soliciting[w] || search {
 			w.solicit(now, m.handle, m.isFloating, m.echoes)
 			m.stepAt(w.next)
 		} else {

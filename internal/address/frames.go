@@ -90,33 +90,39 @@ func question(to, from [6]byte, own, target netip.Addr) []byte {
 
 // sighting is an ARP or NDP packet from some host.
 type sighting struct {
-	index  int
-	mac    [6]byte
-	claims netip.Addr // the IP that the host says it has; may be unspecified
+	index   int
+	mac, to [6]byte
+	reply   bool
+	about   netip.Addr // the IP that it asks for, or that it answers
+	claims  netip.Addr // the IP that the host says it has; may be unspecified
 }
 
 func parseFrame(frame []byte) (sighting, bool) {
 	if len(frame) < ethernetHeader {
 		return sighting{}, false
 	}
-	seen, payload := sighting{mac: [6]byte(frame[6:])}, frame[ethernetHeader:]
+	seen, payload := sighting{to: [6]byte(frame), mac: [6]byte(frame[6:])}, frame[ethernetHeader:]
 	switch binary.BigEndian.Uint16(frame[12:]) {
 	case unix.ETH_P_ARP:
-		const size, sender = 28, 14
+		const size, operation, sender, target = 28, 6, 14, 24
 		if len(payload) < size || binary.BigEndian.Uint16(payload[2:]) != unix.ETH_P_IP || payload[4] != 6 || payload[5] != 4 {
 			return sighting{}, false
 		}
 		seen.claims = netip.AddrFrom4([4]byte(payload[sender:]))
+		seen.about = netip.AddrFrom4([4]byte(payload[target:]))
+		seen.reply = arp.Operation(binary.BigEndian.Uint16(payload[operation:])) == arp.OperationReply
 	case unix.ETH_P_IPV6:
-		const size, source, target = ipv6Header + 24, 8, ipv6Header + 8
+		const size, source, dest, target = ipv6Header + 24, 8, 24, ipv6Header + 8
 		if len(payload) < size || payload[6] != unix.IPPROTO_ICMPV6 || payload[7] != ndpHopLimit {
 			return sighting{}, false
 		}
 		switch payload[ipv6Header] {
 		case neighbourSolicitation:
 			seen.claims = netip.AddrFrom16([16]byte(payload[source:]))
+			seen.about = netip.AddrFrom16([16]byte(payload[target:]))
 		case neighbourAdvertisement:
 			seen.claims = netip.AddrFrom16([16]byte(payload[target:]))
+			seen.about, seen.reply = netip.AddrFrom16([16]byte(payload[dest:])), true
 		default:
 			return sighting{}, false
 		}

@@ -43,6 +43,7 @@ type Conduct struct {
 	Announcements  uint64
 	Hushed         bool // announce nothing
 	Probe, Solicit bool // as in election.View
+	Inquiry        election.Inquiry
 	// Lost is true when another machine has the address, so that not even a
 	// reset may be sent from it.
 	Lost bool
@@ -91,6 +92,8 @@ type State struct {
 	Drained     bool  // Applied is a drain, and it is over
 	Connections int   // while draining
 	Survey      election.Survey
+	Reach       election.Reach
+	LostGateway netip.Addr // one that used to answer
 	// Stranger is the MAC of a machine outside the cluster that answers for StrangerIP.
 	Stranger   string
 	StrangerIP netip.Addr

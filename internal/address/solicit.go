@@ -60,9 +60,8 @@ func (w *wire) solicit(now time.Time, h *netlink.Handle, isFloating func(netip.A
 	if w.ndp != nil {
 		w.ping(netip.IPv6LinkLocalAllNodes())
 	}
-	if now.Sub(w.began) >= sweepAfter && w.frame.Before(w.began) && now.Sub(w.swept) >= sweepEvery {
-		w.swept = now
-		w.sweep()
+	if now.Sub(w.began) >= sweepAfter && w.frame.Before(w.began) {
+		w.sweep(now)
 	}
 }
 
@@ -81,12 +80,13 @@ func (w *wire) neighbours(h *netlink.Handle) []neighbour {
 }
 
 // sweep asks for the addresses around the host's own, 256 at most. It is the
-// last resort of a node that has heard no frame at all.
-func (w *wire) sweep() {
+// last resort of a node that finds no other host.
+func (w *wire) sweep(now time.Time) {
 	i := slices.IndexFunc(w.link.own, func(p netip.Prefix) bool { return p.Addr().Is4() })
-	if i < 0 {
+	if i < 0 || now.Sub(w.swept) < sweepEvery {
 		return
 	}
+	w.swept = now
 	own := w.link.own[i]
 	near := netip.PrefixFrom(own.Addr(), max(own.Bits(), 24)).Masked()
 	for ip := near.Addr(); near.Contains(ip); ip = ip.Next() {

@@ -40,6 +40,7 @@ func (m *Manager) sight(now time.Time, s sighting) bool {
 	}
 	awaited := !w.began.IsZero() && now.Sub(w.frame) > firstSolicitPause
 	w.frame = now
+	m.noteContact(now, w, s)
 	f := m.floating[s.claims]
 	switch {
 	case f != nil:
@@ -138,6 +139,7 @@ func (m *Manager) strangerSince(f *float, since time.Time) bool {
 }
 
 func (m *Manager) describeSurvey(now time.Time, f *float, state *State) {
+	m.describeReach(f, state)
 	state.Survey.Use = f.use
 	if w := m.wires[state.Index]; w != nil {
 		if !w.began.IsZero() { // otherwise nobody asks, and each frame would be news

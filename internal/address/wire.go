@@ -29,6 +29,7 @@ type wire struct {
 	witnesses []neighbour // those heard last, newest last
 	unheeded  [][6]byte   // see overlook
 	solicitation
+	reaching
 }
 
 type neighbour struct {

@@ -8,7 +8,12 @@ type Local struct {
 	// Patience is how long a standby must stay fitter before it gets the
 	// address. It covers checks whose results reach the nodes at different
 	// times.
-	Patience   time.Duration
+	Patience time.Duration
+	// Faults are the reasons for Fitness. Onset is how long after a move they would
+	// show, if they came with the address.
+	Faults     Faults
+	Onset      time.Duration
+	Reach      Reach
 	Preference uint8
 	Ceded      bool
 	Unplugged  bool // the kernel cannot have the address now, as without a carrier
@@ -40,6 +45,8 @@ type address struct {
 	key    Key
 	local  Local
 	survey Survey
+	trail  trail
+	reaching
 
 	role    Role
 	cause   Cause
@@ -65,6 +72,8 @@ type address struct {
 	conflictSince    time.Time
 	displacedSince   time.Time
 	rivalled         bool // a peer holds it while deaf, or has just lost it
+	challenged       bool // a standby says that it is contested
+	overruledSince   time.Time
 	better           NodeID
 	betterSince      time.Time
 	next             [2]NodeID
@@ -80,6 +89,7 @@ type address struct {
 	witness        NodeID    // whose word the hearsay is
 	remote         bool      // the holder has long been heard only through others
 	doubtSince     time.Time // when the holder was first missed
+	rivalsSince    time.Time // since when it has heard two holders
 	vacantSince    time.Time
 	place          int // in line for the vacancy, from 1; 0 while it cannot take it
 	placeSince     time.Time
@@ -126,6 +136,7 @@ func (e *Engine) become(now time.Time, a *address, role Role, cause Cause, partn
 	a.ready, a.probe, a.solicit = false, false, false
 	a.wasDeaf, a.doubtSince, a.displacedSince = false, time.Time{}, time.Time{}
 	a.conflictSince, a.betterSince, a.vacantSince = time.Time{}, time.Time{}, time.Time{}
+	a.overruledSince, a.rivalsSince, a.challenged = time.Time{}, time.Time{}, false
 	if !role.InCharge() {
 		a.deaf, a.hushed, a.muted = false, false, false
 		a.pinned, a.owesAnnouncement, a.unannounced = false, false, false

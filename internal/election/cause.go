@@ -20,6 +20,7 @@ const (
 	Finished            // the drain is over
 	Abandoned           // no holder is left to pass connections on
 	HolderDrained       // an operator drained the holder
+	Contested           // no change: a standby hears two holders
 )
 
 func (c Cause) String() string {

@@ -166,6 +166,7 @@ func (e *Engine) review(now time.Time) {
 		if a.role != before {
 			e.findHolder(now, a)
 		}
+		e.compareReach(now, a)
 	}
 }
 

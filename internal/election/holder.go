@@ -14,9 +14,14 @@ func (e *Engine) hold(now time.Time, a *address) {
 		a.doubtSince = a.aloneSince // what it heard before proves nothing
 		return
 	}
+	if e.overruled(now, a) {
+		e.become(now, a, Standby, Junior, a.rumoured)
+		return
+	}
 	if e.contest(now, a) {
 		return
 	}
+	e.traceFault(now, a)
 	if e.phase == Running {
 		e.seekBetter(now, a)
 	}
@@ -25,10 +30,11 @@ func (e *Engine) hold(now time.Time, a *address) {
 // contest settles a conflict with other holders, and reports whether there
 // still is one that this node has lost or must wait out.
 func (e *Engine) contest(now time.Time, a *address) bool {
-	conflict, rivalled := false, false
+	conflict, rivalled, challenged := false, false, false
 	for _, p := range a.involved {
 		c, ok := p.claim(a.key)
 		rivalled = rivalled || c.Deaf || c.Cause.lost()
+		challenged = challenged || c.Cause == Contested
 		if !ok || c.Role != Holding || c.Deaf {
 			continue
 		}
@@ -45,10 +51,11 @@ func (e *Engine) contest(now time.Time, a *address) bool {
 	a.owesAnnouncement, a.rivalled = a.owesAnnouncement || rivalled != a.rivalled, rivalled
 	if conflict {
 		e.busy = true
-	} else if !a.conflictSince.IsZero() {
+	} else if !a.conflictSince.IsZero() || a.challenged && !challenged {
 		a.conflictSince, a.owesAnnouncement = time.Time{}, true
 		a.victories++
 	}
+	a.challenged = challenged
 	return conflict
 }
 
@@ -84,7 +91,11 @@ func (e *Engine) losesTo(now time.Time, a *address, p *peer, c Claim) Cause {
 
 // seekBetter offers the address to a standby that would do better.
 func (e *Engine) seekBetter(now time.Time, a *address) {
-	i := slices.IndexFunc(a.line, func(c candidate) bool { return e.approachable(now, c) })
+	i := slices.IndexFunc(a.line, func(c candidate) bool { return e.approachable(now, c) && a.helps(c) })
+	a.trail.stuck = slices.ContainsFunc(a.line, func(c candidate) bool { return c.fitness > a.local.Fitness && !a.helps(c) })
+	if i >= 0 && a.line[i].fitness > a.local.Fitness {
+		a.trail.stuck = false
+	}
 	if i < 0 {
 		a.betterSince = time.Time{}
 		waiting := slices.ContainsFunc(a.line, func(c candidate) bool {
@@ -109,6 +120,7 @@ func (e *Engine) seekBetter(now time.Time, a *address) {
 		e.busy = true
 		return
 	}
+	a.giveUp(now)
 	e.beginOffer(now, a, best.id, cause)
 }
 

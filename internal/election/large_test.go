@@ -9,7 +9,7 @@ func TestLargeClusters(t *testing.T) {
 	for _, s := range append(scenarios(), scenario{name: "strain", play: strainedMachine}) {
 		t.Run(s.name, func(t *testing.T) {
 			t.Parallel()
-			for seed := *first; seed < *first+*runs/25; seed++ {
+			for seed := *first; seed < *first+s.share(*runs/25); seed++ {
 				w := newWorld(seed, 8+int(seed%4), []int{1, 6, 20}[seed%3])
 				if err := w.try(func() { s.play(w) }); err != nil {
 					t.Fatalf("go test -run %s -seed %d -runs 25 (%d nodes, %+v)\n%v", t.Name(), seed, len(w.nodes), w.timing, err)

@@ -15,7 +15,9 @@ type candidate struct {
 	// hear the holder.
 	doubtful   bool
 	fitness    Fitness
-	named      int // 2 and 1 for the last holder's first and second standby
+	faults     Faults
+	tried      bool // it has given the address up for a fault, and now the holder has one
+	named      int  // 2 and 1 for the last holder's first and second standby
 	preference uint8
 	far        bool // from the holder; see findNear
 	load       int
@@ -26,6 +28,7 @@ func compareCandidates(a, b candidate) int {
 	return cmp.Or(
 		order.FalseFirst(a.doubtful, b.doubtful),
 		cmp.Compare(b.fitness, a.fitness),
+		order.FalseFirst(a.tried, b.tried),
 		cmp.Compare(b.named, a.named),
 		cmp.Compare(b.preference, a.preference),
 		order.FalseFirst(a.far, b.far),
@@ -93,22 +96,27 @@ func (e *Engine) lineUp(now time.Time) {
 // queue fills the line of the address at an index, in no order.
 func (e *Engine) queue(now time.Time, index int, load map[NodeID]int) {
 	a := e.addresses[index]
-	add := func(id NodeID, fitness Fitness, preference uint8, doubtful, far bool) {
-		if fitness == Ineligible {
+	add := func(c candidate) {
+		if c.fitness == Ineligible {
 			return
 		}
-		c := candidate{id: id, doubtful: doubtful, fitness: fitness, preference: preference, far: far, load: load[id], rank: rank(a.key, id)}
-		if i := slices.Index(a.last.Next[:], id); i >= 0 && a.predecessor != 0 {
+		c.load, c.rank = load[c.id], rank(a.key, c.id)
+		if i := slices.Index(a.last.Next[:], c.id); i >= 0 && a.predecessor != 0 {
 			c.named = len(a.last.Next) - i
 		}
 		a.line = append(a.line, c)
 	}
 	if a.holder == 0 {
-		add(e.self, a.local.Fitness, a.local.Preference, a.remote || now.Before(e.holdUntil), false)
+		add(candidate{id: e.self, fitness: a.local.Fitness, preference: a.preference(now), doubtful: a.remote || now.Before(e.holdUntil)})
 	}
+	holds := a.holder == e.self
 	for _, p := range e.peers {
 		if c := p.claimAt(index, a.key); c != nil && p.phase != Checking && c.Role != Holding && !c.Deaf {
-			add(p.id, c.Fitness, c.Preference, p.onHold(e.timing) || a.holder == e.self && !p.hearsMe, a.holder == e.self && !p.near)
+			add(candidate{
+				id: p.id, fitness: c.Fitness, faults: c.Faults, preference: c.Preference,
+				doubtful: p.onHold(e.timing) || holds && !p.hearsMe, far: holds && !p.near,
+				tried: holds && c.Tried && a.local.Faults&mayFollow != 0,
+			})
 		}
 	}
 }

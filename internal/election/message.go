@@ -96,6 +96,15 @@ type Claim struct {
 	// Next, from the node in charge, is its standbys in order of succession.
 	Next [2]NodeID
 	Via  Via // set during a handover
+	Findings
+}
+
+// Findings is what a claim says of faults and of the address's link. Earlier releases leave it zero.
+type Findings struct {
+	Reach  Reach
+	Faults Faults
+	Moves  uint8 // in a row that the holder's faults have followed
+	Tried  bool  // this standby has lately given the address up for a fault
 }
 
 // Heard says how long ago a node last heard another one directly.

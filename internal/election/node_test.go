@@ -23,6 +23,8 @@ type node struct {
 	deaf, mute, firewalled bool
 	unplugged              bool // it is deaf and mute, and knows of it
 
+	faults
+
 	changes                                   []election.Change
 	announced, packets, bytes, steps, reviews int
 }

@@ -57,7 +57,8 @@ func (e *Engine) claim(now time.Time, a *address) Claim {
 		a.owesAnnouncement, a.unannounced = false, false
 		a.announcements++
 	}
-	c := Claim{Key: a.key, Role: a.role, Fitness: a.local.Fitness, Preference: a.local.Preference}
+	c := Claim{Key: a.key, Role: a.role, Fitness: a.local.Fitness, Preference: a.preference(now)}
+	c.Reach, c.Faults = a.local.Reach, a.local.Faults
 	if a.role == Draining || a.role == Offering || len(e.drainers(a)) > 0 {
 		c.Via = a.local.Via
 	}
@@ -67,8 +68,14 @@ func (e *Engine) claim(now time.Time, a *address) Claim {
 		}
 		if a.cause.lost() && within(now, a.entered, e.timing.turn()) {
 			c.Cause = a.cause
+		} else if e.contested(now, a) {
+			c.Cause = Contested
 		}
+		c.Tried = within(now, a.trail.gaveUp, lastRetry)
 		return c
+	}
+	if a.trail.followed {
+		c.Moves = a.trail.moves
 	}
 	c.Ready, c.Deaf, c.Pinned, c.Ceded = a.ready, a.deaf, a.pinned, a.local.Ceded
 	c.Unannounced, c.Cause, c.Next = a.lacksClients(), a.cause, a.next

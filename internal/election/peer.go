@@ -163,7 +163,7 @@ func (p *peer) update(now time.Time, claims []Claim) (changed bool) {
 			old.Tenure, old.Holder = c.Tenure, c.Holder
 			changed = changed || old != *c
 		}
-		if c.Role != Standby || c.Cause.lost() {
+		if c.Role != Standby || c.Cause != NoCause || c.Reach.troubled() {
 			p.involvedIn = append(p.involvedIn, c.Key)
 		}
 		deaf = deaf || c.Deaf

@@ -31,6 +31,7 @@ type duty struct {
 	survey              election.Survey
 	probing, soliciting bool
 	solicits            int
+	symptoms
 }
 
 func (n *node) launch(held []election.Tenure) {
@@ -52,7 +53,7 @@ func (n *node) launch(held []election.Tenure) {
 		}
 	}
 	p.greet()
-	p.after(w.between(5*ms, 50*ms), func() { p.publish(); p.engine.Checked() })
+	p.after(w.between(5*ms, 50*ms), func() { p.publish(); p.engine.Checked(); p.examine() })
 }
 
 // do gives the engine an input and steps it.
@@ -86,6 +87,7 @@ func (p *process) publish() {
 	for _, key := range p.w.keys {
 		l := p.local[key]
 		l.Unplugged = p.unplugged
+		p.diagnose(key, &l)
 		if p.unplugged && p.engine.View(p.w.now(), key).Role == election.Holding {
 			l.Fitness, l.Patience = election.Broken, p.w.timing.DownAfter
 		} else if p.unplugged {

@@ -81,6 +81,8 @@ func (s story) command(verb string, args []string) {
 		s.heal()
 	case "deserted":
 		s.deserted = true
+	case "gateway":
+		s.gateway, s.gatewayDown = true, args[0] == "fails"
 	case "populated":
 		s.deserted = false
 	case "stranger":
@@ -97,12 +99,18 @@ func (s story) act(n *node, verb string, args []string) {
 	simple := map[string]func(){
 		"starts": n.start, "stops": n.stop, "is-killed": n.kill, "loses-power": n.powerOff,
 		"pauses": n.pause, "resumes": n.resume,
-		"goes-deaf":     func() { n.deaf = true },
-		"is-isolated":   func() { n.deaf, n.mute = true, true },
-		"is-firewalled": func() { n.firewalled = true },
-		"is-unplugged":  func() { n.plug(false) },
-		"splits-off":    func() { n.side = 1 },
-		"is-preferred":  func() { n.set(key, func(l *election.Local) { l.Preference = 1 }) },
+		"goes-deaf":         func() { n.deaf = true },
+		"is-isolated":       func() { n.deaf, n.mute = true, true },
+		"is-firewalled":     func() { n.firewalled = true },
+		"is-unplugged":      func() { n.plug(false) },
+		"loses-the-link":    func() { n.linkDead = true },
+		"loses-the-gateway": func() { n.gatewayLost = true },
+		"is-misrouted":      func() { n.misrouted = true },
+		"is-captured":       func() { n.captured = true },
+		"is-overloaded":     func() { n.overloaded = true },
+		"is-cured":          func() { n.faults = faults{} },
+		"splits-off":        func() { n.side = 1 },
+		"is-preferred":      func() { n.set(key, func(l *election.Local) { l.Preference = 1 }) },
 	}
 	switch verb {
 	case "is":
@@ -148,6 +156,10 @@ func (s story) condition(words []string) func() error {
 		return equal("loads", words[1:], func() any { return s.loads() })
 	case "unmoved":
 		return s.unmoved()
+	case "moves-at-most":
+		most, err := strconv.Atoi(words[1])
+		s.must(err)
+		return s.movesAtMost(most)
 	case "served":
 		return s.served
 	case "never-two":
@@ -162,6 +174,8 @@ func (s story) condition(words []string) func() error {
 		return equal("role", words[2:], func() any { return []election.Role{view().Role} })
 	case "because":
 		return equal("cause", words[2:], func() any { return []election.Cause{n.changes[len(n.changes)-1].Cause} })
+	case "stuck":
+		return equal("stuck", []string{"true"}, func() any { return []bool{view().Stuck} })
 	case "relayed":
 		return equal("relayed", []string{"true"}, func() any { return []bool{view().Relayed} })
 	case "passes-to":

@@ -40,6 +40,9 @@ func scenarios() []scenario {
 		{"blink", 2, blink},
 		{"relay", 3, cutFromHolder},
 		{"partition", 2, partition},
+		{"rivals", 3, twoHolders},
+		{"link", 2, deadLink},
+		{"shared", 2, faultOfAll},
 		{"chaos", 1, chaos},
 	}
 }
@@ -48,11 +51,19 @@ func (s scenario) world(seed uint64) *world {
 	return newWorld(seed, s.minNodes+int(seed%uint64(8-s.minNodes)), 1+int(seed/7%6))
 }
 
+// share gives fewer runs to the scenarios that take many simulated seconds.
+func (s scenario) share(runs uint64) uint64 {
+	if slices.Contains([]string{"rivals", "link", "shared"}, s.name) {
+		return max(runs/5, 1)
+	}
+	return runs
+}
+
 func TestSimulation(t *testing.T) {
 	for _, s := range scenarios() {
 		t.Run(s.name, func(t *testing.T) {
 			t.Parallel()
-			for seed := *first; seed < *first+*runs; seed++ {
+			for seed := *first; seed < *first+s.share(*runs); seed++ {
 				w := s.world(seed)
 				if err := w.try(func() { s.play(w) }); err != nil {
 					t.Fatalf("go test -run %s -seed %d -runs 1 (%d nodes, %+v)\n%v", t.Name(), seed, len(w.nodes), w.timing, err)

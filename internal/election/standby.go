@@ -8,6 +8,7 @@ import (
 // standBy decides for an address that this node is not in charge of.
 func (e *Engine) standBy(now time.Time, a *address) {
 	a.probe, a.solicit = false, false
+	e.noteRivals(now, a)
 	able := e.phase == Running && a.local.Fitness != Ineligible && !now.Before(e.calmUntil)
 	e.busy = e.busy || now.Before(e.calmUntil)
 	if a.holder != 0 {
@@ -171,6 +172,11 @@ func (a *address) heldBesides(except *peer) bool {
 
 func (e *Engine) take(now time.Time, a *address, cause Cause, from NodeID) {
 	a.inherited = from != 0 && !a.last.Ceded
+	var last Claim
+	if from != 0 {
+		last = a.last
+	}
+	a.trail.inherit(now, last)
 	e.become(now, a, Holding, cause, from)
 	a.since, a.owesAnnouncement = now, true
 	a.aloneSince, a.hushedUntil = time.Time{}, time.Time{}

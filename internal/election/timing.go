@@ -22,6 +22,16 @@ const (
 	readyWithin = 10 * time.Second
 	// shunFor is how long a standby that ignored an offer gets no other.
 	shunFor = 5 * time.Second
+	// handicapAfter outlasts the time in which nodes disagree about a host that fails or
+	// returns for all. handicapLingers bridges a move, after which they ask anew.
+	handicapAfter   = 2500 * time.Millisecond
+	handicapLingers = 5 * time.Second
+	// A move that has not helped is tried again after firstRetry, doubling to lastRetry.
+	firstRetry = 2 * time.Minute
+	lastRetry  = time.Hour
+	maxMoves   = 16 // where counting them stops
+	// curedAfter is how long a fault must have been gone for its return to be a new one.
+	curedAfter = 10 * time.Second
 	// maxHold bounds the silence that a peer may ask for.
 	maxHold = 10 * time.Second
 	// witnesses is how many nodes, besides its standbys, are asked about a

@@ -26,6 +26,12 @@ type View struct {
 	// the former holders while it is in charge, the holder while it drains.
 	PassTo []Via
 
+	Inquiry  Inquiry  // report by Local.Reach
+	Handicap Handicap // Local.Fitness should heed it
+	// Stuck is true while a holder keeps the address from a fitter standby, as the move would not help.
+	Stuck     bool
+	Contested bool // this node hears two holders
+
 	Holder  NodeID
 	Relayed bool // the holder is heard only through other nodes
 	Claim   Claim
@@ -42,6 +48,7 @@ func (e *Engine) View(now time.Time, key Key) View {
 		Role: a.role, Term: a.term, Ready: a.ready, Hushed: a.hushed, Muted: a.muted,
 		Announcements: a.announcements, Victories: a.victories, Inherited: a.inherited,
 		Probe: a.probe, Solicit: a.solicit, Holder: a.holder, Partner: a.partner,
+		Inquiry: a.inquiry, Handicap: a.handicap, Stuck: a.role == Holding && a.trail.stuck, Contested: e.contested(now, a),
 	}
 	switch {
 	case a.role.InCharge():

@@ -77,7 +77,12 @@ func (e *Engine) watchPeers(now time.Time) {
 		e.dirty = e.dirty || !a.hearsay.alive || a.hearsay.asks > 1 && ask
 		if ask {
 			e.callOn(now, a.witness)
-			doubt = doubt || a.hearsay.asks > 1
+		}
+		if ask && a.hearsay.asks > 1 {
+			doubt = true
+			for _, id := range a.last.Next { // the witness may hear the holder only at slow beats
+				e.callOn(now, id)
+			}
 		}
 	}
 	if doubt {

@@ -24,14 +24,17 @@ type world struct {
 	events  agenda
 	serial  int
 
-	loss     float64
-	delay    time.Duration     // each packet takes between a tenth of this and all
-	cuts     map[[2]*node]bool // heartbeats from the first to the second are dropped
-	strange  map[election.Key]bool
-	deserted bool // no other host answers a node that solicits traffic
+	loss        float64
+	delay       time.Duration     // each packet takes between a tenth of this and all
+	cuts        map[[2]*node]bool // heartbeats from the first to the second are dropped
+	strange     map[election.Key]bool
+	deserted    bool // no other host answers a node that solicits traffic
+	gateway     bool // the link has one
+	gatewayDown bool
 	// caches are the clients' ARP caches. They follow announcements and never
 	// ask again, which is the worst that a client can do.
 	caches [2]map[election.Key]*node
+	moves  int     // how often the first client has been drawn to another node
 	unseen [2]bool // a partition healed with no node on that side
 
 	// always holds the invariants that are checked whenever a kernel changes.
@@ -166,10 +169,11 @@ func (w *world) partitioned() bool {
 func (w *world) announce(n *node, key election.Key) {
 	n.announced++
 	for side, cache := range w.caches {
-		reached := !n.mute && (side == n.side || !w.partitioned())
+		reached := !n.mute && !n.linkDead && (side == n.side || !w.partitioned())
 		if reached && cache[key] != n {
 			w.logf("%s draws client %d to %s", n.name, side, w.name(key))
 			cache[key] = n
+			w.moves += 1 - side
 			w.audit()
 		}
 	}
@@ -195,7 +199,7 @@ func (w *world) probe(n *node, key election.Key) election.Use {
 		return election.ByStranger
 	}
 	for _, other := range w.nodes {
-		if other != n && other.answers(key) && linked(n, other) && linked(other, n) {
+		if other != n && other.answers(key) && linked(n, other) && linked(other, n) && !n.linkDead && !other.linkDead {
 			return election.ByMember
 		}
 	}
@@ -212,6 +216,7 @@ func (w *world) heal() {
 	clear(w.cuts)
 	for _, n := range w.nodes {
 		n.side, n.deaf, n.mute, n.firewalled = 0, false, false, false
+		n.linkDead, n.gatewayLost = false, false
 		if n.unplugged {
 			n.plug(true)
 		}

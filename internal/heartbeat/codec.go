@@ -136,7 +136,8 @@ func (c *Codec) Seal(to election.NodeID, hb election.Heartbeat) []byte {
 	if s.confirmed == end.edition {
 		return c.sign(appendStamp(appendBrief(c.begin(kindBrief, to, s.last), hb), end))
 	}
-	return c.sign(appendStamp(appendHeartbeat(c.begin(kindHeartbeat, to, s.last), hb), end))
+	full := appendStamp(appendHeartbeat(c.begin(kindHeartbeat, to, s.last), hb), end)
+	return c.sign(appendFindings(full, hb.Claims))
 }
 
 // Hello returns a packet for an address whose node is not known yet. The node's

@@ -29,7 +29,7 @@ func later(hb election.Heartbeat, by time.Duration) election.Heartbeat {
 // differs allows for the milliseconds to which times are cut.
 func differs(want election.Heartbeat, got *election.Heartbeat) string {
 	near := cmp.Comparer(func(a, b time.Duration) bool { return (a - b).Abs() < 2*time.Millisecond })
-	return cmp.Diff(&want, got, near, cmpopts.EquateEmpty(), cmpopts.EquateComparable(election.Via{}))
+	return cmp.Diff(&want, got, near, cmpopts.EquateEmpty(), cmpopts.EquateComparable(election.Via{}, election.Reach{}))
 }
 
 func TestQuietHeartbeatsDoNotGrowWithAddresses(t *testing.T) {

@@ -19,6 +19,7 @@ import (
 //	1 + sender's name: length, bytes
 //	1 + sender's MACs: number, 6 bytes each
 //	... in a heartbeat, its body (body.go) and its edition (edition.go)
+//	... in a full heartbeat, its findings (findings.go)
 //	... whatever later releases append; skipped
 //	16  the first half of the HMAC-SHA256 of all the above
 //
@@ -106,6 +107,9 @@ func decode(signed []byte) (packet, error) {
 	hb.From, p.heartbeat = h.from.ID, &hb
 	if k == kindBrief || len(r.rest) > 0 {
 		p.stamp = r.stamp()
+	}
+	if k == kindHeartbeat {
+		r.findings(hb.Claims)
 	}
 	return p, r.err
 }

@@ -126,6 +126,7 @@ func largeHeartbeat(nodes, holdsEvery int) election.Heartbeat {
 	peer := func() election.NodeID { return hb.Heard[rng.IntN(len(hb.Heard))].Node }
 	for i := range 128 {
 		c := election.Claim{Key: election.Key(rng.Uint32()), Fitness: election.Fit, Holder: peer()}
+		c.Reach.Level = election.Gateway
 		if i%holdsEvery == 0 {
 			c.Role, c.Ready, c.Unannounced, c.Cause, c.Holder = election.Holding, true, true, election.Vacant, 0
 			c.Tenure, c.Next = time.Duration(rng.IntN(2e9))*time.Millisecond, [2]election.NodeID{peer(), peer()}
@@ -170,8 +171,9 @@ func FuzzOpen(f *testing.F) {
 		if m.Heartbeat == nil {
 			return
 		}
-		r := reader{rest: appendHeartbeat(nil, *m.Heartbeat)}
+		r := reader{rest: appendFindings(appendHeartbeat(nil, *m.Heartbeat), m.Heartbeat.Claims)}
 		hb := r.heartbeat()
+		r.findings(hb.Claims)
 		hb.From = m.From.ID
 		if r.err != nil || !reflect.DeepEqual(hb, *m.Heartbeat) {
 			t.Fatalf("encoded again, %+v became %+v, %v", *m.Heartbeat, hb, r.err)
