@@ -211,7 +211,7 @@ func TestTheAdviceOnTheClustersNameAndSecretLosesNothing(t *testing.T) {
 		n.awaitWarning("config-refused", n)
 	}
 	for _, w := range n1.status().Warnings {
-		if w.Code == "config-refused" {
+		if w.Code.String() == "config-refused" {
 			n1.Run("sh", "-c", strings.Split(w.Message, "`")[1]) // the hosts share a file system
 		}
 	}

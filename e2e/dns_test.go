@@ -112,7 +112,7 @@ func TestWildcardListenerRepliesFromTheAddressAsked(t *testing.T) {
 			h.resolver()
 			h.start()
 			for _, w := range h.settle().Warnings {
-				if w.Code == "listen-failed" {
+				if w.Code.String() == "listen-failed" {
 					t.Error(w.Message)
 				}
 			}

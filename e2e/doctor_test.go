@@ -16,6 +16,7 @@ import (
 
 	"drover/internal/api"
 	"drover/internal/lab/labtest"
+	"drover/internal/notice"
 )
 
 // A fault is one way to break a lab, and the one cause that the doctor must name.
@@ -63,7 +64,7 @@ func (n *node) diagnose(via string, hosts ...string) (d api.Diagnosis) {
 	if broken := json.Unmarshal([]byte(out), &d); broken != nil {
 		n.t.Fatalf("the doctor printed %q: %v", out, errors.Join(err, broken))
 	}
-	if sick := slices.ContainsFunc(d.Findings, func(f api.Finding) bool { return f.Severity == api.SeverityProblem }); sick != (err != nil) {
+	if sick := slices.ContainsFunc(d.Findings, func(f api.Finding) bool { return f.Severity == notice.SeverityProblem }); sick != (err != nil) {
 		n.t.Fatalf("the doctor ended with %v, and found %+v", err, d.Findings)
 	}
 	return d
@@ -72,7 +73,7 @@ func (n *node) diagnose(via string, hosts ...string) (d api.Diagnosis) {
 // causes leaves out notes, what only repeats the status, and what depends on the test machine's disk.
 func causes(d api.Diagnosis) []api.Finding {
 	return slices.DeleteFunc(slices.Clone(d.Findings), func(f api.Finding) bool {
-		return f.Severity == api.SeverityNote || f.Severity == api.SeverityWarning && (f.Topic == "status" || f.Topic == "disk")
+		return f.Severity == notice.SeverityNote || f.Severity == notice.SeverityWarning && (f.Topic == "status" || f.Topic == "disk")
 	})
 }
 

@@ -79,7 +79,7 @@ func (n *node) awaitWarning(code string, about *node) {
 
 // warned reports whether a status has a warning about a node, or about any if nil.
 func warned(s api.Status, code string, about *node) bool {
-	return slices.ContainsFunc(s.Warnings, func(w api.Warning) bool { return w.Code == code && (about == nil || w.Node == about.Name) })
+	return slices.ContainsFunc(s.Warnings, func(w api.Warning) bool { return w.Code.String() == code && (about == nil || w.Node == about.Name) })
 }
 
 // wipe kills the node and empties its data folder.

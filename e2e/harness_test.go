@@ -230,7 +230,7 @@ func (h *herd) warns(n *node, words ...string) {
 	h.t.Helper()
 	n.awaitStatus(fmt.Sprintf("a warning about one of %q", words), func(s api.Status) bool {
 		return slices.ContainsFunc(s.Warnings, func(w api.Warning) bool {
-			return slices.ContainsFunc(words, func(word string) bool { return strings.Contains(w.Code+" "+w.Message, word) })
+			return slices.ContainsFunc(words, func(word string) bool { return strings.Contains(w.Code.String()+" "+w.Message, word) })
 		})
 	})
 }

@@ -165,7 +165,7 @@ func (b *balanced) stuckWriter() {
 	must(b.t, err)
 	var writer *node
 	for _, e := range events {
-		if strings.HasPrefix(e.Kind, "service-address") {
+		if strings.HasPrefix(e.Kind.String(), "service-address") {
 			writer = b.nodes[slices.IndexFunc(b.nodes, func(n *node) bool { return n.Name == e.Node })]
 		}
 	}

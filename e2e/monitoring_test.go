@@ -102,10 +102,10 @@ webhook: {url: "http://198.51.100.250:8081/hook", events: ["address-*"]}
 		defer mu.Unlock()
 		takers := map[string]bool{}
 		for _, body := range posted {
-			if !strings.HasPrefix(body.Kind, "address-") || body.Cluster != "lab" {
+			if !strings.HasPrefix(body.Kind.String(), "address-") || body.Cluster != "lab" {
 				t.Fatalf("unwanted at the webhook: %+v", body)
 			}
-			takers[body.Node] = takers[body.Node] || body.Kind == "address-taken" && body.Subject == "front"
+			takers[body.Node] = takers[body.Node] || body.Kind.String() == "address-taken" && body.Subject == "front"
 		}
 		return takers[holder.Name] && takers[standby.Name]
 	})

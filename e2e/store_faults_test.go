@@ -55,7 +55,7 @@ func TestDamagedDataIsReplacedUnnoticed(t *testing.T) {
 			events, _ := standby.drover.Events()
 			lost := false
 			for _, e := range events {
-				lost = e.Kind == "store-repair" || lost && e.Kind != "store-voter"
+				lost = e.Kind.String() == "store-repair" || lost && e.Kind.String() != "store-voter"
 			}
 			return !lost
 		})

@@ -118,7 +118,7 @@ func stall(ctx context.Context, r *rig, nodes []*cluster.Node) error {
 	time.Sleep(10 * time.Second)
 	var status api.Status
 	unnamed := func(n *cluster.Node) bool {
-		return !slices.ContainsFunc(status.Warnings, func(w api.Warning) bool { return w.Code == "slow-disk" && w.Node == n.Name })
+		return !slices.ContainsFunc(status.Warnings, func(w api.Warning) bool { return w.Code.String() == "slow-disk" && w.Node == n.Name })
 	}
 	for range 10 {
 		status, _ = r.nodes[0].Ask(ctx)

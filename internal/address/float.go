@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"drover/internal/election"
+	"drover/internal/notice"
 )
 
 // A host that could not add an address says so for a while before it may try
@@ -134,12 +135,12 @@ func (m *Manager) inspect(f *float, s site) {
 		if err := removeAddress(m.handle, s.link, a); err != nil {
 			m.opts.Log.Warn("cannot remove an address", "ip", s.ip(), "interface", s.link.name, "error", err)
 		} else if !placed {
-			m.opts.Event("address-swept", f.want.Name, fmt.Sprintf("removed %s from %s, as this node does not hold it", s.ip(), s.link.name))
+			m.opts.Event(notice.AddressSwept, f.want.Name, fmt.Sprintf("removed %s from %s, as this node does not hold it", s.ip(), s.link.name))
 		}
 	}
 	if placed && !present && s.link.up {
 		f.mend, f.owed = true, true
-		m.opts.Event("address-restored", f.want.Name, fmt.Sprintf("%s was deleted from %s or expired there; putting it back", s.ip(), s.link.name))
+		m.opts.Event(notice.AddressRestored, f.want.Name, fmt.Sprintf("%s was deleted from %s or expired there; putting it back", s.ip(), s.link.name))
 	}
 }
 
@@ -255,7 +256,7 @@ func (m *Manager) withdraw(f *float, keep []site, serve []netip.Addr) {
 		cut += m.reset(ips)
 		go forgetForwarded(ips) // a large table takes long to read
 		if cut > 0 {
-			m.opts.Event("drain-cut", f.want.Name, fmt.Sprintf("reset its connections (%d): the check has failed on this node", cut))
+			m.opts.Event(notice.DrainCut, f.want.Name, fmt.Sprintf("reset its connections (%d): the check has failed on this node", cut))
 		}
 	case silently:
 		m.reset(ips)

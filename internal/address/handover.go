@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"drover/internal/netfilter"
+	"drover/internal/notice"
 )
 
 const (
@@ -131,7 +132,7 @@ func (m *Manager) drain(now time.Time) {
 			continue
 		}
 		if n := m.reset(f.want.IPs); n > 0 {
-			m.opts.Event("drain-cut", f.want.Name, fmt.Sprintf("reset the remaining connections (%d): %s", n, why))
+			m.opts.Event(notice.DrainCut, f.want.Name, fmt.Sprintf("reset the remaining connections (%d): %s", n, why))
 		}
 		f.over, f.connections = true, 0
 	}

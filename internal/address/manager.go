@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"drover/internal/netfilter"
+	"drover/internal/notice"
 	"drover/internal/wakeup"
 )
 
@@ -33,7 +34,7 @@ const (
 type Options struct {
 	Log   *slog.Logger
 	Table *netfilter.Table // the manager's alone while Run runs
-	Event func(kind, subject, message string)
+	Event notice.Recorder
 	// Changed says that Report has news. It must not block.
 	Changed func()
 	// Cut resets the balancer's connections on the IPs. It is called where the

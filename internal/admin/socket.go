@@ -14,8 +14,8 @@ import (
 	"syscall"
 	"time"
 
-	"drover/internal/api"
 	"drover/internal/config"
+	"drover/internal/notice"
 )
 
 const (
@@ -205,11 +205,11 @@ func (s *Socket) Handoff() (h *Handoff) {
 }
 
 // Warnings says why the socket is not as the config wants it.
-func (s *Socket) Warnings() []api.Warning {
+func (s *Socket) Warnings() notice.Warnings {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.trouble == nil {
 		return nil
 	}
-	return []api.Warning{{Code: "admin-socket-failed", Message: "the admin socket: " + s.trouble.Error()}}
+	return notice.Warnings{notice.AdminSocketFailed.Warn("the admin socket: %v", s.trouble)}
 }

@@ -1,6 +1,10 @@
 package api
 
-import "net/http"
+import (
+	"net/http"
+
+	"drover/internal/notice"
+)
 
 // PostDoctor makes a node and its peers probe their machines and the network.
 var PostDoctor = Route[DoctorRequest, Diagnosis]{http.MethodPost, "/v1/doctor"}
@@ -19,25 +23,15 @@ type Diagnosis struct {
 	Findings []Finding `json:"findings"` // the gravest first
 }
 
-// Severity is how much a finding matters.
-type Severity string
-
-// The severities.
-const (
-	SeverityProblem Severity = "problem" // something does not work, or will not
-	SeverityWarning Severity = "warning"
-	SeverityNote    Severity = "note"
-)
-
 // Finding is one cause, and what to do about it. Its code is stable.
 type Finding struct {
-	Severity Severity `json:"severity"`
-	Topic    string   `json:"topic"`
-	Code     string   `json:"code"`
-	Nodes    []string `json:"nodes"` // where to act; empty if on none in particular
-	Message  string   `json:"message"`
-	Advice   string   `json:"advice,omitempty"`
-	Commands []Remedy `json:"commands,omitempty"`
+	Severity notice.Severity `json:"severity"`
+	Topic    string          `json:"topic"`
+	Code     string          `json:"code"`
+	Nodes    []string        `json:"nodes"` // where to act; empty if on none in particular
+	Message  string          `json:"message"`
+	Advice   string          `json:"advice,omitempty"`
+	Commands []Remedy        `json:"commands,omitempty"`
 }
 
 // Remedy is a shell command for the machines that use a tool, such as firewalld.

@@ -5,19 +5,21 @@ package api
 import (
 	"net/netip"
 	"time"
+
+	"drover/internal/notice"
 )
 
 // Status is the whole cluster as one node sees it.
 type Status struct {
-	Cluster   string     `json:"cluster"`
-	Node      string     `json:"node"` // the node that answered
-	Revision  int64      `json:"revision"`
-	Nodes     []Node     `json:"nodes"`
-	Store     Store      `json:"store"`
-	Addresses []Address  `json:"addresses"`
-	Balancers []Balancer `json:"balancers"`
-	Services  []Service  `json:"services"`
-	Warnings  []Warning  `json:"warnings"`
+	Cluster   string          `json:"cluster"`
+	Node      string          `json:"node"` // the node that answered
+	Revision  int64           `json:"revision"`
+	Nodes     []Node          `json:"nodes"`
+	Store     Store           `json:"store"`
+	Addresses []Address       `json:"addresses"`
+	Balancers []Balancer      `json:"balancers"`
+	Services  []Service       `json:"services"`
+	Warnings  notice.Warnings `json:"warnings"`
 
 	Kubernetes *Kubernetes `json:"kubernetes,omitempty"`
 }
@@ -107,18 +109,8 @@ type Backend struct {
 	Total       uint64         `json:"total"`
 }
 
-// Warning is something an operator should look at. Its code is stable.
-type Warning struct {
-	Code    string `json:"code"`
-	Message string `json:"message"`
-	Node    string `json:"node,omitempty"` // the node that reports it
-}
+// Warning is something that an operator should look at.
+type Warning = notice.Warning
 
 // Event is something that happened, with its reason.
-type Event struct {
-	Time    time.Time `json:"time"`
-	Node    string    `json:"node"`
-	Kind    string    `json:"kind"`              // stable, such as "address-taken"
-	Subject string    `json:"subject,omitempty"` // an address, balancer or node
-	Message string    `json:"message"`
-}
+type Event = notice.Event

@@ -3,6 +3,8 @@ package api
 import (
 	"net/http"
 	"time"
+
+	"drover/internal/notice"
 )
 
 // GetVitals describes the node that is asked, and asks no other.
@@ -16,17 +18,17 @@ type Vitals struct {
 	Started  time.Time `json:"started"`
 	Revision int64     `json:"revision"`
 	Condition
-	Drained   bool              `json:"drained"`
-	Peers     []PeerVitals      `json:"peers"`
-	Addresses []AddressVitals   `json:"addresses"`
-	Store     Store             `json:"store"`
-	Role      StoreRole         `json:"store_role"`
-	Space     StoreSpace        `json:"store_space,omitzero"`
-	Pools     []PoolStats       `json:"pools"`
-	DNS       *DNSStats         `json:"dns,omitempty"`
-	Services  []Service         `json:"services"`
-	Warnings  []Warning         `json:"warnings"`
-	Events    map[string]uint64 `json:"events"` // how many of each kind, since it started
+	Drained   bool                   `json:"drained"`
+	Peers     []PeerVitals           `json:"peers"`
+	Addresses []AddressVitals        `json:"addresses"`
+	Store     Store                  `json:"store"`
+	Role      StoreRole              `json:"store_role"`
+	Space     StoreSpace             `json:"store_space,omitzero"`
+	Pools     []PoolStats            `json:"pools"`
+	DNS       *DNSStats              `json:"dns,omitempty"`
+	Services  []Service              `json:"services"`
+	Warnings  notice.Warnings        `json:"warnings"`
+	Events    map[notice.Kind]uint64 `json:"events"` // how many of each kind, since it started
 	// Goroutines counts those of the keeper, the worker and the store, as far as they answer.
 	Goroutines map[string]int `json:"goroutines"`
 

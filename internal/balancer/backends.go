@@ -11,6 +11,7 @@ import (
 	"drover/internal/balancer/pool"
 	"drover/internal/balancer/udp"
 	"drover/internal/config"
+	"drover/internal/notice"
 )
 
 // SetOverrides gives the pools what operators have said of their backends.
@@ -90,7 +91,7 @@ func (s *Set) Stats() []api.PoolStats {
 }
 
 func (b *balancer) ejected(member pool.Member, reason string) {
-	b.set.options.Event("backend-ejected", b.name, fmt.Sprintf("backend %s is passed over for a while: %s", describe(member), reason))
+	b.set.options.Event(notice.BackendEjected, b.name, fmt.Sprintf("backend %s is passed over for a while: %s", describe(member), reason))
 }
 
 // listenUDP is listen for the balancers of mode udp. The caller holds s.mu.

@@ -2,16 +2,15 @@ package balancer
 
 import (
 	"fmt"
-	"slices"
 	"sync/atomic"
 
-	"drover/internal/api"
 	"drover/internal/balancer/accept"
 	"drover/internal/balancer/discovery"
 	"drover/internal/balancer/pool"
 	"drover/internal/balancer/udp"
 	"drover/internal/config"
 	"drover/internal/health"
+	"drover/internal/notice"
 )
 
 // balancer is what outlasts the reloads of one named balancer.
@@ -23,8 +22,8 @@ type balancer struct {
 	limit       accept.Limit
 	relay       *udp.Relay
 	connections atomic.Int64
-	warnings    atomic.Pointer[[]api.Warning] // of discovery
-	routeOf     string                        // the balancer whose route this is the pool of, if any
+	warnings    atomic.Pointer[notice.Warnings] // of discovery
+	routeOf     string                          // the balancer whose route this is the pool of, if any
 	// poolless is set if routes or own responses take the place of backends.
 	poolless atomic.Bool
 	protocols
@@ -32,7 +31,7 @@ type balancer struct {
 
 func newBalancer(set *Set, name string) *balancer {
 	b := &balancer{set: set, name: name}
-	b.warnings.Store(new([]api.Warning))
+	b.warnings.Store(new(notice.Warnings))
 	b.pool = pool.New(pool.Hooks{Checked: b.checked, Cut: b.cut, Silent: b.cutIfDead, Ejected: b.ejected})
 	b.relay = udp.NewRelay(b.pool)
 	return b
@@ -44,11 +43,13 @@ func (b *balancer) update(found discovery.Found) {
 		Members: found.Members, Pending: found.Pending, Balance: b.config.Balance, Check: b.config.Check,
 		Protocol: b.config.Protocol(), Policy: b.config.Policy, Overrides: b.set.overridesOf(b.name), Vetoes: b.set.vetoes[b.name],
 	})
-	for _, warning := range found.Warnings {
-		if !slices.Contains(known, warning) {
-			b.set.options.Event(warning.Code, b.name, warning.Message)
-		}
+	for _, warning := range found.Warnings.Since(known) {
+		b.set.options.Event(warning.Code.Kind(), b.name, warning.Message)
 	}
+}
+
+var backendEvents = map[health.State]notice.Kind{
+	health.Up: notice.BackendUp, health.NotReady: notice.BackendNotReady, health.Unreachable: notice.BackendUnreachable,
 }
 
 func (b *balancer) checked(change pool.Change) {
@@ -61,7 +62,7 @@ func (b *balancer) checked(change pool.Change) {
 		if now.Reason != "" {
 			message += ": " + now.Reason
 		}
-		b.set.options.Event("backend-"+string(now.State), b.name, message)
+		b.set.options.Event(backendEvents[now.State], b.name, message)
 	}
 	b.set.kernel.Refresh()
 	b.set.options.Changed()

@@ -9,6 +9,7 @@ import (
 	"drover/internal/balancer/accept"
 	"drover/internal/balancer/loop"
 	"drover/internal/balancer/pool"
+	"drover/internal/notice"
 )
 
 // A host that takes no connection may be dead, or its server may have paused until
@@ -55,7 +56,7 @@ func (b *balancer) cutIf(backend *pool.Backend, why string, doomed func(*loop.So
 		count += server.Cut(b.relay, backend)
 	}
 	if count > 0 {
-		b.set.options.Event("backend-cut", b.name,
+		b.set.options.Event(notice.BackendCut, b.name,
 			fmt.Sprintf("backend %s %s; connections reset: %d", backend.Addr(), why, count))
 	}
 }

@@ -14,6 +14,7 @@ import (
 
 	"drover/internal/config"
 	"drover/internal/lab/labtest"
+	"drover/internal/notice"
 )
 
 func (r *rig) awaitAnswerFrom(name string) {
@@ -102,7 +103,7 @@ func TestBackendsThatAreDownAreStillTried(t *testing.T) {
 	r := newRig(t, serve(t, named("a")))
 	r.config.Check.Port = addrOf(closed).Port()
 	status := r.start().status()
-	if status.Reachable || !warns(status, WarnNoBackend) || r.sample(3)["a"] != 3 {
+	if status.Reachable || !warns(status, notice.NoBackendUp) || r.sample(3)["a"] != 3 {
 		t.Fatalf("got %+v", status)
 	}
 }
@@ -149,7 +150,7 @@ func TestGracefulShutdownDrains(t *testing.T) {
 	}
 	statusB.Store(http.StatusUnauthorized)
 	r.awaitState(1, "up")
-	if got := r.sample(10); got["b"] != 10 || !warns(r.status(), WarnReadinessUnknown) {
+	if got := r.sample(10); got["b"] != 10 || !warns(r.status(), notice.ReadinessUnknown) {
 		t.Fatalf("got %v, %+v", got, r.status())
 	}
 	a.Close()

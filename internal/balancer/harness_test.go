@@ -20,6 +20,7 @@ import (
 	"drover/internal/api"
 	"drover/internal/config"
 	"drover/internal/lab/labtest"
+	"drover/internal/notice"
 )
 
 func must[T any](value T, err error) T {
@@ -132,10 +133,10 @@ func newRig(t testing.TB, backends ...*backend) *rig {
 		r.config.Backends = append(r.config.Backends, static(addrOf(b)))
 	}
 	r.listen("127.0.0.1:0")
-	r.Set = New(Options{Event: func(kind, _, _ string) {
+	r.Set = New(Options{Event: func(kind notice.Kind, _, _ string) {
 		r.mu.Lock()
 		defer r.mu.Unlock()
-		r.events = append(r.events, kind)
+		r.events = append(r.events, kind.String())
 	}})
 	t.Cleanup(func() { r.Close() })
 	return r
@@ -196,7 +197,7 @@ func (r *rig) happened(kind string) bool {
 	return slices.Contains(r.events, kind)
 }
 
-func warns(status Status, code string) bool {
+func warns(status Status, code notice.Code) bool {
 	return slices.ContainsFunc(status.Warnings, func(w api.Warning) bool { return w.Code == code })
 }
 

@@ -21,6 +21,7 @@ import (
 	"drover/internal/balancer/site"
 	"drover/internal/config"
 	"drover/internal/lab/labtest"
+	"drover/internal/notice"
 )
 
 func TestBackendConnectionsAreReused(t *testing.T) {
@@ -336,7 +337,7 @@ func TestHTTPOutOfDescriptors(t *testing.T) {
 			held = append(held, c)
 		}
 	}
-	if r := w.do(order{}); len(held) < 25 || len(held) > 40 || !warns(r.Status, WarnDescriptors) {
+	if r := w.do(order{}); len(held) < 25 || len(held) > 40 || !warns(r.Status, notice.OutOfDescriptors) {
 		t.Fatalf("%d requests were taken: %+v", len(held), r)
 	}
 	for _, c := range held {

@@ -20,9 +20,9 @@ import (
 	"github.com/miekg/dns"
 	"golang.org/x/sys/unix"
 
-	"drover/internal/balancer/discovery"
 	"drover/internal/config"
 	"drover/internal/lab/labtest"
+	"drover/internal/notice"
 )
 
 const (
@@ -235,7 +235,7 @@ func TestOutOfDescriptors(t *testing.T) {
 			t.Fatal(err)
 		}
 	}
-	if r := w.do(order{}); len(held) < 25 || len(held) > 40 || !warns(r.Status, WarnDescriptors) {
+	if r := w.do(order{}); len(held) < 25 || len(held) > 40 || !warns(r.Status, notice.OutOfDescriptors) {
 		t.Fatalf("%d connections were served: %+v", len(held), r)
 	}
 	node.Do(func() error {
@@ -290,14 +290,14 @@ func TestNameBackendsWithARealResolver(t *testing.T) {
 	w := startWorker(t, node, time.Hour,
 		config.Backend{Kind: config.BackendName, Host: "missing.example", Port: 8080, Weight: 1},
 		config.Backend{Kind: config.BackendName, Host: "web.example", Port: 8080, Weight: 1})
-	if r := w.do(order{}); must(askFrom(t.Context(), node, node.IP())) != "a" || !warns(r.Status, discovery.WarnUnresolved) {
+	if r := w.do(order{}); must(askFrom(t.Context(), node, node.IP())) != "a" || !warns(r.Status, notice.BackendUnresolved) {
 		t.Fatalf("got %+v", r)
 	}
 
 	record.Store("AAAA " + b.IP6().String())
 	w.await("the change is followed", func(r report) bool { return len(r.Backends) == 1 && r.Backends[0].Address.Addr() == b.IP6() })
 	resolver.PacketConn.Close()
-	w.await("the outage is noticed", func(r report) bool { return warns(r.Status, discovery.WarnStale) })
+	w.await("the outage is noticed", func(r report) bool { return warns(r.Status, notice.BackendNameStale) })
 	if name, err := askFrom(t.Context(), node, node.IP()); name != "b" {
 		t.Fatalf("got %q, %v", name, err)
 	}

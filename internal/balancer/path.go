@@ -2,17 +2,11 @@ package balancer
 
 import (
 	"cmp"
-	"fmt"
 
 	"drover/internal/api"
 	"drover/internal/balancer/kernel"
 	"drover/internal/config"
-)
-
-// The codes of the kernel path's warnings.
-const (
-	WarnKernelFallback = "kernel-fallback"
-	WarnKernelUncopied = "kernel-uncopied"
+	"drover/internal/notice"
 )
 
 // Kernel is the kernel path of the Set's balancers. It does nothing until the
@@ -42,17 +36,17 @@ func (s *Set) addKernel(status *Status) {
 	k := s.kernel.Status(status.Name)
 	status.Connections += k.Connections
 	status.Path, status.PathReason = string(config.PathProxy), k.Reason
-	warn := func(code, format string, reason string) {
+	warn := func(code notice.Code, format, reason string) {
 		if reason != "" {
-			status.Warnings = append(status.Warnings, api.Warning{Code: code, Message: fmt.Sprintf(format, status.Name, reason)})
+			status.Warnings.Add(code, format, status.Name, reason)
 		}
 	}
 	var partly string
 	if k.Active {
 		status.Path, partly = string(config.PathKernel), "balancer %s uses the proxy in part: %s"
 	}
-	warn(WarnKernelFallback, cmp.Or(partly, "balancer %s uses the proxy, not the kernel path: %s"), k.Reason)
-	warn(WarnKernelUncopied, "balancer %s: %s, so they would not survive a failover to it", k.Uncopied)
+	warn(notice.KernelFallback, cmp.Or(partly, "balancer %s uses the proxy, not the kernel path: %s"), k.Reason)
+	warn(notice.KernelUncopied, "balancer %s: %s, so they would not survive a failover to it", k.Uncopied)
 }
 
 // addKernelClients counts a balancer's flows among its clients.

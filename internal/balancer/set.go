@@ -35,6 +35,7 @@ import (
 	"drover/internal/balancer/udp"
 	"drover/internal/config"
 	"drover/internal/health"
+	"drover/internal/notice"
 )
 
 // Options are the surroundings of a Set. All may be left out. The functions are
@@ -46,7 +47,7 @@ type Options struct {
 	SelfCheckPort  uint16
 	SelfCheckToken []byte
 	// Event reports what happened to the balancer that subject names.
-	Event func(kind, subject, message string)
+	Event notice.Recorder
 	// Changed says that Status has changed in more than its counters. It must
 	// be cheap.
 	Changed func()
@@ -82,7 +83,7 @@ type Set struct {
 func New(options Options) *Set {
 	options.Log = cmp.Or(options.Log, slog.New(slog.DiscardHandler))
 	if options.Event == nil {
-		options.Event = func(string, string, string) {}
+		options.Event = func(notice.Kind, string, string) {}
 	}
 	if options.Changed == nil {
 		options.Changed = func() {}

@@ -3,6 +3,8 @@ package balancer
 import (
 	"sync"
 	"time"
+
+	"drover/internal/notice"
 )
 
 const (
@@ -37,7 +39,7 @@ func (s *shortage) ongoing() bool {
 func (s *Set) noteShortage() {
 	if s.shortage.note() {
 		go func() {
-			s.options.Event(WarnDescriptors, "", shortageMessage)
+			s.options.Event(notice.OutOfDescriptors.Kind(), "", shortageMessage)
 			s.options.Changed()
 		}()
 	}

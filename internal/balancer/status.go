@@ -6,13 +6,7 @@ import (
 	"strings"
 
 	"drover/internal/api"
-)
-
-// The codes of a balancer's warnings, beside those of package discovery.
-const (
-	WarnNoBackend        = "no-backend-up"
-	WarnReadinessUnknown = "readiness-unknown"
-	WarnDescriptors      = "out-of-descriptors"
+	"drover/internal/notice"
 )
 
 // Status is one balancer as this node sees it.
@@ -23,9 +17,9 @@ type Status struct {
 	// has resolved or failed to.
 	Checked bool `json:"checked"`
 	// Reachable is set if a check could connect to some backend, ready or not.
-	Reachable bool          `json:"reachable"`
-	Backends  []api.Backend `json:"backends"`
-	Warnings  []api.Warning `json:"warnings,omitempty"`
+	Reachable bool            `json:"reachable"`
+	Backends  []api.Backend   `json:"backends"`
+	Warnings  notice.Warnings `json:"warnings,omitempty"`
 
 	Path       string `json:"path,omitempty"`
 	PathReason string `json:"path_reason,omitempty"`
@@ -51,28 +45,25 @@ func (b *balancer) status() Status {
 		Checked: pool.Checked, Reachable: pool.Reachable, Backends: pool.Backends,
 		Warnings: slices.Clone(*b.warnings.Load()),
 	}
-	warn := func(code, message string) {
-		status.Warnings = append(status.Warnings,
-			api.Warning{Code: code, Message: fmt.Sprintf("balancer %s: %s", b.name, message)})
-	}
+	warn := func(code notice.Code, message string) { status.Warnings.Add(code, "balancer %s: %s", b.name, message) }
 	switch {
 	case !pool.Checked || pool.Up > 0 || b.poolless.Load():
 	case pool.Drained > 0:
-		warn(WarnNoBackend, "no backend is up but those that are drained")
+		warn(notice.NoBackendUp, "no backend is up but those that are drained")
 	case len(pool.Backends) > 0 && !pool.LastResort:
-		warn(WarnNoBackend, "no backend is up")
+		warn(notice.NoBackendUp, "no backend is up")
 	case len(pool.Backends) > 0:
-		warn(WarnNoBackend, "no backend is up; new connections try those whose check has not said no")
+		warn(notice.NoBackendUp, "no backend is up; new connections try those whose check has not said no")
 	case len(status.Warnings) == 0: // otherwise those say why
-		warn(WarnNoBackend, "it has no backend")
+		warn(notice.NoBackendUp, "it has no backend")
 	}
 	if len(pool.ReadinessUnknown) > 0 {
-		warn(WarnReadinessUnknown, fmt.Sprintf(
+		warn(notice.ReadinessUnknown, fmt.Sprintf(
 			"readiness is unknown for %s: the check needs a token and a ca, or a client certificate",
 			strings.Join(pool.ReadinessUnknown, ", ")))
 	}
 	if b.set.shortage.ongoing() {
-		warn(WarnDescriptors, shortageMessage)
+		warn(notice.OutOfDescriptors, shortageMessage)
 	}
 	return status
 }

@@ -11,6 +11,7 @@ import (
 
 	"drover/internal/api"
 	"drover/internal/escape"
+	"drover/internal/notice"
 )
 
 func newDoctorCommand() *cobra.Command {
@@ -40,7 +41,7 @@ if there is a problem; warnings and notes leave it at 0.`,
 		} else if err == nil {
 			writeDiagnosis(cmd.OutOrStdout(), diagnosis)
 		}
-		if err == nil && slices.ContainsFunc(diagnosis.Findings, func(f api.Finding) bool { return f.Severity == api.SeverityProblem }) {
+		if err == nil && slices.ContainsFunc(diagnosis.Findings, func(f api.Finding) bool { return f.Severity == notice.SeverityProblem }) {
 			return errSilent
 		}
 		return err
@@ -61,7 +62,7 @@ func writeDiagnosis(w io.Writer, d api.Diagnosis) {
 	if len(d.Passed) > 0 {
 		say(0, "Passed: "+strings.Join(d.Passed, ", "))
 	}
-	counts := map[api.Severity]int{}
+	counts := map[notice.Severity]int{}
 	for _, f := range d.Findings {
 		counts[f.Severity]++
 		where := ""
@@ -76,7 +77,7 @@ func writeDiagnosis(w io.Writer, d api.Diagnosis) {
 			say(4, fmt.Sprintf("%-10s %s", c.Tool+":", c.Command))
 		}
 	}
-	fmt.Fprintf(w, "\n%s, %s.\n", plural(counts[api.SeverityProblem], "problem"), plural(counts[api.SeverityWarning], "warning"))
+	fmt.Fprintf(w, "\n%s, %s.\n", plural(counts[notice.SeverityProblem], "problem"), plural(counts[notice.SeverityWarning], "warning"))
 }
 
 func plural(count int, noun string) string {

@@ -14,6 +14,7 @@ import (
 
 	"drover/internal/api"
 	"drover/internal/escape"
+	"drover/internal/notice"
 )
 
 func newStatusCommand() *cobra.Command {
@@ -66,19 +67,19 @@ func writeStatus(w io.Writer, s api.Status, now time.Time) {
 		section(kubernetesRows(s.Kubernetes), nil)
 	}
 	if len(s.Warnings) > 0 {
-		fmt.Fprintln(w, "\nWARNINGS")
-		writeNotes(w, warningNotes(s.Warnings))
+		writeWarnings(w, s.Warnings)
 	}
 }
 
-// writeNotes keeps the status to one screen.
+// maxNotes is how many notes a section has, which keeps the status to one screen.
+const maxNotes = 10
+
 func writeNotes(w io.Writer, notes []string) {
-	const most = 10
-	for _, note := range notes[:min(len(notes), most)] {
+	for _, note := range notes[:min(len(notes), maxNotes)] {
 		fmt.Fprintln(w, "  "+escape.Printable(note))
 	}
-	if len(notes) > most {
-		fmt.Fprintf(w, "  and %d more; see --json\n", len(notes)-most)
+	if len(notes) > maxNotes {
+		fmt.Fprintf(w, "  and %d more; see --json\n", len(notes)-maxNotes)
 	}
 }
 
@@ -152,25 +153,40 @@ func balancerRows(balancers []api.Balancer, now time.Time) (rows [][]string, not
 	return rows, notes
 }
 
-func warningNotes(warnings []api.Warning) (notes []string) {
-	for _, g := range groupNodes(warnings, func(w api.Warning) (string, string) {
-		return w.Node, strings.ReplaceAll(w.Message, "\n", "; ") + " [" + w.Code + "]"
-	}) {
-		notes = append(notes, strings.TrimPrefix(g.nodes+": ", ": ")+g.text)
+// writeWarnings leaves out symptoms, and gives a remedy once, after the last warning of its code.
+func writeWarnings(w io.Writer, all notice.Warnings) {
+	groups := groupNodes(slices.DeleteFunc(slices.Clone(all), api.Warning.Hidden), func(w api.Warning) (string, string) {
+		return w.Node, fmt.Sprintf("%s [%s]", strings.ReplaceAll(w.Message, "\n", "; "), w.Code)
+	})
+	marks := map[notice.Severity]string{notice.SeverityProblem: "PROBLEM ", notice.SeverityNote: "NOTE "}
+	fmt.Fprintln(w, "\nWARNINGS")
+	shown := groups[:min(len(groups), maxNotes)]
+	for i, g := range shown {
+		fmt.Fprintln(w, "  "+marks[g.first.Severity]+escape.Printable(strings.TrimPrefix(g.nodes+": ", ": ")+g.text))
+		if g.first.Remedy != "" && (i+1 == len(shown) || shown[i+1].first.Code != g.first.Code) {
+			fmt.Fprintln(w, "    "+escape.Printable(g.first.Remedy))
+		}
 	}
-	return notes
+	if len(groups) > maxNotes {
+		fmt.Fprintf(w, "  and %d more; see --json\n", len(groups)-maxNotes)
+	} else if slices.ContainsFunc(all, api.Warning.Hidden) {
+		fmt.Fprintln(w, "  and others that follow from these; see --json")
+	}
 }
 
-type nodeGroup struct{ nodes, text string }
+type nodeGroup[T any] struct {
+	nodes, text string
+	first       T
+}
 
 // groupNodes gathers the nodes that say the same.
-func groupNodes[T any](items []T, split func(T) (node, text string)) (groups []nodeGroup) {
+func groupNodes[T any](items []T, split func(T) (node, text string)) (groups []nodeGroup[T]) {
 	for _, item := range items {
 		node, text := split(item)
-		if i := slices.IndexFunc(groups, func(g nodeGroup) bool { return g.text == text }); i >= 0 {
+		if i := slices.IndexFunc(groups, func(g nodeGroup[T]) bool { return g.text == text }); i >= 0 {
 			groups[i].nodes += ", " + node
 		} else {
-			groups = append(groups, nodeGroup{node, text})
+			groups = append(groups, nodeGroup[T]{node, text, item})
 		}
 	}
 	return groups

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"drover/internal/api"
+	"drover/internal/notice"
 )
 
 func TestStatusExplainsWhatIsWrongAndKeepsTextText(t *testing.T) {
@@ -27,7 +28,7 @@ func TestStatusExplainsWhatIsWrongAndKeepsTextText(t *testing.T) {
 		Balancers: []api.Balancer{{Name: "api", Node: "n1", Listen: []string{"198.51.100.100:6443"}, Backends: []api.Backend{
 			{Name: "n1", State: "up"}, {Name: "n3", State: "unreachable", Since: now.Add(-time.Minute), Reason: "refused"},
 		}}},
-		Warnings: []api.Warning{{Code: "x", Message: "same", Node: "n1"}, {Code: "x", Message: "same", Node: "n2"}},
+		Warnings: notice.Warnings{{Code: notice.SlowDisk, Message: "same", Node: "n1"}, {Code: notice.SlowDisk, Message: "same", Node: "n2"}},
 	}, now)
 	squeezed := strings.Join(strings.Fields(out.String()), " ")
 	for _, want := range []string{
@@ -38,7 +39,7 @@ func TestStatusExplainsWhatIsWrongAndKeepsTextText(t *testing.T) {
 		"api: n2 not fit: it is drained",
 		"api 198.51.100.100:6443 n1 1 of 2 up 0",
 		"api: n3 is unreachable for 60s: refused",
-		"WARNINGS n1, n2: same [x]",
+		"WARNINGS n1, n2: same [slow-disk]",
 	} {
 		if !strings.Contains(squeezed, want) {
 			t.Errorf("no %q in:\n%s", want, out.String())

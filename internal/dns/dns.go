@@ -11,11 +11,11 @@ import (
 	"sync/atomic"
 	"time"
 
-	"drover/internal/api"
 	"drover/internal/config"
 	"drover/internal/dns/forward"
 	"drover/internal/dns/serve"
 	"drover/internal/health"
+	"drover/internal/notice"
 )
 
 // Options connect a Server to its surroundings.
@@ -23,7 +23,7 @@ type Options struct {
 	Log       *slog.Logger
 	SelfCheck health.SelfCheck
 	// Event reports a change in Warnings. It must not block.
-	Event func(kind, subject, message string)
+	Event notice.Recorder
 }
 
 // Server is safe for concurrent use. Each query sees one state, from before a
@@ -85,7 +85,7 @@ func (s *Server) publish() {
 }
 
 // Warnings lists what an operator should look at.
-func (s *Server) Warnings() []api.Warning { return s.forwarder.Warnings() }
+func (s *Server) Warnings() notice.Warnings { return s.forwarder.Warnings() }
 
 // Drain leaves the sockets to a successor, and returns once every query taken
 // from them is answered, or ctx ends.

@@ -161,7 +161,7 @@ func TestLoopsAreCutAndNamed(t *testing.T) {
 				t.Errorf("after %d queries upstream: %v", u.queries.Load(), reply)
 			}
 			r.expect(map[string]string{"api.lab.example A": "NOERROR aa 192.0.2.100", "example.org A": c.other})
-			if w := r.Warnings(); len(w) != 1 || w[0].Code != "dns-loop" || !strings.Contains(w[0].Message, c.named+" that are sent to "+u.addr) {
+			if w := r.Warnings(); len(w) != 1 || w[0].Code.String() != "dns-loop" || !strings.Contains(w[0].Message, c.named+" that are sent to "+u.addr) {
 				t.Errorf("warnings: %v", w)
 			}
 		})

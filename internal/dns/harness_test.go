@@ -18,6 +18,7 @@ import (
 
 	"drover/internal/config"
 	"drover/internal/health"
+	"drover/internal/notice"
 )
 
 const patience = 20 * time.Second
@@ -77,7 +78,7 @@ func (f failOnLog) Write(line []byte) (int, error) {
 func (r *rig) successor() *rig {
 	next := *r
 	next.Server = New(Options{
-		Log: slog.New(slog.NewTextHandler(failOnLog{r.t}, nil)), Event: func(_, _, _ string) {},
+		Log: slog.New(slog.NewTextHandler(failOnLog{r.t}, nil)), Event: func(_ notice.Kind, _, _ string) {},
 		SelfCheck: health.SelfCheck{Token: []byte("token")},
 	})
 	r.t.Cleanup(func() {

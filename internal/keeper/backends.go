@@ -17,6 +17,7 @@ import (
 	"drover/internal/keeper/override"
 	"drover/internal/keeper/workers"
 	"drover/internal/mesh"
+	"drover/internal/notice"
 	"drover/internal/version"
 	"drover/internal/worker/protocol"
 )
@@ -87,7 +88,7 @@ func (n *node) changeBackend(ctx context.Context, req api.BackendRequest) (resul
 		aside := req.State != "" && o.State != req.State
 		if !aside && !slices.Contains(result.Changed, ref) {
 			result.Changed = append(result.Changed, ref)
-			n.journal.Record("backend-set", o.Pool, fmt.Sprintf("an operator has set backend %s to %s", o.Backend, describeOverride(o)))
+			n.journal.Record(notice.BackendSet, o.Pool, fmt.Sprintf("an operator has set backend %s to %s", o.Backend, describeOverride(o)))
 		}
 	}
 	return result, nil

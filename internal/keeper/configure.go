@@ -15,6 +15,7 @@ import (
 	"drover/internal/keeper/kubelink"
 	"drover/internal/keeper/revisions"
 	"drover/internal/kube/lb"
+	"drover/internal/notice"
 )
 
 // loaded is a config and the files that it came from.
@@ -129,13 +130,9 @@ func (h revisionHost) Foresee(ctx context.Context, next *config.Config, labels m
 }
 
 // failedListeners says why each listener of the config is not open that is not.
-func (n *node) failedListeners() (failures []string) {
-	for _, warning := range slices.Concat(n.workers.Warnings(), n.web.Warnings()) {
-		if warning.Code == "listen-failed" && !n.running().isOfAService(warning) {
-			failures = append(failures, warning.Message)
-		}
-	}
-	return failures
+func (n *node) failedListeners() []string {
+	warnings := slices.Concat(n.workers.Warnings(), n.web.Warnings())
+	return slices.DeleteFunc(warnings, n.running().isOfAService).Messages(notice.ListenFailed)
 }
 
 // configure makes every part run a config. On an error, none does. The caller holds n.changing.

@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"drover/internal/api"
+	"drover/internal/notice"
 )
 
 // dataDir is the folder under which a node writes, locked against a second
@@ -23,12 +24,12 @@ type dataDir struct {
 	lock int
 	// warnings are the faults that the node started in spite of. A failing disk
 	// must not stop the traffic.
-	warnings []api.Warning
+	warnings notice.Warnings
 }
 
 func (d *dataDir) trouble(log *slog.Logger, err error) {
 	log.Warn("the data folder is faulty", "error", err)
-	d.warnings = append(d.warnings, api.Warning{Code: "data-folder", Message: err.Error()})
+	d.warnings.Add(notice.DataFolder, "%v", err)
 }
 
 // openDataDir takes the lock, unless a predecessor left its descriptor.

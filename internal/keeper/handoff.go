@@ -12,7 +12,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"drover/internal/admin"
-	"drover/internal/api"
 	"drover/internal/config"
 	"drover/internal/keeper/floating"
 	"drover/internal/keeper/journal"
@@ -20,6 +19,7 @@ import (
 	"drover/internal/keeper/workers"
 	"drover/internal/kube/lb"
 	"drover/internal/mesh"
+	"drover/internal/notice"
 )
 
 const (
@@ -42,7 +42,7 @@ type handoff struct {
 	Revision   revisions.State   `json:"revision"`
 	Memory     *revisions.Memory `json:"memory,omitempty"`
 	SecretFile string            `json:"secret_file,omitempty"`
-	Events     []api.Event       `json:"events"`
+	Events     []notice.Event    `json:"events"`
 	Lock       int               `json:"lock"`
 	Control    int               `json:"control"`
 	Workers    *workers.Handoff  `json:"workers"`

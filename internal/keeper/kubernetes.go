@@ -4,7 +4,6 @@ import (
 	"context"
 	"net/netip"
 	"slices"
-	"strings"
 
 	"drover/internal/api"
 	"drover/internal/child"
@@ -12,6 +11,7 @@ import (
 	"drover/internal/keeper/kubelink"
 	"drover/internal/kube/agent"
 	"drover/internal/kube/lb"
+	"drover/internal/notice"
 )
 
 func (n *node) openKubernetes(name string) {
@@ -62,10 +62,10 @@ func describeKubernetes(status *api.Status, current loaded, reports map[string]r
 	kubelink.Describe(status, current.written, current.kubernetes.State, watching)
 }
 
-// isOfAService reports whether a warning of the worker's names a Service's
+// isOfAService reports whether a warning of the worker's is about a Service's
 // listener, which says nothing about the config.
-func (l loaded) isOfAService(warning api.Warning) bool {
+func (l loaded) isOfAService(warning notice.Warning) bool {
 	return slices.ContainsFunc(l.cfg.Balancers[len(l.written.Balancers):], func(b config.Balancer) bool {
-		return slices.ContainsFunc(b.Listen, func(at config.Listen) bool { return strings.Contains(warning.Message, " "+at.Describe()) })
+		return slices.ContainsFunc(b.Listen, func(at config.Listen) bool { return warning.Subject == at.Describe() })
 	})
 }

@@ -11,6 +11,7 @@ import (
 
 	"drover/internal/api"
 	"drover/internal/mesh"
+	"drover/internal/notice"
 )
 
 // handOver asks the holder of an address to move it.
@@ -133,9 +134,9 @@ func (n *node) drain(ctx context.Context, req api.DrainRequest) (result api.Drai
 func (n *node) drainSelf(ctx context.Context, req api.DrainRequest) (api.DrainResult, error) {
 	name := n.mesh.Self().Name
 	if req.Resume {
-		n.journal.Record("node-resumed", name, "resumed by an operator")
+		n.journal.Record(notice.NodeResumed, name, "resumed by an operator")
 	} else {
-		n.journal.Record("node-drained", name, "drained by an operator")
+		n.journal.Record(notice.NodeDrained, name, "drained by an operator")
 	}
 	n.services.SetDrained(!req.Resume)
 	// A node with a failing disk is one that must still be drainable.

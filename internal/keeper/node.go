@@ -26,6 +26,7 @@ import (
 	"drover/internal/keeper/services"
 	"drover/internal/keeper/workers"
 	"drover/internal/mesh"
+	"drover/internal/notice"
 	"drover/internal/version"
 	"drover/internal/wakeup"
 	"drover/internal/worker/protocol"
@@ -263,7 +264,7 @@ func (n *node) run(ctx context.Context) error {
 
 // leave hands the addresses over. A second signal cuts the wait short.
 func (n *node) leave(ctx context.Context) {
-	n.journal.Record("node-stopping", n.mesh.Self().Name, "stopping")
+	n.journal.Record(notice.NodeStopping, n.mesh.Self().Name, "stopping")
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	go func() {

@@ -8,6 +8,7 @@ import (
 	"drover/internal/api"
 	"drover/internal/keeper/orphans"
 	"drover/internal/mesh"
+	"drover/internal/notice"
 )
 
 var peerWill = api.Route[orphans.Will, api.None]{Method: http.MethodPost, Path: "/peer/v1/will"}
@@ -26,7 +27,7 @@ func (n *node) newOrphans(self mesh.ID) *orphans.Executor {
 }
 
 // electionEvent records what the election reports: a move, or a node that came or went.
-func (n *node) electionEvent(kind, subject, message string) {
+func (n *node) electionEvent(kind notice.Kind, subject, message string) {
 	n.journal.Record(kind, subject, message)
 	n.orphans.Changed()
 }

@@ -2,7 +2,6 @@ package keeper
 
 import (
 	"context"
-	"fmt"
 	"net"
 	"net/http"
 	"net/netip"
@@ -15,6 +14,7 @@ import (
 	"drover/internal/config"
 	"drover/internal/keeper/revisions"
 	"drover/internal/mesh"
+	"drover/internal/notice"
 	"drover/internal/store/revision"
 )
 
@@ -145,10 +145,8 @@ func (p revisionPeers) Prepare(ctx context.Context, bundle config.Bundle) []revi
 
 func (p revisionPeers) Failures(ctx context.Context) (failures []api.Lag) {
 	for _, r := range askAll(ctx, p.node, p.live(ctx), peerReport, p.report) {
-		for _, w := range r.answer.Warnings {
-			if w.Code == revisions.CodeBehind {
-				failures = append(failures, api.Lag{Node: r.from.Name, Reason: fmt.Sprint("it ", w.Message)})
-			}
+		for _, message := range r.answer.Warnings.Messages(notice.ConfigBehind) {
+			failures = append(failures, api.Lag{Node: r.from.Name, Reason: "it " + message})
 		}
 		if r.answer.Broken != "" {
 			failures = append(failures, api.Lag{Node: r.from.Name, Reason: r.answer.Broken})

@@ -16,12 +16,13 @@ import (
 	"drover/internal/api"
 	"drover/internal/config"
 	"drover/internal/mesh"
+	"drover/internal/notice"
 )
 
 // The routes of the node-to-node API. Each acts on the node that is asked.
 var (
 	peerReport = api.Route[api.None, report]{Method: http.MethodGet, Path: "/peer/v1/report"}
-	peerEvents = api.Route[api.None, []api.Event]{Method: http.MethodGet, Path: "/peer/v1/events"}
+	peerEvents = api.Route[api.None, []notice.Event]{Method: http.MethodGet, Path: "/peer/v1/events"}
 	peerMove   = api.Route[handOver, api.Move]{Method: http.MethodPost, Path: "/peer/v1/move"}
 	peerDrain  = api.Route[api.DrainRequest, api.DrainResult]{Method: http.MethodPost, Path: "/peer/v1/drain"}
 )

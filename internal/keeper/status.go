@@ -14,6 +14,7 @@ import (
 	"drover/internal/config"
 	"drover/internal/keeper/floating"
 	"drover/internal/mesh"
+	"drover/internal/notice"
 	"drover/internal/scheduler"
 )
 
@@ -27,7 +28,7 @@ type report struct {
 	Drained   bool                    `json:"drained"`
 	Addresses map[string]floating.Own `json:"addresses"`
 	Balancers []balancer.Status       `json:"balancers"`
-	Warnings  []api.Warning           `json:"warnings"`
+	Warnings  notice.Warnings         `json:"warnings"`
 	Services  scheduler.Report        `json:"services"`
 	Watching  bool                    `json:"watching,omitempty"` // the Kubernetes API
 	Broken    string                  `json:"broken,omitempty"`   // by the last change of config
@@ -39,13 +40,11 @@ func (n *node) report(ctx context.Context, _ api.None) (report, error) {
 	seen, err := n.loop.Snapshot(ctx)
 	r := report{
 		ID: n.mesh.Self().ID, Digest: n.running().digest, Drained: seen.Drained, Addresses: seen.Own,
-		Warnings: slices.Concat(n.data.warnings, n.plane.Warnings(), n.mesh.Warnings(), seen.Warnings, n.workers.Warnings()),
 		Services: n.services.Report(), Broken: revisionHost{n}.Broken(),
 	}
-	r.Warnings = append(r.Warnings, n.admin.Warnings()...)
-	r.Warnings = append(r.Warnings, n.web.Warnings()...)
-	watching, warnings := n.kubernetes.Report()
-	r.Watching, r.Warnings = watching, append(r.Warnings, warnings...)
+	r.Watching, r.Warnings = n.kubernetes.Report()
+	r.Warnings = slices.Concat(n.data.warnings, n.plane.Warnings(), n.mesh.Warnings(), seen.Warnings,
+		n.workers.Warnings(), n.admin.Warnings(), n.web.Warnings(), r.Warnings)
 	r.Balancers, _ = n.workers.Status(ctx) // the self-check tells of a worker that does not answer
 	for _, b := range r.Balancers {
 		r.Warnings = append(r.Warnings, b.Warnings...)
@@ -119,7 +118,7 @@ func (n *node) status(ctx context.Context, _ api.None) (api.Status, error) {
 	current, self, members := n.running(), n.mesh.Self(), n.members(seen)
 	status := api.Status{
 		Cluster: current.cfg.Cluster, Node: self.Name, Addresses: seen.Addresses,
-		Balancers: []api.Balancer{}, Services: []api.Service{}, Warnings: []api.Warning{},
+		Balancers: []api.Balancer{}, Services: []api.Service{}, Warnings: notice.Warnings{},
 	}
 	reports := map[string]report{} // by node name
 	for _, r := range askAll(ctx, n, members, peerReport, n.report) {
@@ -127,18 +126,16 @@ func (n *node) status(ctx context.Context, _ api.None) (api.Status, error) {
 			r.err = fmt.Errorf("another node answers at the address of %s", r.from.Name)
 		}
 		if r.err != nil {
-			status.Warnings = append(status.Warnings, api.Warning{Code: "peer-unreachable", Node: self.Name, Message: r.err.Error()})
+			status.Warnings = append(status.Warnings, notice.PeerUnreachable.Warn("%v", r.err).On(self.Name))
 			continue
 		}
 		reports[r.from.Name] = r.answer
 		if r.answer.Digest != current.digest && n.plane.Revisions().Number() == 0 { // later, all follow the revision
-			status.Warnings = append(status.Warnings, api.Warning{
-				Code: "config-drift", Node: r.from.Name, Message: fmt.Sprintf("runs another config than %s; give every node the same files and reload", self.Name),
-			})
+			drift := notice.ConfigDrift.Warn("runs another config than %s; give every node the same files and reload", self.Name)
+			r.answer.Warnings = append(r.answer.Warnings, drift)
 		}
 		for _, w := range r.answer.Warnings {
-			w.Node = r.from.Name
-			status.Warnings = append(status.Warnings, w)
+			status.Warnings = append(status.Warnings, w.On(r.from.Name))
 		}
 	}
 	for _, m := range members {
@@ -162,6 +159,7 @@ func (n *node) status(ctx context.Context, _ api.None) (api.Status, error) {
 		live[r.ID.String()] = r.Services
 	}
 	err = n.services.Describe(ctx, &status, live)
+	status.Warnings.Explain()
 	return status, err
 }
 
@@ -218,22 +216,25 @@ func describeBalancer(b config.Balancer, status api.Status, reports map[string]r
 	return described
 }
 
-func (n *node) ownEvents(context.Context, api.None) ([]api.Event, error) {
+func (n *node) ownEvents(context.Context, api.None) ([]notice.Event, error) {
 	return n.journal.Events(n.mesh.Self().Name), nil
 }
 
 // events merges the events of the nodes that answer.
-func (n *node) events(ctx context.Context, _ api.None) ([]api.Event, error) {
+func (n *node) events(ctx context.Context, _ api.None) ([]notice.Event, error) {
 	seen, err := n.loop.Snapshot(ctx)
-	events := []api.Event{}
+	events := []notice.Event{}
 	for _, r := range askAll(ctx, n, n.members(seen), peerEvents, n.ownEvents) {
 		events = append(events, r.answer...)
 		if r.err != nil {
-			events = append(events, api.Event{
-				Time: time.Now(), Node: n.mesh.Self().Name, Kind: "events-missing", Subject: r.from.Name, Message: r.err.Error(),
+			events = append(events, notice.Event{
+				Time: time.Now(), Node: n.mesh.Self().Name, Kind: notice.EventsMissing, Subject: r.from.Name, Message: r.err.Error(),
 			})
 		}
 	}
-	slices.SortStableFunc(events, func(a, b api.Event) int { return a.Time.Compare(b.Time) })
+	for i, e := range events {
+		events[i] = e.Explained() // an older drover recorded some
+	}
+	slices.SortStableFunc(events, func(a, b notice.Event) int { return a.Time.Compare(b.Time) })
 	return events, err
 }

@@ -18,6 +18,7 @@ import (
 	"drover/internal/keeper/floating"
 	"drover/internal/keeper/revisions"
 	"drover/internal/keeper/workers"
+	"drover/internal/notice"
 	"drover/internal/version"
 )
 
@@ -62,11 +63,11 @@ func (u *upgrades) process(context.Context, api.None) (api.Process, error) {
 func (n *node) announceStart() {
 	switch name := n.mesh.Self().Name; {
 	case n.failure != "":
-		n.journal.Record("upgrade-failed", name, n.failure)
+		n.journal.Record(notice.UpgradeFailed, name, n.failure)
 	case n.previous != "":
-		n.journal.Record("node-upgraded", name, fmt.Sprintf("upgraded from %s to %s", n.previous, version.String()))
+		n.journal.Record(notice.NodeUpgraded, name, fmt.Sprintf("upgraded from %s to %s", n.previous, version.String()))
 	default:
-		n.journal.Record("node-started", name, fmt.Sprintf("started drover %s as %s in the cluster %s", version.String(), name, n.running().cfg.Cluster))
+		n.journal.Record(notice.NodeStarted, name, fmt.Sprintf("started drover %s as %s in the cluster %s", version.String(), name, n.running().cfg.Cluster))
 	}
 }
 
@@ -101,7 +102,7 @@ func (n *node) upgrade(ctx context.Context, _ api.None) (api.Process, error) {
 }
 
 func (n *node) endUpgrade(err error) {
-	n.journal.Record("upgrade-failed", n.mesh.Self().Name, err.Error())
+	n.journal.Record(notice.UpgradeFailed, n.mesh.Self().Name, err.Error())
 	n.historyMu.Lock()
 	n.ended, n.failure = n.ended+1, err.Error()
 	n.historyMu.Unlock()

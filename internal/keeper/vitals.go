@@ -9,6 +9,7 @@ import (
 
 	"drover/internal/api"
 	"drover/internal/keeper/workers"
+	"drover/internal/notice"
 	"drover/internal/scheduler"
 	"drover/internal/version"
 	"drover/internal/worker/protocol"
@@ -68,13 +69,17 @@ func (n *node) vitals(ctx context.Context, _ api.None) (api.Vitals, error) {
 		v.Addresses = append(v.Addresses, api.AddressVitals{Name: a.Name, Holder: a.Holder, Standbys: len(a.Standbys), Fit: seen.Own[a.Name].Unfit == ""})
 	}
 	status := api.Status{
-		Nodes: []api.Node{{Name: self.Name, ID: self.ID.String(), Store: api.StoreNone}}, Services: []api.Service{}, Warnings: append([]api.Warning{}, own.Warnings...),
+		Nodes: []api.Node{{Name: self.Name, ID: self.ID.String(), Store: api.StoreNone}}, Services: []api.Service{}, Warnings: notice.Warnings{},
+	}
+	for _, w := range own.Warnings {
+		status.Warnings = append(status.Warnings, w.On(self.Name))
 	}
 	n.plane.Describe(&status)
 	describeKubernetes(&status, n.running(), map[string]report{self.Name: own})
 	if err := n.services.Describe(ctx, &status, map[string]scheduler.Report{self.ID.String(): own.Services}); err != nil {
 		return v, err
 	}
+	status.Warnings.Explain()
 	v.Revision, v.Store, v.Role, v.Services, v.Warnings = status.Revision, status.Store, status.Nodes[0].Store, status.Services, status.Warnings
 	v.Space, v.Kubernetes = n.plane.Space(), status.Kubernetes
 	v.Condition, err = n.condition(ctx, api.None{})

@@ -8,6 +8,7 @@ import (
 	"drover/internal/api"
 	"drover/internal/child"
 	"drover/internal/keeper/control"
+	"drover/internal/notice"
 	"drover/internal/web"
 	"drover/internal/web/access"
 )
@@ -26,7 +27,7 @@ func (n *node) openWeb() {
 		Log: n.log.Logger, Args: n.opts.Logging.Args(), Event: n.journal.Record, Settings: n.webSettings,
 		Confine: n.confinement(child.Web),
 		Routes:  n.controlRoutes, Condition: n.condition, Logout: n.logout,
-		Events: func(after uint64) ([]api.Event, uint64, <-chan struct{}) {
+		Events: func(after uint64) ([]notice.Event, uint64, <-chan struct{}) {
 			events, total, grown := n.journal.After(after)
 			for i := range events {
 				events[i].Node = n.mesh.Self().Name

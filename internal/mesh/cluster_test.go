@@ -20,6 +20,7 @@ import (
 	"drover/internal/config"
 	"drover/internal/lab"
 	"drover/internal/lab/labtest"
+	"drover/internal/notice"
 )
 
 const allThree = "n1@11 n2@12 n3@13"
@@ -149,13 +150,13 @@ func TestIPv6Only(t *testing.T) {
 func TestNamesThatResolveLate(t *testing.T) {
 	_, n := newNodes(t, 2)
 	each(n, func(n *node) { n.spec.Config.Nodes.Seeds = []string{"n1.lab.example", "n2.lab.example"}; n.start() })
-	n[0].awaitWarning(warnUnresolved)
+	n[0].awaitWarning(notice.NodeUnresolved)
 	hosts := fmt.Sprintf("127.0.1.1 n1.lab.example\n%s n2.lab.example\n%s n2.lab.example\n", n[1].IP(), n[1].IP6())
 	if err := os.WriteFile(n[0].Etc("hosts"), []byte(hosts), 0o644); err != nil {
 		t.Fatal(err)
 	}
 	await("n1@11 n2@12", n...)
-	labtest.Eventually(t, "the warning to go", func() bool { return n[0].warning(warnUnresolved) == "" })
+	labtest.Eventually(t, "the warning to go", func() bool { return n[0].warning(notice.NodeUnresolved) == "" })
 	if got := n[0].report().Seeds; !slices.Equal(got, []netip.Addr{n[1].IP()}) {
 		t.Errorf("seeds %v", got)
 	}
@@ -174,7 +175,7 @@ func TestAddressComesLateAndNeverFloats(t *testing.T) {
 		n.spec.Config.Addresses = []config.Address{{Name: "api", IPs: []netip.Addr{floating}}}
 		n.start()
 	})
-	n[1].awaitWarning(warnNoAddress)
+	n[1].awaitWarning(notice.NoAddress)
 	if got := n[1].report().Self.Addr; got.IsValid() {
 		t.Fatalf("n2 took %s", got)
 	}
@@ -183,7 +184,7 @@ func TestAddressComesLateAndNeverFloats(t *testing.T) {
 	})
 	n[1].AddAddress("198.51.100.12/24")
 	await("n1@11 n2@12", n...)
-	if frames := fromFloating.Frames(); len(frames) > 0 || n[1].warning(warnNoAddress) != "" {
+	if frames := fromFloating.Frames(); len(frames) > 0 || n[1].warning(notice.NoAddress) != "" {
 		t.Errorf("%d packets came from the floating address; warnings %v", len(frames), n[1].report().Warnings)
 	}
 }
@@ -217,7 +218,7 @@ func TestClonedHostName(t *testing.T) {
 	twins := []string{"n1" + suffix(n[0].report().Self.ID) + "@11", "n1" + suffix(n[1].report().Self.ID) + "@12"}
 	slices.Sort(twins)
 	await(strings.Join(twins, " ")+" n3@13", n...)
-	each(n, func(c *node) { c.awaitWarning(warnSharedName, n[0].IP(), n[1].IP()) })
+	each(n, func(c *node) { c.awaitWarning(notice.DuplicateName, n[0].IP(), n[1].IP()) })
 
 	n[1].stop()
 	n[1].SetHostname("n2")
@@ -232,7 +233,7 @@ func TestClonedDataFolder(t *testing.T) {
 		t.Fatal(err)
 	}
 	each(n, (*node).start)
-	each(n, func(c *node) { c.awaitWarning(warnSharedID, n[0].IP(), n[1].IP()) })
+	each(n, func(c *node) { c.awaitWarning(notice.DuplicateID, n[0].IP(), n[1].IP()) })
 	await("n1@11 n3@13", n[0], n[2])
 
 	n[1].stop()
@@ -241,7 +242,7 @@ func TestClonedDataFolder(t *testing.T) {
 	}
 	n[1].start()
 	await(allThree, n...)
-	labtest.Eventually(t, "the warning to go", func() bool { return n[0].warning(warnSharedID)+n[2].warning(warnSharedID) == "" })
+	labtest.Eventually(t, "the warning to go", func() bool { return n[0].warning(notice.DuplicateID)+n[2].warning(notice.DuplicateID) == "" })
 }
 
 func TestStrangersAreReported(t *testing.T) {
@@ -251,9 +252,9 @@ func TestStrangersAreReported(t *testing.T) {
 			n[2].spec.Secret = strings.ToUpper(testSecret)
 			n[3].spec.Config.Cluster = "other"
 			each(n, func(n *node) { setUp(n); n.start() })
-			n[0].awaitWarning(warnWrongSecret, n[2].IP())
-			n[0].awaitWarning(warnOtherCluster, n[3].IP())
-			n[2].awaitWarning(warnWrongSecret, n[0].IP(), n[1].IP())
+			n[0].awaitWarning(notice.WrongSecret, n[2].IP())
+			n[0].awaitWarning(notice.OtherCluster, n[3].IP())
+			n[2].awaitWarning(notice.WrongSecret, n[0].IP(), n[1].IP())
 			await("n1@11 n2@12", n[:2]...)
 			await("n3@13", n[2])
 			await("n4@14", n[3])
@@ -282,12 +283,12 @@ func TestBusyPortAndBrokenDiskStopNothing(t *testing.T) {
 		t.Fatal(err)
 	}
 	n[0].start()
-	n[0].awaitWarning(warnGossipPort)
+	n[0].awaitWarning(notice.GossipPort)
 	_ = squatter.Close()
 	n[1].start()
 	await("n1@11 n2@12", n...)
-	n[0].awaitWarning(warnNotSaved)
-	if w := n[0].warning(warnGossipPort); w != "" {
+	n[0].awaitWarning(notice.MembersNotSaved)
+	if w := n[0].warning(notice.GossipPort); w != "" {
 		t.Error(w)
 	}
 }

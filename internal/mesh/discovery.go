@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"drover/internal/disk"
+	"drover/internal/notice"
 	"drover/internal/wakeup"
 )
 
@@ -84,7 +85,7 @@ func (m *Mesh) keepDiscovering(ctx context.Context) {
 				err = fmt.Errorf("cannot look for nodes on the LAN: %w", err)
 			}
 		}
-		m.setTrouble(warnDiscoveryPort, err)
+		m.setTrouble(notice.DiscoveryPort, err)
 
 		if s != nil && self.Addr.IsValid() {
 			callLANs(s, self, lans, search)

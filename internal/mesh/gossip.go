@@ -14,6 +14,7 @@ import (
 
 	"github.com/hashicorp/memberlist"
 
+	"drover/internal/notice"
 	"drover/internal/wakeup"
 )
 
@@ -69,7 +70,7 @@ func (m *Mesh) keepGossiping(ctx context.Context) {
 			if s, err = m.startSession(own, self); err != nil {
 				err = fmt.Errorf("cannot gossip: %w", err)
 			}
-			m.setTrouble(warnGossipPort, err)
+			m.setTrouble(notice.GossipPort, err)
 		}
 		if s != nil {
 			s.publish(self)

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"drover/internal/disk"
+	"drover/internal/notice"
 	"drover/internal/wakeup"
 )
 
@@ -94,7 +95,7 @@ func (m *Mesh) saveMembers() {
 	if err != nil {
 		err = fmt.Errorf("cannot save the list of nodes in %s: %w", m.memory.path, rootCause(err))
 	}
-	m.setTrouble(warnNotSaved, err)
+	m.setTrouble(notice.MembersNotSaved, err)
 }
 
 // rootCause strips the name of a temporary file, which would make a new warning

@@ -17,8 +17,8 @@ import (
 	"sync/atomic"
 	"time"
 
-	"drover/internal/api"
 	"drover/internal/config"
+	"drover/internal/notice"
 	"drover/internal/wakeup"
 )
 
@@ -47,7 +47,7 @@ type Options struct {
 	// Packet gets what another node gave to Send, and may keep it. It may be a
 	// replay. Gossip waits while Packet runs.
 	Packet func(payload []byte)
-	Event  func(kind, subject, message string)
+	Event  notice.Recorder
 }
 
 // Mesh is this node's view of the cluster. Its methods are safe for concurrent
@@ -66,12 +66,12 @@ type Mesh struct {
 	roster    *roster
 	seeds     seedBook
 	strangers strangers
-	locals    []local           // this host's addresses
-	beacons   []netip.Addr      // where beacons came from; never expires, so a death changes no address
-	floating  []netip.Addr      // floating now, or formerly and still on this host
-	troubles  map[string]string // the loops' warnings, by code
+	locals    []local       // this host's addresses
+	beacons   []netip.Addr  // where beacons came from; never expires, so a death changes no address
+	floating  []netip.Addr  // floating now, or formerly and still on this host
+	troubles  notice.Faults // the loops' warnings
 	view      view
-	events    []event // not yet delivered
+	events    notice.Events // not yet delivered
 }
 
 // New makes a mesh that knows its own address, if the host has one, and the
@@ -92,7 +92,6 @@ func New(opts Options) (*Mesh, error) {
 		wakeDiscovery: make(chan struct{}, 1), wakeNotifier: make(chan struct{}, 1), wakeSaver: make(chan struct{}, 1),
 		seeds:     newSeedBook(),
 		strangers: strangers{},
-		troubles:  map[string]string{},
 	}
 	remembered, err := m.memory.load()
 	if err != nil {
@@ -149,7 +148,7 @@ func (m *Mesh) Seeds() []netip.Addr {
 }
 
 // Warnings lists what an operator should look at.
-func (m *Mesh) Warnings() []api.Warning {
+func (m *Mesh) Warnings() notice.Warnings {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	return slices.Clone(m.view.warnings)
@@ -211,13 +210,8 @@ func (m *Mesh) update(change func()) {
 }
 
 // setTrouble raises the warning with this code, or clears it if err is nil.
-func (m *Mesh) setTrouble(code string, err error) {
-	m.update(func() {
-		delete(m.troubles, code)
-		if err != nil {
-			m.troubles[code] = err.Error()
-		}
-	})
+func (m *Mesh) setTrouble(code notice.Code, err error) {
+	m.update(func() { m.troubles = m.troubles.With(code, err) })
 }
 
 func (m Member) clone() Member {

@@ -8,7 +8,7 @@ import (
 	"strings"
 	"time"
 
-	"drover/internal/api"
+	"drover/internal/notice"
 )
 
 const (
@@ -57,38 +57,38 @@ func (r *roster) names() map[ID]string {
 	return names
 }
 
-func (r *roster) warnings(gossipPort uint16, now time.Time) []api.Warning {
+func (r *roster) warnings(gossipPort uint16, now time.Time) notice.Warnings {
 	names := r.names()
 	warnings := append(r.sharedNames(names), r.sharedIDs(now)...)
 	for _, rec := range r.others {
 		if s := r.alive[rec.ID]; s != nil && !s.gossip && s.proof.Sub(s.gossipAt) > filteredAfter {
-			warnings = append(warnings, api.Warning{Code: warnGossipFiltered, Message: fmt.Sprintf(
-				"%s (%s) sends heartbeats but no gossip; open TCP and UDP port %d between the nodes", names[rec.ID], rec.Addr, gossipPort)})
+			warnings.Add(notice.GossipFiltered,
+				"%s (%s) sends heartbeats but no gossip; open TCP and UDP port %d between the nodes", names[rec.ID], rec.Addr, gossipPort)
 		}
 	}
 	return warnings
 }
 
-func (r *roster) sharedNames(names map[ID]string) []api.Warning {
+func (r *roster) sharedNames(names map[ID]string) notice.Warnings {
 	twins := map[string][]string{}
 	for _, rec := range r.records() {
 		if rec.Twin && r.isAlive(rec.ID) {
 			twins[rec.Host] = append(twins[rec.Host], fmt.Sprintf("%s (%s)", names[rec.ID], rec.Addr))
 		}
 	}
-	var warnings []api.Warning
+	var warnings notice.Warnings
 	for _, host := range slices.Sorted(maps.Keys(twins)) {
 		if nodes := twins[host]; len(nodes) > 1 {
 			slices.Sort(nodes)
-			warnings = append(warnings, api.Warning{Code: warnSharedName, Message: fmt.Sprintf(
+			warnings.Add(notice.DuplicateName,
 				"%d nodes have the host name %q and go by %s; give each a host name of its own and restart drover there",
-				len(nodes), host, strings.Join(nodes, ", "))})
+				len(nodes), host, strings.Join(nodes, ", "))
 		}
 	}
 	return warnings
 }
 
-func (r *roster) sharedIDs(now time.Time) []api.Warning {
+func (r *roster) sharedIDs(now time.Time) notice.Warnings {
 	clones := map[ID][]netip.Addr{}
 	for _, s := range r.sightings {
 		believed := r.alive[s.id]
@@ -100,11 +100,11 @@ func (r *roster) sharedIDs(now time.Time) []api.Warning {
 			clones[s.id] = append(clones[s.id], s.addr, believed.addr)
 		}
 	}
-	var warnings []api.Warning
+	var warnings notice.Warnings
 	for _, id := range slices.Sorted(maps.Keys(clones)) {
-		warnings = append(warnings, api.Warning{Code: warnSharedID, Message: fmt.Sprintf(
+		warnings.Add(notice.DuplicateID,
 			"the machines at %s have the same node ID %s, so they count as one: a data folder was copied; "+
-				"on each copy, stop drover, move its data folder aside and start it again", list(sortedSet(clones[id])), id)})
+				"on each copy, stop drover, move its data folder aside and start it again", list(sortedSet(clones[id])), id)
 	}
 	return warnings
 }

@@ -19,10 +19,10 @@ import (
 	"testing"
 	"time"
 
-	"drover/internal/api"
 	"drover/internal/config"
 	"drover/internal/lab"
 	"drover/internal/lab/labtest"
+	"drover/internal/notice"
 )
 
 // A mesh starts goroutines and reads resolv.conf, so in the lab each is a
@@ -53,7 +53,7 @@ type Report struct {
 	Self     Member
 	Members  []Member
 	Seeds    []netip.Addr
-	Warnings []api.Warning
+	Warnings notice.Warnings
 	AtStart  []Member // before Run
 	Nearby   []netip.Addr
 	Told     []Member // as of the last Changed
@@ -111,8 +111,8 @@ func serveNode(encoded string) error {
 		DataDir: s.Dir, ID: id, Name: name, Version: "v1", Labels: s.Labels, Keys: keys, Config: &s.Config,
 		Changed: func() { r.with(func() { r.report.Told = r.mesh.Members() }) },
 		Packet:  func(p []byte) { r.with(func() { r.report.Packets = append(r.report.Packets, p) }) },
-		Event: func(kind, subject, _ string) {
-			r.with(func() { r.report.Events = append(r.report.Events, kind+" "+subject) })
+		Event: func(kind notice.Kind, subject, _ string) {
+			r.with(func() { r.report.Events = append(r.report.Events, kind.String()+" "+subject) })
 		},
 	})
 	if err != nil {
@@ -201,7 +201,7 @@ func do[A any](n *node, method string, args A) { n.t.Helper(); call(n, method, a
 
 func (n *node) report() (r Report) { n.t.Helper(); call(n, "Report", true, &r); return r }
 
-func (n *node) warning(code string) string {
+func (n *node) warning(code notice.Code) string {
 	var messages []string
 	for _, w := range n.report().Warnings {
 		if w.Code == code {
@@ -211,7 +211,7 @@ func (n *node) warning(code string) string {
 	return strings.Join(messages, "\n")
 }
 
-func (n *node) awaitWarning(code string, about ...netip.Addr) {
+func (n *node) awaitWarning(code notice.Code, about ...netip.Addr) {
 	n.t.Helper()
 	labtest.Eventually(n.t, fmt.Sprint(n.Name, " to warn of ", code, " at ", about), func() bool {
 		message := n.warning(code)

@@ -10,6 +10,7 @@ import (
 
 	"drover/internal/config"
 	"drover/internal/lab/property"
+	"drover/internal/notice"
 )
 
 func lan(number byte) netip.Addr { return netip.AddrFrom4([4]byte{198, 51, 100, number}) }
@@ -37,12 +38,12 @@ func (s *scene) gossips(id ID, number byte, host string) place {
 	return place{id, lan(number)}
 }
 
-func (s *scene) expect(want string, codes ...string) {
+func (s *scene) expect(want string, codes ...notice.Code) {
 	s.t.Helper()
 	s.settle(s.now)
 	var got []string
 	for _, w := range s.warnings(7641, s.now) {
-		got = append(got, w.Code)
+		got = append(got, w.Code.String())
 	}
 	if members := describe(s.members(nil)); members != want || fmt.Sprint(got) != fmt.Sprint(codes) {
 		s.t.Fatalf("%s with warnings %v; want %s with %v", members, got, want, codes)
@@ -88,7 +89,7 @@ func TestTwinKeepsItsNameUntilTheOtherIsForgotten(t *testing.T) {
 	s := newScene(t)
 	twin := place{idB, lan(12)}
 	s.heard(twin, "n1-bbbbbb", s.later())
-	s.expect("n1-aaaaaa@11 n1-bbbbbb@12", warnSharedName)
+	s.expect("n1-aaaaaa@11 n1-bbbbbb@12", notice.DuplicateName)
 	rules := config.LabelRules{{Pattern: "n1", Labels: config.Labels{"role": "x"}}, {Pattern: "n1-bbbbbb", Labels: config.Labels{"role": "y"}}}
 	if m := s.members(rules); m[0].Labels["role"] != "x" || m[1].Labels["role"] != "y" {
 		t.Errorf("labels: %v", m)
@@ -109,7 +110,7 @@ func TestHeartbeatsWithoutGossipAreReported(t *testing.T) {
 		s.expect("n1@11 n2@12")
 	}
 	s.heard(place{idB, lan(12)}, "n2", s.later())
-	s.expect("n1@11 n2@12", warnGossipFiltered)
+	s.expect("n1@11 n2@12", notice.GossipFiltered)
 	s.gossips(idB, 12, "n2")
 	s.expect("n1@11 n2@12")
 }

@@ -2,11 +2,10 @@ package mesh
 
 import (
 	"context"
-	"slices"
 	"sync"
 	"time"
 
-	"drover/internal/api"
+	"drover/internal/notice"
 	"drover/internal/wakeup"
 )
 
@@ -26,7 +25,7 @@ func (m *Mesh) Run(ctx context.Context) error {
 
 // keepNotifying is the one caller of Changed and Event.
 func (m *Mesh) keepNotifying(ctx context.Context) {
-	var logged []api.Warning
+	var logged notice.Warnings
 	for wakeup.Wait(ctx, m.wakeNotifier, time.Hour) {
 		m.mu.Lock()
 		events, warnings := m.events, m.view.warnings
@@ -36,16 +35,8 @@ func (m *Mesh) keepNotifying(ctx context.Context) {
 		if m.opts.Changed != nil {
 			m.opts.Changed()
 		}
-		for _, w := range warnings {
-			if !slices.Contains(logged, w) {
-				m.log.Warn(w.Message, "code", w.Code)
-			}
-		}
+		warnings.Since(logged).Log(m.log)
 		logged = warnings
-		for _, e := range events {
-			if m.opts.Event != nil {
-				m.opts.Event(e.kind, e.subject, e.message)
-			}
-		}
+		m.opts.Event.Record(events...)
 	}
 }

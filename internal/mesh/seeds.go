@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"drover/internal/config"
+	"drover/internal/notice"
 	"drover/internal/wakeup"
 )
 
@@ -113,7 +114,7 @@ func (m *Mesh) keepResolving(ctx context.Context) {
 			pause = min(pause+resolveRetry, resolveEvery)
 			trouble = fmt.Errorf("cannot look up these entries of `nodes`: %s", strings.Join(failures, ", "))
 		}
-		m.setTrouble(warnUnresolved, trouble)
+		m.setTrouble(notice.NodeUnresolved, trouble)
 	}
 }
 

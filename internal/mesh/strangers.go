@@ -2,14 +2,13 @@ package mesh
 
 import (
 	"errors"
-	"fmt"
 	"maps"
 	"net/netip"
 	"slices"
 	"time"
 
-	"drover/internal/api"
 	"drover/internal/disk"
+	"drover/internal/notice"
 )
 
 const (
@@ -22,21 +21,21 @@ const (
 type strangers map[netip.Addr]stranger
 
 type stranger struct {
-	code string
+	code notice.Code
 	seen time.Time
 }
 
 // note records why the drover at addr was refused, and reports whether that is
 // news. Errors that point to no drover are dropped.
 func (s strangers) note(addr netip.Addr, why error, now time.Time) bool {
-	var code string
+	var code notice.Code
 	switch {
 	case errors.Is(why, errOtherCluster):
-		code = warnOtherCluster
+		code = notice.OtherCluster
 	case errors.Is(why, errWrongSecret):
-		code = warnWrongSecret
+		code = notice.WrongSecret
 	case errors.Is(why, disk.ErrNewer):
-		code = warnNewerProtocol
+		code = notice.NewerProtocol
 	default:
 		return false
 	}
@@ -50,21 +49,21 @@ func (s strangers) note(addr netip.Addr, why error, now time.Time) bool {
 
 // warnings drops the strangers that have gone, and reports the others, except
 // at the address of a live member: that one is mended, or was forged.
-func (s strangers) warnings(members []Member, now time.Time) []api.Warning {
+func (s strangers) warnings(members []Member, now time.Time) notice.Warnings {
 	maps.DeleteFunc(s, func(_ netip.Addr, st stranger) bool { return now.Sub(st.seen) > strangerLasts })
-	var warnings []api.Warning
+	var warnings notice.Warnings
 	for _, addr := range slices.SortedFunc(maps.Keys(s), netip.Addr.Compare) {
 		if aliveAt(members, addr) {
 			continue
 		}
 		why := "has this cluster's name but another secret; give the node that is out of step the cluster's secret, and first move its data folder aside if it never was a member"
 		switch s[addr].code {
-		case warnOtherCluster:
+		case notice.OtherCluster:
 			why = "belongs to a cluster of another name; if both are meant to run here, give them different ports"
-		case warnNewerProtocol:
+		case notice.NewerProtocol:
 			why = "speaks a newer protocol; upgrade this node"
 		}
-		warnings = append(warnings, api.Warning{Code: s[addr].code, Message: fmt.Sprintf("ignoring the drover at %s, which %s", addr, why)})
+		warnings.Add(s[addr].code, "ignoring the drover at %s, which %s", addr, why)
 	}
 	return warnings
 }

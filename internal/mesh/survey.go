@@ -3,6 +3,7 @@ package mesh
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"net"
 	"net/netip"
@@ -12,6 +13,7 @@ import (
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
+	"drover/internal/notice"
 	"drover/internal/wakeup"
 )
 
@@ -106,11 +108,12 @@ func (m *Mesh) chooseAddress() {
 	m.roster.self.Addr = m.clues().choose(m.locals)
 	switch {
 	case m.roster.self.Addr.IsValid():
-		delete(m.troubles, warnNoAddress)
+		m.troubles = m.troubles.With(notice.NoAddress, nil)
 	case len(m.config.Network) > 0:
-		m.troubles[warnNoAddress] = fmt.Sprintf("waiting for an address: this host has none of its own in `network` (%s)", list(m.config.Network))
+		m.troubles = m.troubles.With(notice.NoAddress, fmt.Errorf("waiting for an address: this host has none of its own in `network` (%s)", list(m.config.Network)))
 	default:
-		m.troubles[warnNoAddress] = "waiting for an address: this host has none that other nodes could reach; if it has, name its subnet as `network`"
+		m.troubles = m.troubles.With(notice.NoAddress,
+			errors.New("waiting for an address: this host has none that other nodes could reach; if it has, name its subnet as `network`"))
 	}
 }
 

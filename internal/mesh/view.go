@@ -1,29 +1,12 @@
 package mesh
 
 import (
-	"fmt"
-	"maps"
 	"net/netip"
 	"slices"
 	"time"
 
-	"drover/internal/api"
+	"drover/internal/notice"
 	"drover/internal/wakeup"
-)
-
-// The codes of the mesh's warnings.
-const (
-	warnNoAddress      = "no-address"
-	warnGossipPort     = "gossip-port"
-	warnDiscoveryPort  = "discovery-port"
-	warnGossipFiltered = "gossip-filtered"
-	warnUnresolved     = "node-unresolved"
-	warnSharedName     = "duplicate-name"
-	warnSharedID       = "duplicate-id"
-	warnOtherCluster   = "other-cluster"
-	warnWrongSecret    = "wrong-secret"
-	warnNewerProtocol  = "newer-protocol"
-	warnNotSaved       = "members-not-saved"
 )
 
 // maxEvents bounds the events that wait for Run, or for a slow callback.
@@ -34,10 +17,8 @@ type view struct {
 	self     Member
 	members  []Member
 	seeds    []netip.Addr
-	warnings []api.Warning
+	warnings notice.Warnings
 }
-
-type event struct{ kind, subject, message string }
 
 // refresh works out the view, and wakes whoever its changes concern.
 func (m *Mesh) refresh(now time.Time) {
@@ -69,13 +50,8 @@ func (m *Mesh) refresh(now time.Time) {
 	wakeup.Raise(m.wakeNotifier)
 }
 
-func (m *Mesh) warnings(v view, now time.Time) []api.Warning {
-	var warnings []api.Warning
-	for _, code := range slices.Sorted(maps.Keys(m.troubles)) {
-		warnings = append(warnings, api.Warning{Code: code, Message: m.troubles[code]})
-	}
-	warnings = append(warnings, m.roster.warnings(m.config.Ports.Gossip(), now)...)
-	warnings = append(warnings, m.strangers.warnings(v.members, now)...)
+func (m *Mesh) warnings(v view, now time.Time) notice.Warnings {
+	warnings := slices.Concat(m.troubles.Warnings(), m.roster.warnings(m.config.Ports.Gossip(), now), m.strangers.warnings(v.members, now))
 	for i := range warnings {
 		warnings[i].Node = v.self.Name
 	}
@@ -83,28 +59,24 @@ func (m *Mesh) warnings(v view, now time.Time) []api.Warning {
 }
 
 // memberEvents leaves it to the election, which knows sooner, to say who is up.
-func memberEvents(old, next []Member) []event {
-	var events []event
-	add := func(kind string, m Member, format string, args ...any) {
-		events = append(events, event{kind, m.Name, m.Name + " " + fmt.Sprintf(format, args...)})
-	}
+func memberEvents(old, next []Member) (events notice.Events) {
 	for _, is := range next {
 		was, known := findMember(old, is.ID)
 		switch {
 		case !known:
-			add("node-joined", is, "joined at %s", is.Addr)
+			events.Add(notice.NodeJoined, is.Name, "%s joined at %s", is.Name, is.Addr)
 		case was.Addr != is.Addr && is.Addr.IsValid():
-			add("node-address", is, "now has the address %s", is.Addr)
+			events.Add(notice.NodeAddress, is.Name, "%s now has the address %s", is.Name, is.Addr)
 		case was.Addr != is.Addr:
-			add("node-address", is, "lost its address %s", was.Addr)
+			events.Add(notice.NodeAddress, is.Name, "%s lost its address %s", is.Name, was.Addr)
 		}
 		if known && was.Name != is.Name {
-			add("node-renamed", is, "is the new name of %s", was.Name)
+			events.Add(notice.NodeRenamed, is.Name, "%s is the new name of %s", is.Name, was.Name)
 		}
 	}
 	for _, was := range old {
 		if _, known := findMember(next, was.ID); !known {
-			add("node-forgotten", was, "with the ID %s is no longer listed", was.ID)
+			events.Add(notice.NodeForgotten, was.Name, "%s with the ID %s is no longer listed", was.Name, was.ID)
 		}
 	}
 	return events

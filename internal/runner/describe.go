@@ -8,6 +8,7 @@ import (
 	"time"
 	"unicode"
 
+	"drover/internal/notice"
 	"drover/internal/runner/guard"
 )
 
@@ -63,21 +64,21 @@ func (s *slot) show(next Replica) {
 	}
 	s.shared(func() { s.shown = next })
 	opts.Changed()
-	event := func(kind, format string) {
+	event := func(kind notice.Kind, format string) {
 		opts.Event(kind, s.key.Service, s.key.Name()+" "+strings.Replace(format, "%s", next.Reason, 1))
 	}
 	switch {
 	case next.State == was.State:
 	case next.State == Ready:
-		event("replica-ready", "is ready")
+		event(notice.ReplicaReady, "is ready")
 	case next.State == NotReady:
-		event("replica-not-ready", "is not ready: %s")
+		event(notice.ReplicaNotReady, "is not ready: %s")
 	case next.State == Restarting && s.guardConn != nil:
-		event("replica-exited", "%s")
+		event(notice.ReplicaExited, "%s")
 	case next.State == Failed:
-		event("replica-failed", "cannot start: %s")
+		event(notice.ReplicaFailed, "cannot start: %s")
 	case next.State == Stopping && next.Reason != "":
-		event("replica-stopping", "is stopping, as %s")
+		event(notice.ReplicaStopping, "is stopping, as %s")
 	}
 }
 

@@ -24,6 +24,7 @@ import (
 	"drover/internal/config"
 	"drover/internal/lab"
 	"drover/internal/lab/labtest"
+	"drover/internal/notice"
 	"drover/internal/runner"
 	"drover/internal/runner/guard"
 )
@@ -85,7 +86,7 @@ func (n *node) start() {
 	n.Runner, err = runner.New(runner.Options{
 		Log: slog.New(slog.DiscardHandler), DataDir: n.dir + "/data", Config: n.dir + "/drover.yaml", Node: "n1", NoExec: n.noExec,
 		Address: func() netip.Addr { return netip.MustParseAddr("127.0.0.1") },
-		Changed: func() {}, Event: func(_, _, _ string) {},
+		Changed: func() {}, Event: func(_ notice.Kind, _, _ string) {},
 	}, n.config(""))
 	must(n.t, err)
 	ctx, cancel := context.WithCancel(context.Background())

@@ -14,6 +14,7 @@ import (
 	"sync/atomic"
 
 	"drover/internal/config"
+	"drover/internal/notice"
 	"drover/internal/runner/guard"
 	"drover/internal/wakeup"
 )
@@ -30,7 +31,7 @@ type Options struct {
 	Address func() netip.Addr // the node's own; invalid while unknown
 	NoExec  bool
 	Changed func() // Replicas has changed; must not block
-	Event   func(kind, subject, message string)
+	Event   notice.Recorder
 }
 
 // Runner keeps the wanted replicas running.

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"drover/internal/config"
+	"drover/internal/notice"
 	"drover/internal/runner/guard"
 	"drover/internal/wakeup"
 )
@@ -189,7 +190,7 @@ func (s *slot) hear() {
 	s.ready.end()
 	s.ready = readiness{}
 	if s.untidy = report.Phase != guard.Done; s.untidy {
-		s.runner.opts.Event("replica-exited", s.key.Service, s.key.Name()+" has lost its guard")
+		s.runner.opts.Event(notice.ReplicaExited, s.key.Service, s.key.Name()+" has lost its guard")
 		return
 	}
 	os.Remove(filepath.Join(s.dir, socketFile))
@@ -298,7 +299,7 @@ func (s *slot) remove() (gone bool) {
 		}
 	})
 	if gone {
-		r.opts.Event("replica-stopped", s.key.Service, s.key.Name()+" has stopped")
+		r.opts.Event(notice.ReplicaStopped, s.key.Service, s.key.Name()+" has stopped")
 		r.opts.Changed()
 		r.pruneLogs(s.key.Service)
 	}

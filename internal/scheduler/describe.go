@@ -9,6 +9,7 @@ import (
 
 	"drover/internal/api"
 	"drover/internal/config"
+	"drover/internal/notice"
 	"drover/internal/placement"
 )
 
@@ -65,7 +66,9 @@ func (s *Scheduler) Describe(v View, status *api.Status) {
 	for _, service := range services {
 		described := r.describe(service)
 		status.Services = append(status.Services, described)
-		status.Warnings = append(status.Warnings, r.warnings(service, described)...)
+		for _, w := range r.warnings(service, described) {
+			status.Warnings = append(status.Warnings, w.About(service.Name))
+		}
 	}
 }
 
@@ -151,23 +154,24 @@ func (r *round) describeCopy(a Assignment) api.Replica {
 	return replica
 }
 
-func (r *round) warnings(s config.Service, d api.Service) (warnings []api.Warning) {
-	warn := func(code, message string) { warnings = append(warnings, api.Warning{Code: code, Message: message}) }
+var noteCodes = map[placement.NoteKind]notice.Code{placement.Misplaced: notice.ServiceMisplaced, placement.Outdated: notice.ServiceOutdated}
+
+func (r *round) warnings(s config.Service, d api.Service) (warnings notice.Warnings) {
 	switch d.State {
 	case api.ServiceHalted:
-		warn("service-halted", fmt.Sprintf("%s has halted with %d of %d ready; %s", s.Name, d.Ready, d.Wanted, d.Reason))
+		warnings.Add(notice.ServiceHalted, "%s has halted with %d of %d ready; %s", s.Name, d.Ready, d.Wanted, d.Reason)
 	case api.ServiceDegraded:
-		warn("service-degraded", fmt.Sprintf("%s has %d of %d replicas ready", s.Name, d.Ready, d.Wanted))
+		warnings.Add(notice.ServiceDegraded, "%s has %d of %d replicas ready", s.Name, d.Ready, d.Wanted)
 	case api.ServiceChanging, api.ServiceFrozen:
 		return nil
 	}
 	for _, note := range r.decision.Notes {
 		if note.Service == s.Name && note.Kind != placement.Uneven {
-			warn("service-"+string(note.Kind), note.Text)
+			warnings.Add(noteCodes[note.Kind], "%s", note.Text)
 		}
 	}
 	if risk := r.risk(s, d); risk != "" {
-		warn("service-at-risk", risk)
+		warnings.Add(notice.ServiceAtRisk, "%s", risk)
 	}
 	return warnings
 }

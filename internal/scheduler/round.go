@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"drover/internal/config"
+	"drover/internal/notice"
 	"drover/internal/placement"
 )
 
@@ -32,10 +33,8 @@ type round struct {
 	state    placement.State
 	decision placement.Decision
 	paused   string // why nothing is decided
-	events   []event
+	events   notice.Events
 }
-
-type event struct{ kind, subject, message string }
 
 // unnumbered stands for the serial of the schedule that is being made.
 const unnumbered = -1
@@ -140,17 +139,13 @@ func (r *round) readReports() {
 		// Its lease begins to run out only when the schedule says so.
 		if a.Runs() && a.Fence != 0 && r.lost(a) && !s.Everywhere && (!s.Data || r.home(a.Service, a.Index) < 0) {
 			next.Phase, next.Serial = placement.Stopping, unnumbered
-			r.note("replica-stop", a.Service, a.replica()+" loses its lease: "+a.Name+" is down")
+			r.events.Add(notice.ReplicaStop, a.Service, "%s loses its lease: %s is down", a.replica(), a.Name)
 		}
 	}
 }
 
 func (r *round) home(service string, index int) int {
 	return slices.IndexFunc(r.next.Homes, func(h Home) bool { return h.Service == service && h.Index == index })
-}
-
-func (r *round) note(kind, subject, message string) {
-	r.events = append(r.events, event{kind, subject, message})
 }
 
 // record puts placement's decision into the next schedule.
@@ -173,16 +168,24 @@ func (r *round) record() {
 	}
 	r.next.Assignments = assignments
 	for _, step := range r.decision.Steps {
-		r.note("replica-"+string(step.Action), step.Service, sayStep(step))
+		r.events.Add(actions[step.Action].kind, step.Service, "%s", sayStep(step))
 	}
 }
 
+// actions says how each is told.
+var actions = map[placement.Action]struct {
+	kind notice.Kind
+	verb string
+}{
+	placement.Reserve: {notice.ReplicaReserve, " is to start on "},
+	placement.Start:   {notice.ReplicaStart, " starts on "},
+	placement.Dismiss: {notice.ReplicaDismiss, " is to stop on "},
+	placement.Stop:    {notice.ReplicaStop, " stops on "},
+	placement.Cancel:  {notice.ReplicaCancel, " will not start on "},
+}
+
 func sayStep(step placement.Step) string {
-	verb := map[placement.Action]string{
-		placement.Reserve: " is to start on ", placement.Start: " starts on ", placement.Dismiss: " is to stop on ",
-		placement.Stop: " stops on ", placement.Cancel: " will not start on ",
-	}[step.Action]
-	return step.Name() + verb + step.Node + ": " + step.Reason
+	return step.Name() + actions[step.Action].verb + step.Node + ": " + step.Reason
 }
 
 // finish numbers the next schedule. index is the store's own, which a restore raises.

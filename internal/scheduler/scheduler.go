@@ -9,6 +9,7 @@ import (
 	"sync"
 	"time"
 
+	"drover/internal/notice"
 	"drover/internal/placement"
 )
 
@@ -37,7 +38,7 @@ type Store interface {
 // wrote the last writes it, unless it is down or leaves work undone.
 type Scheduler struct {
 	store Store
-	event func(kind, subject, message string)
+	event notice.Recorder
 	now   func() time.Time
 
 	mu     sync.Mutex
@@ -45,7 +46,7 @@ type Scheduler struct {
 }
 
 // New makes a Scheduler.
-func New(store Store, event func(kind, subject, message string)) *Scheduler {
+func New(store Store, event notice.Recorder) *Scheduler {
 	return &Scheduler{store: store, event: event, now: time.Now}
 }
 
@@ -83,9 +84,7 @@ func (s *Scheduler) Step(ctx context.Context, v View) error {
 	if err := s.store.Swap(ctx, r.finish(stored.Index), stored.Version); err != nil {
 		return err
 	}
-	for _, e := range r.events {
-		s.event(e.kind, e.subject, e.message)
-	}
+	s.event.Record(r.events...)
 	return nil
 }
 
@@ -154,7 +153,7 @@ func (s *Scheduler) Abandon(ctx context.Context, v View, name string) (node stri
 			}
 		}
 		if s.store.Swap(ctx, r.finish(stored.Index), stored.Version) == nil {
-			s.event("data-abandoned", home.Service, name+" gives up its data on "+home.Name+", on an operator's word")
+			s.event(notice.DataAbandoned, home.Service, name+" gives up its data on "+home.Name+", on an operator's word")
 			return home.Name, nil
 		}
 	}

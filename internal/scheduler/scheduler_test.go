@@ -12,6 +12,7 @@ import (
 
 	"drover/internal/api"
 	"drover/internal/config"
+	"drover/internal/notice"
 )
 
 // A sim is three nodes with a scheduler each, one store, and a clock.
@@ -32,7 +33,7 @@ func newSim(t *testing.T, service config.Service) *sim {
 	s.View = View{Quorum: true, Era: "a/1", Services: []config.Service{service}, Reports: map[string]Report{}}
 	for _, name := range []string{"n1", "n2", "n3"} {
 		s.Members = append(s.Members, Member{Host: Host{name, name}, Heard: true, Alive: true})
-		scheduler := New(s, func(_, _, message string) { s.events = append(s.events, message) })
+		scheduler := New(s, func(_ notice.Kind, _, message string) { s.events = append(s.events, message) })
 		scheduler.now = func() time.Time { return s.now }
 		s.schedulers = append(s.schedulers, scheduler)
 	}

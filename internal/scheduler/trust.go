@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"drover/internal/notice"
 	"drover/internal/placement"
 )
 
@@ -92,7 +93,7 @@ func (r *round) judgeFailures() {
 		}
 		if b := &r.next.Bars[i]; b.Lifted {
 			b.Reason, b.Count, b.Lifted = a.replica()+" failed there: "+why, b.Count+1, false
-			r.note("node-barred", a.Service, fmt.Sprintf("%s gets no new replica of %s for %s: %s", a.Name, a.Service, backOff(firstBar, longestBar, b.Count), why))
+			r.events.Add(notice.NodeBarred, a.Service, "%s gets no new replica of %s for %s: %s", a.Name, a.Service, backOff(firstBar, longestBar, b.Count), why)
 		}
 	}
 }

@@ -19,6 +19,7 @@ import (
 
 	"drover/internal/api"
 	"drover/internal/config"
+	"drover/internal/notice"
 	"drover/internal/store"
 	"drover/internal/store/seal"
 	"drover/internal/store/wire"
@@ -88,7 +89,7 @@ func (n *node) start(t *testing.T) {
 			n.change(func(w *wire.Inputs) { n.records, w.Running.Index = records, records.Index })
 		},
 		Changed: func() {},
-		Event:   func(_, _, message string) { log.Info(message) },
+		Event:   func(_ notice.Kind, _, message string) { log.Info(message) },
 	}, n.inputs)
 	ctx, cancel := context.WithCancel(context.Background())
 	var running sync.WaitGroup
@@ -115,7 +116,7 @@ func (n *node) await(t *testing.T, what string, done func(wire.Report) bool) {
 
 func warns(code string) func(wire.Report) bool {
 	return func(r wire.Report) bool {
-		return slices.ContainsFunc(r.Warnings, func(w api.Warning) bool { return w.Code == code })
+		return slices.ContainsFunc(r.Warnings, func(w api.Warning) bool { return w.Code.String() == code })
 	}
 }
 

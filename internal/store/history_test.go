@@ -95,7 +95,7 @@ func (h history) keptAside(n *node) (path string) {
 		asked.await(h.t, "the warning", func(r wire.Report) bool {
 			paths := n.diverged(".db")
 			return len(paths) == 1 && slices.ContainsFunc(r.Warnings, func(w api.Warning) bool {
-				return w.Code == "store-diverged" && w.Node == n.inputs.Self.Name && strings.Contains(w.Message, paths[0])
+				return w.Code.String() == "store-diverged" && w.Node == n.inputs.Self.Name && strings.Contains(w.Message, paths[0])
 			})
 		})
 	}

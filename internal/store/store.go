@@ -15,6 +15,7 @@ import (
 
 	"drover/internal/api"
 	"drover/internal/child"
+	"drover/internal/notice"
 	"drover/internal/store/agent"
 	"drover/internal/store/wire"
 	"drover/internal/wakeup"
@@ -33,7 +34,7 @@ type Options struct {
 	Head    func(api.Revision) // the current revision; number 0 if there is none yet
 	Records func(wire.Records)
 	Changed func() // follows a change of Report
-	Event   func(kind, subject, message string)
+	Event   notice.Recorder
 }
 
 // Store supervises the store process.
@@ -80,14 +81,14 @@ func (s *Store) Report() wire.Report {
 	report := wire.Report{Roles: s.report.Roles}
 	report.Store.ID, report.Store.Generation = s.report.Store.ID, s.report.Store.Generation
 	report.Store.Summary = "unknown: this node's store process is starting"
-	warn := func(code, message string) {
+	warn := func(code notice.Code, message string) {
 		report.Store.Summary = "unknown: this node's store process does not answer"
-		report.Warnings = []api.Warning{{Code: code, Node: s.inputs.Self.Name, Message: "the store process " + message}}
+		report.Warnings = notice.Warnings{code.Warn("the store process %s", message).On(s.inputs.Self.Name)}
 	}
 	if s.conn != nil && time.Since(s.heard) >= stalledAfter {
-		warn("store-stalled", "does not answer, and is restarted if that lasts")
+		warn(notice.StoreStalled, "does not answer, and is restarted if that lasts")
 	} else if s.crashes > 0 {
-		warn("store-crashed", "ended and is being restarted: "+s.lastCrash)
+		warn(notice.StoreCrashed, "ended and is being restarted: "+s.lastCrash)
 	}
 	return report
 }

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"drover/internal/child"
+	"drover/internal/notice"
 	"drover/internal/store/wire"
 )
 
@@ -48,7 +49,7 @@ func (s *Store) ended(end child.End) {
 	}
 	s.mu.Unlock()
 	if !end.Asked {
-		s.opts.Event("store-restarted", "", "the store process ended, and starts again: "+end.Reason)
+		s.opts.Event(notice.StoreRestarted, "", "the store process ended, and starts again: "+end.Reason)
 		s.opts.Changed()
 	}
 }

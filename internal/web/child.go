@@ -12,9 +12,9 @@ import (
 	"sync"
 	"time"
 
-	"drover/internal/api"
 	"drover/internal/child"
 	"drover/internal/config"
+	"drover/internal/notice"
 	"drover/internal/wakeup"
 	"drover/internal/web/access"
 	"drover/internal/web/metrics"
@@ -28,7 +28,7 @@ const longGrace = 10 * time.Second
 type process struct {
 	log       *slog.Logger
 	keeper    *keeper
-	events    chan api.Event
+	events    chan notice.Event
 	changed   chan struct{}
 	dashboard *dashboard
 	probes    *probes
@@ -70,7 +70,7 @@ func connect(ctx context.Context, log *slog.Logger, calls *net.UnixConn) (*proce
 }
 
 func newProcess(log *slog.Logger, k *keeper, listen listenFunc) *process {
-	c := &process{log: log, keeper: k, events: make(chan api.Event, 64), changed: make(chan struct{}, 1)}
+	c := &process{log: log, keeper: k, events: make(chan notice.Event, 64), changed: make(chan struct{}, 1)}
 	gate := access.NewGate(c.record)
 	c.hook = webhook.New(k.nextEvent, func() { wakeup.Raise(c.changed) })
 	family := shareRoute(k, getProcesses, fresh)
@@ -84,9 +84,9 @@ func newProcess(log *slog.Logger, k *keeper, listen listenFunc) *process {
 }
 
 // record drops an event rather than wait for the keeper.
-func (c *process) record(kind, subject, message string) {
+func (c *process) record(kind notice.Kind, subject, message string) {
 	select {
-	case c.events <- api.Event{Kind: kind, Subject: subject, Message: message}:
+	case c.events <- notice.Event{Kind: kind, Subject: subject, Message: message}:
 	default:
 	}
 }
@@ -113,7 +113,7 @@ func (c *process) run(ctx context.Context, input io.Reader, output io.Writer) er
 		failures := slices.Concat(c.front.open(), c.side.open())
 		state, pause := news{Serial: now.Serial, Warnings: c.hook.Warnings()}, newsEvery
 		for _, err := range failures {
-			state.Warnings, pause = append(state.Warnings, api.Warning{Code: "listen-failed", Message: err.Error()}), time.Second
+			state.Warnings, pause = append(state.Warnings, notice.ListenFailed.Warn("%v", err)), time.Second
 		}
 		if err := encoder.Encode(state); err != nil {
 			return fmt.Errorf("talking to the keeper: %w", err)

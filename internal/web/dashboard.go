@@ -9,6 +9,7 @@ import (
 	"sync/atomic"
 
 	"drover/internal/api"
+	"drover/internal/notice"
 	"drover/internal/web/access"
 	"drover/internal/web/page"
 )
@@ -22,7 +23,7 @@ const policy = "default-src 'none'; script-src 'self'; style-src 'self'; img-src
 type dashboard struct {
 	keeper   *keeper
 	gate     *access.Gate
-	record   func(kind, subject, message string)
+	record   notice.Recorder
 	settings atomic.Pointer[Settings]
 	mux      *http.ServeMux
 	origins  http.CrossOriginProtection
@@ -30,7 +31,7 @@ type dashboard struct {
 	overview *shared[api.Overview]
 }
 
-func newDashboard(k *keeper, gate *access.Gate, p *probes, record func(kind, subject, message string)) *dashboard {
+func newDashboard(k *keeper, gate *access.Gate, p *probes, record notice.Recorder) *dashboard {
 	d := &dashboard{keeper: k, gate: gate, record: record, mux: http.NewServeMux()}
 	d.settings.Store(&Settings{})
 	d.overview = share(k, fresh, d.look)

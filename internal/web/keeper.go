@@ -13,6 +13,7 @@ import (
 	"golang.org/x/time/rate"
 
 	"drover/internal/api"
+	"drover/internal/notice"
 	"drover/internal/web/webhook"
 )
 
@@ -35,7 +36,7 @@ type keeper struct {
 	condition *shared[api.Condition]
 	vitals    *shared[api.Vitals]
 	status    *shared[api.Status]
-	events    *shared[[]api.Event]
+	events    *shared[[]notice.Event]
 
 	looking, changing *throttle
 }

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"drover/internal/api"
+	"drover/internal/notice"
 )
 
 // shownEvents is how many events an overview has.
@@ -15,7 +16,7 @@ const shownEvents = 300
 // look gathers an overview. Only the status is essential.
 func (d *dashboard) look(ctx context.Context) (api.Overview, error) {
 	var (
-		events []api.Event
+		events []notice.Event
 		wait   sync.WaitGroup
 	)
 	wait.Go(func() { events, _ = d.keeper.events.get(ctx) })
@@ -34,7 +35,7 @@ func (d *dashboard) look(ctx context.Context) (api.Overview, error) {
 	d.graphs.watch(time.Now(), slices.DeleteFunc(carriers, func(node string) bool { return node == status.Node }))
 	o := api.Overview{
 		Time: time.Now(), Status: status, Pools: []api.PoolStats{}, Graphs: d.graphs.all(), GraphStep: graphStep,
-		Events: append([]api.Event{}, events[max(0, len(events)-shownEvents):]...),
+		Events: append([]notice.Event{}, events[max(0, len(events)-shownEvents):]...),
 	}
 	for _, b := range status.Balancers {
 		for _, s := range stats {

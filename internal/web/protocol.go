@@ -15,6 +15,7 @@ import (
 
 	"drover/internal/api"
 	"drover/internal/config"
+	"drover/internal/notice"
 	"drover/internal/web/access"
 	"drover/internal/web/metrics"
 	"drover/internal/web/webhook"
@@ -66,9 +67,9 @@ type order struct {
 
 // news is a line of its output: an event, or else its state.
 type news struct {
-	Event    *api.Event `json:",omitempty"`
-	Serial   uint64     // of the order that is in effect
-	Warnings []api.Warning
+	Event    *notice.Event `json:",omitempty"`
+	Serial   uint64        // of the order that is in effect
+	Warnings notice.Warnings
 }
 
 // The routes that the keeper has for this child alone.

@@ -12,6 +12,7 @@ import (
 
 	"drover/internal/api"
 	"drover/internal/config"
+	"drover/internal/notice"
 	"drover/internal/web/access"
 )
 
@@ -90,7 +91,7 @@ func (d *dashboard) forward(w http.ResponseWriter, r *http.Request, s access.Ses
 	ctx, through := r.Context(), d.keeper.looking
 	if rule.changes {
 		through = d.keeper.changing
-		d.record("remote-change", s.User, describeCall(s.User, r, body, rule))
+		d.record(notice.RemoteChange, s.User, describeCall(s.User, r, body, rule))
 	} else {
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithTimeout(ctx, 2*answerWithin)

@@ -13,6 +13,7 @@ import (
 	"drover/internal/api"
 	"drover/internal/child"
 	"drover/internal/inbox"
+	"drover/internal/notice"
 	"drover/internal/wakeup"
 	"drover/internal/web/access"
 	"drover/internal/web/metrics"
@@ -32,7 +33,7 @@ const (
 type Options struct {
 	Log      *slog.Logger
 	Args     []string // flags for the child
-	Event    func(kind, subject, message string)
+	Event    notice.Recorder
 	Settings func() Settings
 	Confine  func() child.Confinement
 
@@ -42,7 +43,7 @@ type Options struct {
 	Logout    func(context.Context, access.Session) (api.None, error)
 	// Events returns those after the first n, the number of the last, and a
 	// channel that the next one closes.
-	Events func(n uint64) ([]api.Event, uint64, <-chan struct{})
+	Events func(n uint64) ([]notice.Event, uint64, <-chan struct{})
 }
 
 // Supervisor keeps a web process running for as long as the config wants one.
@@ -55,7 +56,7 @@ type Supervisor struct {
 	order    order
 	inEffect uint64        // the serial of an order
 	progress chan struct{} // closed when that changes
-	warnings []api.Warning
+	warnings notice.Warnings
 	posted   uint64 // how many events the webhook is done with
 }
 
@@ -118,7 +119,7 @@ func (s *Supervisor) Sync(ctx context.Context) {
 }
 
 // Warnings lists what an operator should look at.
-func (s *Supervisor) Warnings() []api.Warning {
+func (s *Supervisor) Warnings() notice.Warnings {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return s.warnings
@@ -136,7 +137,7 @@ func (s *Supervisor) Run(ctx context.Context) error {
 }
 
 // note takes an order for dealt with. The caller holds mu.
-func (s *Supervisor) note(serial uint64, warnings ...api.Warning) {
+func (s *Supervisor) note(serial uint64, warnings ...notice.Warning) {
 	s.inEffect, s.warnings = serial, warnings
 	close(s.progress)
 	s.progress = make(chan struct{})
@@ -175,11 +176,11 @@ func (s *Supervisor) ended(end child.End) {
 		return
 	}
 	message := "the web process ended, and starts again: " + end.Reason
-	s.opts.Event("web-restarted", "", message)
+	s.opts.Event(notice.WebRestarted, "", message)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.order.Settings.wanted() {
-		s.note(s.order.Serial, api.Warning{Code: "web-down", Message: message})
+		s.note(s.order.Serial, notice.WebDown.Warn("%s", message))
 	}
 }
 

@@ -6,25 +6,25 @@ import (
 	"io"
 	"reflect"
 
-	"drover/internal/api"
 	"drover/internal/child"
+	"drover/internal/notice"
 	"drover/internal/wakeup"
 	"drover/internal/worker/protocol"
 )
 
 // news is what the keeper has not heard yet.
 type news struct {
-	events      chan api.Event
+	events      chan notice.Event
 	changed     chan struct{}
 	stopWatcher context.CancelFunc
 }
 
 func newNews() news {
-	return news{events: make(chan api.Event, 256), changed: make(chan struct{}, 1), stopWatcher: func() {}}
+	return news{events: make(chan notice.Event, 256), changed: make(chan struct{}, 1), stopWatcher: func() {}}
 }
 
-func (n *news) event(kind, subject, message string) {
-	wakeup.Offer(n.events, api.Event{Kind: kind, Subject: subject, Message: message})
+func (n *news) event(kind notice.Kind, subject, message string) {
+	wakeup.Offer(n.events, notice.Event{Kind: kind, Subject: subject, Message: message})
 	wakeup.Raise(n.changed)
 }
 

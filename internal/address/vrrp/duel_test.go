@@ -19,6 +19,7 @@ import (
 	"drover/internal/config"
 	"drover/internal/lab"
 	"drover/internal/lab/labtest"
+	"drover/internal/notice"
 )
 
 func TestMain(m *testing.M) {
@@ -39,7 +40,7 @@ func startNode(t *testing.T, host *labtest.Host, vrrp config.VRRP, ips ...netip.
 	n.Speaker = NewSpeaker(Options{
 		Address: config.Address{Name: "api", IPs: ips, VRRP: &vrrp},
 		Changed: func() { n.told.Store(new(n.State())) },
-		Event:   func(_, _, message string) { t.Log(host.Name, message) },
+		Event:   func(_ notice.Kind, _, message string) { t.Log(host.Name, message) },
 	})
 	host.Do(func() error {
 		eth0, err := net.InterfaceByName("eth0")
@@ -62,7 +63,7 @@ func startNode(t *testing.T, host *labtest.Host, vrrp config.VRRP, ips ...netip.
 
 func (n *node) master() bool { return n.told.Load().Master }
 
-func (n *node) warns(code string, about netip.Addr) bool {
+func (n *node) warns(code notice.Code, about netip.Addr) bool {
 	for _, w := range n.Warnings() {
 		if w.Code == code && strings.Contains(w.Message, about.String()) {
 			return true

@@ -10,15 +10,8 @@ import (
 	"strings"
 	"time"
 
-	"drover/internal/api"
 	"drover/internal/config"
-)
-
-// The codes of a speaker's warnings.
-const (
-	warnCollision = "vrrp-collision"
-	warnMismatch  = "vrrp-mismatch"
-	warnLink      = "vrrp-link"
+	"drover/internal/notice"
 )
 
 const (
@@ -53,8 +46,8 @@ type instance struct {
 }
 
 type complaint struct {
-	code, message string
-	until         time.Time
+	notice.Warning
+	until time.Time
 }
 
 func newInstance(address config.Address) *instance {
@@ -83,7 +76,7 @@ func (in *instance) packets(priority uint8) []packet {
 	}
 	for _, to := range receivers {
 		f := familyOf(to)
-		if len(in.addrs[f]) == 0 || to == in.sources[f] || in.complaints[to].code == warnCollision {
+		if len(in.addrs[f]) == 0 || to == in.sources[f] || in.complaints[to].Code == notice.VRRPCollision {
 			continue
 		}
 		a := advert{in.Version, in.ID, priority, in.Interval, in.addrs[f], passwordAuth(in.Password)}
@@ -100,15 +93,15 @@ func (in *instance) receive(p packet, now time.Time) {
 	if a.id != in.ID || p.from == in.sources[f] || len(in.addrs[f]) == 0 {
 		return
 	}
-	complain := func(code, format string, args ...any) time.Time {
+	complain := func(code notice.Code, format string, args ...any) time.Time {
 		until := now.Add(max(complaintLasts, 4*a.interval))
 		if _, known := in.complaints[p.from]; known || len(in.complaints) < maxComplaints {
-			in.complaints[p.from] = complaint{code, fmt.Sprintf("%s: the VRRP router at %s ", in.name, p.from) + fmt.Sprintf(format, args...), until}
+			in.complaints[p.from] = complaint{code.Warn("%s: the VRRP router at %s %s", in.name, p.from, fmt.Sprintf(format, args...)), until}
 		}
 		return until
 	}
 	if err != nil {
-		complain(warnMismatch, "is ignored: it sends %v", err)
+		complain(notice.VRRPMismatch, "is ignored: it sends %v", err)
 		return
 	}
 	ours := func(ip netip.Addr) bool { return slices.Contains(in.addrs[f], ip) }
@@ -120,7 +113,7 @@ func (in *instance) receive(p packet, now time.Time) {
 	case !slices.ContainsFunc(a.addrs, ours) && p.to.IsMulticast() != in.Multicast:
 		// Neither of us acts on what the other sends.
 	case !slices.ContainsFunc(a.addrs, ours):
-		until := complain(warnCollision, "uses the same ID %d for other addresses (%s); give one of the two another ID", in.ID, list(a.addrs))
+		until := complain(notice.VRRPCollision, "uses the same ID %d for other addresses (%s); give one of the two another ID", in.ID, list(a.addrs))
 		// keepalived from 2.3.3 on would obey our adverts and drop its addresses.
 		if in.Multicast && mismatch == nil && !fromDrover && until.After(in.quietUntil) {
 			in.quietUntil = until
@@ -128,12 +121,12 @@ func (in *instance) receive(p packet, now time.Time) {
 	case slices.Contains(in.members, p.from) || fromDrover && (a.priority == in.Priority || a.priority == priorityResign && !in.isRival(p.from)):
 		in.hearMember(p.from, a.priority)
 	case mismatch != nil:
-		complain(warnMismatch, "is ignored, so both may hold the address: %v", mismatch)
+		complain(notice.VRRPMismatch, "is ignored, so both may hold the address: %v", mismatch)
 	default:
 		delete(in.complaints, p.from)
 		if !sameList {
 			// keepalived up to 2.3.2 drops an advert with another list.
-			complain(warnMismatch, "lists %s where this cluster lists %s, and is left to be master; make the lists the same", list(a.addrs), list(in.addrs[f]))
+			complain(notice.VRRPMismatch, "lists %s where this cluster lists %s, and is left to be master", list(a.addrs), list(in.addrs[f]))
 		}
 		in.hear(claim{p.from, a.priority, a.interval, !sameList}, now)
 	}
@@ -161,13 +154,13 @@ func (in *instance) mismatch(p packet, a advert) error {
 }
 
 // warnings drops the complaints that have lapsed, and lists the rest.
-func (in *instance) warnings(now time.Time) []api.Warning {
+func (in *instance) warnings(now time.Time) notice.Warnings {
 	maps.DeleteFunc(in.complaints, func(_ netip.Addr, c complaint) bool { return !now.Before(c.until) })
-	var warnings []api.Warning
+	var warnings notice.Warnings
 	for _, c := range in.complaints {
-		warnings = append(warnings, api.Warning{Code: c.code, Message: c.message})
+		warnings = append(warnings, c.Warning)
 	}
-	slices.SortFunc(warnings, func(a, b api.Warning) int { return cmp.Compare(a.Message, b.Message) })
+	slices.SortFunc(warnings, func(a, b notice.Warning) int { return cmp.Compare(a.Message, b.Message) })
 	return warnings
 }
 

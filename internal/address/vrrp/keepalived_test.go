@@ -9,6 +9,7 @@ import (
 
 	"drover/internal/lab"
 	"drover/internal/lab/labtest"
+	"drover/internal/notice"
 )
 
 func TestClusterWinsAgainstKeepalived(t *testing.T) {
@@ -100,7 +101,7 @@ func TestRouterIDCollision(t *testing.T) {
 			v.Priority = priority
 			stranger := startKeepalived(t, d.host, v.VRRP, vip4.Next())
 			labtest.Eventually(t, "warnings", func() bool {
-				return d.low.warns(warnCollision, d.host.IP()) && d.high.warns(warnCollision, d.host.IP()) && stranger.holds()
+				return d.low.warns(notice.VRRPCollision, d.host.IP()) && d.high.warns(notice.VRRPCollision, d.host.IP()) && stranger.holds()
 			})
 			// Newer keepalived would obey our adverts, so none may be sent.
 			sent := d.host.Capture(func(f lab.Frame) bool {
@@ -121,7 +122,7 @@ func TestRouterIDCollision(t *testing.T) {
 		d.low.Activate(true)
 		other.Activate(true)
 		labtest.Eventually(t, "warnings", func() bool {
-			return d.low.warns(warnCollision, d.host.IP()) && other.warns(warnCollision, d.low.host.IP())
+			return d.low.warns(notice.VRRPCollision, d.host.IP()) && other.warns(notice.VRRPCollision, d.low.host.IP())
 		})
 		d.holdsOut("both keep their addresses", func() bool { return d.low.State().Master && other.State().Master })
 	})
@@ -134,7 +135,9 @@ func TestWrongPasswordIsReported(t *testing.T) {
 	d.low.Activate(true)
 	v.Priority, v.Password = 150, "other"
 	stranger := startKeepalived(t, d.host, v.VRRP, v.ips...)
-	labtest.Eventually(t, "both to complain", func() bool { return d.low.warns(warnMismatch, d.host.IP()) && rejected.MatchString(stranger.Log()) })
+	labtest.Eventually(t, "both to complain", func() bool {
+		return d.low.warns(notice.VRRPMismatch, d.host.IP()) && rejected.MatchString(stranger.Log())
+	})
 	if state := d.low.State(); !state.Master {
 		t.Errorf("state %+v", state)
 	}
@@ -168,7 +171,7 @@ func TestUnusableLinkMakesNoMaster(t *testing.T) {
 		n.SetLink(missing, source, netip.Addr{})
 		labtest.Eventually(t, "a warning", func() bool {
 			w := n.Warnings()
-			return len(w) == 1 && w[0].Code == warnLink && !n.State().Master
+			return len(w) == 1 && w[0].Code == notice.VRRPLink && !n.State().Master
 		})
 	}
 	if w := d.high.Warnings()[0].Message; !strings.Contains(w, "no IPv4 address of its own") {

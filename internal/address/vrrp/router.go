@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"drover/internal/config"
+	"drover/internal/notice"
 )
 
 const (
@@ -46,10 +47,8 @@ type claim struct {
 // output is what the router wants done.
 type output struct {
 	adverts []uint8 // the priority of each advert to send
-	events  []event
+	events  notice.Events
 }
-
-type event struct{ kind, message string }
 
 // router is VRRP's state machine (RFC 9568 section 6.4). It does no I/O and
 // reads no clock.
@@ -249,13 +248,13 @@ func (r *router) takeOver(now time.Time) {
 func (r *router) promote(why string, now time.Time) {
 	r.master, r.rivals, r.downAt = true, [families]rival{}, [families]time.Time{}
 	r.send(r.Priority, now)
-	r.out.events = append(r.out.events, event{"vrrp-master", fmt.Sprintf("this node is master of VRRP router %d: %s", r.ID, why)})
+	r.out.events.Add(notice.VRRPMaster, "", "this node is master of VRRP router %d: %s", r.ID, why)
 }
 
 func (r *router) demote(why string) {
 	if r.master {
 		r.master = false
-		r.out.events = append(r.out.events, event{"vrrp-backup", fmt.Sprintf("this node is no longer master of VRRP router %d: %s", r.ID, why)})
+		r.out.events.Add(notice.VRRPBackup, "", "this node is no longer master of VRRP router %d: %s", r.ID, why)
 	}
 }
 

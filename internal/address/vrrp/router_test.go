@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"drover/internal/config"
+	"drover/internal/notice"
 )
 
 const (
@@ -86,7 +87,7 @@ func (s *story) takesOverAfter(d time.Duration) {
 	s.expect(true, 100)
 }
 
-func (s *story) warnsOf(code, text string) {
+func (s *story) warnsOf(code notice.Code, text string) {
 	s.t.Helper()
 	if w := s.warnings(s.now); len(w) != 1 || w[0].Code != code || !strings.Contains(w[0].Message, text) {
 		s.t.Fatalf("warnings %v; want %s with %q", w, code, text)
@@ -176,7 +177,7 @@ func TestRFC9568_7_1_DropsWhatDoesNotMatch(t *testing.T) {
 			s.activate(true, s.now)
 			s.hears(higher, 200, change)
 			s.expect(true, 100)
-			s.warnsOf(warnMismatch, want)
+			s.warnsOf(notice.VRRPMismatch, want)
 			if w := s.warnings(s.now.Add(complaintLasts)); len(w) > 0 {
 				t.Errorf("still warns: %v", w)
 			}
@@ -277,13 +278,13 @@ func TestPartlyEqualListIsLeftToTheOther(t *testing.T) {
 	s := asMaster(t)
 	s.hears(lower, 1, listing(vip4, vip4.Next()))
 	s.expect(false, 100)
-	s.warnsOf(warnMismatch, vip4.Next().String())
+	s.warnsOf(notice.VRRPMismatch, vip4.Next().String())
 }
 
 func TestCollisionSilencesTheMaster(t *testing.T) {
 	s := asMaster(t)
 	s.hears(higher, 200, listing(vip4.Next()))
-	s.warnsOf(warnCollision, higher.String())
+	s.warnsOf(notice.VRRPCollision, higher.String())
 	s.pass(10 * time.Second)
 	s.expect(true)
 

@@ -57,15 +57,10 @@ func (s *Speaker) step() time.Time {
 	if !before.equal(after) && s.opts.Changed != nil {
 		s.opts.Changed()
 	}
-	for _, w := range after.warnings {
-		if !slices.Contains(before.warnings, w) {
-			s.log.Warn(w.Message, "code", w.Code)
-		}
-	}
+	after.warnings.Since(before.warnings).Log(s.log)
 	for _, e := range events {
-		if s.opts.Event != nil {
-			s.opts.Event(e.kind, s.opts.Address.Name, e.message)
-		}
+		e.Subject = s.opts.Address.Name
+		s.opts.Event.Record(e)
 	}
 	return wakesAt
 }

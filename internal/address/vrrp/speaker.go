@@ -12,8 +12,8 @@ import (
 	"sync"
 	"time"
 
-	"drover/internal/api"
 	"drover/internal/config"
+	"drover/internal/notice"
 	"drover/internal/wakeup"
 )
 
@@ -27,7 +27,7 @@ type Options struct {
 	Address config.Address // with VRRP set
 	// Changed follows a change of State or Warnings.
 	Changed func()
-	Event   func(kind, subject, message string)
+	Event   notice.Recorder
 }
 
 // State is what the keeper acts on.
@@ -52,7 +52,7 @@ type Speaker struct {
 	sockets   [families]*socket // for link, once Run has opened them
 	linkErr   error             // why the link is of no use
 	sendErr   error             // of the last advert
-	events    []event           // not yet delivered
+	events    notice.Events     // not yet delivered
 	wakesAt   time.Time         // when Run's timer fires
 	published view              // as of the last Changed
 }
@@ -65,7 +65,7 @@ type attachment struct {
 
 type view struct {
 	state    State
-	warnings []api.Warning
+	warnings notice.Warnings
 }
 
 func (v view) equal(o view) bool { return v.state == o.state && slices.Equal(v.warnings, o.warnings) }
@@ -153,7 +153,7 @@ func (s *Speaker) State() State {
 }
 
 // Warnings lists what an operator should look at.
-func (s *Speaker) Warnings() []api.Warning {
+func (s *Speaker) Warnings() notice.Warnings {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return s.view(time.Now()).warnings
@@ -162,7 +162,7 @@ func (s *Speaker) Warnings() []api.Warning {
 func (s *Speaker) view(now time.Time) view {
 	v := view{s.instance.state(now), s.instance.warnings(now)}
 	if err := cmp.Or(s.linkErr, s.sendErr); err != nil {
-		v.warnings = append(v.warnings, api.Warning{Code: warnLink, Message: fmt.Sprintf("%s: cannot speak VRRP: %v", s.instance.name, err)})
+		v.warnings.Add(notice.VRRPLink, "%s: cannot speak VRRP: %v", s.instance.name, err)
 	}
 	return v
 }

@@ -13,13 +13,7 @@ import (
 	"drover/internal/api"
 	"drover/internal/balancer/pool"
 	"drover/internal/config"
-)
-
-// The codes of the warnings that discovery raises.
-const (
-	WarnUnresolved = "backend-unresolved"
-	WarnStale      = "backend-name-stale"
-	WarnLoop       = "backend-loop"
+	"drover/internal/notice"
 )
 
 // Node is a member of the cluster.
@@ -48,7 +42,7 @@ type Sources struct {
 type Found struct {
 	Members  []pool.Member
 	Pending  bool // a source has yet to give its first answer
-	Warnings []api.Warning
+	Warnings notice.Warnings
 }
 
 // Find lists a balancer's hosts in the order of its entries. Of two entries that
@@ -98,9 +92,9 @@ func (s *search) addName(entry config.Backend, followed string) {
 	case answer.Pending:
 		s.found.Pending = true
 	case len(answer.Addrs) == 0:
-		s.warn(WarnUnresolved, "%s has no address: %s", entry.Host, answer.Failure)
+		s.warn(notice.BackendUnresolved, "%s has no address: %s", entry.Host, answer.Failure)
 	case answer.Failure != "":
-		s.warn(WarnStale, "%s keeps its last known addresses: %s", entry.Host, answer.Failure)
+		s.warn(notice.BackendNameStale, "%s keeps its last known addresses: %s", entry.Host, answer.Failure)
 	}
 	for _, ip := range answer.Addrs {
 		s.add(entry, entry.Host, ip)
@@ -123,7 +117,7 @@ func (s *search) add(entry config.Backend, name string, ip netip.Addr) {
 	}
 	s.seen[addr] = true
 	if s.isListener(addr) {
-		s.warn(WarnLoop, "%s is left out: the balancer itself listens on %s", name, addr)
+		s.warn(notice.BackendLoop, "%s is left out: the balancer itself listens on %s", name, addr)
 		return
 	}
 	s.found.Members = append(s.found.Members, pool.Member{
@@ -151,7 +145,7 @@ func (s *search) isListener(addr netip.AddrPort) bool {
 	})
 }
 
-func (s *search) warn(code, format string, args ...any) {
+func (s *search) warn(code notice.Code, format string, args ...any) {
 	message := fmt.Sprintf("balancer %s: backend ", s.balancer.Name) + fmt.Sprintf(format, args...)
-	s.found.Warnings = append(s.found.Warnings, api.Warning{Code: code, Message: message})
+	s.found.Warnings.Add(code, "%s", message)
 }

@@ -45,11 +45,11 @@ func TestFind(t *testing.T) {
 		got = append(got, fmt.Sprint(m.Name, " ", m.Addr, " ", m.Weight))
 	}
 	for _, w := range found.Warnings {
-		got = append(got, w.Code)
+		got = append(got, w.Code.String())
 	}
 	want := []string{
 		"192.0.2.1:80 192.0.2.1:80 2", "web:80 [2001:db8::1]:80 1", "n1:81 192.0.2.11:81 3",
-		WarnUnresolved, WarnStale, WarnLoop, WarnLoop, WarnLoop,
+		"backend-unresolved", "backend-name-stale", "backend-loop", "backend-loop", "backend-loop",
 	}
 	if !slices.Equal(got, want) || found.Pending {
 		t.Errorf("got %q", got)

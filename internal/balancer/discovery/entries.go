@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"drover/internal/config"
+	"drover/internal/notice"
 )
 
 // maxWeight is that of the config.
@@ -19,9 +20,9 @@ func (s *search) addRecords(entry config.Backend) {
 	case answer.Pending:
 		s.found.Pending = true
 	case len(answer.Records) == 0:
-		s.warn(WarnUnresolved, "%s has no address: %s", entry.Host, answer.Failure)
+		s.warn(notice.BackendUnresolved, "%s has no address: %s", entry.Host, answer.Failure)
 	case answer.Failure != "":
-		s.warn(WarnStale, "%s keeps its last known records: %s", entry.Host, answer.Failure)
+		s.warn(notice.BackendNameStale, "%s keeps its last known records: %s", entry.Host, answer.Failure)
 	}
 	heaviest := maxWeight
 	for _, record := range answer.Records {

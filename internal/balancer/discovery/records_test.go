@@ -112,14 +112,14 @@ func TestSRVAndSameHosts(t *testing.T) {
 				got = append(got, fmt.Sprint(m.Name, " ", m.Addr.Addr(), " ", m.Weight, " ", m.Backup))
 			}
 			for _, w := range found.Warnings {
-				warned = warned || w.Code == warning
+				warned = warned || w.Code.String() == warning
 			}
 			return slices.Equal(got, want) && warned && !found.Pending
 		})
 	}
 	db := []string{"a.test:5432 192.0.2.1 256 false", "a.test:5432 2001:db8::1 256 false", "b.test:5433 192.0.2.2 64 false", "c.test:5432 192.0.2.3 1 true"}
-	await(0, WarnUnresolved, db...)
+	await(0, "backend-unresolved", db...)
 	await(1, "", "a.test:80 192.0.2.1 1 false", "a.test:80 2001:db8::1 1 false", "b.test:80 192.0.2.2 1 false", "c.test:80 192.0.2.3 1 true")
 	failing.Store(true)
-	await(0, WarnStale, db...)
+	await(0, "backend-name-stale", db...)
 }

@@ -11,11 +11,9 @@ import (
 
 	"drover/internal/config"
 	"drover/internal/health"
+	"drover/internal/notice"
 	"drover/internal/wakeup"
 )
-
-// EventFound is the kind of the event by which a scan reports a new member.
-const EventFound = "backend-found"
 
 const (
 	// eagerPause is how soon a host that is alive but not listening is asked again,
@@ -152,7 +150,7 @@ func (s *scan) join(at netip.AddrPort) {
 	s.members = append(s.members, at.Addr())
 	s.all.mu.Unlock()
 	s.all.options.Changed()
-	s.all.options.Event(EventFound, s.owner, fmt.Sprintf("the scan of %s has found %s", s.Range, at))
+	s.all.options.Event(notice.BackendFound, s.owner, fmt.Sprintf("the scan of %s has found %s", s.Range, at))
 }
 
 func (s *scan) leave(at netip.AddrPort, finding health.Finding) {
@@ -173,5 +171,5 @@ func (s *scan) leave(at netip.AddrPort, finding health.Finding) {
 		why = "it has no certificate that the check trusts"
 	}
 	s.all.options.Changed()
-	s.all.options.Event("backend-lost", s.owner, fmt.Sprintf("%s leaves the scan of %s: %s", at, s.Range, why))
+	s.all.options.Event(notice.BackendLost, s.owner, fmt.Sprintf("%s leaves the scan of %s: %s", at, s.Range, why))
 }

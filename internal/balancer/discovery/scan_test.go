@@ -13,6 +13,7 @@ import (
 
 	"drover/internal/config"
 	"drover/internal/health"
+	"drover/internal/notice"
 	"drover/internal/wakeup"
 )
 
@@ -27,7 +28,7 @@ type lan struct {
 
 func newLAN(t *testing.T, size int) *lan {
 	l := &lan{hosts: map[netip.Addr]health.Finding{}, probes: map[netip.Addr]int{}}
-	l.Scans = NewScans(ScanOptions{Changed: func() {}, Event: func(_, _, _ string) {}, Identifier: func(check config.Check, at netip.AddrPort) Identify {
+	l.Scans = NewScans(ScanOptions{Changed: func() {}, Event: func(_ notice.Kind, _, _ string) {}, Identifier: func(check config.Check, at netip.AddrPort) Identify {
 		return func(ctx context.Context) health.Finding {
 			l.mu.Lock()
 			l.probes[at.Addr()]++

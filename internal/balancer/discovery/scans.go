@@ -9,6 +9,7 @@ import (
 
 	"drover/internal/config"
 	"drover/internal/health"
+	"drover/internal/notice"
 )
 
 // probeEvery bounds all scans of a process together to 100 probes a second.
@@ -23,7 +24,7 @@ type ScanOptions struct {
 	// Identifier may be nil, for that of package health.
 	Identifier func(config.Check, netip.AddrPort) Identify
 	Changed    func()
-	Event      func(kind, subject, message string)
+	Event      notice.Recorder
 }
 
 // Scans looks for backends in ranges of addresses.

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"drover/internal/balancer/pool"
+	"drover/internal/notice"
 )
 
 const (
@@ -74,9 +75,9 @@ func (p *Path) pronounce(a *account, verdict Status) {
 	before := a.verdict.Swap(&verdict)
 	switch {
 	case verdict.Reason != "" && (before == nil || before.Reason != verdict.Reason):
-		p.options.Event("kernel-fallback", a.Config.Name, "uses the proxy: "+verdict.Reason)
+		p.options.Event(notice.KernelFallback.Kind(), a.Config.Name, "uses the proxy: "+verdict.Reason)
 	case verdict.Reason == "" && verdict.Active && before != nil && before.Reason != "":
-		p.options.Event("kernel-resumed", a.Config.Name, "forwards in the kernel again")
+		p.options.Event(notice.KernelResumed, a.Config.Name, "forwards in the kernel again")
 	}
 }
 

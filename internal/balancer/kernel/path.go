@@ -24,6 +24,7 @@ import (
 	"drover/internal/balancer/discovery"
 	"drover/internal/balancer/pool"
 	"drover/internal/config"
+	"drover/internal/notice"
 	"drover/internal/wakeup"
 )
 
@@ -41,7 +42,7 @@ const (
 // Options are the surroundings of a Path.
 type Options struct {
 	Log   *slog.Logger
-	Event func(kind, subject, message string) // must not call the Path
+	Event notice.Recorder // must not call the Path
 }
 
 // Balancer is one balancer, on either path: flows outlast a change to the proxy.

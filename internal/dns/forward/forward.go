@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"github.com/miekg/dns"
+
+	"drover/internal/notice"
 )
 
 const (
@@ -40,7 +42,7 @@ type Result struct {
 // Options connect a Forwarder to its surroundings.
 type Options struct {
 	// Event reports a change in Warnings. It must not block.
-	Event func(kind, subject, message string)
+	Event notice.Recorder
 	Now   func() time.Time // the clock of TTLs and penalties
 }
 

@@ -14,6 +14,7 @@ import (
 	"github.com/miekg/dns"
 
 	"drover/internal/config"
+	"drover/internal/notice"
 )
 
 // A server answers as its current handler says.
@@ -84,7 +85,7 @@ type rig struct {
 
 func newRig(t *testing.T, servers ...*server) *rig {
 	r := &rig{t: t}
-	r.Forwarder = New(Options{Event: func(_, _, _ string) {}, Now: func() time.Time { return time.Unix(1e9, r.now.Load()) }})
+	r.Forwarder = New(Options{Event: func(_ notice.Kind, _, _ string) {}, Now: func() time.Time { return time.Unix(1e9, r.now.Load()) }})
 	r.configure(servers...)
 	return r
 }

@@ -7,8 +7,8 @@ import (
 	"sync/atomic"
 	"time"
 
-	"drover/internal/api"
 	"drover/internal/config"
+	"drover/internal/notice"
 )
 
 const (
@@ -32,7 +32,7 @@ type upstream struct {
 	misses  int       // in a row
 	last    time.Time // until then it is asked after the others
 	skipped time.Time // until then it is not asked
-	trouble api.Warning
+	trouble notice.Warning
 	// loopName is the name that came back from it, if not all of the zone does.
 	loopName string
 }
@@ -60,12 +60,12 @@ func (f *Forwarder) Configure(forwards []config.Forward) map[string]*Route {
 }
 
 // Warnings lists the servers that were silent, or looped, when last asked.
-func (f *Forwarder) Warnings() (warnings []api.Warning) {
+func (f *Forwarder) Warnings() (warnings notice.Warnings) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	for _, route := range f.routes {
 		for _, u := range route.upstreams {
-			if u.trouble.Code != "" {
+			if u.trouble != (notice.Warning{}) {
 				warnings = append(warnings, u.trouble)
 			}
 		}
@@ -98,9 +98,9 @@ func (f *Forwarder) noteAnswer(u *upstream, name string) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	u.misses, u.last = 0, time.Time{}
-	if u.trouble.Code != "" && (u.loopName == "" || u.loopName == name || f.opts.Now().Sub(u.skipped) > time.Hour) {
-		u.trouble, u.loopName = api.Warning{}, ""
-		f.opts.Event("dns-upstream-up", u.addr.String(), fmt.Sprintf("the DNS server %s answers again", u.addr))
+	if u.trouble != (notice.Warning{}) && (u.loopName == "" || u.loopName == name || f.opts.Now().Sub(u.skipped) > time.Hour) {
+		u.trouble, u.loopName = notice.Warning{}, ""
+		f.opts.Event(notice.DNSUpstreamUp, u.addr.String(), fmt.Sprintf("the DNS server %s answers again", u.addr))
 	}
 }
 
@@ -109,8 +109,8 @@ func (f *Forwarder) noteMiss(route *Route, u *upstream, why error) {
 	defer f.mu.Unlock()
 	u.last = f.opts.Now().Add(penalty)
 	u.misses++
-	if u.misses >= downAfter && u.trouble.Code == "" {
-		f.report(u, "dns-upstream-down", fmt.Sprintf("the DNS server %s, for the zone %q, fails: %v", u.addr, route.config.Zone, why))
+	if u.misses >= downAfter && u.trouble == (notice.Warning{}) {
+		f.report(u, notice.DNSUpstreamDown.Warn("the DNS server %s, for the zone %q, fails: %v", u.addr, route.config.Zone, why))
 	}
 }
 
@@ -118,8 +118,7 @@ func (f *Forwarder) noteMiss(route *Route, u *upstream, why error) {
 func (f *Forwarder) noteLoop(route *Route, u *upstream, name string) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	const code = "dns-loop"
-	known := u.trouble.Code == code
+	known := u.trouble.Code == notice.DNSLoop
 	u.skipped = f.opts.Now()
 	if name == route.config.Zone {
 		u.skipped = u.skipped.Add(penalty)
@@ -128,12 +127,12 @@ func (f *Forwarder) noteLoop(route *Route, u *upstream, name string) {
 		u.loopName = name
 	}
 	if !known {
-		f.report(u, code, fmt.Sprintf("forwarding loop: queries for %q that are sent to %s come back to this node; "+
+		f.report(u, notice.DNSLoop.Warn("forwarding loop: queries for %q that are sent to %s come back to this node; "+
 			"change dns.forward, or that server", name, u.addr))
 	}
 }
 
-func (f *Forwarder) report(u *upstream, code, message string) {
-	u.trouble = api.Warning{Code: code, Message: message}
-	f.opts.Event(code, u.addr.String(), message)
+func (f *Forwarder) report(u *upstream, trouble notice.Warning) {
+	u.trouble = trouble
+	f.opts.Event(trouble.Code.Kind(), u.addr.String(), trouble.Message)
 }

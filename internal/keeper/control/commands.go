@@ -8,6 +8,7 @@ import (
 
 	"drover/internal/api"
 	"drover/internal/mesh"
+	"drover/internal/notice"
 )
 
 // Routes adds the commands of revisions and the store to the control API.
@@ -45,7 +46,7 @@ func (c *Control) forget(ctx context.Context, request api.ForgetRequest) (api.No
 	if err != nil {
 		return api.None{}, err
 	}
-	c.opts.Event("node-forgotten", members[i].Name, members[i].Name+" is forgotten, on an operator's word")
+	c.opts.Event(notice.NodeForgotten, members[i].Name, members[i].Name+" is forgotten, on an operator's word")
 	_, err = c.store.Await(ctx, goal)
 	return api.None{}, err
 }

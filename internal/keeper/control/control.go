@@ -8,7 +8,6 @@ package control
 
 import (
 	"context"
-	"fmt"
 	"log/slog"
 	"path/filepath"
 	"sync"
@@ -18,6 +17,7 @@ import (
 	"drover/internal/config"
 	"drover/internal/keeper/revisions"
 	"drover/internal/mesh"
+	"drover/internal/notice"
 	"drover/internal/store"
 	"drover/internal/store/seal"
 	"drover/internal/store/wire"
@@ -37,7 +37,7 @@ type Options struct {
 	Recorded func(context.Context)
 	// Changed follows any change of Standing. It must not block.
 	Changed func()
-	Event   func(kind, subject, message string)
+	Event   notice.Recorder
 }
 
 // Control is one node's control plane.
@@ -196,13 +196,13 @@ func (c *Control) Voters() []wire.Voter { return c.store.Report().Voters }
 func (c *Control) Space() api.StoreSpace { return c.store.Report().Space }
 
 // Warnings lists what is amiss with this node's own config.
-func (c *Control) Warnings() []api.Warning {
+func (c *Control) Warnings() notice.Warnings {
 	warnings := c.revisions.Warnings()
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.unsaved != "" {
-		warnings = append(warnings, api.Warning{Code: "config-not-saved", Message: fmt.Sprintf(
-			"cannot write %s, so a restart would begin with older settings: %s", recordsFile, c.unsaved)})
+		warnings.Add(notice.ConfigNotSaved,
+			"cannot write %s, so a restart would begin with older settings: %s", recordsFile, c.unsaved)
 	}
 	return warnings
 }

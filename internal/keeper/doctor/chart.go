@@ -1,12 +1,12 @@
 package doctor
 
 import (
-	"cmp"
 	"fmt"
 	"slices"
 	"strings"
 
 	"drover/internal/api"
+	"drover/internal/notice"
 )
 
 // The topics, as the list of what has passed names them.
@@ -39,17 +39,17 @@ func (c *chart) checked(topic string) {
 }
 
 // add returns the finding, to be completed before the next is added.
-func (c *chart) add(severity api.Severity, topic, code, message string) *api.Finding {
+func (c *chart) add(severity notice.Severity, topic, code, message string) *api.Finding {
 	c.Findings = append(c.Findings, api.Finding{Severity: severity, Topic: topic, Code: code, Nodes: []string{}, Message: message})
 	return &c.Findings[len(c.Findings)-1]
 }
 
 func (c *chart) problem(topic, code, format string, args ...any) *api.Finding {
-	return c.add(api.SeverityProblem, topic, code, fmt.Sprintf(format, args...))
+	return c.add(notice.SeverityProblem, topic, code, fmt.Sprintf(format, args...))
 }
 
 func (c *chart) warning(topic, code, format string, args ...any) *api.Finding {
-	return c.add(api.SeverityWarning, topic, code, fmt.Sprintf(format, args...))
+	return c.add(notice.SeverityWarning, topic, code, fmt.Sprintf(format, args...))
 }
 
 // merge takes in what a node found on its own machine.
@@ -85,10 +85,7 @@ func (c *chart) diagnosis(patients []*patient) api.Diagnosis {
 			d.Findings[i].Nodes = slices.Compact(slices.Sorted(slices.Values(slices.Concat(d.Findings[i].Nodes, f.Nodes))))
 		}
 	}
-	order := []api.Severity{api.SeverityProblem, api.SeverityWarning, api.SeverityNote}
-	slices.SortStableFunc(d.Findings, func(a, b api.Finding) int {
-		return cmp.Compare(slices.Index(order, a.Severity), slices.Index(order, b.Severity))
-	})
+	slices.SortStableFunc(d.Findings, func(a, b api.Finding) int { return a.Severity.Compare(b.Severity) })
 	for _, topic := range c.Checked {
 		if !slices.ContainsFunc(d.Findings, func(f api.Finding) bool { return f.Topic == topic }) {
 			d.Passed = append(d.Passed, topic)

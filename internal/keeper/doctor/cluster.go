@@ -11,6 +11,7 @@ import (
 	"drover/internal/api"
 	"drover/internal/config"
 	"drover/internal/health"
+	"drover/internal/notice"
 )
 
 // maxSkew is where the status warns too.
@@ -50,7 +51,7 @@ func (c *chart) judgePeers(v Visit, cfg *config.Config, patients []*patient, pro
 			f = c.problem(topicNodes, "not-running", "drover is not running")
 			f.Advice = "Start it with `systemctl start drover`. If it fails, `journalctl -u drover` and `drover doctor` there say why."
 			if v.Status == nil {
-				f.Severity, f.Advice = api.SeverityNote, "Until it runs on all nodes, run the doctor on each: a node's firewall is seen only from the others."
+				f.Severity, f.Advice = notice.SeverityNote, "Until it runs on all nodes, run the doctor on each: a node's firewall is seen only from the others."
 			}
 		default:
 			continue
@@ -61,7 +62,7 @@ func (c *chart) judgePeers(v Visit, cfg *config.Config, patients []*patient, pro
 		f := c.problem(topicNodes, "nodes-missing", "`nodes` is %d, but only %d can be found on the LAN", cfg.Nodes.Count, len(patients))
 		f.Advice = fmt.Sprintf("Name the others, as in `drover doctor HOST...`. Discovery needs one LAN, and UDP port %d open.", cfg.Ports.Discovery())
 		if v.Status == nil {
-			f.Severity, f.Message = api.SeverityNote, "`nodes` is a count, so the other machines are not known until drover runs"
+			f.Severity, f.Message = notice.SeverityNote, "`nodes` is a count, so the other machines are not known until drover runs"
 		}
 	}
 }
@@ -135,7 +136,7 @@ func (c *chart) judgeAddresses(cfg *config.Config, patients []*patient, probes [
 				f := c.problem(topicAddresses, "address-in-use", "%s already answers for %s of the address %s", who, ip, a.Name)
 				f.Advice = "Take the IP from that machine and out of the DHCP server's range, or choose another. To share it with keepalived, set `vrrp`."
 				if len(patients) < cfg.Nodes.Count { // it may be a node that is not known
-					f.Severity = api.SeverityWarning
+					f.Severity = notice.SeverityWarning
 				}
 			}
 		}
@@ -143,18 +144,18 @@ func (c *chart) judgeAddresses(cfg *config.Config, patients []*patient, probes [
 }
 
 // symptoms are the status's warnings that a finding on each topic accounts for.
-var symptoms = map[string][]string{
+var symptoms = map[string][]notice.Code{
 	topicPaths: {
-		"peer-unreachable", "heartbeats-blocked", "gossip-filtered", "one-way-loss", "holder-unheard", "isolated",
-		"store-unfounded", "store-voter-down",
+		notice.PeerUnreachable, notice.HeartbeatsBlocked, notice.GossipFiltered, notice.OneWayLoss, notice.HolderUnheard, notice.Isolated,
+		notice.StoreUnfounded, notice.StoreVoterDown,
 	},
-	topicNodes:        {"peer-unreachable", "wrong-secret", "other-cluster", "store-unfounded", "store-voter-down"},
-	topicNames:        {"node-unresolved", "store-unfounded"},
-	topicPorts:        {"listen-failed", "port-occupied", "gossip-port", "discovery-port", "store-port", "store-gateway", "self-check-blocked"},
-	topicAddresses:    {"address-in-use", "no-address"},
-	topicCapabilities: {"packet-filter", "listen-failed"},
-	topicDisk:         {"slow-disk", "data-folder", "members-not-saved", "store-unable", "store-snapshot"},
-	topicClocks:       {"clock-skew"},
+	topicNodes:        {notice.PeerUnreachable, notice.WrongSecret, notice.OtherCluster, notice.StoreUnfounded, notice.StoreVoterDown},
+	topicNames:        {notice.NodeUnresolved, notice.StoreUnfounded},
+	topicPorts:        {notice.ListenFailed, notice.PortOccupied, notice.GossipPort, notice.DiscoveryPort, notice.StorePort, notice.StoreGateway, notice.SelfCheckBlocked},
+	topicAddresses:    {notice.AddressInUse, notice.NoAddress},
+	topicCapabilities: {notice.PacketFilter, notice.ListenFailed},
+	topicDisk:         {notice.SlowDisk, notice.DataFolder, notice.MembersNotSaved, notice.StoreUnable, notice.StoreSnapshot},
+	topicClocks:       {notice.ClockSkew},
 }
 
 // judgeStatus adds what a running cluster knows itself, unless its cause has been found.
@@ -165,15 +166,13 @@ func (c *chart) judgeStatus(status *api.Status, cfg *config.Config) {
 	c.checked(topicStatus)
 	causes := slices.Clone(c.Findings)
 	for _, w := range status.Warnings {
-		if slices.ContainsFunc(causes, func(f api.Finding) bool { return slices.Contains(symptoms[f.Topic], w.Code) }) {
+		if w.Hidden() || slices.ContainsFunc(causes, func(f api.Finding) bool { return slices.Contains(symptoms[f.Topic], w.Code) }) {
 			continue
 		}
-		f := c.warning(topicStatus, w.Code, "%s", w.Message)
+		f := c.add(w.Severity, topicStatus, w.Code.String(), w.Message)
+		f.Advice = w.Remedy
 		if w.Node != "" {
 			f.Nodes = []string{w.Node}
-		}
-		if w.Code == "store-no-quorum" || w.Code == "store-split" || w.Code == "store-full" {
-			f.Severity = api.SeverityProblem
 		}
 	}
 	for _, b := range status.Balancers {

@@ -6,7 +6,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"drover/internal/api"
+	"drover/internal/notice"
 )
 
 // A cause is where a probe was stopped. Its value is the finding's code.
@@ -223,7 +223,7 @@ func (c *chart) report(b *blockage) {
 	}
 	// Rules for clients may well name the floating address, or leave the nodes out.
 	if len(b.flows) > 0 && !slices.ContainsFunc(b.flows, func(f flow) bool { return !f.clients }) {
-		f.Severity = api.SeverityWarning
+		f.Severity = notice.SeverityWarning
 		f.Advice = "This was tried at the node's own address. Unless a rule admits clients at the floating one: " + f.Advice
 	}
 }

@@ -7,6 +7,7 @@ import (
 
 	"drover/internal/address"
 	"drover/internal/election"
+	"drover/internal/notice"
 )
 
 // act carries out the engine's decisions.
@@ -88,18 +89,18 @@ func (l *Loop) record(c election.Change) {
 	case c.To == election.Offering:
 		e.parting = why
 	case c.To == election.Draining:
-		l.opts.Event("address-handed-over", e.Name, fmt.Sprintf("handed %s to %s: %s", e.Name, other, e.parting))
+		l.opts.Event(notice.AddressHandedOver, e.Name, fmt.Sprintf("handed %s to %s: %s", e.Name, other, e.parting))
 	case c.From == election.Offering && c.To == election.Holding:
-		l.opts.Event("address-kept", e.Name, fmt.Sprintf("kept %s: %s did not take over", e.Name, other))
+		l.opts.Event(notice.AddressKept, e.Name, fmt.Sprintf("kept %s: %s did not take over", e.Name, other))
 	case c.To == election.Holding && c.Peer != 0:
-		l.opts.Event("address-taken", e.Name, fmt.Sprintf("took %s from %s: %s", e.Name, other, why))
+		l.opts.Event(notice.AddressTaken, e.Name, fmt.Sprintf("took %s from %s: %s", e.Name, other, why))
 	case c.To == election.Holding:
-		l.opts.Event("address-taken", e.Name, fmt.Sprintf("took %s: %s", e.Name, why))
+		l.opts.Event(notice.AddressTaken, e.Name, fmt.Sprintf("took %s: %s", e.Name, why))
 	case c.From == election.Draining:
-		l.opts.Event("address-drained", e.Name, fmt.Sprintf("let go of %s: %s", e.Name, why))
+		l.opts.Event(notice.AddressDrained, e.Name, fmt.Sprintf("let go of %s: %s", e.Name, why))
 	case c.Peer != 0:
-		l.opts.Event("address-released", e.Name, fmt.Sprintf("left %s to %s: %s", e.Name, other, why))
+		l.opts.Event(notice.AddressReleased, e.Name, fmt.Sprintf("left %s to %s: %s", e.Name, other, why))
 	default:
-		l.opts.Event("address-released", e.Name, fmt.Sprintf("gave up %s: %s", e.Name, why))
+		l.opts.Event(notice.AddressReleased, e.Name, fmt.Sprintf("gave up %s: %s", e.Name, why))
 	}
 }

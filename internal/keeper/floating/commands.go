@@ -12,6 +12,7 @@ import (
 	"drover/internal/address"
 	"drover/internal/election"
 	"drover/internal/health"
+	"drover/internal/notice"
 )
 
 const (
@@ -81,9 +82,9 @@ func (l *Loop) acquire(e *entry, holding bool) {
 			err := runCommand(ctx, argv, env)
 			l.post(ctx, func() {
 				if err == nil {
-					l.opts.Event("address-acquired", e.Name, "the acquire command of "+e.Name+" succeeded")
+					l.opts.Event(notice.AddressAcquired, e.Name, "the acquire command of "+e.Name+" succeeded")
 				} else if a.failure == nil {
-					l.opts.Event("acquire-failed", e.Name, fmt.Sprintf("the acquire command of %s failed, and is tried again: %v", e.Name, err))
+					l.opts.Event(notice.AcquireFailed.Kind(), e.Name, fmt.Sprintf("the acquire command of %s failed, and is tried again: %v", e.Name, err))
 				}
 				a.done, a.failure = err == nil, err
 			})
@@ -197,7 +198,7 @@ func (l *Loop) runNotifications(name string, queue <-chan []invocation, pending 
 	for calls := range queue {
 		for _, call := range calls {
 			if err := runCommand(ctx, call.argv, call.env); err != nil {
-				l.opts.Event("notify-failed", name, fmt.Sprintf("the %s command of %s failed: %v", call.key, name, err))
+				l.opts.Event(notice.NotifyFailed, name, fmt.Sprintf("the %s command of %s failed: %v", call.key, name, err))
 			}
 		}
 		pending.Add(-1)

@@ -11,6 +11,7 @@ import (
 	"drover/internal/heartbeat"
 	"drover/internal/keeper/workers"
 	"drover/internal/mesh"
+	"drover/internal/notice"
 )
 
 // checksWithin bounds a starting node's wait for its first check results.
@@ -113,8 +114,8 @@ func preference(prefer []string, name string) uint8 {
 
 func (l *Loop) recordFitness(e *entry) {
 	if e.reason == "" {
-		l.opts.Event("address-fit", e.Name, "fit to hold "+e.Name)
+		l.opts.Event(notice.AddressFit, e.Name, "fit to hold "+e.Name)
 	} else {
-		l.opts.Event("address-unfit", e.Name, fmt.Sprintf("not fit to hold %s: %s", e.Name, e.reason))
+		l.opts.Event(notice.AddressUnfit, e.Name, fmt.Sprintf("not fit to hold %s: %s", e.Name, e.reason))
 	}
 }

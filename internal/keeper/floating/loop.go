@@ -19,6 +19,7 @@ import (
 	"drover/internal/heartbeat"
 	"drover/internal/keeper/workers"
 	"drover/internal/mesh"
+	"drover/internal/notice"
 )
 
 // Options are what a Loop needs.
@@ -29,7 +30,7 @@ type Options struct {
 	Mesh    *mesh.Mesh
 	Workers *workers.Supervisor
 	Inbox   *Inbox
-	Event   func(kind, subject, message string)
+	Event   notice.Recorder
 	NoExec  bool
 	Drained bool
 	From    *Handoff // nil on a fresh start

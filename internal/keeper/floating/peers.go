@@ -9,6 +9,7 @@ import (
 	"drover/internal/address"
 	"drover/internal/election"
 	"drover/internal/mesh"
+	"drover/internal/notice"
 )
 
 // meetMembers makes the engine's peers those that the mesh knows.
@@ -50,13 +51,13 @@ func (l *Loop) watchPeers(now time.Time) {
 		name := l.name(seen.ID)
 		switch p.alive = seen.Alive; {
 		case p.alive && p.everHeard:
-			l.opts.Event("node-up", name, name+" is back")
+			l.opts.Event(notice.NodeUp, name, name+" is back")
 		case p.alive:
 			l.opts.Log.Info("heard a node", "node", name)
 		case seen.Phase == election.Gone:
-			l.opts.Event("node-down", name, name+" has stopped")
+			l.opts.Event(notice.NodeDown, name, name+" has stopped")
 		default:
-			l.opts.Event("node-down", name, name+" does not answer")
+			l.opts.Event(notice.NodeDown, name, name+" does not answer")
 		}
 		p.everHeard, p.aliveSince = true, now
 	}

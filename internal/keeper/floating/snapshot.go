@@ -14,6 +14,7 @@ import (
 	"drover/internal/api"
 	"drover/internal/election"
 	"drover/internal/mesh"
+	"drover/internal/notice"
 )
 
 // Snapshot is the election as this node sees it.
@@ -24,7 +25,7 @@ type Snapshot struct {
 	Own       map[string]Own     // likewise
 	Alive     map[mesh.ID]netip.Addr
 	Drained   bool
-	Warnings  []api.Warning
+	Warnings  notice.Warnings
 }
 
 // Own is what a node knows of itself, for one address.
@@ -137,49 +138,47 @@ func (l *Loop) describe(now time.Time, e *entry, v election.View, peers []electi
 // warnAfter keeps passing states out of the warnings.
 const warnAfter = 2 * time.Second
 
-func (l *Loop) peerWarnings(now time.Time) (warnings []api.Warning) {
-	warn := func(code, message string) { warnings = append(warnings, api.Warning{Code: code, Message: message}) }
+func (l *Loop) peerWarnings(now time.Time) (warnings notice.Warnings) {
 	for id, p := range l.link.peers {
 		switch name := l.name(id); {
 		case !p.alive || now.Sub(p.aliveSince) < warnAfter:
 		case now.Sub(p.hearsMe) > warnAfter:
-			warn("one-way-loss", fmt.Sprintf("hears %s, but %s does not hear it; check the firewall on %s, and the network", name, name, name))
+			warnings.Add(notice.OneWayLoss, "hears %s, but %s does not hear it; check the firewall on %s, and the network", name, name, name)
 		case now.Sub(p.direct) > warnAfter:
-			warn("heartbeats-blocked", fmt.Sprintf("gets the heartbeats of %s only by way of the gossip port; open UDP port %d", name, l.link.port))
+			warnings.Add(notice.HeartbeatsBlocked, "gets the heartbeats of %s only by way of the gossip port; open UDP port %d", name, l.link.port)
 		}
 	}
 	if now.Sub(l.link.twin) < 5*warnAfter {
-		warn("cloned-data", "another running node has this node's ID; stop the clone and move its data folder aside")
+		warnings.Add(notice.ClonedData, "another running node has this node's ID; stop the clone and move its data folder aside")
 	}
 	if now.Sub(l.link.alien) < 5*warnAfter {
-		warn("incompatible-version", "hears a node whose version of drover it cannot work with; upgrade one version at a time")
+		warnings.Add(notice.IncompatibleVersion, "hears a node whose version of drover it cannot work with; upgrade one version at a time")
 	}
 	if err := l.report.RulesError; err != nil {
-		warn("packet-filter", fmt.Sprintf("shared ports and planned moves need nftables: %v", err))
+		warnings.Add(notice.PacketFilter, "shared ports and planned moves need nftables: %v", err)
 	}
-	slices.SortFunc(warnings, func(a, b api.Warning) int { return strings.Compare(a.Message, b.Message) })
+	slices.SortFunc(warnings, func(a, b notice.Warning) int { return strings.Compare(a.Message, b.Message) })
 	return warnings
 }
 
-func (l *Loop) addressWarnings(e *entry, v election.View) (warnings []api.Warning) {
-	warn := func(code, message string) { warnings = append(warnings, api.Warning{Code: code, Message: message}) }
+func (l *Loop) addressWarnings(e *entry, v election.View) (warnings notice.Warnings) {
 	state := l.report.States[e.Name]
 	if state.Stranger != "" && (v.Holder == 0 || v.Holder == l.self) {
-		warn("address-in-use", fmt.Sprintf("%s (%s) is used by %s, which is not in the cluster", state.StrangerIP, e.Name, state.Stranger))
+		warnings.Add(notice.AddressInUse, "%s (%s) is used by %s, which is not in the cluster", state.StrangerIP, e.Name, state.Stranger)
 	}
 	if v.Relayed {
-		warn("holder-unheard", fmt.Sprintf("does not hear %s, which holds %s, though other nodes do; check UDP port %d and the network between them", l.name(v.Holder), e.Name, l.link.port))
+		warnings.Add(notice.HolderUnheard, "does not hear %s, which holds %s, though other nodes do; check UDP port %d and the network between them", l.name(v.Holder), e.Name, l.link.port)
 	}
 	if v.Holder == l.self && v.Hushed && v.Claim.Deaf {
-		warn("isolated", fmt.Sprintf("hears no other host on %s, so it holds %s without announcing it", state.Interface, e.Name))
+		warnings.Add(notice.Isolated, "hears no other host on %s, so it holds %s without announcing it; check its link and its firewall", state.Interface, e.Name)
 	} else if v.Holder == 0 && state.Survey.Use == election.ByMember {
-		warn("isolated", fmt.Sprintf("hears no heartbeat, though a member answers for %s; open UDP port %d", e.Name, l.link.port))
+		warnings.Add(notice.Isolated, "hears no heartbeat, though a member answers for %s; open UDP port %d", e.Name, l.link.port)
 	}
 	if err := e.acquirer.failure; err != nil {
-		warn("acquire-failed", fmt.Sprintf("the acquire command of %s fails: %v", e.Name, err))
+		warnings.Add(notice.AcquireFailed, "the acquire command of %s fails: %v", e.Name, err)
 	}
 	if state.Bridge && l.shares(e) && bridgesAreFiltered(e.IPs[0]) {
-		warn("sharing-on-bridge", fmt.Sprintf("%s is a bridge and br_netfilter is on, so a shared port of %s is not balanced", state.Interface, e.Name))
+		warnings.Add(notice.SharingOnBridge, "%s is a bridge and br_netfilter is on, so a shared port of %s is not balanced", state.Interface, e.Name)
 	}
 	if e.router.speaker != nil {
 		warnings = append(warnings, e.router.speaker.Warnings()...)

@@ -9,12 +9,13 @@ import (
 	"testing"
 
 	"drover/internal/api"
+	"drover/internal/notice"
 )
 
 func TestJournalKeepsTheLatestEvents(t *testing.T) {
 	j := New(slog.New(slog.DiscardHandler), nil)
 	for i := range capacity + 5 {
-		j.Record("test", "", fmt.Sprint(i))
+		j.Record(notice.NodeUp, "", fmt.Sprint(i))
 	}
 	events := j.Events("n1")
 	if len(events) != capacity || events[0].Message != "5" || events[0].Node != "n1" {
@@ -38,17 +39,17 @@ func TestStalledLogReaderStallsNobody(t *testing.T) {
 }
 
 func TestAfterSkipsInheritedEventsAndTellsOfForgottenOnes(t *testing.T) {
-	j := New(slog.New(slog.DiscardHandler), []api.Event{{Kind: "inherited"}})
+	j := New(slog.New(slog.DiscardHandler), []api.Event{{Kind: notice.NodeStarted}})
 	events, _, grown := j.After(0)
-	j.Record("first", "", "")
+	j.Record(notice.NodeDown, "", "")
 	<-grown
-	if next, total, _ := j.After(0); len(events) != 0 || len(next) != 1 || next[0].Kind != "first" || total != 1 {
+	if next, total, _ := j.After(0); len(events) != 0 || len(next) != 1 || next[0].Kind != notice.NodeDown || total != 1 {
 		t.Fatalf("got %v, and then %v of %d", events, next, total)
 	}
 	for range capacity + 5 {
-		j.Record("later", "", "")
+		j.Record(notice.NodeUp, "", "")
 	}
-	if events, total, _ := j.After(1); len(events) != capacity || total != capacity+6 || j.Counts()["later"] != capacity+5 {
+	if events, total, _ := j.After(1); len(events) != capacity || total != capacity+6 || j.Counts()[notice.NodeUp] != capacity+5 {
 		t.Errorf("got %d of %d, with the counts %v", len(events), total, j.Counts())
 	}
 }

@@ -19,6 +19,7 @@ import (
 	"drover/internal/keeper/control"
 	"drover/internal/kube/agent"
 	"drover/internal/kube/lb"
+	"drover/internal/notice"
 	"drover/internal/wakeup"
 )
 
@@ -45,7 +46,7 @@ type Options struct {
 	Cluster func(context.Context) (agent.Cluster, netip.Addr, error)
 	// Serve puts a snapshot into effect.
 	Serve func(context.Context, lb.Snapshot) error
-	Event func(kind, subject, message string)
+	Event notice.Recorder
 }
 
 // Integration is one node's part in serving Kubernetes.

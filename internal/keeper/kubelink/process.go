@@ -9,6 +9,7 @@ import (
 
 	"drover/internal/child"
 	"drover/internal/kube/agent"
+	"drover/internal/notice"
 )
 
 const (
@@ -36,7 +37,7 @@ func (l *Integration) ended(end child.End) {
 	l.report, l.crash = agent.Report{}, end.Reason
 	l.mu.Unlock()
 	if !end.Asked {
-		l.opts.Event("kubernetes-restarted", "", "the Kubernetes process ended, and starts again: "+end.Reason)
+		l.opts.Event(notice.KubernetesRestarted, "", "the Kubernetes process ended, and starts again: "+end.Reason)
 	}
 }
 

@@ -8,10 +8,11 @@ import (
 	"drover/internal/api"
 	"drover/internal/config"
 	"drover/internal/kube/lb"
+	"drover/internal/notice"
 )
 
 // Report says whether this node follows the API, and what is amiss.
-func (l *Integration) Report() (watching bool, warnings []api.Warning) {
+func (l *Integration) Report() (watching bool, warnings notice.Warnings) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.order.Setup == nil {
@@ -19,7 +20,7 @@ func (l *Integration) Report() (watching bool, warnings []api.Warning) {
 	}
 	warnings = append(warnings, l.report.Warnings...)
 	if l.crash != "" {
-		warnings = append(warnings, api.Warning{Code: "kubernetes-process", Message: "the Kubernetes process has ended, and starts again: " + l.crash})
+		warnings.Add(notice.KubernetesProcess, "the Kubernetes process has ended, and starts again: %s", l.crash)
 	}
 	why := l.refusal
 	if l.order.State.Format > lb.Format {
@@ -28,7 +29,7 @@ func (l *Integration) Report() (watching bool, warnings []api.Warning) {
 		why = "the store has no quorum"
 	}
 	if l.report.Behind && why != "" {
-		warnings = append(warnings, api.Warning{Code: "kubernetes-behind", Message: "changes in Kubernetes wait, and what was last known keeps serving: " + why})
+		warnings.Add(notice.KubernetesBehind, "changes in Kubernetes wait, and what was last known keeps serving: %s", why)
 	}
 	return l.report.Watching, warnings
 }
@@ -58,7 +59,7 @@ func Describe(status *api.Status, cfg *config.Config, state lb.State, watching [
 		}
 		k.Services = append(k.Services, described)
 		if described.Reason != "" {
-			status.Warnings = append(status.Warnings, api.Warning{Code: "kubernetes-service", Message: "the Service " + s.Name + ": " + described.Reason})
+			status.Warnings.Add(notice.KubernetesService, "the Service %s: %s", s.Name, described.Reason)
 		}
 	}
 }

@@ -11,6 +11,7 @@ import (
 	"drover/internal/api"
 	"drover/internal/config"
 	"drover/internal/escape"
+	"drover/internal/notice"
 	"drover/internal/store/revision"
 	"drover/internal/store/wire"
 )
@@ -39,9 +40,9 @@ func (r *Revisions) applyAlone(ctx context.Context, how intent, build builder) (
 	}
 	applied, err := r.runAlone(ctx, how, pending, build)
 	if applied.Changed && applied.Pending {
-		r.opts.Event("config-local", "", "this node alone runs a config that was applied to it, until the store has a quorum")
+		r.opts.Event(notice.ConfigLocal.Kind(), "", "this node alone runs a config that was applied to it, until the store has a quorum")
 	} else if applied.Changed {
-		r.opts.Event("config-local", "", "this node alone runs a config that was applied to it, until the next revision")
+		r.opts.Event(notice.ConfigLocal.Kind(), "", "this node alone runs a config that was applied to it, until the next revision")
 	}
 	return applied, err
 }

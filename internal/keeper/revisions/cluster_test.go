@@ -15,6 +15,7 @@ import (
 	"drover/internal/config"
 	"drover/internal/lab/pki"
 	"drover/internal/mesh"
+	"drover/internal/notice"
 	"drover/internal/store/revision"
 	"drover/internal/store/wire"
 )
@@ -187,7 +188,7 @@ func (n *node) resume(origin Origin) {
 	n.runs = origin.Bundle
 	n.Revisions = New(Options{
 		Log: slog.New(slog.DiscardHandler), DataDir: n.place().DataDir, Origin: origin, Store: store{n}, Host: host{n}, Peers: peers{n},
-		Now: n.now, Changed: func() {}, Event: func(kind, _, _ string) { n.events = append(n.events, kind) },
+		Now: n.now, Changed: func() {}, Event: func(kind notice.Kind, _, _ string) { n.events = append(n.events, kind.String()) },
 	})
 }
 
@@ -224,7 +225,7 @@ func (n *node) sync(into folder) {
 
 func (n *node) codes() (codes []string) {
 	for _, w := range n.Warnings() {
-		codes = append(codes, w.Code)
+		codes = append(codes, w.Code.String())
 	}
 	return codes
 }

@@ -10,6 +10,7 @@ import (
 	"drover/internal/api"
 	"drover/internal/config"
 	"drover/internal/mesh"
+	"drover/internal/notice"
 	"drover/internal/store/revision"
 	"drover/internal/store/wire"
 	"drover/internal/wakeup"
@@ -154,9 +155,9 @@ func (r *Revisions) hear(ctx context.Context, from Origin, head Head) {
 		return
 	}
 	r.retries, r.retryAt = 0, time.Time{}
-	r.opts.Event("revision", "", fmt.Sprintf("runs revision %d, made on %s by %s", head.Revision.Number, head.Revision.Node, head.Revision.Note))
+	r.opts.Event(notice.Revision, "", fmt.Sprintf("runs revision %d, made on %s by %s", head.Revision.Number, head.Revision.Node, head.Revision.Note))
 	if conflicts := next.memory.Conflicts; len(conflicts) > len(before.origin.memory.Conflicts) {
-		r.opts.Event("config-conflict", "", conflicts[len(conflicts)-1].describe())
+		r.opts.Event(notice.ConfigConflict.Kind(), "", conflicts[len(conflicts)-1].describe())
 	}
 }
 
@@ -164,7 +165,7 @@ func (r *Revisions) hear(ctx context.Context, from Origin, head Head) {
 func (r *Revisions) refuse(head api.Revision, why error) {
 	if before := r.now(); !head.Is(before.latest) || before.cannot != why.Error() {
 		r.retries = 0
-		r.opts.Event("revision-refused", "", fmt.Sprintf("cannot run revision %d: %v", head.Number, why))
+		r.opts.Event(notice.RevisionRefused, "", fmt.Sprintf("cannot run revision %d: %v", head.Number, why))
 	}
 	r.update(func() { r.latest, r.cannot = head, why.Error() })
 	r.retryLater()

@@ -8,6 +8,7 @@ import (
 
 	"drover/internal/api"
 	"drover/internal/config"
+	"drover/internal/notice"
 	"drover/internal/store/revision"
 	"drover/internal/store/wire"
 )
@@ -198,7 +199,7 @@ func (r *Revisions) undo(ctx context.Context, made published, failures []api.Lag
 	if err != nil {
 		return fmt.Errorf("revision %d failed, and could not be undone (%s): %s", made.Number, err.Error(), why)
 	}
-	r.opts.Event("revision-undone", "", fmt.Sprintf("undid revision %d: %s", made.Number, why))
+	r.opts.Event(notice.RevisionUndone, "", fmt.Sprintf("undid revision %d: %s", made.Number, why))
 	_, _ = r.opts.Store.Await(ctx, wire.Goal{Revision: undone.Revision.Number}) // status tells of any node that lags
 	return fmt.Errorf("revision %d failed, so revision %d has put the config before it back: %s", made.Number, undone.Revision.Number, why)
 }

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"drover/internal/config"
+	"drover/internal/notice"
 	"drover/internal/store/revision"
 	"drover/internal/store/wire"
 )
@@ -43,7 +44,7 @@ func (r *Revisions) reload(ctx context.Context, note string) {
 		return
 	}
 	if err != nil {
-		r.opts.Event("config-refused", "", "the config was not reloaded: "+err.Error())
+		r.opts.Event(notice.ConfigRefused.Kind(), "", "the config was not reloaded: "+err.Error())
 	}
 	r.update(func() { r.origin.refusal = err })
 }
@@ -65,7 +66,7 @@ func (r *Revisions) reread(ctx context.Context, note string) (published, error) 
 	switch {
 	case err != nil:
 	case edited:
-		r.opts.Event("config-applied", "", "reloaded "+o.own.Main)
+		r.opts.Event(notice.ConfigApplied, "", "reloaded "+o.own.Main)
 	default:
 		r.opts.Log.Info("the config is unchanged: this node's files have no edit to a current file")
 	}
@@ -115,7 +116,7 @@ func (r *Revisions) contribute(ctx context.Context, how intent, counts func(name
 	}
 	if errors.Is(err, wire.ErrNoQuorum) || errors.Is(err, wire.ErrUndecided) || errors.Is(err, errUnreadable) {
 		if _, err = r.runAlone(ctx, how, true, build); err == nil && edited {
-			r.opts.Event("config-local", "", "the edit changes this node alone, until the store has a quorum")
+			r.opts.Event(notice.ConfigLocal.Kind(), "", "the edit changes this node alone, until the store has a quorum")
 		}
 	}
 	if err == nil {
@@ -134,7 +135,7 @@ func (r *Revisions) sighted(seen revision.Seen) {
 	o := r.Origin()
 	ignored := slices.DeleteFunc(seen.Unapplied(), func(name string) bool { return seen[name].Digest == o.memory.Seen[name].Digest })
 	if len(ignored) > 0 {
-		r.opts.Event("config-drift", "", o.describeUnapplied(ignored))
+		r.opts.Event(notice.ConfigDrift.Kind(), "", o.describeUnapplied(ignored))
 	}
 	r.see(seen)
 }

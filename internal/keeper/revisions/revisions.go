@@ -16,6 +16,7 @@ import (
 	"drover/internal/api"
 	"drover/internal/config"
 	"drover/internal/mesh"
+	"drover/internal/notice"
 	"drover/internal/store/revision"
 	"drover/internal/store/wire"
 	"drover/internal/wakeup"
@@ -70,7 +71,7 @@ type Options struct {
 	Now     func() time.Time
 	// Changed follows any change of Origin or Running. It must not block.
 	Changed func()
-	Event   func(kind, subject, message string)
+	Event   notice.Recorder
 }
 
 // Revisions is one node's config, and the way to change it.

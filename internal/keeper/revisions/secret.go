@@ -12,6 +12,7 @@ import (
 
 	"drover/internal/config"
 	"drover/internal/disk"
+	"drover/internal/notice"
 )
 
 // rescuedSecret is where a node puts the secret in use when its file has lost it.
@@ -52,7 +53,7 @@ func (r *Revisions) rekey(ctx context.Context) error {
 	} else if !bytes.Equal(secrets[0], o.Secrets[0]) {
 		step = "has switched secrets, and still accepts the former"
 	}
-	r.opts.Event("secret-changed", "", "this node "+step)
+	r.opts.Event(notice.SecretChanged, "", "this node "+step)
 	return nil
 }
 

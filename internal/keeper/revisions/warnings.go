@@ -3,48 +3,42 @@ package revisions
 import (
 	"fmt"
 
-	"drover/internal/api"
 	"drover/internal/config"
+	"drover/internal/notice"
 )
 
-// CodeBehind is the warning of a node that cannot run the current revision.
-const CodeBehind = "config-behind"
-
 // Warnings lists what is amiss with this node's config. Files that are merely behind are not.
-func (r *Revisions) Warnings() (warnings []api.Warning) {
+func (r *Revisions) Warnings() (warnings notice.Warnings) {
 	quorum, now := r.opts.Store.Report().Store.Quorum, r.now()
 	o := now.origin
-	warn := func(code, format string, args ...any) {
-		warnings = append(warnings, api.Warning{Code: code, Message: fmt.Sprintf(format, args...)})
-	}
 	switch {
 	case o.locked:
-		warn("config-locked", "runs its own files, since its saved config is under another secret and no node has given it a revision; "+
+		warnings.Add(notice.ConfigLocked, "runs its own files, since its saved config is under another secret and no node has given it a revision; "+
 			"if the secret was replaced on all nodes, put the former one in %s on each, and reload",
 			o.secretFile+config.SecondSecretSuffix)
 	case now.cannot != "":
-		warn(CodeBehind, "cannot run revision %d, and the config before it runs on: %s", now.latest.Number, now.cannot)
+		warnings.Add(notice.ConfigBehind, "cannot run revision %d, and the config before it runs on: %s", now.latest.Number, now.cannot)
 	case o.state.Cluster.Number == 0:
 	case o.state.Pending && now.stuck != "":
-		warn("config-local", "runs a change that was made without a quorum, and cannot become a revision: %s", now.stuck)
+		warnings.Add(notice.ConfigLocal, "runs a change that was made without a quorum, and cannot become a revision: %s", now.stuck)
 	case o.state.Pending && !quorum:
-		warn("config-local", "runs a change that becomes a revision once the store has a quorum")
+		warnings.Add(notice.ConfigLocal, "runs a change that becomes a revision once the store has a quorum")
 	case o.onTrial():
-		warn("config-local", "runs a config of its own until the next revision; `drover rollback %d` on this node ends that", now.latest.Number)
+		warnings.Add(notice.ConfigLocal, "runs a config of its own until the next revision; `drover rollback %d` on this node ends that", now.latest.Number)
 	}
 	for _, conflict := range o.memory.Conflicts {
-		warn("config-conflict", "%s", conflict.describe())
+		warnings.Add(notice.ConfigConflict, "%s", conflict.describe())
 	}
 	if names := o.memory.Seen.Unapplied(); len(names) > 0 {
-		warn("config-drift", "%s", o.describeUnapplied(names))
+		warnings.Add(notice.ConfigDrift, "%s", o.describeUnapplied(names))
 	}
 	if o.lacks != nil {
-		warn("config-refused", "serves nothing until another node gives it a revision, since its own files are incomplete: %v", o.lacks)
+		warnings.Add(notice.ConfigRefused, "serves nothing until another node gives it a revision, since its own files are incomplete: %v", o.lacks)
 	} else if o.refusal != nil {
-		warn("config-refused", "the last reload was refused, and the config before it runs on: %v", o.refusal)
+		warnings.Add(notice.ConfigRefused, "the last reload was refused, and the config before it runs on: %v", o.refusal)
 	}
 	if now.unsaved != "" {
-		warn("config-not-saved", "cannot write %s, so a restart would begin with older settings: %s", cacheFile, now.unsaved)
+		warnings.Add(notice.ConfigNotSaved, "cannot write %s, so a restart would begin with older settings: %s", cacheFile, now.unsaved)
 	}
 	return warnings
 }

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"drover/internal/config"
+	"drover/internal/notice"
 )
 
 // watcher notices changes to the node's own files. It reads none while they rest.
@@ -69,9 +70,9 @@ func (r *Revisions) watchFiles(ctx context.Context) {
 	paths := o.own.describe(slices.Sorted(maps.Keys(changed)))
 	_, edited, err := r.contribute(ctx, intent{note: "new certificate"}, func(name string) bool { return certificates[name] != nil })
 	if err != nil {
-		r.opts.Event("certificate-refused", "", paths+" has changed, but the last good content stays in use: "+err.Error())
+		r.opts.Event(notice.CertificateRefused, "", paths+" has changed, but the last good content stays in use: "+err.Error())
 	} else if edited {
-		r.opts.Event("certificate-reloaded", "", "took the new "+paths)
+		r.opts.Event(notice.CertificateReloaded, "", "took the new "+paths)
 	}
 	r.files.retry(changed, err, r.opts.Now())
 }

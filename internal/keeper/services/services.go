@@ -15,6 +15,7 @@ import (
 	"drover/internal/api"
 	"drover/internal/config"
 	"drover/internal/keeper/control"
+	"drover/internal/notice"
 	"drover/internal/runner"
 	"drover/internal/scheduler"
 	"drover/internal/wakeup"
@@ -39,7 +40,7 @@ type Options struct {
 	Members func(context.Context) ([]scheduler.Member, error)
 	// Located is given the cluster's replicas before any of them is stopped.
 	Located func([]api.Location)
-	Event   func(kind, subject, message string)
+	Event   notice.Recorder
 }
 
 // Services is one node's part in running the cluster's services.

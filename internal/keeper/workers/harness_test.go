@@ -18,6 +18,7 @@ import (
 	"drover/internal/config"
 	"drover/internal/kube/lb"
 	"drover/internal/lab/labtest"
+	"drover/internal/notice"
 	"drover/internal/worker/protocol"
 )
 
@@ -142,7 +143,7 @@ func newBench(t *testing.T, from *Handoff) *bench {
 	b := &bench{t: t}
 	var err error
 	b.Supervisor, err = NewSupervisor(Options{
-		Log: slog.New(slog.DiscardHandler), Start: b.start, Event: func(string, string, string) {}, Changed: func() {},
+		Log: slog.New(slog.DiscardHandler), Start: b.start, Event: func(notice.Kind, string, string) {}, Changed: func() {},
 	}, 0, from)
 	b.must(err)
 	return b

@@ -9,6 +9,7 @@ import (
 	"drover/internal/api"
 	"drover/internal/config"
 	"drover/internal/netfilter"
+	"drover/internal/notice"
 )
 
 // Health is how well this node's data path would serve one floating address.
@@ -93,31 +94,31 @@ func (s *Supervisor) Shares() (shares []netfilter.Share) {
 }
 
 // Warnings lists what an operator should look at.
-func (s *Supervisor) Warnings() (warnings []api.Warning) {
+func (s *Supervisor) Warnings() (warnings notice.Warnings) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.cfg == nil {
 		return nil
 	}
 	if err := s.verdict.blind; err != nil {
-		warnings = append(warnings, api.Warning{Code: "self-check-blocked", Message: fmt.Sprintf(
-			"cannot check its worker from TCP port %d on loopback, so a stuck one would go unnoticed: %v", s.selfCheck.Port, err)})
+		warnings.Add(notice.SelfCheckBlocked,
+			"cannot check its worker from TCP port %d on loopback, so a stuck one would go unnoticed: %v", s.selfCheck.Port, err)
 	}
 	warnings = append(warnings, s.warnings...)
 	for _, l := range s.listens {
 		if err := s.unbound[l]; err != nil {
-			warnings = append(warnings, api.Warning{Code: "listen-failed", Message: err.Error()})
+			warnings = append(warnings, notice.ListenFailed.Warn("%v", err).About(l.Describe()))
 		}
 	}
 	for _, socket := range s.sockets {
 		if l := socket.Listen; socket.Occupied && !l.Shared && !s.cfg.DNS.Serves(l.Endpoint) {
-			warnings = append(warnings, api.Warning{Code: "port-occupied", Message: fmt.Sprintf(
+			warnings.Add(notice.PortOccupied,
 				"another program had port %d, so %s is shared with it; set `share_port: true`, or that program cannot start after drover",
-				l.Addr.Port(), l.Describe())})
+				l.Addr.Port(), l.Describe())
 		}
 	}
 	if s.verdict.failures > 0 {
-		warnings = append(warnings, api.Warning{Code: "self-check-failed", Message: fmt.Sprintf("the worker fails the self-check: %v", s.verdict.why)})
+		warnings.Add(notice.SelfCheckFailed, "the worker fails the self-check: %v", s.verdict.why)
 	}
 	return warnings
 }

@@ -18,6 +18,7 @@ import (
 
 	"drover/internal/config"
 	"drover/internal/dns"
+	"drover/internal/notice"
 	"drover/internal/wakeup"
 )
 
@@ -239,11 +240,11 @@ func (s *Supervisor) judge(target config.Endpoint, own, path error) {
 
 	switch {
 	case failures == 1:
-		s.opts.Event("self-check-failed", "", fmt.Sprintf("the worker fails the self-check: %v", own))
+		s.opts.Event(notice.SelfCheckFailed.Kind(), "", fmt.Sprintf("the worker fails the self-check: %v", own))
 	case failures == 0 && before > 0:
-		s.opts.Event("self-check-passed", "", "the worker answers again")
+		s.opts.Event(notice.SelfCheckPassed, "", "the worker answers again")
 	case errors.Is(own, errNoAnswer) && failures%killAfter == 0 && p != nil:
-		s.opts.Event("worker-killed", "", "the worker is stuck; killing it")
+		s.opts.Event(notice.WorkerKilled, "", "the worker is stuck; killing it")
 		p.kill()
 	}
 	if changed {

@@ -15,11 +15,11 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"drover/internal/api"
 	"drover/internal/child"
 	"drover/internal/config"
 	"drover/internal/health"
 	"drover/internal/kube/lb"
+	"drover/internal/notice"
 	"drover/internal/wakeup"
 	"drover/internal/worker/protocol"
 )
@@ -29,7 +29,7 @@ type Options struct {
 	Log     *slog.Logger
 	Start   Starter
 	NoExec  bool // no check may run a command
-	Event   func(kind, subject, message string)
+	Event   notice.Recorder
 	Changed func() // Health may have changed; must not block
 	// CopyKeys authenticate the kernel path's copies of flows, the one in use first.
 	CopyKeys func() [][]byte
@@ -66,7 +66,7 @@ type Supervisor struct {
 
 	listens  []config.Listen // what is wanted, bound or not
 	follows  bool            // they depend on the host's addresses
-	warnings []api.Warning   // the current worker's own
+	warnings notice.Warnings // the current worker's own
 }
 
 // NewSupervisor returns a supervisor that continues from a handoff, or starts
@@ -154,7 +154,7 @@ func (s *Supervisor) reconcile(ctx context.Context) error {
 	fresh := p == nil || p.ended()
 	if fresh {
 		if p != nil {
-			s.opts.Event("worker-ended", "", fmt.Sprintf("the worker ended (%s); starting another", p.exit))
+			s.opts.Event(notice.WorkerEnded, "", fmt.Sprintf("the worker ended (%s); starting another", p.exit))
 		}
 		var err error
 		p, err = s.start(child.Self)

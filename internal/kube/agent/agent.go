@@ -7,28 +7,19 @@ import (
 	"fmt"
 	"io"
 	"log/slog"
-	"maps"
 	"reflect"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
 
-	"drover/internal/api"
 	"drover/internal/kube"
 	"drover/internal/kube/lb"
+	"drover/internal/notice"
 	"drover/internal/wakeup"
 )
 
 // lookEvery is how often the keeper is reported to.
 const lookEvery = time.Second
-
-// The codes of warnings.
-const (
-	warnKubeconfig  = "kubernetes-kubeconfig"
-	warnUnreachable = "kubernetes-unreachable"
-	warnStatus      = "kubernetes-status"
-)
 
 type agent struct {
 	log     *slog.Logger
@@ -43,7 +34,7 @@ type agent struct {
 	mu        sync.Mutex // guards the rest
 	orders    orders
 	report    Report // without warnings
-	warnings  map[string]string
+	warnings  notice.Faults
 	spreading bool // this node watches as the active spread controller
 }
 
@@ -57,7 +48,7 @@ type orders struct {
 
 // Serve works until the keeper closes in.
 func Serve(ctx context.Context, log *slog.Logger, in io.Reader, out io.Writer) error {
-	a := &agent{log: log, out: json.NewEncoder(out), warnings: map[string]string{}}
+	a := &agent{log: log, out: json.NewEncoder(out)}
 	a.changed, a.renewed = make(chan struct{}, 1), make(chan struct{}, 1)
 	decoder := json.NewDecoder(in)
 	if err := a.receive(decoder); err != nil {
@@ -125,14 +116,14 @@ func (a *agent) connect(ctx context.Context) {
 	ctx, cancel := context.WithCancel(ctx)
 	if o.credentials.Digest == o.Digest { // else they are on their way
 		client, err := a.newClient(o.credentials)
-		a.warn(warnKubeconfig, err)
+		a.warn(notice.KubernetesKubeconfig, err)
 		if err == nil {
 			defer client.Close()
 			controllers.Go(func() { a.balance(ctx, client, o) })
 			controllers.Go(func() { a.keepSpread(ctx, client, o) })
 		} else {
-			a.warn(warnUnreachable, nil)
-			a.warn(warnStatus, nil)
+			a.warn(notice.KubernetesUnreachable, nil)
+			a.warn(notice.KubernetesStatus, nil)
 			a.note(Report{})
 		}
 	}
@@ -183,21 +174,18 @@ func (a *agent) send(m Message) {
 	_ = a.out.Encode(m) // if the keeper is gone, reading tells
 }
 
-func (a *agent) event(kind, subject, message string) {
-	a.send(Message{Event: &api.Event{Kind: kind, Subject: subject, Message: message}})
+func (a *agent) event(kind notice.Kind, subject, message string) {
+	a.send(Message{Event: &notice.Event{Kind: kind, Subject: subject, Message: message}})
 }
 
 // warn raises a warning, with an event when it is new, or for nil ends it.
-func (a *agent) warn(code string, err error) (ended bool) {
+func (a *agent) warn(code notice.Code, err error) (ended bool) {
 	a.mu.Lock()
 	_, raised := a.warnings[code]
-	delete(a.warnings, code)
-	if err != nil {
-		a.warnings[code] = err.Error()
-	}
+	a.warnings = a.warnings.With(code, err)
 	a.mu.Unlock()
 	if err != nil && !raised {
-		a.event(code, "", err.Error())
+		a.event(code.Kind(), "", err.Error())
 	}
 	return raised && err == nil
 }
@@ -213,9 +201,7 @@ func (a *agent) sendReport() {
 	report := a.report
 	report.Refused = a.refused.Swap(false)
 	report.Watching = report.Watching || a.spreading
-	for _, code := range slices.Sorted(maps.Keys(a.warnings)) {
-		report.Warnings = append(report.Warnings, api.Warning{Code: code, Message: a.warnings[code]})
-	}
+	report.Warnings = a.warnings.Warnings()
 	a.mu.Unlock()
 	a.send(Message{Report: &report})
 }

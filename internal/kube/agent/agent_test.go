@@ -17,6 +17,7 @@ import (
 	"drover/internal/config"
 	"drover/internal/kube"
 	"drover/internal/kube/lb"
+	"drover/internal/notice"
 )
 
 // forbidding is an API server whose RBAC allows nothing.
@@ -27,10 +28,10 @@ func (forbidding) RoundTrip(*http.Request) (*http.Response, error) {
 }
 
 func quietAgent() *agent {
-	return &agent{log: slog.New(slog.DiscardHandler), out: json.NewEncoder(io.Discard), warnings: map[string]string{}}
+	return &agent{log: slog.New(slog.DiscardHandler), out: json.NewEncoder(io.Discard)}
 }
 
-func (a *agent) warning(code string) string {
+func (a *agent) warning(code notice.Code) string {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	return a.warnings[code]
@@ -46,16 +47,16 @@ func TestAUserThatMayNotHoldTheLeaseIsAWarning(t *testing.T) {
 		ctx, stop := context.WithCancel(t.Context())
 		go a.keepSpread(ctx, client, orders{Setup: Setup{Rules: &lb.Rules{Kubernetes: &config.Kubernetes{Spread: true}}}})
 		time.Sleep(spreadGrace / 2)
-		if a.warning(warnSpread) != "" {
+		if a.warning(notice.KubernetesSpread) != "" {
 			t.Error("it warns of what an API server that has just started may also answer")
 		}
 		time.Sleep(spreadGrace)
-		if got := a.warning(warnSpread); !strings.Contains(got, "rbac-spread.yaml") || !strings.Contains(got, "spread: false") {
+		if got := a.warning(notice.KubernetesSpread); !strings.Contains(got, "rbac-spread.yaml") || !strings.Contains(got, "spread: false") {
 			t.Errorf("the warning is %q", got)
 		}
 		stop()
 		synctest.Wait()
-		if a.warning(warnSpread) != "" {
+		if a.warning(notice.KubernetesSpread) != "" {
 			t.Error("the warning outlasts the controller")
 		}
 	})
@@ -63,8 +64,8 @@ func TestAUserThatMayNotHoldTheLeaseIsAWarning(t *testing.T) {
 
 func TestWarningsAboutServicesEndWithThePool(t *testing.T) {
 	a := quietAgent()
-	a.warn(warnUnreachable, errors.New("no route"))
-	a.warn(warnStatus, errors.New("forbidden"))
+	a.warn(notice.KubernetesUnreachable, errors.New("no route"))
+	a.warn(notice.KubernetesStatus, errors.New("forbidden"))
 	a.balance(t.Context(), nil, orders{Setup: Setup{Rules: &lb.Rules{Kubernetes: &config.Kubernetes{}}}})
 	if len(a.warnings) > 0 {
 		t.Errorf("these are left: %v", a.warnings)

@@ -10,9 +10,9 @@ package agent
 import (
 	"net/netip"
 
-	"drover/internal/api"
 	"drover/internal/kube"
 	"drover/internal/kube/lb"
+	"drover/internal/notice"
 )
 
 // Command is the hidden command that runs Serve.
@@ -52,17 +52,17 @@ type Cluster struct {
 
 // Message has one of its parts.
 type Message struct {
-	Report   *Report    `json:"report,omitempty"` // also as a sign of life
-	Event    *api.Event `json:"event,omitempty"`
-	Proposal *Proposal  `json:"proposal,omitempty"`
+	Report   *Report       `json:"report,omitempty"` // also as a sign of life
+	Event    *notice.Event `json:"event,omitempty"`
+	Proposal *Proposal     `json:"proposal,omitempty"`
 }
 
 // Report is how the node stands with Kubernetes.
 type Report struct {
-	Watching bool          `json:"watching"`
-	Behind   bool          `json:"behind"`  // the State differs from what the API says
-	Refused  bool          `json:"refused"` // the API has turned the user away since the last report
-	Warnings []api.Warning `json:"warnings,omitempty"`
+	Watching bool            `json:"watching"`
+	Behind   bool            `json:"behind"`  // the State differs from what the API says
+	Refused  bool            `json:"refused"` // the API has turned the user away since the last report
+	Warnings notice.Warnings `json:"warnings,omitempty"`
 }
 
 // Proposal asks the keeper to store Next if the store still has Last, and the

@@ -15,6 +15,7 @@ import (
 
 	"drover/internal/kube"
 	"drover/internal/kube/lb"
+	"drover/internal/notice"
 	"drover/internal/wakeup"
 )
 
@@ -63,8 +64,8 @@ type mirror interface {
 // balance keeps the State and the Services' statuses current until ctx ends.
 func (a *agent) balance(ctx context.Context, client *kube.Client, setup orders) {
 	if !setup.Rules.Kubernetes.ServesLoadBalancers() && len(setup.Rules.NodeSelectors) == 0 {
-		a.warn(warnUnreachable, nil)
-		a.warn(warnStatus, nil)
+		a.warn(notice.KubernetesUnreachable, nil)
+		a.warn(notice.KubernetesStatus, nil)
 		a.note(Report{})
 		return
 	}
@@ -140,7 +141,7 @@ func (s *session) step(ctx context.Context) outcome {
 	}
 	if !behind && len(due) == 0 || !o.Quorum || o.state.Format > lb.Format {
 		s.dueSince = time.Time{}
-		s.warn(warnStatus, nil)
+		s.warn(notice.KubernetesStatus, nil)
 		return settled
 	}
 	if s.dueSince.IsZero() || s.stamp != o.state.Stamp {
@@ -181,8 +182,8 @@ func (s *session) inTouch(now time.Time) bool {
 	}
 	if err == nil && synced {
 		s.lost = (time.Time{})
-		if s.warn(warnUnreachable, nil) {
-			s.event("kubernetes-reached", "", "the Kubernetes API answers again")
+		if s.warn(notice.KubernetesUnreachable, nil) {
+			s.event(notice.KubernetesReached, "", "the Kubernetes API answers again")
 		}
 		return true
 	}
@@ -195,7 +196,7 @@ func (s *session) inTouch(now time.Time) bool {
 			trouble = "the Kubernetes API refuses the kubeconfig's user"
 		}
 		s.note(Report{})
-		s.warn(warnUnreachable, fmt.Errorf("%s, so what was last known keeps serving: %w", trouble, err))
+		s.warn(notice.KubernetesUnreachable, fmt.Errorf("%s, so what was last known keeps serving: %w", trouble, err))
 	}
 	return false
 }

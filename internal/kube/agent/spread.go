@@ -8,12 +8,11 @@ import (
 
 	"drover/internal/kube"
 	"drover/internal/kube/spread"
+	"drover/internal/notice"
 	"drover/internal/wakeup"
 )
 
 const (
-	warnSpread = "kubernetes-spread"
-	warnUneven = "kubernetes-uneven"
 
 	// spreadGrace outlasts a restart of the API server.
 	spreadGrace = 10 * time.Second
@@ -30,23 +29,23 @@ func (a *agent) keepSpread(ctx context.Context, client *kube.Client, setup order
 	defer running.Wait()
 	running.Go(func() { controller.Run(ctx) })
 	defer a.noteSpreading(false)
-	defer a.warn(warnSpread, nil)
-	defer a.warn(warnUneven, nil)
+	defer a.warn(notice.KubernetesSpread, nil)
+	defer a.warn(notice.KubernetesUneven, nil)
 	for worked := time.Now(); wakeup.Sleep(ctx, lookEvery); {
 		status := controller.Status()
 		a.noteSpreading(status.Active && status.Err == nil)
 		switch {
-		case status.Err == nil, a.warns(warnUnreachable): // which is then the cause
+		case status.Err == nil, a.warns(notice.KubernetesUnreachable): // which is then the cause
 			worked = time.Now()
-			a.warn(warnSpread, nil)
+			a.warn(notice.KubernetesSpread, nil)
 		case time.Since(worked) < spreadGrace:
 		case status.Forbidden:
-			a.warn(warnSpread, fmt.Errorf("cannot keep workloads spread, as the kubeconfig's user may not hold the Lease %s/%s; "+
+			a.warn(notice.KubernetesSpread, fmt.Errorf("cannot keep workloads spread, as the kubeconfig's user may not hold the Lease %s/%s; "+
 				"apply packaging/kubernetes/rbac-spread.yaml, or set `spread: false` under `kubernetes`", spread.LeaseNamespace, spread.LeaseName))
 		default:
-			a.warn(warnSpread, fmt.Errorf("cannot keep workloads spread: %w", status.Err))
+			a.warn(notice.KubernetesSpread, fmt.Errorf("cannot keep workloads spread: %w", status.Err))
 		}
-		a.warn(warnUneven, summary(status.Problems))
+		a.warn(notice.KubernetesUneven, summary(status.Problems))
 	}
 }
 
@@ -60,7 +59,7 @@ func summary(problems []spread.Problem) error {
 	return fmt.Errorf("%v; `kubectl get events -A --field-selector source=drover` has %d more", problems[0], len(problems)-1)
 }
 
-func (a *agent) warns(code string) bool {
+func (a *agent) warns(code notice.Code) bool {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	return a.warnings[code] != ""

@@ -11,6 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"drover/internal/kube/lb"
+	"drover/internal/notice"
 	"drover/internal/wakeup"
 )
 
@@ -39,7 +40,7 @@ func (s *session) writeStatuses(ctx context.Context, due []*corev1.Service) {
 		}
 	}
 	s.written = written
-	s.warn(warnStatus, failure)
+	s.warn(notice.KubernetesStatus, failure)
 	if failure != nil {
 		wakeup.Sleep(ctx, time.Second)
 	}

@@ -8,18 +8,15 @@ import (
 	"slices"
 	"strings"
 
-	"drover/internal/api"
 	"drover/internal/config"
+	"drover/internal/notice"
 )
 
 // Events tells in words what has changed. Pods come and go unremarked.
-func Events(last, next Content) (events []api.Event) {
-	add := func(kind, subject, format string, args ...any) {
-		events = append(events, api.Event{Kind: kind, Subject: subject, Message: fmt.Sprintf(format, args...)})
-	}
+func Events(last, next Content) (events notice.Events) {
 	for _, was := range last.Services {
 		if len(was.IPs) > 0 && next.service(was.Name).Name == "" {
-			add("service-address-released", was.Name, "the Service %s is gone or no longer drover's, so %s is free", was.Name, listIPs(was.IPs))
+			events.Add(notice.ServiceAddressReleased, was.Name, "the Service %s is gone or no longer drover's, so %s is free", was.Name, listIPs(was.IPs))
 		}
 	}
 	for _, is := range next.Services {
@@ -27,21 +24,21 @@ func Events(last, next Content) (events []api.Event) {
 		switch {
 		case slices.Equal(was.IPs, is.IPs):
 		case len(is.IPs) == 0:
-			add("service-address-released", is.Name, "the Service %s has lost %s", is.Name, listIPs(was.IPs))
+			events.Add(notice.ServiceAddressReleased, is.Name, "the Service %s has lost %s", is.Name, listIPs(was.IPs))
 		case len(was.IPs) == 0:
-			add("service-address-assigned", is.Name, "the Service %s has %s", is.Name, listIPs(is.IPs))
+			events.Add(notice.ServiceAddressAssigned, is.Name, "the Service %s has %s", is.Name, listIPs(is.IPs))
 		default:
-			add("service-address-assigned", is.Name, "the Service %s has %s in place of %s", is.Name, listIPs(is.IPs), listIPs(was.IPs))
+			events.Add(notice.ServiceAddressAssigned, is.Name, "the Service %s has %s in place of %s", is.Name, listIPs(is.IPs), listIPs(was.IPs))
 		}
 		if is.Problem != was.Problem && is.Problem.Reason != "" {
-			add("service-problem", is.Name, "the Service %s is not served as it asks: %s", is.Name, is.Problem.Message)
+			events.Add(notice.ServiceProblem, is.Name, "the Service %s is not served as it asks: %s", is.Name, is.Problem.Message)
 		}
 	}
 	for _, selector := range slices.Sorted(maps.Keys(next.Selected)) {
 		was, is := last.Selected[selector], next.Selected[selector]
 		for _, change := range [][2]string{{"now", missing(is, was)}, {"no longer", missing(was, is)}} {
 			if change[1] != "" {
-				add("kubernetes-nodes", "", "the Kubernetes nodes for %q %s include %s", cmp.Or(selector, "all"), change[0], change[1])
+				events.Add(notice.KubernetesNodes, "", "the Kubernetes nodes for %q %s include %s", cmp.Or(selector, "all"), change[0], change[1])
 			}
 		}
 	}

@@ -22,7 +22,7 @@ import (
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	clientv3 "go.etcd.io/etcd/client/v3"
 
-	"drover/internal/api"
+	"drover/internal/notice"
 	"drover/internal/store/founding"
 	"drover/internal/store/gateway"
 	"drover/internal/store/lineage"
@@ -135,8 +135,8 @@ func (a *Agent) node(id string) wire.Node {
 	return wire.Node{ID: id, Name: id}
 }
 
-func (a *Agent) event(kind, subject, format string, args ...any) {
-	a.out <- wire.Message{Event: &api.Event{Kind: kind, Subject: subject, Message: fmt.Sprintf(format, args...)}}
+func (a *Agent) event(kind notice.Kind, subject, format string, args ...any) {
+	a.out <- wire.Message{Event: &notice.Event{Kind: kind, Subject: subject, Message: fmt.Sprintf(format, args...)}}
 }
 
 // enterRunFolder makes the relay's folder the working folder, which keeps the

@@ -6,6 +6,7 @@ import (
 	"strings"
 	"time"
 
+	"drover/internal/notice"
 	"drover/internal/store/founding"
 	"drover/internal/store/lineage"
 	"drover/internal/store/member"
@@ -183,7 +184,7 @@ func (v view) bestStore() view {
 // starting reports whether a store cannot tell yet what it holds.
 func (v view) starting() bool {
 	return v.leader == nil && slices.ContainsFunc(v.profiles, func(c profile) bool {
-		return c.HasData && c.Faults[warnUnable] == "" && (c.Entries == nil || (c.Compares && !c.history().Known()))
+		return c.HasData && c.Faults[notice.StoreUnable] == "" && (c.Entries == nil || (c.Compares && !c.history().Known()))
 	})
 }
 

@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"drover/internal/api"
+	"drover/internal/notice"
 	"drover/internal/store/lineage"
 	"drover/internal/store/member"
 	"drover/internal/store/seal"
@@ -86,7 +87,7 @@ func (a *Agent) moveOn(ctx context.Context, next state) error {
 			return err
 		}
 		a.setAside.Store(true)
-		a.event(warnDiverged, a.inputs.Load().Self.Name, "generation %d lacks writes that this node had; they are kept in %s", next.Cluster.Generation, folder)
+		a.event(notice.StoreDiverged.Kind(), a.inputs.Load().Self.Name, "generation %d lacks writes that this node had; they are kept in %s", next.Cluster.Generation, folder)
 	}
 	if !s.Cluster.Blank() && s.Cluster.ID != next.Cluster.ID {
 		a.shared.Store(&shared{})
@@ -121,7 +122,7 @@ func (a *Agent) reportDiverged(ctx context.Context) {
 	var failed error
 	var tried time.Time
 	a.changed.repeat(ctx, time.Second, func() {
-		if !a.setAside.Swap(false) && !tried.IsZero() && a.faults.all()[warnDiverged] == "" {
+		if !a.setAside.Swap(false) && !tried.IsZero() && a.faults.all()[notice.StoreDiverged] == "" {
 			return
 		}
 		if failed == nil || time.Since(tried) > time.Minute {
@@ -131,7 +132,7 @@ func (a *Agent) reportDiverged(ctx context.Context) {
 			}
 		}
 		names := slices.Concat(stamped(folder, divergedSnapshot), stamped(folder, divergedFolder))
-		a.setFault(warnDiverged, divergedWarning(folder, names, failed))
+		a.setFault(notice.StoreDiverged, divergedWarning(folder, names, failed))
 	})
 }
 

@@ -16,6 +16,7 @@ import (
 
 	"drover/internal/api"
 	"drover/internal/disk"
+	"drover/internal/notice"
 	"drover/internal/store/founding"
 	"drover/internal/store/member"
 	"drover/internal/store/seal"
@@ -77,7 +78,7 @@ func (a *Agent) follow(ctx context.Context) {
 		err := f.watch(ctx)
 		a.log.Debug("following the store afresh", "error", err)
 		if errors.Is(err, disk.ErrNewer) || errors.Is(err, seal.ErrNoKey) {
-			a.setFault(warnRecords, err)
+			a.setFault(notice.StoreRecords, err)
 			wakeup.Sleep(ctx, time.Second)
 		}
 		wakeup.Sleep(ctx, 100*time.Millisecond)
@@ -182,7 +183,7 @@ func (f *follower) read(ctx context.Context) (revision int64, err error) {
 		}
 		f.head = &next.head
 	}
-	f.setFault(warnRecords, nil)
+	f.setFault(notice.StoreRecords, nil)
 	return response.Header.Revision, nil
 }
 

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"time"
 
+	"drover/internal/notice"
 	"drover/internal/store/founding"
 	"drover/internal/store/lineage"
 	"drover/internal/store/member"
@@ -123,6 +124,6 @@ func (a *Agent) settle(ctx context.Context, d dispute) error {
 	if err := a.beginGeneration(ctx, cluster, origin, data); err != nil {
 		return err
 	}
-	a.event("store-settled", a.inputs.Load().Self.Name, "the store goes on from this node's copy as generation %d, because %s", cluster.Generation, d.reason)
+	a.event(notice.StoreSettled, a.inputs.Load().Self.Name, "the store goes on from this node's copy as generation %d, because %s", cluster.Generation, d.reason)
 	return nil
 }

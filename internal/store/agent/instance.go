@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"drover/internal/disk"
+	"drover/internal/notice"
 	"drover/internal/store/founding"
 	"drover/internal/store/lineage"
 	"drover/internal/store/member"
@@ -56,7 +57,7 @@ func (a *Agent) keepInstance(ctx context.Context) (err error) {
 			err = failure
 			return true
 		}
-		a.setFault(warnUnable, failure)
+		a.setFault(notice.StoreUnable, failure)
 		return false
 	})
 	return err
@@ -79,7 +80,7 @@ func (k *instanceKeeper) step(ctx context.Context) error {
 		return nil
 	}
 	if k.removed(s, v) {
-		k.event("store-left", k.inputs.Load().Self.Name, "this node is no longer a member of the store; its data is kept in %s", filepath.Join(k.dir, keptFolder))
+		k.event(notice.StoreLeft, k.inputs.Load().Self.Name, "this node is no longer a member of the store; its data is kept in %s", filepath.Join(k.dir, keptFolder))
 		return k.switchTo(k.freshState(s.Cluster), "removed")
 	}
 	if etcd := k.etcd.Load(); etcd != nil && !etcd.Stopped() {
@@ -95,7 +96,7 @@ func (k *instanceKeeper) step(ctx context.Context) error {
 	if err := k.damage(s); err != nil && !v.quorumWithout(s.Instance) {
 		return err
 	} else if err != nil {
-		k.event("store-repair", k.inputs.Load().Self.Name, "%v; taking a new copy from %s", err, leader.Name)
+		k.event(notice.StoreRepair, k.inputs.Load().Self.Name, "%v; taking a new copy from %s", err, leader.Name)
 		return k.switchTo(k.freshState(s.Cluster), "damaged")
 	}
 	return k.start(ctx, s, leader)
@@ -159,9 +160,9 @@ func (k *instanceKeeper) chooseCluster(ctx context.Context) error {
 	}
 	switch {
 	case next.Found:
-		k.event("store-founded", "", "founded the store %s: every founder was blank and promised it", next.Cluster.ID)
+		k.event(notice.StoreFounded, "", "founded the store %s: every founder was blank and promised it", next.Cluster.ID)
 	case !s.Cluster.Blank() && s.Cluster != next.Cluster:
-		k.event("store-superseded", "", "the store goes on as generation %d; this node stopped generation %d and keeps its data in %s",
+		k.event(notice.StoreSuperseded, "", "the store goes on as generation %d; this node stopped generation %d and keeps its data in %s",
 			next.Cluster.Generation, s.Cluster.Generation, filepath.Join(k.dir, keptFolder))
 	}
 	return nil

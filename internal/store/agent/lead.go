@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"drover/internal/notice"
 	"drover/internal/store/member"
 	"drover/internal/store/voters"
 	"drover/internal/store/wire"
@@ -67,7 +68,7 @@ func (a *Agent) members(v view, shared *shared, wasDown map[uint64]time.Time) (m
 			}
 		}
 		if c, answers := v.profile(entry.Instance); answers {
-			m.Answers = c.Faults[warnUnable] == ""
+			m.Answers = c.Faults[notice.StoreUnable] == ""
 		}
 		if !m.Healthy {
 			if down[m.ID] = wasDown[m.ID]; down[m.ID].IsZero() {
@@ -93,7 +94,7 @@ func (a *Agent) spares(v view, shared *shared) (spares []voters.Spare) {
 	for _, c := range v.profiles {
 		node := a.node(c.ID)
 		isMember := slices.ContainsFunc(v.entries, func(e member.Entry) bool { return e.Instance == c.Instance })
-		if !isMember && c.Instance != "" && !c.HasData && c.Faults[warnUnable] == "" && where.Matches(node.Labels) && !shared.forgotten(c.ID) {
+		if !isMember && c.Instance != "" && !c.HasData && c.Faults[notice.StoreUnable] == "" && where.Matches(node.Labels) && !shared.forgotten(c.ID) {
 			spares = append(spares, voters.Spare{Node: node.ID, Name: node.Name, Zone: node.Labels[zoneLabel]})
 		}
 	}
@@ -108,19 +109,19 @@ func (a *Agent) take(ctx context.Context, etcd *member.Member, v view, step vote
 	case voters.AddLearner:
 		instance := v.profiles[slices.IndexFunc(v.profiles, func(c profile) bool { return c.ID == m.Node })].Instance
 		if err = etcd.AddLearner(ctx, instance); err == nil {
-			a.event("store-learner", m.Name, "%s joins the store as a learner", m.Name)
+			a.event(notice.StoreLearner, m.Name, "%s joins the store as a learner", m.Name)
 		}
 	case voters.Promote:
 		if err = etcd.Promote(ctx, m.ID); err == nil {
-			a.event("store-voter", m.Name, "%s has caught up and now votes in the store", m.Name)
+			a.event(notice.StoreVoter, m.Name, "%s has caught up and now votes in the store", m.Name)
 		}
 	case voters.Remove:
 		if err = etcd.Remove(ctx, m.ID); err == nil {
-			a.event("store-removed", m.Name, "%s leaves the store: %s", m.Name, step.Reason)
+			a.event(notice.StoreRemoved, m.Name, "%s leaves the store: %s", m.Name, step.Reason)
 		}
 	case voters.HandOver:
 		if err = etcd.HandOver(ctx, m.ID); err == nil {
-			a.event("store-leader", m.Name, "%s leads the store, because %s must leave it: %s", m.Name, v.own.Name, step.Reason)
+			a.event(notice.StoreLeader, m.Name, "%s leads the store, because %s must leave it: %s", m.Name, v.own.Name, step.Reason)
 		}
 	}
 	return err

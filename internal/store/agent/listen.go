@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"drover/internal/inbox"
+	"drover/internal/notice"
 	"drover/internal/store/founding"
 	"drover/internal/store/gateway"
 	"drover/internal/store/member"
@@ -59,7 +60,7 @@ func (a *Agent) servePeers(ctx context.Context) {
 			bound = addr
 			go transport.Split(ctx, listener, a.transport.Secure, requests.Put, a.attach)
 		}
-		a.setFault(warnPort, err)
+		a.setFault(notice.StorePort, err)
 	})
 }
 
@@ -83,7 +84,7 @@ func (a *Agent) serveGateway(ctx context.Context) {
 		if listener, err = net.Listen("tcp", net.JoinHostPort(host, strconv.Itoa(int(inputs.Ports.Gateway())))); err != nil {
 			err = fmt.Errorf("the gateway is closed: %w", err)
 		}
-		a.setFault(warnGateway, err)
+		a.setFault(notice.StoreGateway, err)
 		return err == nil
 	})
 	if opened {

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"time"
 
+	"drover/internal/notice"
 	"drover/internal/store/founding"
 	"drover/internal/store/lineage"
 	"drover/internal/store/member"
@@ -22,13 +23,13 @@ type profile struct {
 	ID     string `json:"id"`
 	Name   string `json:"name"`
 	founding.Standing
-	Unknown  bool              `json:"unknown,omitempty"` // whether it is blank
-	Seeds    []string          `json:"seeds,omitempty"`
-	Eligible bool              `json:"eligible,omitempty"`
-	Keys     []string          `json:"keys"` // the IDs of its secrets, the one in use first
-	Running  wire.Running      `json:"running"`
-	Faults   map[string]string `json:"faults,omitempty"`
-	Awaits   int64             `json:"awaits,omitempty"` // the Running.Index up to which it wants to hear of others'
+	Unknown  bool          `json:"unknown,omitempty"` // whether it is blank
+	Seeds    []string      `json:"seeds,omitempty"`
+	Eligible bool          `json:"eligible,omitempty"`
+	Keys     []string      `json:"keys"` // the IDs of its secrets, the one in use first
+	Running  wire.Running  `json:"running"`
+	Faults   notice.Faults `json:"faults,omitempty"`
+	Awaits   int64         `json:"awaits,omitempty"` // the Running.Index up to which it wants to hear of others'
 
 	Instance member.Instance `json:"seat,omitempty"`
 	HasData  bool            `json:"has_data,omitempty"`
@@ -87,7 +88,7 @@ func (c profile) history() lineage.History {
 }
 
 // able reports whether the node could start a generation from its data.
-func (c profile) able() bool { return c.Entries != nil && c.Faults[warnUnable] == "" }
+func (c profile) able() bool { return c.Entries != nil && c.Faults[notice.StoreUnable] == "" }
 
 func (c profile) hasVote() bool {
 	return slices.ContainsFunc(c.Entries, func(e member.Entry) bool { return e.Instance == c.Instance && !e.Learner })

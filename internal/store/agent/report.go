@@ -11,30 +11,9 @@ import (
 	"time"
 
 	"drover/internal/api"
+	"drover/internal/notice"
 	"drover/internal/store/member"
 	"drover/internal/store/wire"
-)
-
-// The codes of the store's warnings.
-const (
-	warnUnfounded = "store-unfounded"
-	warnNoQuorum  = "store-no-quorum"
-	warnVoterDown = "store-voter-down"
-	warnTwoNodes  = "store-two-nodes"
-	warnWhere     = "store-where"
-	warnSplit     = "store-split"
-	warnFull      = "store-full"
-	warnForgotten = "node-forgotten"
-	warnSkew      = "clock-skew"
-	warnRotation  = "secret-rotation"
-	// These are faults of one node.
-	warnUnable   = "store-unable"
-	warnPort     = "store-port"
-	warnGateway  = "store-gateway"
-	warnSlowDisk = "slow-disk"
-	warnSnapshot = "store-snapshot"
-	warnRecords  = "store-records"
-	warnDiverged = "store-diverged"
 )
 
 const (
@@ -75,11 +54,7 @@ type survey struct {
 	waiting  string
 	shared   *shared
 	skews    map[string]time.Duration // by node name
-	warnings []api.Warning
-}
-
-func (s *survey) warn(code, node, format string, args ...any) {
-	s.warnings = append(s.warnings, api.Warning{Code: code, Node: node, Message: fmt.Sprintf(format, args...)})
+	warnings notice.Warnings
 }
 
 func (s *survey) report() wire.Report {
@@ -106,22 +81,22 @@ func (s *survey) report() wire.Report {
 	switch {
 	case s.own.Cluster.Blank():
 		r.Store.Summary = "not founded yet"
-		s.warn(warnUnfounded, "", "there is no store yet: %s. If it never comes, run `drover store found` on one node", cmp.Or(s.waiting, "listening for one"))
+		s.warnings.Add(notice.StoreUnfounded, "there is no store yet: %s. If it never comes, run `drover store found` on one node", cmp.Or(s.waiting, "listening for one"))
 	case !s.quorum():
 		r.Store.Summary = "no quorum: changes are frozen, and traffic is served as before"
-		s.warn(warnNoQuorum, "", "the store has no quorum, so changes are frozen%s. `drover apply --local` changes one node; "+
+		s.warnings.Add(notice.StoreNoQuorum, "the store has no quorum, so changes are frozen%s. `drover apply --local` changes one node; "+
 			"if the missing voters are gone for good, run `drover store recover` on a survivor", listed("; missing: ", missing(r.Voters)))
 	default:
 		r.Store.Quorum, r.Store.Leader = true, s.leader.Name
 		s.warnings = append(s.warnings, tally(&r)...)
 		if all == 1 && len(s.entries) == 2 && s.eligible() == 2 {
-			s.warn(warnTwoNodes, "", "two nodes cannot outvote each other: if %s fails, traffic fails over but changes freeze. A third node fixes that", s.leader.Name)
+			s.warnings.Add(notice.StoreTwoNodes, "two nodes cannot outvote each other: if %s fails, traffic fails over but changes freeze. A third node fixes that", s.leader.Name)
 		}
 		if s.eligible() == 0 {
-			s.warn(warnWhere, "", "store.where selects no node, so the store stays where it is")
+			s.warnings.Add(notice.StoreWhere, "store.where selects no node, so the store stays where it is")
 		}
 		if s.full() {
-			s.warn(warnFull, "", "the store has reached its quota, so outside clients can only read and delete; "+
+			s.warnings.Add(notice.StoreFull, "the store has reached its quota, so outside clients can only read and delete; "+
 				"delete their keys, or apply a larger store.quota")
 		}
 	}
@@ -143,22 +118,21 @@ func (s *survey) eligible() (n int) {
 
 func (s *survey) warnOfNodes() {
 	for _, c := range s.profiles {
-		for _, code := range slices.Sorted(maps.Keys(c.Faults)) {
-			if code == warnUnable {
-				s.warn(code, c.Name, "cannot run the store: %s", c.Faults[code])
-			} else {
-				s.warn(code, c.Name, "%s", c.Faults[code])
+		for _, w := range c.Faults.Warnings() {
+			if w.Code == notice.StoreUnable {
+				w.Message = "cannot run the store: " + w.Message
 			}
+			s.warnings = append(s.warnings, w.On(c.Name))
 		}
 		if s.shared.forgotten(c.ID) {
-			s.warn(warnForgotten, c.Name, "was forgotten but still runs: stop it, and move its data folder aside before it joins again")
+			s.warnings = append(s.warnings, notice.ForgottenNodeRuns.Warn("was forgotten but still runs: stop it, and move its data folder aside before it joins again").On(c.Name))
 		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(s.skews)) {
 		if skew := s.skews[name]; skew > maxSkew {
-			s.warn(warnSkew, name, "its clock is %s ahead of that of %s", skew.Round(time.Second), s.own.Name)
+			s.warnings = append(s.warnings, notice.ClockSkew.Warn("its clock is %s ahead of that of %s", skew.Round(time.Second), s.own.Name).On(name))
 		} else if skew < -maxSkew {
-			s.warn(warnSkew, name, "its clock is %s behind that of %s", -skew.Round(time.Second), s.own.Name)
+			s.warnings = append(s.warnings, notice.ClockSkew.Warn("its clock is %s behind that of %s", -skew.Round(time.Second), s.own.Name).On(name))
 		}
 	}
 }
@@ -167,11 +141,11 @@ func (s *survey) warnOfNodes() {
 func (s *survey) warnOfDisputes() {
 	for _, instance := range s.verdict().Outvoted {
 		c, _ := s.profile(member.Instance(instance))
-		s.warn(warnDiverged, c.Name, "its data differs from the store's, and is not served. Once most voters answer, it is kept aside and the node takes a new copy")
+		s.warnings = append(s.warnings, notice.StoreDiverged.Warn("its data differs from the store's, and is not served. Once most voters answer, it is kept aside and the node takes a new copy").On(c.Name))
 	}
 	for _, c := range s.strangers {
-		s.warn(warnSplit, c.Name, "has another store (%s, generation %d) than the node asked (%s, generation %d). %s",
-			c.Cluster.ID, c.Cluster.Generation, s.own.Cluster.ID, s.own.Cluster.Generation, s.splitAdvice())
+		s.warnings = append(s.warnings, notice.StoreSplit.Warn("has another store (%s, generation %d) than the node asked (%s, generation %d). %s",
+			c.Cluster.ID, c.Cluster.Generation, s.own.Cluster.ID, s.own.Cluster.Generation, s.splitAdvice()).On(c.Name))
 	}
 }
 
@@ -211,7 +185,7 @@ func (s *survey) warnOfSecrets() {
 	if len(groups) > 1 {
 		advice = "take no further step until all nodes agree"
 	}
-	s.warn(warnRotation, "", "the secret is being rotated (%s); %s", strings.Join(parts, "; "), advice)
+	s.warnings.Add(notice.SecretRotation, "the secret is being rotated (%s); %s", strings.Join(parts, "; "), advice)
 }
 
 // listed returns the lead-in and the names, or nothing without names.

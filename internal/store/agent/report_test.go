@@ -66,7 +66,7 @@ func TestReport(t *testing.T) {
 		s := survey{view: newView(profiles), inputs: inputs, shared: &shared{}, skews: map[string]time.Duration{"n2": c.skew}}
 		report, warnings := s.report(), ""
 		for _, w := range report.Warnings {
-			warnings += w.Code + " " + w.Node + " " + w.Message + "\n"
+			warnings += w.Code.String() + " " + w.Node + " " + w.Message + "\n"
 		}
 		if !strings.Contains(report.Store.Summary, c.summary) || !strings.Contains(warnings, c.warns) || (c.warns == "") != (warnings == "") {
 			t.Errorf("%s: %q, with the warnings:\n%s", name, report.Store.Summary, warnings)

@@ -14,6 +14,7 @@ import (
 
 	"drover/internal/api"
 	"drover/internal/disk"
+	"drover/internal/notice"
 	"drover/internal/store/founding"
 	"drover/internal/store/lineage"
 	"drover/internal/store/member"
@@ -48,7 +49,7 @@ func (a *Agent) found(ctx context.Context, confirmed bool) (api.Upheaval, error)
 		}
 		fresh := a.freshState(founding.Cluster{ID: random(), Generation: 1, Token: random()})
 		fresh.Founder, fresh.Origin = true, lineage.Origin{Source: fresh.Cluster.Token}
-		a.event("store-founded", "", "founded the store %s on an operator's word", fresh.Cluster.ID)
+		a.event(notice.StoreFounded, "", "founded the store %s on an operator's word", fresh.Cluster.ID)
 		return a.switchTo(fresh, "superseded")
 	})
 	return result, err
@@ -88,7 +89,7 @@ func (a *Agent) recoverStore(ctx context.Context, confirmed bool) (result api.Up
 			return err
 		}
 		result.Kept = filepath.Join(a.dir, keptFolder)
-		a.event("store-recovered", "", "recovered the store as generation %d: %s", cluster.Generation, describe(data.Contents))
+		a.event(notice.StoreRecovered, "", "recovered the store as generation %d: %s", cluster.Generation, describe(data.Contents))
 		return nil
 	})
 	return result, err
@@ -128,7 +129,7 @@ func (a *Agent) restore(ctx context.Context, snapshot io.Reader, confirmed bool)
 		if err := a.beginGeneration(ctx, cluster, s.Origin.Replace(contentOf(data.Contents), saved...), data); err != nil {
 			return err
 		}
-		a.event("store-restored", "", "restored the store as generation %d: %s", cluster.Generation, describe(data.Contents))
+		a.event(notice.StoreRestored, "", "restored the store as generation %d: %s", cluster.Generation, describe(data.Contents))
 		return nil
 	})
 	return result, err
@@ -194,7 +195,7 @@ func (a *Agent) united(v view) bool {
 		if node.ID == v.own.ID || !answers {
 			return node.ID != v.own.ID && node.Up
 		}
-		return c.Cluster != v.own.Cluster && c.Faults[warnUnable] == "" && (c.Compares || c.Cluster.ID == v.own.Cluster.ID)
+		return c.Cluster != v.own.Cluster && c.Faults[notice.StoreUnable] == "" && (c.Compares || c.Cluster.ID == v.own.Cluster.ID)
 	})
 }
 

@@ -8,6 +8,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"drover/internal/notice"
 )
 
 // notifier wakes everyone who waits for a change.
@@ -92,38 +94,27 @@ func (l *latest[T]) get() T {
 	return l.value
 }
 
-// faults are what is wrong with the store on this node: messages by warning code.
+// faults are what is wrong with the store on this node.
 type faults struct {
 	mu     sync.Mutex
-	byCode map[string]string
+	byCode notice.Faults
 }
 
-func (f *faults) all() map[string]string {
+func (f *faults) all() notice.Faults {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	return f.byCode
 }
 
 // setFault raises a warning about this node, or clears it if err is nil.
-func (a *Agent) setFault(code string, err error) {
-	message := ""
-	if err != nil {
-		message = err.Error()
-	}
+func (a *Agent) setFault(code notice.Code, err error) {
 	f := &a.faults
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if f.byCode[code] == message {
-		return
+	if next := f.byCode.With(code, err); !maps.Equal(next, f.byCode) {
+		f.byCode = next
+		a.changed.notify()
 	}
-	next := map[string]string{}
-	maps.Copy(next, f.byCode)
-	next[code] = message
-	if err == nil {
-		delete(next, code)
-	}
-	f.byCode = next
-	a.changed.notify()
 }
 
 func random() string { return strings.ToLower(rand.Text()[:16]) }

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"drover/internal/disk"
+	"drover/internal/notice"
 	"drover/internal/store/seal"
 )
 
@@ -62,7 +63,7 @@ func (a *Agent) takeSnapshots(ctx context.Context) {
 	var failed error
 	unsealed, triedSealing := a.sealPlainSnapshots(), time.Now()
 	a.changed.repeat(ctx, time.Second, func() {
-		defer func() { a.setFault(warnSnapshot, errors.Join(failed, unsealed)) }()
+		defer func() { a.setFault(notice.StoreSnapshot, errors.Join(failed, unsealed)) }()
 		if unsealed != nil && time.Since(triedSealing) > time.Minute {
 			unsealed, triedSealing = a.sealPlainSnapshots(), time.Now()
 		}

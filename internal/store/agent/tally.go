@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"slices"
 
-	"drover/internal/api"
+	"drover/internal/notice"
 	"drover/internal/store/voters"
 	"drover/internal/store/wire"
 )
@@ -18,7 +18,7 @@ func Discount(r wire.Report, down []string) wire.Report {
 		r.Voters[i].Up = v.Up && !slices.Contains(down, v.ID)
 	}
 	if r.Store.Quorum {
-		others := slices.DeleteFunc(slices.Clone(r.Warnings), func(w api.Warning) bool { return w.Code == warnVoterDown })
+		others := slices.DeleteFunc(slices.Clone(r.Warnings), func(w notice.Warning) bool { return w.Code == notice.StoreVoterDown })
 		r.Warnings = append(tally(&r), others...)
 	}
 	return r
@@ -26,14 +26,14 @@ func Discount(r wire.Report, down []string) wire.Report {
 
 // tally says in the report of a store with a quorum how many failures it
 // survives, and returns the warning if a voter is missing.
-func tally(r *wire.Report) []api.Warning {
+func tally(r *wire.Report) notice.Warnings {
 	all, names := len(r.Voters), missing(r.Voters)
 	up := all - len(names)
 	r.Store.Survives, r.Store.Summary = max(0, up-voters.Majority(all)), summary(all, up)
 	if len(names) == 0 {
 		return nil
 	}
-	return []api.Warning{{Code: warnVoterDown, Message: "the store has " + r.Store.Summary + listed("; missing: ", names)}}
+	return notice.Warnings{notice.StoreVoterDown.Warn("the store has %s%s", r.Store.Summary, listed("; missing: ", names))}
 }
 
 func missing(all []wire.Voter) (names []string) {

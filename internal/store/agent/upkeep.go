@@ -12,6 +12,7 @@ import (
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"golang.org/x/sys/unix"
 
+	"drover/internal/notice"
 	"drover/internal/store/member"
 	"drover/internal/wakeup"
 )
@@ -85,7 +86,7 @@ func (u *upkeeper) measure(ctx context.Context, etcd *member.Member) error {
 	u.usage.set(etcd.Usage())
 	full := u.view().full()
 	if u.wasFull && !full && etcd.Leads() {
-		u.event("store-reopened", "", "the store is below its quota again and takes outside clients' writes")
+		u.event(notice.StoreReopened, "", "the store is below its quota again and takes outside clients' writes")
 	}
 	u.wasFull = full
 	return nil
@@ -168,7 +169,7 @@ func (a *Agent) defragment() error {
 	}
 	after := etcd.Usage()
 	a.usage.set(after)
-	a.event("store-defragmented", a.inputs.Load().Self.Name, "the store's database shrank from %d to %d MiB", before.Size>>20, after.Size>>20)
+	a.event(notice.StoreDefragmented, a.inputs.Load().Self.Name, "the store's database shrank from %d to %d MiB", before.Size>>20, after.Size>>20)
 	return nil
 }
 
@@ -177,17 +178,17 @@ func (a *Agent) watchDisk(ctx context.Context) {
 	slow := fmt.Errorf("the disk under %s takes more than %s to sync a write, which delays every change", a.dir, slowSync)
 	for ; ctx.Err() == nil; wakeup.Sleep(ctx, 10*time.Second) {
 		if a.etcd.Load() == nil {
-			a.setFault(warnSlowDisk, nil)
+			a.setFault(notice.SlowDisk, nil)
 			continue
 		}
-		alarm := time.AfterFunc(slowSync, func() { a.setFault(warnSlowDisk, slow) })
+		alarm := time.AfterFunc(slowSync, func() { a.setFault(notice.SlowDisk, slow) })
 		// A disk that refuses the write stops etcd too, which is reported.
 		if probe, err := os.OpenFile(filepath.Join(a.dir, "run", "probe"), os.O_WRONLY|os.O_CREATE|os.O_SYNC, 0o600); err == nil {
 			_, _ = probe.Write([]byte{0})
 			probe.Close()
 		}
 		if alarm.Stop() {
-			a.setFault(warnSlowDisk, nil)
+			a.setFault(notice.SlowDisk, nil)
 		}
 	}
 }

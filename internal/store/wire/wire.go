@@ -10,6 +10,7 @@ import (
 
 	"drover/internal/api"
 	"drover/internal/config"
+	"drover/internal/notice"
 	"drover/internal/store/seal"
 )
 
@@ -72,7 +73,7 @@ type Message struct {
 	Report  *Report       `json:",omitempty"`
 	Head    *api.Revision `json:",omitempty"` // number 0: there is no revision yet
 	Records *Records      `json:",omitempty"`
-	Event   *api.Event    `json:",omitempty"`
+	Event   *notice.Event `json:",omitempty"`
 }
 
 // Report is the whole store as this node sees it.
@@ -82,7 +83,7 @@ type Report struct {
 	Voters   []Voter
 	Leads    bool     // this node is the leader
 	InTouch  []string // the IDs of the nodes whose store process answers
-	Warnings []api.Warning
+	Warnings notice.Warnings
 	Space    api.StoreSpace
 }
 

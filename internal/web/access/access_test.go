@@ -13,6 +13,7 @@ import (
 
 	"drover/internal/config"
 	"drover/internal/lab/property"
+	"drover/internal/notice"
 )
 
 const password = "correct horse"
@@ -29,7 +30,7 @@ func someRules() Rules {
 }
 
 func gateWith(rules Rules) *Gate {
-	g := NewGate(func(string, string, string) {})
+	g := NewGate(func(notice.Kind, string, string) {})
 	g.Configure(rules)
 	return g
 }
@@ -61,7 +62,7 @@ func TestAClientGetsFiveGuessesAndThenOneAtATime(t *testing.T) {
 
 func TestGuessesAtOnceFromOneSubnetCountOneByOne(t *testing.T) {
 	events := 0
-	g := NewGate(func(string, string, string) { events++ })
+	g := NewGate(func(notice.Kind, string, string) { events++ })
 	g.Configure(someRules())
 	var guessing sync.WaitGroup
 	for i := range 50 {

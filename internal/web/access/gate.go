@@ -17,6 +17,7 @@ import (
 	"golang.org/x/crypto/bcrypt"
 
 	"drover/internal/config"
+	"drover/internal/notice"
 )
 
 // The reasons to turn a client away, besides TooManyGuesses.
@@ -44,7 +45,7 @@ type Counts struct{ Accepted, Wrong, Limited uint64 }
 
 // Gate is safe for concurrent use.
 type Gate struct {
-	event func(kind, subject, message string)
+	event notice.Recorder
 	rules atomic.Pointer[Rules]
 
 	accepted, wrong, limited atomic.Uint64
@@ -60,7 +61,7 @@ type Gate struct {
 }
 
 // NewGate returns a gate that lets nobody in yet. event must not block.
-func NewGate(event func(kind, subject, message string)) *Gate {
+func NewGate(event notice.Recorder) *Gate {
 	g := &Gate{event: event, guesses: newGuesses(), proven: map[string][sha256.Size]byte{}, ended: map[string]Logouts{}}
 	g.Configure(Rules{})
 	return g
@@ -81,7 +82,7 @@ func (g *Gate) Check(now time.Time, from netip.Addr, name, password string) (Ses
 		g.limited.Add(1)
 		if now.Sub(g.alarmed) > 10*time.Minute { // or guessing would push other events out
 			g.alarmed = now
-			g.event("login-limited", "", fmt.Sprintf("too many wrong passwords; %s has to wait", from))
+			g.event(notice.LoginLimited, "", fmt.Sprintf("too many wrong passwords; %s has to wait", from))
 		}
 		return Session{}, TooManyGuesses{wait}
 	}

@@ -7,6 +7,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"drover/internal/api"
+	"drover/internal/notice"
 )
 
 func (s scrape) node(w writer) {
@@ -22,16 +23,18 @@ func (s scrape) node(w writer) {
 	}
 	warnings := map[string]int{}
 	for _, warning := range s.Warnings {
-		warnings[warning.Code]++
+		warnings[warning.Code.String()]++ // hidden ones too, so that a cause that comes and goes restarts no alert
 	}
 	for code, n := range warnings {
 		w.with("code", code).count("warnings", "Warnings that this node has now, by code.", n)
 	}
 	// A counter that first appears at 1 shows no increase, so those that alerts watch start at 0.
-	events := map[string]uint64{"address-taken": 0, "worker-ended": 0, "store-restarted": 0, "web-restarted": 0, "config-refused": 0}
+	events := map[notice.Kind]uint64{
+		notice.AddressTaken: 0, notice.WorkerEnded: 0, notice.StoreRestarted: 0, notice.WebRestarted: 0, notice.ConfigRefused.Kind(): 0,
+	}
 	maps.Copy(events, s.Events)
 	for kind, n := range events {
-		w.with("kind", kind).counter("events_total", "Events that this node has recorded, by kind.", n)
+		w.with("kind", kind.String()).counter("events_total", "Events that this node has recorded, by kind.", n)
 	}
 }
 

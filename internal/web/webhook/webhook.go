@@ -16,8 +16,8 @@ import (
 	"sync"
 	"time"
 
-	"drover/internal/api"
 	"drover/internal/config"
+	"drover/internal/notice"
 	"drover/internal/version"
 	"drover/internal/wakeup"
 )
@@ -32,7 +32,7 @@ const (
 
 // Numbered is an event and its place among those of its node.
 type Numbered struct {
-	api.Event
+	notice.Event
 	Number uint64
 	Lost   uint64 // how many just before it were forgotten while they waited
 }
@@ -45,7 +45,7 @@ type Source func(ctx context.Context, done uint64) (Numbered, error)
 type Body struct {
 	ID      string `json:"id"` // the same if an event is posted again
 	Cluster string `json:"cluster"`
-	api.Event
+	notice.Event
 	Text string `json:"text"` // one line for Slack and its kin
 }
 
@@ -100,13 +100,13 @@ func (p *Poster) Counts() Counts {
 
 // Warnings lists what an operator should look at. A failure is no event, which
 // would be posted in turn.
-func (p *Poster) Warnings() []api.Warning {
+func (p *Poster) Warnings() notice.Warnings {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.failure == nil {
 		return nil
 	}
-	return []api.Warning{{Code: "webhook-failed", Message: "cannot post events to the webhook: " + p.failure.Error()}}
+	return notice.Warnings{notice.WebhookFailed.Warn("cannot post events to the webhook: %v", p.failure)}
 }
 
 func (p *Poster) note(failure error, more Counts) {
@@ -131,7 +131,7 @@ func (p *Poster) run(ctx context.Context, cluster string, settings *config.Webho
 		p.mu.Lock()
 		p.counts.Dropped += event.Lost
 		p.mu.Unlock()
-		if settings.Wants(event.Kind) {
+		if settings.Wants(event.Kind.String()) {
 			p.deliver(ctx, client, settings, newBody(cluster, event.Event))
 		}
 		done = event.Number
@@ -155,10 +155,10 @@ func (p *Poster) deliver(ctx context.Context, client *http.Client, settings *con
 	}
 }
 
-func newBody(cluster string, e api.Event) Body {
+func newBody(cluster string, e notice.Event) Body {
 	// Chat servers take <...> for links and mentions, and @channel for a mention.
 	plain := strings.NewReplacer("&", "&amp;", "<", "&lt;", ">", "&gt;", "@", "@\u200b", "\n", " ")
-	about := e.Kind
+	about := e.Kind.String()
 	if e.Subject != "" {
 		about += " " + e.Subject
 	}

@@ -12,6 +12,7 @@ import (
 
 	"drover/internal/api"
 	"drover/internal/config"
+	"drover/internal/notice"
 )
 
 // play posts events of these kinds, and returns once the poster asks for more.
@@ -19,7 +20,9 @@ func play(t *testing.T, settings config.Webhook, kinds ...string) *Poster {
 	idle := make(chan struct{})
 	p := New(func(ctx context.Context, done uint64) (Numbered, error) {
 		if int(done) < len(kinds) {
-			return Numbered{Event: api.Event{Kind: kinds[done]}, Number: done + 1}, nil
+			next := Numbered{Number: done + 1}
+			err := next.Kind.UnmarshalText([]byte(kinds[done]))
+			return next, err
 		}
 		close(idle)
 		<-ctx.Done()
@@ -40,7 +43,7 @@ func TestOrderRetriesAndRefusals(t *testing.T) {
 		}
 		w.Header().Set("Location", "/elsewhere")
 		w.WriteHeader(statuses[len(got)])
-		got = append(got, body.Kind)
+		got = append(got, body.Kind.String())
 	}))
 	defer receiver.Close()
 	ca := &config.File{Data: pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: receiver.Certificate().Raw})}
@@ -67,7 +70,7 @@ func TestNoFailureShowsTheURLsSecret(t *testing.T) {
 
 func TestTextMentionsNobody(t *testing.T) {
 	const message = "<!channel> @all\n<https://example.com|&>"
-	body := newBody("lab", api.Event{Node: "n1", Kind: "replica-failed", Subject: "web-0", Message: message})
+	body := newBody("lab", api.Event{Node: "n1", Kind: notice.ReplicaFailed, Subject: "web-0", Message: message})
 	if want := "lab/n1: replica-failed web-0: &lt;!channel&gt; @\u200ball &lt;https://example.com|&amp;&gt;"; body.Text != want || body.Message != message {
 		t.Errorf("got %+v", body)
 	}

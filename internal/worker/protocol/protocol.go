@@ -14,6 +14,7 @@ import (
 	"drover/internal/config"
 	"drover/internal/health"
 	"drover/internal/kube/lb"
+	"drover/internal/notice"
 )
 
 // Version rises only when a change cannot be made by adding fields or
@@ -77,10 +78,10 @@ type Retirement struct {
 
 // News is an event, or else the balancers' reach, vetoes and scanned hosts, and the worker's warnings.
 type News struct {
-	Event *api.Event       `json:"event,omitempty"`
+	Event *notice.Event    `json:"event,omitempty"`
 	Reach map[string]Reach `json:"reach,omitempty"`
 
-	Warnings []api.Warning   `json:"warnings,omitempty"`
+	Warnings notice.Warnings `json:"warnings,omitempty"`
 	Vetoes   balancer.Vetoes `json:"vetoes,omitempty"`
 	Scanned  []netip.Addr    `json:"scanned,omitempty"`
 }
