@@ -66,3 +66,29 @@ func TestExitStatus(t *testing.T) {
 		}
 	}
 }
+
+func TestStatusGivesEachRemedyOnceAndNoSymptom(t *testing.T) {
+	warnings := notice.Warnings{
+		notice.SecretRotation.Warn("rotating"),
+		notice.GossipFiltered.Warn("no gossip").On("n1"),
+		notice.GossipPort.Warn("taken").On("n1"),
+		notice.GossipPort.Warn("refused").On("n2"),
+		notice.GossipPort.Warn("taken").On("n3"),
+		notice.StoreFull.Warn("full; delete keys"),
+	}
+	warnings.Explain()
+	var out strings.Builder
+	writeWarnings(&out, warnings)
+	want := `
+WARNINGS
+  PROBLEM full; delete keys [store-full]
+  n1, n3: taken [gossip-port]
+  n2: refused [gossip-port]
+    Stop the other program, or change ` + "`port`" + `.
+  NOTE rotating [secret-rotation]
+  and others that follow from these; see --json
+`
+	if out.String() != want {
+		t.Errorf("got%swant%s", out.String(), want)
+	}
+}

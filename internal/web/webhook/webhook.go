@@ -162,9 +162,13 @@ func newBody(cluster string, e notice.Event) Body {
 	if e.Subject != "" {
 		about += " " + e.Subject
 	}
+	text := fmt.Sprintf("%s/%s: %s: %s", cluster, e.Node, about, e.Message)
+	if e.Remedy != "" {
+		text += ". " + e.Remedy
+	}
 	return Body{
 		ID: fmt.Sprintf("%s-%s-%d", cluster, e.Node, e.Time.UnixNano()), Cluster: cluster, Event: e,
-		Text: plain.Replace(fmt.Sprintf("%s/%s: %s: %s", cluster, e.Node, about, e.Message)),
+		Text: plain.Replace(text),
 	}
 }
 

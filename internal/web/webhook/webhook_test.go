@@ -75,3 +75,10 @@ func TestTextMentionsNobody(t *testing.T) {
 		t.Errorf("got %+v", body)
 	}
 }
+
+func TestTextEndsWithTheRemedy(t *testing.T) {
+	body := newBody("lab", api.Event{Node: "n1", Kind: notice.DNSUpstreamDown.Kind(), Message: "it fails"}.Explained())
+	if body.Text != "lab/n1: dns-upstream-down: it fails. Check that server." || body.Severity != notice.SeverityWarning {
+		t.Errorf("got %+v", body)
+	}
+}

@@ -2,7 +2,7 @@
 
 import {h} from './dom.js';
 import {drainNode, moveAddress, whatIf} from './dialogs.js';
-import {action, age, count, head, link, mark, sentence, state, table} from './parts.js';
+import {action, age, count, head, link, mark, sentence, state, table, severityTones} from './parts.js';
 
 // measures lists what the summary counts. Each names what is amiss, if anything is.
 function measures({nodes, store, addresses, balancers, services}) {
@@ -33,10 +33,10 @@ function measures({nodes, store, addresses, balancers, services}) {
   ].filter(Boolean);
 }
 
-// distinct joins the warnings that several nodes have.
+// distinct joins the warnings that several nodes have, and leaves out symptoms.
 function distinct(warnings) {
   const alike = new Map();
-  for (const w of warnings) {
+  for (const w of warnings.filter((w) => !w.hidden_by)) {
     const key = `${w.code} ${w.message}`;
     alike.set(key, {...w, nodes: [...alike.get(key)?.nodes ?? [], w.node].filter(Boolean)});
   }
@@ -59,9 +59,13 @@ export function summary({status}) {
     h('p.note', mark(m.tone), h('span', m.note))));
 }
 
+// warnings gives a remedy once, after the last warning of its code.
 export function warnings({status}) {
-  return status.warnings.length > 0 && h('ul.banner', {'aria-label': 'Warnings'}, distinct(status.warnings).map((w) => h('li',
-    mark('warn'), h('span', w.nodes.length > 0 && h('b', w.nodes.join(', '), ': '), w.message, ' ', h('code', w.code)))));
+  const shown = distinct(status.warnings);
+  return shown.length > 0 && h('ul.banner', {'aria-label': 'Warnings'}, shown.map((w, i) => h('li',
+    mark(severityTones[w.severity] ?? 'warn'),
+    h('span', w.nodes.length > 0 && h('b', w.nodes.join(', '), ': '), w.message, ' ', h('code', w.code),
+      w.remedy && shown[i + 1]?.code !== w.code && h('span.remedy', w.remedy)))));
 }
 
 export function nodes(view) {

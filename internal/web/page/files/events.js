@@ -1,14 +1,7 @@
 // The timeline: what happened and why, the latest first.
 
 import {h} from './dom.js';
-import {clock, mark} from './parts.js';
-
-function toneOf(kind) {
-  if (/-(down|failed|unreachable|killed|ended|refused|exited|cut|missing)$/.test(kind)) return 'bad';
-  if (/-(unfit|not-ready|ejected|lost|restarted|limited|drained|stopping|local)$/.test(kind)) return 'warn';
-  if (/-(up|taken|fit|ready|started|passed|resumed|founded|applied)$/.test(kind)) return 'good';
-  return 'idle';
-}
+import {clock, mark, severityTones} from './parts.js';
 
 // gather joins what several nodes say within a few seconds.
 function gather(events) {
@@ -35,7 +28,7 @@ export function events(view, filter) {
   const today = new Date(view.time).toDateString();
   const day = (time) => new Date(time).toDateString() !== today && new Date(time).toLocaleDateString([], {month: 'short', day: 'numeric'}) + ' ';
   return h('ol', shown.map((e) => h('li', {'data-key': `${e.time} ${e.node} ${e.kind}`},
-    mark(toneOf(e.kind)),
+    mark(severityTones[e.severity] ?? 'idle'),
     h('div',
       h('p.about', h('b', e.kind.replaceAll('-', ' ')), ' ', e.subject, h('time', {datetime: e.time, title: e.time}, day(e.time), clock(e.time))),
       h('p.message', e.message, h('span.faint', ` —\u00a0${e.nodes.sort().join(', ')}`))))));

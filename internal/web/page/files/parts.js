@@ -10,6 +10,8 @@ const tones = {
 
 export const toneOf = (state) => Object.keys(tones).find((tone) => tones[tone].includes(state)) ?? 'idle';
 
+export const severityTones = {problem: 'bad', warning: 'warn', note: 'idle', good: 'good'};
+
 // Each tone has a shape of its own, so none is told by colour alone.
 export const mark = (tone) => h(`span.mark.${tone}`, {'aria-hidden': 'true'});
 
