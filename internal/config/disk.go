@@ -52,6 +52,11 @@ type unbundledError struct{ missingError }
 
 func (unbundledError) Error() string { return "is not in the bundle" }
 
+func isUnbundled(arg any) bool {
+	err, _ := arg.(error)
+	return errors.Is(err, unbundledError{})
+}
+
 func plainly(err error) error {
 	if errors.Is(err, fs.ErrNotExist) {
 		return missingError{}

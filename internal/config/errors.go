@@ -18,6 +18,8 @@ type Error struct {
 	Column  int    `json:"column"` // from 1, in characters
 	Key     string `json:"key"`    // such as balancers.api.listen[0]; may be empty
 	Message string `json:"message"`
+
+	unbundled bool // it is about a file that the config names and the bundle lacks
 }
 
 // Error gives "file:line:column: key: message", on one line.
@@ -58,7 +60,7 @@ type report struct {
 func (r *report) add(at position, key, format string, args ...any) {
 	r.count++
 	if !r.full() {
-		r.list = append(r.list, Error{r.file, at.line, at.column, key, fmt.Sprintf(format, args...)})
+		r.list = append(r.list, Error{r.file, at.line, at.column, key, fmt.Sprintf(format, args...), slices.ContainsFunc(args, isUnbundled)})
 	}
 }
 

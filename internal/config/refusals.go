@@ -1,7 +1,5 @@
 package config
 
-import "strings"
-
 // Refusals checks the text of a config that may name files which are yet to be
 // supplied. It returns every error but those about files that read cannot give.
 // File is empty for an error in the text itself.
@@ -21,7 +19,7 @@ func Refusals(text []byte, base string, read func(name string) ([]byte, error)) 
 			e.File = ""
 		}
 		// A missing file that the config does not name itself, such as an $INCLUDE, counts.
-		if e.File != "" || !strings.HasSuffix(e.Message, unbundledError{}.Error()) {
+		if !e.unbundled {
 			errs = append(errs, e)
 		}
 	}

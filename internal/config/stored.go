@@ -21,5 +21,5 @@ func (v value) unworkablef(format string, args ...any) {
 }
 
 func (v value) finding(format string, args ...any) Error {
-	return Error{v.d.errs.file, v.at.line, v.at.column, v.path, fmt.Sprintf(format, args...)}
+	return Error{v.d.errs.file, v.at.line, v.at.column, v.path, fmt.Sprintf(format, args...), false}
 }
