@@ -17,8 +17,8 @@ import (
 	"testing"
 	"time"
 
-	"drover/internal/balancer/proxyproto"
 	"drover/internal/lab/labtest"
+	"drover/internal/proxyproto"
 )
 
 // twin is one of two like labs: a balancer, and a world that has every address that

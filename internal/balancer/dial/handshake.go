@@ -7,8 +7,8 @@ import (
 
 	"drover/internal/balancer/certs"
 	"drover/internal/balancer/pool"
-	"drover/internal/balancer/proxyproto"
 	"drover/internal/config"
+	"drover/internal/proxyproto"
 )
 
 // Handshake is how the connections to a pool's backends begin. A backend has not won a

@@ -12,8 +12,8 @@ import (
 	"drover/internal/balancer/accept"
 	"drover/internal/balancer/loop"
 	"drover/internal/balancer/pool"
-	"drover/internal/balancer/proxyproto"
 	"drover/internal/config"
+	"drover/internal/proxyproto"
 )
 
 // Service greets clients, and passes them on with an accept.Greeting.

@@ -10,9 +10,9 @@ import (
 	"drover/internal/balancer/dial"
 	"drover/internal/balancer/loop"
 	"drover/internal/balancer/pool"
-	"drover/internal/balancer/proxyproto"
 	"drover/internal/balancer/site"
 	"drover/internal/config"
+	"drover/internal/proxyproto"
 )
 
 // Router gives each client to the service of the first route that it matches.
