@@ -105,7 +105,7 @@ func (s *Set) listenUDP(balancers []*balancer, sockets map[config.Endpoint]*os.F
 		}
 	}
 	if s.udp.Load() == nil && len(bindings) > 0 {
-		server, err := udp.Start(s.noteShortage)
+		server, err := udp.Start(s.shortages.Note)
 		if err != nil {
 			return errors.Join(errors.New("cannot start the UDP relay"), err)
 		}

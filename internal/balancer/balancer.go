@@ -32,7 +32,7 @@ type balancer struct {
 func newBalancer(set *Set, name string) *balancer {
 	b := &balancer{set: set, name: name}
 	b.warnings.Store(new(notice.Warnings))
-	b.pool = pool.New(pool.Hooks{Checked: b.checked, Cut: b.cut, Silent: b.cutIfDead, Ejected: b.ejected})
+	b.pool = pool.New(pool.Hooks{Checked: b.checked, Cut: b.cut, Silent: b.cutIfDead, Ejected: b.ejected, Shortage: set.shortages.Note})
 	b.relay = udp.NewRelay(b.pool)
 	return b
 }

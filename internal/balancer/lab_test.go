@@ -43,6 +43,7 @@ func TestMain(m *testing.M) {
 type order struct {
 	Cut         netip.Addr
 	Descriptors uint64
+	NoMemory    bool // for new sockets, from now on
 }
 
 type report struct {
@@ -69,6 +70,9 @@ func runWorker(spec string) {
 		}
 		if o.Cut.IsValid() {
 			set.Cut(o.Cut)
+		}
+		if o.NoMemory {
+			failSockets()
 		}
 		if o.Descriptors > 0 {
 			var limit unix.Rlimit

@@ -36,6 +36,7 @@ import (
 	"drover/internal/config"
 	"drover/internal/health"
 	"drover/internal/notice"
+	"drover/internal/shortage"
 )
 
 // Options are the surroundings of a Set. All may be left out. The functions are
@@ -61,11 +62,11 @@ var ErrStopped = errors.New("the balancers have been stopped")
 
 // Set is all the balancers of a process.
 type Set struct {
-	options  Options
-	names    *discovery.Names
-	scans    *discovery.Scans
-	shortage shortage
-	kernel   *kernel.Path
+	options   Options
+	names     *discovery.Names
+	scans     *discovery.Scans
+	shortages *shortage.Monitor
+	kernel    *kernel.Path
 	// These two are written under mu, and may be read without it.
 	balancers atomic.Pointer[[]*balancer]
 	server    atomic.Pointer[accept.Server] // nil before the first Apply
@@ -89,6 +90,10 @@ func New(options Options) *Set {
 		options.Changed = func() {}
 	}
 	s := &Set{options: options}
+	s.shortages = shortage.NewMonitor(func(kind shortage.Kind) {
+		warning := kind.Warning()
+		options.Event(warning.Code.Kind(), "", warning.Message)
+	}, func() {})
 	s.balancers.Store(new([]*balancer))
 	s.kernel = kernel.New(kernel.Options{Log: options.Log, Event: options.Event})
 	s.names = discovery.NewNames(discovery.SystemResolver(), s.rediscover)
@@ -149,7 +154,7 @@ func (s *Set) startLoops() error {
 		Loops:       claimCores(),
 		SelfCheck:   health.SelfCheck{Port: s.options.SelfCheckPort, Token: s.options.SelfCheckToken},
 		SelfChecker: tcp.Answer(s.options.SelfCheckToken),
-		Shortage:    s.noteShortage,
+		Shortage:    s.shortages.Note,
 	})
 	s.server.Store(server)
 	return err

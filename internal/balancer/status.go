@@ -62,8 +62,9 @@ func (b *balancer) status() Status {
 			"readiness is unknown for %s: the check needs a token and a ca, or a client certificate",
 			strings.Join(pool.ReadinessUnknown, ", ")))
 	}
-	if b.set.shortage.ongoing() {
-		warn(notice.OutOfDescriptors, shortageMessage)
+	for _, kind := range b.set.shortages.Ongoing() {
+		warning := kind.Warning()
+		warn(warning.Code, warning.Message)
 	}
 	return status
 }

@@ -116,3 +116,18 @@ func TestRefusedDatagramGoesToTheNextBackend(t *testing.T) {
 		t.Errorf("%d datagrams were refused, want one for each backend", got)
 	}
 }
+
+func TestUDPSessionLeavesABackupOnceTheMainBackendIsBack(t *testing.T) {
+	r, _ := udpRig(t, 2)
+	r.config.Backends[1].Backup = true
+	r.start().SetOverrides([]api.Override{{Pool: "web", Backend: r.backend(0).Name, State: api.AdminMaint, Version: 1}})
+	send := r.udpClient()
+	way := send("")
+	if got := send(""); got != way || way[0] != 'b' {
+		t.Fatalf("the session went by %s, and then by %s", way, got)
+	}
+	r.SetOverrides(nil)
+	if got := send(""); got[0] != 'a' {
+		t.Errorf("the session stayed with %s", got)
+	}
+}

@@ -44,7 +44,7 @@ type Check struct {
 	Question string        // dns: a name that must be found; empty: any answer passes
 	User     string        // mysql
 
-	Preamble string // sent first on each connection: a PROXY header
+	SendProxy ProxyVersion // of the header that begins each connection; empty: none
 
 	CA        *File // nil: the server is not verified, and gets no credential; see Guarded
 	Cert, Key *File // client certificate

@@ -29,7 +29,7 @@ func DefaultBalancer(protocol Protocol) Balancer {
 // SetSendProxy sets how backends are greeted, by clients and by the check.
 func (b *Balancer) SetSendProxy(version ProxyVersion) {
 	b.Greeting.SendProxy = version
-	b.Check.Preamble = b.Greeting.checkPreamble(b.Check)
+	b.Check.SendProxy = b.Greeting.checkProxy(b.Check)
 }
 
 // DNSHost is a name in a live zone, and its addresses.

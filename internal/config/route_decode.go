@@ -26,7 +26,7 @@ func (f *fields) protocols(b *Balancer) {
 		b.Routes = append(b.Routes, item.route(b, i))
 	}
 	f.d.checkCountedRoutes(b)
-	b.Check.Preamble = b.Greeting.checkPreamble(b.Check)
+	b.Check.SendProxy = b.Greeting.checkProxy(b.Check)
 	// A balancer that answers in some other way may do without backends.
 	if len(b.Routes) > 0 || b.Handling.answers() {
 		f.required = slices.DeleteFunc(f.required, func(key string) bool { return key == "backends" })
@@ -56,16 +56,13 @@ func (f *fields) greeting(b *Balancer) Greeting {
 	return greeting
 }
 
-// checkPreamble is the PROXY header, naming no client, that a backend expects of a
-// check on its traffic port.
-func (l Greeting) checkPreamble(check Check) string {
-	switch {
-	case l.SendProxy == "" || check.Port != 0:
+// checkProxy is the version of the PROXY header that a backend expects of a check.
+// Only its traffic port expects one.
+func (g Greeting) checkProxy(check Check) ProxyVersion {
+	if check.Port != 0 {
 		return ""
-	case l.SendProxy == ProxyV1:
-		return "PROXY UNKNOWN\r\n"
 	}
-	return "\r\n\r\n\x00\r\nQUIT\n\x20\x00\x00\x00"
+	return g.SendProxy
 }
 
 // phaseTimeouts reads the timeouts that follow from t.Idle unless they are given.
@@ -107,7 +104,7 @@ func (v value) route(b *Balancer, index int) Route {
 	if checkAt.given() {
 		r.Check = checkAt.poolCheck()
 	}
-	r.Check.Preamble = r.Greeting.checkPreamble(r.Check)
+	r.Check.SendProxy = r.Greeting.checkProxy(r.Check)
 	backendsAt.refuseBlindScans(r.Backends, r.Check)
 	sound := f.done()
 	for _, at := range f.values {

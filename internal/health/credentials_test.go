@@ -143,7 +143,7 @@ func TestHalfRotatedPairKeepsTheOld(t *testing.T) {
 	check.Cert, check.Key = newFile(t, old.cert), newFile(t, old.key)
 	probe := newProbe(check, serveTLS(t, newIdentity(t), &old, 0, ok))
 	for range 2 {
-		got, _ := probe.run(t.Context())
+		got := probe.run(t.Context())
 		expect(t, got, Up, "")
 		rotate(t, check.Cert, newIdentity(t).cert)
 	}
@@ -165,7 +165,7 @@ func TestUnverifiedServerGetsNoCredential(t *testing.T) {
 		check := quick(kind)
 		check.Token, check.Path = newFile(t, []byte("hunter2")), "/up?token=hunter2&full=1"
 		check.Status, check.Body = []config.StatusRange{{Low: 200, High: 200}}, "ok"
-		got, _ := Once(t.Context(), check, target)
+		got := Once(t.Context(), check, target)
 		expect(t, got, Up, "withholds its token")
 		if finding := NewIdentifier(check, target).Identify(t.Context()); finding != Unproven {
 			t.Errorf("a scan by %s finds %v", kind, finding)
@@ -182,14 +182,14 @@ func TestVerifiedServerCannotSendTheTokenOn(t *testing.T) {
 	target := serveTLS(t, server, nil, 0, http.RedirectHandler("https://"+elsewhere.String(), http.StatusTemporaryRedirect).ServeHTTP)
 	check := quick(config.CheckHTTPS)
 	check.CA, check.Token = newFile(t, server.cert), newFile(t, []byte("hunter2"))
-	got, _ := Once(t.Context(), check, target)
+	got := Once(t.Context(), check, target)
 	expect(t, got, Up, "")
 }
 
 func TestStepsEndBeforeALoginToAnUnverifiedServer(t *testing.T) {
 	listener, check := listen(t), quick(config.CheckTCP)
 	check.Steps = []config.Step{{Send: "PING\r\n"}, {Send: "AUTH hunter2\r\n", Expect: "+OK"}, {Send: "QUIT\r\n"}}
-	got, _ := Once(t.Context(), check, addrOf(listener))
+	got := Once(t.Context(), check, addrOf(listener))
 	expect(t, got, Up, "withholds the login")
 	conn, err := listener.Accept()
 	if err != nil {

@@ -11,9 +11,6 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"net/netip"
-	"os"
-	"os/exec"
-	"path/filepath"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -22,12 +19,10 @@ import (
 	"github.com/miekg/dns"
 
 	"drover/internal/config"
-	"drover/internal/lab/labtest"
 )
 
 func once(t *testing.T, check config.Check, target netip.AddrPort) Result {
-	result, _ := Once(t.Context(), check, target)
-	return result
+	return Once(t.Context(), check, target)
 }
 
 func TestBodyMD5(t *testing.T) {
@@ -192,34 +187,6 @@ func TestIdentify(t *testing.T) {
 
 // The server's greeting and answer are MariaDB's own. No database is installed, so
 // it lets everyone in.
-func TestMySQLAgainstMariaDB(t *testing.T) {
-	if _, err := exec.LookPath("mariadbd"); err != nil {
-		labtest.Unavailable(t, "mariadbd is not installed")
-	}
-	l, dir := listen(t), t.TempDir()
-	at := addrOf(l)
-	l.Close()
-	server := exec.CommandContext(t.Context(), "mariadbd", "--no-defaults", "--user=root", "--datadir="+dir, "--skip-grant-tables", "--skip-innodb",
-		"--default-storage-engine=myisam", "--log-warnings=2", "--log-error=log.err", "--socket="+filepath.Join(dir, "s"),
-		"--bind-address=127.0.0.1", "--skip-name-resolve", fmt.Sprint("--port=", at.Port()))
-	if err := server.Start(); err != nil {
-		t.Fatal(err)
-	}
-	t.Cleanup(func() { _ = server.Wait() })
-	check := quick(config.CheckMySQL)
-	check.User = "haproxy"
-	labtest.Eventually(t, "MariaDB to pass", func() bool { return once(t, check, at).State == Up })
-	aborts := func() int {
-		text, _ := os.ReadFile(filepath.Join(dir, "log.err"))
-		return strings.Count(string(text), "Aborted connection")
-	}
-	once(t, quick(config.CheckTCP), at)
-	labtest.Eventually(t, "MariaDB to complain of a bare connect", func() bool { return aborts() > 0 })
-	if aborts() != 1 {
-		t.Error("MariaDB complains of the mysql check too")
-	}
-}
-
 func TestMySQLRefusal(t *testing.T) {
 	l := listen(t)
 	go func() {

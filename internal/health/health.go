@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"drover/internal/config"
+	"drover/internal/shortage"
 )
 
 // State is what a check says about its target.
@@ -37,6 +38,9 @@ type Result struct {
 	// ReadinessUnknown marks an Up target that wants credentials which the
 	// check does not have.
 	ReadinessUnknown bool
+	// Lacks is set, and nothing else, if this node lacked the means to ask. That says
+	// nothing about the target, and is never reported as a verdict.
+	Lacks shortage.Kind
 }
 
 // SaysNo reports whether the target has answered, and not with a yes.
@@ -52,28 +56,27 @@ func Watch(ctx context.Context, check config.Check, target netip.AddrPort, repor
 
 // WatchFrom is Watch for a target whose state is known. It reports only changes.
 func WatchFrom(ctx context.Context, check config.Check, target netip.AddrPort, known Result, report func(Result)) {
-	repeat(ctx, check, target, known, report, func(Result, time.Duration) {})
+	repeat(ctx, check, target, known, report, func(Result, time.Duration) bool { return true })
 }
 
-// WatchTries is Watch that also tells of every single try, and how long it took.
-func WatchTries(ctx context.Context, check config.Check, target netip.AddrPort, tried func(Result, time.Duration), report func(Result)) {
+// WatchTries is Watch that also tells of every single try, and how long it took. A try
+// counts only if tried returns true.
+func WatchTries(ctx context.Context, check config.Check, target netip.AddrPort, tried func(Result, time.Duration) bool, report func(Result)) {
 	repeat(ctx, check, target, Result{}, report, tried)
 }
 
-func repeat(ctx context.Context, check config.Check, target netip.AddrPort, known Result, report func(Result), tried func(Result, time.Duration)) {
+func repeat(ctx context.Context, check config.Check, target netip.AddrPort, known Result, report func(Result), tried func(Result, time.Duration) bool) {
 	probe := newProbe(check, target)
 	verdict := threshold{rise: check.Rise, fall: check.Fall, current: known}
 	for first := true; ; first = false {
 		began := time.Now()
 		pause := jitter(check.Interval)
-		result, conclusive := probe.run(ctx)
+		result := probe.run(ctx)
 		if ctx.Err() != nil {
 			return
 		}
-		if conclusive {
-			tried(result, time.Since(began))
-		}
-		if conclusive && verdict.add(result) {
+		counts := tried(result, time.Since(began))
+		if counts && result.Lacks == shortage.None && verdict.add(result) {
 			report(verdict.current)
 		}
 		if first && target.IsValid() && result.State == Up && check.Interval >= spreadFrom {

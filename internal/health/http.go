@@ -12,10 +12,12 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"net/netip"
 	"net/url"
 	"slices"
 
 	"drover/internal/config"
+	"drover/internal/proxyproto"
 )
 
 // maxResponse is the most bytes that a check reads of an answer.
@@ -62,12 +64,23 @@ func (p *probe) converse(conn net.Conn) (Result, error) {
 	return result, err
 }
 
-// greet sends the PROXY header, if the target expects one.
+// greet sends the PROXY header, if the target expects one. Version 2 has a command for
+// a proxy's own connections. Version 1 has only UNKNOWN, which Postfix refuses, so there
+// the check names itself as the client.
 func (p *probe) greet(conn net.Conn) (err error) {
-	if p.check.Preamble != "" {
-		_, err = io.WriteString(conn, p.check.Preamble)
+	switch p.check.SendProxy {
+	case config.ProxyV1:
+		own := proxyproto.Header{Source: endOf(conn.LocalAddr()), Destination: endOf(conn.RemoteAddr())}
+		_, err = conn.Write(own.Append(nil, config.ProxyV1))
+	case config.ProxyV2:
+		_, err = io.WriteString(conn, proxyproto.Local)
 	}
 	return err
+}
+
+func endOf(addr net.Addr) netip.AddrPort {
+	end := addr.(*net.TCPAddr).AddrPort()
+	return netip.AddrPortFrom(end.Addr().Unmap(), end.Port())
 }
 
 func (p *probe) get(conn net.Conn) (Result, error) {

@@ -9,6 +9,7 @@ import (
 	"syscall"
 
 	"drover/internal/config"
+	"drover/internal/shortage"
 )
 
 // Finding is what is at an address that nobody has vouched for.
@@ -43,20 +44,33 @@ func (i Identifier) Identify(ctx context.Context) Finding {
 	}
 	limited, cancel := context.WithTimeout(ctx, p.check.Timeout)
 	defer cancel()
-	conn, err := new(net.Dialer).DialContext(limited, "tcp", p.address)
+	var (
+		conn net.Conn
+		err  error
+	)
 	switch {
-	case outOfDescriptors(err):
+	case p.check.Kind == config.CheckCommand:
+		err = Knock(limited, p.address)
+	case p.onlyConnects():
+		err = p.connectOnly(limited)
+	default:
+		conn, err = shortage.Dialer{}.Dial(limited, "tcp", p.address)
+	}
+	switch {
+	case shortage.Of(err) != shortage.None:
 		return Unknown
 	case errors.Is(err, syscall.ECONNREFUSED):
 		return Closed
 	case err != nil:
 		return Absent
+	case p.check.Kind == config.CheckCommand:
+		return i.byCheck(ctx, Unproven)
+	case p.onlyConnects() && p.followed().ReadinessUnknown:
+		return Unproven
+	case p.onlyConnects():
+		return Genuine
 	}
 	defer conn.Close()
-	if p.check.Kind == config.CheckCommand {
-		conn.Close()
-		return i.byCheck(ctx, Unproven)
-	}
 	defer context.AfterFunc(limited, func() { conn.Close() })()
 	if p.check.CA != nil {
 		return i.byCertificate(conn)
@@ -68,8 +82,8 @@ func (i Identifier) Identify(ctx context.Context) Finding {
 }
 
 func (i Identifier) byCheck(ctx context.Context, unreachable Finding) Finding {
-	switch result, conclusive := i.probe.run(ctx); {
-	case !conclusive:
+	switch result := i.probe.run(ctx); {
+	case result.Lacks != shortage.None:
 		return Unknown
 	case result.State == Up && !result.ReadinessUnknown:
 		return Genuine
@@ -106,6 +120,6 @@ func (i Identifier) byCertificate(conn net.Conn) Finding {
 }
 
 // Once checks a target a single time.
-func Once(ctx context.Context, check config.Check, target netip.AddrPort) (result Result, conclusive bool) {
+func Once(ctx context.Context, check config.Check, target netip.AddrPort) Result {
 	return newProbe(check, target).run(ctx)
 }

@@ -12,9 +12,10 @@ const (
 	mysqlGreeting = 10
 	mysqlOK       = 0x00
 	mysqlError    = 0xff
+	mysqlSwitch   = 0xfe // to another way of authenticating
 	mysqlQuit     = 0x01
 
-	mysqlCapabilities = 0x0200 | 0x8000 // CLIENT_PROTOCOL_41, CLIENT_SECURE_CONNECTION
+	mysqlCapabilities = 0x0200 | 0x8000 | 0x80000 // CLIENT_PROTOCOL_41, CLIENT_SECURE_CONNECTION, CLIENT_PLUGIN_AUTH
 	mysqlUTF8         = 33
 )
 
@@ -30,22 +31,37 @@ func (p *probe) logIn(conn net.Conn) (Result, error) {
 	if greeting[0] != mysqlGreeting {
 		return Result{}, errNotMySQL
 	}
+	switch admitted, err := answerMySQL(conn, p.check.User); {
+	case err != nil:
+		return Result{}, err
+	case !admitted:
+		return notReady("the server wants more of %s than an empty password", p.check.User), nil
+	}
+	return Result{State: Up}, nil
+}
+
+// answerMySQL follows the greeting with a login that has no password, and logs out.
+func answerMySQL(conn net.Conn, user string) (admitted bool, err error) {
 	login := binary.LittleEndian.AppendUint32(nil, mysqlCapabilities)
 	login = binary.LittleEndian.AppendUint32(login, maxResponse)
 	login = append(append(login, mysqlUTF8), make([]byte, 23)...)
-	login = append(append(login, p.check.User...), 0, 0) // the name's end, and no password
+	login = append(append(login, user...), 0, 0) // the name's end, and no password
+	login = append(login, "mysql_native_password\x00"...)
 	if err := writeMySQL(conn, 1, login); err != nil {
-		return Result{}, err
+		return false, err
 	}
 	answer, err := readMySQL(conn)
-	if err != nil {
-		return Result{}, err
+	if err == nil && answer[0] == mysqlSwitch {
+		if err := writeMySQL(conn, 3, nil); err != nil {
+			return false, err
+		}
+		answer, err = readMySQL(conn)
 	}
-	if answer[0] != mysqlOK {
-		return notReady("the server wants more of %s than an empty password", p.check.User), nil
+	if err != nil || answer[0] != mysqlOK {
+		return false, err
 	}
-	_ = writeMySQL(conn, 0, []byte{mysqlQuit}) // the check has passed
-	return Result{State: Up}, nil
+	_ = writeMySQL(conn, 0, []byte{mysqlQuit}) // the login has worked
+	return true, nil
 }
 
 func writeMySQL(w io.Writer, sequence uint32, payload []byte) error {

@@ -9,10 +9,12 @@ import (
 	"os"
 	"strconv"
 	"strings"
+	"sync/atomic"
 	"syscall"
 	"unicode"
 
 	"drover/internal/config"
+	"drover/internal/shortage"
 )
 
 // maxReason is the most characters of a reason.
@@ -24,8 +26,13 @@ type probe struct {
 	address     string   // host:port
 	env         []string // for a command
 	credentials *credentials
-	withheld    string // what check has lost, since it does not verify the server
-	answersTCP  bool   // the target of a udp check has, at some time
+	withheld    string         // what check has lost, since it does not verify the server
+	target      netip.AddrPort // of a backend
+	answersTCP  bool           // the target of a udp check has, at some time
+
+	// These are for connectOnly.
+	connects uint // in a row
+	isMySQL  atomic.Bool
 }
 
 func newProbe(check config.Check, target netip.AddrPort) *probe {
@@ -35,7 +42,7 @@ func newProbe(check config.Check, target netip.AddrPort) *probe {
 		if check.Port != 0 {
 			target = netip.AddrPortFrom(target.Addr(), check.Port)
 		}
-		p.address = target.String()
+		p.target, p.address = target, target.String()
 		p.env = []string{
 			"DROVER_BACKEND_IP=" + target.Addr().String(),
 			"DROVER_BACKEND_PORT=" + strconv.Itoa(int(target.Port())),
@@ -44,38 +51,48 @@ func newProbe(check config.Check, target netip.AddrPort) *probe {
 	return p
 }
 
-// run checks once. The result is not conclusive if this process lacked the
-// means to ask, which says nothing about the target.
-func (p *probe) run(ctx context.Context) (result Result, conclusive bool) {
+// run checks once.
+func (p *probe) run(ctx context.Context) Result {
 	ctx, cancel := context.WithTimeout(ctx, p.check.Timeout)
 	defer cancel()
 	switch p.check.Kind {
 	case config.CheckNone:
-		return Result{State: Up}, true
+		return Result{State: Up}
 	case config.CheckCommand:
 		return p.runCommand(ctx)
 	case config.CheckUDP, config.CheckDNS:
 		return p.runUDP(ctx)
 	}
-	var dialer net.Dialer
-	conn, err := dialer.DialContext(ctx, "tcp", p.address)
+	if p.onlyConnects() {
+		if err := p.connectOnly(ctx); err != nil {
+			return p.unreachable(err)
+		}
+		return p.followed()
+	}
+	conn, err := shortage.Dialer{}.Dial(ctx, "tcp", p.address)
 	if err != nil {
-		return p.unreachable(err), !outOfDescriptors(err)
+		return p.unreachable(err)
 	}
 	defer conn.Close()
 	defer context.AfterFunc(ctx, func() { conn.Close() })()
-	result, err = p.converse(conn)
+	result, err := p.converse(conn)
 	switch {
 	case err == nil:
-		return result, true
+		return result
+	case shortage.Of(err) != shortage.None:
+		return Result{Lacks: shortage.Of(err)}
 	case ctx.Err() != nil:
-		return unanswered("connected, but no answer within %s", p.check.Timeout), true
+		return unanswered("connected, but no answer within %s", p.check.Timeout)
 	default:
-		return notReady("%s", cause(err)), true
+		return notReady("%s", cause(err))
 	}
 }
 
-func (p *probe) runCommand(ctx context.Context) (result Result, conclusive bool) {
+func (p *probe) onlyConnects() bool {
+	return p.check.Kind == config.CheckTCP && len(p.check.Steps) == 0
+}
+
+func (p *probe) runCommand(ctx context.Context) Result {
 	run := p.check.Run
 	if run == nil {
 		run = func(ctx context.Context, env []string) (string, error) {
@@ -83,19 +100,37 @@ func (p *probe) runCommand(ctx context.Context) (result Result, conclusive bool)
 		}
 	}
 	output, err := run(ctx, p.env)
-	switch {
-	case err == nil:
-		return Result{State: Up}, true
+	if err == nil {
+		return Result{State: Up}
+	}
+	switch lacks := p.commandLacks(ctx, err); {
+	case lacks != shortage.None:
+		return Result{Lacks: lacks}
 	case ctx.Err() != nil:
-		return unanswered("the command did not end within %s", p.check.Timeout), true
+		return unanswered("the command did not end within %s", p.check.Timeout)
 	case output == "":
-		return notReady("%s", err), !outOfDescriptors(err)
+		return notReady("%s", err)
 	default:
-		return notReady("%s: %s", err, output), true
+		return notReady("%s: %s", err, output)
 	}
 }
 
+// commandLacks returns the shortage that kept a command from starting, or from
+// connecting to its backend.
+func (p *probe) commandLacks(ctx context.Context, err error) shortage.Kind {
+	if lacks := shortage.OfStart(err); lacks != shortage.None || !p.target.IsValid() {
+		return lacks
+	}
+	if shortage.NoPortTowards(ctx, p.target) {
+		return shortage.Ports
+	}
+	return shortage.None
+}
+
 func (p *probe) unreachable(err error) Result {
+	if lacks := shortage.Of(err); lacks != shortage.None {
+		return Result{Lacks: lacks}
+	}
 	if _, ok := errors.AsType[*net.DNSError](err); ok {
 		return Result{State: Unreachable, Reason: printable("cannot resolve " + p.address)}
 	}
@@ -124,8 +159,6 @@ func cause(err error) string {
 	}
 	return err.Error()
 }
-
-func outOfDescriptors(err error) bool { return isAny(err, syscall.EMFILE, syscall.ENFILE) }
 
 func isAny(err error, errnos ...syscall.Errno) bool {
 	for _, errno := range errnos {

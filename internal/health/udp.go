@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"drover/internal/config"
+	"drover/internal/shortage"
 )
 
 // refusalLag is how long after a host's answer by TCP its refusal of an earlier
@@ -18,11 +19,10 @@ import (
 const refusalLag = 50 * time.Millisecond
 
 // runUDP is run for the kinds that ask by datagram.
-func (p *probe) runUDP(ctx context.Context) (result Result, conclusive bool) {
-	dialer := net.Dialer{Control: hearICMP}
-	conn, err := dialer.DialContext(ctx, "udp", p.address)
+func (p *probe) runUDP(ctx context.Context) (result Result) {
+	conn, err := shortage.Dialer{Prepare: hearICMP}.Dial(ctx, "udp", p.address)
 	if err != nil {
-		return p.unreachable(err), !outOfDescriptors(err)
+		return p.unreachable(err)
 	}
 	defer conn.Close()
 	defer context.AfterFunc(ctx, func() { conn.Close() })()
@@ -36,26 +36,23 @@ func (p *probe) runUDP(ctx context.Context) (result Result, conclusive bool) {
 	}
 	switch {
 	case err == nil:
-		return result, true
+		return result
 	case timedOut(err):
-		return Result{State: Unreachable, Reason: "no answer within " + p.check.Timeout.String()}, true
+		return Result{State: Unreachable, Reason: "no answer within " + p.check.Timeout.String()}
 	default:
-		return p.unreachable(err), true
+		return p.unreachable(err)
 	}
 }
 
 // hearICMP makes "host unreachable" an error of the socket, which by default
 // only "port unreachable" is. It also takes back Go's leave to broadcast, which a
 // scan's last address would use.
-func hearICMP(network, _ string, raw syscall.RawConn) (err error) {
+func hearICMP(network string, fd int) error {
 	level, option := unix.SOL_IP, unix.IP_RECVERR
 	if network == "udp6" {
 		level, option = unix.SOL_IPV6, unix.IPV6_RECVERR
 	}
-	failed := raw.Control(func(fd uintptr) {
-		err = errors.Join(unix.SetsockoptInt(int(fd), level, option, 1), unix.SetsockoptInt(int(fd), unix.SOL_SOCKET, unix.SO_BROADCAST, 0))
-	})
-	return errors.Join(failed, err)
+	return errors.Join(unix.SetsockoptInt(fd, level, option, 1), unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_BROADCAST, 0))
 }
 
 // awaitRefusal checks a server that need not answer: it passes unless its host
@@ -70,24 +67,26 @@ func (p *probe) awaitRefusal(ctx context.Context, conn net.Conn) (Result, error)
 		return Result{}, err
 	}
 	ctx, cancel := context.WithCancel(ctx)
-	alive := make(chan bool, 1)
+	knocked := make(chan error, 1)
 	go func() {
-		knock, err := new(net.Dialer).DialContext(ctx, "tcp", p.address)
-		if err == nil {
-			knock.Close()
+		err := Knock(ctx, p.address)
+		if errors.Is(err, syscall.ECONNREFUSED) {
+			err = nil
 		}
-		answered := err == nil || errors.Is(err, syscall.ECONNREFUSED)
-		if answered {
+		if err == nil {
 			_ = conn.SetReadDeadline(time.Now().Add(refusalLag)) // it may be closed by now
 		}
-		alive <- answered
+		knocked <- err
 	}()
 	_, err = conn.Read(make([]byte, 1))
 	cancel()
-	answered := <-alive
-	p.answersTCP = p.answersTCP || answered
-	if err == nil || timedOut(err) && (answered || !p.answersTCP) {
+	knockErr := <-knocked
+	p.answersTCP = p.answersTCP || knockErr == nil
+	switch {
+	case err == nil, timedOut(err) && (knockErr == nil || !p.answersTCP):
 		return Result{State: Up}, nil
+	case timedOut(err) && shortage.Of(knockErr) != shortage.None:
+		return Result{}, knockErr
 	}
 	return Result{}, err
 }

@@ -45,6 +45,8 @@ var (
 	BackendNameStale  = warning("backend-name-stale", SeverityWarning, "Check the DNS servers that this node asks.", alsoEvent)
 	BackendLoop       = warning("backend-loop", SeverityWarning, "Correct the balancer's `backends` or `listen`.", alsoEvent)
 	OutOfDescriptors  = warning("out-of-descriptors", SeverityProblem, "Raise `LimitNOFILE`, or `ulimit -n`.", inMessage, alsoEvent)
+	OutOfPorts        = warning("out-of-ports", SeverityProblem, "Widen `net.ipv4.ip_local_port_range` or add backends, and keep TCP timestamps on.", inMessage, alsoEvent)
+	OutOfMemory       = warning("out-of-memory", SeverityProblem, "Free some, or raise `MemoryMax` or `TasksMax`.", inMessage, alsoEvent)
 	KernelFallback    = warning("kernel-fallback", SeverityWarning, "Remove the cause, or set `path: proxy`.", alsoEvent)
 	KernelUncopied    = warning("kernel-uncopied", SeverityWarning, "Open the nodes' TCP port for copies, by default 7640, or see why that node falls back.")
 	DNSUpstreamDown   = warning("dns-upstream-down", SeverityWarning, "Check that server.", alsoEvent)
@@ -111,7 +113,9 @@ var symptoms = map[Code][]Code{
 	NewerProtocol:         {IncompatibleVersion},
 	DataFolder:            {ConfigNotSaved, MembersNotSaved},
 	PacketFilter:          {SharingOnBridge},
-	OutOfDescriptors:      {BackendNameStale, DNSUpstreamDown},
+	OutOfDescriptors:      {BackendNameStale},
+	OutOfPorts:            {BackendNameStale},
+	OutOfMemory:           {BackendNameStale},
 	ConfigLocked:          {ConfigDrift, StoreRecords},
 	ConfigNotSaved:        {MembersNotSaved},
 	StoreNoQuorum:         {KubernetesBehind},

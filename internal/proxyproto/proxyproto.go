@@ -28,6 +28,9 @@ const (
 	tcp4, tcp6                 = 0x11, 0x21
 )
 
+// Local is the header of version 2 by which a proxy speaks for itself.
+const Local = startV2 + "\x20\x00\x00\x00"
+
 // The errors of Parse.
 var (
 	ErrIncomplete = errors.New("the PROXY header is incomplete")

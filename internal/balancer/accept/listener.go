@@ -9,6 +9,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"drover/internal/balancer/loop"
+	"drover/internal/shortage"
 )
 
 const (
@@ -151,7 +152,7 @@ func (g *gate) accept(limit int) bool {
 			return true
 		case unix.EINTR, unix.ECONNABORTED: // only that connection is affected
 		case unix.EMFILE, unix.ENFILE, unix.ENOBUFS, unix.ENOMEM:
-			g.shard.loop.ReportShortage()
+			g.shard.loop.ReportShortage(shortage.Of(errno))
 			return false
 		default:
 			return false

@@ -10,6 +10,7 @@ import (
 	"drover/internal/balancer/loop"
 	"drover/internal/balancer/pool"
 	"drover/internal/health"
+	"drover/internal/shortage"
 	"drover/internal/wakeup"
 )
 
@@ -49,8 +50,8 @@ type Conn interface {
 type Options struct {
 	Loops       int
 	SelfCheck   health.SelfCheck
-	SelfChecker Service // serves the connections that SelfCheck matches
-	Shortage    func()  // see loop.New
+	SelfChecker Service             // serves the connections that SelfCheck matches
+	Shortage    func(shortage.Kind) // see loop.New
 }
 
 // Server is a group of loops.
@@ -109,7 +110,7 @@ func (s *Server) admit(from *shard, fd int, peer netip.AddrPort, service Service
 	if !from.loop.Affordable(fd) {
 		// Left in the queue, it would stand in front of the self-check.
 		loop.Abort(fd)
-		from.loop.ReportShortage()
+		from.loop.ReportShortage(shortage.Descriptors)
 		return
 	}
 	to := s.shardFor(from)

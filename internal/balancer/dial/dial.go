@@ -1,6 +1,7 @@
 // Package dial connects a client to some backend of a pool. A connect that fails
 // is retried on another backend. One that is overdue is hedged: the next backend
-// is tried beside it, and the first to connect wins.
+// is tried beside it, and the first to connect wins. With no other backend left,
+// one that was silent is tried again.
 package dial
 
 import (
@@ -8,10 +9,12 @@ import (
 	"net/netip"
 	"os"
 	"slices"
+	"syscall"
 	"time"
 
 	"drover/internal/balancer/loop"
 	"drover/internal/balancer/pool"
+	"drover/internal/shortage"
 )
 
 const (
@@ -47,6 +50,7 @@ type Race struct {
 	waiter  *pool.Waiter // while the client waits for a place
 	begun   bool         // it no longer waits for the backend that it prefers
 	short   bool         // the last attempt lacked a descriptor
+	secondChances
 }
 
 // attempt is one connect in progress.
@@ -65,6 +69,7 @@ type attempt struct {
 // or Reuse before it returns.
 func (r *Race) Start() {
 	r.started, r.tried, r.short = r.Loop.Now(), r.tried[:0], false
+	r.secondChances = secondChances{}
 	r.begin()
 }
 
@@ -119,7 +124,12 @@ func (r *Race) advance() {
 	// Pending is read before a last try, since the pool may settle in between.
 	pending, checking := r.Pool.Pending()
 	switch {
-	case r.launch(), r.wait():
+	case r.launch():
+	case len(r.starved) > 0:
+		r.awaitMeans()
+	case r.wait():
+	case r.forgiveSilence():
+		r.advance()
 	case pending && r.Loop.Now()-r.started-checking < r.Timeout:
 		r.Loop.Schedule(&r.timer, pendingPoll, r)
 	default:
@@ -132,8 +142,9 @@ func (r *Race) launch() bool {
 	for _, a := range r.running {
 		waiting = append(waiting, a.backend)
 	}
-	for len(r.tried) < maxAttempts && len(r.running) < maxParallel {
-		backend := r.Pool.Pick(r.Client, r.tried, waiting)
+	for r.attempts < maxAttempts && len(r.running) < maxParallel {
+		// This node's shortage is no reason to turn to a backup.
+		backend := r.Pool.Pick(r.Client, r.tried, append(waiting, r.starved...))
 		if backend == nil {
 			return false
 		}
@@ -152,11 +163,19 @@ func (r *Race) attempt(backend *pool.Backend) (started bool) {
 	a := &attempt{race: r, backend: backend, started: r.Loop.Now(), patience: backend.Patience()}
 	var err error
 	a.socket, err = r.Loop.Connect(backend.Addr(), a)
-	if r.short = errors.Is(err, loop.ErrShortage); r.short {
+	lacks := shortage.Of(err)
+	r.short = lacks == shortage.Descriptors
+	if r.short {
 		backend.Release()
 		return false
 	}
 	r.tried = append(r.tried, backend)
+	if lacks != shortage.None {
+		r.starved = append(r.starved, backend)
+		backend.Release()
+		return false
+	}
+	r.attempts++
 	if err != nil {
 		backend.Failed(err)
 		backend.Release()
@@ -209,6 +228,10 @@ func (a *attempt) Expire() {
 
 func (a *attempt) fail(err error) {
 	a.backend.Failed(err)
+	// Lost ARP requests end in EHOSTUNREACH, but unlike a router's refusal not at once.
+	if errors.Is(err, os.ErrDeadlineExceeded) || a.overdue && errors.Is(err, syscall.EHOSTUNREACH) {
+		a.race.silent = append(a.race.silent, a.backend)
+	}
 	a.abandon()
 	a.race.advance()
 }

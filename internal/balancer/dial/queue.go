@@ -5,7 +5,7 @@ import "drover/internal/balancer/pool"
 // wait queues the client if the backends are at their limits, and reports whether
 // it did.
 func (r *Race) wait() bool {
-	if r.short || len(r.tried) >= maxAttempts {
+	if r.short || r.attempts >= maxAttempts {
 		return false
 	}
 	w := &pool.Waiter{Client: r.Client, Tried: r.tried}

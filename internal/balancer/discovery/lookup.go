@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"drover/internal/shortage"
 	"drover/internal/wakeup"
 )
 
@@ -94,6 +95,8 @@ func describeFailure(err error) string {
 	switch {
 	case err == nil, otherFamilyOnly, fromDNS && dnsErr.IsNotFound:
 		return ""
+	case shortage.Of(err) != shortage.None:
+		return err.Error()
 	case fromDNS && dnsErr.IsTimeout:
 		return "the resolver does not answer"
 	}

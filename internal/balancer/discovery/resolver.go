@@ -10,6 +10,8 @@ import (
 	"time"
 
 	"github.com/miekg/dns"
+
+	"drover/internal/shortage"
 )
 
 // Resolver looks names up. Each answer comes with its TTL, or 0 if it has none.
@@ -20,16 +22,14 @@ type Resolver struct {
 }
 
 // SystemResolver follows /etc/hosts and /etc/resolv.conf.
-func SystemResolver() Resolver { return resolverOver(new(net.Dialer).DialContext) }
+func SystemResolver() Resolver { return resolverOver(shortage.Dialer{}.Dial) }
 
-type dialFunc func(ctx context.Context, network, address string) (net.Conn, error)
-
-func resolverOver(dial dialFunc) Resolver {
+func resolverOver(dial shortage.DialFunc) Resolver {
 	return Resolver{
 		Addrs: func(ctx context.Context, network, host string) ([]netip.Addr, time.Duration, error) {
 			var t tap
 			addrs, err := t.resolver(dial).LookupNetIP(ctx, network, host)
-			return addrs, t.lastTTL(), err
+			return addrs, t.lastTTL(), t.Explain(err)
 		},
 		Records: func(ctx context.Context, name string) ([]*net.SRV, time.Duration, error) {
 			var t tap
@@ -37,7 +37,7 @@ func resolverOver(dial dialFunc) Resolver {
 			if len(records) > 0 {
 				err = nil // it only says that malformed records were left out
 			}
-			return records, t.lastTTL(), err
+			return records, t.lastTTL(), t.Explain(err)
 		},
 	}
 }
@@ -45,13 +45,15 @@ func resolverOver(dial dialFunc) Resolver {
 // tap reads along with Go's resolver, which knows the hosts file, the search list
 // and the order of servers, but does not tell TTLs.
 type tap struct {
+	shortage.Witness
 	mu  sync.Mutex
 	ttl time.Duration
 }
 
 // resolver has StrictErrors, so that an outage on one entry of the search list
 // cannot pass for "no such host" from the next.
-func (t *tap) resolver(dial dialFunc) *net.Resolver {
+func (t *tap) resolver(dial shortage.DialFunc) *net.Resolver {
+	dial = t.Watch(dial)
 	return &net.Resolver{PreferGo: true, StrictErrors: true, Dial: func(ctx context.Context, network, address string) (net.Conn, error) {
 		conn, err := dial(ctx, network, address)
 		if err != nil {

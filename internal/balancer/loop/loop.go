@@ -15,6 +15,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"drover/internal/rawpoll"
+	"drover/internal/shortage"
 )
 
 const (
@@ -40,6 +41,7 @@ type entry struct {
 	handler    Handler
 	generation int32
 	yielded    bool // it is in Loop.again
+	retrying   bool // a retry is scheduled
 }
 
 // Loop runs handlers, timers and posted functions on one goroutine.
@@ -65,17 +67,19 @@ type Loop struct {
 	buffers     bufferStock
 	pipes       pipeStock
 	descriptors descriptorLimit
+	ports       shortage.PortFinder
+	connector   connector // scratch space of Connect
+	onShortage  func(shortage.Kind)
 }
 
-// New returns a loop that is ready to Run. It calls shortage, which must not
-// block, whenever a client is turned away for lack of descriptors.
-func New(shortage func()) (*Loop, error) {
+// New returns a loop that is ready to Run. It calls onShortage, which must not
+// block, whenever the node lacks the means to serve a client.
+func New(onShortage func(shortage.Kind)) (*Loop, error) {
 	epoll, err := unix.EpollCreate1(unix.EPOLL_CLOEXEC)
 	if err != nil {
 		return nil, os.NewSyscallError("epoll_create1", err)
 	}
-	l := &Loop{epoll: epoll, start: time.Now(), done: make(chan struct{})}
-	l.descriptors.shortage = shortage
+	l := &Loop{epoll: epoll, start: time.Now(), done: make(chan struct{}), onShortage: onShortage}
 	if l.sleeper, err = rawpoll.New(epoll); err != nil {
 		unix.Close(epoll)
 		return nil, err

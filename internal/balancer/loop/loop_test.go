@@ -8,10 +8,12 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"drover/internal/shortage"
 )
 
 func running(t *testing.T) *Loop {
-	l, err := New(func() {})
+	l, err := New(func(shortage.Kind) {})
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -86,7 +86,7 @@ func (s *Socket) SpliceTo(to *Socket) bool {
 	}
 	n, errno := splice(s.fd, p.in, pipeSize)
 	if errno != 0 || n == 0 {
-		if errno != 0 && errno != unix.EAGAIN && errno != unix.EINTR {
+		if errno != 0 && errno != unix.EAGAIN && errno != unix.EINTR && !lacksMemory(errno) {
 			s.fail()
 		}
 		l.returnPipe(p)
@@ -119,12 +119,15 @@ func (s *Socket) writePipe(p *pipe) {
 
 // wrote records the outcome of a write, and returns how many bytes it took.
 func (s *Socket) wrote(n int, errno unix.Errno) int {
-	switch errno {
-	case 0:
+	switch {
+	case errno == 0:
 		return n
-	case unix.EAGAIN:
+	case errno == unix.EAGAIN:
 		s.writable = false
-	case unix.EINTR:
+	case errno == unix.EINTR:
+	case lacksMemory(errno):
+		s.writable = false
+		s.retryLater()
 	default:
 		s.fail()
 	}

@@ -1,10 +1,11 @@
 package loop
 
 import (
-	"errors"
 	"net/netip"
 
 	"golang.org/x/sys/unix"
+
+	"drover/internal/shortage"
 )
 
 // socketEvents are edge-triggered, so a socket is registered once for its life.
@@ -16,9 +17,6 @@ const (
 	keepaliveIntervalSeconds = 15
 	keepaliveProbes          = 4
 )
-
-// ErrShortage is a lack of descriptors or kernel memory, and not a peer's fault.
-var ErrShortage = errors.New("out of file descriptors")
 
 // Socket is a TCP connection on a loop. It remembers what epoll has said, so
 // that no system call is spent on finding that there is nothing to do. Its
@@ -51,38 +49,10 @@ func (l *Loop) Adopt(fd int, handler Handler) (Socket, error) {
 	slot, err := l.Watch(fd, socketEvents, handler)
 	if err != nil {
 		Abort(fd)
-		l.ReportShortage()
-		return Socket{}, ErrShortage
+		l.ReportShortage(shortage.Memory)
+		return Socket{}, shortage.Memory
 	}
 	return Socket{loop: l, fd: int32(fd), slot: slot, writable: true}, nil
-}
-
-// Connect starts a connection. After an event, the socket is Writable if it has
-// connected, or has Failed.
-func (l *Loop) Connect(to netip.AddrPort, handler Handler) (Socket, error) {
-	family := unix.AF_INET6
-	if to.Addr().Is4() {
-		family = unix.AF_INET
-	}
-	fd, err := unix.Socket(family, unix.SOCK_STREAM|unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC, 0)
-	if errors.Is(err, unix.EAFNOSUPPORT) {
-		return Socket{}, err
-	}
-	if err != nil || !l.Affordable(fd) {
-		if err == nil {
-			unix.Close(fd)
-		}
-		l.ReportShortage()
-		return Socket{}, ErrShortage
-	}
-	_ = unix.SetsockoptInt(fd, unix.IPPROTO_TCP, unix.TCP_NODELAY, 1) // cannot fail on a new TCP socket
-	if errno := connect(fd, to); errno != 0 && errno != unix.EINPROGRESS {
-		unix.Close(fd)
-		return Socket{}, errno
-	}
-	socket, err := l.Adopt(fd, handler)
-	socket.writable = false
-	return socket, err
 }
 
 // SetHandler sends the socket's further events to another handler.
@@ -179,6 +149,9 @@ func (s *Socket) read(p []byte) int {
 	case errno == unix.EAGAIN:
 		s.readable = false
 	case errno == unix.EINTR:
+	case lacksMemory(errno):
+		s.readable = false
+		s.retryLater()
 	case errno != 0:
 		s.fail()
 		s.drained = true

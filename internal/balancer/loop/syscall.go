@@ -71,6 +71,18 @@ func localAddress(fd int32) netip.AddrPort {
 	return decodeAddress(&raw)
 }
 
+// enable turns on an option that is valid for the socket, and so cannot fail.
+func enable(fd int, level, option uintptr) {
+	on := int32(1)
+	_, _, _ = unix.RawSyscall6(unix.SYS_SETSOCKOPT, uintptr(fd), level, option, uintptr(unsafe.Pointer(&on)), unsafe.Sizeof(on), 0)
+}
+
+func bind(fd int, to netip.AddrPort) unix.Errno {
+	raw, size := encodeAddress(to)
+	_, _, errno := unix.RawSyscall(unix.SYS_BIND, uintptr(fd), uintptr(unsafe.Pointer(&raw)), size)
+	return errno
+}
+
 func connect(fd int, to netip.AddrPort) unix.Errno {
 	raw, size := encodeAddress(to)
 	_, _, errno := unix.RawSyscall(unix.SYS_CONNECT, uintptr(fd), uintptr(unsafe.Pointer(&raw)), size)

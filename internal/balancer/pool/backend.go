@@ -44,6 +44,7 @@ type Backend struct {
 	troubleReason string
 	confirming    bool
 	connectTime   time.Duration // smoothed; 0 before the first connection
+	heardAt       time.Time     // when it last took a connection on its traffic port
 
 	active int // connections, and attempts at one
 	total  uint64

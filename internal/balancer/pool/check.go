@@ -3,11 +3,13 @@ package pool
 import (
 	"context"
 	"reflect"
+	"slices"
 	"time"
 
 	"drover/internal/api"
 	"drover/internal/config"
 	"drover/internal/health"
+	"drover/internal/shortage"
 	"drover/internal/wakeup"
 )
 
@@ -32,7 +34,7 @@ func (b *Backend) startChecks(check config.Check) {
 	b.check, b.ctx, b.stop, b.confirming = check, ctx, stop, false
 	b.pool.workers.Go(func() {
 		first := true
-		tried := func(try health.Result, took time.Duration) { b.recordTry(ctx, try, took) }
+		tried := func(try health.Result, took time.Duration) bool { return b.recordTry(ctx, try, took) }
 		health.WatchTries(ctx, check, b.addr, tried, func(result health.Result) {
 			nth := b.record(ctx, result)
 			if nth == 0 || result.State == health.Up {
@@ -52,14 +54,35 @@ func (b *Backend) startChecks(check config.Check) {
 	b.confirmTrouble()
 }
 
-// recordTry notes a single try, unless its checks have been replaced.
-func (b *Backend) recordTry(ctx context.Context, try health.Result, took time.Duration) {
-	b.lastCheck.Store(&api.LastCheck{Time: time.Now(), Took: took, State: string(try.State), Reason: try.Reason})
+// recordTry notes a single try, and reports whether it counts towards the verdict.
+func (b *Backend) recordTry(ctx context.Context, try health.Result, took time.Duration) bool {
+	if try.Lacks != shortage.None {
+		b.pool.hooks.Shortage(try.Lacks)
+		return false
+	}
+	now := time.Now()
+	b.lastCheck.Store(&api.LastCheck{Time: now, Took: took, State: string(try.State), Reason: try.Reason})
 	b.pool.mu.Lock()
 	defer b.pool.mu.Unlock()
-	if ctx.Err() == nil {
-		b.heed(try)
+	if ctx.Err() != nil {
+		return false // its checks have been replaced
 	}
+	b.heed(try)
+	switch {
+	case !connectsAsClients(b.check):
+	case try.State != health.Unreachable:
+		b.heardAt = now
+	case try.Silent:
+		// If a client has connected meanwhile, the check's packets were lost.
+		return now.Sub(b.heardAt) >= took
+	}
+	return true
+}
+
+// connectsAsClients reports whether a check goes to the traffic port, by TCP.
+func connectsAsClients(check config.Check) bool {
+	others := []config.CheckKind{config.CheckNone, config.CheckCommand, config.CheckUDP, config.CheckDNS}
+	return check.Port == 0 && !slices.Contains(others, check.Kind)
 }
 
 // record stores a result and returns its number, or 0 if its checks have been replaced.

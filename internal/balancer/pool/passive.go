@@ -9,6 +9,7 @@ import (
 
 	"drover/internal/config"
 	"drover/internal/health"
+	"drover/internal/shortage"
 	"drover/internal/wakeup"
 )
 
@@ -63,7 +64,7 @@ func (b *Backend) suspect(level trouble, reason string) {
 
 // answered records a connect that worked. The caller holds the pool's lock.
 func (b *Backend) answered(took time.Duration) {
-	b.trouble = untroubled
+	b.trouble, b.heardAt = untroubled, time.Now()
 	b.pool.serveQueue()
 	if b.connectTime == 0 {
 		// A first sample may hold a retransmission or a pause of this process.
@@ -71,6 +72,20 @@ func (b *Backend) answered(took time.Duration) {
 		return
 	}
 	b.connectTime += (min(took, b.patience()) - b.connectTime) / 8
+}
+
+// HeardWithin reports whether the backend has taken a connection that recently.
+func (b *Backend) HeardWithin(d time.Duration) bool {
+	b.pool.mu.Lock()
+	defer b.pool.mu.Unlock()
+	return time.Since(b.heardAt) < d
+}
+
+// Unreachable reports whether the backend's check cannot connect to it.
+func (b *Backend) Unreachable() bool {
+	b.pool.mu.Lock()
+	defer b.pool.mu.Unlock()
+	return b.result.State == health.Unreachable
 }
 
 // inDoubt reports whether the backend is passed over for a reason that its check
@@ -110,7 +125,7 @@ func (b *Backend) confirmTrouble() {
 // host refuses only about one datagram a second, and drops the rest in silence.
 func (b *Backend) confirmByCheck(ctx context.Context, check config.Check) {
 	for wakeup.Sleep(ctx, 2*maxConfirmPause) && b.keepConfirming(ctx) {
-		if result, _ := health.Once(ctx, check, b.addr); result.State == health.Up {
+		if health.Once(ctx, check, b.addr).State == health.Up {
 			b.pool.mu.Lock()
 			b.trouble = untroubled
 			b.pool.mu.Unlock()
@@ -130,16 +145,15 @@ func (b *Backend) keepConfirming(ctx context.Context) bool {
 
 func (b *Backend) tryConnect(ctx context.Context, timeout time.Duration) (connected bool) {
 	start := time.Now()
-	dialer := net.Dialer{Timeout: timeout}
-	conn, err := dialer.DialContext(ctx, "tcp", b.addr.String())
-	if err != nil {
-		if ctx.Err() == nil && !errors.Is(err, syscall.EMFILE) && !errors.Is(err, syscall.ENFILE) {
+	limited, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	if err := health.Knock(limited, b.addr.String()); err != nil {
+		if ctx.Err() == nil && shortage.Of(err) == shortage.None {
 			b.suspect(failing, describe(err))
 		}
 		return false
 	}
 	took := time.Since(start)
-	conn.Close()
 	b.pool.mu.Lock()
 	defer b.pool.mu.Unlock()
 	b.answered(took)

@@ -13,6 +13,7 @@ import (
 	"drover/internal/api"
 	"drover/internal/config"
 	"drover/internal/health"
+	"drover/internal/shortage"
 )
 
 // sweepInterval is how often removed backends are looked at, to forget those
@@ -54,8 +55,9 @@ type Hooks struct {
 	Cut     func(*Backend) // its connections must be reset
 	// Silent is called again and again for a backend that has connections, while its
 	// host takes no new one. It resets them if the host is dead, and may take a while.
-	Silent  func(context.Context, *Backend)
-	Ejected func(member Member, reason string) // by the passive check; may be nil
+	Silent   func(context.Context, *Backend)
+	Ejected  func(member Member, reason string) // by the passive check; may be nil
+	Shortage func(shortage.Kind)                // a check has lacked the means to ask
 }
 
 // Pool is the backends of one balancer.
@@ -146,7 +148,7 @@ func checkFor(member Member, check config.Check) config.Check {
 		check.Host = member.Host
 	}
 	if member.CheckPort != 0 {
-		check.Port, check.Preamble = member.CheckPort, ""
+		check.Port, check.SendProxy = member.CheckPort, ""
 	}
 	return check
 }

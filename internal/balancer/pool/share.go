@@ -1,6 +1,7 @@
 package pool
 
 import (
+	"slices"
 	"time"
 
 	"drover/internal/api"
@@ -58,6 +59,17 @@ func (b *Backend) Serving() bool {
 }
 
 func (b *Backend) serving() bool { return !b.withdrawn() && b.tier() <= tierBackup }
+
+// KeepsFlows reports whether the backend should keep its UDP sessions, which may never
+// end by themselves. A backup keeps them only until a main backend can take them.
+func (b *Backend) KeepsFlows() bool {
+	b.pool.mu.Lock()
+	defer b.pool.mu.Unlock()
+	relieves := func(main *Backend) bool {
+		return main.tier() == tierPrimary && main.wanted() && main.sound() && !main.full()
+	}
+	return b.serving() && !(b.member.Backup && slices.ContainsFunc(b.pool.backends, relieves))
+}
 
 // Withdrawn reports whether the backend must not be used even as a last resort.
 func (b *Backend) Withdrawn() bool {

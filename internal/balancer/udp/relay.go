@@ -75,7 +75,7 @@ func (r *Relay) forward(f flow, client unix.Sockaddr, data []byte) {
 		r.sessions[f], s.place = s, r.recent.PushBack(s)
 		r.count(func(stats *api.ClientStats) { stats.Total++ })
 		r.server.loop.Schedule(&s.timer, r.idle, s)
-	} else if !s.backend.Serving() && !s.move() {
+	} else if !s.backend.KeepsFlows() && !s.move() {
 		s.close()
 		return
 	}
@@ -85,13 +85,7 @@ func (r *Relay) forward(f flow, client unix.Sockaddr, data []byte) {
 
 // evict ends the session that has been idle the longest. Refusing the new one
 // instead would let a burst of one-off queries shut out everyone for a timeout.
-func (r *Relay) evict() bool {
-	oldest := r.recent.Front()
-	if oldest != nil {
-		oldest.Value.(*session).close()
-	}
-	return oldest != nil
-}
+func (r *Relay) evict() { r.recent.Front().Value.(*session).close() }
 
 func (r *Relay) end(match func(*session) bool) (count int) {
 	for _, s := range r.sessions {

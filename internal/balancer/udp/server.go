@@ -15,6 +15,7 @@ import (
 	"drover/internal/balancer/loop"
 	"drover/internal/balancer/pool"
 	"drover/internal/config"
+	"drover/internal/shortage"
 )
 
 const (
@@ -31,6 +32,8 @@ type Server struct {
 
 	// Only the loop touches the rest.
 	listeners map[config.Endpoint]*listener
+	sockets   int // towards backends
+	ports     shortage.Range
 	buf       [1 << 16]byte
 	oob       [128]byte
 }
@@ -43,9 +46,9 @@ type Binding struct {
 	Config   config.Balancer
 }
 
-// Start starts a server with no listeners. For shortage, see loop.New.
-func Start(shortage func()) (*Server, error) {
-	l, err := loop.New(shortage)
+// Start starts a server with no listeners. For onShortage, see loop.New.
+func Start(onShortage func(shortage.Kind)) (*Server, error) {
+	l, err := loop.New(onShortage)
 	if err != nil {
 		return nil, err
 	}

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"container/list"
 	"errors"
-	"net/netip"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -12,6 +11,7 @@ import (
 	"drover/internal/api"
 	"drover/internal/balancer/loop"
 	"drover/internal/balancer/pool"
+	"drover/internal/shortage"
 )
 
 const (
@@ -50,7 +50,7 @@ func (s *session) connect() bool {
 			return false
 		}
 		err := s.attach(backend)
-		if err == nil || errors.Is(err, loop.ErrShortage) {
+		if err == nil || shortage.Of(err) != shortage.None {
 			return err == nil
 		}
 		s.tried = append(s.tried, backend)
@@ -65,7 +65,8 @@ func (s *session) move() bool {
 	other := s.relay.pool.Pick(s.client.Addr(), []*pool.Backend{s.backend}, nil)
 	switch {
 	case other == nil:
-	case withdrawn || other.Serving():
+	case withdrawn || other.KeepsFlows():
+		s.tried = nil // a flow that gets no answers has nothing else to clear it
 		return s.attach(other) == nil || !withdrawn
 	default:
 		other.Release()
@@ -75,20 +76,18 @@ func (s *session) move() bool {
 
 // attach replaces the session's backend, or else releases the new one.
 func (s *session) attach(backend *pool.Backend) error {
-	fd, err := s.open(backend.Addr())
-	if errors.Is(err, loop.ErrShortage) && s.place == nil && s.relay.evict() {
-		fd, err = s.open(backend.Addr())
-	}
+	server := s.relay.server
+	fd, err := server.open(backend.Addr(), s)
 	var slot loop.Slot
 	if err == nil {
-		if slot, err = s.relay.server.loop.Watch(fd, unix.EPOLLIN, s); err != nil {
+		if slot, err = server.loop.Watch(fd, unix.EPOLLIN, s); err != nil {
 			unix.Close(fd)
-			err = loop.ErrShortage
+			err = shortage.Memory
 		}
 	}
 	if err != nil {
-		if errors.Is(err, loop.ErrShortage) {
-			s.relay.server.loop.ReportShortage()
+		if kind := shortage.Of(err); kind != shortage.None {
+			server.loop.ReportShortage(kind)
 		} else {
 			backend.Failed(err)
 		}
@@ -97,37 +96,16 @@ func (s *session) attach(backend *pool.Backend) error {
 	}
 	s.detach()
 	s.backend, s.fd, s.slot = backend, fd, slot
+	server.sockets++
 	backend.Count()
 	return nil
-}
-
-func (s *session) open(to netip.AddrPort) (int, error) {
-	family, address := unix.AF_INET6, unix.Sockaddr(&unix.SockaddrInet6{Addr: to.Addr().As16(), Port: int(to.Port())})
-	if to.Addr().Is4() {
-		family, address = unix.AF_INET, &unix.SockaddrInet4{Addr: to.Addr().As4(), Port: int(to.Port())}
-	}
-	fd, err := unix.Socket(family, unix.SOCK_DGRAM|unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC, 0)
-	if errors.Is(err, unix.EAFNOSUPPORT) {
-		return -1, err
-	} else if err != nil {
-		return -1, loop.ErrShortage
-	}
-	if !s.relay.server.loop.Affordable(fd) {
-		err = loop.ErrShortage
-	} else if err = unix.Connect(fd, address); errors.Is(err, unix.EAGAIN) { // no source port is left
-		err = loop.ErrShortage
-	}
-	if err != nil {
-		unix.Close(fd)
-		return -1, err
-	}
-	return fd, nil
 }
 
 func (s *session) detach() {
 	if s.backend != nil {
 		s.relay.server.loop.Unwatch(s.fd, s.slot)
 		unix.Close(s.fd)
+		s.relay.server.sockets--
 		s.backend.Release()
 		s.backend = nil
 	}

@@ -126,7 +126,7 @@ func TestPortsThatCannotBeServedLeaveTheOthers(t *testing.T) {
 		web.Spec.Ports = []corev1.ServicePort{port, {Port: 53}}
 		all := w.extended().Balancers
 		w.expectProblem("web", why)
-		if b := all[0]; len(all) != 1 || b.Name != "default/web:53" || !b.Listen[0].Shared || b.Balance != config.Source || b.Check.Preamble == "" {
+		if b := all[0]; len(all) != 1 || b.Name != "default/web:53" || !b.Listen[0].Shared || b.Balance != config.Source || b.Check.SendProxy == "" {
 			t.Errorf("beside %+v the balancers are %+v", port, all)
 		}
 	}
