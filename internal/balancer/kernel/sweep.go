@@ -91,7 +91,7 @@ func (p *Path) review(t tuple, e *entry, f *flow, now time.Duration, segments *s
 		if silence > copyLifetime {
 			p.remove(t, e)
 		}
-	case silence > e.patience(tcp, f), !tcp && e.backend != nil && e.strayed():
+	case silence > e.patience(tcp, f), !tcp && p.strayed(t, e):
 		p.abort(t, e, segments)
 	case tcp && e.owesProbe(silence):
 		segments.probe(e.backward(t), f.Sides[clientSide].Acked)
@@ -121,9 +121,17 @@ func (e *entry) patience(tcp bool, f *flow) time.Duration {
 	return limit
 }
 
-// strayed reports whether a UDP session should move to another backend.
-func (e *entry) strayed() bool {
-	return e.backend.Withdrawn() || !e.backend.Serving() && len(e.account.Pool.Offers()) > 0
+// strayed reports whether a UDP session should begin anew, with another backend. One
+// that never pauses would otherwise stay where it is for good.
+func (p *Path) strayed(t tuple, e *entry) bool {
+	switch {
+	case e.account == nil || e.account != p.owners[t.listener()]: // its balancer is gone
+		return p.owners != nil
+	case e.backend == nil: // it was removed before this worker learnt of the session
+		pending, _ := e.account.Pool.Pending()
+		return !pending
+	}
+	return e.backend.Withdrawn() || !e.backend.KeepsFlows() && len(e.account.Pool.Offers()) > 0
 }
 
 // abort ends a flow that its own ends have not, and resets them.
