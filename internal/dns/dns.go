@@ -24,6 +24,8 @@ type Options struct {
 	SelfCheck health.SelfCheck
 	// Event reports a change in Warnings. It must not block.
 	Event notice.Recorder
+	// Changed reports one that is no event. It may be nil.
+	Changed func()
 }
 
 // Server is safe for concurrent use. Each query sees one state, from before a
@@ -44,8 +46,11 @@ type Server struct {
 
 // New returns a server with no zones and no sockets.
 func New(opts Options) *Server {
+	if opts.Changed == nil {
+		opts.Changed = func() {}
+	}
 	s := &Server{opts: opts, settings: &settings{}}
-	s.forwarder = forward.New(forward.Options{Event: opts.Event, Now: time.Now})
+	s.forwarder = forward.New(forward.Options{Event: opts.Event, Changed: opts.Changed, Now: time.Now})
 	s.transport = serve.New(opts.Log, s.answerAndCount, opts.SelfCheck)
 	s.publish()
 	return s

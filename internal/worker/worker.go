@@ -124,7 +124,7 @@ func (w *worker) configure(ctx context.Context, setup protocol.Setup) error {
 
 // open makes the parts, and connects them to the keeper.
 func (w *worker) open(ctx context.Context, setup protocol.Setup) {
-	w.dns = dns.New(dns.Options{Log: w.log, SelfCheck: setup.SelfCheck, Event: w.event})
+	w.dns = dns.New(dns.Options{Log: w.log, SelfCheck: setup.SelfCheck, Event: w.event, Changed: func() { wakeup.Raise(w.changed) }})
 	w.set = balancer.New(balancer.Options{
 		Log: w.log, SelfCheckPort: setup.SelfCheck.Port, SelfCheckToken: setup.SelfCheck.Token,
 		Event: w.event, Changed: func() { wakeup.Raise(w.changed) },

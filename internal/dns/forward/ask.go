@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"github.com/miekg/dns"
+
+	"drover/internal/shortage"
 )
 
 const (
@@ -17,6 +19,8 @@ const (
 	nextAfter = 300 * time.Millisecond
 	// suspectAfter is when a question that others have joined may be in a loop.
 	suspectAfter = 500 * time.Millisecond
+	// doubtAfter is when a silent server is asked something else, to see if it is alive.
+	doubtAfter = 500 * time.Millisecond
 )
 
 type outcome struct {
@@ -26,8 +30,8 @@ type outcome struct {
 }
 
 // ask brings in one server after the other, and takes the first usable reply.
-func (f *Forwarder) ask(fl *flight) (*dns.Msg, error) {
-	ctx, cancel := context.WithTimeout(context.Background(), askTimeout)
+func (f *Forwarder) ask(flying context.Context, fl *flight) (*dns.Msg, error) {
+	ctx, cancel := context.WithTimeout(flying, askTimeout)
 	defer cancel()
 	var (
 		unasked  = f.order(fl.route)
@@ -36,6 +40,8 @@ func (f *Forwarder) ask(fl *flight) (*dns.Msg, error) {
 		probed   []*upstream
 		next     <-chan time.Time
 		suspect  <-chan time.Time
+		replies  = map[*upstream]uint64{} // of each, to anyone, when it was asked
+		doubt    = time.After(doubtAfter)
 		failure  = errLoop // stands if every server is skipped
 	)
 	askNext := func() {
@@ -44,8 +50,9 @@ func (f *Forwarder) ask(fl *flight) (*dns.Msg, error) {
 		}
 		u := unasked[0]
 		unasked, awaited, next = unasked[1:], append(awaited, u), time.After(nextAfter)
+		replies[u] = u.replies.Load()
 		go func() {
-			reply, err := exchange(ctx, u.addr, fl.Question)
+			reply, err := u.exchange(ctx, fl.Question)
 			outcomes <- outcome{u, reply, err}
 		}()
 	}
@@ -61,10 +68,18 @@ func (f *Forwarder) ask(fl *flight) (*dns.Msg, error) {
 			}
 		}
 	}
+	// A server that has replied to others meanwhile is only waiting for this name's servers.
+	silent := func(u *upstream) bool { return u.replies.Load() == replies[u] }
 	for askNext(); len(awaited) > 0; {
 		select {
 		case <-next:
 			askNext()
+		case <-doubt:
+			for _, u := range awaited {
+				if silent(u) {
+					go f.checkAlive(fl.route, u)
+				}
+			}
 		case client := <-fl.joined:
 			probe(func(u *upstream) bool { return u.addr.Addr() == client })
 			if suspect == nil {
@@ -80,7 +95,9 @@ func (f *Forwarder) ask(fl *flight) (*dns.Msg, error) {
 				continue
 			case o.err == nil && usable(o.reply):
 				for _, overtaken := range awaited[:i] {
-					f.noteMiss(fl.route, overtaken, errSilent)
+					if silent(overtaken) {
+						f.noteMiss(fl.route, overtaken, errSilent)
+					}
 				}
 				f.noteAnswer(o.from, fl.Name)
 				return o.reply, nil
@@ -89,7 +106,12 @@ func (f *Forwarder) ask(fl *flight) (*dns.Msg, error) {
 				if o.reply.Rcode != dns.RcodeServerFailure { // that is usually the name's fault
 					f.noteMiss(fl.route, o.from, o.err)
 				}
-			case !errors.Is(o.err, errLoop):
+			case flying.Err() != nil:
+				o.err, unasked = errBusy, nil
+			case shortage.Of(o.err) != shortage.None:
+				f.shortages.Note(shortage.Of(o.err))
+			case errors.Is(o.err, errLoop), errors.Is(o.err, errSilent) && !silent(o.from):
+			default:
 				f.noteMiss(fl.route, o.from, o.err)
 			}
 			awaited, failure = slices.Delete(awaited, i, i+1), fmt.Errorf("%s: %w", o.from.addr, o.err)
@@ -97,4 +119,29 @@ func (f *Forwarder) ask(fl *flight) (*dns.Msg, error) {
 		}
 	}
 	return nil, failure
+}
+
+// checkAlive asks a server for its zone's SOA record, which no hanging domain holds up.
+// Any reply shows that the server is not to blame for the queries that it owes.
+func (f *Forwarder) checkAlive(route *Route, u *upstream) {
+	if u.checking.Swap(true) {
+		return
+	}
+	defer u.checking.Store(false)
+	ctx, cancel := context.WithTimeout(context.Background(), askTimeout)
+	defer cancel()
+	before := u.replies.Load()
+	_, err := u.exchange(ctx, Question{Name: route.config.Zone, Type: dns.TypeSOA})
+	if errors.Is(err, errSilent) && u.replies.Load() == before {
+		f.noteMiss(route, u, err)
+	}
+}
+
+// exchange asks the server, and counts its reply.
+func (u *upstream) exchange(ctx context.Context, q Question) (*dns.Msg, error) {
+	reply, err := exchange(ctx, u.addr, q)
+	if err == nil {
+		u.replies.Add(1)
+	}
+	return reply, err
 }

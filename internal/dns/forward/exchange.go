@@ -3,13 +3,14 @@ package forward
 import (
 	"context"
 	"errors"
-	"net"
 	"net/netip"
 	"os"
 	"strings"
 	"time"
 
 	"github.com/miekg/dns"
+
+	"drover/internal/shortage"
 )
 
 const (
@@ -34,6 +35,9 @@ func exchange(ctx context.Context, server netip.AddrPort, q Question) (*dns.Msg,
 	if err != nil && ctx.Err() != nil {
 		return nil, errSilent
 	}
+	if lacks := shortage.Of(err); lacks != shortage.None {
+		return nil, lacks
+	}
 	if syscallErr, ok := errors.AsType[*os.SyscallError](err); ok {
 		err = syscallErr.Err // without the port, which differs each time
 	}
@@ -44,7 +48,7 @@ func exchange(ctx context.Context, server netip.AddrPort, q Question) (*dns.Msg,
 // own, with a random port and connected to the server. Whatever else arrives
 // there is ignored, so it cannot end the wait for the true reply either.
 func roundTrip(ctx context.Context, network string, server netip.AddrPort, query *dns.Msg) (*dns.Msg, error) {
-	socket, err := new(net.Dialer).DialContext(ctx, network, server.String())
+	socket, err := shortage.Dialer{}.Dial(ctx, network, server.String())
 	if err != nil {
 		return nil, err
 	}

@@ -2,6 +2,7 @@
 package forward
 
 import (
+	"context"
 	"errors"
 	"net/netip"
 	"sync"
@@ -10,17 +11,12 @@ import (
 	"github.com/miekg/dns"
 
 	"drover/internal/notice"
+	"drover/internal/shortage"
+	"drover/internal/wakeup"
 )
 
-const (
-	// maxFlights bounds the questions that are being asked, and so the sockets.
-	maxFlights = 512
-	// maxWaiting bounds the clients of one route's flights. It is half of what the
-	// server lets wait, so that a popular name with silent servers leaves room.
-	maxWaiting = 2048
-	// staleAfter is how long a client waits when there is an expired answer.
-	staleAfter = time.Second
-)
+// staleAfter is how long a client waits when there is an expired answer.
+const staleAfter = time.Second
 
 var errBusy = errors.New("too many queries are being forwarded")
 
@@ -43,17 +39,20 @@ type Result struct {
 type Options struct {
 	// Event reports a change in Warnings. It must not block.
 	Event notice.Recorder
-	Now   func() time.Time // the clock of TTLs and penalties
+	// Changed reports one that is no event.
+	Changed func()
+	Now     func() time.Time // the clock of TTLs and penalties
 }
 
 // Forwarder is safe for concurrent use.
 type Forwarder struct {
-	opts  Options
-	cache cache
+	opts      Options
+	cache     cache
+	shortages *shortage.Monitor
 
 	mu      sync.Mutex // also guards the upstreams' state
 	routes  []*Route
-	flights map[key]*flight
+	flights flights
 	probes  probes
 }
 
@@ -63,19 +62,14 @@ type key struct {
 	route *Route
 }
 
-// flight is a question that is being asked. Clients with the same one share it,
-// which denies a forger many tries at once, and keeps a loop from growing.
-type flight struct {
-	key
-	joined chan netip.Addr // later clients; a loop would be among them
-	done   chan struct{}
-	entry  entry // these two are set before done closes
-	err    error
-}
-
 // New returns a forwarder with no routes.
 func New(opts Options) *Forwarder {
-	return &Forwarder{opts: opts, flights: map[key]*flight{}, probes: probes{open: map[string]func(){}}}
+	f := &Forwarder{opts: opts, flights: newFlights(), probes: probes{open: map[string]func(){}}}
+	f.shortages = shortage.NewMonitor(func(kind shortage.Kind) {
+		warning := shortageWarning(kind)
+		opts.Event(warning.Code.Kind(), "", warning.Message)
+	}, opts.Changed)
+	return f
 }
 
 // Resolve answers at once if it can. Otherwise it returns a function that waits
@@ -96,7 +90,6 @@ func (f *Forwarder) Resolve(route *Route, q Question, client netip.Addr) (Result
 		}
 		err := errBusy
 		if fl := f.join(k, client); fl != nil {
-			defer route.waiting.Add(-1)
 			select {
 			case <-fl.done:
 				if err = fl.err; err == nil {
@@ -117,31 +110,40 @@ func (f *Forwarder) Resolve(route *Route, q Question, client netip.Addr) (Result
 func (f *Forwarder) join(k key, client netip.Addr) *flight {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if k.route.waiting.Load() >= maxWaiting {
+	now, fl := f.flights.now(), f.flights.byKey[k]
+	if f.flights.full(fl == nil) && f.flights.dropFor(k.Name, now) == nil {
 		return nil
 	}
-	if fl := f.flights[k]; fl != nil {
-		k.route.waiting.Add(1)
-		select {
-		case fl.joined <- client:
-		default:
-		}
-		return fl
+	if fl != nil {
+		wakeup.Offer(fl.joined, client)
+	} else {
+		ctx, drop := context.WithCancel(context.Background())
+		fl = f.flights.add(k, drop)
+		go f.fly(ctx, fl)
 	}
-	// One zone whose servers are silent leaves room for the others.
-	if k.route.flights >= maxFlights || len(f.flights) >= 2*maxFlights {
-		return nil
-	}
-	fl := &flight{key: k, joined: make(chan netip.Addr, 8), done: make(chan struct{})}
-	f.flights[k] = fl
-	k.route.flights++
-	k.route.waiting.Add(1)
-	go f.fly(fl)
+	f.flights.wait(fl, now)
 	return fl
 }
 
-func (f *Forwarder) fly(fl *flight) {
-	reply, err := f.ask(fl)
+// makeRoom frees a socket for a flight that lacks one, and reports whether it could.
+func (f *Forwarder) makeRoom(fl *flight) bool {
+	f.mu.Lock()
+	var dropped *flight
+	if f.flights.byKey[fl.key] == fl { // or two could wait for each other
+		dropped = f.flights.dropFor(fl.Name, f.flights.now())
+	}
+	f.mu.Unlock()
+	if dropped != nil {
+		<-dropped.done
+	}
+	return dropped != nil
+}
+
+func (f *Forwarder) fly(ctx context.Context, fl *flight) {
+	reply, err := f.ask(ctx, fl)
+	for shortage.Of(err) != shortage.None && f.makeRoom(fl) {
+		reply, err = f.ask(ctx, fl)
+	}
 	if err == nil {
 		fl.entry, err = newEntry(fl.key, reply, f.opts.Now())
 	}
@@ -152,8 +154,7 @@ func (f *Forwarder) fly(fl *flight) {
 		f.cache.postpone(fl.key, f.opts.Now())
 	}
 	f.mu.Lock()
-	delete(f.flights, fl.key)
-	fl.route.flights--
+	f.flights.remove(fl)
 	f.mu.Unlock()
 	close(fl.done)
 }

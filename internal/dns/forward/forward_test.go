@@ -28,7 +28,9 @@ func newServer(t *testing.T, handle dns.HandlerFunc) *server {
 	s := &server{}
 	s.handler.Store(&handle)
 	counted := dns.HandlerFunc(func(w dns.ResponseWriter, query *dns.Msg) {
-		s.asked.Store(fmt.Sprint(query.Id, w.RemoteAddr()), true)
+		if query.Question[0].Qtype != dns.TypeSOA { // that follows any slow answer
+			s.asked.Store(fmt.Sprint(query.Id, w.RemoteAddr()), true)
+		}
 		(*s.handler.Load())(w, query)
 	})
 	for {
@@ -85,7 +87,7 @@ type rig struct {
 
 func newRig(t *testing.T, servers ...*server) *rig {
 	r := &rig{t: t}
-	r.Forwarder = New(Options{Event: func(_ notice.Kind, _, _ string) {}, Now: func() time.Time { return time.Unix(1e9, r.now.Load()) }})
+	r.Forwarder = New(Options{Changed: func() {}, Event: func(_ notice.Kind, _, _ string) {}, Now: func() time.Time { return time.Unix(1e9, r.now.Load()) }})
 	r.configure(servers...)
 	return r
 }
@@ -273,8 +275,8 @@ func TestFallsBackToTCPAndToPlainDNS(t *testing.T) {
 func TestOneQuestionCannotHoldUpAnyNumberOfClients(t *testing.T) {
 	r := newRig(t, newServer(t, says(0, "60 A 192.0.2.1")))
 	// A flight that ends only when the test says so.
-	stuck := &flight{key: key{Question{Name: "stuck.", Type: dns.TypeA}, r.route}, done: make(chan struct{}), err: errSilent}
-	r.flights[stuck.key] = stuck
+	stuck := r.flights.add(key{Question{Name: "stuck.", Type: dns.TypeA}, r.route}, func() {})
+	stuck.err = errSilent
 	failures := make(chan error, maxWaiting+1)
 	for range cap(failures) {
 		_, wait := r.Resolve(r.route, stuck.Question, netip.Addr{})
@@ -288,6 +290,9 @@ func TestOneQuestionCannotHoldUpAnyNumberOfClients(t *testing.T) {
 	case <-time.After(time.Minute):
 		t.Fatal("all clients wait")
 	}
+	r.mu.Lock()
+	r.flights.remove(stuck)
+	r.mu.Unlock()
 	close(stuck.done)
 	for range maxWaiting {
 		if err := <-failures; !errors.Is(err, errSilent) {
@@ -295,6 +300,85 @@ func TestOneQuestionCannotHoldUpAnyNumberOfClients(t *testing.T) {
 		}
 	}
 	r.expect("a.", "NOERROR 60 192.0.2.1")
+}
+
+// hangs is a healthy resolver that gets no answer for the names below dead.example.
+func hangs(w dns.ResponseWriter, query *dns.Msg) {
+	if !strings.HasSuffix(query.Question[0].Name, "dead.example.") {
+		says(0, "60 A 192.0.2.1")(w, query)
+	}
+}
+
+func TestHangingDomainFailsNoOtherName(t *testing.T) {
+	for name, c := range map[string]struct {
+		clients int
+		name    func(int) string
+	}{
+		"many names":      {maxFlights, func(i int) string { return fmt.Sprintf("n%d.dead.example.", i) }},
+		"many subdomains": {maxFlights, func(i int) string { return fmt.Sprintf("www.n%d.dead.example.", i) }},
+		"one name":        {maxWaiting, func(int) string { return "dead.example." }},
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := newRig(t, newServer(t, hangs))
+			// These flights hang for as long as the test takes.
+			for i := range c.clients {
+				k := key{Question{Name: c.name(i), Type: dns.TypeA}, r.route}
+				if r.flights.byKey[k] == nil {
+					r.flights.add(k, func() {})
+				}
+				r.flights.wait(r.flights.byKey[k], r.flights.now()-time.Second)
+			}
+			r.expect("good.example.", "NOERROR 60 192.0.2.1")
+		})
+	}
+}
+
+func TestHangingDomainIsNotTheServersFault(t *testing.T) {
+	t.Parallel()
+	s := newServer(t, hangs)
+	r := newRig(t, s)
+	askInVain := func() {
+		var clients sync.WaitGroup
+		for i := range downAfter {
+			clients.Go(func() { r.expect(fmt.Sprintf("n%d.dead.example.", i), fmt.Sprintf("error: %s: no answer", s.addr)) })
+		}
+		clients.Wait()
+	}
+	askInVain()
+	if w := r.Warnings(); len(w) > 0 {
+		t.Errorf("warnings: %v", w)
+	}
+	s.become(silent)
+	askInVain()
+	if len(r.Warnings()) == 0 {
+		t.Error("a server that answers nothing is not reported")
+	}
+}
+
+func TestFlightsOfHealthyNamesAreNotDropped(t *testing.T) {
+	fs := newFlights()
+	begin := func(name string, at time.Duration) *flight {
+		fl := fs.add(key{Question: Question{Name: name}}, func() {})
+		fs.wait(fl, at)
+		return fl
+	}
+	begin("slow.example.", 0)
+	if fs.dropFor("other.example.", dropAfter/2) != nil {
+		t.Error("a young flight was dropped")
+	}
+	first := begin("a.dead.example.", time.Second)
+	begin("b.dead.example.", 2*time.Second)
+	begin("c.dead.example.", 2*time.Second)
+	if got := fs.dropFor("other.example.", 3*time.Second); got != first {
+		t.Errorf("dropped %+v, and not the oldest of the worst domain", got)
+	}
+	for _, fl := range fs.byKey {
+		fs.remove(fl)
+	}
+	fs.remove(first)
+	if len(fs.domains) > 0 || fs.waiting != 0 {
+		t.Errorf("left over: %+v", fs)
+	}
 }
 
 func TestCacheIsBounded(t *testing.T) {

@@ -9,6 +9,7 @@ import (
 
 	"drover/internal/config"
 	"drover/internal/notice"
+	"drover/internal/shortage"
 )
 
 const (
@@ -23,12 +24,14 @@ const (
 type Route struct {
 	config    config.Forward
 	upstreams []*upstream
-	flights   int
-	waiting   atomic.Int32 // clients
 }
 
 type upstream struct {
-	addr    netip.AddrPort
+	addr     netip.AddrPort
+	replies  atomic.Uint64
+	checking atomic.Bool // see checkAlive
+
+	// The Forwarder's lock guards the rest.
 	misses  int       // in a row
 	last    time.Time // until then it is asked after the others
 	skipped time.Time // until then it is not asked
@@ -59,7 +62,8 @@ func (f *Forwarder) Configure(forwards []config.Forward) map[string]*Route {
 	return byZone
 }
 
-// Warnings lists the servers that were silent, or looped, when last asked.
+// Warnings lists the servers that were silent, or looped, when last asked, and what
+// the node lacks to ask them.
 func (f *Forwarder) Warnings() (warnings notice.Warnings) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
@@ -70,7 +74,16 @@ func (f *Forwarder) Warnings() (warnings notice.Warnings) {
 			}
 		}
 	}
+	for _, kind := range f.shortages.Ongoing() {
+		warnings = append(warnings, shortageWarning(kind))
+	}
 	return warnings
+}
+
+func shortageWarning(kind shortage.Kind) notice.Warning {
+	warning := kind.Warning()
+	warning.Message = "dns: " + warning.Message
+	return warning
 }
 
 // order lists the servers to ask, the best first.

@@ -20,8 +20,6 @@ const (
 	// A retired listener's connection ends at its first pause, or else in time.
 	retiredPause   = time.Second
 	retiredTimeout = 30 * time.Second
-	// maxPipelined bounds the unanswered queries of one connection.
-	maxPipelined = 64
 	// transferChunk is the size at which a transfer starts another message.
 	transferChunk = 16 << 10
 )
@@ -67,6 +65,13 @@ func (c *stream) await() {
 	_ = c.SetReadDeadline(time.Now().Add(patience)) // if it is closed, reading fails
 }
 
+// awaitReplies holds up a client that does not take its replies. The queries that wait
+// for other servers hold up none: their names may hang.
+func (c *stream) awaitReplies() {
+	c.writing.Lock()
+	defer c.writing.Unlock()
+}
+
 func (c *stream) retire() {
 	c.mu.Lock()
 	c.retired = time.Now()
@@ -94,7 +99,6 @@ func (s *Server) converse(listening context.Context, conn net.Conn) {
 	defer context.AfterFunc(listening, c.retire)()
 	var pending sync.WaitGroup
 	defer pending.Wait()
-	slots := make(chan struct{}, maxPipelined)
 	for in := bufio.NewReader(conn); ; {
 		c.await()
 		packet, err := readMessage(in)
@@ -109,8 +113,8 @@ func (s *Server) converse(listening context.Context, conn net.Conn) {
 		case rest == nil:
 			c.reply(q)
 		default:
-			slots <- struct{}{}
-			s.finish(&pending, q, rest, func() { c.reply(q); <-slots })
+			c.awaitReplies()
+			s.finish(&pending, q, rest, func() { c.reply(q) })
 		}
 	}
 }
