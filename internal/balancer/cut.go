@@ -38,11 +38,17 @@ func anySocket(*loop.Socket) bool { return true }
 // cut resets all connections to a backend that is down.
 func (b *balancer) cut(backend *pool.Backend) { b.cutIf(backend, "is down", anySocket) }
 
-// cutIfDead resets the connections to a backend that answers on none of them.
+// cutIfDead resets the connections to a backend that answers on none of them, and
+// takes no new one meanwhile.
 func (b *balancer) cutIfDead(ctx context.Context, backend *pool.Backend) {
-	if !b.set.answers(ctx, backend) && ctx.Err() == nil {
-		b.cutIf(backend, "is down", func(socket *loop.Socket) bool { return !socket.Peer().Full })
+	began := time.Now()
+	if b.set.answers(ctx, backend) || ctx.Err() != nil {
+		return
 	}
+	if !backend.Unreachable() || backend.HeardWithin(time.Since(began)) {
+		return // the probes were lost
+	}
+	b.cutIf(backend, "is down", func(socket *loop.Socket) bool { return !socket.Peer().Full })
 }
 
 // cutIf resets a backend's flows and UDP sessions, and the sockets that are doomed.

@@ -11,6 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"drover/internal/balancer/loop"
 	"drover/internal/config"
 	"drover/internal/lab/labtest"
 	"drover/internal/notice"
@@ -112,4 +113,19 @@ func TestLoneBackendIsWaitedFor(t *testing.T) {
 	labtest.Eventually(t, "a connect has timed out", func() bool { return r.Stats()[0].Traffic.ConnectErrors > 0 })
 	a.revive()
 	ask(t, conn)
+}
+
+func TestBackendThatIsBackAfterTheProbesIsNotCut(t *testing.T) {
+	t.Parallel()
+	a := serve(t, named("a"))
+	r := newRig(t, a).start()
+	ask(t, r.dial())
+	a.silence()
+	a.revive() // but not its connection, whose probes are lost
+	time.Sleep(2 * loop.ProbeIdle)
+	b := (*r.balancers.Load())[0]
+	b.cutIfDead(t.Context(), b.pool.Named(addrOf(a).String())[0])
+	if r.happened("backend-cut") {
+		t.Error("it was cut")
+	}
 }
