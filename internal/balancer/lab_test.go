@@ -43,6 +43,7 @@ func TestMain(m *testing.M) {
 type order struct {
 	Cut         netip.Addr
 	Descriptors uint64
+	Add         *config.Backend
 	NoMemory    bool // for new sockets, from now on
 }
 
@@ -59,9 +60,13 @@ func runWorker(spec string) {
 		panic(err)
 	}
 	set := New(Options{SelfCheckPort: selfCheckPort, SelfCheckToken: []byte("token")})
-	if err := set.Apply([]config.Balancer{c}, map[config.Endpoint]*os.File{c.Listen[0].Endpoint: os.NewFile(3, "")}); err != nil {
-		panic(err)
+	sockets := map[config.Endpoint]*os.File{c.Listen[0].Endpoint: os.NewFile(3, "")}
+	apply := func() {
+		if err := set.Apply([]config.Balancer{c}, sockets); err != nil {
+			panic(err)
+		}
 	}
+	apply()
 	control := os.NewFile(4, "")
 	for orders := json.NewDecoder(control); ; {
 		var o order
@@ -70,6 +75,10 @@ func runWorker(spec string) {
 		}
 		if o.Cut.IsValid() {
 			set.Cut(o.Cut)
+		}
+		if o.Add != nil {
+			c.Backends = append(c.Backends, *o.Add)
+			apply()
 		}
 		if o.NoMemory {
 			failSockets()

@@ -63,18 +63,27 @@ func TestOutOfSourcePorts(t *testing.T) {
 	node.Sysctl(portRange, "40000 40019")
 	w := startWorker(t, node, 20*time.Millisecond, serveHost(web, web.IP()))
 	var held []net.Conn
-	for range 20 {
+	for range 15 { // the other ports may be in TIME_WAIT, after checks
 		held = append(held, dialFrom(t, client, node.IP()))
 		ask(t, held[len(held)-1])
 	}
-	w.await("the checks notice the shortage", func(r report) bool { return warns(r.Status, notice.OutOfPorts) })
+	for range 6 {
+		dialFrom(t, client, node.IP())
+	}
+	w.await("the shortage is noticed", func(r report) bool { return warns(r.Status, notice.OutOfPorts) })
+	backup := serveHost(client, client.IP())
+	backup.Backup = true
+	// A stall of the machine may have made the main backend look slow.
+	untroubled := w.do(order{Add: &backup}).Backends[0].Reason == ""
 	waiting := dialFrom(t, client, node.IP())
 	labtest.Consistently(t, 500*time.Millisecond, "the backend is up", func() bool { return w.do(order{}).Backends[0].State == "up" })
 	for _, conn := range held {
 		ask(t, conn)
 		conn.Close()
 	}
-	ask(t, waiting)
+	if name := ask(t, waiting); name != "web" && untroubled {
+		t.Errorf("the client that found no port went to %s", name)
+	}
 }
 
 func TestOutOfMemory(t *testing.T) {
