@@ -98,7 +98,10 @@ func TestOutOfMemory(t *testing.T) {
 	get := func() {
 		t.Helper()
 		fmt.Fprint(conn, "GET / HTTP/1.1\r\nHost: a\r\n\r\n")
-		response := must(http.ReadResponse(bufio.NewReader(conn), nil))
+		response, err := http.ReadResponse(bufio.NewReader(conn), nil)
+		if err != nil {
+			t.Fatal(err)
+		}
 		defer response.Body.Close()
 		if response.StatusCode != http.StatusOK {
 			t.Fatal(response.Status)

@@ -68,7 +68,8 @@ func (b *Backend) KeepsFlows() bool {
 	relieves := func(main *Backend) bool {
 		return main.tier() == tierPrimary && main.wanted() && main.sound() && !main.full()
 	}
-	return b.serving() && !(b.member.Backup && slices.ContainsFunc(b.pool.backends, relieves))
+	relieved := b.member.Backup && slices.ContainsFunc(b.pool.backends, relieves)
+	return b.serving() && !relieved
 }
 
 // Withdrawn reports whether the backend must not be used even as a last resort.
