@@ -12,6 +12,7 @@ import (
 
 	"drover/internal/api"
 	"drover/internal/lab/labtest"
+	"drover/internal/notice"
 )
 
 func TestUDPSessionsLeavePortsForChecksAndForwarding(t *testing.T) {
@@ -65,7 +66,7 @@ func TestForwarderThatLacksPortsBlamesNoServer(t *testing.T) {
 		labtest.Eventually(t, "a query to fail", func() bool { return rcode("other.example.") == dns.RcodeServerFailure })
 	}
 	n.awaitStatus("the shortage", func(s api.Status) bool {
-		return slices.ContainsFunc(s.Warnings, func(w api.Warning) bool { return w.Code == "out-of-ports" })
+		return slices.ContainsFunc(s.Warnings, func(w notice.Warning) bool { return w.Code == notice.OutOfPorts })
 	})
 	must(t, hog.Close())
 	labtest.Eventually(t, "forwarding to recover", func() bool { return rcode("other.example.") == dns.RcodeSuccess })

@@ -93,7 +93,8 @@ func New(options Options) *Set {
 	s.shortages = shortage.NewMonitor(func(kind shortage.Kind) {
 		warning := kind.Warning()
 		options.Event(warning.Code.Kind(), "", warning.Message)
-	}, func() {})
+		options.Changed()
+	}, options.Changed)
 	s.balancers.Store(new([]*balancer))
 	s.kernel = kernel.New(kernel.Options{Log: options.Log, Event: options.Event})
 	s.names = discovery.NewNames(discovery.SystemResolver(), s.rediscover)
