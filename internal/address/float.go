@@ -1,6 +1,7 @@
 package address
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"net/netip"
@@ -281,17 +282,9 @@ func (m *Manager) state(now time.Time, f *float) State {
 	}
 	l := f.sites[0].link
 	state.Interface, state.Index, state.Bridge, state.Via = l.name, l.index, l.bridge, election.Via{MAC: l.mac}
-	for _, s := range slices.Backward(f.sites) {
-		if s.ip().Is4() {
-			state.Via.V4 = l.source(s.ip())
-		} else {
-			state.Via.V6 = l.source(s.ip())
-		}
-	}
-	state.Adverts = Adverts{l.index, state.Via.V4, state.Via.V6}
-	if r := f.want.VRRP; r != nil && r.Interface != "" {
-		state.Adverts = Adverts{}
-		if l, err := named(m.links, r.Interface); err == nil {
+	state.Via.V4, state.Via.V6 = l.sources(f.want.IPs)
+	if r := f.want.VRRP; r != nil {
+		if l, err := named(m.links, cmp.Or(r.Interface, l.name)); err == nil {
 			state.Adverts = advertsOn(l, f.want.Address)
 		}
 	}

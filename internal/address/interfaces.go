@@ -83,11 +83,7 @@ func (s Interfaces) Ask(ctx context.Context, places []Place) (map[netip.Addr][]s
 	unanswered := func(p Place) bool { return len(answers[p.IP]) == 0 }
 	for round := 0; round < rounds && slices.ContainsFunc(places, unanswered); round++ {
 		for _, p := range places {
-			w, own := wires[p.Index], netip.Addr{}
-			if p.IP.Is6() { // as in sendQuestions
-				own = w.link.source(p.IP)
-			}
-			w.send(question(broadcast, w.link.mac, own, p.IP))
+			wires[p.Index].probe(p.IP.WithZone(""))
 		}
 		for over := time.After(pause); over != nil; {
 			select {

@@ -254,13 +254,25 @@ type Adverts struct {
 
 // advertsOn picks the sources that the other routers know this host by.
 func advertsOn(l *hostInterface, a config.Address) Adverts {
-	adverts := Adverts{Index: l.index}
-	for _, ip := range slices.Backward(slices.Concat(a.VRRP.Peers, a.Advertised())) {
-		if ip.Is4() {
-			adverts.V4 = l.source(ip)
-		} else {
-			adverts.V6 = l.source(ip)
-		}
+	adverts, receivers := Adverts{Index: l.index}, a.IPs
+	if a.VRRP.Interface != "" {
+		receivers = slices.Concat(a.VRRP.Peers, a.Advertised())
+	}
+	adverts.V4, adverts.V6 = l.sources(receivers)
+	if a.VRRP.Multicast { // RFC 9568, 5.1.2.1
+		adverts.V6 = l.source(netip.MustParseAddr("fe80::"))
 	}
 	return adverts
+}
+
+// sources is source for the first IP of each version.
+func (l *hostInterface) sources(ips []netip.Addr) (v4, v6 netip.Addr) {
+	for _, ip := range slices.Backward(ips) {
+		if ip.Is4() {
+			v4 = l.source(ip)
+		} else {
+			v6 = l.source(ip)
+		}
+	}
+	return v4, v6
 }

@@ -33,7 +33,7 @@ const (
 // Options are what a Manager needs.
 type Options struct {
 	Log   *slog.Logger
-	Table *netfilter.Table // the manager's alone while Run runs
+	Table *netfilter.Table // the manager's alone
 	Event notice.Recorder
 	// Changed says that Report has news. It must not block.
 	Changed func()
@@ -51,6 +51,8 @@ type Manager struct {
 	wake    chan struct{}
 	seen    chan sighting
 	echoes  chan int
+	stop    context.CancelFunc
+	running sync.WaitGroup
 
 	mu     sync.Mutex // guards the next group
 	next   *Plan
@@ -58,7 +60,7 @@ type Manager struct {
 	news   []change
 	report Report
 
-	// The rest belongs to Run.
+	// The rest belongs to run.
 	plan       Plan
 	crowd      [][6]byte // the members' MACs, in a large cluster
 	floats     []*float
@@ -115,8 +117,20 @@ func (m *Manager) Report() Report {
 	return m.report
 }
 
-// Run works until ctx ends. Call Close or Bequeath afterwards, or Run again.
-func (m *Manager) Run(ctx context.Context) {
+// Start sets the manager to work.
+func (m *Manager) Start() {
+	var ctx context.Context
+	ctx, m.stop = context.WithCancel(context.Background())
+	m.running.Go(func() { m.run(ctx) })
+}
+
+// Stop leaves the kernel as it is, until Start, Bequeath or Close.
+func (m *Manager) Stop() {
+	m.stop()
+	m.running.Wait()
+}
+
+func (m *Manager) run(ctx context.Context) {
 	go watchKernel(ctx, m.noteChange)
 	timer := time.NewTimer(scanEvery)
 	defer timer.Stop()
@@ -248,20 +262,21 @@ func (m *Manager) publish(now time.Time) {
 }
 
 // Bequeath gives the held addresses a longer life, for a process that is about
-// to execute its successor.
-func (m *Manager) Bequeath(lifetime time.Duration) error {
+// to execute its successor. It returns the socket that owns the rules, or -1.
+func (m *Manager) Bequeath(lifetime time.Duration) (table int, err error) {
 	for _, f := range m.floats {
 		for _, s := range f.placed {
 			if err := putAddress(m.handle, s, lifetime); err != nil {
-				return fmt.Errorf("renewing %s: %w", s.ip(), err)
+				return -1, fmt.Errorf("renewing %s: %w", s.ip(), err)
 			}
 		}
 	}
-	return nil
+	return m.opts.Table.FD(), nil
 }
 
-// Close removes all that the manager has added.
+// Close stops the manager, and removes all that it has added.
 func (m *Manager) Close() error {
+	m.Stop()
 	for _, f := range m.floats {
 		m.withdraw(f, nil, nil)
 	}

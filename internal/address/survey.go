@@ -95,14 +95,8 @@ func (m *Manager) ask(now time.Time, f *float) {
 
 func (m *Manager) sendQuestions(f *float) {
 	for _, s := range f.sites {
-		var own netip.Addr
-		if s.ip().Is6() {
-			// Without a source it would be duplicate detection, which can
-			// cost another host its address.
-			own = s.link.source(s.ip())
-		}
 		if w := m.wires[s.link.index]; w != nil {
-			w.send(question(broadcast, s.link.mac, own, s.ip()))
+			w.probe(s.ip())
 		}
 	}
 }

@@ -123,6 +123,17 @@ func (w *wire) send(frames ...[]byte) {
 	}
 }
 
+// probe asks who has ip.
+func (w *wire) probe(ip netip.Addr) {
+	var own netip.Addr
+	if ip.Is6() {
+		// Without a source it would be duplicate detection, which can
+		// cost another host its address.
+		own = w.link.source(ip)
+	}
+	w.send(question(broadcast, w.link.mac, own, ip))
+}
+
 func (w *wire) remember(heard neighbour) {
 	w.witnesses = slices.DeleteFunc(w.witnesses, func(n neighbour) bool { return n.ip == heard.ip })
 	w.witnesses = append(w.witnesses, heard)

@@ -9,6 +9,8 @@ import (
 	"github.com/google/nftables"
 	"github.com/mdlayher/netlink"
 	"golang.org/x/sys/unix"
+
+	"drover/internal/config"
 )
 
 // tableOwned is NFT_TABLE_F_OWNER, from Linux 5.12: the kernel removes the table
@@ -23,6 +25,14 @@ type Table struct {
 	applied Ruleset
 	current bool // the kernel has what applied says
 	unowned bool // the kernel is too old for owned tables
+}
+
+// Name keeps apart the rules of two clusters that share a host.
+func Name(ports config.Ports) string {
+	if ports == config.DefaultPorts {
+		return "drover"
+	}
+	return fmt.Sprintf("drover-%d", ports)
 }
 
 // New returns the tables with this name. If a previous incarnation of the

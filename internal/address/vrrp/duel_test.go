@@ -1,9 +1,9 @@
 package vrrp
 
 import (
-	"context"
 	"flag"
 	"fmt"
+	"log/slog"
 	"net"
 	"net/netip"
 	"os"
@@ -16,7 +16,9 @@ import (
 	"testing"
 	"time"
 
+	"drover/internal/address"
 	"drover/internal/config"
+	"drover/internal/election"
 	"drover/internal/lab"
 	"drover/internal/lab/labtest"
 	"drover/internal/notice"
@@ -27,33 +29,72 @@ func TestMain(m *testing.M) {
 	m.Run()
 }
 
-// node is a speaker on a host in the lab.
+// node is a speaker on a host in the lab, and what the election has told it.
 type node struct {
 	*Speaker
 	host *labtest.Host
-	told atomic.Pointer[State] // as of the last Changed
+	duty address.Duty
+	told atomic.Pointer[state] // as of the last Changed
 }
+
+// Activate puts the node in charge. With inherit, the cluster was master.
+func (n *node) Activate(inherit bool) {
+	n.duty.View = election.View{Role: election.Holding, Inherited: inherit}
+	n.Announce(n.duty)
+}
+
+// Deactivate leaves the address to no member, or else to another.
+func (n *node) Deactivate(resign bool) {
+	n.duty.View = election.View{Role: election.Standby, Holder: 1}
+	if resign {
+		n.duty.Holder = 0
+	}
+	n.Announce(n.duty)
+}
+
+func (n *node) SetLink(index int, v4, v6 netip.Addr) {
+	n.duty.State.Adverts = address.Adverts{Index: index, V4: v4, V6: v6}
+	n.Announce(n.duty)
+}
+
+func (n *node) State() state { return n.update(func(time.Time) {}).state }
+
+func (n *node) Warnings() notice.Warnings { return n.update(func(time.Time) {}).warnings }
 
 func startNode(t *testing.T, host *labtest.Host, vrrp config.VRRP, ips ...netip.Addr) *node {
 	n := &node{host: host}
-	n.told.Store(&State{})
-	n.Speaker = NewSpeaker(Options{
-		Address: config.Address{Name: "api", IPs: ips, VRRP: &vrrp},
+	n.told.Store(&state{})
+	var run func()
+	n.Speaker = NewSpeaker(address.Services{
+		Log:     slog.New(slog.DiscardHandler),
 		Changed: func() { n.told.Store(new(n.State())) },
 		Event:   func(_ notice.Kind, _, message string) { t.Log(host.Name, message) },
-	})
+		Go:      func(work func()) { run = work },
+	}, config.Address{Name: "api", IPs: ips, VRRP: &vrrp})
 	host.Do(func() error {
 		eth0, err := net.InterfaceByName("eth0")
-		if err == nil {
-			n.SetLink(eth0.Index, host.IP(), host.IP6())
+		if err != nil {
+			return err
 		}
+		source6 := host.IP6()
+		addrs, err := eth0.Addrs()
+		for _, a := range addrs {
+			if ip := netip.MustParsePrefix(a.String()).Addr(); vrrp.Multicast && ip.Is6() && ip.IsLinkLocalUnicast() {
+				source6 = ip
+			}
+		}
+		n.SetLink(eth0.Index, host.IP(), source6)
 		return err
 	})
-	ctx, cancel := context.WithCancel(context.Background())
 	done := make(chan error)
-	go func() { done <- host.Host.Do(func() error { return n.Run(ctx) }) }() // Run opens its sockets itself
+	go func() {
+		done <- host.Host.Do(func() error {
+			run() // it opens its sockets itself
+			return nil
+		})
+	}()
 	t.Cleanup(func() {
-		cancel()
+		n.Close(false)
 		if err := <-done; err != nil {
 			t.Error(err)
 		}

@@ -148,6 +148,16 @@ func (r *router) deactivate(resign bool, now time.Time) {
 	r.demote("it no longer speaks for the cluster")
 }
 
+// setYielding makes the cluster the last choice among the routers. As master it
+// keeps the address but resigns in every advert, so any backup takes over.
+func (r *router) setYielding(yielding bool, now time.Time) {
+	changed := r.yielding != yielding
+	r.yielding = yielding
+	if changed && r.master {
+		r.send(r.Priority, now)
+	}
+}
+
 // hearMember notes that the cluster is master through another node.
 func (r *router) hearMember(from netip.Addr, priority uint8) {
 	if priority != priorityResign {
@@ -227,8 +237,8 @@ func (r *router) waitsUntil() time.Time {
 	return r.downAt[ipv4]
 }
 
-func (r *router) state(now time.Time) State {
-	s := State{Master: r.master, Announce: r.announce}
+func (r *router) state(now time.Time) state {
+	s := state{Master: r.master, Announce: r.announce}
 	for _, rival := range r.rivals {
 		if now.Before(rival.until) && !s.Rival.IsValid() {
 			s.Rival = rival.from

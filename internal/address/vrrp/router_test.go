@@ -143,13 +143,13 @@ func TestRFC9568_6_4_3_Master(t *testing.T) {
 	for name, c := range map[string]struct {
 		from     netip.Addr
 		priority uint8
-		want     State
+		want     state
 	}{
-		"yields to a higher priority":            {lower, 101, State{Rival: lower}},
-		"yields to an equal at a higher address": {higher, 100, State{Rival: higher}},
-		"answers an equal at a lower address":    {lower, 100, State{Master: true, Announce: 1}},
-		"answers a lower priority":               {higher, 99, State{Master: true, Announce: 1}},
-		"answers priority 0":                     {higher, 0, State{Master: true}},
+		"yields to a higher priority":            {lower, 101, state{Rival: lower}},
+		"yields to an equal at a higher address": {higher, 100, state{Rival: higher}},
+		"answers an equal at a lower address":    {lower, 100, state{Master: true, Announce: 1}},
+		"answers a lower priority":               {higher, 99, state{Master: true, Announce: 1}},
+		"answers priority 0":                     {higher, 0, state{Master: true}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			s := asMaster(t)

@@ -13,10 +13,9 @@ import (
 // to open its sockets.
 const housekeeping = time.Second
 
-// Run listens, and speaks while it is active, until ctx ends. It does not
-// resign by itself, since the process may be back at once. Trouble with the
+// run listens, and speaks while it is active, until ctx ends. Trouble with the
 // sockets becomes a warning, and the speaker stays a backup meanwhile.
-func (s *Speaker) Run(ctx context.Context) error {
+func (s *Speaker) run(ctx context.Context) {
 	var readers sync.WaitGroup
 	defer readers.Wait()
 	defer s.update(func(time.Time) { s.closeSockets() })
@@ -26,7 +25,7 @@ func (s *Speaker) Run(ctx context.Context) error {
 	for {
 		select {
 		case <-ctx.Done():
-			return nil
+			return
 		case <-s.wake:
 		case <-timer.C:
 		}
@@ -45,8 +44,8 @@ func (s *Speaker) step() time.Time {
 	now := time.Now()
 	s.instance.tick(now)
 	s.flush()
-	before, after, events := s.published, s.view(now), s.events
-	s.published, s.events = after, nil
+	before, after := s.published, s.view(now)
+	s.published = after
 	s.wakesAt = now.Add(housekeeping)
 	if next := s.instance.next(now); !next.IsZero() && next.Before(s.wakesAt) {
 		s.wakesAt = next
@@ -54,14 +53,10 @@ func (s *Speaker) step() time.Time {
 	wakesAt := s.wakesAt
 	s.mu.Unlock()
 
-	if !before.equal(after) && s.opts.Changed != nil {
-		s.opts.Changed()
+	if !before.equal(after) {
+		s.Changed()
 	}
-	after.warnings.Since(before.warnings).Log(s.log)
-	for _, e := range events {
-		e.Subject = s.opts.Address.Name
-		s.opts.Event.Record(e)
-	}
+	after.warnings.Since(before.warnings).Log(s.Log)
 	return wakesAt
 }
 
@@ -75,13 +70,13 @@ func (s *Speaker) attach() (opened []*socket) {
 		return nil
 	}
 
-	sockets, actual, err := s.open(want)
+	sockets, err := openAll(want)
 	s.update(func(now time.Time) {
 		if s.link != want {
-			closeAll(sockets) // SetLink has asked for another round
+			closeAll(sockets) // attachTo has asked for another round
 			return
 		}
-		s.sockets, s.instance.sources, s.linkErr = sockets, actual.sources, err
+		s.sockets, s.linkErr = sockets, err
 		s.instance.setLink(err == nil, now)
 		s.instance.advertAt = now // a master has had no voice so far
 		opened = slices.DeleteFunc(sockets[:], func(s *socket) bool { return s == nil })
@@ -89,11 +84,11 @@ func (s *Speaker) attach() (opened []*socket) {
 	return opened
 }
 
-// open opens all of a link's sockets or none, and settles its sources.
-func (s *Speaker) open(l attachment) (sockets [families]*socket, actual attachment, err error) {
+// openAll opens all of a link's sockets or none.
+func openAll(l attachment) (sockets [families]*socket, err error) {
 	iface, err := net.InterfaceByIndex(l.ifindex)
 	if err != nil {
-		return sockets, l, err
+		return sockets, err
 	}
 	for f, source := range l.sources {
 		if source.IsValid() {
@@ -104,12 +99,9 @@ func (s *Speaker) open(l attachment) (sockets [families]*socket, actual attachme
 	}
 	if err != nil {
 		closeAll(sockets)
-		return [families]*socket{}, l, err
+		return [families]*socket{}, err
 	}
-	if s.opts.Address.VRRP.Multicast && l.sources[ipv6].IsValid() {
-		l.sources[ipv6] = linkLocal(iface, l.sources[ipv6], s.opts.Address.IPs)
-	}
-	return sockets, l, nil
+	return sockets, nil
 }
 
 func (s *Speaker) closeSockets() {

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
-	"slices"
 	"syscall"
 
 	netipv4 "golang.org/x/net/ipv4"
@@ -116,22 +115,4 @@ func parseIPv6(b, control []byte, from net.IP) (packet, error) {
 func toAddr(ip net.IP) netip.Addr {
 	addr, _ := netip.AddrFromSlice(ip)
 	return addr
-}
-
-// linkLocal is the source that RFC 9568 5.1.2.1 asks for: given if that is
-// link-local, else the interface's, else given after all.
-func linkLocal(link *net.Interface, given netip.Addr, floating []netip.Addr) netip.Addr {
-	if given.IsLinkLocalUnicast() {
-		return given
-	}
-	addrs, _ := link.Addrs()
-	// The kernel lists the newest first, and a floating address is a newcomer.
-	for _, a := range slices.Backward(addrs) {
-		if subnet, ok := a.(*net.IPNet); ok && subnet.IP.To4() == nil {
-			if ip := toAddr(subnet.IP); ip.IsLinkLocalUnicast() && !slices.Contains(floating, ip) {
-				return ip
-			}
-		}
-	}
-	return given
 }

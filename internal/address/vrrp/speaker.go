@@ -5,33 +5,21 @@ package vrrp
 
 import (
 	"cmp"
+	"context"
 	"fmt"
-	"log/slog"
 	"net/netip"
 	"slices"
 	"sync"
 	"time"
 
+	"drover/internal/address"
 	"drover/internal/config"
 	"drover/internal/notice"
 	"drover/internal/wakeup"
 )
 
-// maxEvents bounds the events that wait for a slow callback.
-const maxEvents = 64
-
-// Options configure a Speaker. The callbacks may be nil. Only Run calls them,
-// with no lock held, so they may call the Speaker.
-type Options struct {
-	Log     *slog.Logger
-	Address config.Address // with VRRP set
-	// Changed follows a change of State or Warnings.
-	Changed func()
-	Event   notice.Recorder
-}
-
-// State is what the keeper acts on.
-type State struct {
+// state is what the router has decided.
+type state struct {
 	Master bool       // this node should have the address
 	Rival  netip.Addr // the master outside the cluster, if one is heard
 	// Announce rises when a master should announce the address again, because
@@ -39,21 +27,21 @@ type State struct {
 	Announce uint64
 }
 
-// Speaker speaks VRRP for one floating address. Its methods are safe for
-// concurrent use, and all but Run take effect before they return, without waiting.
+// Speaker is the address.Announcer for VRRP. The node that is in charge of the address
+// speaks for the cluster, and has the address only while it is the master.
 type Speaker struct {
-	opts Options
-	log  *slog.Logger
+	address.Services
 	wake chan struct{}
+	stop context.CancelFunc
 
-	mu        sync.Mutex // guards all below; never held across a callback
+	mu        sync.Mutex // guards all below
 	instance  *instance
 	link      attachment
-	sockets   [families]*socket // for link, once Run has opened them
+	sockets   [families]*socket // for link, once run has opened them
 	linkErr   error             // why the link is of no use
 	sendErr   error             // of the last advert
 	events    notice.Events     // not yet delivered
-	wakesAt   time.Time         // when Run's timer fires
+	wakesAt   time.Time         // when run's timer fires
 	published view              // as of the last Changed
 }
 
@@ -64,41 +52,67 @@ type attachment struct {
 }
 
 type view struct {
-	state    State
+	state    state
 	warnings notice.Warnings
 }
 
 func (v view) equal(o view) bool { return v.state == o.state && slices.Equal(v.warnings, o.warnings) }
 
-// NewSpeaker makes a speaker that is inactive and has no link.
-func NewSpeaker(opts Options) *Speaker {
-	return &Speaker{
-		opts: opts, log: cmp.Or(opts.Log, slog.New(slog.DiscardHandler)),
-		wake: make(chan struct{}, 1), instance: newInstance(opts.Address),
-	}
+// NewSpeaker starts a speaker for an address that has VRRP settings.
+func NewSpeaker(services address.Services, a config.Address) *Speaker {
+	ctx, stop := context.WithCancel(context.Background())
+	s := &Speaker{Services: services, wake: make(chan struct{}, 1), stop: stop, instance: newInstance(a)}
+	s.Go(func() { s.run(ctx) })
+	return s
 }
 
-// SetLink names the interface, or 0 while it is down, and this node's own
-// addresses on it. A source is needed for each IP version that the floating
-// address has. IPv6 multicast goes out from the interface's link-local address
-// if source6 is not one.
-func (s *Speaker) SetLink(ifindex int, source4, source6 netip.Addr) {
-	s.update(func(now time.Time) {
-		l := attachment{ifindex, [families]netip.Addr{source4.Unmap(), source6.WithZone("")}}
-		for f, addrs := range s.instance.addrs {
-			if len(addrs) == 0 {
-				l.sources[f] = netip.Addr{} // so that its changes change nothing
-			}
+// Announce implements address.Announcer.
+func (s *Speaker) Announce(d address.Duty) address.Standing {
+	v := s.update(func(now time.Time) {
+		r := s.instance
+		r.setYielding(d.Yielding, now)
+		s.attachTo(d.State, now)
+		r.members = d.Members // not the dead ones, whose machines may be running keepalived again
+		switch speak := d.Role.InCharge(); {
+		case speak && !r.active:
+			r.activate(d.Inherited || d.Held, now)
+		case !speak && r.active:
+			r.deactivate(d.Holder == 0 && d.Partner == 0, now) // it resigns unless a member carries on
 		}
-		if l == s.link {
-			return
-		}
-		s.link, s.instance.sources = l, l.sources
-		s.closeSockets()
-		s.linkErr = s.checkSources()
-		s.instance.setLink(ifindex != 0 && s.linkErr == nil, now)
-		s.poke()
 	})
+	standing := address.Standing{Ceded: d.Role.InCharge() && !v.state.Master, Rounds: v.state.Announce, Warnings: v.warnings}
+	if v.state.Rival.IsValid() {
+		standing.Outsider = fmt.Sprint("the VRRP router ", v.state.Rival)
+	}
+	return standing
+}
+
+// Close implements address.Announcer.
+func (s *Speaker) Close(withdraw bool) {
+	s.update(func(now time.Time) { s.instance.deactivate(withdraw, now) })
+	s.stop()
+}
+
+// attachTo takes the interface, and this node's own addresses on it. One is needed
+// for each IP version that the floating address has.
+func (s *Speaker) attachTo(state address.State, now time.Time) {
+	l := attachment{state.Adverts.Index, [families]netip.Addr{state.Adverts.V4, state.Adverts.V6}}
+	if state.Problem != "" {
+		l.ifindex = 0
+	}
+	for f, addrs := range s.instance.addrs {
+		if len(addrs) == 0 {
+			l.sources[f] = netip.Addr{} // so that its changes change nothing
+		}
+	}
+	if l == s.link {
+		return
+	}
+	s.link, s.instance.sources = l, l.sources
+	s.closeSockets()
+	s.linkErr = s.checkSources()
+	s.instance.setLink(l.ifindex != 0 && s.linkErr == nil, now)
+	wakeup.Raise(s.wake)
 }
 
 func (s *Speaker) checkSources() error {
@@ -112,53 +126,6 @@ func (s *Speaker) checkSources() error {
 	return nil
 }
 
-// Activate makes this node the cluster's speaker. With inherit, the cluster was
-// master, and this node carries on as master at once, unless it hears that an
-// outside router is master after all. Otherwise it is a backup whose timers have
-// run since it began to listen.
-func (s *Speaker) Activate(inherit bool) {
-	s.update(func(now time.Time) { s.instance.activate(inherit, now) })
-}
-
-// Deactivate undoes Activate. With resign, a master tells the other routers to
-// take over; without, it leaves its place to another node.
-func (s *Speaker) Deactivate(resign bool) {
-	s.update(func(now time.Time) { s.instance.deactivate(resign, now) })
-}
-
-// SetYielding makes the cluster the last choice among the routers. As master it
-// keeps the address but resigns in every advert, so any backup takes over.
-func (s *Speaker) SetYielding(yielding bool) {
-	s.update(func(now time.Time) {
-		if r := s.instance; r.yielding != yielding {
-			r.yielding = yielding
-			if r.master {
-				r.send(r.Priority, now)
-			}
-		}
-	})
-}
-
-// SetMembers names the cluster's nodes, whose adverts are never a rival's. Leave
-// the dead ones out: their machines may be running keepalived again.
-func (s *Speaker) SetMembers(members []netip.Addr) {
-	s.update(func(time.Time) { s.instance.members = slices.Clone(members) })
-}
-
-// State is the speaker's state.
-func (s *Speaker) State() State {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.instance.state(time.Now())
-}
-
-// Warnings lists what an operator should look at.
-func (s *Speaker) Warnings() notice.Warnings {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.view(time.Now()).warnings
-}
-
 func (s *Speaker) view(now time.Time) view {
 	v := view{s.instance.state(now), s.instance.warnings(now)}
 	if err := cmp.Or(s.linkErr, s.sendErr); err != nil {
@@ -167,23 +134,26 @@ func (s *Speaker) view(now time.Time) view {
 	return v
 }
 
-// update makes a change under the lock and carries out its consequences. Run
-// is woken only if it has something to do sooner than it planned.
-func (s *Speaker) update(change func(now time.Time)) {
+// update makes a change under the lock, and returns the outcome. run is woken only
+// if it has something to do sooner than it planned.
+func (s *Speaker) update(change func(now time.Time)) view {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	now := time.Now()
 	change(now)
 	s.flush()
-	if next := s.instance.next(now); len(s.events) > 0 || !s.view(now).equal(s.published) || !next.IsZero() && next.Before(s.wakesAt) {
-		s.poke()
+	v, next := s.view(now), s.instance.next(now)
+	if !v.equal(s.published) || !next.IsZero() && next.Before(s.wakesAt) {
+		wakeup.Raise(s.wake)
 	}
+	return v
 }
 
 func (s *Speaker) flush() {
 	out := s.instance.take()
-	s.events = append(s.events, out.events...)
-	s.events = s.events[max(0, len(s.events)-maxEvents):]
+	for _, e := range out.events {
+		s.Event(e.Kind, s.instance.name, e.Message)
+	}
 	for _, priority := range out.adverts {
 		s.sendErr = nil
 		for _, p := range s.instance.packets(priority) {
@@ -197,8 +167,4 @@ func (s *Speaker) flush() {
 	if !s.instance.master {
 		s.sendErr = nil
 	}
-}
-
-func (s *Speaker) poke() {
-	wakeup.Raise(s.wake)
 }

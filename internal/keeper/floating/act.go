@@ -20,12 +20,12 @@ func (l *Loop) act(now time.Time) {
 		state, known := l.report.States[e.Name]
 		e.view = l.engine.View(now, e.key)
 		if known {
-			l.route(e, state, members)
+			l.announce(e, state, members)
 		}
 		handingOver := e.view.Role == election.Offering || e.view.Role == election.Draining
 		e.failed = e.checkFails() && !e.Graceful || e.failed && handingOver
 		want := e.want()
-		if want.Stage != e.stage || e.local.Ceded != e.router.ceded() {
+		if want.Stage != e.stage || e.local.Ceded != e.standing.Ceded {
 			e.stage, l.stale = want.Stage, true
 		}
 		plan.Wants = append(plan.Wants, want)
@@ -33,7 +33,6 @@ func (l *Loop) act(now time.Time) {
 		if holding {
 			held = append(held, e.IPs...)
 		}
-		l.acquire(e, holding)
 		l.notify(e, holding)
 	}
 	l.opts.Workers.SetHeld(held)
@@ -46,17 +45,27 @@ func (l *Loop) act(now time.Time) {
 	}
 }
 
+// announce tells the address's announcers of this node's part in it.
+func (l *Loop) announce(e *entry, state address.State, members []netip.Addr) {
+	pending := e.standing.Pending
+	e.standing = e.announcers.Announce(address.Duty{
+		View: e.view, Address: e.Address, State: state, Members: members, Held: e.stage.Mode == address.Held,
+		Yielding: e.view.Role == election.Holding && e.local.Fitness <= election.Drained && !l.aboutToMove(e),
+	})
+	l.stale = l.stale || pending != e.standing.Pending
+}
+
 // want is what the kernel should do for the address's role.
 func (e *entry) want() address.Want {
 	v := e.view
 	want := address.Want{Address: e.Address, PassTo: v.PassTo, Conduct: address.Conduct{
-		Stage: address.Stage{Term: v.Term}, Announcements: v.Announcements + e.router.state.Announce,
-		Hushed: v.Hushed, Probe: v.Probe, Solicit: v.Solicit, Abort: e.stuck, Failed: e.failed,
+		Stage: address.Stage{Term: v.Term}, Announcements: e.standing.Rounds,
+		Hushed: !e.standing.OnLink, Probe: v.Probe, Solicit: v.Solicit, Abort: e.stuck, Failed: e.failed,
 	}}
 	switch {
 	case v.Role == election.Standby:
 		want.Lost = v.Holder != 0 || v.Partner != 0 || e.local.Fitness != election.Ineligible
-	case e.router.ceded(), v.Role != election.Holding && e.stage.Mode == address.Released:
+	case e.standing.Ceded, v.Role != election.Holding && e.stage.Mode == address.Released:
 		want.Lost = true
 	case v.Role == election.Draining && e.failed: // only planned work has a drain
 		want.Lost = true

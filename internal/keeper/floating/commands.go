@@ -11,93 +11,11 @@ import (
 
 	"drover/internal/address"
 	"drover/internal/election"
-	"drover/internal/health"
 	"drover/internal/notice"
 )
 
-const (
-	commandTimeout = 30 * time.Second
-	// stopTimeout bounds the commands that are still to run when a node stops.
-	stopTimeout       = 5 * time.Second
-	firstAcquirePause = 250 * time.Millisecond
-	lastAcquirePause  = 10 * time.Second
-)
-
-// environment describes an address to a command.
-func (l *Loop) environment(e *entry) []string {
-	ips := make([]string, len(e.IPs))
-	for i, ip := range e.IPs {
-		ips[i] = ip.String()
-	}
-	return []string{
-		"DROVER_ADDRESS=" + e.Name, "DROVER_IP=" + ips[0], "DROVER_IPS=" + strings.Join(ips, " "),
-		"DROVER_INTERFACE=" + l.report.States[e.Name].Interface, "DROVER_NODE=" + l.name(l.self),
-	}
-}
-
-func runCommand(ctx context.Context, argv, env []string) error {
-	ctx, cancel := context.WithTimeout(ctx, commandTimeout)
-	defer cancel()
-	output, err := health.RunCommand(ctx, argv, env)
-	if err != nil && output != "" {
-		return fmt.Errorf("%w; it printed %q", err, output)
-	}
-	return err
-}
-
-// acquirer runs an address's acquire command until it succeeds: once for each
-// tenure, and again after each conflict won, in which the rival may have run it.
-type acquirer struct {
-	occasion [2]uint64
-	stop     context.CancelFunc // nil while there is no occasion
-	done     bool
-	failure  error
-}
-
-func (a *acquirer) reset() {
-	if a.stop != nil {
-		a.stop()
-	}
-	*a = acquirer{}
-}
-
-func (e *entry) acquired() bool { return len(e.Acquire) == 0 || e.acquirer.done }
-
-func (l *Loop) acquire(e *entry, holding bool) {
-	a, occasion := &e.acquirer, [2]uint64{e.view.Term, e.view.Victories}
-	if len(e.Acquire) == 0 || !holding || e.view.Hushed {
-		a.reset()
-		return
-	}
-	if a.stop != nil && a.occasion == occasion {
-		return
-	}
-	a.reset()
-	var ctx context.Context
-	ctx, a.stop = context.WithCancel(l.ctx)
-	a.occasion = occasion
-	argv, env := e.Acquire, l.environment(e)
-	l.background.Go(func() {
-		for pause := firstAcquirePause; ctx.Err() == nil; pause = min(2*pause, lastAcquirePause) {
-			err := runCommand(ctx, argv, env)
-			l.post(ctx, func() {
-				if err == nil {
-					l.opts.Event(notice.AddressAcquired, e.Name, "the acquire command of "+e.Name+" succeeded")
-				} else if a.failure == nil {
-					l.opts.Event(notice.AcquireFailed.Kind(), e.Name, fmt.Sprintf("the acquire command of %s failed, and is tried again: %v", e.Name, err))
-				}
-				a.done, a.failure = err == nil, err
-			})
-			if err == nil {
-				return
-			}
-			select {
-			case <-ctx.Done():
-			case <-time.After(pause):
-			}
-		}
-	})
-}
+// stopTimeout bounds the commands that are still to run when a node stops.
+const stopTimeout = 5 * time.Second
 
 // Notice is a node's state for an address, in keepalived's words.
 type Notice string
@@ -153,7 +71,7 @@ func (l *Loop) notification(e *entry, state Notice) (calls []invocation) {
 	if e.VRRP != nil {
 		priority = int(e.VRRP.Priority)
 	}
-	env := append(l.environment(e), "DROVER_STATE="+string(state), "DROVER_REASON="+e.reason)
+	env := append(address.Environment(e.Address, l.report.States[e.Name], l.name(l.self)), "DROVER_STATE="+string(state), "DROVER_REASON="+e.reason)
 	own := map[Notice][]string{noticeMaster: e.OnMaster, noticeBackup: e.OnBackup, noticeFault: e.OnFault, noticeStop: e.OnStop}
 	if argv := own[state]; len(argv) > 0 {
 		calls = append(calls, invocation{"on_" + strings.ToLower(string(state)), argv, env})
@@ -197,7 +115,7 @@ func (l *Loop) runNotifications(name string, queue <-chan []invocation, pending 
 	defer context.AfterFunc(l.ctx, func() { time.AfterFunc(stopTimeout, cancel) })()
 	for calls := range queue {
 		for _, call := range calls {
-			if err := runCommand(ctx, call.argv, call.env); err != nil {
+			if err := address.RunCommand(ctx, call.argv, call.env); err != nil {
 				l.opts.Event(notice.NotifyFailed, name, fmt.Sprintf("the %s command of %s failed: %v", call.key, name, err))
 			}
 		}

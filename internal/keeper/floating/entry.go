@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"drover/internal/address"
+	"drover/internal/address/vrrp"
 	"drover/internal/config"
 	"drover/internal/election"
 	"drover/internal/health"
@@ -26,11 +27,11 @@ type entry struct {
 	view    election.View
 	stage   address.Stage // what the kernel was last asked for
 
-	result    *health.Result // of its check; nil before the first
-	stopCheck context.CancelFunc
-	router    router
-	acquirer  acquirer
-	notifier  notifier
+	result     *health.Result // of its check; nil before the first
+	stopCheck  context.CancelFunc
+	announcers address.Announcers
+	standing   address.Standing // as they last told it
+	notifier   notifier
 }
 
 // configure takes a config. Addresses that stay keep their state.
@@ -39,7 +40,7 @@ func (l *Loop) configure(cfg *config.Config) {
 	l.cfg, l.entries, l.stale, l.reconfigured = cfg, nil, true, true
 	settings := election.Settings{Timing: election.Timing(cfg.Election), Nodes: cfg.Nodes.Count}
 	for _, a := range cfg.Addresses {
-		e := &entry{key: keyOf(a.IPs[0])}
+		e := &entry{key: keyOf(a.IPs[0]), announcers: address.Announcers{"link": address.Neighbours{}}}
 		if i := slices.IndexFunc(old, func(o *entry) bool { return o.continuesAs(a, cfg.Addresses) }); i >= 0 {
 			e = old[i]
 			old = slices.Delete(old, i, i+1)
@@ -50,18 +51,31 @@ func (l *Loop) configure(cfg *config.Config) {
 		if !reflect.DeepEqual(was.Check.Undated(), a.Check.Undated()) {
 			l.startCheck(e)
 		}
-		if !reflect.DeepEqual(was.VRRP, a.VRRP) || !slices.Equal(was.IPs, a.IPs) {
-			l.startRouter(e)
-		}
-		if !slices.Equal(was.Acquire, a.Acquire) {
-			e.acquirer.reset()
-		}
+		l.startAnnouncers(e, was)
 		l.entries, settings.Addresses = append(l.entries, e), append(settings.Addresses, e.key)
 	}
 	for _, e := range old {
 		e.retire()
 	}
 	l.engine.Configure(settings)
+}
+
+// startAnnouncers replaces those whose settings have changed. Nothing else in this
+// package knows which kinds there are.
+func (l *Loop) startAnnouncers(e *entry, was config.Address) {
+	services := address.Services{Node: l.name(l.self), Log: l.opts.Log, Event: l.opts.Event, Changed: l.opts.Inbox.Poke, Go: l.background.Go}
+	if !reflect.DeepEqual(was.VRRP, e.VRRP) || !slices.Equal(was.IPs, e.IPs) {
+		e.announcers.Remove("vrrp")
+		if e.VRRP != nil {
+			e.announcers["vrrp"] = vrrp.NewSpeaker(services, e.Address)
+		}
+	}
+	if !slices.Equal(was.Acquire, e.Acquire) {
+		e.announcers.Remove("acquire")
+		if len(e.Acquire) > 0 {
+			e.announcers["acquire"] = &address.Acquirer{Services: services}
+		}
+	}
 }
 
 func (l *Loop) startCheck(e *entry) {
@@ -87,8 +101,7 @@ func (e *entry) retire() {
 	if e.stopCheck != nil {
 		e.stopCheck()
 	}
-	e.router.close()
-	e.acquirer.reset()
+	e.announcers.Close(true)
 	e.notifier.close()
 }
 

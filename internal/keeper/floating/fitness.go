@@ -41,7 +41,7 @@ func (l *Loop) assess(now time.Time) {
 		}
 		l.engine.SetLocal(e.key, e.local)
 		l.engine.SetSurvey(e.key, state.Survey)
-		if state.Applied == e.stage && (e.stage.Mode != address.Held || e.acquired()) {
+		if state.Applied == e.stage && (e.stage.Mode != address.Held || !e.standing.Pending) {
 			l.engine.Applied(now, e.key, e.stage.Term)
 			if state.Drained || e.stage.Mode == address.Released {
 				l.engine.Drained(now, e.key, e.stage.Term)
@@ -59,7 +59,7 @@ func (l *Loop) assess(now time.Time) {
 
 // judge works out how well this node would serve an address, and why.
 func (l *Loop) judge(e *entry, self mesh.Member, state address.State, path workers.Health) {
-	local := election.Local{Via: state.Via, Ceded: e.router.ceded(), Unplugged: state.Problem != ""}
+	local := election.Local{Via: state.Via, Ceded: e.standing.Ceded, Unplugged: state.Problem != ""}
 	local.Preference = preference(e.Prefer, self.Name)
 	exclusion := excluded(e.Address, self.Labels, l.opts.NoExec)
 	switch {

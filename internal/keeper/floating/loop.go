@@ -1,11 +1,12 @@
 // Package floating is the keeper's one loop around the election. It feeds the
 // engine with heartbeats and this node's fitness, and turns its decisions into a
-// plan for the kernel, VRRP adverts and the users' commands.
+// plan for the kernel, a duty for the announcers, and notifications.
 //
 // Nothing on the loop's goroutine waits for a disk, a child or netlink.
 package floating
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"log/slog"
@@ -19,6 +20,7 @@ import (
 	"drover/internal/heartbeat"
 	"drover/internal/keeper/workers"
 	"drover/internal/mesh"
+	"drover/internal/netfilter"
 	"drover/internal/notice"
 )
 
@@ -42,14 +44,14 @@ type Loop struct {
 	self       election.NodeID
 	calls      chan func(now time.Time)
 	ended      chan struct{}
-	background sync.WaitGroup // checks, commands and VRRP speakers
+	background sync.WaitGroup // checks, commands and announcers
 
 	// The rest belongs to Run.
 	ctx     context.Context // of the background work
 	cfg     *config.Config
 	engine  *election.Engine
 	link    *transport
-	kernel  *kernel
+	kernel  *address.Manager
 	entries []*entry // in the config's order
 	report  address.Report
 	plan    address.Plan
@@ -75,7 +77,9 @@ func New(opts Options) (*Loop, error) {
 	if l.link, err = newTransport(opts, codec); err != nil {
 		return nil, err
 	}
-	if l.kernel, err = newKernel(opts); err != nil {
+	table := netfilter.New(netfilter.Name(opts.Config.Ports), cmp.Or(opts.From, &Handoff{Table: -1}).Table)
+	l.kernel, err = address.New(address.Options{Log: opts.Log, Table: table, Event: opts.Event, Changed: opts.Inbox.Poke, Cut: opts.Workers.Cut})
+	if err != nil {
 		l.link.close()
 		return nil, err
 	}
@@ -94,7 +98,7 @@ func (l *Loop) Run(ctx context.Context) error {
 	if l.opts.From != nil {
 		l.resume(l.started, l.opts.From)
 	}
-	l.kernel.start()
+	l.kernel.Start()
 
 	inbox := l.opts.Inbox
 	defer context.AfterFunc(ctx, inbox.sleeper.Wake)()
@@ -108,7 +112,7 @@ func (l *Loop) Run(ctx context.Context) error {
 	}
 
 	// Peers take over at once, so the addresses go first.
-	err := l.kernel.close()
+	err := l.kernel.Close()
 	l.engine.Leave()
 	l.link.sendAll(l.engine.Step(time.Now()).Sends)
 	l.link.close()

@@ -3,7 +3,6 @@ package floating
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"maps"
 	"net/netip"
 	"os"
@@ -98,8 +97,8 @@ func (l *Loop) describe(now time.Time, e *entry, v election.View, peers []electi
 	a := api.Address{Name: e.Name, IPs: e.IPs, Standbys: []string{}}
 	state := l.report.States[e.Name]
 	switch {
-	case v.Claim.Ceded && e.router.state.Rival.IsValid():
-		a.Reason = fmt.Sprintf("the VRRP router %s has it", e.router.state.Rival)
+	case v.Claim.Ceded && e.standing.Outsider != "":
+		a.Reason = e.standing.Outsider + " has it"
 	case v.Claim.Ceded:
 		a.Reason = "it waits for its turn as a VRRP backup"
 	case v.Relayed:
@@ -174,16 +173,10 @@ func (l *Loop) addressWarnings(e *entry, v election.View) (warnings notice.Warni
 	} else if v.Holder == 0 && state.Survey.Use == election.ByMember {
 		warnings.Add(notice.Isolated, "hears no heartbeat, though a member answers for %s; open UDP port %d", e.Name, l.link.port)
 	}
-	if err := e.acquirer.failure; err != nil {
-		warnings.Add(notice.AcquireFailed, "the acquire command of %s fails: %v", e.Name, err)
-	}
 	if state.Bridge && l.shares(e) && bridgesAreFiltered(e.IPs[0]) {
 		warnings.Add(notice.SharingOnBridge, "%s is a bridge and br_netfilter is on, so a shared port of %s is not balanced", state.Interface, e.Name)
 	}
-	if e.router.speaker != nil {
-		warnings = append(warnings, e.router.speaker.Warnings()...)
-	}
-	return warnings
+	return append(warnings, e.standing.Warnings...)
 }
 
 func (l *Loop) shares(e *entry) bool {

@@ -54,13 +54,13 @@ func (l *Loop) Suspend(ctx context.Context, exec func(*Handoff) error) (err erro
 		if now.Sub(asked) < min(2*l.cfg.Election.Heartbeat, holdFor/10) {
 			return false // the request is repeated, in case one is lost
 		}
-		l.kernel.stop()
-		defer l.kernel.start()
-		h := &Handoff{Tenures: l.engine.Tenures(now), Drained: l.drained, Table: l.kernel.table.FD(), Notices: map[string]Notice{}}
+		l.kernel.Stop()
+		defer l.kernel.Start()
+		h := &Handoff{Tenures: l.engine.Tenures(now), Drained: l.drained, Notices: map[string]Notice{}}
 		for _, e := range l.entries {
 			h.Notices[e.Name] = e.notifier.last
 		}
-		if err = l.kernel.Bequeath(holdFor); err == nil {
+		if h.Table, err = l.kernel.Bequeath(holdFor); err == nil {
 			err = exec(h)
 		}
 		return true
@@ -77,7 +77,7 @@ func (l *Loop) resume(now time.Time, from *Handoff) {
 			// Until its checks are in, it is as fit as it has just been.
 			e.local = election.Local{Fitness: election.Fit, Ceded: from.Tenures[i].Ceded}
 			l.engine.SetLocal(e.key, e.local)
-			e.router.wasCeded = e.local.Ceded
+			e.standing = address.Standing{Ceded: e.local.Ceded, OnLink: true}
 			if !e.local.Ceded {
 				e.stage.Mode = address.Held
 			}
