@@ -12,7 +12,10 @@ import (
 	"drover/internal/lab/traffic"
 )
 
-const patience = 30 * time.Second
+const (
+	patience   = 30 * time.Second
+	probeEvery = 5 * time.Millisecond
+)
 
 // A rig is three nodes that run one system, and the hosts around them.
 type rig struct {
@@ -22,6 +25,7 @@ type rig struct {
 	web, client, other, observer *lab.Host
 	fast, kernel                 bool
 	front                        netip.Addr
+	timeout                      time.Duration // of the clients
 	backends                     []*traffic.Backend
 	system                       system
 	drover                       *drover // the system again, if it is drover
@@ -46,7 +50,10 @@ func newRig(dir string, o options) (*rig, error) {
 		}
 	}
 	h := l.Hosts()
-	return &rig{options: o, lab: l, nodes: h[:3], web: h[3], client: h[4], other: h[5], observer: h[6], front: l.LAN.Addr(100)}, nil
+	return &rig{
+		options: o, lab: l, nodes: h[:3], web: h[3], client: h[4], other: h[5], observer: h[6], front: l.LAN.Addr(100),
+		timeout: 2 * time.Second, // which allows for one lost SYN
+	}, nil
 }
 
 func (r *rig) close() error {
@@ -86,9 +93,8 @@ func (r *rig) start(ctx context.Context, name string, backendsOnNodes bool) erro
 	return sleep(ctx, 2*time.Second)
 }
 
-// from is a client whose timeout allows for one lost SYN.
 func (r *rig) from(host *lab.Host) traffic.Client {
-	return traffic.Client{From: host, To: netip.AddrPortFrom(r.front, 80), Timeout: 2 * time.Second}
+	return traffic.Client{From: host, To: netip.AddrPortFrom(r.front, 80), Timeout: r.timeout}
 }
 
 // holder is the index of the one node that answers ARP for the address.
@@ -116,7 +122,7 @@ func (r *rig) underLoad(streams int, pingEvery time.Duration, work func() error)
 	if err != nil {
 		return outcome{}, err
 	}
-	probe := r.from(r.client).Probe(5 * time.Millisecond)
+	probe := r.from(r.client).Probe(probeEvery)
 	err = work()
 	return outcome{Report: probe.Stop(), broken: len(held.Release())}, err
 }

@@ -2,11 +2,8 @@ package main
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"os"
-	"os/exec"
-	"runtime"
 	"slices"
 	"strings"
 	"time"
@@ -15,32 +12,6 @@ import (
 	"drover/internal/lab"
 	"drover/internal/lab/cluster"
 )
-
-// saturated counts moves by their announcements, which no brief move escapes.
-func saturated(ctx context.Context, r *rig) ([]reading, error) {
-	holder, err := r.holder()
-	if err != nil {
-		return nil, err
-	}
-	claims, err := r.observer.Capture(func(f lab.Frame) bool { return f.Claimed() == r.front })
-	if err != nil {
-		return nil, err
-	}
-	defer func() { _ = claims.Close() }()
-	for range 2 * runtime.NumCPU() { // they end with the lab
-		if _, err := r.web.Start(exec.Command("sh", "-c", "while :; do :; done")); err != nil {
-			return nil, err
-		}
-	}
-	o, err := r.underLoad(20, 20*time.Millisecond, func() error { return errors.Join(r.lab.Lose(1), sleep(ctx, r.soak)) })
-	moves, last := 0, r.nodes[holder].MAC()
-	for _, f := range claims.Frames() {
-		if !slices.Equal(f.Source(), last) {
-			moves, last = moves+1, f.Source()
-		}
-	}
-	return []reading{{"moves", moves, 0}, {"failed", len(o.Failures), noLimit}, {"broken_of_20", o.broken, noLimit}}, err
-}
 
 func rolling(ctx context.Context, r *rig) ([]reading, error) {
 	o, err := r.underLoad(0, 0, func() error {

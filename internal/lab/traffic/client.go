@@ -26,6 +26,8 @@ type Answer struct {
 	Backend string
 	Peer    netip.Addr // where the backend saw the request come from: the balancer, if there is one
 	Time    time.Time  // when the answer arrived
+
+	Began, Connected time.Time // when the client began its handshake, and ended it
 }
 
 // Get makes one request on a fresh connection.
@@ -69,7 +71,8 @@ type Stream struct {
 func (c Client) Stream() (*Stream, error) { return c.open("/echo") }
 
 func (c Client) open(path string) (*Stream, error) {
-	deadline := time.Now().Add(c.Timeout)
+	began := time.Now()
+	deadline := began.Add(c.Timeout)
 	ctx, cancel := context.WithDeadline(context.Background(), deadline)
 	defer cancel()
 	conn, err := c.From.Dial(ctx, "tcp", c.To.String())
@@ -81,6 +84,7 @@ func (c Client) open(path string) (*Stream, error) {
 	}
 	_ = conn.SetDeadline(deadline)
 	s := &Stream{conn: conn, replies: bufio.NewReaderSize(conn, 256), timeout: c.Timeout}
+	s.Began, s.Connected = began, time.Now()
 	if err := s.greet(path); err != nil {
 		s.Close()
 		return nil, err
@@ -107,7 +111,7 @@ func (s *Stream) greet(path string) error {
 	if err != nil {
 		return fmt.Errorf("%s is no lab backend: it said %q", s.conn.RemoteAddr(), line)
 	}
-	s.Answer = Answer{Backend: name, Peer: peer, Time: time.Now()}
+	s.Backend, s.Peer, s.Time = name, peer, time.Now()
 	return nil
 }
 

@@ -1,6 +1,7 @@
 package traffic
 
 import (
+	"fmt"
 	"slices"
 	"sync"
 	"time"
@@ -58,7 +59,7 @@ func (p *Probe) record(answer Answer, err error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if err != nil {
-		p.report.Failures = append(p.report.Failures, err)
+		p.report.Failures = append(p.report.Failures, fmt.Errorf("at %s: %w", time.Now().Format(time.StampMilli), err))
 		return
 	}
 	answer.Time = time.Now() // under the lock, to keep the order
