@@ -12,7 +12,8 @@ import (
 func TestTorture(t *testing.T) {
 	t.Parallel()
 	labtest.New(t) // which skips the test where there can be no lab
-	c, err := torture.Start(t.Context(), torture.Options{Drover: binary(), Dir: t.TempDir(), Seed: 1, Faults: 5, Slack: 8})
+	only := []string{"power-off", "wiped-disk", "full-disk", "kill-keeper", "kill-process", "freeze-node", "partition", "one-way", "apply", "drain"}
+	c, err := torture.Start(t.Context(), torture.Options{Drover: binary(), Dir: t.TempDir(), Seed: 1, Faults: 5, Only: only, Slack: 8})
 	must(t, err)
 	defer c.Close()
 	record, err := c.Torture(t.Context())

@@ -30,6 +30,8 @@ type Node struct {
 	// OwnSession gives the node an equal share of the cores, where the kernel schedules
 	// by session. Its keeper's priority then counts only against its own processes.
 	OwnSession bool
+	FileLimit  int      // on descriptors, if it is not 0
+	Output     *os.File // gets the log in place of Keeper.LogFile, if it is set
 }
 
 // Install gives the host its config, and the secret as the file "secret" beside it.
@@ -60,6 +62,12 @@ func (n *Node) Configure(config string) error {
 func (n *Node) Start() error {
 	args := append([]string{"run", "--config", n.ConfigFile(), "--data", n.DataDir()}, n.Flags...)
 	cmd := exec.Command(n.Binary, args...)
+	if n.FileLimit > 0 {
+		cmd = exec.Command("prlimit", append([]string{fmt.Sprint("--nofile=", n.FileLimit), n.Binary}, args...)...)
+	}
+	if n.Output != nil {
+		cmd.Stdout, cmd.Stderr = n.Output, n.Output
+	}
 	cmd.Env = append(os.Environ(), n.Env...)
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: n.OwnSession}
 	keeper, err := n.Host.Start(cmd)

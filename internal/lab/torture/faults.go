@@ -22,31 +22,57 @@ type fault struct {
 	name    string
 	inflict func(*Cluster) (heal func() error, err error)
 	bounds  Outages
+	moves   int // the most that each address may make
+	traits  trait
 }
+
+type trait int
+
+const (
+	instant trait = 1 << iota // it has nothing to heal, so nothing is gained by waiting
+	slow                      // it bites only once checks have failed a few times
+	gentle                    // it must break no connection
+	refuses                   // a node may turn new connections away until it heals
+)
+
+// deadLinkOutage is long, as the nodes go on hearing each other and must compare what they reach.
+const deadLinkOutage = 10 * time.Second
 
 func faults() []fault {
 	const ms, s = time.Millisecond, time.Second
 	// A store elects a leader within 3 s, unless the vote splits.
 	var (
 		unnoticed = bounds(250*ms, 1*s, 2*s)
+		storeOnly = bounds(250*ms, 1*s, 8*s)
 		failover  = bounds(500*ms, 2*s, 8*s)
+		stalled   = bounds(1*s, 2*s, 8*s)
 		unsure    = bounds(2*s, 4*s, 8*s) // nodes must find out who is at fault
 	)
+	deadLink := unnoticed
+	deadLink[outerConnections] = deadLinkOutage
 	return []fault{
-		{"power-off", powerOff(nil), failover},
-		{"power-off-two", twice(powerOff(nil)), unsure},
-		{"address-change", powerOff((*Cluster).renumber), failover},
-		{"wiped-disk", powerOff((*Cluster).wipe), failover},
-		{"full-disk", (*Cluster).fillDisk, bounds(250*ms, 1*s, 8*s)},
-		{"kill-keeper", (*Cluster).killKeeper, failover},
-		{"kill-process", (*Cluster).killProcess, failover},
-		{"freeze-node", freeze(true), failover},
-		{"freeze-process", freeze(false), bounds(1*s, 2*s, 8*s)},
-		{"partition", (*Cluster).partition, unsure},
-		{"one-way", (*Cluster).oneWay, unsure},
-		{"packet-loss", (*Cluster).losePackets, unsure},
-		{"apply", (*Cluster).apply, unnoticed},
-		{"drain", (*Cluster).drain, unnoticed},
+		{"power-off", powerOff(nil), failover, 1, 0},
+		{"power-off-two", twice(powerOff(nil)), unsure, 2, 0},
+		{"address-change", powerOff((*Cluster).renumber), failover, 1, 0},
+		{"wiped-disk", powerOff((*Cluster).wipe), failover, 1, 0},
+		{"rolled-back-disk", (*Cluster).rollBack, failover, 2, 0}, // a pause for the image may cause the other
+		{"full-disk", (*Cluster).fillDisk, storeOnly, 0, gentle},
+		{"kill-keeper", (*Cluster).killKeeper, failover, 1, 0},
+		{"kill-process", (*Cluster).killProcess, failover, 1, instant},
+		{"freeze-node", freeze(true), failover, 1, 0},
+		{"freeze-process", freeze(false), stalled, 1, 0},
+		{"partition", (*Cluster).partition, unsure, 2, 0},
+		{"one-way", (*Cluster).oneWay, unsure, 2, 0},
+		{"packet-loss", (*Cluster).losePackets, unsure, 0, 0},
+		{"dead-service-link", (*Cluster).deadLink, deadLink, 1, 0},
+		{"link-blink", (*Cluster).blink, unsure, 1, 0},
+		{"shared-nat-rule", (*Cluster).shareNAT, unnoticed, 1, slow | gentle},
+		{"firewall-reload", (*Cluster).reloadFirewall, unnoticed, 0, gentle},
+		{"exhausted-ports", (*Cluster).exhaustPorts, storeOnly, 1, slow | gentle | refuses},
+		{"exhausted-descriptors", (*Cluster).exhaustDescriptors, unnoticed, 0, slow | gentle | refuses},
+		{"stuck-log", (*Cluster).jamLog, stalled, 1, 0},
+		{"apply", (*Cluster).apply, unnoticed, 0, instant | gentle},
+		{"drain", (*Cluster).drain, unnoticed, 1, 0},
 	}
 }
 
@@ -84,6 +110,9 @@ func (c *Cluster) victim(mortal bool) *cluster.Node {
 	if aim && slices.Contains(holders, c.veteran.Host) { // or it would hold front for good
 		_, err := c.veteran.CLI("move", "front", candidates[0].Name)
 		c.logf("front is moved to %s; error: %v", candidates[0].Name, err)
+		if err == nil {
+			c.moves.add(-1, front, front6) // it is not the fault's doing
+		}
 	}
 	return candidates[0]
 }
@@ -92,10 +121,11 @@ func powerOff(meanwhile func(*Cluster, *cluster.Node) error) func(*Cluster) (fun
 	return func(c *Cluster) (func() error, error) {
 		n := c.victim(true)
 		c.logf("%s loses power", n.Name)
-		if err := n.PowerOff(); err != nil || meanwhile == nil {
-			return n.Boot, err
+		boot := func() error { return c.boot(n) }
+		if err := errors.Join(c.cutPower(n), c.takeImage(n)); err != nil || meanwhile == nil {
+			return boot, err
 		}
-		return n.Boot, meanwhile(c, n)
+		return boot, meanwhile(c, n)
 	}
 }
 
@@ -122,6 +152,10 @@ func (c *Cluster) renumber(n *cluster.Node) error {
 
 func (c *Cluster) wipe(n *cluster.Node) error {
 	c.logf("its disk is wiped")
+	return erase(n)
+}
+
+func erase(n *cluster.Node) error {
 	entries, err := os.ReadDir(n.DataDir())
 	for _, e := range entries {
 		err = errors.Join(err, os.RemoveAll(filepath.Join(n.DataDir(), e.Name())))

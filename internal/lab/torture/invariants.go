@@ -71,7 +71,7 @@ func (c *Cluster) await(ctx context.Context, within time.Duration, all ...invari
 
 func (c *Cluster) noCrash(context.Context) error {
 	for _, n := range c.nodes {
-		if log := n.Keeper.Log(); !n.Alive() || strings.Contains(log, "\ngoroutine ") && !strings.Contains(log, "no space left") {
+		if !n.Alive() || c.journals[n].showsCrash() {
 			return final{fmt.Errorf("%w on %s", ErrCrash, n.Name)}
 		}
 	}
@@ -79,7 +79,7 @@ func (c *Cluster) noCrash(context.Context) error {
 }
 
 func (c *Cluster) floating() map[string][]netip.Addr {
-	ips := map[string][]netip.Addr{"front": {front, front6}, "apps": {apps}}
+	ips := map[string][]netip.Addr{"front": {front, front6}, "apps": {apps}, "outer": {outer}}
 	if c.settings.spare {
 		ips["spare"] = []netip.Addr{spare}
 	}
@@ -98,7 +98,7 @@ func (c *Cluster) addressesHeld(ctx context.Context) error {
 			return err
 		}
 		for _, ip := range ips {
-			answering, err := c.observer.Solicit(ip)
+			answering, err := c.witness(ip).Solicit(ip)
 			if err != nil {
 				return err
 			}

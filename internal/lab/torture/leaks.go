@@ -11,6 +11,7 @@ import (
 	"github.com/google/nftables"
 
 	"drover/internal/api"
+	"drover/internal/lab"
 	"drover/internal/lab/cluster"
 )
 
@@ -49,13 +50,17 @@ func (c *Cluster) noStrayAddress(context.Context) error {
 			return err
 		}
 		for _, ip := range ips {
-			if !unseen[ip] && ip != n.IP() && ip != n.IP6() {
+			if !unseen[ip] && !isOwn(n, ip) {
 				return fmt.Errorf("%w: %s has %s", ErrAddressLeak, n.Name, ip)
 			}
 			delete(unseen, ip)
 		}
 	}
 	return nil
+}
+
+func isOwn(n *cluster.Node, ip netip.Addr) bool {
+	return slices.ContainsFunc(n.Interfaces(), func(i *lab.Interface) bool { return ip == i.IP() || ip == i.IP6() })
 }
 
 // A footprint counts what a node keeps open. The arrays go by the kind of process.

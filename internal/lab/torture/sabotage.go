@@ -8,6 +8,7 @@ import (
 	"net/netip"
 	"os"
 	"os/exec"
+	"syscall"
 	"time"
 
 	"drover/internal/config"
@@ -64,6 +65,9 @@ func sabotages() []sabotage {
 // ProveChecker breaks one invariant after another, and fails unless Check names
 // each. The cluster is of no use afterwards.
 func (c *Cluster) ProveChecker(ctx context.Context) error {
+	if err := c.proveBounds(ctx); err != nil {
+		return c.failure(err)
+	}
 	for _, s := range sabotages() {
 		c.logf("on purpose: %v", s.breaks)
 		undo, err := s.commit(ctx, c)
@@ -81,6 +85,27 @@ func (c *Cluster) ProveChecker(ctx context.Context) error {
 		c.logf("the checker says: %v", err)
 		if err := undo(); err != nil {
 			return c.failure(err)
+		}
+	}
+	return nil
+}
+
+// proveBounds deals a fault that claims to be harmless, and is not.
+func (c *Cluster) proveBounds(ctx context.Context) error {
+	c.logf("on purpose: a fault that does more than it may")
+	_, err := c.suffer(ctx, fault{traits: instant | gentle, inflict: func(c *Cluster) (func() error, error) {
+		n, err := c.holder(front)
+		if err != nil {
+			return nil, err
+		}
+		if _, err := n.CLI("move", "front"); err != nil {
+			return nil, err
+		}
+		return nothing, n.SignalWorkers(syscall.SIGKILL)
+	}})
+	for _, want := range []error{ErrMoves, ErrBroken, ErrOutage} {
+		if !errors.Is(err, want) {
+			return errors.Join(fmt.Errorf("the checker does not find that %w", want), err)
 		}
 	}
 	return nil

@@ -8,9 +8,12 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net/netip"
 	"slices"
 	"strings"
 	"time"
+
+	"drover/internal/lab/traffic"
 )
 
 // Options describe one run.
@@ -37,8 +40,9 @@ func Run(ctx context.Context, o Options) (Record, error) {
 	return c.Torture(ctx)
 }
 
-// Torture deals the faults, one after another.
-func (c *Cluster) Torture(ctx context.Context) (record Record, err error) {
+// Torture deals the faults, one after another. It goes on after a fault that has
+// failed, if every invariant holds again.
+func (c *Cluster) Torture(ctx context.Context) (record Record, failures error) {
 	deck, err := chosen(c.o.Only)
 	if err != nil {
 		return nil, err
@@ -48,43 +52,87 @@ func (c *Cluster) Torture(ctx context.Context) (record Record, err error) {
 			c.rng.Shuffle(len(deck), func(a, b int) { deck[a], deck[b] = deck[b], deck[a] })
 		}
 		f := deck[i%len(deck)]
+		c.history = c.history[max(0, len(c.history)-historyLines):]
 		c.logf("fault %d: %s", i+1, f.name)
 		outcome, err := c.suffer(ctx, f)
-		if err != nil {
-			return record, c.failure(fmt.Errorf("fault %d, %s: %w", i+1, f.name, err))
+		if ctx.Err() != nil {
+			return record, errors.Join(failures, ctx.Err())
 		}
+		outcome.Fault, outcome.Failed = f.name, err != nil
 		record = append(record, outcome)
+		if err == nil {
+			continue
+		}
+		c.logf("FAILED: %v", err)
+		failures = errors.Join(failures, c.failure(fmt.Errorf("fault %d, %s: %w", i+1, f.name, err)))
+		if outcome.Recovery == 0 {
+			break
+		}
 	}
-	return record, nil
+	return record, failures
 }
 
-func (c *Cluster) suffer(ctx context.Context, f fault) (Outcome, error) {
-	// Most faults are short, and some outlast every grace and lease.
-	lasts := c.between(200*time.Millisecond, 4*time.Second)
-	if c.rng.IntN(6) == 0 {
-		lasts = c.between(12*time.Second, 25*time.Second)
+// ErrBroken is a connection that a gentle fault has broken.
+var ErrBroken = errors.New("an open connection broke")
+
+// suffer deals one fault. The outcome has a Recovery if the cluster came through it.
+func (c *Cluster) suffer(ctx context.Context, f fault) (outcome Outcome, err error) {
+	lasts := c.length(f)
+	stream, err := traffic.Client{From: c.client, To: netip.AddrPortFrom(front, 80), Timeout: c.scaled(2 * time.Second)}.Stream()
+	if err != nil {
+		return outcome, err
 	}
+	defer stream.Close()
 	began := time.Now()
 	heal, err := f.inflict(c)
 	if err != nil {
-		return Outcome{}, err
+		return outcome, err
 	}
 	select {
 	case <-time.After(lasts):
 	case <-ctx.Done():
 	}
+	var broken error
+	if f.traits&gentle != 0 {
+		if err := stream.Ping(); err != nil {
+			broken = fmt.Errorf("%w: %w", ErrBroken, err)
+		}
+	}
+	stream.Close() // or a former holder would wait for it
 	c.logf("it heals")
 	healed := time.Now()
-	if err := errors.Join(heal(), ctx.Err()); err != nil {
-		return Outcome{}, err
-	}
+	healErr := heal()
 	if err := c.Check(ctx, c.scaled(patience)); err != nil {
-		return Outcome{}, err
+		return outcome, errors.Join(healErr, err)
 	}
-	outcome := Outcome{Fault: f.name, Recovery: time.Since(healed), Outages: c.load.outages(began)}
+	outcome.Recovery, outcome.Outages = time.Since(healed), c.load.outages(began)
+	if f.traits&refuses != 0 {
+		since := c.load.outages(healed)
+		for _, flow := range []flow{connections, connections6, outerConnections, requests} {
+			outcome.Outages[flow] = since[flow]
+		}
+	}
+	outcome.Moves, err = c.moves.take(f.moves)
 	c.logf("all holds; %v", outcome)
-	return outcome, outcome.Outages.within(f.bounds, c.o.Slack)
+	return outcome, errors.Join(healErr, broken, err, outcome.Outages.within(f.bounds, c.o.Slack))
 }
+
+// length is short for most faults. Some outlast every grace and lease.
+func (c *Cluster) length(f fault) time.Duration {
+	short, long := c.between(200*time.Millisecond, 4*time.Second), c.between(12*time.Second, 25*time.Second)
+	switch drawLong := c.rng.IntN(6) == 0; {
+	case f.traits&instant != 0:
+		return 0
+	case drawLong:
+		return long
+	case f.traits&slow != 0:
+		return short + 6*time.Second
+	}
+	return short
+}
+
+// historyLines is how much of the earlier faults' history a failure repeats.
+const historyLines = 30
 
 // patience bounds the recovery from a fault. A node that keeps failing waits
 // longer than this for its share of replicas, but no invariant waits for that.
@@ -102,7 +150,7 @@ func (c *Cluster) logf(format string, args ...any) {
 	line := time.Now().Format("15:04:05.000 ") + fmt.Sprintf(format, args...)
 	c.history = append(c.history, line)
 	if c.o.Log != nil {
-		_, _ = fmt.Fprintln(c.o.Log, line)
+		_, _ = fmt.Fprintf(c.o.Log, "seed %d: %s\n", c.o.Seed, line)
 	}
 }
 
@@ -111,8 +159,8 @@ func (c *Cluster) failure(err error) error {
 	const logLines = 25
 	story := slices.Clone(c.history)
 	for _, n := range c.nodes {
-		if n.Keeper != nil {
-			lines := strings.Split(strings.TrimSpace(n.Keeper.Log()), "\n")
+		if j := c.journals[n]; j != nil {
+			lines := strings.Split(strings.TrimSpace(j.text()), "\n")
 			story = append(append(story, "", "The end of "+n.Name+"'s log:"), lines[max(0, len(lines)-logLines):]...)
 		}
 	}

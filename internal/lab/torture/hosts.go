@@ -1,0 +1,214 @@
+package torture
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net/netip"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"time"
+
+	"drover/internal/config"
+	"drover/internal/lab/cluster"
+)
+
+// These faults are what other programs, clients and people do to a host.
+
+// deadLink makes the holder's port on the second network lose every frame, while its
+// carrier stays and the nodes go on hearing each other. Only a move ends the outage.
+func (c *Cluster) deadLink() (func() error, error) {
+	n, err := c.holder(outer)
+	if err != nil {
+		return nil, err
+	}
+	c.logf("the service link of %s carries nothing", n.Name)
+	link := n.Interfaces()[1]
+	if err := link.Block(); err != nil {
+		return nil, err
+	}
+	// An answer that was on its way does not count.
+	after := time.Now().Add(c.scaled(100 * time.Millisecond))
+	_ = c.await(c.load.ctx, c.scaled(deadLinkOutage), c.load.flowing(after)) // if it stays dark, the bound says so
+	return link.Unblock, nil
+}
+
+// blink pulls a node's cable up to three times, each for about as long as a failover takes.
+func (c *Cluster) blink() (func() error, error) {
+	n := c.victim(false)
+	for range 1 + c.rng.IntN(3) {
+		down := c.scaled(c.between(downAfter/2, 3*downAfter))
+		c.logf("the link of %s is down for %v", n.Name, down.Round(time.Millisecond))
+		if err := n.Unplug(); err != nil {
+			return nil, err
+		}
+		time.Sleep(down)
+		if err := n.Plug(); err != nil {
+			return nil, err
+		}
+		time.Sleep(c.scaled(c.between(downAfter/2, 3*downAfter)))
+	}
+	return nothing, nil
+}
+
+func (c *Cluster) nft(nodes []*cluster.Node, rules string) (err error) {
+	for _, n := range nodes {
+		cmd := exec.Command("nft", "-f", "-")
+		cmd.Stdin = strings.NewReader(rules)
+		_, failed := n.Run(cmd)
+		err = errors.Join(err, failed)
+	}
+	return err
+}
+
+// shareNAT has every node send one of front's ports elsewhere, as a container's host
+// port does: to a server that waits for its client to speak, or to a closed port.
+func (c *Cluster) shareNAT() (func() error, error) {
+	to := netip.AddrPortFrom(c.client.IP(), uint16(8080+c.rng.IntN(2)))
+	c.logf("every node redirects port %d to %s", quietPort, to)
+	route := func(on string) (err error) {
+		for _, n := range c.nodes {
+			err = errors.Join(err, n.Sysctl("net/ipv4/ip_forward", on), n.Sysctl("net/ipv4/conf/eth0/route_localnet", on))
+		}
+		return err
+	}
+	redirect := fmt.Sprintf("fib daddr type local tcp dport %d dnat to %s", quietPort, to)
+	err := errors.Join(route("1"), c.nft(c.nodes, `table ip containers {
+		chain arriving { type nat hook prerouting priority -100; `+redirect+`; }
+		chain leaving { type nat hook output priority -100; `+redirect+`; }
+		chain routed { type nat hook postrouting priority 100; ct status dnat masquerade; }
+	}`))
+	return func() error { return errors.Join(c.nft(c.nodes, "delete table ip containers"), route("0")) }, err
+}
+
+// reloadFirewall flushes all rules on one node or on all, as nftables.service does. Its own
+// rules then drop, in both directions, whatever the manual does not say to allow.
+func (c *Cluster) reloadFirewall() (func() error, error) {
+	nodes := []*cluster.Node{c.victim(false)}
+	if c.rng.IntN(2) == 0 {
+		nodes = c.nodes
+	}
+	c.logf("the firewall of %v is reloaded", nodes)
+	own := fmt.Sprintf("%d-%d", config.DefaultPorts, config.DefaultPorts+config.PortCount-1)
+	allow := func(ports string) string {
+		return fmt.Sprintf("ct state established,related accept; meta l4proto {icmp, ipv6-icmp} accept; "+
+			"meta l4proto {tcp, udp} th dport {%s, 20000-29999, %s} accept;", own, ports)
+	}
+	err := c.nft(nodes, `flush ruleset
+	table inet wall {
+		chain in { type filter hook input priority 0; policy drop; iif lo accept; `+allow(fmt.Sprint("53, 80, ", quietPort))+` }
+		chain out { type filter hook output priority 0; policy drop; oif lo accept; `+allow("8080")+` }
+	}`)
+	return func() error { return c.nft(nodes, "flush ruleset") }, err
+}
+
+// ErrBlamed is a sound backend that a node has declared unreachable.
+var ErrBlamed = errors.New("a backend is blamed for a node's own shortage")
+
+// blameless returns a check that a node has declared no backend unreachable since this call.
+func (c *Cluster) blameless(n *cluster.Node) func() error {
+	count := func() int { return strings.Count(c.journals[n].text(), "backend-unreachable") }
+	before := count()
+	return func() error {
+		if count() > before {
+			return fmt.Errorf("%w, by %s", ErrBlamed, n.Name)
+		}
+		return nil
+	}
+}
+
+// exhaustPorts leaves a node few source ports, and lets another program take them all.
+func (c *Cluster) exhaustPorts() (func() error, error) {
+	const key, first, last = "net/ipv4/ip_local_port_range", 40000, 40063
+	n := c.victim(false)
+	c.logf("%s runs out of source ports", n.Name)
+	blameless := c.blameless(n)
+	var taken []io.Closer
+	for port := first; port <= last; port++ {
+		if listener, err := n.Listen("tcp", fmt.Sprint(":", port)); err == nil { // else it is in use already
+			taken = append(taken, listener)
+		}
+	}
+	heal := func() error { return errors.Join(n.Sysctl(key, "32768 60999"), closeAll(taken), blameless()) }
+	return heal, n.Sysctl(key, fmt.Sprint(first, last))
+}
+
+// exhaustDescriptors has silent clients of one kind open more connections than a node has descriptors.
+func (c *Cluster) exhaustDescriptors() (func() error, error) {
+	kinds := []netip.AddrPort{netip.AddrPortFrom(front, quietPort), netip.AddrPortFrom(front, 53), netip.AddrPortFrom(apps, 80)}
+	target := kinds[c.rng.IntN(len(kinds))]
+	n, err := c.holder(target.Addr())
+	if err != nil {
+		return nil, err
+	}
+	c.logf("clients of %s take the descriptors of %s", target, n.Name)
+	blameless := c.blameless(n)
+	ctx, cancel := context.WithTimeout(c.load.ctx, c.scaled(2*time.Second))
+	defer cancel()
+	var held []io.Closer
+	for range fileLimit + 100 {
+		if conn, err := c.observer.Dial(ctx, "tcp", target.String()); err == nil { // else it was turned away
+			held = append(held, conn)
+		}
+	}
+	return func() error { return errors.Join(closeAll(held), blameless()) }, nil
+}
+
+func closeAll(all []io.Closer) (err error) {
+	for _, one := range all {
+		err = errors.Join(err, one.Close())
+	}
+	return err
+}
+
+// jamLog stops the reader of a node's log, and then gives the node something to say:
+// a new config, or its worker's crash.
+func (c *Cluster) jamLog() (func() error, error) {
+	n, crash := c.victim(true), c.rng.IntN(2) == 0
+	c.logf("the reader of %s's log is stuck", n.Name)
+	free := c.journals[n].jam()
+	if _, err := c.apply(); err != nil || !crash {
+		return free, err
+	}
+	c.logf("its worker crashes")
+	c.journals[n].dumped = true
+	return free, n.SignalWorkers(syscall.SIGQUIT)
+}
+
+func imageOf(n *cluster.Node) string { return filepath.Join(n.Dir(), "image") }
+
+func copyFolder(from, to string) error {
+	if out, err := exec.Command("cp", "-a", "--sparse=always", from+"/.", to).CombinedOutput(); err != nil {
+		return fmt.Errorf("%w: %s", err, out)
+	}
+	return nil
+}
+
+// takeImage copies the disk of a node that is off or frozen.
+func (c *Cluster) takeImage(n *cluster.Node) error {
+	if err := os.RemoveAll(imageOf(n)); err != nil {
+		return err
+	}
+	return copyFolder(n.DataDir(), imageOf(n))
+}
+
+// rollBack reverts a node's disk to its last loss of power, or else to a moment ago.
+func (c *Cluster) rollBack() (func() error, error) {
+	n := c.victim(true)
+	if _, err := os.Stat(imageOf(n)); err != nil {
+		c.logf("%s is paused for an image of its disk", n.Name)
+		if err := errors.Join(n.SignalAll(syscall.SIGSTOP), c.takeImage(n), n.SignalAll(syscall.SIGCONT)); err != nil {
+			return nil, err
+		}
+		time.Sleep(2 * time.Second) // for writes that the image lacks
+	}
+	c.logf("%s loses power, and its disk is rolled back", n.Name)
+	if err := c.cutPower(n); err != nil {
+		return nil, err
+	}
+	return func() error { return c.boot(n) }, errors.Join(erase(n), copyFolder(imageOf(n), n.DataDir()))
+}
