@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"drover/internal/config"
+	"drover/internal/disk"
 	"drover/internal/notice"
 )
 
@@ -158,19 +159,8 @@ func listen(path string) (*net.UnixListener, error) {
 		if !errors.Is(err, syscall.ECONNREFUSED) {
 			return nil, fmt.Errorf("another program listens on %s", path)
 		}
-		os.Remove(path)
 	}
-	settings := net.ListenConfig{Control: func(_, _ string, raw syscall.RawConn) (err error) {
-		// The file takes the socket's mode, so it is never too open.
-		failed := raw.Control(func(fd uintptr) { err = syscall.Fchmod(int(fd), 0o600) })
-		return errors.Join(failed, err)
-	}}
-	listener, err := settings.Listen(context.Background(), "unix", path)
-	if err != nil {
-		return nil, err
-	}
-	listener.(*net.UnixListener).SetUnlinkOnClose(false)
-	return listener.(*net.UnixListener), nil
+	return disk.Listen(path)
 }
 
 func permit(want config.AdminSocket) error {

@@ -2,18 +2,14 @@ package runner
 
 import (
 	"cmp"
-	"encoding/json"
-	"errors"
 	"fmt"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
 
-	"github.com/google/renameio/v2"
-
+	"drover/internal/disk"
 	"drover/internal/runner/guard"
 )
 
@@ -73,31 +69,13 @@ type record struct {
 }
 
 func readRecord(dir string) (rec record, err error) {
-	data, err := os.ReadFile(filepath.Join(dir, recordFile))
-	if errors.Is(err, fs.ErrNotExist) {
-		return rec, nil
-	} else if err == nil {
-		err = json.Unmarshal(data, &rec)
-	}
-	if err == nil && rec.Format != recordFormat {
-		err = fmt.Errorf("it has format %d, and this drover reads %d", rec.Format, recordFormat)
-	}
-	if err != nil {
-		return record{}, err
-	}
-	return rec, nil
+	err = disk.Load(filepath.Join(dir, recordFile), recordFormat, &rec)
+	return rec, err
 }
 
 func (rec record) write(dir string) error {
 	rec.Format = recordFormat
-	data, err := json.Marshal(rec)
-	if err != nil {
-		return err
-	}
-	if err := os.MkdirAll(dir, 0o700); err != nil {
-		return err
-	}
-	return renameio.WriteFile(filepath.Join(dir, recordFile), data, 0o600, renameio.WithTempDir(dir))
+	return disk.Save(filepath.Join(dir, recordFile), rec)
 }
 
 // keptLogs is for how many of a service's ended replicas a node keeps the logs.
