@@ -6,8 +6,10 @@
 package child
 
 import (
+	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"net"
 	"os"
 	"os/exec"
@@ -40,6 +42,18 @@ func Command(binary string, socketType int, args ...string) (cmd *exec.Cmd, sock
 	}, pair[0], nil
 }
 
+// Detach starts a child that outlives the keeper, with a socket of the caller's.
+func Detach(socket *os.File, args ...string) error {
+	cmd := &exec.Cmd{
+		Path: Self, Args: append([]string{"drover"}, args...), Dir: "/",
+		ExtraFiles: []*os.File{socket}, SysProcAttr: &syscall.SysProcAttr{Setsid: true},
+	}
+	if err := cmd.Start(); err != nil {
+		return err
+	}
+	return cmd.Process.Release()
+}
+
 // Keeper is a child's first step, on the main thread. It returns the socket to its keeper,
 // and leaves to that the signals which a terminal or systemd sends to all of drover's
 // processes. A child with a Confinement starts over in here, so what came before runs twice.
@@ -53,6 +67,22 @@ func Keeper() (*net.UnixConn, error) {
 	}
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGPIPE)
 	return conn, nil
+}
+
+// Orders reads a supervised child's input. The channel closes when the child is to stop.
+func Orders[Order any](input io.Reader) <-chan Order {
+	orders := make(chan Order)
+	go func() {
+		defer close(orders)
+		for decoder := json.NewDecoder(input); ; {
+			var next Order
+			if decoder.Decode(&next) != nil {
+				return
+			}
+			orders <- next
+		}
+	}()
+	return orders
 }
 
 // Auxiliary is Keeper for a supervised child that the traffic can do without. That is the

@@ -18,6 +18,7 @@ func newKubeProcessCommand() *cobra.Command {
 		if _, err := child.Auxiliary(); err != nil {
 			return err
 		}
-		return agent.Serve(ctx, log, os.Stdin, os.Stdout)
+		agent.Serve(ctx, log, os.Stdin, os.Stdout)
+		return nil
 	})
 }

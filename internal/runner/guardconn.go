@@ -1,19 +1,19 @@
 package runner
 
 import (
+	"context"
 	"encoding/json"
 	"errors"
-	"fmt"
 	"io/fs"
 	"net"
 	"os"
-	"os/exec"
+	"path/filepath"
 	"sync"
 	"syscall"
 	"time"
 
-	"golang.org/x/sys/unix"
-
+	"drover/internal/child"
+	"drover/internal/disk"
 	"drover/internal/runner/guard"
 	"drover/internal/wakeup"
 )
@@ -27,7 +27,7 @@ const socketFile = "guard.sock"
 // guardConn is a connection to a guard. None of its methods block, so a frozen guard
 // holds up nothing else.
 type guardConn struct {
-	conn    *net.UnixConn
+	conn    net.Conn
 	pending chan struct{}
 	heard   chan struct{} // closed at the first report, or at the end
 
@@ -37,25 +37,11 @@ type guardConn struct {
 	ended  bool
 }
 
-// atSocket calls use with a path to the socket of the guard in dir that fits a
-// socket address, however deep the folder lies.
-func atSocket(dir string, use func(*net.UnixAddr) error) error {
-	folder, err := os.Open(dir)
-	if err != nil {
-		return err
-	}
-	defer folder.Close()
-	return use(&net.UnixAddr{Net: "unix", Name: fmt.Sprintf("/proc/self/fd/%d/%s", folder.Fd(), socketFile)})
-}
-
 // dial returns nil if the folder has no living guard. changed is called for each
 // report, and when the guard has ended.
 func dial(dir string, changed func()) (l *guardConn, err error) {
 	l = &guardConn{pending: make(chan struct{}, 1), heard: make(chan struct{})}
-	err = atSocket(dir, func(addr *net.UnixAddr) (err error) {
-		l.conn, err = net.DialUnix("unix", nil, addr)
-		return err
-	})
+	l.conn, err = disk.Dial(context.Background(), filepath.Join(dir, socketFile))
 	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ECONNREFUSED) {
 		return nil, nil
 	} else if err != nil {
@@ -72,28 +58,17 @@ func spawn(dir string, key Key) error {
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return err
 	}
-	return atSocket(dir, func(addr *net.UnixAddr) error {
-		os.Remove(addr.Name)
-		fd, err := unix.Socket(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
-		if err != nil {
-			return err
-		}
-		socket := os.NewFile(uintptr(fd), "guard socket")
-		defer socket.Close()
-		// The file takes the socket's mode, so it is never open to others.
-		if err := errors.Join(unix.Fchmod(fd, 0o600), unix.Bind(fd, &unix.SockaddrUnix{Name: addr.Name}), unix.Listen(fd, 128)); err != nil {
-			return err
-		}
-		// The file at the binary's path may be a newer one by now.
-		cmd := &exec.Cmd{
-			Path: "/proc/self/exe", Args: []string{"drover", GuardCommand, key.Name()}, Dir: "/",
-			ExtraFiles: []*os.File{socket}, SysProcAttr: &syscall.SysProcAttr{Setsid: true},
-		}
-		if err := cmd.Start(); err != nil {
-			return err
-		}
-		return cmd.Process.Release() // its link waits for it
-	})
+	listener, err := disk.Listen(filepath.Join(dir, socketFile))
+	if err != nil {
+		return err
+	}
+	defer listener.Close()
+	socket, err := listener.File()
+	if err != nil {
+		return err
+	}
+	defer socket.Close()
+	return child.Detach(socket, GuardCommand, key.Name()) // its connection waits for it
 }
 
 func (l *guardConn) read(over chan<- struct{}, changed func()) {

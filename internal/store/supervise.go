@@ -15,6 +15,7 @@ import (
 	"drover/internal/child"
 	"drover/internal/notice"
 	"drover/internal/store/wire"
+	"drover/internal/wakeup"
 )
 
 const (
@@ -90,12 +91,7 @@ func (s *Store) talk(ctx context.Context, worlds *json.Encoder, calls *net.UnixC
 		inputs := s.inputs
 		inputs.Crashes, inputs.LastCrash, inputs.Debug = s.crashes, s.lastCrash, s.opts.Log.Enabled(ctx, slog.LevelDebug)
 		s.mu.Unlock()
-		if worlds.Encode(inputs) != nil {
-			return
-		}
-		select {
-		case <-s.updated:
-		case <-ctx.Done():
+		if worlds.Encode(inputs) != nil || !wakeup.Next(ctx, s.updated) {
 			return
 		}
 	}

@@ -27,5 +27,14 @@ func Wait(ctx context.Context, c <-chan struct{}, d time.Duration) bool {
 	return ctx.Err() == nil
 }
 
+// Next is Wait with no limit.
+func Next[T any](ctx context.Context, c <-chan T) bool {
+	select {
+	case <-c:
+	case <-ctx.Done():
+	}
+	return ctx.Err() == nil
+}
+
 // Sleep is Wait with nothing to cut it short but ctx.
 func Sleep(ctx context.Context, d time.Duration) bool { return Wait(ctx, nil, d) }

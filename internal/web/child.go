@@ -85,27 +85,14 @@ func newProcess(log *slog.Logger, k *keeper, listen listenFunc) *process {
 
 // record drops an event rather than wait for the keeper.
 func (c *process) record(kind notice.Kind, subject, message string) {
-	select {
-	case c.events <- notice.Event{Kind: kind, Subject: subject, Message: message}:
-	default:
-	}
+	wakeup.Offer(c.events, notice.Event{Kind: kind, Subject: subject, Message: message})
 }
 
 func (c *process) run(ctx context.Context, input io.Reader, output io.Writer) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	defer c.stop(ctx)
-	orders := make(chan order)
-	go func() {
-		defer close(orders)
-		for decoder := json.NewDecoder(input); ; {
-			var next order
-			if decoder.Decode(&next) != nil {
-				return
-			}
-			orders <- next
-		}
-	}()
+	orders := child.Orders[order](input)
 	go c.dashboard.sample(ctx)
 
 	var now order

@@ -111,10 +111,7 @@ func (s *Supervisor) Sync(ctx context.Context) {
 		if done {
 			return
 		}
-		select {
-		case <-progress:
-		case <-ctx.Done():
-		}
+		wakeup.Next(ctx, progress)
 	}
 }
 
@@ -152,10 +149,7 @@ func (s *Supervisor) talk(ctx context.Context, orders *json.Encoder, calls *net.
 		if now.Settings.wanted() {
 			_ = orders.Encode(now) // a child that is stopping takes none, but may still call
 		}
-		select {
-		case <-s.wake:
-		case <-ctx.Done():
-		}
+		wakeup.Next(ctx, s.wake)
 	}
 }
 
@@ -231,9 +225,7 @@ func (s *Supervisor) nextEvent(ctx context.Context, done uint64) (webhook.Number
 			number := total - uint64(len(events)) + 1
 			return webhook.Numbered{Event: events[0], Number: number, Lost: number - done - 1}, nil
 		}
-		select {
-		case <-grown:
-		case <-ctx.Done():
+		if !wakeup.Next(ctx, grown) {
 			return webhook.Numbered{}, ctx.Err()
 		}
 	}

@@ -87,12 +87,7 @@ func (l *Integration) Run(ctx context.Context, serving lb.Snapshot) error {
 	supervisor.Go(func() { l.child.Run(ctx) })
 	f := follower{Integration: l, state: serving.State, serving: serving, stopRenewing: func() {}}
 	for ctx.Err() == nil {
-		wait := f.follow(ctx)
-		select {
-		case <-ctx.Done():
-		case <-l.changed:
-		case <-time.After(wait):
-		}
+		wakeup.Wait(ctx, l.changed, f.follow(ctx))
 	}
 	return nil
 }

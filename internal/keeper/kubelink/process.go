@@ -10,6 +10,7 @@ import (
 	"drover/internal/child"
 	"drover/internal/kube/agent"
 	"drover/internal/notice"
+	"drover/internal/wakeup"
 )
 
 const (
@@ -44,7 +45,7 @@ func (l *Integration) ended(end child.End) {
 // sendOrders sends the parts that have changed.
 func (l *Integration) sendOrders(ctx context.Context, orders *json.Encoder, _ *net.UnixConn) {
 	var sent agent.Order
-	for {
+	for awake := true; awake; awake = wakeup.Next(ctx, l.ordered) {
 		l.mu.Lock()
 		order := l.order
 		order.Credentials = l.credentials
@@ -67,11 +68,6 @@ func (l *Integration) sendOrders(ctx context.Context, orders *json.Encoder, _ *n
 			if news != (agent.Order{}) && orders.Encode(news) != nil {
 				return
 			}
-		}
-		select {
-		case <-ctx.Done():
-			return
-		case <-l.ordered:
 		}
 	}
 }

@@ -12,6 +12,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"drover/internal/child"
 	"drover/internal/kube"
 	"drover/internal/kube/lb"
 	"drover/internal/notice"
@@ -47,41 +48,25 @@ type orders struct {
 }
 
 // Serve works until the keeper closes in.
-func Serve(ctx context.Context, log *slog.Logger, in io.Reader, out io.Writer) error {
+func Serve(ctx context.Context, log *slog.Logger, in io.Reader, out io.Writer) {
 	a := &agent{log: log, out: json.NewEncoder(out)}
 	a.changed, a.renewed = make(chan struct{}, 1), make(chan struct{}, 1)
-	decoder := json.NewDecoder(in)
-	if err := a.receive(decoder); err != nil {
-		return fmt.Errorf("this process is started by `drover run`, not by hand: %w", err)
-	}
-	ctx, stop := context.WithCancelCause(ctx)
+	ctx, stop := context.WithCancel(ctx)
 	go func() {
-		for ctx.Err() == nil {
-			if err := a.receive(decoder); err != nil {
-				stop(err)
-			}
+		defer stop()
+		for order := range child.Orders[Order](in) {
+			a.receive(order)
 		}
 	}()
 	for ctx.Err() == nil {
 		a.connect(ctx)
 	}
-	if err := context.Cause(ctx); !errors.Is(err, io.EOF) {
-		return err
-	}
-	return nil
 }
 
-func (a *agent) receive(decoder *json.Decoder) error {
-	var order Order
-	if err := decoder.Decode(&order); err != nil {
-		return err
-	}
+func (a *agent) receive(order Order) {
 	next := a.current()
 	if order.Setup != nil {
 		next.Setup = *order.Setup
-	}
-	if next.Rules == nil {
-		return errors.New("the first order has no rules")
 	}
 	if order.Credentials != nil {
 		next.credentials = *order.Credentials
@@ -99,7 +84,6 @@ func (a *agent) receive(decoder *json.Decoder) error {
 	if order.Setup != nil || order.Credentials != nil {
 		wakeup.Raise(a.renewed)
 	}
-	return nil
 }
 
 func (a *agent) current() orders {
@@ -114,7 +98,7 @@ func (a *agent) connect(ctx context.Context) {
 	o := a.current()
 	var controllers sync.WaitGroup
 	ctx, cancel := context.WithCancel(ctx)
-	if o.credentials.Digest == o.Digest { // else they are on their way
+	if o.Rules != nil && o.credentials.Digest == o.Digest { // else they are on their way
 		client, err := a.newClient(o.credentials)
 		a.warn(notice.KubernetesKubeconfig, err)
 		if err == nil {
@@ -129,13 +113,7 @@ func (a *agent) connect(ctx context.Context) {
 	}
 	defer controllers.Wait()
 	defer cancel()
-	for {
-		select {
-		case <-ctx.Done():
-			return
-		case <-time.After(lookEvery):
-		case <-a.renewed:
-		}
+	for wakeup.Wait(ctx, a.renewed, lookEvery) {
 		a.sendReport()
 		now := a.current()
 		now.credentials.Token = o.credentials.Token

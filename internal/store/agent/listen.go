@@ -11,6 +11,7 @@ import (
 	"strconv"
 	"time"
 
+	"drover/internal/child"
 	"drover/internal/inbox"
 	"drover/internal/notice"
 	"drover/internal/store/founding"
@@ -154,7 +155,7 @@ func (r *router) route(v view) {
 	route := string(best.Instance) + best.Passing.Boot
 	if id == v.own.ID {
 		route, dial = string(best.Instance), func(context.Context) (net.Conn, error) {
-			near, far, err := transport.Pair()
+			near, far, err := child.Pair()
 			if err == nil {
 				go r.attach(far)
 			}

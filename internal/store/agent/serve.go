@@ -10,6 +10,7 @@ import (
 	"net/http"
 	"runtime"
 
+	"drover/internal/child"
 	"drover/internal/inbox"
 	"drover/internal/store/member"
 	"drover/internal/store/wire"
@@ -19,8 +20,12 @@ import (
 // end. It changes the process's working folder.
 func Serve(ctx context.Context, worlds io.Reader, messages io.Writer, calls net.Conn, logs io.Writer) error {
 	member.Tune()
-	decoder := json.NewDecoder(worlds)
-	a, err := begin(decoder, logs)
+	orders := child.Orders[*wire.Inputs](worlds)
+	first, ok := <-orders
+	if !ok {
+		return io.EOF
+	}
+	a, err := begin(first, logs)
 	if err != nil {
 		return err
 	}
@@ -28,7 +33,11 @@ func Serve(ctx context.Context, worlds io.Reader, messages io.Writer, calls net.
 	defer cancel()
 	go func() {
 		defer cancel()
-		a.takeWorlds(decoder)
+		for inputs := range orders {
+			if a.setWorld(inputs) != nil {
+				return
+			}
+		}
 	}()
 	go func() {
 		encoder := json.NewEncoder(messages)
@@ -46,25 +55,12 @@ func Serve(ctx context.Context, worlds io.Reader, messages io.Writer, calls net.
 	return a.run(ctx)
 }
 
-func begin(worlds *json.Decoder, logs io.Writer) (*Agent, error) {
-	inputs := new(wire.Inputs)
-	if err := worlds.Decode(inputs); err != nil {
-		return nil, err
-	}
+func begin(inputs *wire.Inputs, logs io.Writer) (*Agent, error) {
 	options := &slog.HandlerOptions{}
 	if inputs.Debug {
 		options.Level = slog.LevelDebug
 	}
 	return newAgent(slog.New(slog.NewTextHandler(logs, options)), inputs)
-}
-
-func (a *Agent) takeWorlds(worlds *json.Decoder) {
-	for {
-		inputs := new(wire.Inputs)
-		if worlds.Decode(inputs) != nil || a.setWorld(inputs) != nil {
-			return
-		}
-	}
 }
 
 func (a *Agent) routes(mux *http.ServeMux) {

@@ -5,10 +5,7 @@ import (
 	"crypto/tls"
 	"errors"
 	"net"
-	"os"
 	"time"
-
-	"golang.org/x/sys/unix"
 )
 
 const (
@@ -47,25 +44,4 @@ func Split(ctx context.Context, listener net.Listener, secure func(net.Conn) *tl
 			}
 		}()
 	}
-}
-
-// Pair returns the two ends of a buffered connection within this process.
-func Pair() (net.Conn, net.Conn, error) {
-	fds, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
-	if err != nil {
-		return nil, nil, err
-	}
-	near, far := os.NewFile(uintptr(fds[0]), "near"), os.NewFile(uintptr(fds[1]), "far")
-	defer near.Close()
-	defer far.Close()
-	a, err := net.FileConn(near)
-	if err != nil {
-		return nil, nil, err
-	}
-	b, err := net.FileConn(far)
-	if err != nil {
-		a.Close()
-		return nil, nil, err
-	}
-	return a, b, nil
 }
