@@ -8,6 +8,7 @@ package control
 
 import (
 	"context"
+	"errors"
 	"log/slog"
 	"path/filepath"
 	"sync"
@@ -15,6 +16,7 @@ import (
 
 	"drover/internal/api"
 	"drover/internal/config"
+	"drover/internal/disk"
 	"drover/internal/keeper/revisions"
 	"drover/internal/mesh"
 	"drover/internal/notice"
@@ -24,16 +26,24 @@ import (
 	"drover/internal/wakeup"
 )
 
+// Mesh is the nodes as gossip knows them.
+type Mesh interface {
+	Self() mesh.Member
+	Members() []mesh.Member
+	HasClone() bool
+	Forget(mesh.ID)
+}
+
 // Options configure a Control. The callbacks are called only while Run runs.
 type Options struct {
 	Log     *slog.Logger
 	DataDir string
 	Origin  revisions.Origin
 	Keys    *mesh.Keys
-	Mesh    *mesh.Mesh
+	Mesh    Mesh
 	Host    revisions.Host
 	Peers   revisions.Peers
-	// Recorded puts changed Records into effect. It may be nil.
+	// Recorded puts changed Records into effect.
 	Recorded func(context.Context)
 	// Changed follows any change of Standing. It must not block.
 	Changed func()
@@ -44,6 +54,7 @@ type Options struct {
 type Control struct {
 	opts         Options
 	store        *store.Store
+	writer       recordStore // the same
 	revisions    *revisions.Revisions
 	wakeRecorder chan struct{}
 
@@ -56,18 +67,19 @@ type Control struct {
 // New makes a Control that has the records which the node had last.
 func New(opts Options) (*Control, error) {
 	c := &Control{opts: opts, wakeRecorder: make(chan struct{}, 1)}
-	if err := c.loadRecords(); err != nil {
+	var err error
+	if c.records.Values, err = loadRecords(opts.DataDir); errors.Is(err, disk.ErrNewer) {
 		return nil, err
+	} else if err != nil {
+		opts.Log.Warn("starting without the cluster's records, until the store sends them", "error", err)
 	}
 	c.store = store.New(store.Options{
 		Log: opts.Log, Event: opts.Event,
 		Changed: func() { c.revisions.Wake() },
 		Head:    func(head api.Revision) { c.revisions.Announce(head) },
-		Records: func(records wire.Records) {
-			c.update(func() { c.records = records })
-			wakeup.Raise(c.wakeRecorder)
-		},
+		Records: c.receive,
 	}, wire.Inputs{})
+	c.writer = c.store
 	c.revisions = revisions.New(revisions.Options{
 		Log: opts.Log, DataDir: opts.DataDir, Origin: opts.Origin, Store: c.store, Host: opts.Host, Peers: opts.Peers,
 		Now: time.Now, Changed: func() { c.update(func() {}) }, Event: opts.Event,

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"context"
 	"encoding/json"
-	"errors"
 	"path/filepath"
 	"reflect"
 	"strings"
@@ -14,6 +13,7 @@ import (
 	"drover/internal/api"
 	"drover/internal/disk"
 	"drover/internal/store/wire"
+	"drover/internal/wakeup"
 )
 
 const (
@@ -21,6 +21,13 @@ const (
 	recordsFile   = "records.json"
 	retryEvery    = 3 * time.Second
 )
+
+// recordStore is the store's part in the records.
+type recordStore interface {
+	Put(context.Context, wire.Record) (wire.Goal, error)
+	Fetch(ctx context.Context, key string) (wire.Fetched, error)
+	Await(context.Context, wire.Goal) ([]api.Lag, error)
+}
 
 // Table is one kind of cluster-wide record, named by the prefix of its keys.
 // Every node has all records, on its disk too, so reading needs no quorum.
@@ -72,11 +79,9 @@ func (r *Reader[T]) All(c *Control) map[string]T {
 // Saved reads a record from a data folder, for use before there is a Control. One
 // that cannot be read is the zero T, and New tells why.
 func (t Table[T]) Saved(dataDir, name string) T {
-	var (
-		cached      recordsCache
-		value, none T
-	)
-	if disk.Load(filepath.Join(dataDir, recordsFile), recordsFormat, &cached) != nil || json.Unmarshal(cached.Values[string(t)+name], &value) != nil {
+	var value, none T
+	values, _ := loadRecords(dataDir)
+	if json.Unmarshal(values[string(t)+name], &value) != nil {
 		return none
 	}
 	return value
@@ -97,14 +102,14 @@ func (t Table[T]) Set(ctx context.Context, c *Control, name string, value T) ([]
 func (t Table[T]) Put(ctx context.Context, c *Control, name string, value T, version *int64) error {
 	data, err := json.Marshal(value)
 	if err == nil {
-		_, err = c.store.Put(ctx, wire.Record{Key: string(t) + name, Value: data, Version: version})
+		_, err = c.writer.Put(ctx, wire.Record{Key: string(t) + name, Value: data, Version: version})
 	}
 	return err
 }
 
 // Fetch reads a record from a quorum. A missing one is the zero T.
 func (t Table[T]) Fetch(ctx context.Context, c *Control, name string) (value T, read wire.Fetched, err error) {
-	if read, err = c.store.Fetch(ctx, string(t)+name); err == nil && read.Value != nil {
+	if read, err = c.writer.Fetch(ctx, string(t)+name); err == nil && read.Value != nil {
 		err = json.Unmarshal(read.Value, &value)
 	}
 	return value, read, err
@@ -125,11 +130,11 @@ var ErrStale error = wire.ErrStale
 const forgotten = Table[bool](wire.ForgottenPrefix)
 
 func (c *Control) put(ctx context.Context, record wire.Record) ([]api.Lag, error) {
-	goal, err := c.store.Put(ctx, record)
+	goal, err := c.writer.Put(ctx, record)
 	if err != nil {
 		return nil, err
 	}
-	return c.store.Await(ctx, goal)
+	return c.writer.Await(ctx, goal)
 }
 
 type recordsCache struct {
@@ -137,16 +142,16 @@ type recordsCache struct {
 	Values map[string]json.RawMessage `json:"values"`
 }
 
-func (c *Control) loadRecords() error {
+func loadRecords(dataDir string) (map[string]json.RawMessage, error) {
 	var cached recordsCache
-	err := disk.Load(filepath.Join(c.opts.DataDir, recordsFile), recordsFormat, &cached)
-	if errors.Is(err, disk.ErrNewer) {
-		return err
-	} else if err != nil {
-		c.opts.Log.Warn("starting without the cluster's records, until the store sends them", "error", err)
-	}
-	c.records.Values = cached.Values
-	return nil
+	err := disk.Load(filepath.Join(dataDir, recordsFile), recordsFormat, &cached)
+	return cached.Values, err
+}
+
+// receive takes the records that the store has now.
+func (c *Control) receive(records wire.Records) {
+	c.update(func() { c.records = records })
+	wakeup.Raise(c.wakeRecorder)
 }
 
 func (c *Control) followRecords(ctx context.Context) {
@@ -155,7 +160,7 @@ func (c *Control) followRecords(ctx context.Context) {
 		c.mu.Lock()
 		records := c.records
 		c.mu.Unlock()
-		if c.opts.Recorded != nil && !reflect.DeepEqual(records.Values, applied) {
+		if !reflect.DeepEqual(records.Values, applied) {
 			c.opts.Recorded(ctx)
 			applied = records.Values
 		}
