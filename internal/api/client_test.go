@@ -8,6 +8,8 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+
+	"drover/internal/disk"
 )
 
 func TestClientReachesAPrivateSocketInADeepFolder(t *testing.T) {
@@ -20,7 +22,7 @@ func TestClientReachesAPrivateSocketInADeepFolder(t *testing.T) {
 		t.Errorf("with no node: %v", err)
 	}
 
-	listener, err := Listen(dir)
+	listener, err := disk.Listen(filepath.Join(dir, SocketName))
 	if err != nil {
 		t.Fatal(err)
 	}

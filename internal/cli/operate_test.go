@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"path/filepath"
 	"strings"
 	"testing"
 	"time"
@@ -12,6 +13,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"drover/internal/api"
+	"drover/internal/disk"
 )
 
 var herd = api.Status{
@@ -25,7 +27,7 @@ var herd = api.Status{
 func TestCompletionOffersLiveNames(t *testing.T) {
 	dir := t.TempDir()
 	t.Setenv("DROVER_DATA", dir)
-	listener, err := api.Listen(dir)
+	listener, err := disk.Listen(filepath.Join(dir, api.SocketName))
 	if err != nil {
 		t.Fatal(err)
 	}

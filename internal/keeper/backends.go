@@ -16,7 +16,6 @@ import (
 	"drover/internal/keeper/control"
 	"drover/internal/keeper/override"
 	"drover/internal/keeper/workers"
-	"drover/internal/mesh"
 	"drover/internal/notice"
 	"drover/internal/version"
 	"drover/internal/worker/protocol"
@@ -96,17 +95,10 @@ func (n *node) changeBackend(ctx context.Context, req api.BackendRequest) (resul
 
 // cutBackend resets a backend's connections on every live node.
 func (n *node) cutBackend(ctx context.Context, ref api.BackendRef) error {
-	others, err := n.liveOthers(ctx)
-	if err != nil {
-		return err
-	}
-	_, err = n.cutOwn(ctx, ref)
-	for _, m := range others {
-		ctx, cancel := context.WithTimeout(ctx, 2*askWithin)
-		_, failure := callPeer(ctx, n.peers, m, peerCut, ref)
-		cancel()
-		if failure != nil {
-			err = errors.Join(err, fmt.Errorf("the connections through %s stay: %w", m.Name, failure))
+	_, err := n.cutOwn(ctx, ref)
+	for _, r := range askAll(ctx, 2*askWithin, n.cluster, n.cluster.others(ctx), peerCut, ref, nil) {
+		if r.err != nil {
+			err = errors.Join(err, fmt.Errorf("the connections through %s stay: %w", r.from.Name, r.err))
 		}
 	}
 	return err
@@ -117,20 +109,10 @@ func (n *node) cutOwn(ctx context.Context, ref api.BackendRef) (api.None, error)
 }
 
 func (n *node) othersStats(ctx context.Context) (all []api.Stats, err error) {
-	others, err := n.liveOthers(ctx)
-	for _, r := range askAll(ctx, n, others, peerStats, n.ownStats) {
+	for _, r := range askAll(ctx, askWithin, n.cluster, n.cluster.others(ctx), peerStats, api.None{}, nil) {
 		all, err = append(all, r.answer), errors.Join(err, r.err)
 	}
-	return all, err
-}
-
-func (n *node) liveOthers(ctx context.Context) ([]mesh.Member, error) {
-	seen, err := n.loop.Snapshot(ctx)
-	if err != nil {
-		return nil, err
-	}
-	self := n.mesh.Self().ID
-	return slices.DeleteFunc(n.members(seen), func(m mesh.Member) bool { return !m.Alive || m.ID == self }), nil
+	return all, errors.Join(err, ctx.Err())
 }
 
 func describeOverride(o api.Override) string {
@@ -155,18 +137,11 @@ func (n *node) stats(ctx context.Context, req api.StatsRequest) (api.Stats, erro
 	if req.Node == "" {
 		return n.ownStats(ctx, api.None{})
 	}
-	seen, err := n.loop.Snapshot(ctx)
+	m, err := n.cluster.find(ctx, req.Node)
 	if err != nil {
 		return api.Stats{}, err
-	}
-	m, err := findMember(n.members(seen), req.Node)
-	if err != nil {
-		return api.Stats{}, err
-	}
-	if m.ID == n.mesh.Self().ID {
-		return n.ownStats(ctx, api.None{})
 	}
 	ctx, cancel := context.WithTimeout(ctx, 2*askWithin)
 	defer cancel()
-	return callPeer(ctx, n.peers, m, peerStats, api.None{})
+	return ask(ctx, n.cluster, m, peerStats, api.None{}, n.ownStats)
 }

@@ -16,6 +16,7 @@ import (
 	"drover/internal/keeper/revisions"
 	"drover/internal/kube/lb"
 	"drover/internal/notice"
+	"drover/internal/wakeup"
 )
 
 // loaded is a config and the files that it came from.
@@ -66,18 +67,14 @@ func (n *node) firstConfig(from *handoff) (revisions.Origin, lb.Snapshot, error)
 	return origin, from.Kubernetes, err
 }
 
-func (n *node) reloadOn(ctx context.Context, requests <-chan struct{}) error {
+func (n *node) followReloads(ctx context.Context) error {
 	if !n.upgraded {
 		n.plane.Revisions().Start(ctx)
 	}
-	for {
-		select {
-		case <-ctx.Done():
-			return nil
-		case <-requests:
-			n.plane.Revisions().Reload(ctx)
-		}
+	for wakeup.Next(ctx, n.reloads) {
+		n.plane.Revisions().Reload(ctx)
 	}
+	return nil
 }
 
 // revisionHost is the node as package revisions works it.

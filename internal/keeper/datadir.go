@@ -1,19 +1,17 @@
 package keeper
 
 import (
-	"encoding/json"
 	"errors"
 	"fmt"
-	"io/fs"
 	"log/slog"
 	"net"
 	"os"
 	"path/filepath"
 
-	"github.com/google/renameio/v2"
 	"golang.org/x/sys/unix"
 
 	"drover/internal/api"
+	"drover/internal/disk"
 	"drover/internal/notice"
 )
 
@@ -33,10 +31,9 @@ func (d *dataDir) trouble(log *slog.Logger, err error) {
 }
 
 // openDataDir takes the lock, unless a predecessor left its descriptor.
-func openDataDir(path string, lock int) (*dataDir, error) {
-	path, err := filepath.Abs(path)
-	if err != nil || lock >= 0 {
-		return &dataDir{path: path, lock: lock}, err
+func openDataDir(path string, lock int) (_ *dataDir, err error) {
+	if lock >= 0 {
+		return &dataDir{path: path, lock: lock}, nil
 	}
 	if err := os.MkdirAll(path, 0o700); err != nil {
 		return nil, fmt.Errorf("cannot make the data folder (--data names another): %w", err)
@@ -56,7 +53,7 @@ func openDataDir(path string, lock int) (*dataDir, error) {
 // listen opens the control socket, unless a predecessor left its descriptor.
 func (d *dataDir) listen(fd int) (*net.UnixListener, error) {
 	if fd < 0 {
-		listener, err := api.Listen(d.path)
+		listener, err := disk.Listen(filepath.Join(d.path, api.SocketName))
 		if err != nil {
 			return nil, fmt.Errorf("opening the control socket: %w", err)
 		}
@@ -92,30 +89,17 @@ type state struct {
 	Drained bool `json:"drained"`
 }
 
-var errNewerFormat = errors.New("from a newer drover")
-
-func (d *dataDir) readState() (s state, err error) {
-	path := filepath.Join(d.path, stateFile)
-	data, err := os.ReadFile(path)
-	if errors.Is(err, fs.ErrNotExist) {
+// readState fails only for a file that a newer drover wrote. Other faults are warnings.
+func (d *dataDir) readState(log *slog.Logger) (s state, err error) {
+	err = disk.Load(filepath.Join(d.path, stateFile), stateFormat, &s)
+	if err != nil && !errors.Is(err, disk.ErrNewer) {
+		d.trouble(log, fmt.Errorf("the node counts as not drained, as a file is damaged; drain or resume it: %w", err))
 		return s, nil
-	} else if err != nil {
-		return s, err
 	}
-	if err := json.Unmarshal(data, &s); err != nil {
-		return state{}, fmt.Errorf("%s is damaged, so the node counts as not drained; drain or resume it: %w", path, err)
-	}
-	if s.Format > stateFormat {
-		return s, fmt.Errorf("%s has format %d, %w; this one reads up to %d", path, s.Format, errNewerFormat, stateFormat)
-	}
-	return s, nil
+	return s, err
 }
 
 func (d *dataDir) writeState(s state) error {
 	s.Format = stateFormat
-	data, err := json.Marshal(s)
-	if err != nil {
-		return err
-	}
-	return renameio.WriteFile(filepath.Join(d.path, stateFile), append(data, '\n'), 0o600, renameio.WithTempDir(d.path))
+	return disk.Save(filepath.Join(d.path, stateFile), s)
 }

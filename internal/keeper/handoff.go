@@ -60,6 +60,14 @@ func (h *handoff) fds() []int {
 	return append(h.Workers.FDs(), h.Lock, h.Control, h.Floating.Table, h.Admin.Descriptor(), h.Previous)
 }
 
+// failure says why the upgrade was undone, if it was.
+func (h *handoff) failure() string {
+	if h.Failure == "" {
+		return ""
+	}
+	return "the new binary failed to start, so the old keeper serves on: " + h.Failure
+}
+
 // inherit sets whether descriptors stay open across an exec.
 func inherit(fds []int, keep bool) {
 	flags := unix.FD_CLOEXEC

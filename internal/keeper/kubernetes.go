@@ -5,7 +5,6 @@ import (
 	"net/netip"
 	"slices"
 
-	"drover/internal/api"
 	"drover/internal/child"
 	"drover/internal/config"
 	"drover/internal/keeper/kubelink"
@@ -32,7 +31,7 @@ func (n *node) runKubernetes(ctx context.Context) error {
 
 func (n *node) kubernetesWorld(ctx context.Context) (cluster agent.Cluster, own netip.Addr, err error) {
 	seen, err := n.loop.Outline(ctx)
-	for _, m := range n.members(seen) {
+	for _, m := range n.cluster.members(seen) {
 		cluster.Members = append(cluster.Members, m.Addr)
 		if m.Alive {
 			cluster.Alive = append(cluster.Alive, m.Name)
@@ -50,16 +49,6 @@ func (n *node) serveKubernetes(ctx context.Context, snapshot lb.Snapshot) error 
 	n.changing.Lock()
 	defer n.changing.Unlock()
 	return n.configure(ctx, n.running().with(snapshot))
-}
-
-func describeKubernetes(status *api.Status, current loaded, reports map[string]report) {
-	var watching []string
-	for _, m := range status.Nodes {
-		if reports[m.Name].Watching {
-			watching = append(watching, m.Name)
-		}
-	}
-	kubelink.Describe(status, current.written, current.kubernetes.State, watching)
 }
 
 // isOfAService reports whether a warning of the worker's is about a Service's

@@ -7,7 +7,6 @@ import (
 	"net/http"
 	"slices"
 	"strings"
-	"sync"
 	"time"
 
 	"drover/internal/api"
@@ -22,32 +21,11 @@ func (n *node) ownLogs(_ context.Context, request api.LogRequest) (api.Logs, err
 
 // logs merges what the nodes have of a service's output.
 func (n *node) logs(ctx context.Context, request api.LogRequest) (api.Logs, error) {
-	seen, err := n.loop.Snapshot(ctx)
-	if err != nil {
-		return api.Logs{}, err
-	}
-	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
-	defer cancel()
-	members := n.members(seen)
-	replies := make([]reply[api.Logs], len(members))
-	var calls sync.WaitGroup
-	for i, m := range members {
-		calls.Go(func() {
-			switch r := &replies[i]; {
-			case m.ID == n.mesh.Self().ID:
-				r.answer, r.err = n.ownLogs(ctx, request)
-			case m.Alive:
-				r.answer, r.err = callPeer(ctx, n.peers, m, peerLogs, request)
-			default:
-				r.err = fmt.Errorf("%s is down", m.Name)
-			}
-		})
-	}
-	calls.Wait()
+	members := n.cluster.all(ctx)
 	all := api.Logs{Lines: []api.LogLine{}, Cursors: map[string]int64{}, Missing: map[string]string{}}
-	for i, r := range replies {
+	for _, r := range askAll(ctx, 5*time.Second, n.cluster, members, peerLogs, request, n.ownLogs) {
 		if r.err != nil {
-			all.Missing[members[i].Name] = r.err.Error()
+			all.Missing[r.from.Name] = r.err.Error()
 		}
 		all.Lines, all.More = append(all.Lines, r.answer.Lines...), all.More || r.answer.More
 		maps.Copy(all.Cursors, r.answer.Cursors)

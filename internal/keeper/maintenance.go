@@ -14,30 +14,31 @@ import (
 	"drover/internal/notice"
 )
 
+// mover is the election, as an operator steers it.
+type mover interface {
+	Move(ctx context.Context, address string, to mesh.ID) (api.Move, error)
+	AwaitHolder(ctx context.Context, address, holder string) error
+	SetDrained(context.Context, bool) (api.DrainResult, error)
+}
+
+// maintenance carries out `move`, `drain` and `resume`, on whichever node they concern.
+type maintenance struct {
+	*cluster
+	election      mover
+	data          *dataDir
+	record        notice.Recorder
+	drainServices func(bool)
+	status        func(context.Context, api.None) (api.Status, error)
+}
+
 // handOver asks the holder of an address to move it.
 type handOver struct {
 	Address string  `json:"address"`
 	To      mesh.ID `json:"to,omitzero"` // zero: the first standby
 }
 
-func (n *node) handOver(ctx context.Context, req handOver) (api.Move, error) {
-	return n.loop.Move(ctx, req.Address, req.To)
-}
-
-// findMember finds a live node by name or address.
-func findMember(members []mesh.Member, name string) (mesh.Member, error) {
-	var names []string
-	for _, m := range members {
-		names = append(names, m.Name)
-		if !strings.EqualFold(m.Name, name) && (!m.Alive || m.Addr.String() != name) {
-			continue
-		}
-		if !m.Alive {
-			return m, fmt.Errorf("%s is down", m.Name)
-		}
-		return m, nil
-	}
-	return mesh.Member{}, fmt.Errorf("no node is named %q; there are %s", name, strings.Join(names, ", "))
+func (m *maintenance) handOver(ctx context.Context, req handOver) (api.Move, error) {
+	return m.election.Move(ctx, req.Address, req.To)
 }
 
 func findAddress(addresses []api.Address, name string) (api.Address, error) {
@@ -56,8 +57,8 @@ func findAddress(addresses []api.Address, name string) (api.Address, error) {
 }
 
 // move has the holder of an address hand it over, wherever that is.
-func (n *node) move(ctx context.Context, req api.MoveRequest) (move api.Move, err error) {
-	seen, err := n.loop.Snapshot(ctx)
+func (m *maintenance) move(ctx context.Context, req api.MoveRequest) (move api.Move, err error) {
+	seen, err := m.outline(ctx)
 	if err != nil {
 		return move, err
 	}
@@ -65,34 +66,30 @@ func (n *node) move(ctx context.Context, req api.MoveRequest) (move api.Move, er
 	if err != nil {
 		return move, err
 	}
-	members, order := n.members(seen), handOver{Address: a.Name}
-	i := slices.IndexFunc(members, func(m mesh.Member) bool { return m.ID == seen.Holders[a.Name] })
+	members, order := m.members(seen), handOver{Address: a.Name}
+	i := slices.IndexFunc(members, func(node mesh.Member) bool { return node.ID == seen.Holders[a.Name] })
 	if i < 0 || a.Holder == "" {
 		return move, fmt.Errorf("no node holds %s: %s", a.Name, a.Reason)
 	}
 	holder := members[i]
 	if req.To != "" {
-		to, err := findMember(members, req.To)
+		to, err := m.find(ctx, req.To)
 		if err != nil || to.ID == holder.ID {
 			return api.Move{Address: a.Name, From: holder.Name, To: holder.Name}, err
 		}
 		order.To, req.To = to.ID, to.Name
 	}
-	if holder.ID == n.mesh.Self().ID {
-		move, err = n.handOver(ctx, order)
-	} else {
-		move, err = callPeer(ctx, n.peers, holder, peerMove, order)
-	}
+	move, err = ask(ctx, m.cluster, holder, peerMove, order, m.handOver)
 	if err != nil {
-		return move, fmt.Errorf("cannot move %s: %w%s", a.Name, err, n.whyUnfit(ctx, a.Name, req.To))
+		return move, fmt.Errorf("cannot move %s: %w%s", a.Name, err, m.whyUnfit(ctx, a.Name, req.To))
 	}
-	n.catchUp(ctx, move)
+	m.catchUp(ctx, move)
 	return move, nil
 }
 
 // whyUnfit gives the reasons of one node, or of all, as the end of a sentence.
-func (n *node) whyUnfit(ctx context.Context, address, node string) (reasons string) {
-	status, _ := n.status(ctx, api.None{}) // the refusal stands without them
+func (m *maintenance) whyUnfit(ctx context.Context, address, node string) (reasons string) {
+	status, _ := m.status(ctx, api.None{}) // the refusal stands without them
 	a, _ := findAddress(status.Addresses, address)
 	for _, u := range a.Unfit {
 		if node == "" || u.Node == node {
@@ -104,44 +101,37 @@ func (n *node) whyUnfit(ctx context.Context, address, node string) (reasons stri
 
 // catchUp waits a moment for this node to hear of moves that have been made, so
 // that a status right after the command shows them.
-func (n *node) catchUp(ctx context.Context, moves ...api.Move) {
+func (m *maintenance) catchUp(ctx context.Context, moves ...api.Move) {
 	ctx, cancel := context.WithTimeout(ctx, time.Second)
 	defer cancel()
 	for _, move := range moves {
-		if n.loop.AwaitHolder(ctx, move.Address, move.To) != nil {
+		if m.election.AwaitHolder(ctx, move.Address, move.To) != nil {
 			return
 		}
 	}
 }
 
-func (n *node) drain(ctx context.Context, req api.DrainRequest) (result api.DrainResult, err error) {
-	seen, err := n.loop.Snapshot(ctx)
+func (m *maintenance) drain(ctx context.Context, req api.DrainRequest) (result api.DrainResult, err error) {
+	node, err := m.find(ctx, req.Node)
 	if err != nil {
 		return result, err
 	}
-	m, err := findMember(n.members(seen), req.Node)
-	if err != nil {
-		return result, err
-	}
-	if m.ID == n.mesh.Self().ID {
-		return n.drainSelf(ctx, req)
-	}
-	result, err = callPeer(ctx, n.peers, m, peerDrain, req)
-	n.catchUp(ctx, result.Moves...)
+	result, err = ask(ctx, m.cluster, node, peerDrain, req, m.drainSelf)
+	m.catchUp(ctx, result.Moves...)
 	return result, err
 }
 
-func (n *node) drainSelf(ctx context.Context, req api.DrainRequest) (api.DrainResult, error) {
-	name := n.mesh.Self().Name
+func (m *maintenance) drainSelf(ctx context.Context, req api.DrainRequest) (api.DrainResult, error) {
+	name := m.Self().Name
 	if req.Resume {
-		n.journal.Record(notice.NodeResumed, name, "resumed by an operator")
+		m.record(notice.NodeResumed, name, "resumed by an operator")
 	} else {
-		n.journal.Record(notice.NodeDrained, name, "drained by an operator")
+		m.record(notice.NodeDrained, name, "drained by an operator")
 	}
-	n.services.SetDrained(!req.Resume)
+	m.drainServices(!req.Resume)
 	// A node with a failing disk is one that must still be drainable.
-	result, err := n.loop.SetDrained(ctx, !req.Resume)
-	if failed := n.data.writeState(state{Drained: !req.Resume}); failed != nil {
+	result, err := m.election.SetDrained(ctx, !req.Resume)
+	if failed := m.data.writeState(state{Drained: !req.Resume}); failed != nil {
 		err = errors.Join(err, fmt.Errorf("done, but %s will forget it at a restart: %w", name, failed))
 	}
 	return result, err

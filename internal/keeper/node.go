@@ -43,29 +43,30 @@ type Options struct {
 
 // node is a running keeper.
 type node struct {
-	opts     Options
-	log      *journal.Log
-	journal  *journal.Journal
-	main     mainThread
-	signals  chan os.Signal
-	data     *dataDir
-	plane    *control.Control
-	keys     *mesh.Keys
-	mesh     *mesh.Mesh
-	workers  *workers.Supervisor
-	loop     *floating.Loop
-	orphans  *orphans.Executor
-	peers    *peerClient
-	doctor   *doctor.Agent
-	control  *net.UnixListener // nil if the data folder is not writable
-	peerPort net.Listener
-	upgraded bool // it took over from another keeper
+	opts           Options
+	log            *journal.Log
+	journal        *journal.Journal
+	main           mainThread
+	stops, reloads chan os.Signal
+	data           *dataDir
+	plane          *control.Control
+	keys           *mesh.Keys
+	mesh           *mesh.Mesh
+	workers        *workers.Supervisor
+	loop           *floating.Loop
+	orphans        *orphans.Executor
+	cluster        *cluster
+	doctor         *doctor.Agent
+	control        *net.UnixListener // nil if the data folder is not writable
+	peerPort       net.Listener
+	upgraded       bool // it took over from another keeper
 
 	services       *services.Services
 	kubernetes     *kubelink.Integration
 	membersChanged chan struct{}
+	maintenance    *maintenance
+	upgrader       *upgrader
 	configs
-	upgrades
 	dashboard
 	backends
 }
@@ -73,14 +74,23 @@ type node struct {
 // Run is the keeper. It returns after SIGTERM or SIGINT, or when ctx ends. It
 // must be called on the process's main thread.
 func Run(ctx context.Context, opts Options) (err error) {
+	if opts.ConfigPath, err = filepath.Abs(opts.ConfigPath); err != nil {
+		return err
+	}
+	if opts.DataDir, err = filepath.Abs(opts.DataDir); err != nil {
+		return err
+	}
 	if tried, err := answerTrial(ctx, opts); tried {
 		return err
 	}
 	debug.SetGCPercent(keeperGC)
-	signals := make(chan os.Signal, 8)
-	signal.Notify(signals, syscall.SIGHUP, syscall.SIGINT, syscall.SIGTERM)
+	n := &node{
+		opts: opts, log: journal.NewLog(os.Stderr, opts.Logging), main: make(mainThread),
+		stops: make(chan os.Signal, 2), reloads: make(chan os.Signal, 1), membersChanged: make(chan struct{}, 1),
+	}
+	signal.Notify(n.stops, syscall.SIGINT, syscall.SIGTERM)
+	signal.Notify(n.reloads, syscall.SIGHUP)
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE) // a closed log is no reason to die
-	n := &node{opts: opts, log: journal.NewLog(os.Stderr, opts.Logging), main: make(mainThread), signals: signals, membersChanged: make(chan struct{}, 1)}
 	defer n.log.Flush()
 	from, err := takeHandoff()
 	if err == nil {
@@ -90,6 +100,7 @@ func Run(ctx context.Context, opts Options) (err error) {
 		return from.goBack(n.log, err)
 	}
 	from.accept()
+	n.announceStart(from)
 	return n.main.serve(func() error { return n.run(ctx) })
 }
 
@@ -101,9 +112,6 @@ func (n *node) open(from *handoff) (err error) {
 				err = fmt.Errorf("it crashed: %v", crash)
 			}
 		}()
-	}
-	if n.opts.ConfigPath, err = filepath.Abs(n.opts.ConfigPath); err != nil {
-		return err
 	}
 	origin, kubernetes, err := n.firstConfig(from)
 	if err != nil {
@@ -118,7 +126,6 @@ func (n *node) open(from *handoff) (err error) {
 		from = &handoff{Lock: -1, Control: -1, Binary: binaryPath()}
 	}
 	n.journal = journal.New(n.log.Logger, from.Events)
-	n.continueFrom(from)
 	if n.data, err = openDataDir(n.opts.DataDir, from.Lock); err != nil {
 		return err
 	}
@@ -128,10 +135,8 @@ func (n *node) open(from *handoff) (err error) {
 		if id, err = mesh.LoadIdentity(n.data.path); err != nil {
 			return err
 		}
-		if state, err = n.data.readState(); errors.Is(err, errNewerFormat) {
+		if state, err = n.data.readState(n.log.Logger); err != nil {
 			return err
-		} else if err != nil {
-			n.data.trouble(n.log.Logger, err)
 		}
 	}
 	host, err := os.Hostname()
@@ -179,9 +184,10 @@ func (n *node) open(from *handoff) (err error) {
 	if err != nil {
 		return err
 	}
+	n.cluster = &cluster{membership: n.mesh, outline: n.loop.Outline, client: newPeerClient(n.keys, cfg.Ports, dialPeerWithin)}
 	n.plane, err = control.New(control.Options{
 		Log: n.log.Logger, DataDir: n.data.path, Origin: origin, Keys: n.keys, Mesh: n.mesh, Event: n.journal.Record,
-		Host: revisionHost{n}, Peers: revisionPeers{n}, Recorded: n.recorded,
+		Host: revisionHost{n}, Peers: revisionPeers{n.cluster, n.report}, Recorded: n.recorded,
 		Changed: func() {
 			n.services.Changed()
 			n.kubernetes.Changed()
@@ -193,7 +199,11 @@ func (n *node) open(from *handoff) (err error) {
 	if err != nil {
 		return err
 	}
-	n.peers, n.doctor = newPeerClient(n.keys, cfg.Ports, dialPeerWithin), n.newDoctor()
+	n.maintenance = &maintenance{
+		cluster: n.cluster, election: n.loop, data: n.data, record: n.journal.Record, drainServices: n.services.SetDrained, status: n.status,
+	}
+	n.doctor = n.newDoctor()
+	n.openUpgrader(from)
 	n.openBackends(from)
 	n.openKubernetes(name)
 	n.openWeb()
@@ -220,7 +230,6 @@ func (n *node) run(ctx context.Context) error {
 			}
 		})
 	}
-	n.announceStart()
 	start(n.loop.Run)
 	start(n.mesh.Run)
 	start(n.orphans.Run)
@@ -235,21 +244,12 @@ func (n *node) run(ctx context.Context) error {
 	start(n.feedWatchdog)
 	start(n.web.Run)
 	start(func(ctx context.Context) error { return keepPriority(ctx, n.log.Logger) })
-
-	reloads := make(chan struct{}, 1)
-	start(func(ctx context.Context) error { return n.reloadOn(ctx, reloads) })
+	start(n.followReloads)
 	tellSystemd(readyState)
-	for stopping := false; !stopping; {
-		select {
-		case sig := <-n.signals:
-			if stopping = sig != syscall.SIGHUP; !stopping {
-				wakeup.Raise(reloads)
-			}
-		case <-ctx.Done():
-			stopping = true
-		case <-parts.Done():
-			stopping = true
-		}
+	select {
+	case <-n.stops:
+	case <-ctx.Done():
+	case <-parts.Done():
 	}
 	tellSystemd(stoppingState(n.running().cfg.DrainTimeout))
 	n.leave(parts)
@@ -268,15 +268,8 @@ func (n *node) leave(ctx context.Context) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	go func() {
-		for ctx.Err() == nil {
-			select {
-			case sig := <-n.signals:
-				if sig != syscall.SIGHUP {
-					cancel()
-				}
-			case <-ctx.Done():
-			}
-		}
+		wakeup.Next(ctx, n.stops)
+		cancel()
 	}()
 	if err := n.loop.Leave(ctx); err != nil {
 		n.log.Warn("stopping before all connections have ended")
@@ -292,14 +285,9 @@ func (n *node) runWorkers(ctx context.Context) error {
 		n.log.Error("the worker did not start", "error", err)
 	}
 	go func() {
-		for {
-			select {
-			case <-ctx.Done():
-				return
-			case <-n.membersChanged:
-				n.plane.MembersChanged()
-				n.tellNodes()
-			}
+		for wakeup.Next(ctx, n.membersChanged) {
+			n.plane.MembersChanged()
+			n.tellNodes()
 		}
 	}()
 	n.workers.Run(ctx)

@@ -18,9 +18,9 @@ const heirsPerAddress = 2
 
 func (n *node) newOrphans(self mesh.ID) *orphans.Executor {
 	return orphans.New(orphans.Options{
-		Log: n.log.Logger, Self: self, Election: n.succession,
+		Log: n.log.Logger, Self: self, Kernel: orphans.Linux, Election: n.succession,
 		Tell: func(ctx context.Context, heir mesh.Member, will orphans.Will) error {
-			_, err := callPeer(ctx, n.peers, heir, peerWill, will)
+			_, err := ask(ctx, n.cluster, heir, peerWill, will, nil)
 			return err
 		},
 	})
@@ -60,7 +60,7 @@ func (n *node) succession(ctx context.Context) (orphans.Election, error) {
 			heirs = append(append(heirs, a.Holder), a.Standbys[:min(len(a.Standbys), heirsPerAddress)]...)
 		}
 	}
-	for _, m := range n.members(seen) {
+	for _, m := range n.cluster.members(seen) {
 		view.Alive[m.ID] = m.Alive
 		if m.Alive && m.ID != self && slices.Contains(heirs, m.Name) {
 			view.Heirs = append(view.Heirs, m)

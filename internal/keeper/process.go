@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"drover/internal/wakeup"
 )
 
 // mainThread runs functions on the process's first thread. The kernel kills a
@@ -45,7 +47,7 @@ const keeperNice = -10
 // inherit it, and so neither do new threads, which are therefore looked for.
 func keepPriority(ctx context.Context, log *slog.Logger) error {
 	raised := map[string]bool{}
-	for pause := 100 * time.Millisecond; ; pause = min(2*pause, 5*time.Second) {
+	for pause := 100 * time.Millisecond; ctx.Err() == nil; pause = min(2*pause, 5*time.Second) {
 		threads, _ := os.ReadDir("/proc/self/task") // without it, nothing is raised
 		for _, thread := range threads {
 			id, err := strconv.Atoi(thread.Name())
@@ -62,10 +64,7 @@ func keepPriority(ctx context.Context, log *slog.Logger) error {
 				return nil
 			}
 		}
-		select {
-		case <-ctx.Done():
-			return nil
-		case <-time.After(pause):
-		}
+		wakeup.Sleep(ctx, pause)
 	}
+	return nil
 }

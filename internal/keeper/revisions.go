@@ -2,18 +2,15 @@ package keeper
 
 import (
 	"context"
-	"net"
 	"net/http"
 	"net/netip"
 	"slices"
-	"strconv"
 	"sync"
 	"time"
 
 	"drover/internal/api"
 	"drover/internal/config"
 	"drover/internal/keeper/revisions"
-	"drover/internal/mesh"
 	"drover/internal/notice"
 	"drover/internal/store/revision"
 )
@@ -63,14 +60,13 @@ func (n *node) askForNewer(origin revisions.Origin) revisions.Origin {
 }
 
 // newest fetches the newest revision that any of the hosts has, if it is after a position.
-func (c *peerClient) newest(ctx context.Context, hosts []string, than revision.Position) (head revisions.Head, found bool) {
-	base := func(host string) string { return "https://" + net.JoinHostPort(host, strconv.Itoa(int(c.port))) }
+func (c peerClient) newest(ctx context.Context, hosts []string, than revision.Position) (head revisions.Head, found bool) {
 	asking, cancel := context.WithTimeout(ctx, askWithin)
 	defer cancel()
 	positions := make([]revision.Position, len(hosts))
 	var calls sync.WaitGroup
 	for i, host := range hosts {
-		calls.Go(func() { positions[i], _ = peerPosition.Call(asking, c.http, base(host), api.None{}) }) // silence is no revision
+		calls.Go(func() { positions[i], _ = peerPosition.Call(asking, c.http, c.url(host), api.None{}) }) // silence is no revision
 	}
 	calls.Wait()
 	best, at := "", than
@@ -84,35 +80,25 @@ func (c *peerClient) newest(ctx context.Context, hosts []string, than revision.P
 	}
 	fetching, cancel := context.WithTimeout(ctx, sendWithin)
 	defer cancel()
-	head, err := peerHead.Call(fetching, c.http, base(best), api.None{})
+	head, err := peerHead.Call(fetching, c.http, c.url(best), api.None{})
 	return head, err == nil && head.Position.After(than)
 }
 
 // revisionPeers is the cluster as package revisions asks it.
-type revisionPeers struct{ *node }
-
-func (p revisionPeers) Members() []mesh.Member { return p.mesh.Members() }
-
-// live lists the nodes that are up, this one too.
-func (p revisionPeers) live(ctx context.Context) []mesh.Member {
-	seen, _ := p.loop.Outline(ctx) // it fails only as the node stops
-	return slices.DeleteFunc(p.members(seen), func(m mesh.Member) bool { return !m.Alive })
+type revisionPeers struct {
+	*cluster
+	report func(context.Context, api.None) (report, error)
 }
 
 func (p revisionPeers) Up(ctx context.Context) (names []string) {
-	for _, m := range p.live(ctx) {
+	for _, m := range live(p.all(ctx)) {
 		names = append(names, m.Name)
 	}
 	return names
 }
 
-func (p revisionPeers) others(ctx context.Context) []mesh.Member {
-	self := p.mesh.Self().ID
-	return slices.DeleteFunc(p.live(ctx), func(m mesh.Member) bool { return m.ID == self })
-}
-
 func (p revisionPeers) Addresses(ctx context.Context) []api.Address {
-	seen, _ := p.loop.Outline(ctx) // likewise
+	seen, _ := p.outline(ctx) // it fails only as the node stops
 	return seen.Addresses
 }
 
@@ -121,30 +107,21 @@ func (p revisionPeers) Newer(ctx context.Context, than revision.Position) (revis
 	for _, m := range p.others(ctx) {
 		hosts = append(hosts, m.Addr.String())
 	}
-	return p.peers.newest(ctx, hosts, than)
+	return p.client.newest(ctx, hosts, than)
 }
 
 // Prepare takes a node that does not answer to have nothing against the config. If it
 // has, the revision is undone.
-func (p revisionPeers) Prepare(ctx context.Context, bundle config.Bundle) []revisions.Verdict {
-	ctx, cancel := context.WithTimeout(ctx, sendWithin)
-	defer cancel()
-	others := p.others(ctx)
-	verdicts := make([]revisions.Verdict, len(others))
-	var calls sync.WaitGroup
-	for i, m := range others {
-		calls.Go(func() {
-			verdict, err := callPeer(ctx, p.peers, m, peerPrepare, bundle)
-			verdict.Node, verdict.Silent = m.Name, err != nil
-			verdicts[i] = verdict
-		})
+func (p revisionPeers) Prepare(ctx context.Context, bundle config.Bundle) (verdicts []revisions.Verdict) {
+	for _, r := range askAll(ctx, sendWithin, p.cluster, p.others(ctx), peerPrepare, bundle, nil) {
+		r.answer.Node, r.answer.Silent = r.from.Name, r.err != nil
+		verdicts = append(verdicts, r.answer)
 	}
-	calls.Wait()
 	return verdicts
 }
 
 func (p revisionPeers) Failures(ctx context.Context) (failures []api.Lag) {
-	for _, r := range askAll(ctx, p.node, p.live(ctx), peerReport, p.report) {
+	for _, r := range askAll(ctx, askWithin, p.cluster, live(p.all(ctx)), peerReport, api.None{}, p.report) {
 		for _, message := range r.answer.Warnings.Messages(notice.ConfigBehind) {
 			failures = append(failures, api.Lag{Node: r.from.Name, Reason: "it " + message})
 		}

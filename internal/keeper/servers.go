@@ -4,18 +4,14 @@ import (
 	"context"
 	"crypto/tls"
 	"errors"
-	"fmt"
 	"log/slog"
 	"net"
 	"net/http"
-	"net/netip"
 	"time"
 
 	"golang.org/x/net/netutil"
 
 	"drover/internal/api"
-	"drover/internal/config"
-	"drover/internal/mesh"
 	"drover/internal/notice"
 )
 
@@ -45,14 +41,14 @@ func (n *node) controlRoutes() *http.ServeMux {
 	api.GetDashboard.Serve(mux, n.describeDashboard)
 	api.GetStatus.Serve(mux, n.status)
 	api.GetEvents.Serve(mux, n.events)
-	api.GetProcess.Serve(mux, n.process)
+	api.GetProcess.Serve(mux, n.upgrader.process)
 	api.PostDoctor.Serve(mux, n.diagnose)
 	api.PostLogs.Serve(mux, n.logs)
-	api.PostMove.Serve(mux, n.move)
-	api.PostDrain.Serve(mux, n.drain)
+	api.PostMove.Serve(mux, n.maintenance.move)
+	api.PostDrain.Serve(mux, n.maintenance.drain)
 	api.PostAbandon.Serve(mux, n.services.Abandon)
 	api.PostWhatIf.Serve(mux, n.whatIf)
-	api.PostUpgrade.Serve(mux, n.upgrade)
+	api.PostUpgrade.Serve(mux, n.upgrader.upgrade)
 	api.PostBackend.Serve(mux, n.changeBackend)
 	api.PostStats.Serve(mux, n.stats)
 	n.plane.Routes(mux)
@@ -66,8 +62,8 @@ func (n *node) servePeers(ctx context.Context) error {
 	n.doctor.Routes(mux)
 	n.serveRevisions(mux)
 	peerLogs.Serve(mux, n.ownLogs)
-	peerMove.Serve(mux, n.handOver)
-	peerDrain.Serve(mux, n.drainSelf)
+	peerMove.Serve(mux, n.maintenance.handOver)
+	peerDrain.Serve(mux, n.maintenance.drainSelf)
 	peerStats.Serve(mux, n.ownStats)
 	peerCut.Serve(mux, n.cutOwn)
 	peerWill.Serve(mux, n.receiveWill)
@@ -84,28 +80,4 @@ func (n *node) serve(ctx context.Context, listener net.Listener, handler http.Ha
 		return err
 	}
 	return nil
-}
-
-const dialPeerWithin = 3 * time.Second
-
-// peerClient calls other nodes, over TLS that only holders of the secret speak.
-type peerClient struct {
-	http *http.Client
-	port uint16
-}
-
-func newPeerClient(keys *mesh.Keys, ports config.Ports, dialWithin time.Duration) *peerClient {
-	return &peerClient{port: ports.Peer(), http: &http.Client{Transport: &http.Transport{
-		// A kept connection to a node that has since lost power would stall a call.
-		TLSClientConfig: keys.ClientTLS(), DisableKeepAlives: true, TLSHandshakeTimeout: 5 * time.Second,
-		DialContext: (&net.Dialer{Timeout: dialWithin}).DialContext,
-	}}}
-}
-
-func callPeer[Request, Answer any](ctx context.Context, c *peerClient, m mesh.Member, route api.Route[Request, Answer], request Request) (Answer, error) {
-	answer, err := route.Call(ctx, c.http, "https://"+netip.AddrPortFrom(m.Addr, c.port).String(), request)
-	if err != nil && !errors.As(err, new(*api.Refusal)) {
-		err = fmt.Errorf("cannot reach %s on TCP port %d: %w", m.Name, c.port, err)
-	}
-	return answer, err
 }

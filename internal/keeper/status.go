@@ -5,21 +5,17 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"strings"
-	"sync"
 	"time"
 
 	"drover/internal/api"
 	"drover/internal/balancer"
 	"drover/internal/config"
 	"drover/internal/keeper/floating"
+	"drover/internal/keeper/kubelink"
 	"drover/internal/mesh"
 	"drover/internal/notice"
 	"drover/internal/scheduler"
 )
-
-// askWithin bounds the wait for other nodes in a command that only looks.
-const askWithin = 1500 * time.Millisecond
 
 // report is what only a node itself knows of its state.
 type report struct {
@@ -66,62 +62,15 @@ func (n *node) reportToPeer(ctx context.Context, _ api.None) (report, error) {
 	return r, err
 }
 
-// members lists all nodes by name. Alive is the election's word, which comes
-// much sooner than gossip's.
-func (n *node) members(seen floating.Snapshot) []mesh.Member {
-	members, self := slices.Clone(n.mesh.Members()), n.mesh.Self().ID
-	for i, m := range members {
-		_, heard := seen.Alive[m.ID]
-		relayed := slices.ContainsFunc(seen.Addresses, func(a api.Address) bool { return seen.Holders[a.Name] == m.ID })
-		members[i].Alive = heard || relayed || m.ID == self
-	}
-	slices.SortFunc(members, func(a, b mesh.Member) int { return strings.Compare(a.Name, b.Name) })
-	return members
-}
-
-// reply is one node's answer to a question put to all.
-type reply[Answer any] struct {
-	from   mesh.Member
-	answer Answer
-	err    error
-}
-
-// askAll asks every live node at once, and this one by calling own.
-func askAll[Answer any](ctx context.Context, n *node, members []mesh.Member, route api.Route[api.None, Answer],
-	own func(context.Context, api.None) (Answer, error),
-) []reply[Answer] {
-	ctx, cancel := context.WithTimeout(ctx, askWithin)
-	defer cancel()
-	members = slices.DeleteFunc(slices.Clone(members), func(m mesh.Member) bool { return !m.Alive })
-	replies := make([]reply[Answer], len(members))
-	var calls sync.WaitGroup
-	for i, m := range members {
-		calls.Go(func() {
-			r := &replies[i]
-			r.from = m
-			if m.ID == n.mesh.Self().ID {
-				r.answer, r.err = own(ctx, api.None{})
-			} else {
-				r.answer, r.err = callPeer(ctx, n.peers, m, route, api.None{})
-			}
-		})
-	}
-	calls.Wait()
-	return replies
-}
-
 func (n *node) status(ctx context.Context, _ api.None) (api.Status, error) {
 	seen, err := n.loop.Snapshot(ctx)
 	if err != nil {
 		return api.Status{}, err
 	}
-	current, self, members := n.running(), n.mesh.Self(), n.members(seen)
-	status := api.Status{
-		Cluster: current.cfg.Cluster, Node: self.Name, Addresses: seen.Addresses,
-		Balancers: []api.Balancer{}, Services: []api.Service{}, Warnings: notice.Warnings{},
-	}
+	current, self, members := n.running(), n.mesh.Self(), n.cluster.members(seen)
+	status := api.Status{Cluster: current.cfg.Cluster, Node: self.Name, Addresses: seen.Addresses, Balancers: []api.Balancer{}}
 	reports := map[string]report{} // by node name
-	for _, r := range askAll(ctx, n, members, peerReport, n.report) {
+	for _, r := range askAll(ctx, askWithin, n.cluster, live(members), peerReport, api.None{}, n.report) {
 		if r.err == nil && r.answer.ID != r.from.ID {
 			r.err = fmt.Errorf("another node answers at the address of %s", r.from.Name)
 		}
@@ -129,23 +78,12 @@ func (n *node) status(ctx context.Context, _ api.None) (api.Status, error) {
 			status.Warnings = append(status.Warnings, notice.PeerUnreachable.Warn("%v", r.err).On(self.Name))
 			continue
 		}
-		reports[r.from.Name] = r.answer
 		if r.answer.Digest != current.digest && n.plane.Revisions().Number() == 0 { // later, all follow the revision
 			drift := notice.ConfigDrift.Warn("runs another config than %s; give every node the same files and reload", self.Name)
 			r.answer.Warnings = append(r.answer.Warnings, drift)
 		}
-		for _, w := range r.answer.Warnings {
-			status.Warnings = append(status.Warnings, w.On(r.from.Name))
-		}
+		reports[r.from.Name] = r.answer
 	}
-	for _, m := range members {
-		status.Nodes = append(status.Nodes, api.Node{
-			Name: m.Name, ID: m.ID.String(), Address: m.Addr, State: nodeState(m, reports[m.Name]), Store: api.StoreNone,
-			Version: m.Version, Labels: m.Labels,
-		})
-	}
-	n.plane.Describe(&status)
-	describeKubernetes(&status, current, reports)
 	for i := range status.Addresses {
 		addReports(&status.Addresses[i], members, reports)
 	}
@@ -154,13 +92,38 @@ func (n *node) status(ctx context.Context, _ api.None) (api.Status, error) {
 			status.Balancers = append(status.Balancers, describeBalancer(pool, status, reports))
 		}
 	}
-	live := map[string]scheduler.Report{}
-	for _, r := range reports {
-		live[r.ID.String()] = r.Services
-	}
-	err = n.services.Describe(ctx, &status, live)
-	status.Warnings.Explain()
+	err = n.describe(ctx, &status, members, reports)
 	return status, err
+}
+
+// describe adds some nodes to a status, and what follows from their reports.
+func (n *node) describe(ctx context.Context, status *api.Status, members []mesh.Member, reports map[string]report) error {
+	status.Services, status.Warnings = []api.Service{}, append(notice.Warnings{}, status.Warnings...)
+	var watching []string
+	services := map[string]scheduler.Report{}
+	for _, m := range members {
+		r, reported := reports[m.Name]
+		status.Nodes = append(status.Nodes, api.Node{
+			Name: m.Name, ID: m.ID.String(), Address: m.Addr, State: nodeState(m, r), Store: api.StoreNone,
+			Version: m.Version, Labels: m.Labels,
+		})
+		if !reported || r.ID != m.ID {
+			continue
+		}
+		services[m.ID.String()] = r.Services
+		for _, w := range r.Warnings {
+			status.Warnings = append(status.Warnings, w.On(m.Name))
+		}
+		if r.Watching {
+			watching = append(watching, m.Name)
+		}
+	}
+	n.plane.Describe(status)
+	current := n.running()
+	kubelink.Describe(status, current.written, current.kubernetes.State, watching)
+	err := n.services.Describe(ctx, status, services)
+	status.Warnings.Explain()
+	return err
 }
 
 func nodeState(m mesh.Member, r report) api.NodeState {
@@ -222,9 +185,8 @@ func (n *node) ownEvents(context.Context, api.None) ([]notice.Event, error) {
 
 // events merges the events of the nodes that answer.
 func (n *node) events(ctx context.Context, _ api.None) ([]notice.Event, error) {
-	seen, err := n.loop.Snapshot(ctx)
 	events := []notice.Event{}
-	for _, r := range askAll(ctx, n, n.members(seen), peerEvents, n.ownEvents) {
+	for _, r := range askAll(ctx, askWithin, n.cluster, live(n.cluster.all(ctx)), peerEvents, api.None{}, n.ownEvents) {
 		events = append(events, r.answer...)
 		if r.err != nil {
 			events = append(events, notice.Event{
@@ -236,5 +198,5 @@ func (n *node) events(ctx context.Context, _ api.None) ([]notice.Event, error) {
 		events[i] = e.Explained() // an older drover recorded some
 	}
 	slices.SortStableFunc(events, func(a, b notice.Event) int { return a.Time.Compare(b.Time) })
-	return events, err
+	return events, nil
 }

@@ -6,6 +6,8 @@ import (
 	"time"
 
 	"github.com/coreos/go-systemd/v22/daemon"
+
+	"drover/internal/wakeup"
 )
 
 const readyState = daemon.SdNotifyReady
@@ -29,10 +31,7 @@ func (n *node) feedWatchdog(ctx context.Context) error {
 		if _, err := n.loop.Outline(ctx); err == nil {
 			tellSystemd(daemon.SdNotifyWatchdog)
 		}
-		select {
-		case <-ctx.Done():
-		case <-time.After(limit / 6): // an upgrade adds its own silence
-		}
+		wakeup.Sleep(ctx, limit/6) // an upgrade adds its own silence
 	}
 	return nil
 }

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"net/netip"
 	"os"
-	"path/filepath"
 	"strings"
 	"sync"
 	"time"
@@ -48,14 +47,7 @@ func answerTrial(ctx context.Context, opts Options) (tried bool, err error) {
 
 // judgeConfig refuses if a check or a service of the running config would stop working.
 func judgeConfig(ctx context.Context, opts Options) error {
-	path, err := filepath.Abs(opts.ConfigPath)
-	if err != nil {
-		return err
-	}
-	data, err := filepath.Abs(opts.DataDir)
-	if err != nil {
-		return err
-	}
+	path, data := opts.ConfigPath, opts.DataDir
 	last, err := revisions.Last(revisions.Place{Config: path, DataDir: data})
 	if err != nil {
 		return nil //nolint:nilerr // a damaged disk must not stop an upgrade; the new worker still reads the config

@@ -9,8 +9,7 @@ import (
 
 	"drover/internal/api"
 	"drover/internal/keeper/workers"
-	"drover/internal/notice"
-	"drover/internal/scheduler"
+	"drover/internal/mesh"
 	"drover/internal/version"
 	"drover/internal/worker/protocol"
 )
@@ -60,7 +59,7 @@ func (n *node) vitals(ctx context.Context, _ api.None) (api.Vitals, error) {
 	v.Goroutines = map[string]int{"keeper": runtime.NumGoroutine(), "worker": inWorker, "store": inStore}
 	maps.DeleteFunc(v.Goroutines, func(_ string, count int) bool { return count == 0 })
 
-	for _, m := range n.members(seen) {
+	for _, m := range n.cluster.members(seen) {
 		if m.ID != self.ID {
 			v.Peers = append(v.Peers, api.PeerVitals{Name: m.Name, Up: m.Alive})
 		}
@@ -68,18 +67,11 @@ func (n *node) vitals(ctx context.Context, _ api.None) (api.Vitals, error) {
 	for _, a := range seen.Addresses {
 		v.Addresses = append(v.Addresses, api.AddressVitals{Name: a.Name, Holder: a.Holder, Standbys: len(a.Standbys), Fit: seen.Own[a.Name].Unfit == ""})
 	}
-	status := api.Status{
-		Nodes: []api.Node{{Name: self.Name, ID: self.ID.String(), Store: api.StoreNone}}, Services: []api.Service{}, Warnings: notice.Warnings{},
-	}
-	for _, w := range own.Warnings {
-		status.Warnings = append(status.Warnings, w.On(self.Name))
-	}
-	n.plane.Describe(&status)
-	describeKubernetes(&status, n.running(), map[string]report{self.Name: own})
-	if err := n.services.Describe(ctx, &status, map[string]scheduler.Report{self.ID.String(): own.Services}); err != nil {
+	var status api.Status
+	self.Alive = true
+	if err := n.describe(ctx, &status, []mesh.Member{self}, map[string]report{self.Name: own}); err != nil {
 		return v, err
 	}
-	status.Warnings.Explain()
 	v.Revision, v.Store, v.Role, v.Services, v.Warnings = status.Revision, status.Store, status.Nodes[0].Store, status.Services, status.Warnings
 	v.Space, v.Kubernetes = n.plane.Space(), status.Kubernetes
 	v.Condition, err = n.condition(ctx, api.None{})

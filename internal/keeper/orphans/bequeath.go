@@ -62,12 +62,12 @@ func (e *Executor) bequeath(ctx context.Context) {
 
 func (t *testator) lasting(view Election) (lasting []address.Connection) {
 	// The list is a walk through a table that is sized by the host's memory, and the count is not.
-	count, counted := address.Established()
+	count, counted := t.opts.Kernel.Established()
 	if counted && count == t.established && len(t.seen) == 0 && time.Since(t.listed) < listEvery {
 		return nil
 	}
 	t.established, t.listed = count, time.Now()
-	connections, err := address.Connections(view.Served)
+	connections, err := t.opts.Kernel.Connections(view.Served)
 	if err != nil {
 		t.opts.Log.Debug("cannot list the connections", "error", err)
 	}

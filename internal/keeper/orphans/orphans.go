@@ -55,10 +55,21 @@ type Election struct {
 	Alive  map[mesh.ID]bool
 }
 
+// Kernel is a host's TCP.
+type Kernel struct {
+	Established   func() (count int, ok bool)
+	Connections   func(ips []netip.Addr) ([]address.Connection, error)
+	ProvokeResets func(netip.Addr, []address.Connection) error
+}
+
+// Linux is this host's.
+var Linux = Kernel{address.Established, address.Connections, address.ProvokeResets}
+
 // Options are what an Executor needs.
 type Options struct {
 	Log      *slog.Logger
 	Self     mesh.ID
+	Kernel   Kernel
 	Election func(context.Context) (Election, error)
 	Tell     func(context.Context, mesh.Member, Will) error
 }
@@ -85,9 +96,8 @@ func New(opts Options) *Executor {
 
 // Changed says that an address has moved, or a node has come or gone. It does not block.
 func (e *Executor) Changed() {
-	for _, wake := range []chan struct{}{e.look, e.watch} {
-		wakeup.Raise(wake)
-	}
+	wakeup.Raise(e.look)
+	wakeup.Raise(e.watch)
 }
 
 // Receive takes another node's will in place of its last.
@@ -107,18 +117,14 @@ func (e *Executor) Run(ctx context.Context) error {
 	var running sync.WaitGroup
 	defer running.Wait()
 	running.Go(func() { e.bequeath(ctx) })
-	for {
-		select {
-		case <-ctx.Done():
-			return nil
-		case <-e.watch:
-		}
+	for wakeup.Next(ctx, e.watch) {
 		if view, err := e.opts.Election(ctx); err == nil {
 			for ip, connections := range e.inherit(view) {
 				running.Go(func() { e.reset(ctx, ip, connections) })
 			}
 		}
 	}
+	return nil
 }
 
 // inherit takes out of the dead nodes' wills what is on this node's addresses.
@@ -140,13 +146,11 @@ func (e *Executor) inherit(view Election) map[netip.Addr][]address.Connection {
 func (e *Executor) reset(ctx context.Context, ip netip.Addr, connections []address.Connection) {
 	began := time.Now()
 	for _, round := range rounds {
-		select {
-		case <-ctx.Done():
+		if !wakeup.Sleep(ctx, time.Until(began.Add(round))) {
 			return
-		case <-time.After(time.Until(began.Add(round))):
 		}
 		// It fails while the address is not on this host: not yet, or no longer.
-		err := address.ProvokeResets(ip, connections)
+		err := e.opts.Kernel.ProvokeResets(ip, connections)
 		e.opts.Log.Debug("provoking resets of the clients of a dead node", "ip", ip, "connections", len(connections), "error", err)
 	}
 }
