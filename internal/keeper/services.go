@@ -29,10 +29,10 @@ func (n *node) openServices(name string, drained bool) (err error) {
 
 // schedulable lists the members with both the election's word on them and gossip's.
 func (n *node) schedulable(ctx context.Context) (members []scheduler.Member, err error) {
-	present, err := n.loop.Present(ctx)
+	seen, err := n.loop.Outline(ctx)
 	for _, m := range n.mesh.Members() {
 		host := scheduler.Host{ID: m.ID.String(), Name: m.Name}
-		members = append(members, scheduler.Member{Host: host, Addr: m.Addr, Labels: m.Labels, Heard: present[m.ID], Alive: m.Alive})
+		members = append(members, scheduler.Member{Host: host, Addr: m.Addr, Labels: m.Labels, Heard: seen.Hears(m.ID), Alive: m.Alive})
 	}
 	slices.SortFunc(members, func(a, b scheduler.Member) int { return strings.Compare(a.Name, b.Name) })
 	return members, err

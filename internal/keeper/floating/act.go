@@ -3,6 +3,7 @@ package floating
 import (
 	"fmt"
 	"net/netip"
+	"slices"
 	"time"
 
 	"drover/internal/address"
@@ -39,9 +40,6 @@ func (l *Loop) act(now time.Time) {
 	if l.reconfigured || !plan.Same(l.plan) {
 		l.plan, l.reconfigured = plan, false
 		l.kernel.Set(now, plan)
-	}
-	if l.engine.Phase() == election.Checking && now.Sub(l.started) >= checksWithin {
-		l.stale = true
 	}
 }
 
@@ -81,15 +79,11 @@ func (e *entry) want() address.Want {
 
 // record tells the story of a change of role.
 func (l *Loop) record(c election.Change) {
-	var e *entry
-	for _, candidate := range l.entries {
-		if candidate.key == c.Key {
-			e = candidate
-		}
-	}
-	if e == nil {
+	i := slices.IndexFunc(l.entries, func(e *entry) bool { return e.key == c.Key })
+	if i < 0 {
 		return
 	}
+	e := l.entries[i]
 	why, other := c.Cause.String(), l.name(c.Peer)
 	if c.From == election.Holding && e.reason != "" && (c.Cause == election.LessFit || c.Cause == election.Unable) {
 		why = e.reason

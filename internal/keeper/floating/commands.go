@@ -30,9 +30,8 @@ const (
 // notifier runs an address's notify command, one call at a time and in order.
 type notifier struct {
 	last    Notice
-	command func(Notice) []invocation // nil without a command
-	queue   chan []invocation
-	pending atomic.Int32 // calls queued or running
+	queue   chan []invocation // nil until there is a command to run
+	pending atomic.Int32      // calls queued or running
 }
 
 type invocation struct {
@@ -41,27 +40,17 @@ type invocation struct {
 }
 
 func (l *Loop) notify(e *entry, holding bool) {
-	n := &e.notifier
-	n.command = nil
-	if len(slices.Concat(e.Notify, e.OnMaster, e.OnBackup, e.OnFault, e.OnStop)) > 0 && !l.opts.NoExec {
-		n.command = func(state Notice) []invocation { return l.notification(e, state) }
-		if n.queue == nil {
-			queue, name := make(chan []invocation, 16), e.Name
-			n.queue = queue
-			l.background.Go(func() { l.runNotifications(name, queue, &n.pending) })
-		}
-	}
 	switch {
 	case holding:
-		n.tell(noticeMaster)
+		l.tell(e, noticeMaster)
 	case l.engine.Phase() != election.Running:
-	case e.stage.Mode == address.Offered || e.stage.Mode == address.Held && l.report.States[e.Name].Problem == "":
+	case (e.stage.Mode == address.Offered || e.stage.Mode == address.Held) && l.report.States[e.Name].Problem == "":
 	case l.leaving:
-		n.tell(noticeStop)
+		l.tell(e, noticeStop)
 	case e.local.Fitness < election.Drained:
-		n.tell(noticeFault)
+		l.tell(e, noticeFault)
 	default:
-		n.tell(noticeBackup)
+		l.tell(e, noticeBackup)
 	}
 }
 
@@ -83,13 +72,20 @@ func (l *Loop) notification(e *entry, state Notice) (calls []invocation) {
 	return calls
 }
 
-func (n *notifier) tell(state Notice) {
+func (l *Loop) tell(e *entry, state Notice) {
+	n := &e.notifier
 	if state == n.last {
 		return
 	}
 	n.last = state
-	if n.command == nil {
+	calls := l.notification(e, state)
+	if len(calls) == 0 || l.opts.NoExec {
 		return
+	}
+	if n.queue == nil {
+		queue, name := make(chan []invocation, 16), e.Name
+		n.queue = queue
+		l.background.Go(func() { l.runNotifications(name, queue, &n.pending) })
 	}
 	if len(n.queue) == cap(n.queue) {
 		select { // behind a slow command, the latest states matter most
@@ -99,14 +95,7 @@ func (n *notifier) tell(state Notice) {
 		}
 	}
 	n.pending.Add(1)
-	n.queue <- n.command(state)
-}
-
-func (n *notifier) close() {
-	if n.queue != nil {
-		n.tell(noticeStop)
-		close(n.queue)
-	}
+	n.queue <- calls
 }
 
 func (l *Loop) runNotifications(name string, queue <-chan []invocation, pending *atomic.Int32) {

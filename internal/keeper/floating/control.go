@@ -20,7 +20,7 @@ const moveWithin = 15 * time.Second
 // Configure applies a config, and returns once the kernel has been looked at for
 // each of its addresses.
 func (l *Loop) Configure(ctx context.Context, cfg *config.Config) error {
-	if err := l.do(ctx, func(time.Time) { l.configure(cfg) }); err != nil {
+	if err := l.do(ctx, func() { l.configure(cfg) }); err != nil {
 		return err
 	}
 	return l.await(ctx, func(time.Time) bool {
@@ -33,7 +33,7 @@ func (l *Loop) Configure(ctx context.Context, cfg *config.Config) error {
 
 // SetKeys replaces Options.Keys.
 func (l *Loop) SetKeys(ctx context.Context, keys [][]byte) error {
-	return l.do(ctx, func(time.Time) { l.link.codec.SetKeys(keys...) })
+	return l.do(ctx, func() { l.link.codec.SetKeys(keys...) })
 }
 
 // Move hands an address that this node holds to another node, or to the first
@@ -77,7 +77,7 @@ func (l *Loop) SetDrained(ctx context.Context, drained bool) (api.DrainResult, e
 	defer cancel()
 	result := api.DrainResult{Moves: []api.Move{}, Kept: []string{}}
 	var held []*entry
-	err := l.do(ctx, func(time.Time) {
+	err := l.do(ctx, func() {
 		l.drained, result.Node = drained, l.name(l.self)
 		held = slices.DeleteFunc(slices.Clone(l.entries), func(e *entry) bool { return !e.view.Role.InCharge() })
 	})
@@ -113,7 +113,7 @@ func (l *Loop) aboutToMove(e *entry) bool {
 // or been reset. With no peer to take over, that is at once.
 func (l *Loop) Leave(ctx context.Context) error {
 	var limit time.Duration
-	if err := l.do(ctx, func(time.Time) { l.leaving, limit = true, l.cfg.DrainTimeout+moveWithin }); err != nil {
+	if err := l.do(ctx, func() { l.leaving, limit = true, l.cfg.DrainTimeout+moveWithin }); err != nil {
 		return err
 	}
 	ctx, cancel := context.WithTimeout(ctx, limit)

@@ -40,7 +40,7 @@ func (l *Loop) configure(cfg *config.Config) {
 	l.cfg, l.entries, l.stale, l.reconfigured = cfg, nil, true, true
 	settings := election.Settings{Timing: election.Timing(cfg.Election), Nodes: cfg.Nodes.Count}
 	for _, a := range cfg.Addresses {
-		e := &entry{key: keyOf(a.IPs[0]), announcers: address.Announcers{"link": address.Neighbours{}}}
+		e := &entry{key: keyOf(a.IPs[0]), stopCheck: func() {}, announcers: address.Announcers{"link": address.Neighbours{}}}
 		if i := slices.IndexFunc(old, func(o *entry) bool { return o.continuesAs(a, cfg.Addresses) }); i >= 0 {
 			e = old[i]
 			old = slices.Delete(old, i, i+1)
@@ -55,7 +55,7 @@ func (l *Loop) configure(cfg *config.Config) {
 		l.entries, settings.Addresses = append(l.entries, e), append(settings.Addresses, e.key)
 	}
 	for _, e := range old {
-		e.retire()
+		l.retire(e)
 	}
 	l.engine.Configure(settings)
 }
@@ -79,9 +79,7 @@ func (l *Loop) startAnnouncers(e *entry, was config.Address) {
 }
 
 func (l *Loop) startCheck(e *entry) {
-	if e.stopCheck != nil {
-		e.stopCheck()
-	}
+	e.stopCheck()
 	if e.Check == nil || l.opts.NoExec && e.Check.Kind == config.CheckCommand {
 		e.result = nil
 		return
@@ -90,19 +88,22 @@ func (l *Loop) startCheck(e *entry) {
 	ctx, e.stopCheck = context.WithCancel(l.ctx)
 	check := *e.Check
 	l.background.Go(func() {
-		health.Watch(ctx, check, netip.AddrPort{}, func(r health.Result) { l.post(ctx, func() { e.result = &r }) })
+		health.Watch(ctx, check, netip.AddrPort{}, func(r health.Result) {
+			_ = l.do(ctx, func() { e.result = &r }) // it fails only as the check ends
+		})
 	})
 }
 
 func (e *entry) checkFails() bool { return e.result != nil && e.result.State != health.Up }
 
 // retire ends the background work of an address that is gone.
-func (e *entry) retire() {
-	if e.stopCheck != nil {
-		e.stopCheck()
-	}
+func (l *Loop) retire(e *entry) {
+	e.stopCheck()
 	e.announcers.Close(true)
-	e.notifier.close()
+	l.tell(e, noticeStop)
+	if e.notifier.queue != nil {
+		close(e.notifier.queue)
+	}
 }
 
 func (l *Loop) find(name string) *entry {

@@ -52,7 +52,7 @@ func (l *Loop) assess(now time.Time) {
 		}
 	}
 	l.link.codec.SetIdentity(identity)
-	if checked || now.Sub(l.started) >= checksWithin {
+	if checked {
 		l.engine.Checked()
 	}
 }

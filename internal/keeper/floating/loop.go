@@ -9,6 +9,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"log/slog"
 	"slices"
 	"sync"
@@ -17,9 +18,6 @@ import (
 	"drover/internal/address"
 	"drover/internal/config"
 	"drover/internal/election"
-	"drover/internal/heartbeat"
-	"drover/internal/keeper/workers"
-	"drover/internal/mesh"
 	"drover/internal/netfilter"
 	"drover/internal/notice"
 )
@@ -29,8 +27,8 @@ type Options struct {
 	Log     *slog.Logger
 	Config  *config.Config
 	Keys    [][]byte // the first signs heartbeats, and all are accepted
-	Mesh    *mesh.Mesh
-	Workers *workers.Supervisor
+	Mesh    Mesh
+	Workers Workers
 	Inbox   *Inbox
 	Event   notice.Recorder
 	NoExec  bool
@@ -42,7 +40,7 @@ type Options struct {
 type Loop struct {
 	opts       Options
 	self       election.NodeID
-	calls      chan func(now time.Time)
+	calls      chan waiter
 	ended      chan struct{}
 	background sync.WaitGroup // checks, commands and announcers
 
@@ -51,11 +49,11 @@ type Loop struct {
 	cfg     *config.Config
 	engine  *election.Engine
 	link    *transport
-	kernel  *address.Manager
+	kernel  kernel
 	entries []*entry // in the config's order
 	report  address.Report
 	plan    address.Plan
-	waiters []func(now time.Time) (done bool)
+	waiters []waiter
 	started time.Time
 	stale   bool // something that fitness depends on may have changed
 	drained bool
@@ -66,30 +64,29 @@ type Loop struct {
 
 // New opens the heartbeat port. It changes nothing on the host.
 func New(opts Options) (*Loop, error) {
-	self := opts.Mesh.Self()
-	l := &Loop{
-		opts: opts, self: election.NodeID(self.ID), drained: opts.Drained,
-		calls: make(chan func(time.Time), 64), ended: make(chan struct{}),
-	}
-	var err error
-	codec := heartbeat.NewCodec(opts.Keys[0], heartbeat.Identity{ID: l.self, Name: self.Name})
-	codec.SetKeys(opts.Keys...)
-	if l.link, err = newTransport(opts, codec); err != nil {
-		return nil, err
+	socket, err := openSocket(opts.Config.Ports.Heartbeat(), opts.Inbox.sleeper)
+	if err != nil {
+		return nil, fmt.Errorf("opening the heartbeat port (is another drover running? `port` moves drover's ports): %w", err)
 	}
 	table := netfilter.New(netfilter.Name(opts.Config.Ports), cmp.Or(opts.From, &Handoff{Table: -1}).Table)
-	l.kernel, err = address.New(address.Options{Log: opts.Log, Table: table, Event: opts.Event, Changed: opts.Inbox.Poke, Cut: opts.Workers.Cut})
+	manager, err := address.New(address.Options{Log: opts.Log, Table: table, Event: opts.Event, Changed: opts.Inbox.Poke, Cut: opts.Workers.Cut})
 	if err != nil {
-		l.link.close()
+		socket.close()
 		return nil, err
 	}
-	return l, nil
+	return newLoop(opts, socket, manager), nil
+}
+
+func newLoop(opts Options, p port, k kernel) *Loop {
+	return &Loop{
+		opts: opts, self: election.NodeID(opts.Mesh.Self().ID), drained: opts.Drained,
+		link: newTransport(opts, p), kernel: k, calls: make(chan waiter, 64), ended: make(chan struct{}),
+	}
 }
 
 // Run works until ctx ends, and then removes all that it added to the host. Call
 // Leave first to hand the addresses over.
 func (l *Loop) Run(ctx context.Context) error {
-	defer close(l.ended)
 	var stopBackground context.CancelFunc
 	l.ctx, stopBackground = context.WithCancel(context.WithoutCancel(ctx))
 	l.started = time.Now()
@@ -105,19 +102,20 @@ func (l *Loop) Run(ctx context.Context) error {
 	for ctx.Err() == nil {
 		l.receiveAll()
 		for range len(l.calls) {
-			(<-l.calls)(time.Now())
+			l.waiters = append(l.waiters, <-l.calls)
 		}
 		l.stale = inbox.poked.Swap(false) || l.stale
 		inbox.sleeper.Sleep(l.pace(l.step()))
 	}
 
+	close(l.ended)
 	// Peers take over at once, so the addresses go first.
 	err := l.kernel.Close()
 	l.engine.Leave()
 	l.link.sendAll(l.engine.Step(time.Now()).Sends)
 	l.link.close()
 	for _, e := range l.entries {
-		e.retire()
+		l.retire(e)
 	}
 	stopBackground()
 	l.background.Wait()
@@ -133,6 +131,9 @@ func (l *Loop) step() time.Time {
 		l.meetMembers()
 		l.assess(now)
 	}
+	if now.Sub(l.started) >= checksWithin {
+		l.engine.Checked()
+	}
 	out := l.engine.Step(now)
 	l.link.sendAll(out.Sends)
 	for _, change := range out.Changes {
@@ -144,7 +145,7 @@ func (l *Loop) step() time.Time {
 	}
 	l.kernel.Vouch(now)
 	l.opts.Workers.Glance(now)
-	l.waiters = slices.DeleteFunc(l.waiters, func(done func(time.Time) bool) bool { return done(now) })
+	l.waiters = slices.DeleteFunc(l.waiters, func(done waiter) bool { return done(now) })
 	if l.stale {
 		return now
 	}
@@ -156,63 +157,27 @@ func (l *Loop) step() time.Time {
 
 var errStopped = errors.New("the node is stopping")
 
-// do runs fn on the loop and waits for it.
-func (l *Loop) do(ctx context.Context, fn func(now time.Time)) error {
-	return l.read(ctx, func(now time.Time) { fn(now); l.stale = true })
-}
+// waiter is run on the loop after each step, until it is done.
+type waiter func(now time.Time) (done bool)
 
-// read is do for a function that changes nothing.
-func (l *Loop) read(ctx context.Context, fn func(now time.Time)) error {
-	done := make(chan struct{})
+// await is the one way onto the loop. It gives up when ctx ends, and done is not run
+// any more once it has returned. A waiter that changes something sets l.stale.
+func (l *Loop) await(ctx context.Context, done waiter) error {
+	result := make(chan error, 1)
+	call := func(now time.Time) bool {
+		err := context.Cause(ctx)
+		if err == nil && !done(now) {
+			return false
+		}
+		result <- err
+		return true
+	}
 	select {
-	case l.calls <- func(now time.Time) { fn(now); close(done) }:
+	case l.calls <- call:
 		l.opts.Inbox.sleeper.Wake()
 	case <-l.ended:
-		return errStopped
 	case <-ctx.Done():
 		return context.Cause(ctx)
-	}
-	select {
-	case <-done:
-		return nil
-	case <-l.ended:
-		return errStopped
-	}
-}
-
-// post runs fn on the loop, for background work that ends with ctx.
-func (l *Loop) post(ctx context.Context, fn func()) {
-	select {
-	case l.calls <- func(time.Time) {
-		if ctx.Err() == nil {
-			fn()
-			l.stale = true
-		}
-	}:
-		l.opts.Inbox.sleeper.Wake()
-	case <-ctx.Done():
-	}
-}
-
-// await runs done on the loop after each step, until it is true or ctx ends. It
-// is not run any more once await has returned.
-func (l *Loop) await(ctx context.Context, done func(now time.Time) bool) error {
-	result := make(chan error, 1)
-	err := l.do(ctx, func(time.Time) {
-		l.waiters = append(l.waiters, func(now time.Time) bool {
-			switch {
-			case ctx.Err() != nil:
-				result <- context.Cause(ctx)
-			case done(now):
-				result <- nil
-			default:
-				return false
-			}
-			return true
-		})
-	})
-	if err != nil {
-		return err
 	}
 	select {
 	case err := <-result:
@@ -220,4 +185,13 @@ func (l *Loop) await(ctx context.Context, done func(now time.Time) bool) error {
 	case <-l.ended:
 		return errStopped
 	}
+}
+
+// do makes a change on the loop.
+func (l *Loop) do(ctx context.Context, change func()) error {
+	return l.await(ctx, func(time.Time) bool {
+		change()
+		l.stale = true
+		return true
+	})
 }

@@ -13,6 +13,7 @@ import (
 	"drover/internal/api"
 	"drover/internal/election"
 	"drover/internal/mesh"
+	"drover/internal/netfilter"
 	"drover/internal/notice"
 )
 
@@ -25,6 +26,7 @@ type Snapshot struct {
 	Alive     map[mesh.ID]netip.Addr
 	Drained   bool
 	Warnings  notice.Warnings
+	self      mesh.ID
 }
 
 // Own is what a node knows of itself, for one address.
@@ -38,23 +40,10 @@ type Own struct {
 // Snapshot describes the present state.
 func (l *Loop) Snapshot(ctx context.Context) (Snapshot, error) { return l.snapshot(ctx, true) }
 
-// Present lists this node, those that it hears, and the holders that it hears of.
-func (l *Loop) Present(ctx context.Context) (present map[mesh.ID]bool, err error) {
-	ids := map[mesh.ID]bool{mesh.ID(l.self): true}
-	err = l.read(ctx, func(time.Time) {
-		for id, p := range l.link.peers {
-			ids[mesh.ID(id)] = p.alive || id == l.self
-		}
-		for _, e := range l.entries {
-			if e.view.Relayed {
-				ids[mesh.ID(e.view.Holder)] = true
-			}
-		}
-	})
-	if err != nil {
-		return nil, err
-	}
-	return ids, nil
+// Hears reports whether a node is this one, is heard, or is a holder that is heard of.
+func (s Snapshot) Hears(id mesh.ID) bool {
+	_, heard := s.Alive[id]
+	return heard || id == s.self || slices.Contains(slices.Collect(maps.Values(s.Holders)), id)
 }
 
 // Outline is Snapshot for work that repeats. It leaves out what costs the loop
@@ -62,10 +51,10 @@ func (l *Loop) Present(ctx context.Context) (present map[mesh.ID]bool, err error
 func (l *Loop) Outline(ctx context.Context) (Snapshot, error) { return l.snapshot(ctx, false) }
 
 func (l *Loop) snapshot(ctx context.Context, everyNode bool) (s Snapshot, err error) {
-	err = l.read(ctx, func(now time.Time) {
+	err = l.await(ctx, func(now time.Time) bool {
 		s = Snapshot{
 			Addresses: []api.Address{}, Holders: map[string]mesh.ID{}, Own: map[string]Own{},
-			Alive: map[mesh.ID]netip.Addr{}, Drained: l.drained || l.leaving,
+			Alive: map[mesh.ID]netip.Addr{}, Drained: l.drained || l.leaving, self: mesh.ID(l.self),
 		}
 		peers := l.engine.Peers()
 		for _, p := range peers {
@@ -76,19 +65,14 @@ func (l *Loop) snapshot(ctx context.Context, everyNode bool) (s Snapshot, err er
 		s.Warnings = l.peerWarnings(now)
 		for _, e := range l.entries {
 			v := l.engine.View(now, e.key)
-			weighed := peers
-			if !everyNode {
-				weighed = nil
-				for _, p := range peers {
-					if slices.Contains(v.Claim.Next[:], p.ID) {
-						weighed = append(weighed, p)
-					}
-				}
-			}
+			weighed := slices.DeleteFunc(slices.Clone(peers), func(p election.Peer) bool {
+				return !everyNode && !slices.Contains(v.Claim.Next[:], p.ID)
+			})
 			s.Addresses, s.Holders[e.Name] = append(s.Addresses, l.describe(now, e, v, weighed)), mesh.ID(v.Holder)
 			s.Own[e.Name] = Own{e.reason, v.Role.InCharge(), v.Role == election.Draining, l.report.States[e.Name].Connections}
 			s.Warnings = append(s.Warnings, l.addressWarnings(e, v)...)
 		}
+		return true
 	})
 	return s, err
 }
@@ -144,7 +128,7 @@ func (l *Loop) peerWarnings(now time.Time) (warnings notice.Warnings) {
 		case now.Sub(p.hearsMe) > warnAfter:
 			warnings.Add(notice.OneWayLoss, "hears %s, but %s does not hear it; check the firewall on %s, and the network", name, name, name)
 		case now.Sub(p.direct) > warnAfter:
-			warnings.Add(notice.HeartbeatsBlocked, "gets the heartbeats of %s only by way of the gossip port; open UDP port %d", name, l.link.port)
+			warnings.Add(notice.HeartbeatsBlocked, "gets the heartbeats of %s only by way of the gossip port; open UDP port %d", name, l.link.number)
 		}
 	}
 	if now.Sub(l.link.twin) < 5*warnAfter {
@@ -166,26 +150,18 @@ func (l *Loop) addressWarnings(e *entry, v election.View) (warnings notice.Warni
 		warnings.Add(notice.AddressInUse, "%s (%s) is used by %s, which is not in the cluster", state.StrangerIP, e.Name, state.Stranger)
 	}
 	if v.Relayed {
-		warnings.Add(notice.HolderUnheard, "does not hear %s, which holds %s, though other nodes do; check UDP port %d and the network between them", l.name(v.Holder), e.Name, l.link.port)
+		warnings.Add(notice.HolderUnheard, "does not hear %s, which holds %s, though other nodes do; check UDP port %d and the network between them", l.name(v.Holder), e.Name, l.link.number)
 	}
 	if v.Holder == l.self && v.Hushed && v.Claim.Deaf {
 		warnings.Add(notice.Isolated, "hears no other host on %s, so it holds %s without announcing it; check its link and its firewall", state.Interface, e.Name)
 	} else if v.Holder == 0 && state.Survey.Use == election.ByMember {
-		warnings.Add(notice.Isolated, "hears no heartbeat, though a member answers for %s; open UDP port %d", e.Name, l.link.port)
+		warnings.Add(notice.Isolated, "hears no heartbeat, though a member answers for %s; open UDP port %d", e.Name, l.link.number)
 	}
-	if state.Bridge && l.shares(e) && bridgesAreFiltered(e.IPs[0]) {
+	shared := func(s netfilter.Share) bool { return slices.Contains(e.IPs, s.Floating.Addr()) }
+	if state.Bridge && slices.ContainsFunc(l.plan.Shares, shared) && bridgesAreFiltered(e.IPs[0]) {
 		warnings.Add(notice.SharingOnBridge, "%s is a bridge and br_netfilter is on, so a shared port of %s is not balanced", state.Interface, e.Name)
 	}
 	return append(warnings, e.standing.Warnings...)
-}
-
-func (l *Loop) shares(e *entry) bool {
-	for _, s := range l.plan.Shares {
-		if slices.Contains(e.IPs, s.Floating.Addr()) {
-			return true
-		}
-	}
-	return false
 }
 
 func bridgesAreFiltered(ip netip.Addr) bool {

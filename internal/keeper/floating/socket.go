@@ -8,19 +8,22 @@ import (
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"drover/internal/rawpoll"
 )
 
 // socket is the heartbeat port, on all addresses. Its calls never block and
 // bypass the Go scheduler; package rawpoll says why.
 type socket struct {
-	fd   int
-	port uint16
-	only bool // the kernel has only IPv4
+	fd      int
+	port    uint16
+	only    bool             // the kernel has only IPv4
+	sleeper *rawpoll.Sleeper // a packet wakes it
 }
 
-func openSocket(port uint16) (*socket, error) {
+func openSocket(port uint16, sleeper *rawpoll.Sleeper) (*socket, error) {
 	const kind = unix.SOCK_DGRAM | unix.SOCK_NONBLOCK | unix.SOCK_CLOEXEC
-	s, own := &socket{port: port}, unix.Sockaddr(&unix.SockaddrInet6{Port: int(port)})
+	s, own := &socket{port: port, sleeper: sleeper}, unix.Sockaddr(&unix.SockaddrInet6{Port: int(port)})
 	var err error
 	if s.fd, err = unix.Socket(unix.AF_INET6, kind, 0); errors.Is(err, unix.EAFNOSUPPORT) {
 		s.only, own = true, &unix.SockaddrInet4{Port: int(port)}
@@ -45,7 +48,7 @@ func openSocket(port uint16) (*socket, error) {
 		s.close()
 		return nil, err
 	}
-	return s, nil
+	return s, sleeper.Watch(s.fd)
 }
 
 func (s *socket) close() { unix.Close(s.fd) }
@@ -71,13 +74,13 @@ func (s *socket) send(data []byte, to netip.Addr) {
 		0, uintptr(unsafe.Pointer(&sa)), uintptr(len(sa)))
 }
 
-// stamp has the kernel note when each packet arrives.
-func (s *socket) stamp() error {
-	return unix.SetsockoptInt(s.fd, unix.SOL_SOCKET, unix.SO_TIMESTAMPNS, 1)
+// batch makes packets wake nobody, and has the kernel note when each arrives.
+func (s *socket) batch() bool {
+	return unix.SetsockoptInt(s.fd, unix.SOL_SOCKET, unix.SO_TIMESTAMPNS, 1) == nil && s.sleeper.Ignore(s.fd) == nil
 }
 
 // receive returns an invalid address if nothing waits. The time of arrival is by the wall
-// clock, and zero before stamp.
+// clock, and zero before batch.
 func (s *socket) receive(buf []byte) (data []byte, from netip.Addr, arrived time.Time) {
 	var (
 		sa      sockaddr

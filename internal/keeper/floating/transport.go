@@ -2,7 +2,6 @@ package floating
 
 import (
 	"errors"
-	"fmt"
 	"net/netip"
 	"slices"
 	"time"
@@ -15,10 +14,11 @@ import (
 // transport sends and receives heartbeats. Urgent ones also go to the peer's
 // gossip port, so that a firewall that filters one port deposes nobody.
 type transport struct {
-	*socket
+	port
+	number    uint16 // of the port
 	buf       []byte
 	codec     *heartbeat.Codec
-	mesh      *mesh.Mesh
+	mesh      Mesh
 	peers     map[election.NodeID]*peer
 	nextHello time.Time
 	batches   bool      // a packet on this port wakes nobody
@@ -41,13 +41,14 @@ type peer struct {
 	hearsMe    time.Time // when it last said that it hears this node
 }
 
-func newTransport(opts Options, codec *heartbeat.Codec) (*transport, error) {
-	s, err := openSocket(opts.Config.Ports.Heartbeat())
-	if err != nil {
-		return nil, fmt.Errorf("opening the heartbeat port (is another drover running? `port` moves drover's ports): %w", err)
+func newTransport(opts Options, p port) *transport {
+	self := opts.Mesh.Self()
+	codec := heartbeat.NewCodec(opts.Keys[0], heartbeat.Identity{ID: election.NodeID(self.ID), Name: self.Name})
+	codec.SetKeys(opts.Keys...)
+	return &transport{
+		port: p, number: opts.Config.Ports.Heartbeat(), buf: make([]byte, 1<<16),
+		codec: codec, mesh: opts.Mesh, peers: map[election.NodeID]*peer{},
 	}
-	t := &transport{socket: s, buf: make([]byte, 1<<16), codec: codec, mesh: opts.Mesh, peers: map[election.NodeID]*peer{}}
-	return t, opts.Inbox.sleeper.Watch(s.fd)
 }
 
 func (t *transport) peer(id election.NodeID) *peer {
@@ -95,11 +96,8 @@ func (t *transport) greet(now, started time.Time) time.Time {
 // heartbeat would cost more than all else. So they wait for the next beat or deadline,
 // with the time of their arrival. An urgent one comes to the gossip port too, and that wakes.
 func (l *Loop) pace(wake time.Time) time.Duration {
-	t := l.link
-	if !t.batches && l.engine.Large() {
-		t.batches = t.stamp() == nil && l.opts.Inbox.sleeper.Ignore(t.fd) == nil
-	}
-	if t.batches {
+	l.link.batches = l.link.batches || l.engine.Large() && l.link.batch()
+	if l.link.batches {
 		return min(time.Until(wake), l.cfg.Election.Heartbeat)
 	}
 	return time.Until(wake)
