@@ -156,6 +156,7 @@ var symptoms = map[string][]notice.Code{
 	topicCapabilities: {notice.PacketFilter, notice.ListenFailed},
 	topicDisk:         {notice.SlowDisk, notice.DataFolder, notice.MembersNotSaved, notice.StoreUnable, notice.StoreSnapshot},
 	topicClocks:       {notice.ClockSkew},
+	topicStatus:       {notice.NoBackendUp},
 }
 
 // judgeStatus adds what a running cluster knows itself, unless its cause has been found.
@@ -164,17 +165,6 @@ func (c *chart) judgeStatus(status *api.Status, cfg *config.Config) {
 		return
 	}
 	c.checked(topicStatus)
-	causes := slices.Clone(c.Findings)
-	for _, w := range status.Warnings {
-		if w.Hidden() || slices.ContainsFunc(causes, func(f api.Finding) bool { return slices.Contains(symptoms[f.Topic], w.Code) }) {
-			continue
-		}
-		f := c.add(w.Severity, topicStatus, w.Code.String(), w.Message)
-		f.Advice = w.Remedy
-		if w.Node != "" {
-			f.Nodes = []string{w.Node}
-		}
-	}
 	for _, b := range status.Balancers {
 		if len(b.Backends) == 0 || slices.ContainsFunc(b.Backends, func(b api.Backend) bool {
 			return b.State != string(health.Unreachable) && b.State != string(health.NotReady)
@@ -187,6 +177,17 @@ func (c *chart) judgeStatus(status *api.Status, cfg *config.Config) {
 		}
 		f := c.problem(topicStatus, "backends-down", "every backend of %s is down (%s)", b.Name, strings.Join(reasons, "; "))
 		f.Advice = "Start the servers, let the nodes through their firewalls, or correct the balancer's `backends` and `check`."
+	}
+	causes := slices.Clone(c.Findings)
+	for _, w := range status.Warnings {
+		if w.Hidden() || slices.ContainsFunc(causes, func(f api.Finding) bool { return slices.Contains(symptoms[f.Topic], w.Code) }) {
+			continue
+		}
+		f := c.add(w.Severity, topicStatus, w.Code.String(), w.Message)
+		f.Advice = w.Remedy
+		if w.Node != "" {
+			f.Nodes = []string{w.Node}
+		}
 	}
 	for _, a := range status.Addresses {
 		explained := slices.ContainsFunc(causes, func(f api.Finding) bool { return f.Topic == topicAddresses || f.Topic == topicCapabilities })
