@@ -245,7 +245,7 @@ func checkStatus(b api.BackendStats) string {
 		return "PROCERR"
 	case layer == "L6":
 		return "L6RSP"
-	case strings.HasPrefix(b.Reason, "HTTP "):
+	case b.BadStatus:
 		return "L7STS"
 	}
 	return "L7RSP"

@@ -145,6 +145,7 @@ type BackendStats struct {
 	Downtime time.Duration `json:"downtime_ns"`
 
 	LastCheck *LastCheck `json:"last_check,omitempty"`
+	BadStatus bool       `json:"bad_status,omitempty"` // it is not ready for its HTTP status
 }
 
 // LastCheck is the latest try of a backend's check. Its verdict follows only

@@ -32,6 +32,8 @@ type Result struct {
 	// Silent marks an Unreachable target whose host does not answer at all. A
 	// host that refuses is alive, and may still serve the connections it has.
 	Silent bool
+	// BadStatus marks a NotReady target whose HTTP status is the reason.
+	BadStatus bool
 	// Unanswered marks a NotReady target that has said nothing in time, or has turned
 	// down the check's credentials.
 	Unanswered bool

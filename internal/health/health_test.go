@@ -49,6 +49,10 @@ func expect(t *testing.T, got Result, state State, reason string) {
 	if got.State != state || !strings.Contains(got.Reason, reason) {
 		t.Fatalf("got %+v, want %s with %q", got, state, reason)
 	}
+	forStatus := state == NotReady && strings.HasPrefix(got.Reason, "HTTP ") && !strings.Contains(got.Reason, "but the body")
+	if got.BadStatus != forStatus {
+		t.Fatalf("got %+v, want BadStatus to be %t", got, forStatus)
+	}
 }
 
 func addrOf(l net.Listener) netip.AddrPort { return l.Addr().(*net.TCPAddr).AddrPort() }

@@ -105,6 +105,7 @@ func (p *probe) get(conn net.Conn) (Result, error) {
 		return Result{}, err
 	}
 	result := p.judge(status)
+	result.BadStatus = result.State == NotReady
 	if result.ReadinessUnknown && p.withheld != "" {
 		return result, nil // the body is that of a refusal
 	}

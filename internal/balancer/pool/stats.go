@@ -27,7 +27,7 @@ func (p *Pool) Stats() api.PoolStats {
 func (b *Backend) stats() api.BackendStats {
 	stats := api.BackendStats{
 		Name: b.member.Name, Address: b.addr, Backup: b.member.Backup, Removed: b.removed, Ejected: b.ejected != "",
-		Health: cmp.Or(string(b.result.State), StateUnchecked), Reason: cmp.Or(b.result.Reason, b.ejected), Since: b.since,
+		Health: cmp.Or(string(b.result.State), StateUnchecked), Reason: cmp.Or(b.result.Reason, b.ejected), BadStatus: b.result.BadStatus, Since: b.since,
 		Admin: cmp.Or(b.override.state, api.AdminReady), Weight: b.weight(), ConfiguredWeight: b.member.Weight,
 		Throttle: b.throttle() % fullShare, Connections: b.active, Limit: b.limit(), Traffic: b.traffic(), ConnectTime: b.connectTime,
 		Check: string(b.check.Kind), Rise: b.check.Rise, Fall: b.check.Fall, Silent: b.result.Silent, Downs: b.downs, Downtime: b.downtime,
