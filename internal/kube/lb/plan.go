@@ -59,12 +59,13 @@ func Plan(rules *Rules, view View, last Content) Content {
 		if len(c.IPs) == 0 {
 			waiting++
 		}
-		if len(c.IPs) > 0 {
+		switch {
+		case len(c.IPs) > 0:
 			c.findBackends(rules, view.Nodes, slicesOf[c.Name])
 			c.vetPorts(rules)
-		} else if waiting > maxWaiting {
+		case waiting > maxWaiting:
 			continue
-		} else {
+		default:
 			c.Ports, c.Allow = c.Ports[:min(len(c.Ports), maxWaitingPorts)], nil
 		}
 		next.Services = append(next.Services, c.Service)
