@@ -86,6 +86,20 @@ func Weakness() error { return sandbox.Confinement{}.Weakness() }
 // Confined reports, after Keeper, whether this process is. An older keeper asks for no confinement.
 func Confined() bool { return os.Getenv(confineVariable) != "" }
 
+// Outdated reports whether files have been replaced so that this process's confinement no
+// longer fits: it cannot read the resolver's, or the config's folder has come out from under
+// its cover. Only a new process can mend that.
+func Outdated() bool {
+	var order confineOrder
+	if json.Unmarshal([]byte(os.Getenv(confineVariable)), &order) != nil {
+		return false
+	}
+	return sandbox.LostFiles() || slices.ContainsFunc(order.Private, func(path string) bool {
+		_, err := os.ReadFile(path)
+		return err == nil
+	})
+}
+
 // confineSelf returns only in a process that is as confined as its keeper asked.
 //
 // The child does this itself, as the keeper must start it from a thread that lasts, and

@@ -15,8 +15,6 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
-
-	"drover/internal/sandbox"
 )
 
 // Keeper wants the main thread.
@@ -71,7 +69,7 @@ func playConfinement(role string) {
 			"reach the control socket":      errDial == nil,
 			"write a file":                  os.WriteFile(filepath.Join(dir, "new"), nil, 0o600) == nil,
 			"read another file":             reads(filepath.Join(dir, "other")),
-			"not read /etc/hosts":           !reads("/etc/hosts") || sandbox.LostFiles(),
+			"not read /etc/hosts":           !reads("/etc/hosts") || Outdated(),
 		},
 	}))
 	time.Sleep(time.Hour)
@@ -198,5 +196,16 @@ func eventually(t *testing.T, what string, holds func() bool) {
 		if time.Since(began) > patience {
 			t.Fatalf("it never happened that %s", what)
 		}
+	}
+}
+
+func TestAChildIsOutdatedOnceItCanReadAPrivateFile(t *testing.T) {
+	secret := filepath.Join(t.TempDir(), "secret")
+	_, order, _ := strings.Cut(confineOrder{Confinement: Confinement{Private: []string{filepath.Dir(secret), secret}}}.variable(), "=")
+	t.Setenv(confineVariable, order)
+	before := Outdated()
+	must(t, os.WriteFile(secret, nil, 0o600))
+	if before || !Outdated() {
+		t.Errorf("it is outdated before (%v), or not after", before)
 	}
 }

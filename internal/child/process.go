@@ -80,8 +80,8 @@ func start[News any](ctx context.Context, opts Options[News]) (*process, error) 
 		hear(ctx, output, opts, p.silent)
 		said := <-lastWords
 		exit := cmp.Or(cmd.Wait(), errors.New("it stopped by itself"))
-		if cmd.ProcessState.ExitCode() == exitLostFiles {
-			p.ended <- ending{reason: "/etc/resolv.conf or /etc/hosts was replaced"}
+		if cmd.ProcessState.ExitCode() == exitOutdated {
+			p.ended <- ending{reason: "/etc/resolv.conf, /etc/hosts or the config's folder was replaced"}
 			return
 		}
 		p.ended <- ending{crashed: cmd.ProcessState.ExitCode() > 0, reason: cmp.Or(said, exit.Error())}

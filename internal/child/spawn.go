@@ -18,8 +18,6 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
-
-	"drover/internal/sandbox"
 )
 
 // Self is this binary, even if an upgrade has put another at its path.
@@ -86,21 +84,20 @@ func Orders[Order any](input io.Reader) <-chan Order {
 }
 
 // Auxiliary is Keeper for a supervised child that the traffic can do without. That is the
-// first to go if memory runs out, and makes way for a new one if its confinement keeps it
-// from a new /etc/resolv.conf.
+// first to go if memory runs out, and makes way for a new one once it is Outdated.
 func Auxiliary() (*net.UnixConn, error) {
 	_ = os.WriteFile("/proc/self/oom_score_adj", []byte("500"), 0) // once confined it may not, and need not
 	conn, err := Keeper()
-	if err == nil && Confined() && !sandbox.LostFiles() {
+	if err == nil && Confined() && !Outdated() {
 		go func() {
-			for !sandbox.LostFiles() {
+			for !Outdated() {
 				time.Sleep(2 * time.Second)
 			}
-			os.Exit(exitLostFiles)
+			os.Exit(exitOutdated)
 		}()
 	}
 	return conn, err
 }
 
-// exitLostFiles is EX_TEMPFAIL.
-const exitLostFiles = 75
+// exitOutdated is EX_TEMPFAIL.
+const exitOutdated = 75
