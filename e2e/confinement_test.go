@@ -104,3 +104,24 @@ users: [{name: u, user: {tokenFile: token}}]`)
 		return !strings.ContainsAny(procStatus(children[0])["State"]+procStatus(children[1])["State"], "RSD")
 	})
 }
+
+// With no other user to become and no mounts, the kernel lets it read only the very files
+// that were there at its start.
+func TestAChildThatCannotChangeUsersFollowsANewHostsFile(t *testing.T) {
+	h := prepare(t, plan{size: 1, config: `metrics: {listen: ":80"}`})
+	n := h.nodes[0]
+	n.startVia(`exec setpriv --inh-caps -all --bounding-set -all,+net_admin,+net_raw,+net_bind_service $0 "$@"`)
+	h.awaitPage(urlOf("http", n.IP(), 80)+"/metrics", http.StatusOK, `process="web"`)
+	first, err := n.drover.Keeper.Children(web.ChildCommand)
+	must(t, err)
+	if status := procStatus(first[0]); status["CapPrm"] != "0000000000000000" || status["Seccomp"] != "2" {
+		t.Errorf("it has %v", status)
+	}
+	h.write("hosts", "127.0.0.1 localhost\n")
+	n.Run("mount", "--bind", filepath.Join(h.Dir(), "hosts"), "/etc/hosts")
+	labtest.Eventually(t, "a new web process", func() bool {
+		now, err := n.drover.Keeper.Children(web.ChildCommand)
+		return err == nil && len(now) == 1 && now[0] != first[0]
+	})
+	h.awaitPage(urlOf("http", n.IP(), 80)+"/metrics", http.StatusOK)
+}
