@@ -84,6 +84,7 @@ func (b *balancer) httpService(backends func(string) site.Backends) accept.Servi
 		b.http = &httploop.Proxy{}
 		b.http.Connections = &b.connections
 	}
+	b.http.Retired.Store(b.set.windingDown)
 	b.http.Store(site.New(b.config, backends, b.set.options.Log))
 	return b.http
 }

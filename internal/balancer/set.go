@@ -72,12 +72,13 @@ type Set struct {
 	server    atomic.Pointer[accept.Server] // nil before the first Apply
 	udp       atomic.Pointer[udp.Server]    // likewise; nil until a balancer needs it
 
-	mu        sync.Mutex
-	sources   discovery.Sources
-	overrides []api.Override
-	vetoes    Vetoes // of an earlier worker
-	listeners map[config.Endpoint]*accept.Listener
-	stopped   bool
+	mu          sync.Mutex
+	sources     discovery.Sources
+	overrides   []api.Override
+	vetoes      Vetoes // of an earlier worker
+	listeners   map[config.Endpoint]*accept.Listener
+	windingDown bool
+	stopped     bool
 }
 
 // New returns a Set with no balancers.
@@ -129,6 +130,9 @@ func (s *Set) Apply(configs []config.Balancer, sockets map[config.Endpoint]*os.F
 		} else {
 			next[i] = newBalancer(s, c.Name)
 			next[i].routeOf = c.RouteOf
+		}
+		if s.windingDown {
+			c = woundDown(c)
 		}
 		next[i].config = c
 		next[i].poolless.Store(len(c.Backends) == 0 && (c.Routes != nil || c.Mode == config.ModeHTTP))

@@ -20,7 +20,7 @@ type Config struct {
 	Labels     LabelRules
 	Election   Election
 	Store      Store
-	// DrainTimeout bounds how long connections stay with a former holder.
+	// DrainTimeout bounds how long connections stay with a former holder, or a node that is stopping.
 	DrainTimeout time.Duration
 	AdminSocket  AdminSocket
 	Addresses    []Address   // in file order

@@ -92,6 +92,9 @@ func (s *Server) publish() {
 // Warnings lists what an operator should look at.
 func (s *Server) Warnings() notice.Warnings { return s.forwarder.Warnings() }
 
+// Clients counts the TCP connections, and the queries that wait for other servers.
+func (s *Server) Clients() int { return s.transport.Clients() }
+
 // Drain leaves the sockets to a successor, and returns once every query taken
 // from them is answered, or ctx ends.
 func (s *Server) Drain(ctx context.Context) { s.transport.Drain(ctx) }

@@ -262,7 +262,8 @@ func (n *node) run(ctx context.Context) error {
 	return nil
 }
 
-// leave hands the addresses over. A second signal cuts the wait short.
+// leave hands the addresses over, and gives the connections of all listeners one
+// drain_timeout together. A second signal cuts the wait short.
 func (n *node) leave(ctx context.Context) {
 	n.journal.Record(notice.NodeStopping, n.mesh.Self().Name, "stopping")
 	ctx, cancel := context.WithCancel(ctx)
@@ -271,9 +272,13 @@ func (n *node) leave(ctx context.Context) {
 		wakeup.Next(ctx, n.stops)
 		cancel()
 	}()
+	cfg := n.running().cfg
+	draining, drained := context.WithTimeout(ctx, cfg.DrainTimeout)
+	defer drained()
 	if err := n.loop.Leave(ctx); err != nil {
 		n.log.Warn("stopping before all connections have ended")
 	}
+	n.workers.WindDown(draining, cfg.Addresses)
 }
 
 func (n *node) runWorkers(ctx context.Context) error {

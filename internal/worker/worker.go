@@ -102,6 +102,9 @@ func (w *worker) configure(ctx context.Context, setup protocol.Setup) error {
 		w.open(ctx, setup)
 	}
 	defer wakeup.Raise(w.changed)
+	if setup.WindDown {
+		w.set.WindDown()
+	}
 	w.set.SetAddresses(cfg.Addresses)
 	w.set.Hint(setup.Scanned)
 	w.set.Inherit(setup.Vetoes)
@@ -155,6 +158,7 @@ func (w *worker) open(ctx context.Context, setup protocol.Setup) {
 		return slices.DeleteFunc(w.set.Stats(), func(p api.PoolStats) bool { return p.Name == privateName })
 	})
 	protocol.DNSStats.Tell(h, w.dns.Stats)
+	protocol.DNSClients.Tell(h, w.dns.Clients)
 	protocol.Goroutines.Tell(h, runtime.NumGoroutine)
 	h[protocol.Watch] = func(_ protocol.Header, fd int) { w.watch(ctx, fd) }
 }

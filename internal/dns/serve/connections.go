@@ -36,3 +36,9 @@ func (c *connections) leave(entry *list.Element) {
 	defer c.mu.Unlock()
 	c.open.Remove(entry)
 }
+
+func (c *connections) count() int {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.open.Len()
+}

@@ -101,6 +101,9 @@ func (s *Server) Drain(ctx context.Context) {
 	}
 }
 
+// Clients counts the connections, and the queries whose answer is being fetched.
+func (s *Server) Clients() int { return s.conns.count() + len(s.waiting) }
+
 // finish runs the rest of a handler in the background, and then send.
 func (s *Server) finish(pending *sync.WaitGroup, q *Query, rest, send func()) {
 	select {

@@ -16,6 +16,9 @@ func (s *Supervisor) openSockets() {
 	var sockets []Socket
 	unbound := map[config.Listen]error{}
 	listens, follows := spread(cfg, old)
+	if s.setup.WindDown {
+		listens = slices.DeleteFunc(slices.Clone(listens), func(l config.Listen) bool { return closesEarly(cfg, l) })
+	}
 	for _, l := range listens {
 		if i := slices.IndexFunc(old, func(o Socket) bool { return o.Listen.Endpoint == l.Endpoint && (o.Private.IsValid() || !l.Shared) }); i >= 0 {
 			old[i].Listen = l

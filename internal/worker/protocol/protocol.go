@@ -49,6 +49,7 @@ var (
 	Status     = Op[Nothing, []balancer.Status]{"status"}
 	Stats      = Op[Nothing, []api.PoolStats]{"stats"}
 	DNSStats   = Op[Nothing, api.DNSStats]{"dns-stats"}
+	DNSClients = Op[Nothing, int]{"dns-clients"}
 	Goroutines = Op[Nothing, int]{"goroutines"}
 )
 
@@ -61,6 +62,9 @@ type Setup struct {
 	// Private is a listener on loopback that answers only the self-check.
 	Private netip.AddrPort `json:"private"`
 	Inputs  Inputs         `json:"-"`
+
+	// WindDown is set once the node is stopping.
+	WindDown bool `json:"wind_down,omitempty"`
 
 	// Scanned is what the scans of an earlier worker have found.
 	Scanned []netip.Addr `json:"scanned,omitempty"`
