@@ -168,7 +168,7 @@ func (cs *contacts) round(inquiry election.Inquiry, isMember func([6]byte) bool)
 func (cs *contacts) reach(ip netip.Addr, inquiry election.Inquiry) election.Reach {
 	levels := [...]election.Level{
 		floatingIP: election.Members, sought: election.Hosts, member: election.Members,
-		bystander: election.Hosts, client: election.Hosts, gateway: election.Gateway,
+		bystander: election.Hosts, client: election.Clients, gateway: election.Gateway,
 	}
 	r := election.Reach{Level: election.Nobody}
 	for _, c := range cs.list {
@@ -179,7 +179,7 @@ func (cs *contacts) reach(ip netip.Addr, inquiry election.Inquiry) election.Reac
 		case c.ip == ip:
 			r.Apart = inquiry.Holder && c.lost()
 		case c.ip == inquiry.Seek && c.reached():
-			r.Found = c.ip
+			r.Found, r.Level = c.ip, max(r.Level, election.Clients)
 		case c.lost() && !r.Missed.IsValid() && (c.kind == gateway || c.kind == client && c.answered):
 			r.Missed = c.ip
 		}

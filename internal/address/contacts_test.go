@@ -91,7 +91,7 @@ func TestOtherHostsStandInForADeadGateway(t *testing.T) {
 			t.Fatalf("for a moment: %+v", r)
 		}
 	}
-	s.expect(t, 0, election.Reach{Level: election.Hosts, Missed: someGateway})
+	s.expect(t, 0, election.Reach{Level: election.Clients, Missed: someGateway})
 	if s.lostGateway() != someGateway {
 		t.Error("the gateway is not reported")
 	}

@@ -125,7 +125,7 @@ func (m *Manager) drain(now time.Time) {
 		case now.Sub(f.began) >= m.plan.DrainTimeout:
 			why = fmt.Sprintf("drain_timeout (%s) has passed", m.plan.DrainTimeout)
 		case f.want.Abort:
-			why = "the balancer that has them does not answer"
+			why = "its worker or its link does not serve them"
 		case m.rulesError != nil:
 			why = m.rulesError.Error()
 		default:

@@ -112,8 +112,12 @@ func (e *Engine) queue(now time.Time, index int, load map[NodeID]int) {
 	holds := a.holder == e.self
 	for _, p := range e.peers {
 		if c := p.claimAt(index, a.key); c != nil && p.phase != Checking && c.Role != Holding && !c.Deaf {
+			fitness := c.Fitness
+			if h := outreached(c.Reach, a.local.Reach); holds && h.Fitness != 0 {
+				fitness = min(fitness, h.Fitness) // before it is sure enough to say so itself
+			}
 			add(candidate{
-				id: p.id, fitness: c.Fitness, faults: c.Faults, preference: c.Preference,
+				id: p.id, fitness: fitness, faults: c.Faults, preference: c.Preference,
 				doubtful: p.onHold(e.timing) || holds && !p.hearsMe, far: holds && !p.near,
 				tried: holds && c.Tried && a.local.Faults&mayFollow != 0,
 			})

@@ -17,7 +17,8 @@ const (
 	Unmeasured Level = iota // the link has no ARP, or the node's release does not ask
 	Nobody
 	Members
-	Hosts // some outside the cluster
+	Hosts   // some outside the cluster
+	Clients // recent ones of a floating address
 	Gateway
 )
 
@@ -104,9 +105,9 @@ func outreached(own, other Reach) Handicap {
 	case own.Level == Unmeasured:
 	case own.Apart != other.Apart && min(other.Level, Hosts) > own.Level:
 		return Handicap{Fitness: Broken}
-	case lacks && other.Level > own.Level && (other.Level == Gateway || own.Level == Nobody):
+	case lacks && other.Level > own.Level:
 		return Handicap{Fitness: Broken, Host: own.Missed}
-	case lacks && other.Level >= own.Level && own.Apart == other.Apart:
+	case lacks && other.Level == own.Level && own.Apart == other.Apart:
 		return Handicap{Fitness: CutOff(1), Host: own.Missed} // it still serves the rest
 	}
 	return Handicap{}

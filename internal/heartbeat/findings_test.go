@@ -20,7 +20,7 @@ func TestFindingsArriveAndOnlyAppend(t *testing.T) {
 			if i == 0 || rng.IntN(3) == 0 {
 				f = election.Findings{Faults: election.Faults(rng.Uint32()), Moves: uint8(rng.Uint32()), Tried: rng.IntN(2) == 0}
 				f.Reach = election.Reach{
-					Level: election.Level(1 + rng.IntN(4)), Apart: rng.IntN(2) == 0, Missed: hosts[rng.IntN(3)], Found: hosts[rng.IntN(3)],
+					Level: election.Level(1 + rng.IntN(5)), Apart: rng.IntN(2) == 0, Missed: hosts[rng.IntN(3)], Found: hosts[rng.IntN(3)],
 				}
 			}
 			hb.Claims[i].Findings = f

@@ -19,7 +19,10 @@ func (l *Loop) act(now time.Time) {
 	plan.Large = l.engine.Large()
 	for _, e := range l.entries {
 		state, known := l.report.States[e.Name]
+		handicap := e.view.Handicap
 		e.view = l.engine.View(now, e.key)
+		l.stale = l.stale || e.view.Handicap != handicap
+		l.searchCaptures(e)
 		if known {
 			l.announce(e, state, members)
 		}
@@ -58,7 +61,7 @@ func (e *entry) want() address.Want {
 	v := e.view
 	want := address.Want{Address: e.Address, PassTo: v.PassTo, Conduct: address.Conduct{
 		Stage: address.Stage{Term: v.Term}, Announcements: e.standing.Rounds,
-		Hushed: !e.standing.OnLink, Probe: v.Probe, Solicit: v.Solicit, Abort: e.stuck, Failed: e.failed,
+		Hushed: !e.standing.OnLink, Probe: v.Probe, Solicit: v.Solicit, Inquiry: v.Inquiry, Abort: e.stuck, Failed: e.failed,
 	}}
 	switch {
 	case v.Role == election.Standby:

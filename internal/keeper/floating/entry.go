@@ -19,19 +19,21 @@ type entry struct {
 	key  election.Key
 	keys []election.Key // that its IPs give, the one to choose first
 
-	local   election.Local
-	reason  string // why this node is less than fit
-	stuck   bool   // its worker will not finish any connection
-	failed  bool   // its check fails, or has in the handover that is under way
-	parting string // why it last offered the address
-	view    election.View
-	stage   address.Stage // what the kernel was last asked for
+	local     election.Local
+	reason    string // why this node is less than fit
+	stuck     bool   // it will not finish any connection, for want of a worker or a link
+	misrouted bool   // the self-check does not get through it
+	failed    bool   // its check fails, or has in the handover that is under way
+	parting   string // why it last offered the address
+	view      election.View
+	stage     address.Stage // what the kernel was last asked for
 
 	result     *health.Result // of its check; nil before the first
 	stopCheck  context.CancelFunc
 	announcers address.Announcers
 	standing   address.Standing // as they last told it
 	notifier   notifier
+	captures   captures
 }
 
 // configure takes a config. Addresses that stay keep their state.
@@ -51,6 +53,7 @@ func (l *Loop) configure(cfg *config.Config) {
 		if !reflect.DeepEqual(was.Check.Undated(), a.Check.Undated()) {
 			l.startCheck(e)
 		}
+		e.captures.end() // its listeners may be others
 		l.startAnnouncers(e, was)
 		l.entries, settings.Addresses = append(l.entries, e), append(settings.Addresses, e.key)
 	}
@@ -99,6 +102,7 @@ func (e *entry) checkFails() bool { return e.result != nil && e.result.State != 
 // retire ends the background work of an address that is gone.
 func (l *Loop) retire(e *entry) {
 	e.stopCheck()
+	e.captures.end()
 	e.announcers.Close(true)
 	l.tell(e, noticeStop)
 	if e.notifier.queue != nil {

@@ -59,49 +59,21 @@ func (l *Loop) assess(now time.Time) {
 
 // judge works out how well this node would serve an address, and why.
 func (l *Loop) judge(e *entry, self mesh.Member, state address.State, path workers.Health) {
-	local := election.Local{Via: state.Via, Ceded: e.standing.Ceded, Unplugged: state.Problem != ""}
-	local.Preference = preference(e.Prefer, self.Name)
-	exclusion := excluded(e.Address, self.Labels, l.opts.NoExec)
-	switch {
-	case l.leaving:
-		e.reason = "it is stopping"
-	case exclusion != "":
-		e.reason = exclusion
-	case state.Problem != "" && e.view.Role == election.Holding:
-		// It may be a moment's loss of the link, or one that all nodes share.
-		local.Fitness, local.Patience, e.reason = election.Broken, l.cfg.Election.DownAfter, state.Problem
-	case state.Problem != "":
-		e.reason = state.Problem
-	case path.Broken != "":
-		local.Fitness, e.reason = election.Broken, path.Broken
-	case e.checkFails():
-		// A check that fails everywhere does so within one interval.
-		local.Fitness, local.Patience = election.CheckFailed, e.Check.Interval*5/4
-		e.reason = "its check fails: " + e.result.Reason
-	case l.drained:
-		local.Fitness, e.reason = election.Drained, "it is drained"
-	case len(path.CutOff) > 0:
-		local.Fitness, local.Patience = election.CutOff(len(path.CutOff)), l.cutOffPatience(path.CutOff)
-		e.reason = fmt.Sprintf("it reaches no backend of %s", strings.Join(path.CutOff, ", "))
-	default:
-		local.Fitness, e.reason = election.Fit, ""
+	e.local = election.Local{
+		Fitness: election.Fit, Preference: preference(e.Prefer, self.Name), Ceded: e.standing.Ceded,
+		Via: state.Via, Unplugged: state.Problem != "", Reach: state.Reach,
 	}
-	if e.Release && local.Fitness < election.Drained {
-		local.Fitness = election.Ineligible
-	}
-	e.local, e.stuck = local, path.Stuck
-}
-
-// cutOffPatience outlasts the time in which nodes can disagree about backends
-// that fail or recover for all of them.
-func (l *Loop) cutOffPatience(balancers []string) time.Duration {
-	patience := 4 * time.Second
-	for _, b := range l.cfg.Balancers {
-		if slices.Contains(balancers, b.Name) {
-			patience = max(patience, time.Duration(b.Check.Rise+b.Check.Fall)*b.Check.Interval+b.Check.Timeout)
+	e.reason = ""
+	for i, f := range l.faults(e, self.Labels, state, path) {
+		if i == 0 {
+			e.local.Fitness, e.local.Patience, e.reason = f.fitness, f.patience, f.reason
 		}
+		e.local.Faults, e.local.Onset = e.local.Faults|f.kind, max(e.local.Onset, f.onset)
 	}
-	return patience
+	if e.captures.rule != "" {
+		e.local.Faults |= election.CaptureFault
+	}
+	e.stuck, e.misrouted = path.Stuck || e.view.Handicap.Fitness == election.Broken, path.Misrouted != ""
 }
 
 func preference(prefer []string, name string) uint8 {

@@ -42,6 +42,7 @@ type node struct {
 	plan    address.Plan
 	state   address.State // of every address, but for what follows from the plan
 	health  workers.Health
+	rule    string // a NAT rule that captures every endpoint
 	held    []netip.Addr
 	events  []string
 }
@@ -87,6 +88,9 @@ func (n *node) run(cfg *config.Config, from *Handoff) {
 			n.change(func() { n.events = append(n.events, kind.String()+": "+message) })
 		},
 	}, n, n)
+	loop.findCapture = func(endpoints []config.Endpoint) (netip.AddrPort, string) {
+		return endpoints[0].Addr, look(n, func() string { return n.rule })
+	}
 	ctx, cancel := context.WithCancel(context.Background())
 	var running sync.WaitGroup
 	running.Go(func() { _ = loop.Run(ctx) })

@@ -5,7 +5,6 @@ import (
 	"context"
 	"maps"
 	"net/netip"
-	"os"
 	"slices"
 	"strings"
 	"time"
@@ -13,7 +12,6 @@ import (
 	"drover/internal/api"
 	"drover/internal/election"
 	"drover/internal/mesh"
-	"drover/internal/netfilter"
 	"drover/internal/notice"
 )
 
@@ -70,7 +68,7 @@ func (l *Loop) snapshot(ctx context.Context, everyNode bool) (s Snapshot, err er
 			})
 			s.Addresses, s.Holders[e.Name] = append(s.Addresses, l.describe(now, e, v, weighed)), mesh.ID(v.Holder)
 			s.Own[e.Name] = Own{e.reason, v.Role.InCharge(), v.Role == election.Draining, l.report.States[e.Name].Connections}
-			s.Warnings = append(s.Warnings, l.addressWarnings(e, v)...)
+			s.Warnings = append(s.Warnings, slices.Concat(l.addressWarnings(e, v), l.moveWarnings(e, v)).Since(s.Warnings)...)
 		}
 		return true
 	})
@@ -116,59 +114,4 @@ func (l *Loop) describe(now time.Time, e *entry, v election.View, peers []electi
 		}
 	}
 	return a
-}
-
-// warnAfter keeps passing states out of the warnings.
-const warnAfter = 2 * time.Second
-
-func (l *Loop) peerWarnings(now time.Time) (warnings notice.Warnings) {
-	for id, p := range l.link.peers {
-		switch name := l.name(id); {
-		case !p.alive || now.Sub(p.aliveSince) < warnAfter:
-		case now.Sub(p.hearsMe) > warnAfter:
-			warnings.Add(notice.OneWayLoss, "hears %s, but %s does not hear it; check the firewall on %s, and the network", name, name, name)
-		case now.Sub(p.direct) > warnAfter:
-			warnings.Add(notice.HeartbeatsBlocked, "gets the heartbeats of %s only by way of the gossip port; open UDP port %d", name, l.link.number)
-		}
-	}
-	if now.Sub(l.link.twin) < 5*warnAfter {
-		warnings.Add(notice.ClonedData, "another running node has this node's ID; stop the clone and move its data folder aside")
-	}
-	if now.Sub(l.link.alien) < 5*warnAfter {
-		warnings.Add(notice.IncompatibleVersion, "hears a node whose version of drover it cannot work with; upgrade one version at a time")
-	}
-	if err := l.report.RulesError; err != nil {
-		warnings.Add(notice.PacketFilter, "shared ports and planned moves need nftables: %v", err)
-	}
-	slices.SortFunc(warnings, func(a, b notice.Warning) int { return strings.Compare(a.Message, b.Message) })
-	return warnings
-}
-
-func (l *Loop) addressWarnings(e *entry, v election.View) (warnings notice.Warnings) {
-	state := l.report.States[e.Name]
-	if state.Stranger != "" && (v.Holder == 0 || v.Holder == l.self) {
-		warnings.Add(notice.AddressInUse, "%s (%s) is used by %s, which is not in the cluster", state.StrangerIP, e.Name, state.Stranger)
-	}
-	if v.Relayed {
-		warnings.Add(notice.HolderUnheard, "does not hear %s, which holds %s, though other nodes do; check UDP port %d and the network between them", l.name(v.Holder), e.Name, l.link.number)
-	}
-	if v.Holder == l.self && v.Hushed && v.Claim.Deaf {
-		warnings.Add(notice.Isolated, "hears no other host on %s, so it holds %s without announcing it; check its link and its firewall", state.Interface, e.Name)
-	} else if v.Holder == 0 && state.Survey.Use == election.ByMember {
-		warnings.Add(notice.Isolated, "hears no heartbeat, though a member answers for %s; open UDP port %d", e.Name, l.link.number)
-	}
-	shared := func(s netfilter.Share) bool { return slices.Contains(e.IPs, s.Floating.Addr()) }
-	if state.Bridge && slices.ContainsFunc(l.plan.Shares, shared) && bridgesAreFiltered(e.IPs[0]) {
-		warnings.Add(notice.SharingOnBridge, "%s is a bridge and br_netfilter is on, so a shared port of %s is not balanced", state.Interface, e.Name)
-	}
-	return append(warnings, e.standing.Warnings...)
-}
-
-func bridgesAreFiltered(ip netip.Addr) bool {
-	setting := "/proc/sys/net/bridge/bridge-nf-call-iptables"
-	if ip.Is6() {
-		setting = "/proc/sys/net/bridge/bridge-nf-call-ip6tables"
-	}
-	value, err := os.ReadFile(setting)
-	return err == nil && strings.TrimSpace(string(value)) == "1"
 }

@@ -17,6 +17,8 @@ type Health struct {
 	Checked bool   // the rest is well founded
 	Broken  string // why it would not serve at all; empty if it would
 	Stuck   bool   // so long that its connections are not worth waiting for
+	// Misrouted is why the address does not lead to the worker, though that works.
+	Misrouted string
 	// CutOff lists the address's balancers that reach no backend.
 	CutOff []string
 }
@@ -45,7 +47,7 @@ func (s *Supervisor) Health(a config.Address) Health {
 	}
 	for _, ip := range a.IPs {
 		if f := s.verdict.paths[ip]; time.Now().Before(f.until) {
-			h.Broken = f.why.Error()
+			h.Misrouted = f.why.Error()
 		}
 	}
 	for i := 0; i < len(s.listens) && len(s.unbound) > 0; i++ {
