@@ -91,7 +91,7 @@ func Start(ctx context.Context, o Options) (_ *Cluster, err error) {
 	if c.load, err = c.startLoad(); err != nil {
 		return nil, err
 	}
-	if err := c.await(ctx, c.scaled(patience), c.load.flowing(time.Now())); err != nil {
+	if err := c.load.awaitAnswers(ctx, time.Now(), c.scaled(patience)); err != nil {
 		return nil, err
 	}
 	if c.baseline, err = c.largestFootprint(ctx); err != nil {

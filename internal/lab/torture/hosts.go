@@ -33,7 +33,7 @@ func (c *Cluster) deadLink() (func() error, error) {
 	}
 	// An answer that was on its way does not count.
 	after := time.Now().Add(c.scaled(100 * time.Millisecond))
-	_ = c.await(c.load.ctx, c.scaled(deadLinkOutage), c.load.flowing(after)) // if it stays dark, the bound says so
+	_ = c.load.awaitAnswers(c.load.ctx, after, c.scaled(deadLinkOutage)) // if it stays dark, the bound says so
 	return link.Unblock, nil
 }
 

@@ -39,7 +39,11 @@ func (f final) Unwrap() error { return f.error }
 // Check waits until every invariant holds, and fails with the first that does
 // not within the given time.
 func (c *Cluster) Check(ctx context.Context, within time.Duration) error {
-	return c.await(ctx, within, append([]invariant{c.load.flowing(time.Now())}, c.invariants()...)...)
+	deadline := time.Now().Add(within)
+	if err := c.load.awaitAnswers(ctx, time.Now(), within); err != nil {
+		return err
+	}
+	return c.await(ctx, time.Until(deadline).Round(time.Second), c.invariants()...)
 }
 
 // invariants has those first that a wait cannot mend, and again last, for what
@@ -53,7 +57,7 @@ func (c *Cluster) invariants() []invariant {
 
 // await returns after a pass in which all hold.
 func (c *Cluster) await(ctx context.Context, within time.Duration, all ...invariant) error {
-	for deadline := time.Now().Add(within); ; time.Sleep(c.scaled(200 * time.Millisecond)) {
+	for deadline := time.Now().Add(within); ; time.Sleep(min(c.scaled(200*time.Millisecond), 500*time.Millisecond)) {
 		var err error
 		for i := 0; i < len(all) && err == nil; i++ {
 			attempt, cancel := context.WithTimeout(ctx, c.scaled(10*time.Second))

@@ -98,6 +98,21 @@ func (l *load) stop() {
 	}
 }
 
+// ErrBroken is a connection that a gentle fault has broken.
+var ErrBroken = errors.New("an open connection broke")
+
+// holdConnection opens a connection through front. finish tries it, and closes it.
+func (c *Cluster) holdConnection() (finish func() error, err error) {
+	stream, err := traffic.Client{From: c.client, To: netip.AddrPortFrom(front, 80), Timeout: c.scaled(2 * time.Second)}.Stream()
+	return func() error {
+		defer stream.Close()
+		if err := stream.Ping(); err != nil {
+			return fmt.Errorf("%w: %w", ErrBroken, err)
+		}
+		return nil
+	}, err
+}
+
 func (c *Cluster) query(ctx context.Context) error {
 	conn, err := c.client.Dial(ctx, "udp", netip.AddrPortFrom(front, 53).String())
 	if err != nil {
@@ -158,19 +173,26 @@ func (l *load) writesKept(ctx context.Context) error {
 	return nil
 }
 
-// flowing holds once every flow has had an answer after a time.
-func (l *load) flowing(after time.Time) invariant {
-	return func(context.Context) (err error) {
-		for f := range flows {
-			p := &l.pulses[f]
-			p.mu.Lock()
-			if len(p.answers) == 0 || p.answers[len(p.answers)-1].Before(after) {
-				err = errors.Join(err, fmt.Errorf("%v get no answer: %w", f, p.failure))
-			}
-			p.mu.Unlock()
+// awaitAnswers returns as soon as every flow has had an answer after a time.
+func (l *load) awaitAnswers(ctx context.Context, after time.Time, within time.Duration) error {
+	for deadline := time.Now().Add(within); ; time.Sleep(20 * time.Millisecond) {
+		err := l.unanswered(after)
+		if err == nil || ctx.Err() != nil || time.Now().After(deadline) {
+			return err
 		}
-		return err
 	}
+}
+
+func (l *load) unanswered(after time.Time) (err error) {
+	for f := range flows {
+		p := &l.pulses[f]
+		p.mu.Lock()
+		if len(p.answers) == 0 || p.answers[len(p.answers)-1].Before(after) {
+			err = errors.Join(err, fmt.Errorf("%v get no answer: %w", f, p.failure))
+		}
+		p.mu.Unlock()
+	}
+	return err
 }
 
 // outages returns each flow's longest time without an answer, from began to now.

@@ -8,12 +8,9 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"net/netip"
 	"slices"
 	"strings"
 	"time"
-
-	"drover/internal/lab/traffic"
 )
 
 // Options describe one run.
@@ -72,17 +69,15 @@ func (c *Cluster) Torture(ctx context.Context) (record Record, failures error) {
 	return record, failures
 }
 
-// ErrBroken is a connection that a gentle fault has broken.
-var ErrBroken = errors.New("an open connection broke")
-
 // suffer deals one fault. The outcome has a Recovery if the cluster came through it.
 func (c *Cluster) suffer(ctx context.Context, f fault) (outcome Outcome, err error) {
 	lasts := c.length(f)
-	stream, err := traffic.Client{From: c.client, To: netip.AddrPortFrom(front, 80), Timeout: c.scaled(2 * time.Second)}.Stream()
-	if err != nil {
-		return outcome, err
+	finish := nothing
+	if f.traits&gentle != 0 {
+		if finish, err = c.holdConnection(); err != nil {
+			return outcome, err
+		}
 	}
-	defer stream.Close()
 	began := time.Now()
 	heal, err := f.inflict(c)
 	if err != nil {
@@ -92,13 +87,7 @@ func (c *Cluster) suffer(ctx context.Context, f fault) (outcome Outcome, err err
 	case <-time.After(lasts):
 	case <-ctx.Done():
 	}
-	var broken error
-	if f.traits&gentle != 0 {
-		if err := stream.Ping(); err != nil {
-			broken = fmt.Errorf("%w: %w", ErrBroken, err)
-		}
-	}
-	stream.Close() // or a former holder would wait for it
+	broken := finish()
 	c.logf("it heals")
 	healed := time.Now()
 	healErr := heal()
@@ -119,7 +108,8 @@ func (c *Cluster) suffer(ctx context.Context, f fault) (outcome Outcome, err err
 
 // length is short for most faults. Some outlast every grace and lease.
 func (c *Cluster) length(f fault) time.Duration {
-	short, long := c.between(200*time.Millisecond, 4*time.Second), c.between(12*time.Second, 25*time.Second)
+	least := min(c.scaled(200*time.Millisecond), 3*time.Second) // more than down_after
+	short, long := c.between(least, 4*time.Second), c.between(12*time.Second, 25*time.Second)
 	switch drawLong := c.rng.IntN(6) == 0; {
 	case f.traits&instant != 0:
 		return 0
