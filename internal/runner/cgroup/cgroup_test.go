@@ -52,7 +52,10 @@ func TestVersion2(t *testing.T) {
 		"slice/cpu.max": "max 100000\n", "slice/unit/cpu.max": "50000 200000\n",
 	})
 	tr := parse("35 24 0:30 / "+root+" rw shared:9 - cgroup2 cgroup2 rw,nsdelegate\n", "0::/slice/unit\n")
-	expect(t, tr, root, map[string]string{"drover-a/cpu.max": "150000 100000", "drover-a/memory.max": "1048576", "drover-a/memory.swap.max": "0"})
+	expect(t, tr, root, map[string]string{
+		"drover-a/replica/cpu.max": "150000 100000", "drover-a/replica/memory.max": "1048576", "drover-a/replica/memory.swap.max": "0",
+		"drover-a/cgroup.subtree_control": "+memory", // the last that was written
+	})
 }
 
 func TestVersion1InAContainer(t *testing.T) {
@@ -81,7 +84,7 @@ func TestAProcessIsBornInAVersion2Group(t *testing.T) {
 	}
 	h := hierarchy{v2: true, root: root}
 	var system unix.Statfs_t
-	if unix.Statfs(root, &system) != nil || system.Type != unix.CGROUP2_SUPER_MAGIC || os.Mkdir(h.dir(name), 0o755) != nil {
+	if unix.Statfs(root, &system) != nil || system.Type != unix.CGROUP2_SUPER_MAGIC || os.MkdirAll(h.dir(name), 0o755) != nil {
 		t.Skip("SKIPPED: this needs root, and cgroup version 2")
 	}
 	defer Tree{cpu: h}.Remove(name)

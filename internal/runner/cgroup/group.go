@@ -25,13 +25,31 @@ type Group struct {
 	memory string // the folder that has the memory limit
 }
 
-// dir is where a replica's group goes. In version 2 a group with processes can
-// hand no controller down, so it cannot be inside drover's own.
+// dir is a replica's group.
+//
+// In version 2 a group with processes can hand no controller down, so it cannot be
+// inside drover's own. Nor can drover step aside into a subgroup: systemd starts the
+// next keeper in the unit's group, which the kernel would then refuse. So the group
+// is beside systemd's slices, in a parent of its own.
 func (h hierarchy) dir(name string) string {
 	if h.v2 {
-		return filepath.Join(h.root, "drover-"+name)
+		return filepath.Join(h.root, "drover-"+name, "replica")
 	}
 	return filepath.Join(h.own, "drover-"+name)
+}
+
+// handDown turns a controller of version 2 on for dir. At a reload systemd turns off,
+// in the root, those that none of its units uses. But the kernel refuses that while
+// a group below hands the controller on, which is what dir's parent is for.
+func (h hierarchy) handDown(controller, dir string) error {
+	parent := filepath.Dir(dir)
+	if err := write(h.root, "cgroup.subtree_control", "+"+controller); err != nil {
+		return err
+	}
+	if err := os.MkdirAll(parent, 0o755); err != nil {
+		return err
+	}
+	return write(parent, "cgroup.subtree_control", "+"+controller)
 }
 
 func write(dir, file, text string) error {
@@ -60,12 +78,12 @@ func (g *Group) limit(h hierarchy, controller string, amount int64) error {
 	if h.root == "" {
 		return errors.New("this machine has no such cgroup controller")
 	}
+	dir := h.dir(g.name)
 	if h.v2 {
-		if err := write(h.root, "cgroup.subtree_control", "+"+controller); err != nil {
+		if err := h.handDown(controller, dir); err != nil {
 			return err
 		}
 	}
-	dir := h.dir(g.name)
 	if err := os.Mkdir(dir, 0o755); err != nil && !errors.Is(err, os.ErrExist) {
 		return err
 	}
@@ -132,5 +150,8 @@ func (g Group) OutOfMemory() bool {
 func (t Tree) Remove(name string) {
 	for _, h := range t {
 		_ = unix.Rmdir(h.dir(name))
+		if h.v2 {
+			_ = unix.Rmdir(filepath.Dir(h.dir(name)))
+		}
 	}
 }
