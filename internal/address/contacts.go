@@ -134,7 +134,7 @@ func (cs *contacts) round(inquiry election.Inquiry, isMember func([6]byte) bool)
 		if c.kind < member {
 			return !c.wanted
 		}
-		return c.open >= forgottenAfter && c.kind != gateway && !(c.kind == client && inquiry.Keep)
+		return c.open >= forgottenAfter && c.kind != gateway && (c.kind != client || !inquiry.Keep)
 	})
 	for _, c := range cs.list {
 		if (c.kind == bystander || c.kind == client) && isMember(c.mac) { // it may be seen before it is heard
