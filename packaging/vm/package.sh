@@ -104,7 +104,7 @@ reload() {
   eventually whole n1
   on n1 "sed -i 's/infinity/1d/' /etc/drover/drover.yaml && systemctl reload drover"
   on n2 "echo 'bad: key' >>/etc/drover/drover.yaml && ! systemctl reload drover 2>/dev/null"
-  rolled() { eventually has "$1" "pgrep -ax sleep" 1d; }
+  rolled() { eventually has "$1" "ps -o args= -C sleep | xargs" "^sleep 1d$"; }
   together rolled "${nodes[@]}"
   on n2 "sed -i '/^bad/d; s/infinity/1d/' /etc/drover/drover.yaml"
   on n3 "sed -i 's/infinity/1d/' /etc/drover/drover.yaml"
