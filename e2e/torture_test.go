@@ -12,8 +12,7 @@ import (
 func TestTorture(t *testing.T) {
 	t.Parallel()
 	labtest.New(t) // which skips the test where there can be no lab
-	only := []string{"power-off", "wiped-disk", "full-disk", "kill-keeper", "kill-process", "freeze-node", "partition", "one-way", "apply", "drain"}
-	c, err := torture.Start(t.Context(), torture.Options{Drover: binary(), Dir: t.TempDir(), Seed: 1, Faults: 5, Only: only, Slack: 8})
+	c, err := torture.Start(t.Context(), torture.Options{Drover: binary(), Dir: t.TempDir(), Seed: 1, Faults: 5, Slack: 8, Log: t.Output()})
 	must(t, err)
 	defer c.Close()
 	record, err := c.Torture(t.Context())

@@ -126,6 +126,9 @@ func (c *Cluster) install() (err error) {
 	if err := c.addOuterNetwork(); err != nil {
 		return err
 	}
+	if err := errors.Join(c.moves.listen(c.observer, c.nodes), c.moves.listen(c.outerObserver, c.nodes)); err != nil {
+		return err
+	}
 	if c.backend, err = traffic.Serve(c.client, ":8080"); err != nil {
 		return err
 	}
@@ -215,9 +218,9 @@ func (c *Cluster) Close() {
 	if c.backend != nil {
 		c.backend.Close()
 	}
+	c.moves.close()
 	_ = c.Lab.Close() // the end of the isolated program sweeps up whatever stays
 	for n, j := range c.journals {
-		c.moves.forget(n.Host)
 		_ = j.pipe.Close()
 		_ = unix.Unmount(n.DataDir(), unix.MNT_DETACH)
 	}

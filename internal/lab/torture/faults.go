@@ -111,7 +111,7 @@ func (c *Cluster) victim(mortal bool) *cluster.Node {
 		_, err := c.veteran.CLI("move", "front", candidates[0].Name)
 		c.logf("front is moved to %s; error: %v", candidates[0].Name, err)
 		if err == nil {
-			c.moves.add(-1, front, front6) // it is not the fault's doing
+			c.moves.excuse(front, front6) // it is not the fault's doing
 		}
 	}
 	return candidates[0]
