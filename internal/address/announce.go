@@ -1,7 +1,6 @@
 package address
 
 import (
-	"path/filepath"
 	"slices"
 	"time"
 )
@@ -99,7 +98,7 @@ func (m *Manager) announceOnce(now time.Time, f *float) {
 	f.announced = now
 	for _, s := range f.placed {
 		if w := m.wires[s.link.index]; w != nil {
-			router := s.ip().Is6() && isOn(filepath.Join("/proc/sys/net/ipv6/conf", w.link.name, "forwarding"))
+			router := s.ip().Is6() && readNumber("/proc/sys/net/ipv6/conf", w.link.name, "forwarding") != 0
 			w.send(announcements(w.link.mac, s.ip(), router)...)
 		}
 	}

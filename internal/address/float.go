@@ -23,12 +23,13 @@ const (
 
 // float is the manager's state for one floating address.
 type float struct {
-	want    Want
-	sites   []site // where its IPs belong; nil if that is not known
-	problem string // found by the last scan
-	failure string // of the last attempt to add it
-	failed  time.Time
-	penalty time.Duration
+	want      Want
+	sites     []site // where its IPs belong; nil if that is not known
+	problem   string // found by the last scan
+	misrouted string // likewise
+	failure   string // of the last attempt to add it
+	failed    time.Time
+	penalty   time.Duration
 
 	applied Stage
 	placed  []site       // the IPs that this host serves
@@ -60,11 +61,14 @@ func (m *Manager) scan(now time.Time) {
 		m.stepAt(now.Add(scanPause))
 		return
 	}
+	if m.links == nil {
+		restoreSettings(links)
+	}
 	m.links, m.stale = links, false
 	m.opts.Table.Distrust()
 	used := map[int]bool{}
 	for _, f := range m.floats {
-		f.problem = ""
+		f.problem, f.misrouted = "", ""
 		if f.sites, err = locate(f.want.Address, links); err != nil {
 			f.problem = err.Error()
 		}
@@ -84,6 +88,9 @@ func (m *Manager) scan(now time.Time) {
 			}
 			if err := s.link.down(); err != nil {
 				f.problem = err.Error()
+			}
+			if s.given.IsValid() {
+				s.link.given = append(s.link.given, netip.PrefixFrom(s.ip(), s.given.Bits()))
 			}
 			m.inspect(f, s)
 		}
@@ -128,7 +135,7 @@ func (m *Manager) inspect(f *float, s site) {
 		if a.prefix.Addr() != s.ip() {
 			continue
 		}
-		inOrder := a.prefix == s.prefix && (a.secondary || a.prefix.IsSingleIP())
+		inOrder := a.prefix == s.prefix && (a.secondary || a.prefix.IsSingleIP() || s.given.IsValid())
 		if inOrder && (placed || onInterface(f.want.Mode, s.ip())) {
 			present, f.mend = true, f.mend || a.permanent
 			continue
@@ -138,6 +145,9 @@ func (m *Manager) inspect(f *float, s site) {
 		} else if !placed {
 			m.opts.Event(notice.AddressSwept, f.want.Name, fmt.Sprintf("removed %s from %s, as this node does not hold it", s.ip(), s.link.name))
 		}
+	}
+	if placed && present {
+		f.misrouted = cmp.Or(f.misrouted, m.misrouted(s))
 	}
 	if placed && !present && s.link.up {
 		f.mend, f.owed = true, true
@@ -193,14 +203,17 @@ func (m *Manager) place(f *float) error {
 		if fresh {
 			f.placed, f.owed = append(f.placed, s), true
 			forgetNeighbour(m.handle, s)
-			if !slices.Contains(f.served, s.ip()) {
-				f.served = append(f.served, s.ip())
+			if !slices.Contains(f.served, s.named) {
+				f.served = append(f.served, s.named)
 			}
+		}
+		if err := putSubnet(s, Lifetime); err != nil {
+			return err
 		}
 		// A new IPv6 address takes in packets only a moment after it is added,
 		// and the route bridges that moment too.
 		if s.ip().Is6() && (fresh || mode != Held || f.applied.Mode != Held) {
-			if err := putLocalRoute(s, Lifetime); err != nil {
+			if err := localRoute(s).put(Lifetime); err != nil {
 				return err
 			}
 			if fresh {
@@ -210,7 +223,7 @@ func (m *Manager) place(f *float) error {
 				f.routed = append(f.routed, s)
 			}
 		} else if i := slices.IndexFunc(f.routed, s.same); i >= 0 && !f.mend {
-			removeLocalRoute(s)
+			localRoute(s).remove()
 			f.routed = slices.Delete(f.routed, i, i+1)
 		}
 		var err error
@@ -234,6 +247,9 @@ func (m *Manager) withdraw(f *float, keep []site, serve []netip.Addr) {
 	var ips []netip.Addr
 	f.placed, gone = partition(f.placed, func(s site) bool { return slices.ContainsFunc(keep, s.same) })
 	f.served, ips = partition(f.served, func(ip netip.Addr) bool { return slices.Contains(serve, ip) })
+	if len(f.placed) == 0 {
+		f.misrouted = ""
+	}
 	// A reset from an address that is not muted could draw clients to this host.
 	silently := f.want.Lost && f.applied.Mode == Held
 	cut := 0
@@ -245,8 +261,12 @@ func (m *Manager) withdraw(f *float, keep []site, serve []netip.Addr) {
 			m.opts.Log.Warn("cannot remove an address; it will expire", "ip", s.ip(), "error", err)
 		}
 		if i := slices.IndexFunc(f.routed, s.same); i >= 0 {
-			removeLocalRoute(s)
+			localRoute(s).remove()
 			f.routed = slices.Delete(f.routed, i, i+1)
+		}
+		if s.given.Addr().Is6() {
+			subnetRoute(s).remove()
+			m.renewed = time.Time{} // another IP may need it
 		}
 		forgetNeighbour(m.handle, s)
 	}
@@ -276,7 +296,7 @@ func partition[T any](all []T, keep func(T) bool) (kept, rest []T) {
 }
 
 func (m *Manager) state(now time.Time, f *float) State {
-	state := State{Problem: f.trouble(now), Applied: f.applied, Drained: f.over, Connections: f.connections}
+	state := State{Problem: f.trouble(now), Misrouted: f.misrouted, Applied: f.applied, Drained: f.over, Connections: f.connections}
 	if len(f.sites) == 0 {
 		return state
 	}

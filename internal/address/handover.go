@@ -53,18 +53,20 @@ func (m *Manager) applyRules() {
 // handover describes one IP's rules. Peers are known only on the link of the
 // address's first IP.
 func handover(want Want, s site, peersOnLink bool) netfilter.Handover {
-	h := netfilter.Handover{IP: s.ip(), Link: s.link.index, Own: s.link.source(s.ip()), Mute: want.Mode != Held}
+	h := netfilter.Handover{
+		IP: s.ip(), Link: s.link.index, MAC: s.link.mac, MTU: s.link.mtu, Own: s.link.source(s.ip()), Mute: want.Mode != Held,
+	}
 	for _, via := range want.PassTo {
-		addr := via.V6
+		peer := netfilter.Peer{Addr: via.V6, MAC: via.MAC}
 		if s.ip().Is4() {
-			addr = via.V4
+			peer.Addr = via.V4
 		}
 		switch {
-		case !addr.IsValid() || !peersOnLink:
+		case peer == netfilter.Peer{} || !peersOnLink:
 		case want.Mode == Draining:
-			h.Holder = addr
+			h.Holder = peer
 		default:
-			h.Former = append(h.Former, netfilter.Peer{Addr: addr, MAC: via.MAC})
+			h.Former = append(h.Former, peer)
 		}
 	}
 	return h
@@ -83,10 +85,9 @@ func (m *Manager) acceptOwn(links []string) {
 		if m.restore[name] != nil {
 			continue
 		}
-		restore, err := raise(ipv4Setting(name, "accept_local"))
+		restore, err := acceptLocal.raise(name)
 		if err != nil {
 			m.opts.Log.Warn("connections from this node itself will not survive the handover", "error", err)
-			restore = func() {}
 		}
 		m.restore[name] = restore
 	}

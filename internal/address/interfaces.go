@@ -54,9 +54,10 @@ func (s Interfaces) Locate(a config.Address) ([]Place, error) {
 	sites, err := locate(a, s.links)
 	places := make([]Place, len(sites))
 	for i, at := range sites {
-		places[i] = Place{IP: at.ip(), Index: at.link.index, Interface: at.link.name, Up: at.link.up}
+		places[i] = Place{IP: at.named, Index: at.link.index, Interface: at.link.name, Up: at.link.up}
 		for _, l := range s.links {
-			if j := slices.IndexFunc(l.floating, func(f assigned) bool { return f.prefix.Addr() == at.ip() }); j >= 0 {
+			j := slices.IndexFunc(l.floating, func(f assigned) bool { return f.prefix.Addr() == at.ip() })
+			if j >= 0 && (l == at.link || !at.ip().IsLinkLocalUnicast()) {
 				places[i].Present, places[i].Permanent = true, l.floating[j].permanent
 			}
 		}
@@ -93,8 +94,10 @@ func (s Interfaces) Ask(ctx context.Context, places []Place) (map[netip.Addr][]s
 				over = nil
 			case frame := <-seen:
 				mac := net.HardwareAddr(frame.mac[:]).String()
-				if known, asked := answers[frame.claims]; asked && !slices.Contains(known, mac) {
-					answers[frame.claims] = append(known, mac)
+				for _, p := range places {
+					if p.IP.WithZone("") == frame.claims && p.Index == frame.index && !slices.Contains(answers[p.IP], mac) {
+						answers[p.IP] = append(answers[p.IP], mac)
+					}
 				}
 			}
 		}

@@ -19,11 +19,13 @@ type hostInterface struct {
 	index    int
 	name     string
 	mac      [6]byte
+	mtu      int
 	ethernet bool // it uses ARP and NDP
 	bridge   bool
 	up       bool // with a carrier
 	own      []netip.Prefix
 	floating []assigned
+	given    []netip.Prefix // of the sites on it
 }
 
 // assigned is a floating IP as found on an interface.
@@ -35,14 +37,16 @@ type assigned struct {
 
 // site is where one floating IP belongs.
 type site struct {
+	named  netip.Addr   // the IP as the config has it, perhaps with a zone
 	prefix netip.Prefix // the IP, with the length that it is added with
+	given  netip.Prefix // its subnet by the config, if the link has no own address there
 	link   *hostInterface
 }
 
 func (s site) ip() netip.Addr { return s.prefix.Addr() }
 
 func (s site) same(other site) bool {
-	return s.prefix == other.prefix && s.link.index == other.link.index
+	return s.prefix == other.prefix && s.given == other.given && s.link.index == other.link.index
 }
 
 // scanLinks reads the interfaces. It skips loopback, where others may keep a
@@ -64,7 +68,7 @@ func scanLinks(h *netlink.Handle, isFloating func(netip.Addr) bool) ([]*hostInte
 			continue
 		}
 		const running = unix.IFF_UP | unix.IFF_LOWER_UP
-		l := &hostInterface{index: attrs.Index, name: attrs.Name, up: attrs.RawFlags&running == running, bridge: f.Type() == "bridge"}
+		l := &hostInterface{index: attrs.Index, name: attrs.Name, mtu: attrs.MTU, up: attrs.RawFlags&running == running, bridge: f.Type() == "bridge"}
 		if len(attrs.HardwareAddr) == len(l.mac) && attrs.RawFlags&unix.IFF_NOARP == 0 {
 			l.mac, l.ethernet = [6]byte(attrs.HardwareAddr), true
 		}
@@ -167,15 +171,19 @@ func locate(a config.Address, links []*hostInterface) ([]site, error) {
 			sites[i].link, links = l, []*hostInterface{l}
 		}
 		var subnet netip.Prefix
-		sites[i].prefix = netip.PrefixFrom(ip, ip.BitLen())
+		sites[i].named, sites[i].prefix = ip, netip.PrefixFrom(ip, ip.BitLen())
 		for _, l := range links {
 			p, best := l.subnet(ip), sites[i].link
 			if p.IsValid() && !ip.IsLinkLocalUnicast() && (best == nil || l.up && !best.up || l.up == best.up && p.Bits() > subnet.Bits()) {
 				sites[i].link, subnet = l, p
 			}
 		}
+		if bits, stated := a.Lengths[ip]; stated && !subnet.IsValid() {
+			subnet = netip.PrefixFrom(ip, bits).Masked()
+			sites[i].given = subnet
+		}
 		if subnet.IsValid() && ip.Is4() {
-			// As a secondary address it is never chosen as a source.
+			// Beside an own address it is a secondary one, which is never chosen as a source.
 			sites[i].prefix = netip.PrefixFrom(ip, subnet.Bits())
 		}
 		if fallback == nil {
@@ -196,9 +204,10 @@ func locate(a config.Address, links []*hostInterface) ([]site, error) {
 // change is news of an interface or address. The zero value says only that
 // something may have changed.
 type change struct {
-	added netip.Addr // an address that was added or renewed
-	index int
-	usual bool // with the flags and lifetime that drover gives it
+	added   netip.Addr // an address that was added or renewed
+	index   int
+	expires bool
+	primary bool // it is the first of an IPv4 subnet
 }
 
 // watchKernel reports changes until ctx ends. Where news may have been lost, it
@@ -225,7 +234,7 @@ func watchKernel(ctx context.Context, report func(change)) {
 			var c change
 			if ip, ok := netip.AddrFromSlice(u.LinkAddress.IP); ok && u.NewAddr {
 				bits, size := u.LinkAddress.Mask.Size()
-				c = change{ip.Unmap(), u.LinkIndex, u.Flags&unix.IFA_F_PERMANENT == 0 && (bits == size || u.Flags&unix.IFA_F_SECONDARY != 0)}
+				c = change{ip.Unmap(), u.LinkIndex, u.Flags&unix.IFA_F_PERMANENT == 0, bits != size && u.Flags&unix.IFA_F_SECONDARY == 0}
 			}
 			report(c)
 		}

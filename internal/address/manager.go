@@ -2,6 +2,7 @@ package address
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"maps"
@@ -64,7 +65,7 @@ type Manager struct {
 	plan       Plan
 	crowd      [][6]byte // the members' MACs, in a large cluster
 	floats     []*float
-	floating   map[netip.Addr]*float
+	floating   map[netip.Addr]*float // without zones
 	links      []*hostInterface
 	stale      bool // links must be read again
 	scanned    time.Time
@@ -164,7 +165,7 @@ func (m *Manager) noteChange(c change) {
 	}
 	m.news = append(m.news, c)
 	m.mu.Unlock()
-	if !c.usual {
+	if !c.expires || c.primary {
 		wakeup.Raise(m.wake)
 	}
 }
@@ -211,9 +212,24 @@ func (m *Manager) stepAt(at time.Time) {
 
 func (m *Manager) isFloating(ip netip.Addr) bool { return m.floating[ip] != nil }
 
+// floatOn finds the address that has ip. A link-local IP is one only on its own link.
+func (m *Manager) floatOn(ip netip.Addr, index int) *float {
+	if !ip.Is6() || !ip.IsLinkLocalUnicast() {
+		return m.floating[ip]
+	}
+	for _, f := range m.floats {
+		if slices.ContainsFunc(f.sites, func(s site) bool { return s.ip() == ip && s.link.index == index }) {
+			return f
+		}
+	}
+	return nil
+}
+
 func (m *Manager) surprises(c change) bool {
-	f := m.floating[c.added]
-	return f == nil || !c.usual || !slices.ContainsFunc(f.placed, func(s site) bool { return s.ip() == c.added && s.link.index == c.index })
+	f := m.floatOn(c.added, c.index)
+	return f == nil || !c.expires || !slices.ContainsFunc(f.placed, func(s site) bool {
+		return s.ip() == c.added && s.link.index == c.index && (!c.primary || s.given.IsValid())
+	})
 }
 
 // adopt takes a new plan. Addresses are known by their IPs, so that one can be
@@ -234,12 +250,13 @@ func (m *Manager) adopt(p Plan) {
 			old = slices.Delete(old, i, i+1)
 		}
 		if !slices.Equal(f.want.IPs, want.IPs) || f.want.Interface != want.Interface ||
-			!maps.Equal(f.want.Interfaces, want.Interfaces) || !slices.Equal(tracked(f.want.Address), tracked(want.Address)) {
+			!maps.Equal(f.want.Interfaces, want.Interfaces) || !maps.Equal(f.want.Lengths, want.Lengths) ||
+			!slices.Equal(tracked(f.want.Address), tracked(want.Address)) {
 			m.stale, m.scanned = true, time.Time{}
 		}
 		f.want, m.floats = want, append(m.floats, f)
 		for _, ip := range want.IPs {
-			m.floating[ip] = f
+			m.floating[ip.WithZone("")] = f
 		}
 	}
 	for _, f := range old {
@@ -266,7 +283,7 @@ func (m *Manager) publish(now time.Time) {
 func (m *Manager) Bequeath(lifetime time.Duration) (table int, err error) {
 	for _, f := range m.floats {
 		for _, s := range f.placed {
-			if err := putAddress(m.handle, s, lifetime); err != nil {
+			if err := errors.Join(putAddress(m.handle, s, lifetime), putSubnet(s, lifetime)); err != nil {
 				return -1, fmt.Errorf("renewing %s: %w", s.ip(), err)
 			}
 		}

@@ -82,6 +82,7 @@ func (p Plan) Same(other Plan) bool {
 type State struct {
 	// Problem is why this host cannot have the address. It is empty if it can.
 	Problem   string
+	Misrouted string // why its neighbours get no answers from this host, which has it
 	Interface string
 	Index     int
 	Via       election.Via

@@ -9,19 +9,21 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"drover/internal/netfilter"
 )
 
 // Connection is a client's TCP connection to a floating IP.
-type Connection struct {
-	Server netip.AddrPort `json:"server"`
-	Client netip.AddrPort `json:"client"`
-}
+type Connection = netfilter.Flow
+
+// admitFor outlasts the rounds in which one client is provoked.
+const admitFor = 10 * time.Second
 
 // Connections lists those that any process of this host serves on the IPs.
 func Connections(ips []netip.Addr) (list []Connection, err error) {
 	sockets, err := openSockets()
 	for _, s := range servedOn(sockets, ips) {
-		list = append(list, Connection{s.local, s.remote})
+		list = append(list, Connection{Server: s.local, Client: s.remote})
 	}
 	return list, err
 }
@@ -41,6 +43,7 @@ func ProvokeResets(ip netip.Addr, connections []Connection) error {
 		return err
 	}
 	defer conn.Close()
+	_ = netfilter.Admit(connections, admitFor) // fails on a host that tracks no connections, and so needs none of this
 	for _, c := range connections {
 		// A client that is gone must not hold up the rest.
 		_ = conn.SetWriteDeadline(time.Now().Add(time.Millisecond))

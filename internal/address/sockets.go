@@ -18,6 +18,7 @@ import (
 const (
 	diagID      = 4
 	diagIDSize  = 48
+	idInterface = 36
 	diagInode   = 68
 	diagMinSize = 72
 )
@@ -86,11 +87,26 @@ func diagRequest(kind, flags int, states uint32, s socket) *nl.NetlinkRequest {
 	return req
 }
 
+// indexOf returns -1 for an interface that is gone.
+func indexOf(name string) int {
+	link, err := netlink.LinkByName(name)
+	if err != nil {
+		return -1
+	}
+	return link.Attrs().Index
+}
+
 func servedOn(sockets []socket, ips []netip.Addr) []socket {
 	var served []socket
-	for _, s := range sockets {
-		if slices.Contains(ips, s.local.Addr()) {
-			served = append(served, s)
+	for _, ip := range ips {
+		index := 0
+		if ip.Zone() != "" {
+			index = indexOf(ip.Zone())
+		}
+		for _, s := range sockets {
+			if s.local.Addr() == ip.WithZone("") && (index == 0 || index == int(binary.NativeEndian.Uint32(s.id[idInterface:]))) {
+				served = append(served, s)
+			}
 		}
 	}
 	return served

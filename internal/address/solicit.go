@@ -52,7 +52,7 @@ func (w *wire) solicit(now time.Time, h *netlink.Handle, isFloating func(netip.A
 		hosts = hosts[:min(len(hosts), int(2*w.pause/firstSolicitPause))]
 	}
 	for _, n := range hosts {
-		if own := w.link.source(n.ip); own.IsValid() && !isFloating(n.ip) {
+		if own := w.link.source(n.ip); (own.IsValid() || n.ip.Is4()) && !isFloating(n.ip) {
 			w.send(question(n.mac, w.link.mac, own, n.ip)) // a broadcast would wake every node
 			w.ping(n.ip)
 		}
@@ -82,16 +82,17 @@ func (w *wire) neighbours(h *netlink.Handle) []neighbour {
 // sweep asks for the addresses around the host's own, 256 at most. It is the
 // last resort of a node that finds no other host.
 func (w *wire) sweep(now time.Time) {
-	i := slices.IndexFunc(w.link.own, func(p netip.Prefix) bool { return p.Addr().Is4() })
+	subnets := slices.Concat(w.link.own, w.link.given)
+	i := slices.IndexFunc(subnets, func(p netip.Prefix) bool { return p.Addr().Is4() })
 	if i < 0 || now.Sub(w.swept) < sweepEvery {
 		return
 	}
 	w.swept = now
-	own := w.link.own[i]
-	near := netip.PrefixFrom(own.Addr(), max(own.Bits(), 24)).Masked()
+	own := w.link.source(subnets[i].Addr())
+	near := netip.PrefixFrom(subnets[i].Addr(), max(subnets[i].Bits(), 24)).Masked()
 	for ip := near.Addr(); near.Contains(ip); ip = ip.Next() {
-		if ip != own.Addr() {
-			w.send(question(broadcast, w.link.mac, own.Addr(), ip))
+		if ip != own {
+			w.send(question(broadcast, w.link.mac, own, ip))
 		}
 	}
 }

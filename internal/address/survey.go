@@ -41,7 +41,7 @@ func (m *Manager) sight(now time.Time, s sighting) bool {
 	awaited := !w.began.IsZero() && now.Sub(w.frame) > firstSolicitPause
 	w.frame = now
 	m.noteContact(now, w, s)
-	f := m.floating[s.claims]
+	f := m.floatOn(s.claims, s.index)
 	switch {
 	case f != nil:
 		maps.DeleteFunc(f.claims, func(_ [6]byte, c claim) bool { return now.Sub(c.at) > claimLasts })
@@ -53,7 +53,7 @@ func (m *Manager) sight(now time.Time, s sighting) bool {
 			f.claims[s.mac] = claim{s.claims, now}
 			awaited = awaited || !known
 		}
-	case w.link.subnet(s.claims).IsValid():
+	case w.link.subnet(s.claims).IsValid() || slices.ContainsFunc(w.link.given, func(p netip.Prefix) bool { return p.Contains(s.claims) }):
 		w.remember(neighbour{s.claims, s.mac})
 	}
 	return awaited

@@ -8,9 +8,13 @@ import (
 
 // Address is a set of floating IPs that move together.
 type Address struct {
-	Name      string
-	IPs       []netip.Addr // sorted, so IPv4 comes first; never empty
-	Interface string       // empty: the one whose subnet holds the IPs
+	Name string
+	// IPs is sorted, so IPv4 comes first, and never empty. An IPv6 link-local IP has its
+	// interface as a zone if the config gives one, or has the IP on another link too.
+	IPs []netip.Addr
+	// Lengths has the prefix lengths that were given, for a node with no address in the subnet.
+	Lengths   map[netip.Addr]int
+	Interface string // empty: the one whose subnet holds the IPs
 	// Interfaces has those IPs that are each given an interface of their own.
 	Interfaces map[netip.Addr]string
 	Track      []string // further interfaces without whose carrier a node cannot hold it
@@ -30,8 +34,13 @@ type Address struct {
 }
 
 // Advertised returns the IPs that VRRP adverts list.
-func (a Address) Advertised() []netip.Addr {
-	return slices.DeleteFunc(slices.Clone(a.IPs), func(ip netip.Addr) bool { return a.VRRP != nil && slices.Contains(a.VRRP.Exclude, ip) })
+func (a Address) Advertised() (ips []netip.Addr) {
+	for _, ip := range a.IPs {
+		if a.VRRP == nil || !slices.Contains(a.VRRP.Exclude, ip) {
+			ips = append(ips, ip.WithZone(""))
+		}
+	}
+	return slices.Compact(ips)
 }
 
 // SharesIP reports whether two addresses have an IP in common, which makes one

@@ -67,7 +67,7 @@ func (c *Config) IsFloating(ip netip.Addr) bool { return c.floating(ip) != "" }
 func (c *Config) floating(ip netip.Addr) string {
 	ip = ip.Unmap().WithZone("")
 	for _, a := range c.Addresses {
-		if slices.Contains(a.IPs, ip) {
+		if slices.ContainsFunc(a.IPs, func(own netip.Addr) bool { return own.WithZone("") == ip }) {
 			return a.Name
 		}
 	}

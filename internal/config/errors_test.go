@@ -45,7 +45,7 @@ func TestEveryErrorAtOnceInFileOrder(t *testing.T) {
 clustr: lab
 nodes: 3
 nodes: 5
-addresses: {api: 192.0.2.100/24}
+addresses: {api: 192.0.2.100/42}
 `)
 	want := `drover.yaml:1:1: the key "secret_file" is missing
 drover.yaml:3:5: balancers.api.listen: no address is named "apii"; did you mean "api"?
@@ -53,7 +53,7 @@ drover.yaml:4:30: balancers.api.backends[1]: expected a port from 1 to 65535, no
 drover.yaml:5:5: balancers.api.balance: expected round-robin, least-connections or source, not "round_robin"; did you mean "round-robin"?
 drover.yaml:6:1: clustr: unknown key; expected KEYS; did you mean "cluster"?
 drover.yaml:8:1: nodes: duplicate key: it is already set on line 7; keep one
-drover.yaml:9:13: addresses.api: expected an IP address, not "192.0.2.100/24"; leave out the prefix length: 192.0.2.100`
+drover.yaml:9:13: addresses.api: expected a prefix length from 1 to 32, not "42"`
 	before, after, _ := strings.Cut(want, "KEYS")
 	if err == nil || !strings.HasPrefix(err.Error(), before+"cluster, ") || !strings.HasSuffix(err.Error(), after) {
 		t.Errorf("got:\n%v\nwant:\n%s", err, want)
@@ -95,7 +95,13 @@ func TestRefusedSettings(t *testing.T) {
 		{head + "addresses: {a: 127.0.0.2}", "loopback"},
 		{head + "addresses: {a: 224.0.0.18}", "multicast"},
 		{head + "addresses: {a: 255.255.255.255}", "broadcast"},
-		{head + "addresses: {a: fe80::1%eth0}", "has a zone"},
+		{head + "addresses: {a: 2001:db8::1%eth0}", "has a zone"},
+		{head + "addresses: {a: fe80::1%a:b}", "an interface's name"},
+		{head + "addresses: {a: 192.0.2.0/24}", "name the one IP"},
+		{head + "addresses: {a: 192.0.2.1/0}", "a prefix length from 1 to 32"},
+		{head + "addresses: {a: fe80::1%eth0, b: {ip: 'fe80::1', interface: eth0}}", `fe80::1%eth0 already belongs to the address "a"`},
+		{head + "addresses: {a: fe80::1%eth0, b: ['fe80::1', '2001:db8::1']}", "needs its interface"},
+		{head + "addresses: {a: {ip: 'fe80::1%eth0', interface: {'fe80::1%eth0': eth1}}}", "by its own zone"},
 		{head + "addresses: {a: fe80::1}", "name one with `interface`"},
 		{head + "addresses: {a: {ips: 192.0.2.9}}", `did you mean "ip"?`},
 		{head + "addresses: {192.0.2.9: 192.0.2.9}", "cannot be a name"},

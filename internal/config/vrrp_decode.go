@@ -74,7 +74,7 @@ func (v value) vrrp(a Address) *VRRP {
 func (v value) vrrpExcluded(a Address) []netip.Addr {
 	var excluded []netip.Addr
 	for _, item := range v.list() {
-		switch ip, ok := item.ip(); {
+		switch ip, _, ok := item.floatingIP(); {
 		case !ok || slices.Contains(excluded, ip):
 		case !slices.Contains(a.IPs, ip):
 			item.errorf("%s is not one of this address's IPs", ip)

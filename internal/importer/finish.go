@@ -79,7 +79,7 @@ func assemble(imp *draft.Import, opts Options) *tree {
 	t.root.Set("secret_file", draft.Text("secret").Comment(
 		"The same on every node. Make it once: (umask 077; head -c 32 /dev/urandom | base64 > secret)"))
 	t.root.Set("addresses", section(t, "address", &c.Addresses, func(a *draft.Address) (*draft.Entry, *draft.Node) {
-		return &a.Entry, draft.Map().Set("ip", draft.Strings(a.IPs).Single())
+		return &a.Entry, draft.Map().Set("ip", a.Written())
 	}))
 	t.root.Set("balancers", section(t, "balancer", &c.Balancers, func(b *draft.Balancer) (*draft.Entry, *draft.Node) {
 		return &b.Entry, draft.Map().Set("listen", c.Listeners(b.Listen))

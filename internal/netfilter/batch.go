@@ -14,14 +14,16 @@ import (
 // them itself.
 type batch struct {
 	name     string
+	routed   bool // copies take no detour by loopback
+	copies   uint32
 	conn     *nftables.Conn
 	families []nftables.TableFamily
 	chains   []*nftables.Chain
 	messages []netlink.Message
 }
 
-func compile(name string, r Ruleset) (*batch, error) {
-	b := &batch{name: name}
+func compile(name string, r Ruleset, routed bool) (*batch, error) {
+	b := &batch{name: name, routed: routed}
 	b.conn = &nftables.Conn{TestDial: func(sent []netlink.Message) ([]netlink.Message, error) {
 		if len(sent) > 2 {
 			b.messages = sent[1 : len(sent)-1] // without the transaction's brackets
@@ -30,6 +32,9 @@ func compile(name string, r Ruleset) (*batch, error) {
 	}}
 	for _, s := range r.Shares {
 		b.share(s)
+	}
+	for _, e := range r.Exemptions {
+		b.exempt(e)
 	}
 	for n, h := range r.Handovers {
 		if err := b.handover(n, h); err != nil {

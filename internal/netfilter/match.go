@@ -27,13 +27,14 @@ type family struct {
 	source, dest uint32 // offsets in the header
 	icmp, tooBig byte   // the protocol and type that carry path MTU news
 	loopback     netip.Addr
+	etherType    uint16
 }
 
 func familyOf(ip netip.Addr) family {
 	if ip.Is4() {
-		return family{nftables.TableFamilyIPv4, nftables.TypeIPAddr, 12, 16, unix.IPPROTO_ICMP, 3, netip.AddrFrom4([4]byte{127, 0, 0, 1})}
+		return family{nftables.TableFamilyIPv4, nftables.TypeIPAddr, 12, 16, unix.IPPROTO_ICMP, 3, netip.AddrFrom4([4]byte{127, 0, 0, 1}), unix.ETH_P_IP}
 	}
-	return family{nftables.TableFamilyIPv6, nftables.TypeIP6Addr, 8, 24, unix.IPPROTO_ICMPV6, 2, netip.IPv6Loopback()}
+	return family{nftables.TableFamilyIPv6, nftables.TypeIP6Addr, 8, 24, unix.IPPROTO_ICMPV6, 2, netip.IPv6Loopback(), unix.ETH_P_IPV6}
 }
 
 func payload(base expr.PayloadBase, offset uint32, op expr.CmpOp, data []byte) clause {
@@ -61,9 +62,11 @@ func destPort(port uint16) clause {
 	return payload(expr.PayloadBaseTransportHeader, 2, expr.CmpOpEq, binary.BigEndian.AppendUint16(nil, port))
 }
 
-func onLoopback(op expr.CmpOp) clause {
-	return meta(expr.MetaKeyIIF, op, binary.NativeEndian.AppendUint32(nil, loopbackIndex))
+func onLink(op expr.CmpOp, index int) clause {
+	return meta(expr.MetaKeyIIF, op, binary.NativeEndian.AppendUint32(nil, uint32(index)))
 }
+
+func onLoopback(op expr.CmpOp) clause { return onLink(op, loopbackIndex) }
 
 func fromMAC(op expr.CmpOp, mac [6]byte) clause {
 	return append(
@@ -97,11 +100,10 @@ func loadFlow(f family) clause {
 	}
 }
 
-func copyTo(ip netip.Addr, link int) clause {
+func write(base expr.PayloadBase, offset uint32, data []byte) clause {
 	return clause{
-		&expr.Immediate{Register: 1, Data: ip.AsSlice()},
-		&expr.Immediate{Register: 2, Data: binary.NativeEndian.AppendUint32(nil, uint32(link))},
-		&expr.Dup{RegAddr: 1, RegDev: 2, IsRegDevSet: true},
+		&expr.Immediate{Register: 1, Data: data},
+		&expr.Payload{OperationType: expr.PayloadWrite, SourceRegister: 1, Base: base, Offset: offset, Len: uint32(len(data))},
 	}
 }
 

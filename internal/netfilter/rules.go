@@ -52,7 +52,7 @@ func (b *batch) handover(n int, h Handover) error {
 	if h.Mute && h.IP.Is4() {
 		b.mute(h)
 	}
-	if len(h.Former) == 0 && !h.Holder.IsValid() {
+	if len(h.Former) == 0 && h.Holder == (Peer{}) {
 		return nil
 	}
 	pass := b.chain(f.table, fmt.Sprintf("pass%d", n))
@@ -61,10 +61,13 @@ func (b *batch) handover(n int, h Handover) error {
 	// No other node could answer these.
 	b.rule(pass, source(expr.CmpOpEq, h.IP), verdict(expr.VerdictReturn))
 	b.rule(pass, source(expr.CmpOpEq, f.loopback), verdict(expr.VerdictReturn))
-	if h.Holder.IsValid() {
+	if h.IP.Is6() && h.IP.IsLinkLocalUnicast() { // on another link it is another address
+		b.rule(pass, onLoopback(expr.CmpOpNeq), onLink(expr.CmpOpNeq, h.Link), verdict(expr.VerdictReturn))
+	}
+	if h.Holder != (Peer{}) {
 		// This runs after the packet has gone out through loopback, so that the
 		// host's connection tracking expects the holder's answer.
-		b.rule(pass, onLoopback(expr.CmpOpEq), protocol(unix.IPPROTO_TCP), copyTo(h.Holder, h.Link))
+		b.copyOwnRules(pass, h, h.Holder, protocol(unix.IPPROTO_TCP))
 		b.rule(pass, onLoopback(expr.CmpOpEq), tcpFlags(flagSYN|flagACK, flagSYN), verdict(expr.VerdictDrop))
 		return nil
 	}
@@ -95,14 +98,13 @@ func (b *batch) passToFormer(n int, h Handover, pass *nftables.Chain) error {
 	b.rule(pass, protocol(f.icmp), payload(expr.PayloadBaseTransportHeader, 0, expr.CmpOpEq, []byte{f.tooBig}), jump(copies))
 	for _, former := range h.Former {
 		// What a former holder sent here is not sent back to it.
-		b.rule(copies, onLoopback(expr.CmpOpEq), copyTo(former.Addr, h.Link))
-		b.rule(copies, fromMAC(expr.CmpOpNeq, former.MAC), copyTo(former.Addr, h.Link))
+		b.copyOwnRules(copies, h, former, nil)
+		b.copyRules(copies, h, former, fromMAC(expr.CmpOpNeq, former.MAC))
 		if h.Own.IsValid() {
 			// A container's connection is known to the former holder by this
 			// host's address, which it gets only here.
-			b.rule(b.hook(f.table, "masqueraded", nftables.ChainHookInput, afterSourceNAT),
-				dest(h.IP), source(expr.CmpOpEq, h.Own), onLoopback(expr.CmpOpNeq), tcpFlags(flagSYN, 0),
-				copyTo(former.Addr, h.Link))
+			b.copyRules(b.hook(f.table, "masqueraded", nftables.ChainHookInput, afterSourceNAT), h, former,
+				dest(h.IP), source(expr.CmpOpEq, h.Own), onLoopback(expr.CmpOpNeq), tcpFlags(flagSYN, 0))
 		}
 	}
 	return nil
@@ -119,8 +121,5 @@ func (b *batch) mute(h Handover) {
 	if !own.IsValid() {
 		own = netip.IPv4Unspecified()
 	}
-	b.rule(out, claims, clause{
-		&expr.Immediate{Register: 1, Data: own.AsSlice()},
-		&expr.Payload{OperationType: expr.PayloadWrite, SourceRegister: 1, Base: expr.PayloadBaseNetworkHeader, Offset: arpSender, Len: 4},
-	})
+	b.rule(out, claims, write(expr.PayloadBaseNetworkHeader, arpSender, own.AsSlice()))
 }

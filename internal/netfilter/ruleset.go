@@ -11,8 +11,9 @@ import (
 
 // Ruleset is all that drover wants of the packet filter.
 type Ruleset struct {
-	Shares    []Share
-	Handovers []Handover
+	Shares     []Share
+	Handovers  []Handover
+	Exemptions []Exemption
 }
 
 // Share delivers a floating address's TCP port to a transparent listener on
@@ -26,27 +27,30 @@ type Share struct {
 // Handover describes a floating IP that has connections on several nodes.
 type Handover struct {
 	IP   netip.Addr
-	Link int        // the interface's index
-	Own  netip.Addr // this node's address there, in IP's family
+	Link int     // the interface's index
+	MAC  [6]byte // the interface's; zero unless it is Ethernet
+	MTU  int
+	Own  netip.Addr // this node's address there, in IP's family, if it has one
 	// Mute keeps this node from claiming IP by ARP.
 	Mute bool
 	// Former holders get a copy of each segment that may be theirs.
 	Former []Peer
-	// Holder, if valid, gets the connections that this host itself makes.
-	Holder netip.Addr
+	// Holder, unless zero, gets the connections that this host itself makes.
+	Holder Peer
 }
 
-// Peer is another node on a Handover's link.
+// Peer is another node on a Handover's link. Either of its addresses will do.
 type Peer struct {
 	Addr netip.Addr
 	MAC  [6]byte
 }
 
 func (r Ruleset) equal(other Ruleset) bool {
-	return slices.Equal(r.Shares, other.Shares) && slices.EqualFunc(r.Handovers, other.Handovers, Handover.equal)
+	return slices.Equal(r.Shares, other.Shares) && slices.Equal(r.Exemptions, other.Exemptions) &&
+		slices.EqualFunc(r.Handovers, other.Handovers, Handover.equal)
 }
 
 func (h Handover) equal(other Handover) bool {
-	return h.IP == other.IP && h.Link == other.Link && h.Own == other.Own && h.Mute == other.Mute &&
-		h.Holder == other.Holder && slices.Equal(h.Former, other.Former)
+	return h.IP == other.IP && h.Link == other.Link && h.MAC == other.MAC && h.MTU == other.MTU && h.Own == other.Own &&
+		h.Mute == other.Mute && h.Holder == other.Holder && slices.Equal(h.Former, other.Former)
 }

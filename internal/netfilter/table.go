@@ -17,7 +17,7 @@ import (
 // when its socket closes, and nobody else can change or flush it.
 const tableOwned = 2
 
-// Table is drover's tables in the ip, ip6 and arp families. Each exists only
+// Table is drover's tables in the ip, ip6, arp and netdev families. Each exists only
 // while it has rules. A Table is not safe for concurrent use.
 type Table struct {
 	name    string
@@ -48,22 +48,31 @@ func (t *Table) Apply(r Ruleset) error {
 	if t.current && r.equal(t.applied) {
 		return nil
 	}
-	b, err := compile(t.name, r)
+	err := t.load(r, false)
+	if errors.Is(err, unix.EOPNOTSUPP) || errors.Is(err, unix.ENOENT) { // the kernel may lack the netdev family's parts
+		err = t.load(r, true)
+	}
+	if r.equal(Ruleset{}) && t.applied.equal(Ruleset{}) {
+		err = nil // a host without nftables has nothing to remove either
+	}
+	t.current = err == nil
 	if err != nil {
-		return fmt.Errorf("building nftables rules: %w", err)
+		return fmt.Errorf("loading nftables rules: %w", err)
+	}
+	t.applied = r
+	return nil
+}
+
+func (t *Table) load(r Ruleset, routed bool) error {
+	b, err := compile(t.name, r, routed)
+	if err != nil {
+		return err
 	}
 	err = t.replace(b, !t.unowned)
 	if !t.unowned && (errors.Is(err, unix.EOPNOTSUPP) || errors.Is(err, unix.EINVAL)) && t.replace(b, false) == nil {
 		t.unowned, err = true, nil
 	}
-	if len(b.families) == 0 && len(t.applied.Shares)+len(t.applied.Handovers) == 0 {
-		err = nil // a host without nftables has nothing to remove either
-	}
-	if t.current = err == nil; !t.current {
-		return fmt.Errorf("loading nftables rules: %w", err)
-	}
-	t.applied = r
-	return nil
+	return err
 }
 
 // Distrust makes the next Apply load the rules again if someone else could have
@@ -94,7 +103,11 @@ func (t *Table) replace(b *batch, owned bool) error {
 			Data:   append([]byte{byte(family), unix.NFNETLINK_V0, 0, 0}, data...),
 		})
 	}
-	for _, family := range []nftables.TableFamily{nftables.TableFamilyIPv4, nftables.TableFamilyIPv6, nftables.TableFamilyARP} {
+	families := []nftables.TableFamily{nftables.TableFamilyIPv4, nftables.TableFamilyIPv6, nftables.TableFamilyARP}
+	if !b.routed {
+		families = append(families, nftables.TableFamilyNetdev)
+	}
+	for _, family := range families {
 		add(unix.NFT_MSG_NEWTABLE, family, name) // so that deleting it cannot fail
 		add(unix.NFT_MSG_DELTABLE, family, name)
 	}

@@ -18,9 +18,9 @@ func everyRule() Ruleset {
 			{netip.MustParseAddrPort("[2001:db8::100]:6443"), netip.MustParseAddrPort("[::1]:40001")},
 		},
 		Handovers: []Handover{
-			{IP: ip("198.51.100.100"), Link: 1, Own: ip("198.51.100.11"), Former: []Peer{{ip("198.51.100.12"), [6]byte{2, 0, 0, 0, 0, 12}}}},
-			{IP: ip("2001:db8::100"), Link: 1, Own: ip("2001:db8::11"), Former: []Peer{{ip("2001:db8::12"), [6]byte{2, 0, 0, 0, 0, 12}}}},
-			{IP: ip("198.51.100.101"), Link: 1, Own: ip("198.51.100.11"), Mute: true, Holder: ip("198.51.100.13")},
+			{IP: ip("198.51.100.100"), Link: 1, MTU: 1500, Own: ip("198.51.100.11"), Former: []Peer{{ip("198.51.100.12"), [6]byte{2, 0, 0, 0, 0, 12}}}},
+			{IP: ip("2001:db8::100"), Link: 1, MTU: 1500, Own: ip("2001:db8::11"), Former: []Peer{{ip("2001:db8::12"), [6]byte{2, 0, 0, 0, 0, 12}}}},
+			{IP: ip("198.51.100.101"), Link: 1, MTU: 1500, Own: ip("198.51.100.11"), Mute: true, Holder: Peer{Addr: ip("198.51.100.13")}},
 		},
 	}
 }
@@ -40,7 +40,8 @@ func TestRulesLoadAndOutlastAFlush(t *testing.T) {
 		"tproxy to [::1]:40001",
 		"ip saddr . tcp sport . tcp dport @mine0 return",
 		"ip6 saddr . tcp sport . tcp dport @mine1 return",
-		"ether saddr != 02:00:00:00:00:0c dup to 2001:db8::12",
+		"ip6 length > 1460 dup to 2001:db8::12",
+		"table netdev drover",
 		"dup to 198.51.100.13",
 		"table arp drover",
 	} {
@@ -51,6 +52,16 @@ func TestRulesLoadAndOutlastAFlush(t *testing.T) {
 	host.Do(func() error { return table.Apply(Ruleset{Shares: everyRule().Shares[:1]}) })
 	if got := host.Run("nft", "list", "tables"); got != "table ip drover\n" {
 		t.Errorf("tables without rules stay:\n%s", got)
+	}
+	host.Do(table.Close)
+}
+
+func TestCopiesAreRoutedWhereTheyCannotTakeTheDetour(t *testing.T) {
+	host, table := newHost(t), New("drover", -1)
+	host.Do(func() error { return table.load(everyRule(), true) })
+	listed := host.Run("nft", "list", "ruleset")
+	if strings.Contains(listed, "netdev") || !strings.Contains(listed, "ether saddr != 02:00:00:00:00:0c dup to 2001:db8::12") {
+		t.Errorf("ruleset:\n%s", listed)
 	}
 	host.Do(table.Close)
 }

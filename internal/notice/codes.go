@@ -38,10 +38,12 @@ var (
 	VRRPMismatch       = warning("vrrp-mismatch", SeverityProblem, "Make that router's settings and the address's agree.")
 	VRRPCollision      = warning("vrrp-collision", SeverityWarning, "Give one of the two another ID.", inMessage)
 	VRRPLink           = warning("vrrp-link", SeverityWarning, "Check that the interface is up with an address of its own, and that drover has `CAP_NET_RAW`.")
+	AddressMisrouted   = warning("address-misrouted", SeverityWarning, "Write the IP with its prefix length, or give each link a subnet of its own.", inMessage)
 
 	// Balancers and DNS
 	SelfCheckFailed   = warning("self-check-failed", SeverityProblem, "If it lasts, run `drover doctor`. A stuck worker is replaced.", alsoEvent)
 	SelfCheckBlocked  = warning("self-check-blocked", SeverityWarning, "Stop the program that has the port, or change `port`.")
+	PortCaptured      = warning("port-captured", SeverityProblem, "Stop the program that made the rule, such as a container with that host port, or choose another port.")
 	ListenFailed      = warning("listen-failed", SeverityProblem, "If the port is taken, stop the program that has it, or choose another.")
 	PortOccupied      = warning("port-occupied", SeverityWarning, "Set `share_port: true`.", inMessage)
 	NoBackendUp       = warning("no-backend-up", SeverityProblem, "Start or resume a backend, or correct the balancer's `backends` and `check`.")

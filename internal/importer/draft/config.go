@@ -53,7 +53,20 @@ type Entry struct {
 // Address is a floating address.
 type Address struct {
 	Entry
-	IPs []netip.Addr
+	IPs     []netip.Addr
+	Lengths map[netip.Addr]int // of the prefixes that are to be written
+}
+
+// Written is the value of the key `ip`.
+func (a *Address) Written() *Node {
+	texts := make([]string, len(a.IPs))
+	for i, ip := range a.IPs {
+		texts[i] = ip.String()
+		if bits, stated := a.Lengths[ip]; stated {
+			texts[i] = netip.PrefixFrom(ip, bits).String()
+		}
+	}
+	return Texts(texts...).Single()
 }
 
 // Balancer is a balancer.

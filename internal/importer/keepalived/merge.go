@@ -73,7 +73,7 @@ func (a address) add(imp *draft.Import) {
 	}
 	machines, _ := a.machines()
 	machines = append(machines, imp.Nodes...)
-	a.noteLengths(machines)
+	out.Lengths = first.lengths(machines)
 	sameLinks := a.setInterfaces(out.Keys)
 	if device := out.Keys.Get("interface").Value(); device == first.members[0].device && device != "" && first.within(machines) {
 		// Nodes whose files are not at hand may have another name for it.
@@ -85,18 +85,16 @@ func (a address) add(imp *draft.Import) {
 	out.Keys.Set("prefer", draft.Texts(preferred...)).Set("vrrp", a.vrrp(imp, sameLinks, preferred != nil))
 }
 
-// noteLengths reports each prefix length that the nodes' own addresses may not share.
-func (a address) noteLengths(machines []netip.Addr) {
-	for _, u := range a {
-		var noted []netip.Prefix
-		for _, f := range u.ips {
-			subnet, err := f.ip.Prefix(f.bits)
-			if err == nil && f.bits > 0 && !subnet.IsSingleIP() && !slices.ContainsFunc(machines, subnet.Contains) && !slices.Contains(noted, subnet) {
-				noted = append(noted, subnet)
-				f.from.changed("drover takes the prefix length from the node's own address in %s; a node with none there gets no route to it", subnet)
-			}
+// lengths has each prefix length that the nodes' own addresses may not share.
+func (u *unit) lengths(machines []netip.Addr) map[netip.Addr]int {
+	lengths := map[netip.Addr]int{}
+	for _, f := range u.ips {
+		subnet, err := f.ip.Prefix(f.bits)
+		if err == nil && f.bits > 0 && !subnet.IsSingleIP() && !f.ip.IsLinkLocalUnicast() && !slices.ContainsFunc(machines, subnet.Contains) {
+			lengths[f.ip] = f.bits
 		}
 	}
+	return lengths
 }
 
 // within reports whether each IP is in the subnet of one of the machines. With no

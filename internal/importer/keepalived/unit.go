@@ -30,6 +30,7 @@ func (n *node) units() []*unit {
 			all = append(all, n.syncGroup(s, groupOf))
 		}
 	}
+	var instances []*instance
 	for _, s := range n.statements {
 		if s.keyword() != "vrrp_instance" {
 			continue
@@ -39,9 +40,29 @@ func (n *node) units() []*unit {
 			u = &unit{node: n, from: s}
 			all = append(all, u)
 		}
-		u.members = append(u.members, n.instance(s))
+		in := n.instance(s)
+		u.members, instances = append(u.members, in), append(instances, in)
 	}
+	separateLinks(instances)
 	return slices.DeleteFunc(all, func(u *unit) bool { return !u.finish() })
+}
+
+// separateLinks gives a zone to each link-local IP that is on several interfaces.
+func separateLinks(instances []*instance) {
+	device, several := map[netip.Addr]string{}, map[netip.Addr]bool{}
+	for _, in := range instances {
+		for _, f := range in.ips {
+			device[f.ip] = cmp.Or(device[f.ip], f.device)
+			several[f.ip] = several[f.ip] || device[f.ip] != f.device
+		}
+	}
+	for _, in := range instances {
+		for i, f := range in.ips {
+			if several[f.ip] && f.ip.IsLinkLocalUnicast() {
+				in.ips[i].ip = f.ip.WithZone(f.device)
+			}
+		}
+	}
 }
 
 func (n *node) syncGroup(block *statement, groupOf map[string]*unit) *unit {

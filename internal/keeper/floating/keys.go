@@ -20,7 +20,7 @@ func keyOf(ip netip.Addr) election.Key {
 		return election.Key(binary.BigEndian.Uint32(ip.AsSlice()))
 	}
 	hash := fnv.New32a()
-	hash.Write(ip.AsSlice())
+	hash.Write(append(ip.AsSlice(), ip.Zone()...))
 	return election.Key(hash.Sum32())
 }
 

@@ -51,6 +51,9 @@ func (l *Loop) addressWarnings(e *entry, v election.View) (warnings notice.Warni
 	} else if v.Holder == 0 && state.Survey.Use == election.ByMember {
 		warnings.Add(notice.Isolated, "hears no heartbeat, though a member answers for %s; open UDP port %d", e.Name, l.link.number)
 	}
+	if state.Misrouted != "" {
+		warnings.Add(notice.AddressMisrouted, "%s", state.Misrouted)
+	}
 	shared := func(s netfilter.Share) bool { return slices.Contains(e.IPs, s.Floating.Addr()) }
 	if state.Bridge && slices.ContainsFunc(l.plan.Shares, shared) && bridgesAreFiltered(e.IPs[0]) {
 		warnings.Add(notice.SharingOnBridge, "%s is a bridge and br_netfilter is on, so a shared port of %s is not balanced", state.Interface, e.Name)
