@@ -141,7 +141,7 @@ func TestDoctorOnARunningCluster(t *testing.T) {
 		fault{name: "VRRP dropped", cause: walled(1, "input", "meta l4proto 112 drop"), code: "firewall-in", nodes: "n2",
 			words: []string{"VRRP", "--add-protocol=vrrp"}},
 		fault{name: "heartbeats kept in", cause: walled(2, "output", "udp dport 7640 drop"), code: "firewall-out", nodes: "n3",
-			words: []string{"heartbeats", "ufw allow out 7640/udp"}},
+			words: []string{"heartbeats", "ufw allow out 7640/udp", "nft insert rule inet wall door udp dport 7640 accept"}},
 		fault{name: "clients turned away", cause: walled(2, "input", "tcp dport 80 ip saddr != 127.0.0.1 reject with tcp reset"), code: "firewall-in", nodes: "n3",
 			words: []string{"clients (80/tcp)"}},
 		fault{name: "replies dropped", cause: walled(2, "output", "tcp sport 80 ip daddr 198.51.100.12 drop"), code: "replies-blocked", nodes: "n3", words: []string{"from n2"}},

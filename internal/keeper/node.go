@@ -26,6 +26,7 @@ import (
 	"drover/internal/keeper/services"
 	"drover/internal/keeper/workers"
 	"drover/internal/mesh"
+	"drover/internal/netfilter"
 	"drover/internal/notice"
 	"drover/internal/version"
 	"drover/internal/wakeup"
@@ -172,6 +173,7 @@ func (n *node) open(from *handoff) (err error) {
 	n.workers, err = workers.NewSupervisor(workers.Options{
 		Log: n.log.Logger, Start: workers.Exec(n.opts.Logging.Args(), n.main.do), Event: n.journal.Record, Changed: inbox.Poke,
 		CopyKeys: func() [][]byte { return n.keys.DeriveAll("flow copies") }, NoExec: n.opts.NoExec,
+		Exemptions: netfilter.New(netfilter.Name(cfg.Ports)+"-check", -1),
 	}, cfg.Ports, from.Workers)
 	if err != nil {
 		return err

@@ -78,8 +78,9 @@ type exam struct {
 	Placed  []string   `json:"placed"`  // the floating addresses that it could hold
 	Routers []uint32   `json:"routers"` // the VRRP IDs of those
 	// Answers are the MACs that claim each floating IP, and each peer on a link of its own.
-	Answers map[netip.Addr][]string `json:"answers"`
-	Filters []inputChain            `json:"filters"`
+	Answers       map[netip.Addr][]string `json:"answers"`
+	Filters       []filterChain           `json:"filters"` // of what comes in
+	OutputFilters []filterChain           `json:"output_filters"`
 }
 
 // NewAgent returns an agent that asks self at the start of each visit.
@@ -102,8 +103,9 @@ func (a *Agent) begin(ctx context.Context, o opening) (exam, error) {
 	e := exam{Name: s.self.Name, Addr: s.self.Addr, Running: s.self.Running}
 	var err error
 	checks := []func(*chart){
-		func(c *chart) { e.Filters = c.checkKernel(s.self) },
+		func(c *chart) { e.Filters, e.OutputFilters = c.checkKernel(s.self) },
 		func(c *chart) { c.checkPorts(s.self) },
+		func(c *chart) { c.checkNAT(s.self) },
 		func(c *chart) { c.checkDisk(s.self.DataDir, &a.diskStuck) },
 		func(c *chart) { s.places, err = c.checkAddresses(ctx, s.self, o.Peers, &e) },
 		func(c *chart) { c.checkNames(ctx, s.self) },

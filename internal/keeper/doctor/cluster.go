@@ -151,7 +151,7 @@ var symptoms = map[string][]notice.Code{
 	},
 	topicNodes:        {notice.PeerUnreachable, notice.WrongSecret, notice.OtherCluster, notice.StoreUnfounded, notice.StoreVoterDown},
 	topicNames:        {notice.NodeUnresolved, notice.StoreUnfounded},
-	topicPorts:        {notice.ListenFailed, notice.PortOccupied, notice.GossipPort, notice.DiscoveryPort, notice.StorePort, notice.StoreGateway, notice.SelfCheckBlocked},
+	topicPorts:        {notice.ListenFailed, notice.PortOccupied, notice.GossipPort, notice.DiscoveryPort, notice.StorePort, notice.StoreGateway, notice.SelfCheckBlocked, notice.PortCaptured},
 	topicAddresses:    {notice.AddressInUse, notice.NoAddress},
 	topicCapabilities: {notice.PacketFilter, notice.ListenFailed},
 	topicDisk:         {notice.SlowDisk, notice.DataFolder, notice.MembersNotSaved, notice.StoreUnable, notice.StoreSnapshot},

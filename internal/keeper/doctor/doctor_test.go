@@ -96,7 +96,7 @@ func TestStrayPacketsAreNoProbes(t *testing.T) {
 func TestAChainsNameNeverReachesAShell(t *testing.T) {
 	from := []*patient{{addr: netip.MustParseAddr("192.0.2.1")}}
 	var commands []string
-	for _, r := range letIn([]flow{{Protocol: unix.IPPROTO_UDP, Port: 7640}}, from, []inputChain{
+	for _, r := range letIn([]flow{{Protocol: unix.IPPROTO_UDP, Port: 7640}}, from, []filterChain{
 		{"inet", "a;reboot", "in"}, {"ip", "filter", "INPUT"}, {"ip6", "filter", "INPUT"}, {"inet", "firewalld", "filter_INPUT"},
 	})[2:] {
 		commands = append(commands, r.Command)

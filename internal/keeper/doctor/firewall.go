@@ -9,35 +9,36 @@ import (
 	"github.com/google/nftables"
 
 	"drover/internal/api"
+	"drover/internal/netfilter"
 )
 
-// inputChain is an nftables chain that filters what comes in.
-type inputChain struct {
+// filterChain is an nftables chain that filters what comes in, or what goes out.
+type filterChain struct {
 	Family string `json:"family"`
 	Table  string `json:"table"`
 	Name   string `json:"name"`
 }
 
-func listInputChains() (found []inputChain, err error) {
-	conn, err := nftables.New()
-	if err != nil {
-		return nil, err
-	}
-	chains, err := conn.ListChains()
-	families := map[nftables.TableFamily]string{nftables.TableFamilyINet: "inet", nftables.TableFamilyIPv4: "ip", nftables.TableFamilyIPv6: "ip6"}
+func listFilterChains() (in, out []filterChain, err error) {
+	chains, err := new(nftables.Conn).ListChains()
 	for _, c := range chains {
-		if family := families[c.Table.Family]; family != "" && c.Type == nftables.ChainTypeFilter && c.Hooknum != nil && *c.Hooknum == *nftables.ChainHookInput {
-			found = append(found, inputChain{family, c.Table.Name, c.Name})
+		found := filterChain{netfilter.FamilyName(c.Table.Family), c.Table.Name, c.Name}
+		switch {
+		case found.Family == "" || c.Type != nftables.ChainTypeFilter || c.Hooknum == nil:
+		case *c.Hooknum == *nftables.ChainHookInput:
+			in = append(in, found)
+		case *c.Hooknum == *nftables.ChainHookOutput:
+			out = append(out, found)
 		}
 	}
-	return found, err
+	return in, out, err
 }
 
 // plainName needs no quotes, in a shell or in nft.
 var plainName = regexp.MustCompile(`^[A-Za-z_][\w.-]*$`)
 
 // letIn words the commands that open flows, for each tool that may run the firewall.
-func letIn(flows []flow, from []*patient, chains []inputChain) []api.Remedy {
+func letIn(flows []flow, from []*patient, chains []filterChain) []api.Remedy {
 	var ports, protocols, firewalld, ufw []string
 	for _, f := range flows {
 		if f.Protocol != protocolVRRP {
@@ -56,15 +57,19 @@ func letIn(flows []flow, from []*patient, chains []inputChain) []api.Remedy {
 			firewalld = append(firewalld, "firewall-cmd "+both, "firewall-cmd --permanent "+both)
 		}
 	}
-	remedies := []api.Remedy{
+	return append([]api.Remedy{
 		{Tool: "firewalld", Command: strings.Join(firewalld, " && ")},
 		{Tool: "ufw", Command: strings.Join(ufw, " && ")},
-	}
+	}, acceptRules(chains, flows, from)...)
+}
+
+// acceptRules words the commands that put a rule for the flows first in each chain.
+func acceptRules(chains []filterChain, flows []flow, peers []*patient) (remedies []api.Remedy) {
 	for _, c := range chains {
 		tool, commands := "nftables", []string{}
-		byIptables := c.Table == "filter" && c.Name == "INPUT" && c.Family != "inet"
-		if c.Table == "firewalld" || strings.HasPrefix(c.Table, "drover") || c.Table == "mangle" || c.Table == "security" ||
-			c.Family == "ip6" && from[0].addr.Is4() || c.Family == "ip" && from[0].addr.Is6() || !plainName.MatchString(c.Table) || !plainName.MatchString(c.Name) {
+		byIptables := c.Table == "filter" && (c.Name == "INPUT" || c.Name == "OUTPUT") && c.Family != "inet"
+		if c.Table == "firewalld" || netfilter.IsOwn(c.Table) || slices.Contains([]string{"mangle", "raw", "security"}, c.Table) ||
+			c.Family == "ip6" && peers[0].addr.Is4() || c.Family == "ip" && peers[0].addr.Is6() || !plainName.MatchString(c.Table) || !plainName.MatchString(c.Name) {
 			continue
 		}
 		for _, f := range flows {
@@ -74,7 +79,7 @@ func letIn(flows []flow, from []*patient, chains []inputChain) []api.Remedy {
 			}
 			if byIptables {
 				tool = c.Family + "tables"
-				commands = append(commands, fmt.Sprintf("%s -I INPUT %s -j ACCEPT", tool, iptables))
+				commands = append(commands, fmt.Sprintf("%s -I %s %s -j ACCEPT", tool, c.Name, iptables))
 			} else {
 				commands = append(commands, fmt.Sprintf("nft insert rule %s %s %s %s accept", c.Family, c.Table, c.Name, nft))
 			}
@@ -84,7 +89,7 @@ func letIn(flows []flow, from []*patient, chains []inputChain) []api.Remedy {
 	return remedies
 }
 
-func letOut(flows []flow, to []*patient) []api.Remedy {
+func letOut(flows []flow, to []*patient, chains []filterChain) []api.Remedy {
 	var ufw []string
 	for _, f := range flows {
 		if f.Protocol != protocolVRRP {
@@ -96,5 +101,5 @@ func letOut(flows []flow, to []*patient) []api.Remedy {
 		}
 	}
 	slices.Sort(ufw)
-	return []api.Remedy{{Tool: "ufw", Command: strings.Join(slices.Compact(ufw), " && ")}}
+	return append([]api.Remedy{{Tool: "ufw", Command: strings.Join(slices.Compact(ufw), " && ")}}, acceptRules(chains, flows, to)...)
 }

@@ -21,10 +21,10 @@ import (
 )
 
 // checkKernel checks the capabilities and nftables, and returns the firewall's chains.
-func (c *chart) checkKernel(self Self) []inputChain {
+func (c *chart) checkKernel(self Self) (in, out []filterChain) {
 	var sets [2]unix.CapUserData
 	if unix.Capget(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &sets[0]) != nil {
-		return nil
+		return nil, nil
 	}
 	c.checked(topicCapabilities)
 	text, _ := os.ReadFile("/proc/sys/net/ipv4/ip_unprivileged_port_start")
@@ -56,12 +56,12 @@ func (c *chart) checkKernel(self Self) []inputChain {
 		c.problem(topicCapabilities, "capability-missing", "drover lacks %s", and(missing)).Advice = "Run it as root, or grant them: " +
 			"AmbientCapabilities= in a systemd unit, --cap-add for a container, securityContext.capabilities in a pod."
 	}
-	chains, err := listInputChains()
+	in, out, err = listFilterChains()
 	if err != nil && floats && has(unix.CAP_NET_ADMIN) {
 		f := c.problem(topicCapabilities, "nftables-missing", "nftables cannot be used, so shared ports fail and moves reset connections: %v", err)
 		f.Advice, f.Commands = "Load the kernel's module:", []api.Remedy{{Tool: "kmod", Command: "modprobe nf_tables"}}
 	}
-	return chains
+	return in, out
 }
 
 // checkAddresses finds each floating address's place, and asks who answers for it and for the peers.

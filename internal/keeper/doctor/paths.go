@@ -207,7 +207,7 @@ func (c *chart) report(b *blockage) {
 		f.Advice, f.Commands = "If it is its own, let them in:", letIn(b.flows, b.others, nil)
 	case bySender:
 		f.Message = fmt.Sprintf("its firewall does not let %s out to %s", what, others)
-		f.Advice, f.Commands = "Allow them in its output chain, or in the policy of firewalld that filters what the host sends:", letOut(b.flows, b.others)
+		f.Advice, f.Commands = "Allow them in its output chain, or in the policy of firewalld that filters what the host sends:", letOut(b.flows, b.others, b.at.exam.OutputFilters)
 	case byNetwork:
 		f.Message = fmt.Sprintf("the network loses %s on the way here from %s: they leave, and never reach its interface", what, others)
 		f.Advice = "Look at the switch's or router's filters, or at the hypervisor's or provider's security groups."

@@ -10,6 +10,8 @@ import (
 	"github.com/prometheus/procfs"
 
 	"drover/internal/config"
+	"drover/internal/netfilter"
+	"drover/internal/notice"
 	"drover/internal/runner/proc"
 )
 
@@ -99,6 +101,34 @@ func (c *chart) reportClash(need claim, o owner) {
 		return
 	}
 	c.problem(topicPorts, "port-taken", "%s has port %d/%s, which drover needs for %s", who, need.Addr.Port(), need.Protocol, need.purpose).Advice = advice
+}
+
+// checkNAT looks for other programs' rules that take drover's ports at its addresses.
+func (c *chart) checkNAT(self Self) {
+	nat, err := netfilter.ReadNAT()
+	if err != nil || !nat.Present() { // checkKernel tells why
+		return
+	}
+	var floating []netip.Addr
+	for _, a := range self.Config.Addresses {
+		floating = append(floating, a.IPs...)
+	}
+	for _, need := range claims(self) {
+		ips := floating
+		if need.own {
+			ips = []netip.Addr{self.Addr}
+		}
+		for _, ip := range ips {
+			if !ip.IsValid() || !need.Covers(ip) || ip.IsLinkLocalUnicast() {
+				continue
+			}
+			at := config.Endpoint{Protocol: need.Protocol, Addr: netip.AddrPortFrom(ip, need.Addr.Port())}
+			if capture, reach := nat.Lookup(at); reach == netfilter.All {
+				c.problem(topicPorts, notice.PortCaptured.String(), "%s clients of %s, which drover needs for %s, are taken by %s",
+					at.Protocol, at.Addr, need.purpose, capture).Advice = "Stop the program that made the rule, such as a container with that host port, or choose another port."
+			}
+		}
+	}
 }
 
 type owner struct {

@@ -11,6 +11,7 @@ import (
 	"net/netip"
 	"os"
 	"slices"
+	"sync"
 	"syscall"
 	"time"
 
@@ -73,19 +74,13 @@ func (s *Supervisor) SetHeld(ips []netip.Addr) {
 	s.held = ips
 }
 
-// targets lists the worker's listeners on the held IPs.
-func (s *Supervisor) targets() (targets []config.Endpoint) {
+// targets lists the worker's listeners on the held IPs that can answer a self-check.
+func (s *Supervisor) targets() []config.Endpoint {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for _, socket := range s.sockets {
-		for _, ip := range s.held {
-			l := socket.Listen
-			if (l.Protocol == config.TCP || s.cfg.DNS.Serves(l.Endpoint)) && l.Covers(ip) && !ip.IsLinkLocalUnicast() {
-				targets = append(targets, config.Endpoint{Protocol: l.Protocol, Addr: netip.AddrPortFrom(ip, l.Addr.Port())})
-			}
-		}
-	}
-	return targets
+	return slices.DeleteFunc(endpointsOn(s.sockets, s.held), func(e config.Endpoint) bool {
+		return e.Protocol != config.TCP && !s.cfg.DNS.Serves(e)
+	})
 }
 
 // check asks the data path for the token, on each held listener in turn.
@@ -96,12 +91,15 @@ func (s *Supervisor) check(ctx context.Context) {
 		if targets := s.targets(); len(targets) > 0 {
 			target, pause = targets[round%len(targets)], holderCheckEvery
 		}
-		own, path := s.checkOnce(ctx, target)
+		own, path := s.checkPastNAT(ctx, target)
 		if ctx.Err() != nil {
 			return
 		}
 		own, path = s.excuse(own, path)
 		s.judge(target, own, path)
+		if errors.Is(own, errNoAnswer) { // only now, as a stuck worker is far more likely
+			s.adaptToNAT(s.private.Listen.Endpoint)
+		}
 		repeats++
 		if path == nil {
 			repeats = 0
@@ -113,6 +111,22 @@ func (s *Supervisor) check(ctx context.Context) {
 		}
 		s.rest(ctx, pause)
 	}
+}
+
+// checkPastNAT is checkOnce, repeated for as long as a failure leads to a new exemption.
+func (s *Supervisor) checkPastNAT(ctx context.Context, target config.Endpoint) (own, path error) {
+	for adapted := true; adapted && ctx.Err() == nil; {
+		own, path = s.checkOnce(ctx, target)
+		switch {
+		case own != nil:
+			adapted = !errors.Is(own, errNoAnswer) && s.adaptToNAT(s.private.Listen.Endpoint)
+		case s.nat.explain(target, path) != nil:
+			adapted = s.adaptToNAT(target)
+		default:
+			return nil, nil
+		}
+	}
+	return own, s.nat.explain(target, path)
 }
 
 // excuse keeps a check that never left the keeper from counting against the worker.
@@ -132,11 +146,13 @@ func (s *Supervisor) excuse(own, path error) (error, error) {
 // it through target, which may be zero. The private listener is asked only when
 // target is slow to answer, which tells the two apart in one wait.
 func (s *Supervisor) checkOnce(ctx context.Context, target config.Endpoint) (own, path error) {
+	var asking sync.WaitGroup
+	defer asking.Wait() // for their resets, which need the NAT that the caller may go on to end
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	ask := func(at config.Endpoint) chan error {
 		result := make(chan error, 1)
-		go func() { result <- s.ask(ctx, at) }()
+		asking.Go(func() { result <- s.ask(ctx, at) })
 		return result
 	}
 	var viaTarget, viaPrivate chan error
@@ -206,7 +222,7 @@ func (s *Supervisor) ask(ctx context.Context, e config.Endpoint) error {
 		return err
 	}
 	defer conn.Close()
-	defer context.AfterFunc(ctx, func() { conn.Close() })()
+	defer context.AfterFunc(ctx, func() { _ = conn.SetDeadline(time.Now()) })()
 	got := make([]byte, len(s.selfCheck.Token))
 	if _, err := io.ReadFull(conn, got); err != nil {
 		return err

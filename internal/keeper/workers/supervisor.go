@@ -19,6 +19,7 @@ import (
 	"drover/internal/config"
 	"drover/internal/health"
 	"drover/internal/kube/lb"
+	"drover/internal/netfilter"
 	"drover/internal/notice"
 	"drover/internal/wakeup"
 	"drover/internal/worker/protocol"
@@ -33,6 +34,8 @@ type Options struct {
 	Changed func() // Health may have changed; must not block
 	// CopyKeys authenticate the kernel path's copies of flows, the one in use first.
 	CopyKeys func() [][]byte
+	// Exemptions keeps other programs' NAT from the self-check. Without it, NAT is not looked at.
+	Exemptions *netfilter.Table
 }
 
 // Supervisor owns the listening sockets and keeps one worker serving them.
@@ -42,6 +45,7 @@ type Supervisor struct {
 	private   Socket
 	wake      chan struct{}
 	hurry     chan struct{} // asks for a self-check now
+	nat       natWatch
 	kernelKeeper
 
 	// work is held across every change of workers, sockets or their settings.
@@ -104,9 +108,11 @@ func (s *Supervisor) Configure(ctx context.Context, cfg *config.Config, bundle c
 // Run restarts the worker whenever it ends, and checks it, until ctx ends.
 // Configure must have been called.
 func (s *Supervisor) Run(ctx context.Context) {
+	defer s.endExemptions()
 	var checker sync.WaitGroup
 	defer checker.Wait()
 	checker.Go(func() { s.check(ctx) })
+	checker.Go(func() { s.watchNAT(ctx) })
 	checker.Go(func() { s.directKernel(ctx) })
 	var pause time.Duration
 	for last := time.Now(); ; {
