@@ -9,6 +9,7 @@ import (
 
 	"drover/internal/address"
 	"drover/internal/mesh"
+	"drover/internal/wakeup"
 )
 
 // testator is the memory of the loop that keeps this node's heirs informed.
@@ -38,6 +39,8 @@ func (e *Executor) bequeath(ctx context.Context) {
 			if view, err = e.opts.Election(ctx); err != nil {
 				return // the node is stopping
 			}
+			e.view.Store(new(view))
+			wakeup.Raise(e.viewed)
 		}
 		var again <-chan time.Time
 		if len(view.Served) > 0 && len(view.Heirs) == 0 {
@@ -79,10 +82,12 @@ func (t *testator) lasting(view Election) (lasting []address.Connection) {
 		}
 	}
 	t.seen = seen
-	slices.SortFunc(lasting, func(a, b address.Connection) int {
-		return cmp.Or(a.Server.Compare(b.Server), a.Client.Compare(b.Client))
-	})
+	slices.SortFunc(lasting, compare)
 	return lasting
+}
+
+func compare(a, b address.Connection) int {
+	return cmp.Or(a.Server.Compare(b.Server), a.Client.Compare(b.Client))
 }
 
 // tell informs the heirs that know something else. One that cannot be reached is

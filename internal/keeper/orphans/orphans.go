@@ -2,7 +2,7 @@
 // only waits, for an answer or on a watch, sends nothing, and so would not learn
 // of its loss before a keepalive of its own.
 //
-// Each node tells its heirs which lasting connections it serves on floating
+// Each node tells its heirs which connections it serves on floating
 // addresses. When it dies, the one that then holds an address resets those clients.
 package orphans
 
@@ -13,6 +13,7 @@ import (
 	"net/netip"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"drover/internal/address"
@@ -60,10 +61,11 @@ type Kernel struct {
 	Established   func() (count int, ok bool)
 	Connections   func(ips []netip.Addr) ([]address.Connection, error)
 	ProvokeResets func(netip.Addr, []address.Connection) error
+	WatchOpenings func(context.Context, []netip.Addr, chan<- address.Connection) error
 }
 
 // Linux is this host's.
-var Linux = Kernel{address.Established, address.Connections, address.ProvokeResets}
+var Linux = Kernel{address.Established, address.Connections, address.ProvokeResets, address.WatchOpenings}
 
 // Options are what an Executor needs.
 type Options struct {
@@ -72,15 +74,20 @@ type Options struct {
 	Kernel   Kernel
 	Election func(context.Context) (Election, error)
 	Tell     func(context.Context, mesh.Member, Will) error
+	// TellOpened takes connections that have just begun to an heir's ReceiveOpened.
+	TellOpened func(context.Context, mesh.Member, Will) error
 }
 
 // Executor writes this node's will, and carries out those of the others.
 type Executor struct {
 	opts        Options
-	look, watch chan struct{} // wake the two loops
+	look, watch chan struct{}            // wake the two loops
+	view        atomic.Pointer[Election] // as bequeath last got it
+	viewed      chan struct{}
 
 	mu    sync.Mutex
 	wills map[mesh.ID]*estate
+	young map[mesh.ID][]opening // the oldest first
 }
 
 // estate is another node's will.
@@ -91,7 +98,10 @@ type estate struct {
 
 // New returns an Executor that does nothing before Run.
 func New(opts Options) *Executor {
-	return &Executor{opts: opts, look: make(chan struct{}, 1), watch: make(chan struct{}, 1), wills: map[mesh.ID]*estate{}}
+	return &Executor{
+		opts: opts, look: make(chan struct{}, 1), watch: make(chan struct{}, 1), viewed: make(chan struct{}, 1),
+		wills: map[mesh.ID]*estate{}, young: map[mesh.ID][]opening{},
+	}
 }
 
 // Changed says that an address has moved, or a node has come or gone. It does not block.
@@ -117,6 +127,7 @@ func (e *Executor) Run(ctx context.Context) error {
 	var running sync.WaitGroup
 	defer running.Wait()
 	running.Go(func() { e.bequeath(ctx) })
+	running.Go(func() { e.reportOpenings(ctx) })
 	for wakeup.Next(ctx, e.watch) {
 		if view, err := e.opts.Election(ctx); err == nil {
 			for ip, connections := range e.inherit(view) {
@@ -140,6 +151,7 @@ func (e *Executor) inherit(view Election) map[netip.Addr][]address.Connection {
 			}
 		}
 	}
+	e.inheritYoung(view, orphans)
 	return orphans
 }
 

@@ -35,6 +35,7 @@ type host struct {
 	open        []address.Connection
 	listings    int
 	unreachable bool
+	opened      chan<- address.Connection // nil while nothing is watched
 	told        [][]address.Connection
 	resets      map[address.Connection]int
 }
@@ -44,7 +45,7 @@ func withHost(t *testing.T, test func(*host)) {
 		h := &host{t: t, resets: map[address.Connection]int{}}
 		h.Executor = New(Options{
 			Log: slog.New(slog.DiscardHandler), Self: self, Election: h.view, Tell: h.tell,
-			Kernel: Kernel{h.Established, h.Connections, h.ProvokeResets},
+			Kernel: Kernel{h.Established, h.Connections, h.ProvokeResets, h.WatchOpenings}, TellOpened: h.tell,
 		})
 		go func() { _ = h.Run(t.Context()) }() // it ends with the test
 		test(h)
@@ -89,6 +90,14 @@ func (h *host) ProvokeResets(_ netip.Addr, connections []address.Connection) err
 		h.resets[c]++
 	}
 	return nil
+}
+
+func (h *host) WatchOpenings(ctx context.Context, _ []netip.Addr, opened chan<- address.Connection) error {
+	h.mu.Lock()
+	h.opened = opened
+	h.mu.Unlock()
+	<-ctx.Done()
+	return ctx.Err()
 }
 
 // after lets time pass, and then looks or makes a change.
@@ -194,5 +203,25 @@ func TestAnOldWillNoLongerCounts(t *testing.T) {
 		time.Sleep(keepFor + time.Second)
 		h.elect(Election{Held: []netip.Addr{front}})
 		h.resetsExactly()
+	})
+}
+
+func TestHeirsHearOfAConnectionAsItOpens(t *testing.T) {
+	withHost(t, func(h *host) {
+		h.serve()
+		h.after(0, func() { h.opened <- to(front, 1) })
+		h.tellsWithin(0, []address.Connection{to(front, 1)})
+	})
+}
+
+func TestYoungConnectionsAreResetOnceAndOldReportsLapse(t *testing.T) {
+	withHost(t, func(h *host) {
+		h.ReceiveOpened(Will{peer, []address.Connection{to(front, 1)}})
+		time.Sleep(youngFor)
+		h.ReceiveOpened(Will{peer, []address.Connection{to(front, 2), to(front, 3), to(back, 4)}})
+		h.Receive(Will{peer, []address.Connection{to(front, 2)}})
+		time.Sleep(time.Second)
+		h.elect(Election{Held: []netip.Addr{front}})
+		h.resetsExactly(to(front, 2), to(front, 3))
 	})
 }
