@@ -17,6 +17,7 @@ import (
 	"drover/internal/config"
 	"drover/internal/disk"
 	"drover/internal/notice"
+	"drover/internal/shortage"
 )
 
 const (
@@ -126,12 +127,12 @@ func (s *Socket) serve(ctx context.Context, listener *net.UnixListener, path str
 	}
 	s.sessions.Go(func() {
 		for places := make(chan struct{}, maxSessions); ; {
-			conn, err := listener.AcceptUnix()
+			conn, err := shortage.Client.Guard(listener).Accept()
 			switch {
 			case err == nil:
 				places <- struct{}{}
 				s.sessions.Go(func() {
-					s.node.converse(ctx, conn, readOnly)
+					s.node.converse(ctx, conn.(*net.UnixConn), readOnly)
 					<-places
 				})
 			case errors.Is(err, net.ErrClosed):

@@ -13,6 +13,7 @@ import (
 
 	"drover/internal/api"
 	"drover/internal/notice"
+	"drover/internal/shortage"
 )
 
 // The routes of the node-to-node API. Each acts on the node that is asked.
@@ -31,7 +32,7 @@ func (n *node) serveControl(ctx context.Context) error {
 	if n.control == nil {
 		return nil
 	}
-	return n.serve(ctx, n.control, n.controlRoutes())
+	return n.serve(ctx, shortage.Upkeep.Guard(n.control), n.controlRoutes())
 }
 
 // controlRoutes is the control API. The web process opens some of it to the network.
@@ -67,7 +68,8 @@ func (n *node) servePeers(ctx context.Context) error {
 	peerStats.Serve(mux, n.ownStats)
 	peerCut.Serve(mux, n.cutOwn)
 	peerWill.Serve(mux, n.receiveWill)
-	return n.serve(ctx, tls.NewListener(netutil.LimitListener(n.peerPort, maxPeerConnections), n.keys.ServerTLS()), mux)
+	peerOpened.Serve(mux, n.receiveOpened)
+	return n.serve(ctx, tls.NewListener(netutil.LimitListener(shortage.Client.Guard(n.peerPort), maxPeerConnections), n.keys.ServerTLS()), mux)
 }
 
 func (n *node) serve(ctx context.Context, listener net.Listener, handler http.Handler) error {

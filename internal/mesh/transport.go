@@ -10,6 +10,8 @@ import (
 	"time"
 
 	"github.com/hashicorp/memberlist"
+
+	"drover/internal/shortage"
 )
 
 const (
@@ -46,7 +48,7 @@ func openTransport(keys *Keys, own netip.AddrPort, payload func([]byte), refuse 
 		return nil, errors.Join(err, socket.conn.Close())
 	}
 	t := &transport{
-		socket: socket, listener: listener, refuse: refuse,
+		socket: socket, listener: shortage.Client.Guard(listener), refuse: refuse,
 		packets: make(chan *memberlist.Packet, packetQueue), streams: make(chan net.Conn),
 	}
 	t.ctx, t.stop = context.WithCancel(context.Background())

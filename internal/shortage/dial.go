@@ -16,6 +16,7 @@ import (
 // Dialer connects as a net.Dialer does, and makes the source ports last. If it fails for
 // a shortage, Of says so. The zero value is ready for use.
 type Dialer struct {
+	Use Use
 	// Prepare sets further options, before the connect. It may be nil.
 	Prepare func(network string, fd int) error
 }
@@ -46,7 +47,9 @@ func (d Dialer) Dial(ctx context.Context, network, address string) (net.Conn, er
 
 func (d Dialer) control(network, _ string, raw syscall.RawConn) (err error) {
 	closed := raw.Control(func(fd uintptr) {
-		if strings.HasPrefix(network, "tcp") {
+		if int(fd) >= d.Use.Ceiling() {
+			err = Descriptors
+		} else if strings.HasPrefix(network, "tcp") {
 			err = unix.SetsockoptInt(int(fd), unix.SOL_SOCKET, unix.SO_REUSEADDR, 1)
 		}
 		if err == nil && d.Prepare != nil {

@@ -8,6 +8,8 @@ import (
 	"net"
 	"net/netip"
 	"time"
+
+	"drover/internal/shortage"
 )
 
 // maxGreetings bounds the connections that have not yet proved that they have the key.
@@ -40,6 +42,7 @@ func (p *Path) listen(wanted bool) {
 	if err != nil {
 		return
 	}
+	listener = shortage.Client.Guard(listener)
 	ctx, stop := context.WithCancel(p.ctx)
 	p.inlet = &inlet{self, listener, stop}
 	p.running.Go(func() {

@@ -1,7 +1,6 @@
 package loop
 
 import (
-	"math"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -9,12 +8,7 @@ import (
 	"drover/internal/shortage"
 )
 
-// maxReserve is the most descriptors that are kept from connections, so that
-// health checks, the self-check and reloads work under any load.
-const maxReserve = 256
-
-// descriptorLimit needs no count of open descriptors: the kernel gives out the
-// lowest free number, so a high one shows that all below it are taken.
+// descriptorLimit spares each connection a system call.
 type descriptorLimit struct {
 	ceiling int
 	staleAt time.Duration // the limit can be changed from outside
@@ -25,11 +19,7 @@ type descriptorLimit struct {
 func (l *Loop) Affordable(fd int) bool {
 	d := &l.descriptors
 	if l.now >= d.staleAt {
-		d.ceiling, d.staleAt = math.MaxInt32, l.now+time.Second
-		var limit unix.Rlimit
-		if unix.Getrlimit(unix.RLIMIT_NOFILE, &limit) == nil && limit.Cur < math.MaxInt32 {
-			d.ceiling = int(limit.Cur - min(limit.Cur/4, maxReserve))
-		}
+		d.ceiling, d.staleAt = shortage.Client.Ceiling(), l.now+time.Second
 	}
 	return fd < d.ceiling
 }

@@ -48,7 +48,7 @@ func exchange(ctx context.Context, server netip.AddrPort, q Question) (*dns.Msg,
 // own, with a random port and connected to the server. Whatever else arrives
 // there is ignored, so it cannot end the wait for the true reply either.
 func roundTrip(ctx context.Context, network string, server netip.AddrPort, query *dns.Msg) (*dns.Msg, error) {
-	socket, err := shortage.Dialer{}.Dial(ctx, network, server.String())
+	socket, err := shortage.Dialer{Use: shortage.Client}.Dial(ctx, network, server.String())
 	if err != nil {
 		return nil, err
 	}

@@ -25,6 +25,15 @@ func (c *connections) admit(conn io.Closer) *list.Element {
 	return c.open.PushFront(conn)
 }
 
+// makeRoom is for when descriptors run out before maxConnections is reached.
+func (c *connections) makeRoom() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if oldest := c.open.Back(); oldest != nil {
+		c.open.Remove(oldest).(io.Closer).Close()
+	}
+}
+
 func (c *connections) touch(entry *list.Element) {
 	c.mu.Lock()
 	defer c.mu.Unlock()

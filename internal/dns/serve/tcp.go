@@ -12,6 +12,8 @@ import (
 	"time"
 
 	"github.com/miekg/dns"
+
+	"drover/internal/shortage"
 )
 
 const (
@@ -37,6 +39,11 @@ func (s *Server) serveTCP(file *os.File) (retire func(), err error) {
 				return
 			} else if err != nil {
 				time.Sleep(10 * time.Millisecond) // short of descriptors or memory
+				continue
+			}
+			if remote, ok := conn.RemoteAddr().(*net.TCPAddr); ok && !s.selfCheck.Matches(remote.AddrPort()) && !shortage.Client.Affords(conn) {
+				conn.Close()
+				s.conns.makeRoom() // for its next try
 				continue
 			}
 			s.running.Go(func() { s.converse(listening, conn) })
