@@ -11,6 +11,7 @@ import (
 
 	"drover/internal/address"
 	"drover/internal/mesh"
+	"drover/internal/wakeup"
 )
 
 // A will has a connection only from the second look that finds it. So the heirs are also
@@ -18,6 +19,11 @@ import (
 const (
 	reportsPerSecond = 20
 	perReport        = 128
+	// reportShare makes reports rarer as they take longer, so that they add little to an overload.
+	reportShare = 10
+	// reportWithin is long, since the next report after a failure costs a handshake.
+	reportWithin = 5 * time.Second
+	maxQueued    = 8 // reports for one heir
 	// youngFor outlasts the two looks, however far apart they are.
 	youngFor = 2*retellEvery + listEvery
 )
@@ -72,6 +78,7 @@ func (e *Executor) reportOpenings(ctx context.Context) {
 	defer running.Wait()
 	opened, limiter := make(chan address.Connection, perReport), rate.NewLimiter(reportsPerSecond, reportsPerSecond)
 	var watched []netip.Addr
+	queues := map[mesh.ID]chan []address.Connection{} // by heir
 	stop := func() {}
 	defer func() { stop() }()
 	for {
@@ -79,8 +86,18 @@ func (e *Executor) reportOpenings(ctx context.Context) {
 		case <-ctx.Done():
 			return
 		case first := <-opened:
-			if limiter.Wait(ctx) == nil {
-				e.report(ctx, first, opened, &running)
+			_ = limiter.Wait(ctx) // it fails only once ctx has ended
+			batch := []address.Connection{first}
+			for range len(opened) {
+				batch = append(batch, <-opened)
+			}
+			for _, heir := range e.view.Load().Heirs {
+				if queues[heir.ID] == nil {
+					queue := make(chan []address.Connection, maxQueued)
+					queues[heir.ID] = queue
+					running.Go(func() { e.report(ctx, heir.ID, queue) })
+				}
+				wakeup.Offer(queues[heir.ID], batch)
 			}
 		case <-e.viewed:
 			var wanted []netip.Addr
@@ -107,19 +124,24 @@ func (e *Executor) watchOpenings(ctx context.Context, ips []netip.Addr, opened c
 	return stop
 }
 
-// report does not wait, so that a silent heir delays no other.
-func (e *Executor) report(ctx context.Context, first address.Connection, more <-chan address.Connection, running *sync.WaitGroup) {
-	report := Will{e.opts.Self, []address.Connection{first}}
-	for range len(more) {
-		report.Connections = append(report.Connections, <-more)
+// report makes one call at a time, and only to one heir, so that a silent one delays no other.
+func (e *Executor) report(ctx context.Context, id mesh.ID, queue <-chan []address.Connection) {
+	for {
+		report := Will{From: e.opts.Self}
+		select {
+		case <-ctx.Done():
+			return
+		case report.Connections = <-queue:
+		}
+		for range len(queue) {
+			report.Connections = slices.Concat(report.Connections, <-queue)
+		}
+		began, heirs := time.Now(), e.view.Load().Heirs
+		if i := slices.IndexFunc(heirs, func(m mesh.Member) bool { return m.ID == id }); i >= 0 {
+			call, cancel := context.WithTimeout(ctx, reportWithin)
+			_ = e.opts.TellOpened(call, heirs[i], report) // the will makes up for it
+			cancel()
+		}
+		wakeup.Sleep(ctx, min(reportShare*time.Since(began), lookEvery))
 	}
-	for _, heir := range e.view.Load().Heirs {
-		running.Go(func() { e.tellOpened(ctx, heir, report) })
-	}
-}
-
-func (e *Executor) tellOpened(ctx context.Context, heir mesh.Member, report Will) {
-	ctx, cancel := context.WithTimeout(ctx, lookEvery)
-	defer cancel()
-	_ = e.opts.TellOpened(ctx, heir, report) // the will makes up for it
 }
