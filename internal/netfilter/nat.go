@@ -63,17 +63,6 @@ type chainName struct {
 	name  string
 }
 
-// FindCapture looks for a rule that takes all outside clients of an endpoint, once its
-// IP is on this host. It can take long on a host with many rules, and needs CAP_NET_ADMIN.
-func FindCapture(e config.Endpoint) (Capture, bool) {
-	nat, err := ReadNAT()
-	if err != nil {
-		return Capture{}, false
-	}
-	capture, reach := nat.Lookup(e)
-	return capture, reach == All
-}
-
 // ReadNAT finds the chains that do NAT.
 func ReadNAT() (*NAT, error) {
 	n := &NAT{Legacy: hasLegacyNAT(), generation: generation(), rules: map[chainName][]*nftables.Rule{}}
@@ -97,8 +86,8 @@ func (n *NAT) Current() bool { return n.generation == generation() && n.Legacy =
 // Present reports whether the host does NAT at all.
 func (n *NAT) Present() bool { return n.Legacy || len(n.hooked) > 0 }
 
-// Lookup follows an outside client's first packet through the rules. The Capture is
-// set only with All.
+// Lookup follows an outside client's first packet through the rules, as if the IP were on
+// this host. The Capture is set only with All. It can take long on a host with many rules.
 func (n *NAT) Lookup(e config.Endpoint) (Capture, Reach) {
 	w := walk{nat: n, packet: newPacket(e), visited: map[chainName]bool{}}
 	for _, c := range n.hooked {
