@@ -57,7 +57,9 @@ func WatchOpenings(ctx context.Context, ips []netip.Addr, opened chan<- Connecti
 func openingFilter(ips []netip.Addr) []bpf.Instruction {
 	const syn, ack, flags = 0x02, 0x10, 13
 	keep, drop := bpf.RetConstant{Val: 128}, bpf.RetConstant{}
-	require := func(value uint32) []bpf.Instruction { return []bpf.Instruction{bpf.JumpIf{Val: value, SkipTrue: 1}, drop} }
+	require := func(value uint32) []bpf.Instruction {
+		return []bpf.Instruction{bpf.JumpIf{Val: value, SkipTrue: 1}, drop}
+	}
 	family := func(protocolAt, destEnd uint32, headerSize bpf.Instruction) []bpf.Instruction {
 		return slices.Concat(
 			[]bpf.Instruction{bpf.LoadAbsolute{Off: protocolAt, Size: 1}}, require(unix.IPPROTO_TCP),

@@ -21,11 +21,15 @@ type route struct {
 
 // localRoute makes the host take in packets for an IPv6 address that is on none of its
 // interfaces, so that it neither answers for it by NDP nor uses it as a source.
-func localRoute(s site) route { return route{unix.RT_TABLE_LOCAL, unix.RTN_LOCAL, s.prefix, s.link.index} }
+func localRoute(s site) route {
+	return route{unix.RT_TABLE_LOCAL, unix.RTN_LOCAL, s.prefix, s.link.index}
+}
 
 // subnetRoute leads to an IPv6 site's given subnet. The one that would come with the
 // address would go with it too, at the start of a drain.
-func subnetRoute(s site) route { return route{unix.RT_TABLE_MAIN, unix.RTN_UNICAST, s.given, s.link.index} }
+func subnetRoute(s site) route {
+	return route{unix.RT_TABLE_MAIN, unix.RTN_UNICAST, s.given, s.link.index}
+}
 
 // put adds the route or renews its lifetime.
 func (r route) put(lifetime time.Duration) error {

@@ -17,7 +17,6 @@ import (
 	"drover/internal/config"
 	"drover/internal/disk"
 	"drover/internal/notice"
-	"drover/internal/shortage"
 )
 
 const (
@@ -127,12 +126,12 @@ func (s *Socket) serve(ctx context.Context, listener *net.UnixListener, path str
 	}
 	s.sessions.Go(func() {
 		for places := make(chan struct{}, maxSessions); ; {
-			conn, err := shortage.Client.Guard(listener).Accept()
+			conn, err := listener.AcceptUnix()
 			switch {
 			case err == nil:
 				places <- struct{}{}
 				s.sessions.Go(func() {
-					s.node.converse(ctx, conn.(*net.UnixConn), readOnly)
+					s.node.converse(ctx, conn, readOnly)
 					<-places
 				})
 			case errors.Is(err, net.ErrClosed):
