@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net"
 	"slices"
 	"strconv"
 	"strings"
@@ -22,6 +23,8 @@ type Node struct {
 	Others func(context.Context) ([]api.Stats, error)
 	// Cut resets a backend's connections on every node.
 	Cut func(context.Context, api.BackendRef) error
+	// Affords reports whether the process has a descriptor to spare for a session. It may be nil.
+	Affords func(net.Conn) bool
 }
 
 // dialect is the version of HAProxy whose commands and columns these are. Programs

@@ -20,6 +20,9 @@ const (
 // hang-up is a reset.
 func (n Node) converse(ctx context.Context, conn *net.UnixConn, readOnly func() bool) {
 	defer conn.Close()
+	if n.Affords != nil && !n.Affords(conn) {
+		return
+	}
 	defer context.AfterFunc(ctx, func() { conn.Close() })()
 	input, failed := &peeker{conn: conn}, false
 	defer func() {

@@ -17,6 +17,7 @@ import (
 	"drover/internal/keeper/override"
 	"drover/internal/keeper/workers"
 	"drover/internal/notice"
+	"drover/internal/shortage"
 	"drover/internal/version"
 	"drover/internal/worker/protocol"
 )
@@ -41,7 +42,7 @@ func (n *node) openBackends(from *handoff) {
 	n.applyOverrides(context.Background()) // before any worker serves
 	n.admin = admin.NewSocket(admin.Node{
 		Stats:  func(ctx context.Context) (api.Stats, error) { return n.ownStats(ctx, api.None{}) },
-		Change: n.changeBackend, Others: n.othersStats, Cut: n.cutBackend,
+		Change: n.changeBackend, Others: n.othersStats, Cut: n.cutBackend, Affords: shortage.Client.Affords,
 	}, from.Admin)
 }
 
