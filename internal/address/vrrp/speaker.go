@@ -40,7 +40,6 @@ type Speaker struct {
 	sockets   [families]*socket // for link, once run has opened them
 	linkErr   error             // why the link is of no use
 	sendErr   error             // of the last advert
-	events    notice.Events     // not yet delivered
 	wakesAt   time.Time         // when run's timer fires
 	published view              // as of the last Changed
 }
