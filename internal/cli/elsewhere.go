@@ -16,10 +16,11 @@ func linuxOnly(name string) *cobra.Command {
 	}}
 }
 
-func newRunCommand() *cobra.Command          { return linuxOnly("run") }
-func newDemoCommand() *cobra.Command         { return linuxOnly("demo") }
-func newWorkerCommand() *cobra.Command       { return linuxOnly("worker") }
-func newStoreProcessCommand() *cobra.Command { return linuxOnly("store-process") }
-func newWebProcessCommand() *cobra.Command   { return linuxOnly("web-process") }
-func newGuardCommand() *cobra.Command        { return linuxOnly("guard") }
-func newKubeProcessCommand() *cobra.Command  { return linuxOnly("kube-process") }
+func newRunCommand() *cobra.Command               { return linuxOnly("run") }
+func newDemoCommand() *cobra.Command              { return linuxOnly("demo") }
+func newWorkerCommand() *cobra.Command            { return linuxOnly("worker") }
+func newStoreProcessCommand() *cobra.Command      { return linuxOnly("store-process") }
+func newPrivilegedProcessCommand() *cobra.Command { return linuxOnly("privileged-process") }
+func newWebProcessCommand() *cobra.Command        { return linuxOnly("web-process") }
+func newGuardCommand() *cobra.Command             { return linuxOnly("guard") }
+func newKubeProcessCommand() *cobra.Command       { return linuxOnly("kube-process") }

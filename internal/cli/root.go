@@ -55,7 +55,7 @@ func newRootCommand() *cobra.Command {
 	}
 	root.AddCommand(
 		newDemoCommand(), newInitCommand(), newCheckCommand(), newRunCommand(),
-		newWorkerCommand(), newUpgradeCommand(), newVersionCommand(),
+		newWorkerCommand(), newPrivilegedProcessCommand(), newUpgradeCommand(), newVersionCommand(),
 		newStatusCommand(), newEventsCommand(), newMoveCommand(), newDrainCommand(), newResumeCommand(),
 		newBackendCommand(), newStatsCommand(),
 	)

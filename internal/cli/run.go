@@ -15,6 +15,7 @@ import (
 	"drover/internal/config"
 	"drover/internal/keeper"
 	"drover/internal/keeper/journal"
+	"drover/internal/keeper/privileged"
 	"drover/internal/runner"
 	"drover/internal/runner/guard"
 	"drover/internal/store"
@@ -62,6 +63,10 @@ SIGHUP reloads the config.`,
 }
 
 func newWorkerCommand() *cobra.Command { return childCommand("worker", "worker", worker.Serve) }
+
+func newPrivilegedProcessCommand() *cobra.Command {
+	return childCommand(privileged.ChildCommand, "priv", privileged.Serve)
+}
 
 func newWebProcessCommand() *cobra.Command { return childCommand(web.ChildCommand, "web", web.Child) }
 

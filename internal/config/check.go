@@ -35,6 +35,8 @@ type Check struct {
 	// Run runs Command where a replica runs, with more variables. Nil runs it on
 	// the node, as drover's own user.
 	Run func(ctx context.Context, env []string) (output string, err error) `json:"-"`
+	// Delegate is set by a worker that may neither run Command nor read the files.
+	Delegate Delegate `json:"-"`
 
 	Method   string        // http and https; empty: GET
 	Status   []StatusRange // those that pass; empty: 2xx and 3xx

@@ -72,15 +72,22 @@ func newDecoder(name, base string) *decoder {
 
 func (d *decoder) decode(data []byte) {
 	d.bundle.Main, d.bundleSize = data, len(data)
+	if root, at := d.tree(data); root != nil {
+		d.decodeTree(root, at)
+	}
+}
+
+// tree returns nil for a text that is refused.
+func (d *decoder) tree(data []byte) (root *node, at position) {
 	body := parseYAML(data, &d.errs)
 	if body == nil {
-		return
+		return nil, at
 	}
-	root := buildTree(body, &d.errs)
-	if root == nil {
-		return
-	}
-	top := value{d: d, node: root, at: startOf(body)}.fields("lines of `key: value`, such as `cluster: lab`")
+	return buildTree(body, &d.errs), startOf(body)
+}
+
+func (d *decoder) decodeTree(root *node, at position) {
+	top := value{d: d, node: root, at: at}.fields("lines of `key: value`, such as `cluster: lab`")
 	d.sections(top)
 	if d.bundle.Bare {
 		return

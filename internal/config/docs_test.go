@@ -50,6 +50,8 @@ func loadExample(t *testing.T, name, text string) *Config {
 	cfg, err := d.result()
 	if err != nil {
 		t.Error(err)
+	} else {
+		checkExcerpt(t, d.bundle)
 	}
 	return cfg
 }

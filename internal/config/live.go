@@ -97,13 +97,14 @@ func pemBlocks(data []byte) (blocks []*pem.Block, whole bool) {
 	return blocks, len(blocks) > 0 && len(blocks) == bytes.Count(data, []byte("-----BEGIN "))
 }
 
-// Undated returns the check without the time at which its files were read, for
-// telling whether a reload has changed it.
+// Undated returns the check without the time at which its files were read, and without
+// its delegate, for telling whether a reload has changed it.
 func (c *Check) Undated() *Check {
 	if c == nil {
 		return nil
 	}
 	undated := *c
+	undated.Delegate = nil
 	for _, file := range []**File{&undated.CA, &undated.Cert, &undated.Key, &undated.Token} {
 		if f := *file; f != nil {
 			*file = &File{Path: f.Path, Data: f.Data}

@@ -62,6 +62,17 @@ func Verify(path, base string) (cfg *Config, errs, warnings Errors) {
 // Parse checks a bundle without touching the disk. Relative paths start at
 // base. Any error is of type Errors.
 func Parse(b Bundle, base string) (*Config, error) {
+	d := bundleDecoder(b, base)
+	d.decode(b.Main)
+	if d.errs.count == 0 {
+		if err := d.cfg.scale(b.Scale); err != nil {
+			d.errs.add(position{}, "", "%v", err)
+		}
+	}
+	return d.result()
+}
+
+func bundleDecoder(b Bundle, base string) *decoder {
 	d := newDecoder(b.Name, base)
 	d.bundle.ReadAt, d.bundle.Ledger, d.bundle.Bare = b.ReadAt, b.Ledger, b.Bare
 	d.stored = true
@@ -71,13 +82,7 @@ func Parse(b Bundle, base string) (*Config, error) {
 		}
 		return nil, unbundledError{}
 	}
-	d.decode(b.Main)
-	if d.errs.count == 0 {
-		if err := d.cfg.scale(b.Scale); err != nil {
-			d.errs.add(position{}, "", "%v", err)
-		}
-	}
-	return d.result()
+	return d
 }
 
 func load(path, base string) *decoder { return loader(path, base).decodeFile(path) }

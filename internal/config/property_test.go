@@ -33,6 +33,7 @@ func checkOutcome(t *testing.T, text string) (accepted bool) {
 		}
 		return false
 	}
+	checkExcerpt(t, Bundle{Main: []byte(text)})
 	hold(cfg.Cluster != "" && cfg.Nodes.Count > 0 && cfg.SecretFile != "", "the required keys are set")
 	hold(cfg.Election.Heartbeat > 0 && cfg.Election.DownAfter >= 3*cfg.Election.Heartbeat, "the election can work")
 	for _, a := range cfg.Addresses {

@@ -23,27 +23,32 @@ type credentials struct {
 
 // followed is a file and the content that was last taken from it.
 type followed struct {
-	file *config.LiveFile
+	read func() []byte
 	data []byte
 }
 
-func follow(file *config.File) *followed {
-	if file == nil {
+func follow(file *config.File, delegate config.Delegate) *followed {
+	switch {
+	case file == nil:
 		return nil
+	case delegate == nil:
+		return &followed{read: file.Watch().Bytes}
 	}
-	return &followed{file: file.Watch()}
+	delegate.Read(file) // the first may take long, and no check's time runs yet
+	return &followed{read: func() []byte { return delegate.Read(file) }}
 }
 
 // refresh reports whether the content is new.
 func (f *followed) refresh() bool {
 	before := f.data
-	f.data = f.file.Bytes()
+	f.data = f.read()
 	return !bytes.Equal(before, f.data)
 }
 
 func newCredentials(check config.Check) *credentials {
 	return &credentials{
-		ca: follow(check.CA), cert: follow(check.Cert), key: follow(check.Key), token: follow(check.Token),
+		ca: follow(check.CA, check.Delegate), token: follow(check.Token, check.Delegate),
+		cert: follow(check.Cert, check.Delegate), key: follow(check.Key, check.Delegate),
 	}
 }
 

@@ -20,6 +20,14 @@ import (
 // maxReason is the most characters of a reason.
 const maxReason = 200
 
+// Delegate is a config.Delegate that also runs commands.
+type Delegate interface {
+	config.Delegate
+	// Try is Once in another process. That one keeps the time, so that a wait for it is
+	// not held against the backend.
+	Try(ctx context.Context, check config.Check, backend netip.AddrPort) Result
+}
+
 // probe asks one target, once for each call of run.
 type probe struct {
 	check       config.Check
@@ -53,6 +61,9 @@ func newProbe(check config.Check, target netip.AddrPort) *probe {
 
 // run checks once.
 func (p *probe) run(ctx context.Context) Result {
+	if delegate, ok := p.check.Delegate.(Delegate); ok && p.check.Kind == config.CheckCommand {
+		return delegate.Try(ctx, p.check, p.target)
+	}
 	ctx, cancel := context.WithTimeout(ctx, p.check.Timeout)
 	defer cancel()
 	switch p.check.Kind {

@@ -1,6 +1,8 @@
 package keeper
 
 import (
+	"golang.org/x/sys/unix"
+
 	"drover/internal/child"
 	"drover/internal/config"
 )
@@ -17,4 +19,14 @@ func (n *node) confinement(role child.Role, capabilities ...int) func() child.Co
 		}
 		return child.Confinement{Role: role, Capabilities: capabilities, Private: private}
 	}
+}
+
+// workerConfinement leaves no capability, unless `port` has put the listener for copies of
+// flows on a low port. The keeper opens all others.
+func (n *node) workerConfinement(ports config.Ports) func() child.Confinement {
+	const firstHighPort = 1024
+	if ports.Copies() < firstHighPort {
+		return n.confinement(child.Worker, unix.CAP_NET_BIND_SERVICE)
+	}
+	return n.confinement(child.Worker)
 }

@@ -23,6 +23,7 @@ import (
 	"drover/internal/keeper/journal"
 	"drover/internal/keeper/kubelink"
 	"drover/internal/keeper/orphans"
+	"drover/internal/keeper/privileged"
 	"drover/internal/keeper/services"
 	"drover/internal/keeper/workers"
 	"drover/internal/mesh"
@@ -171,8 +172,10 @@ func (n *node) open(from *handoff) (err error) {
 	cfg = n.running().cfg
 	n.mesh.Configure(cfg)
 	n.workers, err = workers.NewSupervisor(workers.Options{
-		Log: n.log.Logger, Start: workers.Exec(n.opts.Logging.Args(), n.main.do), Event: n.journal.Record, Changed: inbox.Poke,
-		CopyKeys: func() [][]byte { return n.keys.DeriveAll("flow copies") }, NoExec: n.opts.NoExec,
+		Log: n.log.Logger, Event: n.journal.Record, Changed: inbox.Poke,
+		Start:           workers.Exec(append([]string{"worker"}, n.opts.Logging.Args()...), n.main.do, n.workerConfinement(cfg.Ports)),
+		StartPrivileged: workers.Exec([]string{privileged.ChildCommand}, n.main.do, nil),
+		CopyKeys:        func() [][]byte { return n.keys.DeriveAll("flow copies") }, NoExec: n.opts.NoExec,
 		Exemptions: netfilter.New(netfilter.Name(cfg.Ports)+"-check", -1),
 	}, cfg.Ports, from.Workers)
 	if err != nil {

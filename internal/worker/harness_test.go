@@ -23,21 +23,29 @@ type keeper struct {
 	t       *testing.T
 	line    protocol.Line
 	sockets map[config.Endpoint]syscall.Conn
+	bundle  config.Bundle
 	setup   protocol.Setup
 	front   netip.AddrPort
 	ended   chan struct{}
 }
 
+func linePair(t *testing.T) (keeper, worker protocol.Line) {
+	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_SEQPACKET|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return protocol.NewLine(pair[0]), protocol.NewLine(pair[1])
+}
+
 func newKeeper(t *testing.T) *keeper {
 	k := &keeper{t: t, sockets: map[config.Endpoint]syscall.Conn{}, ended: make(chan struct{})}
-	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_SEQPACKET|unix.SOCK_CLOEXEC, 0)
-	k.must(err)
-	k.line = protocol.NewLine(pair[0])
+	var own protocol.Line
+	k.line, own = linePair(t)
 	k.setup = protocol.Setup{Base: "/nonexistent", Private: k.listen(), Inputs: protocol.Inputs{}}
 	k.front = k.listen()
 	go func() {
 		defer close(k.ended)
-		if err := serve(context.Background(), slog.New(slog.DiscardHandler), protocol.NewLine(pair[1])); err != nil {
+		if err := serve(context.Background(), slog.New(slog.DiscardHandler), own, true); err != nil {
 			t.Errorf("the worker ended with %v", err)
 		}
 	}()
@@ -97,7 +105,14 @@ func (k *keeper) configure(text string) error {
 		}))
 		k.must(err)
 	}
-	k.setup.Bundle.Main = []byte("cluster: lab\nnodes: 1\nsecret_file: secret\n" + strings.ReplaceAll(text, "$FRONT", k.front.String()))
+	k.bundle.Main = []byte("cluster: lab\nnodes: 1\nsecret_file: secret\n" + strings.ReplaceAll(text, "$FRONT", k.front.String()))
+	// A bad config has no excerpt, and goes whole, as from an earlier release's keeper.
+	k.setup.Bundle, k.setup.Excerpt = k.bundle, nil
+	if cfg, err := config.Parse(k.bundle, k.setup.Base); err == nil {
+		excerpt, err := cfg.Excerpt(k.bundle, k.setup.Base)
+		k.must(err)
+		k.setup.Bundle, k.setup.Excerpt = config.Bundle{}, &excerpt
+	}
 	_, err := protocol.Configure.Ask(k.t.Context(), k.line, k.setup)
 	return err
 }

@@ -5,6 +5,8 @@ import (
 	"encoding/json"
 	"io"
 	"reflect"
+	"sync/atomic"
+	"time"
 
 	"drover/internal/child"
 	"drover/internal/notice"
@@ -17,6 +19,7 @@ type news struct {
 	events      chan notice.Event
 	changed     chan struct{}
 	stopWatcher context.CancelFunc
+	stale       atomic.Bool
 }
 
 func newNews() news {
@@ -26,6 +29,17 @@ func newNews() news {
 func (n *news) event(kind notice.Kind, subject, message string) {
 	wakeup.Offer(n.events, notice.Event{Kind: kind, Subject: subject, Message: message})
 	wakeup.Raise(n.changed)
+}
+
+// noticeOutdated has the worker replaced in good order, unless no successor would do better.
+func (n *news) noticeOutdated(ctx context.Context) {
+	for outdated := child.Outdated(); !outdated && wakeup.Sleep(ctx, 2*time.Second); {
+		outdated = child.Outdated()
+		if outdated {
+			n.stale.Store(true)
+			wakeup.Raise(n.changed)
+		}
+	}
 }
 
 // watch streams news until the next watcher comes. It does not wait.
@@ -43,6 +57,7 @@ func (w *worker) report(ctx context.Context, stream io.WriteCloser) {
 	var last protocol.News
 	for encoder := json.NewEncoder(stream); ; {
 		next := protocol.News{Reach: map[string]protocol.Reach{}, Warnings: w.dns.Warnings(), Vetoes: w.set.Vetoes(), Scanned: w.set.Scanned()}
+		next.Stale = w.stale.Load()
 		for _, b := range w.set.Status() {
 			next.Reach[b.Name] = protocol.Reach{Checked: b.Checked, Reachable: b.Reachable}
 		}

@@ -7,11 +7,7 @@ import "drover/internal/config"
 func disarm(balancers []config.Balancer) {
 	for i := range balancers {
 		b := &balancers[i]
-		checks := []*config.Check{&b.Check}
-		for j := range b.Routes {
-			checks = append(checks, &b.Routes[j].Check)
-		}
-		for _, check := range checks {
+		for _, check := range b.Checks() {
 			if check.Kind != config.CheckCommand {
 				continue
 			}

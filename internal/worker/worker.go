@@ -28,7 +28,11 @@ const privateName = "(self-check)"
 // worker is the process. It has its parts from the first Configure on, and only then
 // answers anything else.
 type worker struct {
-	log      *slog.Logger
+	log    *slog.Logger
+	keeper protocol.Line
+	// confined is false under a keeper that is too old for that, in an upgrade. The worker
+	// then has that keeper's rights and asks for nothing, until the next keeper replaces it.
+	confined bool
 	exit     context.CancelCauseFunc
 	handlers protocol.Handlers
 	takers   protocol.Takers
@@ -46,24 +50,27 @@ var errRetired = errors.New("retired")
 // Serve is the body of the worker process. It returns when the worker has
 // retired or its keeper is gone.
 func Serve(ctx context.Context, log *slog.Logger) error {
-	keeper, err := child.Keeper()
+	keeper, err := protocol.Keeper()
 	if err != nil {
 		return err
 	}
-	raw, err := keeper.SyscallConn()
-	if err != nil {
-		return err
-	}
-	return serve(ctx, log, protocol.Line{RawConn: raw, Closer: keeper})
+	return serve(ctx, log, keeper, child.Confined())
 }
 
-func serve(ctx context.Context, log *slog.Logger, keeper protocol.Line) error {
+func serve(ctx context.Context, log *slog.Logger, keeper protocol.Line, confined bool) error {
 	ctx, exit := context.WithCancelCause(ctx)
 	context.AfterFunc(ctx, func() { keeper.Close() })
-	w := &worker{log: log, exit: exit, takers: protocol.Takers{}, sockets: map[config.Endpoint]*os.File{}, news: newNews()}
+	w := &worker{
+		log: log, keeper: keeper, confined: confined, exit: exit,
+		takers: protocol.Takers{}, sockets: map[config.Endpoint]*os.File{}, news: newNews(),
+	}
+	if confined {
+		w.kernel.privileges = keptKernel{keeper}
+		go w.noticeOutdated(ctx)
+	}
 	w.handlers = protocol.Handlers{
 		protocol.Socket: w.takeSocket,
-		protocol.Locker: func(_ protocol.Header, fd int) { w.kernel.equip(fd) },
+		protocol.Locker: w.kernel.equip,
 		protocol.Configure.Name: func(_ protocol.Header, fd int) { // in turn with the sockets
 			protocol.Configure.Respond(fd, func(setup protocol.Setup) (protocol.Nothing, error) {
 				return protocol.Nothing{}, w.configure(ctx, setup)
@@ -89,13 +96,23 @@ func (w *worker) takeSocket(h protocol.Header, fd int) {
 	w.sockets[h.Endpoint] = os.NewFile(uintptr(fd), h.Endpoint.Addr.String())
 }
 
+func parse(setup protocol.Setup) (*config.Config, error) {
+	if setup.Excerpt == nil {
+		return config.Parse(setup.Bundle, setup.Base)
+	}
+	return setup.Excerpt.Parse(setup.Base)
+}
+
 func (w *worker) configure(ctx context.Context, setup protocol.Setup) error {
-	cfg, err := config.Parse(setup.Bundle, setup.Base)
+	cfg, err := parse(setup)
 	if err != nil {
 		return err
 	}
 	if setup.NoExec {
 		disarm(cfg.Balancers)
+	}
+	if w.confined {
+		delegateChecks(w.keeper, cfg)
 	}
 	cfg = setup.Kubernetes.Extend(cfg)
 	if w.set == nil {
@@ -144,11 +161,12 @@ func (w *worker) open(ctx context.Context, setup protocol.Setup) {
 		}
 	})
 	protocol.Retire.Obey(h, func(r protocol.Retirement) {
-		w.set.Kernel().Stop() // before the answer, upon which the next worker takes over
+		w.kernel.stop(w.set.Kernel()) // before the answer, upon which the next worker takes over
 		go w.retire(ctx, time.Duration(r.GraceMillis)*time.Millisecond)
 	})
 	protocol.Kernel.Handle(h, func(orders protocol.KernelOrders) (protocol.Nothing, error) {
-		return w.kernel.obey(w.set.Kernel(), orders)
+		defer w.set.Kernel().AwaitLoad() // an upgrade goes on only once this worker has the maps
+		return protocol.Nothing{}, w.kernel.obey(w.set.Kernel(), orders)
 	})
 
 	protocol.Status.Tell(h, func() []balancer.Status {

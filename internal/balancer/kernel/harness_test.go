@@ -2,7 +2,6 @@ package kernel
 
 import (
 	"encoding/binary"
-	"errors"
 	"net/netip"
 	"slices"
 	"testing"
@@ -40,8 +39,9 @@ var families = map[string]ends{
 type bench struct {
 	*Path
 	ends
-	t    *testing.T
-	host *labtest.Host
+	t      *testing.T
+	host   *labtest.Host
+	loader *Loader
 }
 
 const benchLink = 2 // eth0
@@ -55,13 +55,9 @@ func eachFamily(t *testing.T, test func(*testing.T, *bench)) {
 func newBench(t *testing.T, e ends) *bench {
 	t.Helper()
 	b := &bench{Path: New(Options{}), ends: e, t: t, host: labtest.New(t).AddHost("node")}
-	var err error
-	if b.program, err = load(belongings{}); errors.Is(err, unix.EPERM) || errors.Is(err, ebpf.ErrNotSupported) {
-		labtest.Unavailable(t, explain(err))
-	} else if err != nil {
-		t.Fatalf("%+v", err)
-	}
-	t.Cleanup(b.program.close)
+	locker, err := NewLocker()
+	b.must(err)
+	b.load(locker)
 	b.Path.host = &host{floating: map[netip.Addr]config.Address{e.front.Addr(): {}}}
 	b.leaseUntil(clock() + time.Hour)
 	for _, protocol := range []config.Protocol{config.TCP, config.UDP} {
@@ -69,6 +65,25 @@ func newBench(t *testing.T, e ends) *bench {
 		b.must(b.program.backends.put(endpointOf(e.backend, protocol), 0))
 	}
 	return b
+}
+
+// load does it on the lab host, where the raw sockets then are.
+func (b *bench) load(locker Locker) {
+	b.t.Helper()
+	b.loader = NewLoader(locker)
+	b.t.Cleanup(b.loader.Close)
+	var equipment Equipment
+	b.host.Do(func() (err error) {
+		equipment, err = b.loader.Load(OwnBuild())
+		return err
+	})
+	if equipment.Refusal != "" {
+		labtest.Unavailable(b.t, equipment.Refusal)
+	}
+	var err error
+	b.program, err = newProgram(equipment)
+	b.must(err)
+	b.t.Cleanup(b.program.close)
 }
 
 func (b *bench) must(err error) {
@@ -100,7 +115,7 @@ func (b *bench) run(name string, packet []byte) (verdict uint32, after []byte) {
 	var context [11]uint32 // of struct __sk_buff, up to ifindex
 	context[10] = benchLink
 	options := ebpf.RunOptions{Data: append(header, packet...), DataOut: make([]byte, len(header)+len(packet)+256), Context: context}
-	b.host.Do(func() (err error) { verdict, err = b.program.Programs[name].Run(&options); return err })
+	b.host.Do(func() (err error) { verdict, err = b.loader.loaded.Programs[name].Run(&options); return err })
 	return verdict, options.DataOut[len(header):]
 }
 

@@ -168,7 +168,7 @@ func (p *Path) inherit(now time.Duration) error {
 }
 
 // follow acts on the programs' events until the reader is closed.
-func (p *Path) follow(events *ringbuf.Reader) {
+func (p *Path) follow(events *ringbuf.Reader, raw rawSockets) {
 	var (
 		record ringbuf.Record
 		batch  []event
@@ -182,7 +182,7 @@ func (p *Path) follow(events *ringbuf.Reader) {
 			last := &batch[len(batch)-1]
 			copy(unsafe.Slice((*byte)(unsafe.Pointer(last)), unsafe.Sizeof(*last)), record.RawSample)
 			if last.Kind == oversize {
-				sendOversize(last, record.RawSample[unsafe.Sizeof(*last):][:last.Length])
+				raw.sendOversize(last, record.RawSample[unsafe.Sizeof(*last):][:last.Length])
 			}
 		}
 		p.mu.Lock()

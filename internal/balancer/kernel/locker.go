@@ -13,7 +13,7 @@ import (
 // maxDescriptors is how many one message can carry (SCM_MAX_FD).
 const maxDescriptors = 253
 
-// A Locker keeps maps and hooks in the kernel while no worker runs. It is a socket
+// A Locker keeps maps and hooks in the kernel while no Loader runs. It is a socket
 // connected to itself, whose one unread message carries their descriptors. The
 // keeper holds it open and knows nothing of its content. When the last process
 // that has it ends, in whatever way, the kernel removes all that is in it.
@@ -40,7 +40,7 @@ func NewLocker() (Locker, error) {
 	return Locker(fd), nil
 }
 
-// belongings are what one worker leaves to the next.
+// belongings are what one Loader leaves to the next.
 type belongings struct {
 	maps  map[string]*ebpf.Map
 	hooks map[hook]link.Link
@@ -95,7 +95,7 @@ func (l Locker) store(b belongings) error {
 	if err != nil {
 		return err
 	}
-	replaces := l.occupied()
+	replaces := l.Occupied()
 	if err := unix.Sendmsg(int(l), message, unix.UnixRights(fds...), nil, 0); err != nil {
 		return err
 	}
@@ -137,7 +137,8 @@ func (l Locker) fetch() belongings {
 	return b
 }
 
-func (l Locker) occupied() bool {
+// Occupied reports whether the programs are in the kernel.
+func (l Locker) Occupied() bool {
 	_, _, err := unix.Recvfrom(int(l), make([]byte, 1), unix.MSG_PEEK)
 	return err == nil
 }

@@ -9,7 +9,6 @@ package kernel
 import (
 	"context"
 	"crypto/tls"
-	"fmt"
 	"log/slog"
 	"net/netip"
 	"reflect"
@@ -19,7 +18,6 @@ import (
 	"time"
 
 	"github.com/cilium/ebpf/ringbuf"
-	"golang.org/x/sys/unix"
 
 	"drover/internal/balancer/discovery"
 	"drover/internal/balancer/pool"
@@ -74,14 +72,17 @@ type Path struct {
 	running  sync.WaitGroup
 	accounts atomic.Pointer[map[string]*account] // by balancer; written under mu
 
-	mu      sync.Mutex
-	setup   Setup
-	started bool
-	locker  Locker
-	host    *host // nil if it must be surveyed again
+	mu         sync.Mutex
+	setup      Setup
+	started    bool
+	privileges Privileges
+	// Until then it looks for flows that the ledger lacks, also if no balancer asks for the path.
+	inheritUntil time.Duration
+	host         *host // nil if it must be surveyed again
 	// surveyed, like all times here, is by clock.
 	surveyed time.Duration
-	program  *program // nil while it is not needed, or is refused
+	program  *program      // nil while it is not needed, or is refused
+	loading  chan struct{} // closed when the load under way has ended; nil if there is none
 	events   *ringbuf.Reader
 	refusal  string // why the kernel has refused it
 	retryAt  time.Duration
@@ -130,16 +131,15 @@ func (p *Path) Configure(setup Setup) {
 // Refresh says that a backend's health has changed. It does not wait.
 func (p *Path) Refresh() { wakeup.Raise(p.stale) }
 
-// Start takes over the locker, and with it the flows of an earlier worker, which
-// must have stopped. Further calls only close their locker.
-func (p *Path) Start(locker Locker, copying Copying) {
+// Start takes over the flows of an earlier worker, which must have stopped. Further
+// calls do nothing.
+func (p *Path) Start(privileges Privileges, copying Copying) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.started || p.ctx.Err() != nil {
-		unix.Close(int(locker))
 		return
 	}
-	p.started, p.locker, p.copying = true, locker, copying
+	p.started, p.inheritUntil, p.privileges, p.copying = true, clock()+retryAfter, privileges, copying
 	p.plan()
 	p.every(func() time.Duration {
 		p.mu.Lock()
@@ -149,6 +149,16 @@ func (p *Path) Start(locker Locker, copying Copying) {
 		return tickEvery
 	}, p.stale)
 	p.every(p.sweep, p.hurry)
+}
+
+// AwaitLoad returns once the load that is under way, if any, has ended.
+func (p *Path) AwaitLoad() {
+	p.mu.Lock()
+	loading := p.loading
+	p.mu.Unlock()
+	if loading != nil {
+		<-loading
+	}
 }
 
 // every repeats work, which returns the pause until its next turn.
@@ -199,41 +209,64 @@ func (p *Path) Stop() {
 	p.mu.Lock()
 	p.stop()
 	p.unload()
-	if p.started {
-		unix.Close(int(p.locker))
-	}
 	p.started = false
 	p.mu.Unlock()
 	p.running.Wait()
 }
 
-// ensureLoaded reports whether the programs are in the kernel. Like all that
-// follows, it is called with p.mu held.
+// ensureLoaded reports whether the programs are in the kernel, and else has them loaded.
+// Like all that follows but load, it is called with p.mu held.
 func (p *Path) ensureLoaded(now time.Duration) bool {
-	if p.program != nil || now < p.retryAt {
-		return p.program != nil
+	if p.program == nil && p.loading == nil && now >= p.retryAt {
+		p.loading = make(chan struct{})
+		go p.load(p.privileges, p.loading)
 	}
-	var err error
-	if p.program, err = load(p.locker.fetch()); err == nil {
-		p.events, err = ringbuf.NewReader(p.program.Maps["events"])
+	return p.program != nil
+}
+
+// load waits without the lock, which reloads and discovery need meanwhile.
+func (p *Path) load(privileges Privileges, done chan struct{}) {
+	defer close(done)
+	equipment, err := privileges.Load(OwnBuild())
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	now := clock()
+	p.loading = nil
+	switch {
+	case !p.started:
+		closeAll(equipment.FDs)
+	case err != nil:
+		p.refusal, p.retryAt = "its programs are not loaded yet: "+err.Error(), now+tickEvery
+	case equipment.Refusal != "":
+		p.refusal, p.retryAt, p.inheritUntil = equipment.Refusal, now+retryAfter, 0
+	default:
+		p.refusal, p.inheritUntil = "", 0
+		if err := p.equip(equipment, now); err != nil {
+			p.refusal, p.retryAt = explain(err), now+retryAfter
+			p.discard()
+		}
 	}
-	if err == nil {
-		p.locker.empty() // of hooks that could not be taken over, too
-		err = p.locker.store(p.program.belongings())
+	p.plan()
+}
+
+func (p *Path) equip(equipment Equipment, now time.Duration) (err error) {
+	if p.program, err = newProgram(equipment); err != nil {
+		return err
 	}
-	if err == nil {
-		err = p.inherit(now)
+	if p.events, err = ringbuf.NewReader(p.program.maps["events"]); err != nil {
+		return err
 	}
-	if err != nil {
-		p.options.Log.Debug("cannot load the kernel path", "error", fmt.Sprintf("%+v", err))
-		p.refusal, p.retryAt = explain(err), now+retryAfter
-		p.unload()
-		p.locker.empty()
-		return false
+	events, raw := p.events, p.program.raw
+	p.running.Go(func() { p.follow(events, raw) })
+	return p.inherit(now)
+}
+
+// discard takes the programs out of the kernel.
+func (p *Path) discard() {
+	p.unload()
+	if p.privileges.Unload() != nil {
+		p.inheritUntil = clock() + retryAfter // which leads here again
 	}
-	events := p.events
-	p.running.Go(func() { p.follow(events) })
-	return true
 }
 
 func (p *Path) unload() {

@@ -2,6 +2,7 @@ package kernel
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"maps"
 	"net/netip"
@@ -22,9 +23,10 @@ func (p *Path) plan() {
 	})
 	var trouble string
 	switch {
-	case !wanted && len(p.entries) == 0 && (p.program != nil || !p.locker.occupied()):
-		p.unload()
-		p.locker.empty()
+	case !wanted && len(p.entries) == 0 && now >= p.inheritUntil:
+		if p.program != nil {
+			p.discard()
+		}
 	case !p.ensureSurveyed(now):
 		trouble = "the interfaces cannot be read"
 	case !p.ensureLoaded(now):
@@ -49,7 +51,7 @@ func (p *Path) plan() {
 		reasons[a] = p.planBalancer(a, now)
 	}
 	if err := p.write(now); err != nil {
-		trouble = explain(err)
+		trouble = err.Error()
 		p.program.services.keep(func(endpoint) bool { return false })
 	}
 	p.planCopies(now)
@@ -168,7 +170,7 @@ func (p *Path) planBalancer(a *account, now time.Duration) (reason string) {
 func sameFamily(a, b netip.AddrPort) bool { return a.Addr().Is4() == b.Addr().Is4() }
 
 // write fills the maps and attaches the programs. Routes and hooks come before the
-// services that lead clients to them.
+// services that lead clients to them. Its error is a reason for using the proxy.
 func (p *Path) write(now time.Duration) error {
 	fronts, backends := map[ip]front{}, map[endpoint]uint32{}
 	served := map[endpoint]bool{}
@@ -214,17 +216,19 @@ func (p *Path) write(now time.Duration) error {
 	}
 	p.reviewTenures(fronts, now)
 	p.program.services.keep(func(l endpoint) bool { return served[l] })
-	changed, err := p.program.attach(links, p.host)
-	if changed {
-		err = cmp.Or(err, p.locker.store(p.program.belongings()))
+	if err := p.program.attach(links, p.host, p.privileges); err != nil {
+		return err
 	}
-	err = cmp.Or(err, p.program.routes.become(routes), p.program.backends.become(backends), p.program.fronts.become(fronts))
+	err := cmp.Or(p.program.routes.become(routes), p.program.backends.become(backends), p.program.fronts.become(fronts))
 	for _, a := range *p.accounts.Load() {
 		if err == nil {
 			err = p.schedule(a)
 		}
 	}
-	return err
+	if err != nil {
+		return errors.New(explain(err))
+	}
+	return nil
 }
 
 // reviewTenures notes the fronts that this node has begun or ceased to serve.

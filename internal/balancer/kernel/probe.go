@@ -29,9 +29,7 @@ func (p *Path) Sample(backend *pool.Backend, limit int) Sample {
 
 // Probe asks the backend for an acknowledgement on each flow.
 func (p *Path) Probe(sample Sample) {
-	var segments segmenter
-	defer segments.close()
-	p.visit(sample, func(t tuple, f *flow) { segments.probe(f.Mapping.backward(t), f.Sides[clientSide].Acked) })
+	p.visit(sample, func(t tuple, f *flow) { p.program.raw.probe(f.Mapping.backward(t), f.Sides[clientSide].Acked) })
 }
 
 // Answered reports whether the backend has sent anything on one of the flows.

@@ -1,36 +1,23 @@
 package kernel
 
 import (
-	"bytes"
-	_ "embed" // the compiled programs
 	"errors"
-	"fmt"
 	"maps"
+	"os"
 	"slices"
 
 	"github.com/cilium/ebpf"
-	"github.com/cilium/ebpf/link"
 	"golang.org/x/sys/unix"
 )
-
-//go:generate bpf/build
-
-//go:embed bpf/forward.o
-var object []byte
 
 // loopback is the index of that interface in every network namespace.
 const loopback = 1
 
-// A hook is one direction of an interface.
-type hook struct {
-	Link   uint32 `json:"link"`
-	Egress bool   `json:"egress"`
-}
-
-// program is the two programs in the kernel, with their maps and their hooks.
+// program is a Path's hold on the programs in the kernel.
 type program struct {
-	*ebpf.Collection
-	hooks map[hook]link.Link
+	maps     map[string]*ebpf.Map
+	raw      rawSockets
+	attached map[uint32]bool // by interface
 
 	flows, replies, strangers *ebpf.Map
 
@@ -40,88 +27,54 @@ type program struct {
 	routes   *mirror[ip, uint32]
 }
 
-// load puts the programs in the kernel. They go on with the maps and hooks that a
-// predecessor has left, unless those are of another layout. It closes what it does
-// not keep of them.
-func load(left belongings) (*program, error) {
-	defer left.close()
-	spec, err := ebpf.LoadCollectionSpecFromReader(bytes.NewReader(object))
-	if err != nil {
-		return nil, err
+// newProgram takes over the descriptors, also if it fails.
+func newProgram(e Equipment) (*program, error) {
+	if len(e.FDs) != len(e.Names) {
+		closeAll(e.FDs)
+		return nil, unix.EMFILE // the kernel has left some out
 	}
-	collection, err := ebpf.NewCollectionWithOptions(spec, ebpf.CollectionOptions{MapReplacements: left.maps})
-	if err != nil && len(left.maps) > 0 {
-		collection, err = ebpf.NewCollection(spec)
-	}
-	if err != nil {
-		return nil, err
-	}
-	m := collection.Maps
-	p := &program{
-		Collection: collection, hooks: map[hook]link.Link{},
-		flows: m["flows"], replies: m["replies"], strangers: m["strangers"],
-		fronts: newMirror[ip, front](m["fronts"]), services: newMirror[endpoint, service](m["services"]),
-		backends: newMirror[endpoint, uint32](m["backends"]), routes: newMirror[ip, uint32](m["routes"]),
-	}
-	for at, l := range left.hooks {
-		if code, _ := p.codeFor(at); l.Update(code) == nil {
-			p.hooks[at] = l
-			delete(left.hooks, at)
+	m := map[string]*ebpf.Map{}
+	p := &program{maps: m, raw: rawSockets{}, attached: map[uint32]bool{}}
+	for i, name := range e.Names {
+		if at := slices.IndexFunc(rawKinds, func(k rawKind) bool { return k.String() == name }); at >= 0 {
+			p.raw[rawKinds[at]] = os.NewFile(uintptr(e.FDs[i]), name)
+			continue
 		}
+		opened, err := ebpf.NewMapFromFD(e.FDs[i])
+		if err != nil {
+			closeAll(e.FDs[i+1:])
+			p.close()
+			return nil, err
+		}
+		m[name] = opened
 	}
+	p.flows, p.replies, p.strangers = m["flows"], m["replies"], m["strangers"]
+	p.fronts, p.services = newMirror[ip, front](m["fronts"]), newMirror[endpoint, service](m["services"])
+	p.backends, p.routes = newMirror[endpoint, uint32](m["backends"]), newMirror[ip, uint32](m["routes"])
 	return p, nil
 }
 
-func (p *program) codeFor(at hook) (*ebpf.Program, ebpf.AttachType) {
-	if at.Egress {
-		return p.Programs["hold_resets"], ebpf.AttachTCXEgress
+// attach asks only when an interface is new, or has gone.
+func (p *program) attach(wanted map[uint32]bool, h *host, privileges Privileges) error {
+	next := maps.Clone(p.attached)
+	maps.DeleteFunc(next, func(index uint32, _ bool) bool { _, exists := h.links[index]; return !exists })
+	maps.Copy(next, wanted)
+	if maps.Equal(next, p.attached) {
+		return nil
 	}
-	return p.Programs["forward"], ebpf.AttachTCXIngress
+	err := privileges.Attach(slices.Sorted(maps.Keys(wanted)))
+	if err == nil {
+		p.attached = next
+	}
+	return err
 }
-
-// attach puts the programs on these interfaces, ahead of those of others. They stay
-// on an interface for as long as it exists, since flows may still use it.
-func (p *program) attach(wanted map[uint32]bool, h *host) (changed bool, err error) {
-	for at, l := range p.hooks {
-		if _, exists := h.links[at.Link]; !exists {
-			l.Close()
-			delete(p.hooks, at)
-			changed = true
-		}
-	}
-	for _, index := range slices.Sorted(maps.Keys(wanted)) {
-		for _, at := range []hook{{index, true}, {index, false}} {
-			if p.hooks[at] != nil {
-				continue
-			}
-			code, direction := p.codeFor(at)
-			l, err := link.AttachTCX(link.TCXOptions{Interface: int(index), Program: code, Attach: direction, Anchor: link.Head()})
-			if err != nil {
-				return changed, fmt.Errorf("%s: %w", h.links[index].name, err)
-			}
-			p.hooks[at], changed = l, true
-		}
-	}
-	return changed, nil
-}
-
-func (p *program) belongings() belongings { return belongings{maps: p.Maps, hooks: p.hooks} }
 
 // close lets go of everything. What the locker holds stays in the kernel.
 func (p *program) close() {
-	belongings{hooks: p.hooks}.close()
-	p.Close()
-}
-
-// explain words a failure to load or attach as a reason for using the proxy.
-func explain(err error) string {
-	switch {
-	case errors.Is(err, unix.EPERM):
-		return "drover may not load eBPF programs; it needs root, or CAP_BPF, CAP_PERFMON and CAP_NET_ADMIN"
-	case errors.Is(err, ebpf.ErrNotSupported), errors.Is(err, unix.ENOSYS):
-		return fmt.Sprintf("it needs Linux 6.6 or later, with eBPF (%v)", err)
+	belongings{maps: p.maps}.close()
+	for _, socket := range p.raw {
+		socket.Close()
 	}
-	return fmt.Sprintf("the kernel refuses drover's eBPF program (%v)", err)
 }
 
 // A mirror is a map that the worker fills, and remembers the content of.

@@ -25,12 +25,13 @@ func (p *Path) schedule(a *account) error {
 		key := endpointOf(l, a.Config.Protocol())
 		// A round that began anew with each change would favour its first backends.
 		old := p.program.services.written[key]
-		if a.Config.Balance == config.RoundRobin {
+		switch a.Config.Balance {
+		case config.RoundRobin:
 			s.Turn = old.Turn
 			if s != old {
 				s.Turn = rand.Uint32N(maxSlots)
 			}
-		} else if a.Config.Balance == config.LeastConnections {
+		case config.LeastConnections:
 			s.Turn = uint32(a.rounds) * lookAhead // the first slot, and a change that is written
 		}
 		if err := p.program.services.put(key, s); err != nil {

@@ -14,77 +14,35 @@ const (
 	flagACK = 0x10
 )
 
-// A segmenter sends bare TCP segments from a front. It reports nothing: a peer that
-// misses one is reset when it next sends. The zero value is ready.
-type segmenter struct {
-	sockets map[int]int // by family
-}
-
 // reset answers the peer of a tuple with a reset.
-func (s *segmenter) reset(t tuple, seq, ack uint32) { s.send(t, seq, ack, flagRST|flagACK) }
+func (r rawSockets) reset(t tuple, seq, ack uint32) { r.segment(t, seq, ack, flagRST|flagACK) }
 
 // probe sends a segment that is outside any likely window. A peer that has the
 // connection answers with an acknowledgement, and any other with a reset whose sequence
 // number is ack (RFC 9293, 3.10.7).
-func (s *segmenter) probe(t tuple, ack uint32) { s.send(t, 0, ack, flagACK) }
+func (r rawSockets) probe(t tuple, ack uint32) { r.segment(t, 0, ack, flagACK) }
 
-func (s *segmenter) send(t tuple, seq, ack uint32, flags byte) {
+func (r rawSockets) segment(t tuple, seq, ack uint32, flags byte) {
 	from, to := t.listener().addrPort(), t.peer().addrPort()
-	family, address := sockaddr(to.Addr())
-	fd, open := s.sockets[family]
-	if !open {
-		var err error
-		if fd, err = unix.Socket(family, unix.SOCK_RAW|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, unix.IPPROTO_RAW); err != nil {
-			return
-		}
-		// A dead backend's segments wait for its neighbour entry, and must not fill the buffer.
-		_ = unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_SNDBUFFORCE, 16<<20)
-		if s.sockets == nil {
-			s.sockets = map[int]int{}
-		}
-		s.sockets[family] = fd
-	}
-	_ = unix.Sendto(fd, tcpPacket(from, to, seq, ack, flags), 0, address)
-}
-
-func (s *segmenter) close() {
-	for _, fd := range s.sockets {
-		unix.Close(fd)
-	}
+	r.send(unix.IPPROTO_RAW, to.Addr(), tcpPacket(from, to, seq, ack, flags), nil)
 }
 
 // sendOversize sends on a datagram that the programs cannot, as it needs fragments.
-// If that fails, the datagram is lost like any other.
-func sendOversize(ev *event, payload []byte) {
+func (r rawSockets) sendOversize(ev *event, payload []byte) {
 	const headerSize, checksumAt = 8, 6
 	t := ev.Tuple
 	if ev.From == clientSide {
 		t = ev.Flow.Mapping.backward(t)
 	}
 	from, to := t.Front.addr(), t.Peer.addr()
-	family, local := sockaddr(from)
-	_, remote := sockaddr(to)
-	fd, err := unix.Socket(family, unix.SOCK_RAW|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, unix.IPPROTO_UDP)
-	if err != nil {
-		return
-	}
-	defer unix.Close(fd)
-	if from.Is6() {
-		_ = unix.SetsockoptInt(fd, unix.SOL_IPV6, unix.IPV6_FREEBIND, 1) // in a handover it is on no interface
-	}
 	datagram := slices.Concat(t.FrontPort[:], t.PeerPort[:], make([]byte, 4), payload)
 	binary.BigEndian.PutUint16(datagram[4:], uint16(headerSize+len(payload)))
 	seal(from, to, unix.IPPROTO_UDP, datagram, checksumAt)
-	if unix.Bind(fd, local) == nil {
-		_ = unix.Sendto(fd, datagram, 0, remote)
+	source := unix.PktInfo6(&unix.Inet6Pktinfo{Addr: from.As16()})
+	if from.Is4() {
+		source = unix.PktInfo4(&unix.Inet4Pktinfo{Spec_dst: from.As4()})
 	}
-}
-
-func sockaddr(ip netip.Addr) (family int, address unix.Sockaddr) {
-	if ip.Is4() {
-		return unix.AF_INET, &unix.SockaddrInet4{Addr: ip.As4()}
-	}
-	return unix.AF_INET6, &unix.SockaddrInet6{Addr: ip.As16()}
+	r.send(unix.IPPROTO_UDP, to, datagram, source)
 }
 
 func tcpPacket(from, to netip.AddrPort, seq, ack uint32, flags byte) []byte {

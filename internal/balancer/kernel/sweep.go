@@ -44,8 +44,6 @@ func (p *Path) sweep() time.Duration {
 		return sweepEvery
 	}
 	defer flows.Close()
-	var segments segmenter
-	defer segments.close()
 	err = walk(flows, func(tuples []tuple, flows []flow) {
 		p.mu.Lock()
 		defer p.mu.Unlock()
@@ -53,7 +51,7 @@ func (p *Path) sweep() time.Duration {
 		for i, t := range tuples {
 			if e := p.entries[t]; e != nil && e.ID == flows[i].Mapping.ID {
 				e.swept = began
-				p.review(t, e, &flows[i], now, &segments)
+				p.review(t, e, &flows[i], now)
 			}
 		}
 	})
@@ -73,7 +71,7 @@ func (p *Path) sweep() time.Duration {
 	return max(sweepEvery, min(sweepShare*time.Since(start), 10*sweepEvery))
 }
 
-func (p *Path) review(t tuple, e *entry, f *flow, now time.Duration, segments *segmenter) {
+func (p *Path) review(t tuple, e *entry, f *flow, now time.Duration) {
 	p.book(t, e) // its backend may have been found only now
 	e.note(f)
 	tcp, silence := t.Protocol == unix.IPPROTO_TCP, now-max(e.seen, e.since)
@@ -92,9 +90,9 @@ func (p *Path) review(t tuple, e *entry, f *flow, now time.Duration, segments *s
 			p.remove(t, e)
 		}
 	case silence > e.patience(tcp, f), !tcp && p.strayed(t, e):
-		p.abort(t, e, segments)
+		p.abort(t, e)
 	case tcp && e.owesProbe(silence):
-		segments.probe(e.backward(t), f.Sides[clientSide].Acked)
+		p.program.raw.probe(e.backward(t), f.Sides[clientSide].Acked)
 	}
 }
 
@@ -135,7 +133,7 @@ func (p *Path) strayed(t tuple, e *entry) bool {
 }
 
 // abort ends a flow that its own ends have not, and resets them.
-func (p *Path) abort(t tuple, e *entry, segments *segmenter) {
+func (p *Path) abort(t tuple, e *entry) {
 	p.copy(dropped, t, e)
 	established := e.established
 	last := p.remove(t, e)
@@ -146,9 +144,9 @@ func (p *Path) abort(t tuple, e *entry, segments *segmenter) {
 		// With this, the host's own reset is let out at once.
 		_ = p.program.strangers.Put(&from, new(time.Duration)) // else it is, a little later
 		if own := last.Sides[side]; own.Heard {
-			segments.reset(from, own.Acked, last.Sides[1-side].Acked)
+			p.program.raw.reset(from, own.Acked, last.Sides[1-side].Acked)
 		} else {
-			segments.probe(from, 0)
+			p.program.raw.probe(from, 0)
 		}
 	}
 }
@@ -157,11 +155,9 @@ func (p *Path) abort(t tuple, e *entry, segments *segmenter) {
 func (p *Path) Cut(backend *pool.Backend) (count int) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	var segments segmenter
-	defer segments.close()
 	for t, e := range p.entries {
 		if e.backend == backend {
-			p.abort(t, e, &segments)
+			p.abort(t, e)
 			count++
 		}
 	}
@@ -197,7 +193,7 @@ func (p *Path) evict() {
 		}
 		slices.SortFunc(sessions, func(a, b session) int { return cmp.Compare(a.active, b.active) })
 		for _, s := range sessions[:min(excess, len(sessions))] {
-			p.abort(s.tuple, p.entries[s.tuple], nil)
+			p.abort(s.tuple, p.entries[s.tuple])
 		}
 	}
 }

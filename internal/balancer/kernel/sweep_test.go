@@ -26,9 +26,7 @@ func TestTheAnswerToAProbeEndsAFlowThatEndedElsewhere(t *testing.T) {
 	f, _ := b.flowOf(b.client, unix.IPPROTO_TCP)
 	b.host.Do(func() (err error) {
 		answers, err = net.ListenIP("ip4:tcp", &net.IPAddr{IP: b.front.Addr().AsSlice()})
-		var segments segmenter
-		defer segments.close()
-		b.review(key, b.entries[key], &f, now+probeAfter[0]+time.Second, &segments)
+		b.review(key, b.entries[key], &f, now+probeAfter[0]+time.Second)
 		return err
 	})
 	defer answers.Close()

@@ -7,7 +7,8 @@ import (
 )
 
 const (
-	pipeSize = 256 << 10
+	pipeSize     = 256 << 10
+	smallestPipe = 64 << 10
 	// maxPipes bounds the descriptors and kernel memory that slow readers can
 	// pin on one loop. Past it, data is copied.
 	maxPipes = 32
@@ -42,12 +43,21 @@ func (l *Loop) takePipe() *pipe {
 	}
 	stock.open++
 	p := &pipe{out: int32(fds[0]), in: int32(fds[1])}
-	if !l.Affordable(fds[1]) {
+	if !l.Affordable(fds[1]) || !p.enlarge() {
 		stock.close(p)
 		return nil
 	}
-	_, _ = unix.FcntlInt(uintptr(p.in), unix.F_SETPIPE_SZ, pipeSize) // a smaller pipe works too
 	return p
+}
+
+// enlarge reports whether the pipe is worth using. A user who is over
+// fs.pipe-user-pages-soft gets only pipes of two pages, and copying is faster than those.
+func (p *pipe) enlarge() bool {
+	if _, err := unix.FcntlInt(uintptr(p.in), unix.F_SETPIPE_SZ, pipeSize); err == nil {
+		return true
+	}
+	size, _ := unix.FcntlInt(uintptr(p.in), unix.F_GETPIPE_SZ, 0) // it is -1 on an error
+	return size >= smallestPipe
 }
 
 func (l *Loop) returnPipe(p *pipe) {

@@ -10,9 +10,6 @@ import (
 	"drover/internal/balancer/loop"
 )
 
-// socketBuffer holds a burst of datagrams while the loop is busy.
-const socketBuffer = 4 << 20
-
 // listener reads from a duplicate of a socket that other processes may hold too.
 type listener struct {
 	server   *Server
@@ -56,11 +53,6 @@ func prepare(fd int) error {
 	if protocol, err := unix.GetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_PROTOCOL); err != nil || protocol != unix.IPPROTO_UDP {
 		return errors.New("not a UDP socket")
 	}
-	if unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_RCVBUFFORCE, socketBuffer) != nil {
-		_ = unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_RCVBUF, socketBuffer) // the default works too
-	}
-	// With CAP_NET_ADMIN, an answer can still leave after its address has moved on.
-	_ = unix.SetsockoptInt(fd, unix.SOL_IP, unix.IP_TRANSPARENT, 1)
 	_ = unix.SetsockoptInt(fd, unix.SOL_IPV6, unix.IPV6_RECVPKTINFO, 1) // fails on an IPv4 socket
 	return errors.Join(unix.SetsockoptInt(fd, unix.SOL_IP, unix.IP_PKTINFO, 1), unix.SetNonblock(fd, true))
 }

@@ -8,9 +8,6 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// socketBuffer holds a burst, or the queries that come while no worker runs.
-const socketBuffer = 1 << 20
-
 // takeUDP returns a descriptor of its own for a socket, once that is prepared.
 func takeUDP(file *os.File) (fd int, err error) {
 	raw, err := file.SyscallConn()
@@ -25,16 +22,9 @@ func takeUDP(file *os.File) (fd int, err error) {
 	return fd, errors.Join(controlErr, err)
 }
 
-// prepareUDP enlarges a socket's buffers and, if it is bound to every address,
+// prepareUDP keeps a socket's replies whole and, if it is bound to every address,
 // has the kernel tell which one each query was sent to.
 func prepareUDP(fd int) error {
-	for forced, plain := range map[int]int{unix.SO_RCVBUFFORCE: unix.SO_RCVBUF, unix.SO_SNDBUFFORCE: unix.SO_SNDBUF} {
-		if unix.SetsockoptInt(fd, unix.SOL_SOCKET, forced, socketBuffer) != nil {
-			_ = unix.SetsockoptInt(fd, unix.SOL_SOCKET, plain, socketBuffer) // the default works too
-		}
-	}
-	// With CAP_NET_ADMIN, a reply can still leave after its address has moved on.
-	_ = unix.SetsockoptInt(fd, unix.SOL_IP, unix.IP_TRANSPARENT, 1)
 	// A forged ICMP message must not make replies fragment, which would help to
 	// forge those.
 	_ = unix.SetsockoptInt(fd, unix.SOL_IP, unix.IP_MTU_DISCOVER, unix.IP_PMTUDISC_OMIT)

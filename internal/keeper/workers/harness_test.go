@@ -15,7 +15,9 @@ import (
 	"golang.org/x/sys/unix"
 
 	"drover/internal/balancer"
+	"drover/internal/balancer/kernel"
 	"drover/internal/config"
+	"drover/internal/health"
 	"drover/internal/kube/lb"
 	"drover/internal/lab/labtest"
 	"drover/internal/notice"
@@ -131,10 +133,14 @@ func (f *fake) report(stream *os.File) {
 // A bench is a supervisor whose workers are fakes.
 type bench struct {
 	*Supervisor
-	t *testing.T
+	t     *testing.T
+	files map[string][]byte // of the bundle
 
-	mu    sync.Mutex
-	fakes []*fake
+	mu         sync.Mutex
+	fakes      []*fake
+	privileged []*fake
+	executed   []protocol.Execution
+	unconfined bool // the next worker
 }
 
 const brokenBinary = "/broken"
@@ -143,7 +149,9 @@ func newBench(t *testing.T, from *Handoff) *bench {
 	b := &bench{t: t}
 	var err error
 	b.Supervisor, err = NewSupervisor(Options{
-		Log: slog.New(slog.DiscardHandler), Start: b.start, Event: func(notice.Kind, string, string) {}, Changed: func() {},
+		Log: slog.New(slog.DiscardHandler), Start: b.start, StartPrivileged: b.startPrivileged,
+		Event: func(notice.Kind, string, string) {}, Changed: func() {},
+		CopyKeys: func() [][]byte { return nil },
 	}, 0, from)
 	b.must(err)
 	return b
@@ -166,6 +174,33 @@ func (b *bench) start(path string) (Process, Child, error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.fakes = append(b.fakes, f)
+	at := Child{Control: pair[0], Confined: !b.unconfined}
+	b.unconfined = false
+	return f, at, nil
+}
+
+// startPrivileged makes a process that only notes its commands.
+func (b *bench) startPrivileged(path string) (Process, Child, error) {
+	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_SEQPACKET|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return nil, Child{}, err
+	}
+	f := &fake{line: protocol.NewLine(pair[1]), done: make(chan struct{})}
+	h := protocol.Handlers{protocol.Locker: func(_ protocol.Header, fd int) { unix.Close(fd) }}
+	protocol.LoadKernel.Tell(h, func() kernel.Equipment { return kernel.Equipment{Refusal: path} })
+	protocol.Execute.Handle(h, func(e protocol.Execution) (health.Result, error) {
+		b.mu.Lock()
+		defer b.mu.Unlock()
+		b.executed = append(b.executed, e)
+		return health.Result{State: health.Up}, nil
+	})
+	go func() {
+		defer close(f.done)
+		_ = f.line.Serve(h) // until it is killed
+	}()
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.privileged = append(b.privileged, f)
 	return f, Child{Control: pair[0]}, nil
 }
 
@@ -188,7 +223,7 @@ const preamble = "cluster: lab\nnodes: 1\nsecret_file: secret\n"
 
 func (b *bench) configure(text string) {
 	b.t.Helper()
-	bundle := config.Bundle{Main: []byte(preamble + text)}
+	bundle := config.Bundle{Main: []byte(preamble + text), Files: b.files}
 	cfg, err := config.Parse(bundle, "/etc/drover")
 	b.must(err)
 	b.must(b.Configure(b.t.Context(), cfg, bundle, "/etc/drover", lb.Snapshot{}))

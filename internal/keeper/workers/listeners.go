@@ -41,6 +41,11 @@ func (s *Supervisor) openSockets() {
 			}
 		}
 	}
+	for _, socket := range sockets {
+		if !s.synced && socket.Listen.Protocol == config.UDP {
+			tuneUDP(socket.FD, cfg.DNS.Serves(socket.Listen.Endpoint))
+		}
+	}
 	s.spare, s.synced = append(s.spare, old...), s.synced && len(old) == 0
 	s.mu.Lock()
 	changed := !s.synced || len(unbound)+len(failed) > 0 || !slices.Equal(listens, s.listens)

@@ -29,35 +29,40 @@ type Process interface {
 	Wait() (*os.ProcessState, error)
 }
 
-// Starter runs a worker from the binary at path.
+// Starter runs a child from the binary at path.
 type Starter func(path string) (Process, Child, error)
 
-// Exec is the Starter of real processes, which get these flags. spawn must start them
-// from a thread that lives as long as the keeper; see child.Command.
-func Exec(flags []string, spawn func(start func() error) error) Starter {
+// Exec is the Starter of real processes with these arguments. spawn must start them from
+// a thread that lives as long as the keeper; see child.Command. With no confinement,
+// they have the keeper's rights.
+func Exec(args []string, spawn func(start func() error) error, confinement func() child.Confinement) Starter {
 	return func(path string) (Process, Child, error) {
-		cmd, control, err := child.Command(path, unix.SOCK_SEQPACKET, append([]string{"worker"}, flags...)...)
+		cmd, control, err := child.Command(path, unix.SOCK_SEQPACKET, args...)
 		if err != nil {
 			return nil, Child{}, err
 		}
 		defer cmd.ExtraFiles[0].Close()
 		cmd.Stdout, cmd.Stderr = os.Stderr, os.Stderr
+		if confinement != nil {
+			confinement().Apply(cmd)
+		}
 		if err := spawn(cmd.Start); err != nil {
 			unix.Close(control)
 			return nil, Child{}, err
 		}
-		return cmd.Process, Child{PID: cmd.Process.Pid, Control: control}, nil
+		return cmd.Process, Child{PID: cmd.Process.Pid, Control: control, Confined: confinement != nil}, nil
 	}
 }
 
-// process is the keeper's handle on one worker.
+// process is the keeper's handle on a worker, or on the privileged process.
 type process struct {
-	os   Process
-	pid  int
-	line protocol.Line
-	done chan struct{}
-	exit string          // how it ended; set before done closes
-	told protocol.Inputs // guarded by the supervisor's work
+	os    Process
+	at    Child
+	line  protocol.Line
+	done  chan struct{}
+	exit  string          // how it ended; set before done closes
+	told  protocol.Inputs // guarded by the supervisor's work
+	stale bool            // it has asked to be replaced; guarded by the supervisor's mu
 }
 
 func (s *Supervisor) start(path string) (*process, error) {
@@ -65,11 +70,17 @@ func (s *Supervisor) start(path string) (*process, error) {
 	if err != nil {
 		return nil, err
 	}
-	return watch(running, at), nil
+	return s.adopt(running, at, path), nil
+}
+
+func (s *Supervisor) adopt(worker Process, at Child, binary string) *process {
+	p := watch(worker, at)
+	go s.answerRequests(p, binary)
+	return p
 }
 
 func watch(running Process, at Child) *process {
-	p := &process{os: running, pid: at.PID, line: protocol.NewLine(at.Control), done: make(chan struct{})}
+	p := &process{os: running, at: at, line: protocol.NewLine(at.Control), done: make(chan struct{})}
 	go func() {
 		if state, err := running.Wait(); err != nil {
 			p.exit = err.Error()
@@ -87,6 +98,15 @@ func (p *process) ended() bool {
 	case <-p.done:
 		return true
 	default:
+		return false
+	}
+}
+
+func (p *process) endsWithin(patience time.Duration) bool {
+	select {
+	case <-p.done:
+		return true
+	case <-time.After(patience):
 		return false
 	}
 }
@@ -122,18 +142,16 @@ func (p *process) explain(ctx context.Context, err error) error {
 	if ctx.Err() != nil {
 		return errors.New("the worker does not answer")
 	}
-	select {
-	case <-p.done:
+	if p.endsWithin(200 * time.Millisecond) {
 		return fmt.Errorf("the worker ended (%s)", p.exit)
-	case <-time.After(200 * time.Millisecond):
-		return fmt.Errorf("talking to the worker: %w", err)
 	}
+	return fmt.Errorf("talking to the worker: %w", err)
 }
 
 // busy reports whether the worker has a thread that is running or waits for a
 // CPU. Such a worker is slow, not stuck, and a move would not help it.
 func (p *process) busy() bool {
-	stats, _ := filepath.Glob(fmt.Sprintf("/proc/%d/task/*/stat", p.pid)) // the pattern is well formed
+	stats, _ := filepath.Glob(fmt.Sprintf("/proc/%d/task/*/stat", p.at.PID)) // the pattern is well formed
 	for _, path := range stats {
 		stat, err := os.ReadFile(path)
 		if i := bytes.LastIndexByte(stat, ')'); err == nil && i >= 0 && bytes.HasPrefix(stat[i:], []byte(") R")) {

@@ -38,6 +38,26 @@ func openSocket(l config.Listen) (Socket, error) {
 	return s, explainBind(l, err)
 }
 
+// The buffers of a UDP listener hold a burst, or what comes while no worker runs.
+const dnsBuffer, balancerBuffer = 1 << 20, 4 << 20
+
+// tuneUDP sets the options that take CAP_NET_ADMIN. A socket works without them.
+func tuneUDP(fd int, forDNS bool) {
+	enlarge := func(forced, plain, size int) {
+		if unix.SetsockoptInt(fd, unix.SOL_SOCKET, forced, size) != nil {
+			_ = unix.SetsockoptInt(fd, unix.SOL_SOCKET, plain, size)
+		}
+	}
+	if forDNS {
+		enlarge(unix.SO_RCVBUFFORCE, unix.SO_RCVBUF, dnsBuffer)
+		enlarge(unix.SO_SNDBUFFORCE, unix.SO_SNDBUF, dnsBuffer)
+	} else {
+		enlarge(unix.SO_RCVBUFFORCE, unix.SO_RCVBUF, balancerBuffer)
+	}
+	// With this, an answer can still leave after its address has moved on.
+	_ = unix.SetsockoptInt(fd, unix.SOL_IP, unix.IP_TRANSPARENT, 1)
+}
+
 func explainBind(l config.Listen, err error) error {
 	switch {
 	case err == nil:

@@ -6,6 +6,7 @@ import (
 	"context"
 	"crypto/rand"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"log/slog"
 	"net/netip"
@@ -15,6 +16,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"drover/internal/balancer/kernel"
 	"drover/internal/child"
 	"drover/internal/config"
 	"drover/internal/health"
@@ -27,11 +29,12 @@ import (
 
 // Options are what a Supervisor needs.
 type Options struct {
-	Log     *slog.Logger
-	Start   Starter
-	NoExec  bool // no check may run a command
-	Event   notice.Recorder
-	Changed func() // Health may have changed; must not block
+	Log *slog.Logger
+	// Start is for workers, and StartPrivileged for the process that has the rights which they lack.
+	Start, StartPrivileged Starter
+	NoExec                 bool // no check may run a command
+	Event                  notice.Recorder
+	Changed                func() // Health may have changed; must not block
 	// CopyKeys authenticate the kernel path's copies of flows, the one in use first.
 	CopyKeys func() [][]byte
 	// Exemptions keeps other programs' NAT from the self-check. Without it, NAT is not looked at.
@@ -47,17 +50,20 @@ type Supervisor struct {
 	hurry     chan struct{} // asks for a self-check now
 	nat       natWatch
 	kernelKeeper
+	privilegedKeeper
 
 	// work is held across every change of workers, sockets or their settings.
-	work   sync.Mutex
-	synced bool     // the current worker has the config and the sockets
-	spare  []Socket // no longer wanted, but it may still accept on them
+	work      sync.Mutex
+	synced    bool     // the current worker has the config and the sockets
+	excerpted string   // the digest of the bundle that the setup is from
+	spare     []Socket // no longer wanted, but it may still accept on them
 
 	mu      sync.Mutex // guards the rest, and is never held for long
 	cfg     *config.Config
 	written []config.Listen // its listeners
 	uses    map[string]use  // by floating address
 	setup   protocol.Setup
+	grants  grants
 	current *process
 	retired []*process // of earlier binaries, with connections left
 	sockets []Socket
@@ -77,7 +83,13 @@ type Supervisor struct {
 // afresh if that is nil.
 func NewSupervisor(opts Options, ports config.Ports, from *Handoff) (*Supervisor, error) {
 	s := &Supervisor{opts: opts, wake: make(chan struct{}, 1), hurry: make(chan struct{}, 1), reach: map[string]protocol.Reach{}}
-	s.reorder, s.setup.Inputs = make(chan struct{}, 1), protocol.Inputs{}
+	s.reorder, s.setup.Inputs, s.binary = make(chan struct{}, 1), protocol.Inputs{}, child.Self
+	var err error
+	if from != nil && from.Locker != nil {
+		s.locker = *from.Locker
+	} else if s.locker, err = kernel.NewLocker(); err != nil {
+		return nil, fmt.Errorf("making the kernel path's locker: %w", err)
+	}
 	if from != nil {
 		return s, s.inherit(from)
 	}
@@ -95,8 +107,17 @@ func NewSupervisor(opts Options, ports config.Ports, from *Handoff) (*Supervisor
 func (s *Supervisor) Configure(ctx context.Context, cfg *config.Config, bundle config.Bundle, base string, kubernetes lb.Snapshot) error {
 	s.work.Lock()
 	defer s.work.Unlock()
+	excerpt, digest := s.setup.Excerpt, bundle.Digest()
+	if digest != s.excerpted || excerpt.Bare != bundle.Bare {
+		fresh, err := cfg.Excerpt(bundle, base)
+		if err != nil {
+			return err
+		}
+		excerpt, s.excerpted = &fresh, digest
+	}
 	s.mu.Lock()
-	s.cfg, s.setup.Bundle, s.setup.Base, s.setup.NoExec = cfg, bundle, base, s.opts.NoExec
+	s.cfg, s.grants = cfg, grant(cfg, s.opts.NoExec, s.grants)
+	s.setup.Excerpt, s.setup.Base, s.setup.NoExec = excerpt, base, s.opts.NoExec
 	s.setup.Kubernetes, s.written, s.uses = kubernetes, cfg.Listens(), map[string]use{}
 	s.mu.Unlock()
 	s.synced = false
@@ -119,6 +140,7 @@ func (s *Supervisor) Run(ctx context.Context) {
 		s.work.Lock()
 		err := s.reconcile(ctx)
 		s.work.Unlock()
+		err = errors.Join(err, s.renew(ctx))
 		if err != nil && ctx.Err() == nil {
 			s.opts.Log.Error("the worker is not running as it should", "error", err)
 		}
@@ -241,6 +263,10 @@ func (s *Supervisor) hear(p *process, n protocol.News) (current bool) {
 			}
 		}
 		s.reach, s.warnings, s.setup.Vetoes = n.Reach, n.Warnings, n.Vetoes
+		if n.Stale {
+			p.stale = true
+			wakeup.Raise(s.wake)
+		}
 		if n.Scanned != nil { // a new worker asks these hosts first, and has found none until then
 			s.setup.Scanned = n.Scanned
 		}
@@ -286,4 +312,5 @@ func (s *Supervisor) Stop() {
 		})
 	}
 	stops.Wait()
+	s.withoutPrivileged(func() { s.stopped = true })
 }

@@ -12,6 +12,7 @@ import (
 
 	"drover/internal/balancer"
 	"drover/internal/balancer/kernel"
+	"drover/internal/child"
 	"drover/internal/health"
 	"drover/internal/wakeup"
 	"drover/internal/worker/protocol"
@@ -28,8 +29,9 @@ type Handoff struct {
 
 // Child is a running worker.
 type Child struct {
-	PID     int `json:"pid"`
-	Control int `json:"control"`
+	PID      int  `json:"pid"`
+	Control  int  `json:"control"`
+	Confined bool `json:"confined,omitempty"`
 }
 
 // FDs lists the descriptors that must stay open across the exec.
@@ -65,9 +67,17 @@ func (s *Supervisor) Replace(ctx context.Context, path string) error {
 		p.kill()
 		return err
 	}
+	s.succeed(ctx, p)
+	if s.usesKernel() {
+		s.orderKernel(ctx, callTimeout) // it gets the maps now, as an exec would make it wait
+	}
+	return nil
+}
+
+// succeed makes a worker the current one, and retires the one that was.
+func (s *Supervisor) succeed(ctx context.Context, p *process) {
 	s.turn.Lock()
 	defer s.turn.Unlock()
-	defer wakeup.Raise(s.reorder)
 	s.mu.Lock()
 	old := s.current
 	s.current = p
@@ -81,6 +91,21 @@ func (s *Supervisor) Replace(ctx context.Context, path string) error {
 		if _, err := call(context.WithoutCancel(ctx), old, protocol.Retire, protocol.Retirement{}); err != nil {
 			old.kill()
 		}
+	}
+}
+
+// renew replaces a worker that has asked for it, or that an earlier keeper has left
+// unconfined. That waits for the replicas, which so far only the inherited worker knows.
+func (s *Supervisor) renew(ctx context.Context) error {
+	s.mu.Lock()
+	p := s.current
+	due := p != nil && (p.stale || !p.at.Confined) && s.setup.Inputs[protocol.Replicas.Name] != nil
+	s.mu.Unlock()
+	if !due {
+		return nil
+	}
+	if err := s.Replace(ctx, child.Self); err != nil {
+		return fmt.Errorf("replacing it by a newly confined one: %w", err)
 	}
 	return nil
 }
@@ -103,12 +128,9 @@ func awaitChecks(ctx context.Context, p *process) {
 func (s *Supervisor) Suspend(exec func(*Handoff) error) error {
 	s.work.Lock()
 	defer s.work.Unlock()
-	s.turn.Lock()
-	locker := s.locker
-	s.turn.Unlock()
 	workers := s.workers()
 	s.mu.Lock()
-	h := &Handoff{Locker: locker, SelfCheck: s.selfCheck, Private: s.private, Sockets: slices.Clone(s.sockets)}
+	h := &Handoff{Locker: &s.locker, SelfCheck: s.selfCheck, Private: s.private, Sockets: slices.Clone(s.sockets)}
 	serving := len(workers) > 0 && workers[0] == s.current
 	s.mu.Unlock()
 	if !serving {
@@ -124,23 +146,25 @@ func (s *Supervisor) Suspend(exec func(*Handoff) error) error {
 		_ = p.line.Control(func(fd uintptr) { // it fails for a worker that has ended
 			var control int // a copy, which that worker's end cannot close meanwhile
 			control, err = unix.FcntlInt(fd, unix.F_DUPFD_CLOEXEC, 0)
-			h.Workers = append(h.Workers, Child{p.pid, control})
+			h.Workers = append(h.Workers, Child{p.at.PID, control, p.at.Confined})
 		})
 		if err != nil {
 			return err
 		}
 	}
-	return exec(h)
+	var err error
+	s.withoutPrivileged(func() { err = exec(h) })
+	return err
 }
 
 func (s *Supervisor) inherit(h *Handoff) error {
-	s.selfCheck, s.private, s.sockets, s.locker = h.SelfCheck, h.Private, h.Sockets, h.Locker
+	s.selfCheck, s.private, s.sockets = h.SelfCheck, h.Private, h.Sockets
 	for i, w := range h.Workers {
-		child, err := os.FindProcess(w.PID)
+		running, err := os.FindProcess(w.PID)
 		if err != nil {
 			return fmt.Errorf("finding the worker: %w", err)
 		}
-		p := watch(child, w)
+		p := s.adopt(running, w, child.Self)
 		if i == 0 {
 			s.current = p
 		} else {

@@ -1,6 +1,7 @@
 package protocol
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -39,6 +40,16 @@ func NewLine(fd int) Line {
 	return Line{raw, file}
 }
 
+// Keeper is a child's first step; see child.Keeper.
+func Keeper() (Line, error) {
+	conn, err := child.Keeper()
+	if err != nil {
+		return Line{}, err
+	}
+	raw, err := conn.SyscallConn()
+	return Line{raw, conn}, err
+}
+
 // Send passes a descriptor to the other end.
 func (l Line) Send(ctx context.Context, h Header, fd int) error {
 	h.Version = Version
@@ -51,7 +62,7 @@ func (l Line) Send(ctx context.Context, h Header, fd int) error {
 			err = unix.Sendmsg(int(line), packet, unix.UnixRights(fd), nil, unix.MSG_DONTWAIT|unix.MSG_NOSIGNAL)
 		})
 		if closed != nil || !errors.Is(err, unix.EAGAIN) {
-			return errors.Join(closed, err)
+			return cmp.Or(closed, err)
 		}
 		if !wakeup.Sleep(ctx, 5*time.Millisecond) {
 			return ctx.Err()
@@ -108,7 +119,7 @@ func receive(socket syscall.RawConn, data []byte, room int) (n int, fds []int, e
 		return !errors.Is(err, unix.EAGAIN)
 	})
 	if closed != nil || err != nil {
-		return 0, nil, errors.Join(closed, err)
+		return 0, nil, cmp.Or(closed, err)
 	}
 	if messages, _ := unix.ParseSocketControlMessage(control[:size]); len(messages) > 0 { // the kernel wrote them
 		fds, _ = unix.ParseUnixRights(&messages[0])

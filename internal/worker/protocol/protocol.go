@@ -1,4 +1,5 @@
-// Package protocol is what the keeper and a worker say to each other.
+// Package protocol is what the keeper says to a worker and to the privileged process,
+// and they to it.
 //
 // The two talk over a SOCK_SEQPACKET pair. Each packet is a header and one file
 // descriptor: a listening socket, or a fresh stream that carries one JSON request
@@ -27,7 +28,7 @@ type Name string
 // These are no Op.
 const (
 	Socket Name = "socket" // carries a listener for the next Configure
-	Locker Name = "locker" // carries the kernel path's locker
+	Locker Name = "locker" // carries the kernel path's locker, to the process that loads it
 	Watch  Name = "watch"  // carries an endless stream of News
 )
 
@@ -55,7 +56,9 @@ var (
 
 // Setup is all that a worker needs, besides the sockets sent before it.
 type Setup struct {
-	Bundle    config.Bundle    `json:"bundle"`
+	Excerpt *config.Excerpt `json:"excerpt,omitempty"`
+	// Bundle stands in for it under a keeper that confines no worker.
+	Bundle    config.Bundle    `json:"bundle,omitzero"`
 	Base      string           `json:"base"`
 	NoExec    bool             `json:"no_exec,omitempty"`
 	SelfCheck health.SelfCheck `json:"self_check"`
@@ -88,6 +91,8 @@ type News struct {
 	Warnings notice.Warnings `json:"warnings,omitempty"`
 	Vetoes   balancer.Vetoes `json:"vetoes,omitempty"`
 	Scanned  []netip.Addr    `json:"scanned,omitempty"`
+	// Stale asks for a new worker, as this one's confinement no longer fits; see child.Outdated.
+	Stale bool `json:"stale,omitempty"`
 }
 
 // Reach is whether a balancer can connect to any of its backends.
