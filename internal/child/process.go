@@ -7,7 +7,6 @@ import (
 	"errors"
 	"io"
 	"net"
-	"os"
 	"os/exec"
 	"sync"
 	"time"
@@ -54,7 +53,7 @@ func start[News any](ctx context.Context, opts Options[News]) (*process, error) 
 	output, errOutput := cmd.StdoutPipe()
 	var log io.Reader
 	if opts.ReadLog == nil {
-		cmd.Stderr = os.Stderr
+		cmd.Stderr = opts.Stderr
 	} else {
 		log, err = cmd.StderrPipe()
 	}

@@ -38,8 +38,10 @@ type Options[News any] struct {
 	Hear func(context.Context, News)
 	// Ended follows each child's end, once Talk and Hear have returned.
 	Ended func(End)
-	// ReadLog, if set, gets the child's standard error, and returns why it died if that
-	// is in there. Otherwise the child shares the keeper's.
+	// Stderr gets the child's standard error, and must not block: a child that crashes
+	// ends only once it has written its stack.
+	Stderr io.Writer
+	// ReadLog, if set, reads that in its place, and returns why the child died if that is in there.
 	ReadLog func(io.Reader) (lastWords string)
 }
 

@@ -62,7 +62,11 @@ SIGHUP reloads the config.`,
 	return cmd
 }
 
-func newWorkerCommand() *cobra.Command { return childCommand("worker", "worker", worker.Serve) }
+func newWorkerCommand() *cobra.Command {
+	cmd := childCommand("worker", "worker", worker.Serve)
+	cmd.SetErr(os.Stdout) // its access log must not pass through the keeper; see workers.Exec
+	return cmd
+}
 
 func newPrivilegedProcessCommand() *cobra.Command {
 	return childCommand(privileged.ChildCommand, "priv", privileged.Serve)

@@ -54,6 +54,7 @@ func newProbe(check config.Check, target netip.AddrPort) *probe {
 		p.env = []string{
 			"DROVER_BACKEND_IP=" + target.Addr().String(),
 			"DROVER_BACKEND_PORT=" + strconv.Itoa(int(target.Port())),
+			"NO_PROXY=*", "no_proxy=*", // clients are sent straight to the backend, so its check goes that way too
 		}
 	}
 	return p

@@ -173,8 +173,8 @@ func (n *node) open(from *handoff) (err error) {
 	n.mesh.Configure(cfg)
 	n.workers, err = workers.NewSupervisor(workers.Options{
 		Log: n.log.Logger, Event: n.journal.Record, Changed: inbox.Poke,
-		Start:           workers.Exec(append([]string{"worker"}, n.opts.Logging.Args()...), n.main.do, n.workerConfinement(cfg.Ports)),
-		StartPrivileged: workers.Exec([]string{privileged.ChildCommand}, n.main.do, nil),
+		Start:           workers.Exec(append([]string{"worker"}, n.opts.Logging.Args()...), n.log.Raw(), n.main.do, n.workerConfinement(cfg.Ports)),
+		StartPrivileged: workers.Exec([]string{privileged.ChildCommand}, n.log.Raw(), n.main.do, nil),
 		CopyKeys:        func() [][]byte { return n.keys.DeriveAll("flow copies") }, NoExec: n.opts.NoExec,
 		Exemptions: netfilter.New(netfilter.Name(cfg.Ports)+"-check", -1),
 	}, cfg.Ports, from.Workers)

@@ -24,7 +24,7 @@ type dashboard struct {
 
 func (n *node) openWeb() {
 	n.web = web.NewSupervisor(web.Options{
-		Log: n.log.Logger, Args: n.opts.Logging.Args(), Event: n.journal.Record, Settings: n.webSettings,
+		Log: n.log.Logger, Stderr: n.log.Raw(), Args: n.opts.Logging.Args(), Event: n.journal.Record, Settings: n.webSettings,
 		Confine: n.confinement(child.Web),
 		Routes:  n.controlRoutes, Condition: n.condition, Logout: n.logout,
 		Events: func(after uint64) ([]notice.Event, uint64, <-chan struct{}) {

@@ -27,6 +27,7 @@ const (
 
 func (s *Store) newSupervisor() *child.Supervisor[wire.Message] {
 	supervisor := child.NewSupervisor(child.Options[wire.Message]{
+		Env:  []string{"NO_PROXY=*"}, // etcd would send even what is for a Unix socket to $HTTP_PROXY
 		Args: []string{ChildCommand}, Silence: killAfter, Grace: stopWithin,
 		Talk: s.talk, Hear: s.hear, Ended: s.ended, ReadLog: s.passLog,
 	})

@@ -3,6 +3,7 @@ package web
 import (
 	"context"
 	"encoding/json"
+	"io"
 	"log/slog"
 	"net"
 	"net/http"
@@ -32,7 +33,8 @@ const (
 // Options are what a Supervisor needs.
 type Options struct {
 	Log      *slog.Logger
-	Args     []string // flags for the child
+	Stderr   io.Writer // for the child
+	Args     []string  // flags for the child
 	Event    notice.Recorder
 	Settings func() Settings
 	Confine  func() child.Confinement
@@ -66,7 +68,7 @@ func NewSupervisor(opts Options) *Supervisor {
 	s.child = child.NewSupervisor(child.Options[news]{
 		Args:    append([]string{ChildCommand}, opts.Args...),
 		Env:     append(child.ProxyVariables(), "GOMAXPROCS=1"), // that leaves the other cores to the traffic
-		Confine: opts.Confine,
+		Confine: opts.Confine, Stderr: opts.Stderr,
 		// It lingers, since the call that removes the dashboard may have come through it.
 		Silence: killAfter, Grace: briefGrace, Linger: longGrace,
 		Talk: s.talk, Hear: s.hear, Ended: s.ended,

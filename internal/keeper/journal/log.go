@@ -52,6 +52,9 @@ func NewLog(w io.Writer, s LogSettings) *Log {
 	return &Log{logger(q), q}
 }
 
+// Raw takes lines that another process has written, and never makes it wait either.
+func (l *Log) Raw() io.Writer { return l.queue }
+
 // Flush waits, for a moment at most, until the lines so far are written.
 func (l *Log) Flush() {
 	timeout := time.After(200 * time.Millisecond)

@@ -7,6 +7,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"log/slog"
 	"net/netip"
 	"reflect"
@@ -35,7 +36,8 @@ const (
 // Options configure an Integration.
 type Options struct {
 	Log     *slog.Logger
-	Args    []string // flags for the process
+	Stderr  io.Writer // for the process
+	Args    []string  // flags for the process
 	Control *control.Control
 	Confine func() child.Confinement
 	Node    string

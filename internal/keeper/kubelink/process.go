@@ -23,7 +23,7 @@ const (
 func (l *Integration) newSupervisor() *child.Supervisor[agent.Message] {
 	return child.NewSupervisor(child.Options[agent.Message]{
 		Args: append([]string{agent.Command}, l.opts.Args...), Silence: killAfter, Grace: stopWithin, Linger: stopWithin,
-		Env: child.ProxyVariables(), Confine: l.opts.Confine,
+		Confine: l.opts.Confine, Stderr: l.opts.Stderr,
 		Talk: l.sendOrders, Hear: l.receive, Ended: l.ended,
 	})
 }

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"path/filepath"
 	"time"
@@ -35,14 +36,17 @@ type Starter func(path string) (Process, Child, error)
 // Exec is the Starter of real processes with these arguments. spawn must start them from
 // a thread that lives as long as the keeper; see child.Command. With no confinement,
 // they have the keeper's rights.
-func Exec(args []string, spawn func(start func() error) error, confinement func() child.Confinement) Starter {
+//
+// Their standard output is the keeper's log. Their standard error goes
+// to stderr, which must not block: one that crashes ends only once it has written its stack.
+func Exec(args []string, stderr io.Writer, spawn func(start func() error) error, confinement func() child.Confinement) Starter {
 	return func(path string) (Process, Child, error) {
 		cmd, control, err := child.Command(path, unix.SOCK_SEQPACKET, args...)
 		if err != nil {
 			return nil, Child{}, err
 		}
 		defer cmd.ExtraFiles[0].Close()
-		cmd.Stdout, cmd.Stderr = os.Stderr, os.Stderr
+		cmd.Stdout, cmd.Stderr = os.Stderr, stderr
 		if confinement != nil {
 			confinement().Apply(cmd)
 		}
