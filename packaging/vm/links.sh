@@ -33,10 +33,11 @@ failover() {
 }
 
 links() {
-  local name active
+  local name active edit=
   for name in "${!networks[@]}"; do
-    configure "/^addresses:/a\\  $name: [10.0.${networks[$name]}.100, \"2001:db8:${networks[$name]}::100\"]"
+    edit+="/^addresses:/a\\  $name: [10.0.${networks[$name]}.100, \"2001:db8:${networks[$name]}::100\"]"$'\n'
   done
+  configure "$edit"
   # The client never asks again who has an address, so only an announcement can tell it.
   on client "sysctl -qw net.ipv{4,6}.neigh.{bond0,vlan7,br0}.{base_reachable_time_ms=3600000,delay_first_probe_time=3600}"
 
@@ -56,6 +57,10 @@ links() {
   say "a failover on a bridge"
   hold bridge n3
   failover bridge n3 eth4
+  say "and on one whose carrier a guest's port keeps up"
+  on n2 ip link add guest up master br0 type dummy
+  hold bridge n2
+  failover bridge n2 eth4
 
   say "all three move when their holder loses power, and it rejoins at boot"
   for name in "${!networks[@]}"; do
