@@ -9,12 +9,9 @@ differs() { [[ $("${@:2}") != "$1" ]]; }
 serves() { curl -fsS --noproxy '*' -m 10 http://$front/; }
 whole() { has "$1" "drover status" "3 of 3 voters up"; }
 
-# configure SED-SCRIPT edits the config on every node, and applies it.
+# configure SED-SCRIPT edits the first node's config, and applies it.
 configure() {
-  local node
-  for node in "${nodes[@]}"; do
-    on "$node" "sed -i ${1@Q} /etc/drover/drover.yaml"
-  done
+  on n1 "sed -i ${1@Q} /etc/drover/drover.yaml"
   eventually on n1 drover apply /etc/drover/drover.yaml
 }
 
@@ -70,7 +67,8 @@ upgrade() {
   local node pid nap
   say "an upgrade keeps the keepers, a connection, the replicas and their limits"
   on client systemd-run --quiet busybox nc -ll -p 7 -e cat
-  configure 's/^balancers: {/&echo: {listen: front:7000, backends: 192.0.2.14:7}, /
+  # Each check makes a server fork, which is dear under emulation.
+  configure 's/^balancers: {/&echo: {listen: front:7000, backends: 192.0.2.14:7}, /; s/backends: /check: {interval: 20s}, &/g
 $a services: {nap: {replicas: all, command: [sleep, infinity], resources: {cpu: 0.1, memory: 32MiB}}}'
   eventually has n1 "drover status" "nap *3 of 3"
   eventually has n1 "drover status" "echo .*1 of 1 up"
@@ -106,8 +104,7 @@ reload() {
   on n2 "echo 'bad: key' >>/etc/drover/drover.yaml && ! systemctl reload drover 2>/dev/null"
   rolled() { eventually has "$1" "ps -o args= -C sleep | xargs" "^sleep 1d$"; }
   together rolled "${nodes[@]}"
-  on n2 "sed -i '/^bad/d; s/infinity/1d/' /etc/drover/drover.yaml"
-  on n3 "sed -i 's/infinity/1d/' /etc/drover/drover.yaml"
+  on n2 "sed -i '/^bad/d' /etc/drover/drover.yaml"
 }
 
 limits() {
