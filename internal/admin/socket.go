@@ -17,6 +17,8 @@ import (
 	"drover/internal/config"
 	"drover/internal/disk"
 	"drover/internal/notice"
+	"drover/internal/socket"
+	"drover/internal/wakeup"
 )
 
 const (
@@ -61,10 +63,7 @@ func (s *Socket) Run(ctx context.Context, settings func() config.AdminSocket) {
 	s.inherit(ctx)
 	for ctx.Err() == nil {
 		s.follow(ctx, settings())
-		select {
-		case <-ctx.Done():
-		case <-time.After(followEvery):
-		}
+		wakeup.Sleep(ctx, followEvery)
 	}
 	s.follow(ctx, config.AdminSocket{})
 }
@@ -125,20 +124,13 @@ func (s *Socket) serve(ctx context.Context, listener *net.UnixListener, path str
 		return s.settings.ReadOnly || s.listener != listener
 	}
 	s.sessions.Go(func() {
-		for places := make(chan struct{}, maxSessions); ; {
-			conn, err := listener.AcceptUnix()
-			switch {
-			case err == nil:
-				places <- struct{}{}
-				s.sessions.Go(func() {
-					s.node.converse(ctx, conn, readOnly)
-					<-places
-				})
-			case errors.Is(err, net.ErrClosed):
-				return
-			default:
-				time.Sleep(followEvery) // out of descriptors
-			}
+		places := make(chan struct{}, maxSessions)
+		for conn := range socket.Accepted(listener) {
+			places <- struct{}{}
+			s.sessions.Go(func() {
+				s.node.converse(ctx, conn.(*net.UnixConn), readOnly)
+				<-places
+			})
 		}
 	})
 }

@@ -56,7 +56,7 @@ func decodeBeacon(data []byte) (b beacon, err error) {
 // keepDiscovering calls and listens on the LANs while `nodes` is a count.
 // Broadcasts that name their interface need neither a route nor IGMP.
 func (m *Mesh) keepDiscovering(ctx context.Context) {
-	var s *socket
+	var s *udpSocket
 	var serving sync.WaitGroup
 	closeSocket := func() {
 		if s != nil {
@@ -97,7 +97,7 @@ func (m *Mesh) keepDiscovering(ctx context.Context) {
 	}
 }
 
-func callLANs(s *socket, self Member, lans []local, search bool) {
+func callLANs(s *udpSocket, self Member, lans []local, search bool) {
 	for _, l := range lans {
 		b := beacon{ID: self.ID, Addr: self.Addr, Via: l.addr(), Search: search}
 		s.sendVia(l.ifindex, l.addr(), everyone(l.addr()), kindBeacon, b.encode())
@@ -163,7 +163,7 @@ func (m *Mesh) lans() []local {
 	return lans
 }
 
-func (m *Mesh) serveBeacons(s *socket) {
+func (m *Mesh) serveBeacons(s *udpSocket) {
 	s.serve(func(_ netip.Addr, kind kind, body []byte) {
 		b, err := decodeBeacon(body)
 		if kind != kindBeacon || err != nil {

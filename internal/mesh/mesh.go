@@ -56,7 +56,7 @@ type Mesh struct {
 	opts   Options
 	log    *slog.Logger
 	memory *memory
-	socket atomic.Pointer[socket] // of the gossip port, while it is open
+	socket atomic.Pointer[udpSocket] // of the gossip port, while it is open
 
 	// Each of Run's loops sleeps on one of these.
 	wakeGossip, wakeDiscovery, wakeSurvey, wakeResolver, wakeNotifier, wakeSaver chan struct{}

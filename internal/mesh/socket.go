@@ -13,8 +13,8 @@ import (
 // the socket while ARP asks for it, and must not crowd out those for the living.
 const socketBuffer = 4 << 20
 
-// socket sends and receives envelopes on one UDP port, of every address.
-type socket struct {
+// udpSocket sends and receives envelopes on one UDP port, of every address.
+type udpSocket struct {
 	conn   *net.UDPConn
 	raw    syscall.RawConn
 	keys   *Keys
@@ -23,12 +23,12 @@ type socket struct {
 	inet6  bool       // false on a kernel without IPv6
 }
 
-func listenUDP(keys *Keys, port uint16, source netip.Addr) (*socket, error) {
+func listenUDP(keys *Keys, port uint16, source netip.Addr) (*udpSocket, error) {
 	conn, err := net.ListenUDP("udp", &net.UDPAddr{Port: int(port)})
 	if err != nil {
 		return nil, err
 	}
-	s := &socket{conn: conn, keys: keys, port: port, source: source}
+	s := &udpSocket{conn: conn, keys: keys, port: port, source: source}
 	if s.raw, err = conn.SyscallConn(); err == nil {
 		err = s.raw.Control(func(fd uintptr) {
 			domain, _ := unix.GetsockoptInt(int(fd), unix.SOL_SOCKET, unix.SO_DOMAIN)
@@ -44,13 +44,13 @@ func listenUDP(keys *Keys, port uint16, source netip.Addr) (*socket, error) {
 	return s, nil
 }
 
-func (s *socket) send(to netip.Addr, kind kind, body []byte) {
+func (s *udpSocket) send(to netip.Addr, kind kind, body []byte) {
 	s.sendVia(0, s.source, to, kind, body)
 }
 
 // sendVia sends through an interface, or by the routes if ifindex is 0. It
 // never waits, and a failure is as good as a loss.
-func (s *socket) sendVia(ifindex int, source, to netip.Addr, kind kind, body []byte) {
+func (s *udpSocket) sendVia(ifindex int, source, to netip.Addr, kind kind, body []byte) {
 	if to = to.Unmap(); !to.IsValid() || to.Is6() && !s.inet6 {
 		return
 	}
@@ -71,7 +71,7 @@ func (s *socket) sendVia(ifindex int, source, to netip.Addr, kind kind, body []b
 }
 
 // serve hands on every datagram until the socket is closed.
-func (s *socket) serve(accept func(from netip.Addr, kind kind, body []byte), refuse func(from netip.Addr, why error)) {
+func (s *udpSocket) serve(accept func(from netip.Addr, kind kind, body []byte), refuse func(from netip.Addr, why error)) {
 	buf := make([]byte, maxEnvelope)
 	for {
 		n, from, err := s.conn.ReadFromUDPAddrPort(buf)

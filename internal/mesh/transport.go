@@ -12,6 +12,7 @@ import (
 	"github.com/hashicorp/memberlist"
 
 	"drover/internal/shortage"
+	"drover/internal/socket"
 )
 
 const (
@@ -19,7 +20,6 @@ const (
 	// maxHandshakes bounds what connections without the secret can tie up.
 	maxHandshakes = 64
 	packetQueue   = 256
-	acceptPause   = 100 * time.Millisecond
 )
 
 // transport is memberlist's network: sealed datagrams and mutual TLS.
@@ -27,7 +27,7 @@ const (
 // memberlist's own encryption is not used. Its version byte is outside the
 // seal, so anyone can make it unpad a replayed packet that has no padding.
 type transport struct {
-	socket   *socket
+	socket   *udpSocket
 	listener net.Listener
 	refuse   func(from netip.Addr, why error)
 	packets  chan *memberlist.Packet
@@ -39,22 +39,22 @@ type transport struct {
 }
 
 func openTransport(keys *Keys, own netip.AddrPort, payload func([]byte), refuse func(netip.Addr, error)) (*transport, error) {
-	socket, err := listenUDP(keys, own.Port(), own.Addr())
+	udp, err := listenUDP(keys, own.Port(), own.Addr())
 	if err != nil {
 		return nil, err
 	}
 	listener, err := net.ListenTCP("tcp", &net.TCPAddr{Port: int(own.Port())})
 	if err != nil {
-		return nil, errors.Join(err, socket.conn.Close())
+		return nil, errors.Join(err, udp.conn.Close())
 	}
 	t := &transport{
-		socket: socket, listener: shortage.Client.Guard(listener), refuse: refuse,
+		socket: udp, listener: shortage.Client.Guard(listener), refuse: refuse,
 		packets: make(chan *memberlist.Packet, packetQueue), streams: make(chan net.Conn),
 	}
 	t.ctx, t.stop = context.WithCancel(context.Background())
 	t.workers.Go(t.accept)
 	t.workers.Go(func() {
-		socket.serve(func(from netip.Addr, kind kind, body []byte) {
+		udp.serve(func(from netip.Addr, kind kind, body []byte) {
 			if kind == kindPayload && payload != nil {
 				payload(body)
 			} else if kind == kindGossip {
@@ -73,36 +73,18 @@ func (t *transport) enqueue(from netip.Addr, body []byte) {
 	}
 }
 
-// accept ends the oldest handshake to make room for a new one, so that idle
-// connections cannot lock the nodes out.
 func (t *transport) accept() {
 	config := t.socket.keys.ServerTLS()
-	var pending [maxHandshakes]context.CancelFunc
-	for next := 0; ; next = (next + 1) % len(pending) {
-		conn, err := t.listener.Accept()
-		if errors.Is(err, net.ErrClosed) {
-			return
-		} else if err != nil {
-			time.Sleep(acceptPause) // out of file descriptors
-			continue
-		}
-		if pending[next] != nil {
-			pending[next]()
-		}
-		ctx, cancel := context.WithTimeout(t.ctx, streamTimeout)
-		pending[next] = cancel
-		t.workers.Go(func() {
-			defer cancel()
-			if stream := tls.Server(conn, config); stream.HandshakeContext(ctx) == nil {
-				select {
-				case t.streams <- stream:
-					return
-				case <-ctx.Done():
-				}
+	socket.Handshakes(t.ctx, t.listener, maxHandshakes, streamTimeout, func(ctx context.Context, conn net.Conn) {
+		if stream := tls.Server(conn, config); stream.HandshakeContext(ctx) == nil {
+			select {
+			case t.streams <- stream:
+				return
+			case <-ctx.Done():
 			}
-			_ = conn.Close()
-		})
-	}
+		}
+		_ = conn.Close()
+	})
 }
 
 func (t *transport) FinalAdvertiseAddr(string, int) (net.IP, int, error) {

@@ -134,10 +134,7 @@ func (l *guardConn) send(order guard.Order) {
 
 // awaitReport waits for the guard's first word.
 func (l *guardConn) awaitReport(patience time.Duration) {
-	select {
-	case <-l.heard:
-	case <-time.After(patience):
-	}
+	wakeup.Wait(context.Background(), l.heard, patience)
 }
 
 func (l *guardConn) state() (report guard.Report, ended bool) {

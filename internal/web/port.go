@@ -3,7 +3,6 @@ package web
 import (
 	"context"
 	"crypto/tls"
-	"errors"
 	"fmt"
 	"log/slog"
 	"net"
@@ -14,6 +13,7 @@ import (
 
 	"drover/internal/config"
 	"drover/internal/inbox"
+	"drover/internal/socket"
 )
 
 const (
@@ -97,13 +97,8 @@ func (p *port) open() (failures []error) {
 }
 
 func (p *port) accept(listener net.Listener) {
-	for {
-		raw, err := listener.Accept()
-		if errors.Is(err, net.ErrClosed) {
-			return
-		} else if err != nil {
-			time.Sleep(100 * time.Millisecond)
-		} else if conn := p.connCounter.take(raw); conn != nil {
+	for raw := range socket.Accepted(listener) {
+		if conn := p.connCounter.take(raw); conn != nil {
 			go p.greet(conn)
 		}
 	}

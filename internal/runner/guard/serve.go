@@ -15,6 +15,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"drover/internal/socket"
 	"drover/internal/wakeup"
 )
 
@@ -86,12 +87,7 @@ func closeInherited() {
 }
 
 func (g *guard) accept(listener net.Listener) {
-	for {
-		conn, err := listener.Accept()
-		if err != nil {
-			time.Sleep(100 * time.Millisecond)
-			continue
-		}
+	for conn := range socket.Accepted(listener) {
 		g.mu.Lock()
 		if g.report.Phase != Done {
 			g.talking.Go(func() { g.talk(conn) })

@@ -3,7 +3,6 @@ package member
 import (
 	"bufio"
 	"context"
-	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -14,6 +13,8 @@ import (
 	"time"
 
 	"go.etcd.io/etcd/server/v3/etcdserver/api/rafthttp"
+
+	"drover/internal/socket"
 )
 
 // Relay carries etcd's outgoing peer connections. etcd has no hook for dialing,
@@ -55,14 +56,7 @@ func (r *Relay) Serve(ctx context.Context, instances []Instance) error {
 }
 
 func (r *Relay) accept(ctx context.Context, listener net.Listener, instance Instance) {
-	for {
-		local, err := listener.Accept()
-		if errors.Is(err, net.ErrClosed) {
-			return
-		} else if err != nil {
-			time.Sleep(100 * time.Millisecond) // out of file descriptors
-			continue
-		}
+	for local := range socket.Accepted(listener) {
 		go r.carry(ctx, local, instance)
 	}
 }

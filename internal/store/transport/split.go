@@ -3,9 +3,10 @@ package transport
 import (
 	"context"
 	"crypto/tls"
-	"errors"
 	"net"
 	"time"
+
+	"drover/internal/socket"
 )
 
 const (
@@ -15,33 +16,16 @@ const (
 )
 
 // Split accepts connections until the listener closes, and hands each to the
-// handler of the protocol that its TLS handshake settles on. It ends the oldest
-// handshake to make room for a new one, so idle connections lock nobody out.
+// handler of the protocol that its TLS handshake settles on.
 func Split(ctx context.Context, listener net.Listener, secure func(net.Conn) *tls.Conn, http, grpc func(net.Conn)) {
-	var pending [maxHandshakes]context.CancelFunc
-	for next := 0; ; next = (next + 1) % len(pending) {
-		raw, err := listener.Accept()
-		if errors.Is(err, net.ErrClosed) {
-			return
-		} else if err != nil {
-			time.Sleep(100 * time.Millisecond) // out of file descriptors
-			continue
+	socket.Handshakes(ctx, listener, maxHandshakes, handshakeTimeout, func(ctx context.Context, raw net.Conn) {
+		switch conn := secure(raw); {
+		case conn.HandshakeContext(ctx) != nil:
+			conn.Close()
+		case conn.ConnectionState().NegotiatedProtocol == GRPC:
+			grpc(conn)
+		default:
+			http(conn)
 		}
-		if pending[next] != nil {
-			pending[next]()
-		}
-		ctx, cancel := context.WithTimeout(ctx, handshakeTimeout)
-		pending[next] = cancel
-		go func() {
-			defer cancel()
-			switch conn := secure(raw); {
-			case conn.HandshakeContext(ctx) != nil:
-				conn.Close()
-			case conn.ConnectionState().NegotiatedProtocol == GRPC:
-				grpc(conn)
-			default:
-				http(conn)
-			}
-		}()
-	}
+	})
 }

@@ -11,11 +11,11 @@ import (
 	"net/netip"
 	"slices"
 	"sync"
-	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
 
+	"drover/internal/socket"
 	"drover/internal/store/seal"
 )
 
@@ -107,7 +107,7 @@ func (l *Transport) Dial(ctx context.Context, node, to, protocol string) (net.Co
 	}
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
-	dialer := net.Dialer{Timeout: dialTimeout, KeepAliveConfig: keepAlive(), Control: setUserTimeout}
+	dialer := net.Dialer{Timeout: dialTimeout, KeepAliveConfig: keepAlive(), Control: socket.Control(setUserTimeout)}
 	if own.IsValid() && own.Is4() == addr.Is4() {
 		dialer.LocalAddr = net.TCPAddrFromAddrPort(netip.AddrPortFrom(own, 0))
 	}
@@ -133,7 +133,7 @@ func (l *Transport) Dial(ctx context.Context, node, to, protocol string) (net.Co
 
 // Listen opens the port on this node's address.
 func (l *Transport) Listen(ctx context.Context, addr netip.Addr) (net.Listener, error) {
-	config := net.ListenConfig{KeepAliveConfig: keepAlive(), Control: setUserTimeout}
+	config := net.ListenConfig{KeepAliveConfig: keepAlive(), Control: socket.Control(setUserTimeout)}
 	return config.Listen(ctx, "tcp", netip.AddrPortFrom(addr, l.port).String())
 }
 
@@ -180,10 +180,6 @@ func keepAlive() net.KeepAliveConfig {
 	return net.KeepAliveConfig{Enable: true, Idle: deadAfter - time.Second, Interval: time.Second, Count: 3}
 }
 
-func setUserTimeout(_, _ string, raw syscall.RawConn) error {
-	var err error
-	controlErr := raw.Control(func(fd uintptr) {
-		err = unix.SetsockoptInt(int(fd), unix.IPPROTO_TCP, unix.TCP_USER_TIMEOUT, int((deadAfter + time.Second).Milliseconds()))
-	})
-	return errors.Join(controlErr, err)
+func setUserTimeout(fd int) error {
+	return unix.SetsockoptInt(fd, unix.IPPROTO_TCP, unix.TCP_USER_TIMEOUT, int((deadAfter + time.Second).Milliseconds()))
 }

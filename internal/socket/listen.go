@@ -1,0 +1,14 @@
+package socket
+
+import (
+	"errors"
+	"syscall"
+)
+
+// Control is for the field of that name in a net.Dialer or a net.ListenConfig.
+func Control(set func(fd int) error) func(_, _ string, raw syscall.RawConn) error {
+	return func(_, _ string, raw syscall.RawConn) (err error) {
+		failed := raw.Control(func(fd uintptr) { err = set(int(fd)) })
+		return errors.Join(failed, err)
+	}
+}
