@@ -13,11 +13,19 @@ type Client struct{ http *http.Client }
 
 // NewClient returns a client. It connects for each call.
 func NewClient(dataDir string) *Client {
-	return &Client{&http.Client{Transport: &http.Transport{
+	return NewClientOver(&http.Transport{
 		DisableKeepAlives: true,
 		DialContext:       func(ctx context.Context, _, _ string) (net.Conn, error) { return dial(ctx, dataDir) },
-	}}}
+	})
 }
+
+// NewClientOver returns a client whose transport knows where to go.
+func NewClientOver(transport http.RoundTripper) *Client {
+	return &Client{&http.Client{Transport: transport}}
+}
+
+// anyHost begins a Client's URLs.
+const anyHost = "http://drover"
 
 // lookTimeout bounds the calls that change nothing.
 const lookTimeout = 10 * time.Second
@@ -29,7 +37,7 @@ func Do[Request, Answer any](ctx context.Context, c *Client, route Route[Request
 		ctx, cancel = context.WithTimeoutCause(ctx, lookTimeout, errors.New("the node does not answer; its keeper may be frozen"))
 		defer cancel()
 	}
-	return route.Call(ctx, c.http, "http://drover", request)
+	return route.Call(ctx, c.http, anyHost, request)
 }
 
 // Status describes the whole cluster.

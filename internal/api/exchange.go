@@ -22,22 +22,47 @@ type Route[Request, Answer any] struct{ Method, Path string }
 // reach it.
 type Refusal struct {
 	Message string `json:"error"`
+	// Code is for the refusals that a caller tells apart, with errors.Is. It travels in codeHeader.
+	Code string `json:"-"`
 }
 
+const codeHeader = "Drover-Code"
+
 func (r *Refusal) Error() string { return r.Message }
+
+// Is compares codes.
+func (r *Refusal) Is(target error) bool {
+	other, ok := target.(*Refusal)
+	return ok && r.Code != "" && r.Code == other.Code
+}
+
+// Saying returns the same refusal in other words.
+func (r *Refusal) Saying(format string, args ...any) *Refusal {
+	return &Refusal{fmt.Sprintf(format, args...), r.Code}
+}
 
 // Serve adds the route to mux.
 func (r Route[Request, Answer]) Serve(mux *http.ServeMux, do func(context.Context, Request) (Answer, error)) {
 	mux.HandleFunc(r.Method+" "+r.Path, func(w http.ResponseWriter, req *http.Request) {
 		var request Request
 		if err := json.NewDecoder(http.MaxBytesReader(w, req.Body, maxBody)).Decode(&request); err != nil && !errors.Is(err, io.EOF) {
-			reply(w, http.StatusBadRequest, Refusal{"unreadable request: " + err.Error()})
-		} else if answer, err := do(req.Context(), request); err != nil {
-			reply(w, http.StatusConflict, Refusal{err.Error()})
-		} else {
-			reply(w, http.StatusOK, answer)
+			reply(w, http.StatusBadRequest, Refusal{Message: "unreadable request: " + err.Error()})
+			return
 		}
+		answer, err := do(req.Context(), request)
+		answerWith(w, answer, err)
 	})
+}
+
+func answerWith[Answer any](w http.ResponseWriter, answer Answer, err error) {
+	if err == nil {
+		reply(w, http.StatusOK, answer)
+		return
+	}
+	if refusal, ok := errors.AsType[*Refusal](err); ok && refusal.Code != "" {
+		w.Header().Set(codeHeader, refusal.Code)
+	}
+	reply(w, http.StatusConflict, Refusal{Message: err.Error()})
 }
 
 func reply[Body any](w http.ResponseWriter, status int, body Body) {
@@ -54,24 +79,35 @@ func (r Route[Request, Answer]) Call(ctx context.Context, client *http.Client, b
 			return answer, err
 		}
 	}
-	req, err := http.NewRequestWithContext(ctx, r.Method, base+r.Path, bytes.NewReader(body))
+	return receive[Answer](send(ctx, client, r.Method, base+r.Path, bytes.NewReader(body)))
+}
+
+// send turns every status but OK into a Refusal.
+func send(ctx context.Context, client *http.Client, method, target string, body io.Reader) (*http.Response, error) {
+	request, err := http.NewRequestWithContext(ctx, method, target, body)
 	if err != nil {
-		return answer, err
+		return nil, err
 	}
-	resp, err := client.Do(req)
-	if wrapped := (*url.Error)(nil); errors.As(err, &wrapped) {
-		return answer, wrapped.Err
-	} else if err != nil {
-		return answer, err
+	response, err := client.Do(request)
+	if wrapped, ok := errors.AsType[*url.Error](err); ok {
+		return nil, wrapped.Err
+	} else if err != nil || response.StatusCode == http.StatusOK {
+		return response, err
 	}
-	defer resp.Body.Close()
-	decoder := json.NewDecoder(io.LimitReader(resp.Body, maxBody))
-	if resp.StatusCode == http.StatusOK {
-		return answer, decoder.Decode(&answer)
+	refusal, err := receive[Refusal](response, nil)
+	if err != nil || refusal.Message == "" {
+		refusal.Message = fmt.Sprintf("the node answered %q to %s; it may run another version of drover", response.Status, request.URL.Path)
 	}
-	refusal := &Refusal{}
-	if decoder.Decode(refusal) != nil || refusal.Message == "" {
-		refusal.Message = fmt.Sprintf("the node answered %q to %s; it may run another version of drover", resp.Status, r.Path)
+	refusal.Code = response.Header.Get(codeHeader)
+	return nil, &refusal
+}
+
+// receive reads the JSON of what send has returned.
+func receive[Answer any](response *http.Response, failure error) (answer Answer, err error) {
+	if failure != nil {
+		return answer, failure
 	}
-	return answer, refusal
+	defer response.Body.Close()
+	err = json.NewDecoder(io.LimitReader(response.Body, maxBody)).Decode(&answer)
+	return answer, err
 }

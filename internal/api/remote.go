@@ -115,7 +115,7 @@ func (r Remote) tls() *tls.Config {
 
 // NewFailingClient returns a client whose every call fails with err.
 func NewFailingClient(err error) *Client {
-	return &Client{&http.Client{Transport: roundTripper(func(*http.Request) (*http.Response, error) { return nil, err })}}
+	return NewClientOver(roundTripper(func(*http.Request) (*http.Response, error) { return nil, err }))
 }
 
 type roundTripper func(*http.Request) (*http.Response, error)

@@ -1,10 +1,8 @@
 package store
 
 import (
-	"bytes"
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -17,9 +15,9 @@ import (
 
 // Propose makes a revision, unless the current one has the same digest.
 func (s *Store) Propose(ctx context.Context, p wire.Proposal) (wire.Proposed, error) {
-	made, err := call[wire.Proposed](ctx, s, wire.Propose, p)
-	if failure, answered := errors.AsType[*wire.Error](err); err != nil && (!answered || failure == errAway) {
-		err = &wire.Error{Code: wire.ErrUndecided.Code, Message: fmt.Sprintf("%v, so %v", err, wire.ErrUndecided)}
+	made, err := call(ctx, s, wire.Propose, p)
+	if failure, answered := errors.AsType[*api.Refusal](err); err != nil && (!answered || failure == errAway) {
+		err = wire.ErrUndecided.Saying("%v, so %v", err, wire.ErrUndecided)
 	}
 	return made, err
 }
@@ -27,99 +25,84 @@ func (s *Store) Propose(ctx context.Context, p wire.Proposal) (wire.Proposed, er
 // Revision reads a revision. Number 0 asks for the current one, whose number is
 // 0 if there is none, and whose content is empty if no secret here opens it.
 func (s *Store) Revision(ctx context.Context, number int64) (wire.Revision, error) {
-	return call[wire.Revision](ctx, s, wire.Read, number)
+	return call(ctx, s, wire.Read, number)
 }
 
 // Revisions lists the revisions that are kept, oldest first.
 func (s *Store) Revisions(ctx context.Context) ([]api.Revision, error) {
-	return call[[]api.Revision](ctx, s, wire.Revisions, struct{}{})
+	return call(ctx, s, wire.Revisions, api.None{})
 }
 
 // Goroutines counts those of the store process.
 func (s *Store) Goroutines(ctx context.Context) (int, error) {
-	return call[int](ctx, s, wire.Goroutines, struct{}{})
+	return call(ctx, s, wire.Goroutines, api.None{})
 }
 
 // Put sets or deletes a record. Every node gets it through Options.Records.
 func (s *Store) Put(ctx context.Context, record wire.Record) (wire.Goal, error) {
-	return call[wire.Goal](ctx, s, wire.Put, record)
+	return call(ctx, s, wire.Put, record)
 }
 
 // Fetch reads a record from a quorum.
 func (s *Store) Fetch(ctx context.Context, key string) (wire.Fetched, error) {
-	return call[wire.Fetched](ctx, s, wire.Fetch, key)
+	return call(ctx, s, wire.Fetch, key)
 }
 
 // Await waits, for a bounded time, until every node that is up has put a goal
 // into effect. It returns the nodes that have not.
 func (s *Store) Await(ctx context.Context, goal wire.Goal) ([]api.Lag, error) {
-	return call[[]api.Lag](ctx, s, wire.Await, goal)
+	return call(ctx, s, wire.Await, goal)
 }
 
 // Forget takes the node with this ID out of the store for good.
 func (s *Store) Forget(ctx context.Context, id string) (wire.Goal, error) {
-	return call[wire.Goal](ctx, s, wire.Forget, id)
+	return call(ctx, s, wire.Forget, id)
 }
 
-// Found founds a store on this node alone. Unless confirmed, it only says what
-// it would do, as do Recover and Restore.
-func (s *Store) Found(ctx context.Context, confirmed bool) (api.Upheaval, error) {
-	return call[api.Upheaval](ctx, s, wire.Found, confirmed)
+// Routes adds the routes of the control API that the store process answers by itself.
+func (s *Store) Routes(mux *http.ServeMux) {
+	passOn(mux, s, api.PostFound)
+	passOn(mux, s, api.PostRecover)
+	passOn(mux, s, api.PostCredentials)
+	api.ServeSnapshots(mux, s)
 }
 
-// Recover starts the next generation from this node's data.
-func (s *Store) Recover(ctx context.Context, confirmed bool) (api.Upheaval, error) {
-	return call[api.Upheaval](ctx, s, wire.Recover, confirmed)
+func passOn[Request, Answer any](mux *http.ServeMux, s *Store, route api.Route[Request, Answer]) {
+	route.Serve(mux, func(ctx context.Context, request Request) (Answer, error) { return call(ctx, s, route, request) })
 }
 
-// Restore starts the next generation from a snapshot.
+// Restore implements api.Snapshots.
 func (s *Store) Restore(ctx context.Context, snapshot io.Reader, confirmed bool) (result api.Upheaval, err error) {
-	path := wire.Restore
-	if confirmed {
-		path += "?confirmed"
-	}
-	err = s.request(ctx, path, snapshot, func(r io.Reader) error { return json.NewDecoder(r).Decode(&result) })
+	err = s.request(ctx, func(ctx context.Context, c *api.Client) (err error) {
+		result, err = c.Restore(ctx, snapshot, confirmed)
+		return err
+	})
 	return result, err
 }
 
-// Snapshot writes the store's data: sealed, or plain in etcd's snapshot format.
+// Snapshot implements api.Snapshots.
 func (s *Store) Snapshot(ctx context.Context, w io.Writer, plain bool) error {
-	path := wire.Snapshot
-	if plain {
-		path += "?plain"
-	}
-	return s.request(ctx, path, nil, func(r io.Reader) error {
-		_, err := io.Copy(w, r)
-		return err
-	})
+	return s.request(ctx, func(ctx context.Context, c *api.Client) error { return c.Snapshot(ctx, w, plain) })
 }
 
-// Unseal writes a snapshot in etcd's format, once it has read and checked all of it.
+// Unseal implements api.Snapshots.
 func (s *Store) Unseal(ctx context.Context, w io.Writer, snapshot io.Reader) error {
-	return s.request(ctx, wire.Unseal, snapshot, func(r io.Reader) error {
-		_, err := io.Copy(w, r)
+	return s.request(ctx, func(ctx context.Context, c *api.Client) error { return c.Unseal(ctx, w, snapshot) })
+}
+
+func call[Request, Answer any](ctx context.Context, s *Store, route api.Route[Request, Answer], request Request) (answer Answer, err error) {
+	err = s.request(ctx, func(ctx context.Context, c *api.Client) (err error) {
+		answer, err = api.Do(ctx, c, route, request)
 		return err
 	})
-}
-
-// Credentials issues an outside client's credentials.
-func (s *Store) Credentials(ctx context.Context, request api.CredentialsRequest) (api.Credentials, error) {
-	return call[api.Credentials](ctx, s, wire.Credentials, request)
-}
-
-func call[Result, Request any](ctx context.Context, s *Store, path string, request Request) (result Result, err error) {
-	body, err := json.Marshal(request)
-	if err == nil {
-		err = s.request(ctx, path, bytes.NewReader(body), func(r io.Reader) error { return json.NewDecoder(r).Decode(&result) })
-	}
-	return result, err
+	return answer, err
 }
 
 // errAway counts as a missing quorum: either way this node can change nothing.
-var errAway = &wire.Error{Code: wire.ErrNoQuorum.Code, Message: "this node's store process does not answer"}
+var errAway = wire.ErrNoQuorum.Saying("this node's store process does not answer")
 
 // request waits for a child that is starting, and gives up on one that is frozen.
-func (s *Store) request(ctx context.Context, path string, body io.Reader, read func(io.Reader) error) error {
+func (s *Store) request(ctx context.Context, use func(context.Context, *api.Client) error) error {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	clients := make(chan *http.ClientConn, 1)
@@ -141,33 +124,10 @@ func (s *Store) request(ctx context.Context, path string, body io.Reader, read f
 	case <-ctx.Done():
 		return context.Cause(ctx)
 	case client := <-clients:
-		answer, err := post(ctx, client, path, body)
-		if err == nil {
-			defer answer.Close()
-			err = read(answer)
-		}
-		if err == nil || errors.As(err, new(*wire.Error)) {
+		err := use(ctx, api.NewClientOver(client))
+		if err == nil || errors.As(err, new(*api.Refusal)) {
 			return err
 		}
 		return cmp.Or(context.Cause(ctx), fmt.Errorf("the store process broke off: %w", err))
 	}
-}
-
-func post(ctx context.Context, client *http.ClientConn, path string, body io.Reader) (io.ReadCloser, error) {
-	request, err := http.NewRequestWithContext(ctx, http.MethodPost, "http://store"+path, body)
-	if err != nil {
-		return nil, err
-	}
-	response, err := client.RoundTrip(request)
-	if err != nil {
-		return nil, err
-	} else if response.StatusCode == http.StatusOK {
-		return response.Body, nil
-	}
-	defer response.Body.Close()
-	failure := new(wire.Error)
-	if err := json.NewDecoder(response.Body).Decode(failure); err != nil {
-		return nil, err
-	}
-	return nil, failure
 }

@@ -6,6 +6,8 @@ import (
 	"crypto/x509"
 	"fmt"
 	"log/slog"
+	"net/http"
+	"net/http/httptest"
 	"net/netip"
 	"os"
 	"slices"
@@ -128,7 +130,7 @@ func must[T any](value T, err error) T {
 }
 
 func (n *node) credentials(t *testing.T, revoke bool) *tls.Config {
-	issued := must(n.Credentials(t.Context(), api.CredentialsRequest{Name: "test", Valid: time.Hour, Revoke: revoke}))
+	issued := must(ask(t.Context(), n, api.PostCredentials, api.CredentialsRequest{Name: "test", Valid: time.Hour, Revoke: revoke}))
 	config := &tls.Config{RootCAs: x509.NewCertPool(), Certificates: []tls.Certificate{must(tls.X509KeyPair(issued.Cert, issued.Key))}}
 	config.RootCAs.AppendCertsFromPEM(issued.CA)
 	return config
@@ -144,4 +146,17 @@ func (n *node) client(t *testing.T, config *tls.Config) *clientv3.Client {
 	}))
 	t.Cleanup(func() { client.Close() })
 	return client
+}
+
+func (n *node) Found(ctx context.Context, confirmed bool) (api.Upheaval, error) {
+	return ask(ctx, n, api.PostFound, api.Confirmation{Confirmed: confirmed})
+}
+
+// ask calls a route that the keeper passes on to the store process.
+func ask[Request, Answer any](ctx context.Context, n *node, route api.Route[Request, Answer], request Request) (Answer, error) {
+	mux := http.NewServeMux()
+	n.Routes(mux)
+	server := httptest.NewServer(mux)
+	defer server.Close()
+	return route.Call(ctx, server.Client(), server.URL, request)
 }

@@ -25,15 +25,7 @@ func (c *Control) Routes(mux *http.ServeMux) {
 	api.PostDismiss.Serve(mux, func(context.Context, api.None) (api.None, error) { return api.None{}, c.revisions.Dismiss() })
 	api.PostForget.Serve(mux, c.forget)
 	api.GetRevisions.Serve(mux, func(ctx context.Context, _ api.None) ([]api.Revision, error) { return c.store.Revisions(ctx) })
-	api.PostCredentials.Serve(mux, c.store.Credentials)
-	api.PostFound.Serve(mux, func(ctx context.Context, r api.Confirmation) (api.Upheaval, error) {
-		return c.store.Found(ctx, r.Confirmed)
-	})
-	api.PostRecover.Serve(mux, func(ctx context.Context, r api.Confirmation) (api.Upheaval, error) {
-		return c.store.Recover(ctx, r.Confirmed)
-	})
-	api.ServeSnapshots(mux, c.store.Snapshot, c.store.Restore)
-	api.ServeUnseal(mux, c.store.Unseal)
+	c.store.Routes(mux)
 }
 
 func (c *Control) forget(ctx context.Context, request api.ForgetRequest) (api.None, error) {

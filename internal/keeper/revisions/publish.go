@@ -79,8 +79,8 @@ func (r *Revisions) tryPublish(ctx context.Context, how intent, build builder) (
 		return made, nil
 	}
 	if how.base != nil && *how.base != head.Revision.Number {
-		return made, &wire.Error{Code: wire.ErrStale.Code, Message: fmt.Sprintf(
-			"the plan is stale: it was made at revision %d, and the cluster is at %d", *how.base, head.Revision.Number)}
+		return made, wire.ErrStale.Saying(
+			"the plan is stale: it was made at revision %d, and the cluster is at %d", *how.base, head.Revision.Number)
 	}
 	found := r.survey(ctx, d)
 	if err := found.refusal(how.force); err != nil {

@@ -33,8 +33,8 @@ func (a *Agent) propose(ctx context.Context, p wire.Proposal) (wire.Proposed, er
 		case head.Digest == p.Digest:
 			return wire.Proposed{Revision: head}, nil
 		case p.Base != nil && !head.Is(*p.Base):
-			return wire.Proposed{}, &wire.Error{Code: wire.ErrStale.Code, Message: fmt.Sprintf(
-				"the cluster is at revision %d now, not %d: %s made it", head.Number, p.Base.Number, head.Node)}
+			return wire.Proposed{}, wire.ErrStale.Saying(
+				"the cluster is at revision %d now, not %d: %s made it", head.Number, p.Base.Number, head.Node)
 		}
 		next := api.Revision{Number: head.Number + 1, Digest: p.Digest, Time: time.Now().UTC(), Node: a.inputs.Load().Self.Name, Note: p.Note}
 		made, err := a.makeRevision(ctx, next, p.Content, version)
@@ -109,8 +109,8 @@ func (a *Agent) commit(ctx context.Context, stored storedRevision, version int64
 		return nil
 	})
 	if err != nil && (inFlight || unread) {
-		err = &wire.Error{Code: wire.ErrUndecided.Code, Message: fmt.Sprintf(
-			"the store stopped answering while it made revision %d, which may yet take effect; `drover config --history` tells once the store is back", stored.Number)}
+		err = wire.ErrUndecided.Saying(
+			"the store stopped answering while it made revision %d, which may yet take effect; `drover config --history` tells once the store is back", stored.Number)
 	}
 	return made, err
 }

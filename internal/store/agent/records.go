@@ -43,7 +43,7 @@ func (a *Agent) swap(ctx context.Context, record wire.Record) (goal wire.Goal, e
 		if err != nil {
 			return err
 		} else if !response.Succeeded {
-			return &wire.Error{Code: wire.ErrStale.Code, Message: "the record " + record.Key + " has changed meanwhile"}
+			return wire.ErrStale.Saying("the record %s has changed meanwhile", record.Key)
 		}
 		goal.Index = response.Header.Revision
 		return nil

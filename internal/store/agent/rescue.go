@@ -27,13 +27,13 @@ import (
 const joinWithin = 30 * time.Second
 
 // found starts a store without waiting for the other founders.
-func (a *Agent) found(ctx context.Context, confirmed bool) (api.Upheaval, error) {
+func (a *Agent) found(ctx context.Context, request api.Confirmation) (api.Upheaval, error) {
 	wakeup.Sleep(ctx, listenFor-time.Since(a.began))
 	result := api.Upheaval{Effects: []string{
 		"This node founds a new, empty store, and its config becomes revision 1.",
 		"If a node that cannot be reached now has a store already, only one of the two survives their meeting, and the other's data is kept aside.",
 	}}
-	err := a.replace(ctx, confirmed, func(s *state) error {
+	err := a.replace(ctx, request.Confirmed, func(s *state) error {
 		if s.unreadable != nil {
 			return s.unreadable
 		} else if !s.Cluster.Blank() {
@@ -44,7 +44,7 @@ func (a *Agent) found(ctx context.Context, confirmed bool) (api.Upheaval, error)
 				return errorf("%s has a store already", peer.profile.Name)
 			}
 		}
-		if !confirmed {
+		if !request.Confirmed {
 			return nil
 		}
 		fresh := a.freshState(founding.Cluster{ID: random(), Generation: 1, Token: random()})
@@ -56,11 +56,11 @@ func (a *Agent) found(ctx context.Context, confirmed bool) (api.Upheaval, error)
 }
 
 // recoverStore starts the next generation from this node's own data.
-func (a *Agent) recoverStore(ctx context.Context, confirmed bool) (result api.Upheaval, err error) {
+func (a *Agent) recoverStore(ctx context.Context, request api.Confirmation) (result api.Upheaval, err error) {
 	if a.needQuorum(ctx) == nil {
 		return result, errorf("the store has a quorum and needs no recovery; `drover forget NODE` removes a dead node")
 	}
-	err = a.replace(ctx, confirmed, func(s *state) error {
+	err = a.replace(ctx, request.Confirmed, func(s *state) error {
 		data, err := a.stage(func(w io.Writer) error { return a.snapshotOwn(ctx, s, w) })
 		if err != nil {
 			return err
@@ -81,7 +81,7 @@ func (a *Agent) recoverStore(ctx context.Context, confirmed bool) (result api.Up
 			"Writes that had not reached this node are lost. A node that returns with any keeps them aside, and `drover status` says where.",
 			soleVoter(cluster),
 		}
-		if !confirmed {
+		if !request.Confirmed {
 			return nil
 		}
 		own := copyOf(s.Cluster.Token, data.Contents)
@@ -95,8 +95,8 @@ func (a *Agent) recoverStore(ctx context.Context, confirmed bool) (result api.Up
 	return result, err
 }
 
-// restore starts the next generation from a snapshot.
-func (a *Agent) restore(ctx context.Context, snapshot io.Reader, confirmed bool) (result api.Upheaval, err error) {
+// Restore starts the next generation from a snapshot.
+func (a *Agent) Restore(ctx context.Context, snapshot io.Reader, confirmed bool) (result api.Upheaval, err error) {
 	data, err := a.stage(func(w io.Writer) error { return a.unseal(w, snapshot) })
 	if err != nil {
 		return result, err
@@ -215,8 +215,8 @@ func (s staged) copyTo(w io.Writer) error {
 	return err
 }
 
-// exportFile checks a snapshot, and writes it in etcd's format.
-func (a *Agent) exportFile(w io.Writer, snapshot io.Reader) error {
+// Unseal checks a snapshot, and writes it in etcd's format.
+func (a *Agent) Unseal(_ context.Context, w io.Writer, snapshot io.Reader) error {
 	data, err := a.stage(func(w io.Writer) error { return a.unseal(w, snapshot) })
 	if err != nil {
 		return err

@@ -48,7 +48,7 @@ func unchanged(key string, version int64) clientv3.Cmp {
 
 // errorf makes a refusal, which trying again would not change.
 func errorf(format string, args ...any) error {
-	return &wire.Error{Message: fmt.Sprintf(format, args...)}
+	return &api.Refusal{Message: fmt.Sprintf(format, args...)}
 }
 
 func (a *Agent) needQuorum(ctx context.Context) error {
@@ -68,7 +68,7 @@ func (a *Agent) retry(ctx context.Context, call func(context.Context) error) err
 		err := call(attempt)
 		cancel()
 		switch {
-		case err == nil, errors.As(err, new(*wire.Error)), errors.Is(err, disk.ErrNewer), errors.Is(err, seal.ErrNoKey):
+		case err == nil, errors.As(err, new(*api.Refusal)), errors.Is(err, disk.ErrNewer), errors.Is(err, seal.ErrNoKey):
 			return err
 		case errors.Is(err, rpctypes.ErrNoSpace) && time.Since(began) > retryFor:
 			return errors.New("the store is at its quota, at which members of an earlier release refuse every write; upgrade them")
@@ -129,7 +129,7 @@ func (a *Agent) readRevision(ctx context.Context, number int64) (revision wire.R
 	return revision, err
 }
 
-func (a *Agent) listRevisions(ctx context.Context, _ struct{}) (list []api.Revision, err error) {
+func (a *Agent) listRevisions(ctx context.Context, _ api.None) (list []api.Revision, err error) {
 	err = a.retry(ctx, func(ctx context.Context) error {
 		response, err := a.kv.Get(ctx, revisionsPrefix, clientv3.WithPrefix())
 		if err != nil {

@@ -44,8 +44,8 @@ func (a *Agent) unseal(w io.Writer, snapshot io.Reader) error {
 	return err
 }
 
-// export writes the snapshot that an operator has asked for.
-func (a *Agent) export(ctx context.Context, w io.Writer, plain bool) error {
+// Snapshot writes the snapshot that an operator has asked for.
+func (a *Agent) Snapshot(ctx context.Context, w io.Writer, plain bool) error {
 	write := func(w io.Writer) error { return a.snapshot(ctx, w) }
 	if plain {
 		return write(w)

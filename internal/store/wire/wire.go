@@ -6,6 +6,7 @@ package wire
 import (
 	"encoding/json"
 	"fmt"
+	"net/http"
 	"net/netip"
 
 	"drover/internal/api"
@@ -14,23 +15,22 @@ import (
 	"drover/internal/store/seal"
 )
 
-// The calls.
-const (
-	Propose     = "/propose"     // Proposal -> Proposed
-	Revisions   = "/revisions"   // -> []api.Revision
-	Read        = "/read"        // a number, 0 for the current one -> Revision
-	Put         = "/put"         // Record -> Goal
-	Fetch       = "/fetch"       // a record's key -> Fetched
-	Await       = "/await"       // Goal -> []api.Lag
-	Forget      = "/forget"      // a node's ID -> Goal
-	Found       = "/found"       // confirmed -> api.Upheaval
-	Recover     = "/recover"     // confirmed -> api.Upheaval
-	Restore     = "/restore"     // a snapshot, with ?confirmed -> api.Upheaval
-	Snapshot    = "/snapshot"    // with ?plain -> a snapshot
-	Unseal      = "/unseal"      // a snapshot -> it in etcd's format
-	Credentials = "/credentials" // api.CredentialsRequest -> api.Credentials
-	Goroutines  = "/goroutines"  // -> int
+// The calls. The store process also serves api.Snapshots, and the routes that a keeper
+// only passes on: api.PostFound, api.PostRecover and api.PostCredentials.
+var (
+	Propose    = route[Proposal, Proposed]("/propose")
+	Revisions  = route[api.None, []api.Revision]("/revisions")
+	Read       = route[int64, Revision]("/read") // a number, 0 for the current one
+	Put        = route[Record, Goal]("/put")
+	Fetch      = route[string, Fetched]("/fetch") // a record's key
+	Await      = route[Goal, []api.Lag]("/await")
+	Forget     = route[string, Goal]("/forget") // a node's ID
+	Goroutines = route[api.None, int]("/goroutines")
 )
+
+func route[Request, Answer any](path string) api.Route[Request, Answer] {
+	return api.Route[Request, Answer]{Method: http.MethodPost, Path: path}
+}
 
 // Node is a node of the cluster, up or not.
 type Node struct {
@@ -145,21 +145,10 @@ const ForgottenPrefix = "forgotten/"
 // Goal is what every node is to have put into effect.
 type Goal struct{ Revision, Index int64 }
 
-// Error is a call's failure.
-type Error struct{ Code, Message string }
-
 // The errors that callers tell apart, with errors.Is.
 var (
-	ErrNoQuorum = &Error{"no-quorum", "the store has no quorum"}
-	ErrStale    = &Error{"stale", "the cluster has made another revision meanwhile"}
+	ErrNoQuorum = &api.Refusal{Code: "no-quorum", Message: "the store has no quorum"}
+	ErrStale    = &api.Refusal{Code: "stale", Message: "the cluster has made another revision meanwhile"}
 	// ErrUndecided is the one failure of a proposal that may have made a revision.
-	ErrUndecided = &Error{"undecided", "the revision may or may not have been made"}
+	ErrUndecided = &api.Refusal{Code: "undecided", Message: "the revision may or may not have been made"}
 )
-
-func (e *Error) Error() string { return e.Message }
-
-// Is compares codes.
-func (e *Error) Is(target error) bool {
-	other, ok := target.(*Error)
-	return ok && e.Code != "" && e.Code == other.Code
-}
