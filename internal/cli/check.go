@@ -6,6 +6,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"drover/internal/config"
+	"drover/internal/phrase"
 )
 
 // checkResult is the output of `drover check --json`.
@@ -81,16 +82,10 @@ func printCheckResult(cmd *cobra.Command, result checkResult) {
 	if s == nil {
 		return
 	}
-	count := func(n int, one, many string) string {
-		if n == 1 {
-			return "1 " + one
-		}
-		return fmt.Sprintf("%d %s", n, many)
-	}
 	line := fmt.Sprintf("%s: ok: cluster %s, %s, %s, %s", result.File, s.Cluster,
-		count(s.Nodes, "node", "nodes"), count(s.Addresses, "address", "addresses"), count(s.Balancers, "balancer", "balancers"))
+		phrase.Count(s.Nodes, "node"), phrase.Count(s.Addresses, "address"), phrase.Count(s.Balancers, "balancer"))
 	if n := len(result.Warnings); n > 0 {
-		line += ", " + count(n, "warning", "warnings")
+		line += ", " + phrase.Count(n, "warning")
 	}
 	fmt.Fprintln(cmd.OutOrStdout(), line)
 }

@@ -12,6 +12,7 @@ import (
 	"drover/internal/api"
 	"drover/internal/escape"
 	"drover/internal/notice"
+	"drover/internal/phrase"
 )
 
 func newDoctorCommand() *cobra.Command {
@@ -77,12 +78,5 @@ func writeDiagnosis(w io.Writer, d api.Diagnosis) {
 			say(4, fmt.Sprintf("%-10s %s", c.Tool+":", c.Command))
 		}
 	}
-	fmt.Fprintf(w, "\n%s, %s.\n", plural(counts[notice.SeverityProblem], "problem"), plural(counts[notice.SeverityWarning], "warning"))
-}
-
-func plural(count int, noun string) string {
-	if count != 1 {
-		noun += "s"
-	}
-	return fmt.Sprint(count, " ", noun)
+	fmt.Fprintf(w, "\n%s, %s.\n", phrase.Count(counts[notice.SeverityProblem], "problem"), phrase.Count(counts[notice.SeverityWarning], "warning"))
 }

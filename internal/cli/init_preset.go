@@ -14,6 +14,7 @@ import (
 
 	"drover/internal/config"
 	"drover/internal/kubepki"
+	"drover/internal/phrase"
 )
 
 func presetFlags(cmd *cobra.Command, p *config.Preset) {
@@ -38,7 +39,7 @@ func refusePresetFlags(cmd *cobra.Command) error {
 }
 
 func initPreset(w io.Writer, dir string, p config.Preset) error {
-	p.Kind, p.Address = strings.ToLower(p.Kind), trimmed(p.Address)
+	p.Kind, p.Address = strings.ToLower(p.Kind), phrase.Each(p.Address, strings.TrimSpace)
 	p, examples := p.WithExamples()
 	text, err := p.Text()
 	if err != nil {

@@ -13,6 +13,7 @@ import (
 	"drover/internal/config"
 	"drover/internal/escape"
 	"drover/internal/kubepki"
+	"drover/internal/phrase"
 )
 
 // What the preset "kubernetes" and `kube certs` agree on.
@@ -48,7 +49,7 @@ authority or the key of the service accounts. "drover apply" rolls the change ou
 		if *days < 1 || *days > 36500 {
 			return usageError{fmt.Errorf("--days is from 1 to 36500, not %d", *days)}
 		}
-		request.Valid, request.Hosts = time.Duration(*days)*24*time.Hour, trimmed(request.Hosts)
+		request.Valid, request.Hosts = time.Duration(*days)*24*time.Hour, phrase.Each(request.Hosts, strings.TrimSpace)
 		if err := request.Check(); err != nil {
 			return usageError{fmt.Errorf("--address or --service-range: %w", err)}
 		}
@@ -71,11 +72,4 @@ func ensureKubeCerts(w io.Writer, dir string, request kubepki.Request) error {
 			len(written), dir, config.ShellWord(filepath.Join(dir, "admin.conf")))))
 	}
 	return nil
-}
-
-func trimmed(items []string) (list []string) {
-	for _, item := range items {
-		list = append(list, strings.TrimSpace(item))
-	}
-	return list
 }

@@ -11,6 +11,7 @@ import (
 
 	"drover/internal/api"
 	"drover/internal/escape"
+	"drover/internal/phrase"
 	"drover/internal/version"
 )
 
@@ -96,7 +97,7 @@ func awaitDrained(ctx context.Context, client *api.Client, node string) error {
 			return nil
 		} else if is(api.NodeDraining) {
 			heard = time.Now()
-			reportProgress(ctx, "waiting for %s on %s to end", plural(connectionsLeft(status, node), "connection"), node)
+			reportProgress(ctx, "waiting for %s on %s to end", phrase.Count(connectionsLeft(status, node), "connection"), node)
 		}
 	}
 	return fmt.Errorf("%s no longer says that it is draining; see `drover status`", escape.Printable(node))

@@ -13,6 +13,7 @@ import (
 
 	"drover/internal/api"
 	"drover/internal/escape"
+	"drover/internal/phrase"
 )
 
 func newScaleCommand() *cobra.Command {
@@ -128,12 +129,12 @@ func serviceNotes(s api.Service) (notes []string) {
 		notes = append(notes, s.Name+": "+s.Reason)
 	}
 	told := slices.DeleteFunc(slices.Clone(s.Replicas), func(r api.Replica) bool { return r.State == "ready" && r.Warning == "" })
-	for _, g := range groupNodes(told, func(r api.Replica) (string, string) {
+	for _, g := range phrase.Gather(told, func(r api.Replica) (string, string) {
 		name := strings.TrimSuffix(fmt.Sprintf("%s-%d on %s", s.Name, r.Index, r.Node), " on ")
 		words := slices.DeleteFunc([]string{r.Reason, r.Warning}, func(text string) bool { return text == "" })
 		return name, strings.TrimSuffix(r.State+": "+strings.Join(words, "; "), ": ")
 	}) {
-		notes = append(notes, g.nodes+": "+g.text)
+		notes = append(notes, g.List()+": "+g.Text)
 	}
 	return append(notes, s.Notes...)
 }

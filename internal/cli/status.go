@@ -15,6 +15,7 @@ import (
 	"drover/internal/api"
 	"drover/internal/escape"
 	"drover/internal/notice"
+	"drover/internal/phrase"
 )
 
 func newStatusCommand() *cobra.Command {
@@ -108,10 +109,7 @@ func nodeRows(nodes []api.Node) [][]string {
 func addressRows(addresses []api.Address, now time.Time) (rows [][]string, notes []string) {
 	rows = [][]string{{"ADDRESS", "IP", "HOLDER", "STANDBYS", "FOR", "WHY"}}
 	for _, a := range addresses {
-		ips, held := make([]string, len(a.IPs)), ""
-		for i, ip := range a.IPs {
-			ips[i] = ip.String()
-		}
+		held := ""
 		if !a.Since.IsZero() {
 			held = age(now.Sub(a.Since))
 		}
@@ -119,12 +117,12 @@ func addressRows(addresses []api.Address, now time.Time) (rows [][]string, notes
 		if len(a.Standbys) > 3 {
 			standbys += fmt.Sprintf(" +%d", len(a.Standbys)-3)
 		}
-		rows = append(rows, []string{a.Name, strings.Join(ips, " "), cmp.Or(a.Holder, "none"), cmp.Or(standbys, "none"), held, a.Reason})
+		rows = append(rows, []string{a.Name, phrase.Join(a.IPs, " "), cmp.Or(a.Holder, "none"), cmp.Or(standbys, "none"), held, a.Reason})
 		for _, d := range a.Draining {
 			notes = append(notes, fmt.Sprintf("%s: %s is draining (connections left: %d)", a.Name, d.Node, d.Connections))
 		}
-		for _, g := range groupNodes(a.Unfit, func(u api.Unfit) (string, string) { return u.Node, u.Reason }) {
-			notes = append(notes, fmt.Sprintf("%s: %s not fit: %s", a.Name, g.nodes, g.text))
+		for _, g := range phrase.Gather(a.Unfit, func(u api.Unfit) (string, string) { return u.Node, u.Reason }) {
+			notes = append(notes, fmt.Sprintf("%s: %s not fit: %s", a.Name, g.List(), g.Text))
 		}
 	}
 	return rows, notes
@@ -155,16 +153,16 @@ func balancerRows(balancers []api.Balancer, now time.Time) (rows [][]string, not
 
 // writeWarnings leaves out symptoms, and gives a remedy once, after the last warning of its code.
 func writeWarnings(w io.Writer, all notice.Warnings) {
-	groups := groupNodes(slices.DeleteFunc(slices.Clone(all), api.Warning.Hidden), func(w api.Warning) (string, string) {
+	groups := phrase.Gather(slices.DeleteFunc(slices.Clone(all), api.Warning.Hidden), func(w api.Warning) (string, string) {
 		return w.Node, fmt.Sprintf("%s [%s]", strings.ReplaceAll(w.Message, "\n", "; "), w.Code)
 	})
 	marks := map[notice.Severity]string{notice.SeverityProblem: "PROBLEM ", notice.SeverityNote: "NOTE "}
 	fmt.Fprintln(w, "\nWARNINGS")
 	shown := groups[:min(len(groups), maxNotes)]
 	for i, g := range shown {
-		fmt.Fprintln(w, "  "+marks[g.first.Severity]+escape.Printable(strings.TrimPrefix(g.nodes+": ", ": ")+g.text))
-		if g.first.Remedy != "" && (i+1 == len(shown) || shown[i+1].first.Code != g.first.Code) {
-			fmt.Fprintln(w, "    "+escape.Printable(g.first.Remedy))
+		fmt.Fprintln(w, "  "+marks[g.First.Severity]+escape.Printable(strings.TrimPrefix(g.List()+": ", ": ")+g.Text))
+		if g.First.Remedy != "" && (i+1 == len(shown) || shown[i+1].First.Code != g.First.Code) {
+			fmt.Fprintln(w, "    "+escape.Printable(g.First.Remedy))
 		}
 	}
 	if len(groups) > maxNotes {
@@ -172,22 +170,4 @@ func writeWarnings(w io.Writer, all notice.Warnings) {
 	} else if slices.ContainsFunc(all, api.Warning.Hidden) {
 		fmt.Fprintln(w, "  and others that follow from these; see --json")
 	}
-}
-
-type nodeGroup[T any] struct {
-	nodes, text string
-	first       T
-}
-
-// groupNodes gathers the nodes that say the same.
-func groupNodes[T any](items []T, split func(T) (node, text string)) (groups []nodeGroup[T]) {
-	for _, item := range items {
-		node, text := split(item)
-		if i := slices.IndexFunc(groups, func(g nodeGroup[T]) bool { return g.text == text }); i >= 0 {
-			groups[i].nodes += ", " + node
-		} else {
-			groups = append(groups, nodeGroup[T]{node, text, item})
-		}
-	}
-	return groups
 }

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"drover/internal/api"
+	"drover/internal/phrase"
 )
 
 func kubernetesSummary(k *api.Kubernetes, now time.Time) string {
@@ -26,11 +27,7 @@ func kubernetesSummary(k *api.Kubernetes, now time.Time) string {
 func kubernetesRows(k *api.Kubernetes) [][]string {
 	rows := [][]string{{"KUBERNETES SERVICE", "IP", "PORTS", "POLICY", "VIA", "DNS"}}
 	for _, s := range k.Services {
-		ips := make([]string, len(s.IPs))
-		for i, ip := range s.IPs {
-			ips[i] = ip.String()
-		}
-		rows = append(rows, []string{s.Name, cmp.Or(strings.Join(ips, " "), "pending"), strings.Join(s.Ports, " "), s.Policy, s.Via, strings.Join(s.DNS, " ")})
+		rows = append(rows, []string{s.Name, cmp.Or(phrase.Join(s.IPs, " "), "pending"), strings.Join(s.Ports, " "), s.Policy, s.Via, strings.Join(s.DNS, " ")})
 	}
 	return rows
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/agnivade/levenshtein"
 
 	"drover/internal/escape"
+	"drover/internal/phrase"
 )
 
 // Error is one mistake in a config, or one warning about it.
@@ -39,11 +40,7 @@ type Errors []Error
 
 // Error gives one line for each.
 func (errs Errors) Error() string {
-	lines := make([]string, len(errs))
-	for i, e := range errs {
-		lines[i] = e.Error()
-	}
-	return strings.Join(lines, "\n")
+	return strings.Join(phrase.Each(errs, Error.Error), "\n")
 }
 
 // position is a place in the config file. The zero value is the whole file.

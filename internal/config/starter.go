@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"drover/internal/escape"
+	"drover/internal/phrase"
 )
 
 // Starter is what a first config is made from, as the user typed it.
@@ -130,9 +131,5 @@ func yamlOneOrList(items []string) string {
 }
 
 func yamlList(items []string) string {
-	quoted := make([]string, len(items))
-	for i, item := range items {
-		quoted[i] = yamlText(item)
-	}
-	return "[" + strings.Join(quoted, ", ") + "]"
+	return "[" + strings.Join(phrase.Each(items, yamlText), ", ") + "]"
 }

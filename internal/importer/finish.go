@@ -15,6 +15,7 @@ import (
 	"drover/internal/importer/draft"
 	"drover/internal/importer/report"
 	"drover/internal/importer/source"
+	"drover/internal/phrase"
 )
 
 // finish writes the draft and has config check it. What config refuses is
@@ -47,16 +48,13 @@ func leftOut(entries []report.Entry) string {
 			if e.File != "" {
 				e.File = filepath.Base(e.File)
 			}
-			lines = append(lines, "  "+e.String())
+			lines = append(lines, e.String())
 		}
-	}
-	if len(lines) > room {
-		lines = append(lines[:room], fmt.Sprintf("  and %d more", len(lines)-room))
 	}
 	if len(lines) == 0 {
 		return ""
 	}
-	return "\n\nTODO: these lines are not converted.\n" + strings.Join(lines, "\n")
+	return "\n\nTODO: these lines are not converted.\n  " + strings.Join(phrase.AtMost(room, lines), "\n  ")
 }
 
 // tree is the whole draft as one YAML value.

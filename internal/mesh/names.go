@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"drover/internal/notice"
+	"drover/internal/phrase"
 )
 
 const (
@@ -104,15 +105,7 @@ func (r *roster) sharedIDs(now time.Time) notice.Warnings {
 	for _, id := range slices.Sorted(maps.Keys(clones)) {
 		warnings.Add(notice.DuplicateID,
 			"the machines at %s have the same node ID %s, so they count as one: a data folder was copied; "+
-				"on each copy, stop drover, move its data folder aside and start it again", list(sortedSet(clones[id])), id)
+				"on each copy, stop drover, move its data folder aside and start it again", phrase.Join(sortedSet(clones[id]), ", "), id)
 	}
 	return warnings
-}
-
-func list[T fmt.Stringer](items []T) string {
-	words := make([]string, len(items))
-	for i, item := range items {
-		words[i] = item.String()
-	}
-	return strings.Join(words, ", ")
 }

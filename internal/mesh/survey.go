@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"drover/internal/notice"
+	"drover/internal/phrase"
 	"drover/internal/wakeup"
 )
 
@@ -110,7 +111,7 @@ func (m *Mesh) chooseAddress() {
 	case m.roster.self.Addr.IsValid():
 		m.troubles = m.troubles.With(notice.NoAddress, nil)
 	case len(m.config.Network) > 0:
-		m.troubles = m.troubles.With(notice.NoAddress, fmt.Errorf("waiting for an address: this host has none of its own in `network` (%s)", list(m.config.Network)))
+		m.troubles = m.troubles.With(notice.NoAddress, fmt.Errorf("waiting for an address: this host has none of its own in `network` (%s)", phrase.Join(m.config.Network, ", ")))
 	default:
 		m.troubles = m.troubles.With(notice.NoAddress,
 			errors.New("waiting for an address: this host has none that other nodes could reach; if it has, name its subnet as `network`"))

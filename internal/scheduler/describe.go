@@ -10,6 +10,7 @@ import (
 	"drover/internal/api"
 	"drover/internal/config"
 	"drover/internal/notice"
+	"drover/internal/phrase"
 	"drover/internal/placement"
 )
 
@@ -206,24 +207,11 @@ func (r *round) risk(s config.Service, d api.Service) string {
 // sayRefusals gathers the nodes that say the same, and keeps to one line.
 func sayRefusals(refusals []placement.Refusal) string {
 	const most = 5
-	shorten := func(items []string) []string {
-		if len(items) > most {
-			return append(items[:most:most], fmt.Sprintf("and %d more", len(items)-most))
-		}
-		return items
-	}
 	var reasons []string
-	nodes := map[string][]string{}
-	for _, refusal := range refusals {
-		if nodes[refusal.Reason] == nil {
-			reasons = append(reasons, refusal.Reason)
-		}
-		nodes[refusal.Reason] = append(nodes[refusal.Reason], refusal.Node)
+	for _, g := range phrase.Gather(refusals, func(r placement.Refusal) (string, string) { return r.Node, r.Reason }) {
+		reasons = append(reasons, strings.Join(phrase.AtMost(most, g.Names), ", ")+": "+g.Text)
 	}
-	for i, reason := range reasons {
-		reasons[i] = strings.Join(shorten(nodes[reason]), ", ") + ": " + reason
-	}
-	return strings.Join(shorten(reasons), "; ")
+	return strings.Join(phrase.AtMost(most, reasons), "; ")
 }
 
 func sayNote(note placement.Note) string {

@@ -8,6 +8,7 @@ import (
 
 	"drover/internal/api"
 	"drover/internal/config"
+	"drover/internal/phrase"
 	"drover/internal/placement"
 )
 
@@ -69,20 +70,11 @@ func sayOutcome(outcome placement.Decision, service string) (said []string) {
 
 // sayUnmet explains the replicas that would wait, and the rules that cannot be met.
 func sayUnmet(outcome placement.Decision, service string) (said []string) {
-	var reasons []string
-	names := map[string][]string{}
-	for _, w := range outcome.Waiting {
-		if w.Service != service {
-			continue
-		}
-		reason := sayRefusals(w.Refusals)
-		if names[reason] == nil {
-			reasons = append(reasons, reason)
-		}
-		names[reason] = append(names[reason], Key{Service: service, Index: w.Index}.replica())
-	}
-	for _, reason := range reasons {
-		said = append(said, fmt.Sprintf("%s would wait (%s)", strings.Join(names[reason], ", "), reason))
+	waiting := slices.DeleteFunc(slices.Clone(outcome.Waiting), func(w placement.Waiting) bool { return w.Service != service })
+	for _, g := range phrase.Gather(waiting, func(w placement.Waiting) (string, string) {
+		return Key{Service: service, Index: w.Index}.replica(), sayRefusals(w.Refusals)
+	}) {
+		said = append(said, fmt.Sprintf("%s would wait (%s)", g.List(), g.Text))
 	}
 	for _, note := range outcome.Notes {
 		if note.Service == service && note.Kind != placement.Uneven {

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"drover/internal/importer/source"
+	"drover/internal/phrase"
 )
 
 type kind int
@@ -73,11 +74,7 @@ func Texts(texts ...string) *Node {
 
 // Strings is Texts for values such as IPs.
 func Strings[T fmt.Stringer](values []T) *Node {
-	texts := make([]string, len(values))
-	for i, v := range values {
-		texts[i] = v.String()
-	}
-	return Texts(texts...)
+	return Texts(phrase.Each(values, T.String)...)
 }
 
 // Map is a map that keeps the order of its keys.

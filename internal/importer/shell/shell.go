@@ -5,6 +5,8 @@ package shell
 import (
 	"regexp"
 	"strings"
+
+	"drover/internal/phrase"
 )
 
 var plain = regexp.MustCompile(`^[A-Za-z0-9_@%+:,./-][A-Za-z0-9_@%+=:,./-]*$`)
@@ -19,10 +21,7 @@ func Quote(text string) string {
 
 // Join makes a command of words.
 func Join(words []string) string {
-	quoted := make([]string, len(words))
-	for i, word := range words {
-		quoted[i] = Quote(word)
-	}
+	quoted := phrase.Each(words, Quote)
 	if len(words) > 0 && quoted[0] == words[0] && strings.Contains(words[0], "=") {
 		quoted[0] = "'" + words[0] + "'" // or it would be an assignment
 	}

@@ -12,6 +12,7 @@ import (
 	"drover/internal/config"
 	"drover/internal/escape"
 	"drover/internal/notice"
+	"drover/internal/phrase"
 	"drover/internal/store/revision"
 	"drover/internal/store/wire"
 )
@@ -100,12 +101,8 @@ func describeKept(names []string, ledger config.Ledger, describe func(string) st
 }
 
 func errDoubtful(names []string, describe func(string) string) error {
-	paths := make([]string, len(names))
-	for i, name := range names {
-		paths[i] = describe(name)
-	}
 	return fmt.Errorf("nothing was changed: the cluster has replaced what is in %s; to go back to that, use --revert, "+
-		"or else take the current files from `drover config --write DIR`", strings.Join(paths, ", "))
+		"or else take the current files from `drover config --write DIR`", strings.Join(phrase.Each(names, describe), ", "))
 }
 
 // Rollback makes a revision with the content of an earlier one.

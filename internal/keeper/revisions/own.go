@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"drover/internal/config"
+	"drover/internal/phrase"
 	"drover/internal/store/revision"
 )
 
@@ -56,11 +57,7 @@ func isNamedBy(main []byte, name string, among config.Files) bool {
 
 // describe gives the paths of some files.
 func (f ownFiles) describe(names []string) string {
-	paths := make([]string, len(names))
-	for i, name := range names {
-		paths[i] = f.Path(name)
-	}
-	return strings.Join(paths, ", ")
+	return strings.Join(phrase.Each(names, f.Path), ", ")
 }
 
 func (f ownFiles) source(name string) config.Provenance {

@@ -15,6 +15,7 @@ import (
 	"drover/internal/api"
 	"drover/internal/config"
 	"drover/internal/mesh"
+	"drover/internal/phrase"
 )
 
 // Plan says what Apply would do, from the current revision or, without a quorum, from
@@ -118,11 +119,11 @@ func consequences(before, after *config.Config, members []mesh.Member) (said []s
 	compare(before.Addresses, after.Addresses, func(a config.Address) string { return a.Name }, func(name string, was, is *config.Address) {
 		switch {
 		case was == nil:
-			say("address %s: %s is taken by one of %s", name, list(is.IPs), selected(after, is.Where))
+			say("address %s: %s is taken by one of %s", name, phrase.Join(is.IPs, ", "), selected(after, is.Where))
 		case is == nil:
-			say("address %s: %s is released, and connections to it end", name, list(was.IPs))
+			say("address %s: %s is released, and connections to it end", name, phrase.Join(was.IPs, ", "))
 		case !slices.Equal(was.IPs, is.IPs):
-			say("address %s: %s becomes %s, and connections to a dropped IP end", name, list(was.IPs), list(is.IPs))
+			say("address %s: %s becomes %s, and connections to a dropped IP end", name, phrase.Join(was.IPs, ", "), phrase.Join(is.IPs, ", "))
 		case selected(before, was.Where) != selected(after, is.Where):
 			say("address %s: may be held by %s, and moves if its holder is not among them", name, selected(after, is.Where))
 		case !reflect.DeepEqual(was, is):
@@ -188,17 +189,5 @@ func differing[T any](a, b T) string {
 }
 
 func listeners(b *config.Balancer) string {
-	var addrs []fmt.Stringer
-	for _, l := range b.Listen {
-		addrs = append(addrs, l.Addr)
-	}
-	return list(addrs)
-}
-
-func list[T fmt.Stringer](items []T) string {
-	words := make([]string, len(items))
-	for i, item := range items {
-		words[i] = item.String()
-	}
-	return strings.Join(words, ", ")
+	return strings.Join(phrase.Each(b.Listen, func(l config.Listen) string { return l.Addr.String() }), ", ")
 }

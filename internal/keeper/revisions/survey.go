@@ -12,6 +12,7 @@ import (
 
 	"drover/internal/api"
 	"drover/internal/config"
+	"drover/internal/phrase"
 )
 
 // Verdict is what would come of a config on one node.
@@ -147,16 +148,9 @@ func (f findings) refusal(force bool) error {
 // describeFailures names together the nodes that have the same reason.
 func describeFailures(failures []api.Lag) string {
 	var reasons []string
-	nodes := map[string][]string{}
-	for _, failure := range failures {
-		if nodes[failure.Reason] == nil {
-			reasons = append(reasons, failure.Reason)
-		}
-		nodes[failure.Reason] = append(nodes[failure.Reason], failure.Node)
-	}
-	for i, reason := range reasons {
-		slices.Sort(nodes[reason])
-		reasons[i] = fmt.Sprintf("on %s: %s", strings.Join(nodes[reason], ", "), reason)
+	for _, g := range phrase.Gather(failures, func(f api.Lag) (string, string) { return f.Node, f.Reason }) {
+		slices.Sort(g.Names)
+		reasons = append(reasons, fmt.Sprintf("on %s: %s", g.List(), g.Text))
 	}
 	return strings.Join(reasons, "; ")
 }

@@ -10,6 +10,7 @@ import (
 
 	"drover/internal/config"
 	"drover/internal/notice"
+	"drover/internal/phrase"
 )
 
 // Events tells in words what has changed. Pods come and go unremarked.
@@ -54,10 +55,7 @@ func missing(hosts, others []Host) string {
 			names = append(names, fmt.Sprintf("%s (%s)", h.Name, h.Addr))
 		}
 	}
-	if len(names) > most {
-		names = append(names[:most], fmt.Sprintf("and %d more", len(names)-most))
-	}
-	return strings.Join(names, ", ")
+	return strings.Join(phrase.AtMost(most, names), ", ")
 }
 
 // Foresee says what another config would take from the Services.

@@ -11,10 +11,10 @@ import (
 	"fmt"
 	"net/netip"
 	"reflect"
-	"strings"
 	"time"
 
 	"drover/internal/config"
+	"drover/internal/phrase"
 )
 
 // Format rises only when State changes by more than added fields.
@@ -136,10 +136,4 @@ func (c Content) service(name string) Service {
 	return Service{}
 }
 
-func listIPs(ips []netip.Addr) string {
-	texts := make([]string, len(ips))
-	for i, ip := range ips {
-		texts[i] = ip.String()
-	}
-	return strings.Join(texts, " and ")
-}
+func listIPs(ips []netip.Addr) string { return phrase.Join(ips, " and ") }

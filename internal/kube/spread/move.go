@@ -2,13 +2,13 @@ package spread
 
 import (
 	"cmp"
-	"fmt"
 	"slices"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
 
+	"drover/internal/phrase"
 	"drover/internal/placement"
 )
 
@@ -75,15 +75,9 @@ func meantFor(pod *corev1.Pod, nodes []*corev1.Node) []*corev1.Node {
 func explain(notes []placement.Note) string {
 	const shown = 3
 	for _, note := range notes {
-		var reasons []string
-		for _, refusal := range note.Refusals[:min(shown, len(note.Refusals))] {
-			reasons = append(reasons, refusal.Node+" "+refusal.Reason)
-		}
-		if more := len(note.Refusals) - shown; more > 0 {
-			reasons = append(reasons, fmt.Sprintf("and %d more", more))
-		}
+		reasons := phrase.Each(note.Refusals, func(r placement.Refusal) string { return r.Node + " " + r.Reason })
 		if len(reasons) > 0 {
-			return "no better node takes a pod: " + strings.Join(reasons, ", ")
+			return "no better node takes a pod: " + strings.Join(phrase.AtMost(shown, reasons), ", ")
 		}
 	}
 	return ""

@@ -9,9 +9,11 @@ import (
 	"time"
 
 	"drover/internal/notice"
+	"drover/internal/phrase"
 	"drover/internal/store/founding"
 	"drover/internal/store/lineage"
 	"drover/internal/store/member"
+	"drover/internal/store/seal"
 	"drover/internal/store/wire"
 )
 
@@ -114,9 +116,7 @@ func (a *Agent) profile() profile {
 		Closing: a.closing.get().of(s.Instance).After(time.Now()), Held: a.heldAt.get().of(s.Instance) > 0,
 		Passing: passing{a.peers.boot, a.peers.seq, time.Now(), a.usage.get(), progress.Revision},
 	}
-	for _, key := range inputs.Keys {
-		c.Keys = append(c.Keys, key.ID())
-	}
+	c.Keys = phrase.Each(inputs.Keys, seal.Key.ID)
 	etcd := a.etcd.Load()
 	if etcd == nil || etcd.Instance != s.Instance {
 		return c

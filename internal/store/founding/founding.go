@@ -10,6 +10,8 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+
+	"drover/internal/phrase"
 )
 
 // Cluster identifies a store. The zero value is a blank node's.
@@ -95,10 +97,7 @@ func Decide(self Node, others []Node, rule Rule, fresh string) Decision {
 
 // agree takes one step among founders that are all present and blank.
 func agree(self Node, founders []Node, fresh string) Decision {
-	ids := make([]string, len(founders))
-	for i, node := range founders {
-		ids[i] = node.ID
-	}
+	ids := phrase.Each(founders, func(n Node) string { return n.ID })
 	set := strings.Join(ids, ",")
 	proposer := founders[max(0, slices.IndexFunc(founders, func(n Node) bool { return n.Eligible }))]
 	next := Decision{Standing: self.Standing, Reason: "the founders are agreeing on a cluster ID"}

@@ -15,6 +15,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"drover/internal/phrase"
 	"drover/internal/socket"
 	"drover/internal/store/seal"
 )
@@ -55,7 +56,7 @@ func (l *Transport) Update(keys []seal.Key, addrs map[string]netip.Addr) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.addrs = addrs
-	ids := keyIDs(keys)
+	ids := phrase.Each(keys, seal.Key.ID)
 	if l.trust != nil && slices.Equal(l.trust.ids, ids) {
 		return nil
 	}

@@ -7,6 +7,7 @@ import (
 	"crypto/x509/pkix"
 	"errors"
 
+	"drover/internal/phrase"
 	"drover/internal/pki"
 	"drover/internal/store/seal"
 )
@@ -21,20 +22,12 @@ type trust struct {
 	certificate tls.Certificate
 }
 
-func keyIDs(keys []seal.Key) []string {
-	ids := make([]string, len(keys))
-	for i, key := range keys {
-		ids[i] = key.ID()
-	}
-	return ids
-}
-
 func newTrust(self string, keys []seal.Key) (*trust, error) {
 	if len(keys) == 0 {
 		return nil, errors.New("the store has no key")
 	}
 	authority := func(key seal.Key) ed25519.PrivateKey { return ed25519.NewKeyFromSeed(key.Derive("peer authority")) }
-	t := &trust{ids: keyIDs(keys)}
+	t := &trust{ids: phrase.Each(keys, seal.Key.ID)}
 	for _, key := range keys {
 		t.authorities = append(t.authorities, ed25519.PublicKey(authority(key)[ed25519.SeedSize:]))
 	}
