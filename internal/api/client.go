@@ -43,9 +43,6 @@ func Do[Request, Answer any](ctx context.Context, c *Client, route Route[Request
 // Status describes the whole cluster.
 func (c *Client) Status(ctx context.Context) (Status, error) { return Do(ctx, c, GetStatus, None{}) }
 
-// Events lists what the reachable nodes remember, oldest first.
-func (c *Client) Events(ctx context.Context) ([]Event, error) { return Do(ctx, c, GetEvents, None{}) }
-
 // Upgrade makes the node run the binary that is now at its path, and returns the
 // process as it was before and as it is afterwards.
 func (c *Client) Upgrade(ctx context.Context) (before, after Process, err error) {

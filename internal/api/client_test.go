@@ -45,7 +45,7 @@ func TestClientReachesAPrivateSocketInADeepFolder(t *testing.T) {
 	if _, err := Do(t.Context(), client, PostMove, MoveRequest{}); !errors.As(err, new(*Refusal)) || err.Error() != "no standby" {
 		t.Errorf("a refusal: %v", err)
 	}
-	if _, err := client.Events(t.Context()); err == nil || !strings.Contains(err.Error(), "another version") {
+	if _, err := Do(t.Context(), client, GetEvents, None{}); err == nil || !strings.Contains(err.Error(), "another version") {
 		t.Errorf("a route that the node lacks: %v", err)
 	}
 }

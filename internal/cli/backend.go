@@ -2,8 +2,6 @@ package cli
 
 import (
 	"context"
-	"errors"
-	"fmt"
 	"slices"
 	"strings"
 	"time"
@@ -12,20 +10,11 @@ import (
 
 	"drover/internal/admin"
 	"drover/internal/api"
-	"drover/internal/escape"
 )
 
 func newBackendCommand() *cobra.Command {
-	cmd := &cobra.Command{
-		Use:   "backend",
-		Short: "Take backends out of service on every node, and put them back",
-		Args:  cobra.NoArgs,
-		RunE: func(*cobra.Command, []string) error {
-			return usageError{errors.New("say what to do: drain or resume")}
-		},
-	}
-	cmd.AddCommand(newBackendDrainCommand(), newBackendResumeCommand())
-	return cmd
+	return parent("backend", "Take backends out of service on every node, and put them back", "say what to do: drain or resume",
+		newBackendDrainCommand(), newBackendResumeCommand())
 }
 
 // backendRequest reads [BALANCER] BACKEND, or BALANCER/BACKEND.
@@ -49,20 +38,20 @@ drained in all that have it. It stays drained, through reloads, failovers and
 restarts, until "drover backend resume". Both need the store's quorum.`,
 		Args: cobra.RangeArgs(1, 2),
 	}
-	client, wait := clientFlag(cmd), cmd.Flags().Bool("wait", false, "also wait until its connections have ended on every node")
+	wait := cmd.Flags().Bool("wait", false, "also wait until its connections have ended on every node")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		request := backendRequest(args)
 		request.State = api.AdminDrain
-		result, err := api.Do(cmd.Context(), client(), api.PostBackend, request)
+		result, err := ask(cmd, api.PostBackend, request)
 		if err == nil && *wait {
-			err = awaitUnused(cmd.Context(), client(), result.Changed)
+			err = awaitUnused(cmd.Context(), clientOf(cmd), result.Changed)
 		}
 		if err == nil {
 			writeBackendResult(cmd, result, "is drained")
 		}
 		return err
 	}
-	return cmd
+	return onNode(cmd)
 }
 
 func newBackendResumeCommand() *cobra.Command {
@@ -71,25 +60,24 @@ func newBackendResumeCommand() *cobra.Command {
 		Short: "Put a backend back, with the weight that the config gives it",
 		Args:  cobra.RangeArgs(1, 2),
 	}
-	client := clientFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		request := backendRequest(args)
 		request.State, request.Weight = api.AdminReady, new(api.ConfiguredWeight)
-		result, err := api.Do(cmd.Context(), client(), api.PostBackend, request)
+		result, err := ask(cmd, api.PostBackend, request)
 		if err == nil {
 			writeBackendResult(cmd, result, "takes connections again")
 		}
 		return err
 	}
-	return cmd
+	return onNode(cmd)
 }
 
 func writeBackendResult(cmd *cobra.Command, result api.BackendResult, outcome string) {
 	for _, ref := range result.Changed {
-		fmt.Fprintln(cmd.OutOrStdout(), escape.Printable(fmt.Sprintf("%s: %s %s", ref.Pool, ref.Backend, outcome)))
+		say(cmd.OutOrStdout(), "%s: %s %s", ref.Pool, ref.Backend, outcome)
 	}
 	for _, lag := range result.Behind {
-		fmt.Fprintln(cmd.ErrOrStderr(), escape.Printable(fmt.Sprintf("not yet in effect on %s: %s", lag.Node, lag.Reason)))
+		say(cmd.ErrOrStderr(), "not yet in effect on %s: %s", lag.Node, lag.Reason)
 	}
 }
 
@@ -137,18 +125,9 @@ func newStatsCommand() *cobra.Command {
 CSV with the columns of HAProxy's "show stat".`,
 		Args: cobra.MaximumNArgs(1),
 	}
-	client, asJSON := clientFlag(cmd), cmd.Flags().Bool("json", false, "print JSON")
-	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+	return query(cmd, func(args []string) (api.Stats, error) {
 		ctx, cancel := context.WithTimeout(cmd.Context(), 15*time.Second)
 		defer cancel()
-		stats, err := api.Do(ctx, client(), api.PostStats, api.StatsRequest{Node: strings.Join(args, "")})
-		switch {
-		case err != nil:
-			return err
-		case *asJSON:
-			return writeJSON(cmd.OutOrStdout(), stats)
-		}
-		return admin.WriteCSV(cmd.OutOrStdout(), stats)
-	}
-	return cmd
+		return api.Do(ctx, clientOf(cmd), api.PostStats, api.StatsRequest{Node: strings.Join(args, "")})
+	}, admin.WriteCSV)
 }

@@ -2,6 +2,7 @@ package cli
 
 import (
 	"fmt"
+	"io"
 
 	"github.com/spf13/cobra"
 
@@ -74,10 +75,7 @@ func printCheckResult(cmd *cobra.Command, result checkResult) {
 	for _, e := range result.Errors {
 		fmt.Fprintln(cmd.ErrOrStderr(), e)
 	}
-	for _, w := range result.Warnings {
-		w.Message = "warning: " + w.Message
-		fmt.Fprintln(cmd.ErrOrStderr(), w)
-	}
+	writeConfigWarnings(cmd.ErrOrStderr(), result.Warnings)
 	s := result.Summary
 	if s == nil {
 		return
@@ -88,4 +86,11 @@ func printCheckResult(cmd *cobra.Command, result checkResult) {
 		line += ", " + phrase.Count(n, "warning")
 	}
 	fmt.Fprintln(cmd.OutOrStdout(), line)
+}
+
+func writeConfigWarnings(w io.Writer, warnings config.Errors) {
+	for _, warning := range warnings {
+		warning.Message = "warning: " + warning.Message
+		fmt.Fprintln(w, warning)
+	}
 }

@@ -17,11 +17,11 @@ import (
 // completeWithin keeps a frozen node from freezing the shell.
 const completeWithin = 3 * time.Second
 
-// addCompletion completes flags, and the arguments of the commands that need no node.
+// addCompletion completes flags and arguments.
 func addCompletion(root *cobra.Command) {
 	eachCommand(root, func(cmd *cobra.Command) {
 		if cmd.ValidArgsFunction == nil && len(cmd.ValidArgs) == 0 && !cmd.HasSubCommands() {
-			cmd.ValidArgsFunction = completeArguments(nil)
+			cmd.ValidArgsFunction = completeArguments
 		}
 		for flag, words := range map[string][]string{"log-format": {"text", "json"}, "log-level": {"debug", "info", "warn", "error"}} {
 			// It fails for a command that lacks the flag.
@@ -46,20 +46,18 @@ func placeholders(use string, given int) (names []string) {
 }
 
 // completeArguments completes what a command's usage line names, such as NODE, with
-// the running cluster's names. client may be nil.
-func completeArguments(client func() *api.Client) cobra.CompletionFunc {
-	return func(cmd *cobra.Command, args []string, begun string) ([]string, cobra.ShellCompDirective) {
-		wanted := placeholders(cmd.Use, len(args))
-		switch {
-		case slices.Contains(wanted, "FILE"):
-			return nil, cobra.ShellCompDirectiveDefault
-		case slices.Contains(wanted, "DIR"), slices.Contains(wanted, "FOLDER"):
-			return nil, cobra.ShellCompDirectiveFilterDirs
-		case len(wanted) == 0 || client == nil:
-			return nil, cobra.ShellCompDirectiveNoFileComp
-		}
-		return liveNames(cmd.Context(), client(), wanted, args, begun), cobra.ShellCompDirectiveNoFileComp
+// the running cluster's names.
+func completeArguments(cmd *cobra.Command, args []string, begun string) ([]string, cobra.ShellCompDirective) {
+	wanted := placeholders(cmd.Use, len(args))
+	switch {
+	case slices.Contains(wanted, "FILE"):
+		return nil, cobra.ShellCompDirectiveDefault
+	case slices.Contains(wanted, "DIR"), slices.Contains(wanted, "FOLDER"):
+		return nil, cobra.ShellCompDirectiveFilterDirs
+	case len(wanted) == 0 || cmd.Flag("server") == nil:
+		return nil, cobra.ShellCompDirectiveNoFileComp
 	}
+	return liveNames(cmd.Context(), clientOf(cmd), wanted, args, begun), cobra.ShellCompDirectiveNoFileComp
 }
 
 func liveNames(ctx context.Context, client *api.Client, wanted, args []string, begun string) (names []string) {

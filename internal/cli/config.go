@@ -26,7 +26,7 @@ What differs there is first copied to .replaced in that folder. In the folder of
 this node's own config file, it takes that file's name.`,
 		Args: cobra.MaximumNArgs(1),
 	}
-	client, confirm, asJSON := clientFlag(cmd), yesFlag(cmd), cmd.Flags().Bool("json", false, "print JSON")
+	confirm, asJSON := yesFlag(cmd), jsonFlag(cmd)
 	history := cmd.Flags().Bool("history", false, "list the revisions that are kept")
 	into := cmd.Flags().String("write", "", "write the config and its files to `DIR`")
 	conflict := cmd.Flags().Bool("conflict", false, "take the change that this node has set aside as a conflict")
@@ -42,14 +42,14 @@ this node's own config file, it takes that file's name.`,
 		case number > 0 && (*conflict || *dismiss):
 			return usageError{errors.New("a conflict is no revision, so it has no number")}
 		case *history:
-			return writeHistory(cmd, client(), *asJSON)
+			return writeHistory(cmd, *asJSON)
 		}
-		shown, err := api.Do(cmd.Context(), client(), api.PostConfig, api.ConfigRequest{Number: number, Conflict: *conflict || *dismiss, Contents: writes})
+		shown, err := ask(cmd, api.PostConfig, api.ConfigRequest{Number: number, Conflict: *conflict || *dismiss, Contents: writes})
 		switch {
 		case err != nil:
 			return err
 		case *dismiss:
-			return dismissConflict(cmd, client(), confirm)
+			return dismissConflict(cmd, confirm)
 		case *asJSON:
 			return writeJSON(cmd.OutOrStdout(), shown)
 		case shown.Local:
@@ -62,17 +62,17 @@ this node's own config file, it takes that file's name.`,
 		}
 		// That may have been the node's own file, which can be edited next. A node that
 		// is not told sees it within two seconds.
-		_, _ = api.Do(cmd.Context(), client(), api.PostLook, api.None{})
+		_, _ = ask(cmd, api.PostLook, api.None{})
 		return err
 	}
-	return cmd
+	return onNode(cmd)
 }
 
-func dismissConflict(cmd *cobra.Command, client *api.Client, confirm confirmation) error {
+func dismissConflict(cmd *cobra.Command, confirm confirmation) error {
 	if err := confirm.require("This forgets the change that `drover config --conflict` shows."); err != nil {
 		return err
 	}
-	_, err := api.Do(cmd.Context(), client, api.PostDismiss, api.None{})
+	_, err := ask(cmd, api.PostDismiss, api.None{})
 	return err
 }
 
@@ -81,27 +81,24 @@ func writeConfig(cmd *cobra.Command, shown api.Config, dir string) error {
 		return errors.New("the node sent no files; it may run an earlier version of drover")
 	}
 	written, err := config.WriteFiles(shown.Contents, dir, shown.OwnFile, time.Now())
-	tell := func(format string, args ...any) {
-		fmt.Fprintln(cmd.ErrOrStderr(), escape.Printable(fmt.Sprintf(format, args...)))
-	}
 	if written.Replaced != "" {
-		tell("What differed is kept in %s.", written.Replaced)
+		say(cmd.ErrOrStderr(), "What differed is kept in %s.", written.Replaced)
 	}
 	for _, path := range written.Paths {
 		fmt.Fprintln(cmd.OutOrStdout(), escape.Printable(path))
 	}
 	for _, outside := range written.Shadowed {
-		tell("%s differs, and is outside the folder, so it is left as it is. It is what counts on this machine: move it aside, and copy %s there.",
+		say(cmd.ErrOrStderr(), "%s differs, and is outside the folder, so it is left as it is. It is what counts on this machine: move it aside, and copy %s there.",
 			outside.Named, outside.Written)
 	}
 	for _, name := range slices.Sorted(maps.Keys(shown.Scale)) {
-		tell("The cluster also has `drover scale %s %d`, which is in no file.", name, shown.Scale[name])
+		say(cmd.ErrOrStderr(), "The cluster also has `drover scale %s %d`, which is in no file.", name, shown.Scale[name])
 	}
 	return err
 }
 
-func writeHistory(cmd *cobra.Command, client *api.Client, asJSON bool) error {
-	revisions, err := api.Do(cmd.Context(), client, api.GetRevisions, api.None{})
+func writeHistory(cmd *cobra.Command, asJSON bool) error {
+	revisions, err := ask(cmd, api.GetRevisions, api.None{})
 	if err != nil {
 		return err
 	} else if asJSON {

@@ -27,15 +27,15 @@ Where no node runs, it reads the config and looks from this machine. A HOST is
 one more machine to probe, such as a node that cannot join. The exit status is 1
 if there is a problem; warnings and notes leave it at 0.`,
 	}
-	client, asJSON := clientFlag(cmd), cmd.Flags().Bool("json", false, "print JSON")
+	asJSON := jsonFlag(cmd)
 	configPath := cmd.Flags().String("config", defaultConfig, "the config `file`, if no node runs here")
 	cmd.RunE = func(cmd *cobra.Command, hosts []string) error {
 		var diagnosis api.Diagnosis
-		_, err := api.Do(cmd.Context(), client(), api.GetProcess, api.None{}) // a frozen keeper shows here
+		_, err := ask(cmd, api.GetProcess, api.None{}) // a frozen keeper shows here
 		if errors.Is(err, api.ErrNotRunning) {
 			diagnosis, err = diagnoseAlone(cmd.Context(), *configPath, cmd.Flag("data").Value.String(), hosts)
 		} else if err == nil {
-			diagnosis, err = api.Do(cmd.Context(), client(), api.PostDoctor, api.DoctorRequest{Hosts: hosts})
+			diagnosis, err = ask(cmd, api.PostDoctor, api.DoctorRequest{Hosts: hosts})
 		}
 		if err == nil && *asJSON {
 			err = writeJSON(cmd.OutOrStdout(), diagnosis)
@@ -47,21 +47,21 @@ if there is a problem; warnings and notes leave it at 0.`,
 		}
 		return err
 	}
-	return cmd
+	return onNode(cmd)
 }
 
 func writeDiagnosis(w io.Writer, d api.Diagnosis) {
-	say := func(indent int, text string) {
+	indented := func(indent int, text string) {
 		for line := range strings.Lines(text) {
 			fmt.Fprintln(w, strings.Repeat(" ", indent)+escape.Printable(strings.TrimSuffix(line, "\n")))
 		}
 	}
-	say(0, "Examined: "+strings.Join(d.Examined, ", "))
+	indented(0, "Examined: "+strings.Join(d.Examined, ", "))
 	if len(d.Probed) > 0 {
-		say(0, "Probed from outside: "+strings.Join(d.Probed, ", "))
+		indented(0, "Probed from outside: "+strings.Join(d.Probed, ", "))
 	}
 	if len(d.Passed) > 0 {
-		say(0, "Passed: "+strings.Join(d.Passed, ", "))
+		indented(0, "Passed: "+strings.Join(d.Passed, ", "))
 	}
 	counts := map[notice.Severity]int{}
 	for _, f := range d.Findings {
@@ -71,11 +71,11 @@ func writeDiagnosis(w io.Writer, d api.Diagnosis) {
 			where = " on " + strings.Join(f.Nodes, ", ")
 		}
 		fmt.Fprintln(w)
-		fmt.Fprintln(w, escape.Printable(fmt.Sprintf("%s%s [%s]", strings.ToUpper(string(f.Severity)), where, f.Code)))
-		say(2, f.Message)
-		say(2, f.Advice)
+		say(w, "%s%s [%s]", strings.ToUpper(string(f.Severity)), where, f.Code)
+		indented(2, f.Message)
+		indented(2, f.Advice)
 		for _, c := range f.Commands {
-			say(4, fmt.Sprintf("%-10s %s", c.Tool+":", c.Command))
+			indented(4, fmt.Sprintf("%-10s %s", c.Tool+":", c.Command))
 		}
 	}
 	fmt.Fprintf(w, "\n%s, %s.\n", phrase.Count(counts[notice.SeverityProblem], "problem"), phrase.Count(counts[notice.SeverityWarning], "warning"))

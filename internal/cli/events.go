@@ -1,9 +1,12 @@
 package cli
 
 import (
+	"io"
 	"strings"
 
 	"github.com/spf13/cobra"
+
+	"drover/internal/api"
 )
 
 func newEventsCommand() *cobra.Command {
@@ -14,25 +17,21 @@ func newEventsCommand() *cobra.Command {
 remembers its last 1,000 events; older ones are in its log.`,
 		Args: cobra.NoArgs,
 	}
-	client, asJSON := clientFlag(cmd), cmd.Flags().Bool("json", false, "print JSON")
 	last := cmd.Flags().UintP("last", "n", 0, "show only the last `count` events")
-	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		events, err := client().Events(cmd.Context())
-		if err != nil {
-			return err
-		}
+	return query(cmd, func([]string) ([]api.Event, error) {
+		events, err := ask(cmd, api.GetEvents, api.None{})
 		if *last > 0 && *last < uint(len(events)) {
 			events = events[len(events)-int(*last):]
 		}
-		if *asJSON {
-			return writeJSON(cmd.OutOrStdout(), events)
-		}
-		rows := [][]string{{"TIME", "NODE", "EVENT"}}
-		for _, e := range events {
-			rows = append(rows, []string{e.Time.Local().Format("Jan _2 15:04:05.000"), e.Node, strings.ReplaceAll(e.Message, "\n", "; ")})
-		}
-		writeTable(cmd.OutOrStdout(), rows)
-		return nil
+		return events, err
+	}, writeEvents)
+}
+
+func writeEvents(w io.Writer, events []api.Event) error {
+	rows := [][]string{{"TIME", "NODE", "EVENT"}}
+	for _, e := range events {
+		rows = append(rows, []string{e.Time.Local().Format("Jan _2 15:04:05.000"), e.Node, strings.ReplaceAll(e.Message, "\n", "; ")})
 	}
-	return cmd
+	writeTable(w, rows)
+	return nil
 }

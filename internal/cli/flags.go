@@ -8,7 +8,6 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"drover/internal/api"
 	"drover/internal/keeper/journal"
 )
 
@@ -24,12 +23,15 @@ func dataFlag(cmd *cobra.Command) *string {
 	return dir
 }
 
-// clientFlag adds --data and --server to a command, and returns what connects to that node.
-func clientFlag(cmd *cobra.Command) func() *api.Client {
-	client := serverFlag(cmd, dataFlag(cmd))
-	cmd.ValidArgsFunction = completeArguments(client)
-	return client
+// onNode gives a command --data and --server, which name the node that it talks to.
+func onNode(cmd *cobra.Command) *cobra.Command {
+	dataFlag(cmd)
+	cmd.Flags().String("server", os.Getenv("DROVER_SERVER"), "the `URL` of a cluster that you have logged in to (or set DROVER_SERVER)")
+	return cmd
 }
+
+// jsonFlag adds --json to a command.
+func jsonFlag(cmd *cobra.Command) *bool { return cmd.Flags().Bool("json", false, "print JSON") }
 
 // logFlags adds the flags of journal.LogSettings, and returns what reads them.
 func logFlags(cmd *cobra.Command) func() (journal.LogSettings, error) {

@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"errors"
 	"fmt"
 	"os"
 	"os/signal"
@@ -16,12 +15,8 @@ import (
 )
 
 func newKubeCommand() *cobra.Command {
-	cmd := &cobra.Command{
-		Use: "kube", Short: "Audit a Kubernetes cluster, keep its workloads spread, or make its certificates", Args: cobra.NoArgs,
-		RunE: func(*cobra.Command, []string) error { return usageError{errors.New("kube needs one of audit and run")} },
-	}
-	cmd.AddCommand(newKubeAuditCommand(), newKubeRunCommand(), newKubeCertsCommand())
-	return cmd
+	return parent("kube", "Audit a Kubernetes cluster, keep its workloads spread, or make its certificates", "kube needs one of audit and run",
+		newKubeAuditCommand(), newKubeRunCommand(), newKubeCertsCommand())
 }
 
 // kubeFlags adds --kubeconfig and --context, and returns what makes their client.

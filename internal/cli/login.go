@@ -68,7 +68,7 @@ not kept, and the cluster's secret is not needed.`,
 		if err := disk.Save(path, saved); err != nil {
 			return err
 		}
-		fmt.Fprintln(cmd.OutOrStdout(), escape.Printable(fmt.Sprintf("logged in as %s (%s) until %s", session.User, session.Role, session.Expires.Format(time.DateOnly))))
+		say(cmd.OutOrStdout(), "logged in as %s (%s) until %s", session.User, session.Role, session.Expires.Format(time.DateOnly))
 		fmt.Fprintf(cmd.ErrOrStderr(), "To work this cluster: export DROVER_SERVER=%s\n", escape.Printable(server))
 		return nil
 	}

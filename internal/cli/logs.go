@@ -27,7 +27,7 @@ func newLogsCommand() *cobra.Command {
 Characters that a terminal would act on are shown as escapes.`,
 		Args: cobra.ExactArgs(1),
 	}
-	client, asJSON := clientFlag(cmd), cmd.Flags().Bool("json", false, "print one JSON object a line")
+	asJSON := cmd.Flags().Bool("json", false, "print one JSON object a line")
 	follow := cmd.Flags().BoolP("follow", "f", false, "go on printing new lines")
 	last := cmd.Flags().UintP("last", "n", 0, "begin with the last `count` lines of each replica, not with all")
 	index := cmd.Flags().Uint("index", 0, "show only the replica with this `number`")
@@ -41,7 +41,7 @@ Characters that a terminal would act on are shown as escapes.`,
 		}
 		var missing map[string]string
 		for {
-			logs, err := api.Do(cmd.Context(), client(), api.PostLogs, request)
+			logs, err := ask(cmd, api.PostLogs, request)
 			if err != nil && *follow && len(request.Cursors) > 0 && cmd.Context().Err() == nil {
 				logs.Missing = map[string]string{"": err.Error()} // the keeper may be restarting
 			} else if err != nil {
@@ -64,7 +64,7 @@ Characters that a terminal would act on are shown as escapes.`,
 			}
 		}
 	}
-	return cmd
+	return onNode(cmd)
 }
 
 func writeLogLines(w io.Writer, lines []api.LogLine, asJSON bool) error {

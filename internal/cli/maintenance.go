@@ -3,8 +3,8 @@ package cli
 import (
 	"context"
 	"fmt"
-	"io"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -23,27 +23,17 @@ func newMoveCommand() *cobra.Command {
 connections stay with the old holder until they end or drain_timeout passes.`,
 		Args: cobra.RangeArgs(1, 2),
 	}
-	client := clientFlag(cmd)
-	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		request := api.MoveRequest{Address: args[0]}
-		if len(args) > 1 {
-			request.To = args[1]
-		}
-		move, err := api.Do(cmd.Context(), client(), api.PostMove, request)
-		if err == nil {
-			writeMove(cmd.OutOrStdout(), move)
-		}
-		return err
-	}
-	return cmd
+	return action(cmd, func(args []string) (string, error) {
+		move, err := ask(cmd, api.PostMove, api.MoveRequest{Address: args[0], To: strings.Join(args[1:], "")})
+		return describeMove(move), err
+	})
 }
 
-func writeMove(w io.Writer, m api.Move) {
+func describeMove(m api.Move) string {
 	if m.From == m.To {
-		fmt.Fprintln(w, escape.Printable(fmt.Sprintf("%s is already on %s", m.Address, m.To)))
-	} else {
-		fmt.Fprintln(w, escape.Printable(fmt.Sprintf("%s moved from %s to %s", m.Address, m.From, m.To)))
+		return fmt.Sprintf("%s is already on %s", m.Address, m.To)
 	}
+	return fmt.Sprintf("%s moved from %s to %s", m.Address, m.From, m.To)
 }
 
 func newDrainCommand() *cobra.Command {
@@ -56,30 +46,24 @@ takes an address that no other node can serve, and keeps a service's last ready
 replica. Replicas with data stop in place.`,
 		Args: cobra.ExactArgs(1),
 	}
-	client, wait := clientFlag(cmd), cmd.Flags().Bool("wait", false, "also wait until its connections have ended")
-	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		result, err := api.Do(cmd.Context(), client(), api.PostDrain, api.DrainRequest{Node: args[0]})
+	wait := cmd.Flags().Bool("wait", false, "also wait until its connections have ended")
+	return action(cmd, func(args []string) (string, error) {
+		result, err := ask(cmd, api.PostDrain, api.DrainRequest{Node: args[0]})
 		if err != nil {
-			return err
+			return "", err
 		}
 		for _, move := range result.Moves {
-			writeMove(cmd.OutOrStdout(), move)
+			say(cmd.OutOrStdout(), "%s", describeMove(move))
 		}
 		for _, name := range result.Kept {
-			fmt.Fprintln(cmd.ErrOrStderr(), escape.Printable(fmt.Sprintf("%s stays on %s, as no other node can serve it", name, result.Node)))
+			say(cmd.ErrOrStderr(), "%s stays on %s, as no other node can serve it", name, result.Node)
 		}
-		if err := awaitEviction(cmd, client(), result.Node); err != nil {
-			return err
+		err = awaitEviction(cmd, result.Node)
+		if err == nil && *wait {
+			err = awaitDrained(cmd.Context(), clientOf(cmd), result.Node)
 		}
-		if *wait {
-			if err := awaitDrained(cmd.Context(), client(), result.Node); err != nil {
-				return err
-			}
-		}
-		fmt.Fprintln(cmd.OutOrStdout(), escape.Printable(result.Node+" is drained"))
-		return nil
-	}
-	return cmd
+		return result.Node + " is drained", err
+	})
 }
 
 func awaitDrained(ctx context.Context, client *api.Client, node string) error {
@@ -116,15 +100,10 @@ func connectionsLeft(status api.Status, node string) (count int) {
 
 func newResumeCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "resume NODE", Short: "Let a drained node take part again", Args: cobra.ExactArgs(1)}
-	client := clientFlag(cmd)
-	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		result, err := api.Do(cmd.Context(), client(), api.PostDrain, api.DrainRequest{Node: args[0], Resume: true})
-		if err == nil {
-			fmt.Fprintln(cmd.OutOrStdout(), escape.Printable(result.Node+" takes part again"))
-		}
-		return err
-	}
-	return cmd
+	return action(cmd, func(args []string) (string, error) {
+		result, err := ask(cmd, api.PostDrain, api.DrainRequest{Node: args[0], Resume: true})
+		return result.Node + " takes part again", err
+	})
 }
 
 func newUpgradeCommand() *cobra.Command {
@@ -136,20 +115,15 @@ from. No connection breaks, no address moves, and the config stays as it is. If
 the new binary fails to start, the old one serves on.`,
 		Args: cobra.NoArgs,
 	}
-	client := clientFlag(cmd)
-	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		before, after, err := client().Upgrade(cmd.Context())
-		if err == nil {
-			fmt.Fprintln(cmd.OutOrStdout(), escape.Printable(fmt.Sprintf("upgraded from %s to %s", before.Version, after.Version)))
-		}
-		return err
-	}
-	return cmd
+	return action(cmd, func([]string) (string, error) {
+		before, after, err := clientOf(cmd).Upgrade(cmd.Context())
+		return fmt.Sprintf("upgraded from %s to %s", before.Version, after.Version), err
+	})
 }
 
 func newVersionCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "version", Short: "Print this binary's version", Args: cobra.NoArgs}
-	asJSON := cmd.Flags().Bool("json", false, "print JSON")
+	asJSON := jsonFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		if *asJSON {
 			return writeJSON(cmd.OutOrStdout(), struct {

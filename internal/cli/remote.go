@@ -3,6 +3,7 @@ package cli
 import (
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"path/filepath"
 
@@ -10,7 +11,6 @@ import (
 
 	"drover/internal/api"
 	"drover/internal/disk"
-	"drover/internal/escape"
 )
 
 const loginsFormat = 1
@@ -35,27 +35,23 @@ func loadLogins() (l logins, path string, err error) {
 	return l, path, err
 }
 
-// serverFlag adds --server to a command, and returns what connects to that
-// server, or to the node with the data folder if there is none. A flag wins over
-// a variable. Two equal claims are refused, so that no command goes astray.
-func serverFlag(cmd *cobra.Command, dataDir *string) func() *api.Client {
-	server := cmd.Flags().String("server", os.Getenv("DROVER_SERVER"), "the `URL` of a cluster that you have logged in to (or set DROVER_SERVER)")
-	return func() *api.Client {
-		remote, local := cmd.Flags().Changed("server"), cmd.Flags().Changed("data")
-		switch {
-		case *server == "" || local && !remote:
-			return api.NewClient(*dataDir)
-		case local:
-			return api.NewFailingClient(usageError{errors.New("give --server or --data, not both")})
-		case !remote && os.Getenv("DROVER_DATA") != "":
-			return api.NewFailingClient(usageError{errors.New("both DROVER_SERVER and DROVER_DATA are set; unset one, or give --server or --data")})
-		}
-		login, err := savedLogin(*server)
-		if err != nil {
-			return api.NewFailingClient(err)
-		}
-		return api.NewRemoteClient(login)
+// clientOf connects to a command's --server, or to the node with its --data if there is
+// none. A flag wins over a variable. Two equal claims are refused, so that no command goes astray.
+func clientOf(cmd *cobra.Command) *api.Client {
+	server, data := cmd.Flag("server"), cmd.Flag("data")
+	switch {
+	case server.Value.String() == "" || data.Changed && !server.Changed:
+		return api.NewClient(data.Value.String())
+	case data.Changed:
+		return api.NewFailingClient(usageError{errors.New("give --server or --data, not both")})
+	case !server.Changed && os.Getenv("DROVER_DATA") != "":
+		return api.NewFailingClient(usageError{errors.New("both DROVER_SERVER and DROVER_DATA are set; unset one, or give --server or --data")})
 	}
+	login, err := savedLogin(server.Value.String())
+	if err != nil {
+		return api.NewFailingClient(err)
+	}
+	return api.NewRemoteClient(login)
 }
 
 func savedLogin(server string) (api.Remote, error) {
@@ -72,28 +68,22 @@ func savedLogin(server string) (api.Remote, error) {
 
 func newDashboardCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "dashboard", Short: "Show where the dashboard is, and its key's fingerprint", Args: cobra.NoArgs}
-	client, asJSON := clientFlag(cmd), cmd.Flags().Bool("json", false, "print JSON")
 	certificate := cmd.Flags().Bool("certificate", false, "print its certificate instead, in PEM")
-	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		board, err := api.Do(cmd.Context(), client(), api.GetDashboard, api.None{})
-		switch out := cmd.OutOrStdout(); {
-		case err != nil:
-			return err
-		case *asJSON:
-			return writeJSON(out, board)
+	fetch := func([]string) (api.Dashboard, error) { return ask(cmd, api.GetDashboard, api.None{}) }
+	return query(cmd, fetch, func(w io.Writer, board api.Dashboard) error {
+		switch {
 		case *certificate && board.Certificate == "":
 			return errors.New("the dashboard has no certificate, as the config says `tls: false`")
 		case *certificate:
-			fmt.Fprint(out, board.Certificate)
+			fmt.Fprint(w, board.Certificate)
 		default:
 			for _, url := range board.URLs {
-				fmt.Fprintln(out, escape.Printable(url))
+				say(w, "%s", url)
 			}
 			if board.Fingerprint != "" {
-				fmt.Fprintln(out, "fingerprint", escape.Printable(board.Fingerprint))
+				say(w, "fingerprint %s", board.Fingerprint)
 			}
 		}
 		return nil
-	}
-	return cmd
+	})
 }

@@ -28,10 +28,7 @@ func offerFlags(cmd *cobra.Command) func(path string) (config.Bundle, api.Offer,
 			fmt.Fprintln(cmd.ErrOrStderr(), err)
 			return bundle, api.Offer{}, errSilent
 		}
-		for _, warning := range cfg.Warnings {
-			warning.Message = "warning: " + warning.Message
-			fmt.Fprintln(cmd.ErrOrStderr(), warning)
-		}
+		writeConfigWarnings(cmd.ErrOrStderr(), cfg.Warnings)
 		offer, err := describeCopies(bundle, config.Folder{Main: path, Base: cmp.Or(*base, filepath.Dir(path))})
 		offer.Revert = *revert
 		return bundle, offer, err
@@ -54,25 +51,20 @@ func describeCopies(bundle config.Bundle, from config.Folder) (offer api.Offer, 
 
 func newPlanCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "plan FILE", Short: "Show what applying a config would change", Args: cobra.ExactArgs(1)}
-	client, load, asJSON := clientFlag(cmd), offerFlags(cmd), cmd.Flags().Bool("json", false, "print JSON")
-	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+	load := offerFlags(cmd)
+	return query(cmd, func(args []string) (api.Plan, error) {
 		bundle, offer, err := load(args[0])
 		if err != nil {
-			return err
+			return api.Plan{}, err
 		}
-		plan, err := api.Do(cmd.Context(), client(), api.PostPlan, api.PlanRequest{Bundle: bundle, Offer: offer})
-		if err != nil {
-			return err
-		} else if *asJSON {
-			return writeJSON(cmd.OutOrStdout(), plan)
-		}
-		writePlan(cmd.OutOrStdout(), plan)
+		return ask(cmd, api.PostPlan, api.PlanRequest{Bundle: bundle, Offer: offer})
+	}, func(w io.Writer, plan api.Plan) error {
+		writePlan(w, plan)
 		if plan.Changed && len(plan.Refusals) == 0 {
-			fmt.Fprintf(cmd.ErrOrStderr(), "To apply exactly this, give `drover apply` the flag --if-revision %d.\n", plan.Base.Number)
+			say(cmd.ErrOrStderr(), "To apply exactly this, give `drover apply` the flag --if-revision %d.", plan.Base.Number)
 		}
 		return nil
-	}
-	return cmd
+	})
 }
 
 func writePlan(w io.Writer, plan api.Plan) {
@@ -113,11 +105,11 @@ address with no possible holder. A named file that the cluster has replaced, and
 that has not been written since, does not replace the cluster's.`,
 		Args: cobra.ExactArgs(1),
 	}
-	client, load, confirm := clientFlag(cmd), offerFlags(cmd), yesFlag(cmd)
+	load, confirm := offerFlags(cmd), yesFlag(cmd)
 	local := cmd.Flags().Bool("local", false, "change this node alone; without a quorum, until there is one to give the change to")
 	force := cmd.Flags().Bool("force", false, forceUsage)
 	base := cmd.Flags().Int64("if-revision", 0, "refuse unless the cluster is still at revision `N`")
-	asJSON := cmd.Flags().Bool("json", false, "print JSON")
+	asJSON := jsonFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
 		request := api.ApplyRequest{Local: *local, Force: *force}
 		if cmd.Flags().Changed("if-revision") {
@@ -130,7 +122,7 @@ that has not been written since, does not replace the cluster's.`,
 			return err
 		}
 		if confirm.asks() && request.Base == nil {
-			plan, err := api.Do(cmd.Context(), client(), api.PostPlan, api.PlanRequest{Bundle: request.Bundle, Offer: request.Offer})
+			plan, err := ask(cmd, api.PostPlan, api.PlanRequest{Bundle: request.Bundle, Offer: request.Offer})
 			if err == nil && plan.Changed && (len(plan.Refusals) == 0 || *force || *local) {
 				writePlan(cmd.ErrOrStderr(), plan)
 				err = confirm.ask()
@@ -140,7 +132,7 @@ that has not been written since, does not replace the cluster's.`,
 			}
 			request.Base, request.SentAt = &plan.Base.Number, time.Now()
 		}
-		applied, err := api.Do(cmd.Context(), client(), api.PostApply, request)
+		applied, err := ask(cmd, api.PostApply, request)
 		if err != nil {
 			return err
 		} else if *local && !*asJSON {
@@ -150,7 +142,7 @@ that has not been written since, does not replace the cluster's.`,
 		}
 		return writeApplied(cmd, applied, *asJSON)
 	}
-	return cmd
+	return onNode(cmd)
 }
 
 func describeLocal(applied api.Applied) string {
@@ -207,18 +199,18 @@ func newRollbackCommand() *cobra.Command {
 before the current. So a second rollback undoes the first.`,
 		Args: cobra.MaximumNArgs(1),
 	}
-	client, asJSON := clientFlag(cmd), cmd.Flags().Bool("json", false, "print JSON")
+	asJSON := jsonFlag(cmd)
 	force := cmd.Flags().Bool("force", false, forceUsage)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		number, err := revisionArg(args)
 		if err != nil {
 			return err
 		}
-		applied, err := api.Do(cmd.Context(), client(), api.PostRollback, api.RevisionRequest{Number: number, Force: *force})
+		applied, err := ask(cmd, api.PostRollback, api.RevisionRequest{Number: number, Force: *force})
 		if err != nil {
 			return err
 		}
 		return writeApplied(cmd, applied, *asJSON)
 	}
-	return cmd
+	return onNode(cmd)
 }

@@ -4,7 +4,6 @@ package cli
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -21,7 +20,6 @@ type usageError struct{ error }
 // Main runs one command line and returns its exit status.
 func Main(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 	root := newRootCommand()
-	groupCommands(root)
 	addCompletion(root)
 	showProgress(root)
 	root.SetArgs(args)
@@ -53,26 +51,20 @@ func newRootCommand() *cobra.Command {
 		SilenceUsage:  true,
 		SilenceErrors: true,
 	}
-	root.AddCommand(
-		newDemoCommand(), newInitCommand(), newCheckCommand(), newRunCommand(),
-		newWorkerCommand(), newPrivilegedProcessCommand(), newUpgradeCommand(), newVersionCommand(),
-		newStatusCommand(), newEventsCommand(), newMoveCommand(), newDrainCommand(), newResumeCommand(),
-		newBackendCommand(), newStatsCommand(),
-	)
-	root.AddCommand(
-		newPlanCommand(), newApplyCommand(), newConfigCommand(), newRollbackCommand(),
-		newForgetCommand(), newStoreCommand(), newStoreProcessCommand(), newKubeProcessCommand(),
-	)
-	root.AddCommand(newScaleCommand(), newAbandonCommand(), newWhatIfCommand(), newLogsCommand(), newGuardCommand())
-	root.AddCommand(newImportCommand())
-	root.AddCommand(newDoctorCommand(), newSchemaCommand(), newManCommand())
-	root.AddCommand(newDashboardCommand(), newLoginCommand(), newLogoutCommand(), newWebProcessCommand())
-	root.AddCommand(newKubeCommand())
+	// The help sorts the commands by what one comes to do, and lists the others after those.
+	group := func(title string, commands ...*cobra.Command) {
+		root.AddGroup(&cobra.Group{ID: title, Title: title + ":"})
+		for _, cmd := range commands {
+			cmd.GroupID = title
+			root.AddCommand(cmd)
+		}
+	}
+	group("Start", newDemoCommand(), newInitCommand(), newImportCommand(), newCheckCommand(), newRunCommand(), newUpgradeCommand(), newDoctorCommand())
+	group("Look", newStatusCommand(), newEventsCommand(), newLogsCommand(), newStatsCommand(), newWhatIfCommand(), newConfigCommand(), newDashboardCommand())
+	group("Change", newPlanCommand(), newApplyCommand(), newRollbackCommand(), newScaleCommand(), newMoveCommand(),
+		newDrainCommand(), newResumeCommand(), newForgetCommand(), newAbandonCommand(), newBackendCommand())
+	group("Store and Kubernetes", newStoreCommand(), newKubeCommand())
+	root.AddCommand(newLoginCommand(), newLogoutCommand(), newVersionCommand(), newSchemaCommand(), newManCommand())
+	root.AddCommand(newWorkerCommand(), newPrivilegedProcessCommand(), newStoreProcessCommand(), newWebProcessCommand(), newKubeProcessCommand(), newGuardCommand())
 	return root
-}
-
-func writeJSON[T any](w io.Writer, v T) error {
-	enc := json.NewEncoder(w)
-	enc.SetIndent("", "  ")
-	return enc.Encode(v)
 }

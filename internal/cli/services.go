@@ -25,22 +25,22 @@ ready or cannot be placed. The number holds until the config file's own
 count for that service changes.`,
 		Args: cobra.ExactArgs(2),
 	}
-	client, detach := clientFlag(cmd), cmd.Flags().Bool("no-wait", false, "do not wait for the replicas")
+	detach := cmd.Flags().Bool("no-wait", false, "do not wait for the replicas")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		count, err := strconv.Atoi(args[1])
 		if err != nil || count < 0 {
 			return usageError{fmt.Errorf("expected a number of replicas, not %q", args[1])}
 		}
-		applied, err := api.Do(cmd.Context(), client(), api.PostScale, api.ScaleRequest{Service: args[0], Replicas: count})
+		applied, err := ask(cmd, api.PostScale, api.ScaleRequest{Service: args[0], Replicas: count})
 		if err == nil {
 			err = writeApplied(cmd, applied, false)
 		}
 		if err != nil || *detach {
 			return err
 		}
-		services, err := awaitServices(cmd, client(), func(s api.Service) bool { return s.Name == args[0] })
+		services, err := awaitServices(cmd, func(s api.Service) bool { return s.Name == args[0] })
 		for _, s := range services {
-			fmt.Fprintln(cmd.OutOrStdout(), escape.Printable(fmt.Sprintf("%s has %d of %d replicas ready", s.Name, s.Ready, s.Wanted)))
+			say(cmd.OutOrStdout(), "%s has %d of %d replicas ready", s.Name, s.Ready, s.Wanted)
 			writeNotes(cmd.ErrOrStderr(), serviceNotes(s))
 			if s.State == api.ServiceHalted || s.State == api.ServiceFrozen {
 				err = errSilent
@@ -48,13 +48,13 @@ count for that service changes.`,
 		}
 		return err
 	}
-	return cmd
+	return onNode(cmd)
 }
 
 // awaitServices waits until none of the chosen services is changing, and returns them.
-func awaitServices(cmd *cobra.Command, client *api.Client, chosen func(api.Service) bool) ([]api.Service, error) {
+func awaitServices(cmd *cobra.Command, chosen func(api.Service) bool) ([]api.Service, error) {
 	for {
-		status, err := client.Status(cmd.Context())
+		status, err := clientOf(cmd).Status(cmd.Context())
 		services := slices.DeleteFunc(status.Services, func(s api.Service) bool { return !chosen(s) })
 		if err != nil || !slices.ContainsFunc(services, func(s api.Service) bool { return s.State == api.ServiceChanging }) {
 			return services, err
@@ -69,8 +69,8 @@ func awaitServices(cmd *cobra.Command, client *api.Client, chosen func(api.Servi
 }
 
 // awaitEviction waits until a drained node's replicas have left, and tells of any that stay.
-func awaitEviction(cmd *cobra.Command, client *api.Client, node string) error {
-	services, err := awaitServices(cmd, client, func(s api.Service) bool {
+func awaitEviction(cmd *cobra.Command, node string) error {
+	services, err := awaitServices(cmd, func(s api.Service) bool {
 		return slices.ContainsFunc(s.Replicas, func(r api.Replica) bool { return r.Node == node && r.State != "waiting" })
 	})
 	for _, s := range services {
@@ -89,18 +89,14 @@ that has its data. It stops, and is placed like a new one. Nothing is deleted:
 placed on the same node again, it finds its files.`,
 		Args: cobra.ExactArgs(1),
 	}
-	client, confirm := clientFlag(cmd), yesFlag(cmd)
-	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+	confirm := yesFlag(cmd)
+	return action(cmd, func(args []string) (string, error) {
 		if err := confirm.require(args[0] + " stops, and may start on another node with an empty data folder."); err != nil {
-			return err
+			return "", err
 		}
-		done, err := api.Do(cmd.Context(), client(), api.PostAbandon, api.AbandonRequest{Replica: args[0]})
-		if err == nil {
-			fmt.Fprintln(cmd.OutOrStdout(), escape.Printable(fmt.Sprintf("%s is no longer tied to %s, where its files stay", args[0], done.Node)))
-		}
-		return err
-	}
-	return cmd
+		done, err := ask(cmd, api.PostAbandon, api.AbandonRequest{Replica: args[0]})
+		return fmt.Sprintf("%s is no longer tied to %s, where its files stay", args[0], done.Node), err
+	})
 }
 
 func serviceRows(services []api.Service) (rows [][]string, notes []string) {
@@ -141,43 +137,33 @@ func serviceNotes(s api.Service) (notes []string) {
 
 func newWhatIfCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "whatif NODE|LABEL=VALUE", Short: "Show what losing a node, or all nodes with a label, would do", Args: cobra.ExactArgs(1)}
-	client, asJSON := clientFlag(cmd), cmd.Flags().Bool("json", false, "print JSON")
-	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		result, err := api.Do(cmd.Context(), client(), api.PostWhatIf, api.WhatIfRequest{Lose: args[0]})
-		if err != nil {
-			return err
-		} else if *asJSON {
-			return writeJSON(cmd.OutOrStdout(), result)
-		}
-		writeWhatIf(cmd.OutOrStdout(), result)
-		return nil
-	}
-	return cmd
+	return query(cmd, func(args []string) (api.WhatIf, error) {
+		return ask(cmd, api.PostWhatIf, api.WhatIfRequest{Lose: args[0]})
+	}, writeWhatIf)
 }
 
-func writeWhatIf(w io.Writer, result api.WhatIf) {
-	say := func(format string, args ...any) { fmt.Fprintln(w, escape.Printable(fmt.Sprintf(format, args...))) }
-	say("Without %s:", strings.Join(result.Nodes, ", "))
+func writeWhatIf(w io.Writer, result api.WhatIf) error {
+	say(w, "Without %s:", strings.Join(result.Nodes, ", "))
 	for _, move := range result.Addresses {
 		if move.To == "" {
-			say("  address %s has no fit node left", move.Address)
+			say(w, "  address %s has no fit node left", move.Address)
 		} else {
-			say("  address %s moves from %s to %s", move.Address, move.From, move.To)
+			say(w, "  address %s moves from %s to %s", move.Address, move.From, move.To)
 		}
 	}
 	if len(result.Addresses) == 0 {
-		say("  no address moves")
+		say(w, "  no address moves")
 	}
 	if store := result.Store; store.Quorum {
-		say("  the store keeps its quorum, with %d of %d voters", store.Left, store.Voters)
+		say(w, "  the store keeps its quorum, with %d of %d voters", store.Left, store.Voters)
 	} else {
-		say("  the store loses its quorum, with %d of %d voters: no replica is replaced, and exclusive ones stop", store.Left, store.Voters)
+		say(w, "  the store loses its quorum, with %d of %d voters: no replica is replaced, and exclusive ones stop", store.Left, store.Voters)
 	}
 	for _, s := range result.Services {
 		fate := fmt.Sprintf("keeps %d of its %d ready replicas", s.Left, s.Ready)
 		switch {
 		case s.Left == s.Ready:
-			say("  service %s loses no replica", s.Name)
+			say(w, "  service %s loses no replica", s.Name)
 			continue
 		case s.Left == 0:
 			fate = "goes down"
@@ -185,12 +171,13 @@ func writeWhatIf(w io.Writer, result api.WhatIf) {
 			fate += ", which is no majority"
 		}
 		if s.Recovers > s.Left {
-			say("  service %s %s, and recovers to %d of %d", s.Name, fate, s.Recovers, s.Wanted)
+			say(w, "  service %s %s, and recovers to %d of %d", s.Name, fate, s.Recovers, s.Wanted)
 		} else {
-			say("  service %s %s, and nothing is replaced", s.Name, fate)
+			say(w, "  service %s %s, and nothing is replaced", s.Name, fate)
 		}
 		for _, note := range s.Notes {
-			say("    %s", note)
+			say(w, "    %s", note)
 		}
 	}
+	return nil
 }

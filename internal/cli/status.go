@@ -20,13 +20,13 @@ import (
 
 func newStatusCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "status", Short: "Show the whole cluster", Args: cobra.NoArgs}
-	client, asJSON := clientFlag(cmd), cmd.Flags().Bool("json", false, "print JSON")
+	asJSON := jsonFlag(cmd)
 	watch := cmd.Flags().BoolP("watch", "w", false, "keep it up to date until Ctrl-C; with --json, print one line for each change")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		if *watch {
-			return watchStatus(cmd.Context(), cmd.OutOrStdout(), client().Status, *asJSON)
+			return watchStatus(cmd.Context(), cmd.OutOrStdout(), clientOf(cmd).Status, *asJSON)
 		}
-		status, err := client().Status(cmd.Context())
+		status, err := clientOf(cmd).Status(cmd.Context())
 		if err != nil {
 			return err
 		}
@@ -36,7 +36,7 @@ func newStatusCommand() *cobra.Command {
 		writeStatus(cmd.OutOrStdout(), status, time.Now())
 		return nil
 	}
-	return cmd
+	return onNode(cmd)
 }
 
 func writeStatus(w io.Writer, s api.Status, now time.Time) {
@@ -46,9 +46,9 @@ func writeStatus(w io.Writer, s api.Status, now time.Time) {
 			up++
 		}
 	}
-	fmt.Fprintln(w, escape.Printable(fmt.Sprintf("Cluster %s, seen from %s: %d of %d nodes up", s.Cluster, s.Node, up, len(s.Nodes))))
+	say(w, "Cluster %s, seen from %s: %d of %d nodes up", s.Cluster, s.Node, up, len(s.Nodes))
 	if s.Store.Summary != "" {
-		fmt.Fprintln(w, escape.Printable(fmt.Sprintf("Revision %d. Store: %s", s.Revision, s.Store.Summary)))
+		say(w, "Revision %d. Store: %s", s.Revision, s.Store.Summary)
 	}
 	if s.Kubernetes != nil {
 		fmt.Fprintln(w, escape.Printable(kubernetesSummary(s.Kubernetes, now)))

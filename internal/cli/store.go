@@ -17,14 +17,8 @@ import (
 )
 
 func newStoreCommand() *cobra.Command {
-	cmd := &cobra.Command{
-		Use: "store", Short: "Found, back up, restore and recover the store", Args: cobra.NoArgs,
-		RunE: func(*cobra.Command, []string) error {
-			return usageError{errors.New("store needs one of found, snapshot, restore, recover and credentials")}
-		},
-	}
-	cmd.AddCommand(newFoundCommand(), newSnapshotCommand(), newRestoreCommand(), newRecoverCommand(), newCredentialsCommand())
-	return cmd
+	return parent("store", "Found, back up, restore and recover the store", "store needs one of found, snapshot, restore, recover and credentials",
+		newFoundCommand(), newSnapshotCommand(), newRestoreCommand(), newRecoverCommand(), newCredentialsCommand())
 }
 
 func newForgetCommand() *cobra.Command {
@@ -36,27 +30,22 @@ shrink a cluster, forget a node while it still runs and then stop it. The machin
 can join again once its data folder is moved aside.`,
 		Args: cobra.ExactArgs(1),
 	}
-	client, confirm := clientFlag(cmd), yesFlag(cmd)
-	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+	confirm := yesFlag(cmd)
+	return action(cmd, func(args []string) (string, error) {
 		if err := confirm.require(args[0] + " loses its place in the store, and can come back only as a new node, with its data folder moved aside."); err != nil {
-			return err
+			return "", err
 		}
-		_, err := api.Do(cmd.Context(), client(), api.PostForget, api.ForgetRequest{Node: args[0]})
-		if err == nil {
-			fmt.Fprintln(cmd.OutOrStdout(), escape.Printable(args[0]+" is forgotten"))
-		}
-		return err
-	}
-	return cmd
+		_, err := ask(cmd, api.PostForget, api.ForgetRequest{Node: args[0]})
+		return args[0] + " is forgotten", err
+	})
 }
 
-// upheavalFlags adds the flags of a destructive command, and returns what runs
-// it: first without effect, to say what will be lost.
-func upheavalFlags(cmd *cobra.Command) func(done string, call func(client *api.Client, confirmed bool) (api.Upheaval, error)) error {
-	client, confirm := clientFlag(cmd), yesFlag(cmd)
-	dry := cmd.Flags().Bool("dry-run", false, "only say what would happen")
-	return func(done string, call func(*api.Client, bool) (api.Upheaval, error)) error {
-		result, err := call(client(), false)
+// upheaval completes a destructive command. It makes its call twice: first without
+// effect, to say what will be lost.
+func upheaval(cmd *cobra.Command, done string, call func(args []string, c api.Confirmation) (api.Upheaval, error)) *cobra.Command {
+	confirm, dry := yesFlag(cmd), cmd.Flags().Bool("dry-run", false, "only say what would happen")
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		result, err := call(args, api.Confirmation{})
 		if err != nil {
 			return err
 		}
@@ -66,15 +55,16 @@ func upheavalFlags(cmd *cobra.Command) func(done string, call func(client *api.C
 		} else if err := confirm.require(result.Effects...); err != nil {
 			return err
 		}
-		if result, err = call(client(), true); err != nil {
+		if result, err = call(args, api.Confirmation{Confirmed: true}); err != nil {
 			return err
 		}
 		if result.Kept != "" {
 			done += "; what it replaced is kept in " + result.Kept
 		}
-		fmt.Fprintln(cmd.OutOrStdout(), escape.Printable(done))
+		say(cmd.OutOrStdout(), "%s", done)
 		return nil
 	}
+	return onNode(cmd)
 }
 
 func newFoundCommand() *cobra.Command {
@@ -85,13 +75,9 @@ func newFoundCommand() *cobra.Command {
 only, and only if no node of the cluster has a store.`,
 		Args: cobra.NoArgs,
 	}
-	run := upheavalFlags(cmd)
-	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		return run("the store is founded", func(client *api.Client, confirmed bool) (api.Upheaval, error) {
-			return api.Do(cmd.Context(), client, api.PostFound, api.Confirmation{Confirmed: confirmed})
-		})
-	}
-	return cmd
+	return upheaval(cmd, "the store is founded", func(_ []string, c api.Confirmation) (api.Upheaval, error) {
+		return ask(cmd, api.PostFound, c)
+	})
 }
 
 func newRecoverCommand() *cobra.Command {
@@ -100,35 +86,27 @@ func newRecoverCommand() *cobra.Command {
 		Short: "Start the store again from this node, after most voters are lost",
 		Args:  cobra.NoArgs,
 	}
-	run := upheavalFlags(cmd)
-	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		return run("the store is recovered", func(client *api.Client, confirmed bool) (api.Upheaval, error) {
-			return api.Do(cmd.Context(), client, api.PostRecover, api.Confirmation{Confirmed: confirmed})
-		})
-	}
-	return cmd
+	return upheaval(cmd, "the store is recovered", func(_ []string, c api.Confirmation) (api.Upheaval, error) {
+		return ask(cmd, api.PostRecover, c)
+	})
 }
 
 func newRestoreCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "restore FILE", Short: "Replace the whole cluster's store by a snapshot", Args: cobra.ExactArgs(1)}
-	run := upheavalFlags(cmd)
-	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+	return upheaval(cmd, "the store is restored", func(args []string, c api.Confirmation) (result api.Upheaval, err error) {
 		file, err := os.Open(args[0])
 		if err != nil {
-			return err
+			return result, err
 		}
 		defer file.Close()
-		return run("the store is restored", func(client *api.Client, confirmed bool) (result api.Upheaval, err error) {
-			if _, err = file.Seek(0, io.SeekStart); err == nil {
-				result, err = client.Restore(cmd.Context(), file, confirmed)
-			}
-			if err != nil {
-				err = fmt.Errorf("cannot restore %s: %w", args[0], err)
-			}
-			return result, err
-		})
-	}
-	return cmd
+		if _, err = file.Seek(0, io.SeekStart); err == nil { // a pipe could not be read twice
+			result, err = clientOf(cmd).Restore(cmd.Context(), file, c.Confirmed)
+		}
+		if err != nil {
+			err = fmt.Errorf("cannot restore %s: %w", args[0], err)
+		}
+		return result, err
+	})
 }
 
 func newSnapshotCommand() *cobra.Command {
@@ -140,19 +118,19 @@ only a cluster with this name and secret can restore it. An earlier snapshot in
 FILE is replaced; any other file only after a question, or with --yes.`,
 		Args: cobra.ExactArgs(1),
 	}
-	client, confirm := clientFlag(cmd), yesFlag(cmd)
+	confirm := yesFlag(cmd)
 	plain := cmd.Flags().Bool("plain", false, "write etcd's own format, in which anyone can read outside clients' data")
 	from := cmd.Flags().String("from", "", "with --plain, unseal the snapshot in this `file` instead of saving the store")
 	save := func(w io.Writer) error {
 		if *from == "" {
-			return client().Snapshot(cmd.Context(), w, *plain)
+			return clientOf(cmd).Snapshot(cmd.Context(), w, *plain)
 		}
 		sealed, err := os.Open(*from)
 		if err != nil {
 			return err
 		}
 		defer sealed.Close()
-		if err := client().Unseal(cmd.Context(), w, sealed); err != nil {
+		if err := clientOf(cmd).Unseal(cmd.Context(), w, sealed); err != nil {
 			return fmt.Errorf("cannot unseal %s: %w", *from, err)
 		}
 		return nil
@@ -184,7 +162,7 @@ FILE is replaced; any other file only after a question, or with --yes.`,
 		fmt.Fprintln(cmd.OutOrStdout(), escape.Printable("saved "+path))
 		return nil
 	}
-	return cmd
+	return onNode(cmd)
 }
 
 func newCredentialsCommand() *cobra.Command {
@@ -201,7 +179,7 @@ which they work. Outside clients share one key space, apart from drover's own.`,
 	var request api.CredentialsRequest
 	cmd.Flags().StringVar(&request.Name, "name", "client", "the `name` in the certificate")
 	cmd.Flags().BoolVar(&request.Revoke, "revoke-others", false, "make a new authority, which locks out every earlier client")
-	client, days := clientFlag(cmd), cmd.Flags().Int("days", 3650, "how long the certificate is valid")
+	days := cmd.Flags().Int("days", 3650, "how long the certificate is valid")
 	confirm := yesFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		if *days < 1 || *days > 36500 {
@@ -221,7 +199,7 @@ which they work. Outside clients share one key space, apart from drover's own.`,
 		if err := os.MkdirAll(args[0], 0o700); err != nil {
 			return err
 		}
-		issued, err := api.Do(cmd.Context(), client(), api.PostCredentials, request)
+		issued, err := ask(cmd, api.PostCredentials, request)
 		if err != nil {
 			return err
 		}
@@ -235,5 +213,5 @@ which they work. Outside clients share one key space, apart from drover's own.`,
 		fmt.Fprintln(cmd.OutOrStdout(), strings.Join(issued.Endpoints, "\n"))
 		return nil
 	}
-	return cmd
+	return onNode(cmd)
 }

@@ -12,6 +12,7 @@ import (
 
 	"drover/internal/api"
 	"drover/internal/escape"
+	"drover/internal/wakeup"
 )
 
 const watchEvery = time.Second
@@ -33,10 +34,7 @@ func watchStatus(ctx context.Context, w io.Writer, fetch func(context.Context) (
 		if err := view.show(status, err, time.Now()); err != nil {
 			return err
 		}
-		select {
-		case <-ctx.Done():
-		case <-time.After(watchEvery):
-		}
+		wakeup.Sleep(ctx, watchEvery)
 	}
 }
 
