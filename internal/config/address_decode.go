@@ -192,11 +192,7 @@ func (v value) interfaces(a *Address) {
 const wantInterface = "an interface's name of up to 15 bytes, such as eth0"
 
 func (v value) interfaceName() string {
-	name, ok := v.scalar(wantInterface)
-	if ok && !isInterfaceName(name) {
-		v.mismatch(wantInterface)
-	}
-	return name
+	return v.text(wantInterface, isInterfaceName)
 }
 
 // isInterfaceName follows the kernel's dev_valid_name.

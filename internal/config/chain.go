@@ -39,6 +39,6 @@ func (c *chains) allows(b Backend, l Listen) bool {
 func (c *chains) circles(b Backend) bool {
 	return slices.ContainsFunc(c.ports[b.Port], func(l placed[Listen]) bool {
 		_, isBalancer := c.owner[l.setting]
-		return isBalancer && l.setting.Protocol == TCP && c.d.reaches(b, l.setting.Addr.Addr()) && !c.allows(b, l.setting)
+		return isBalancer && l.setting.Protocol == TCP && c.d.reaches(b, l.setting) && !c.allows(b, l.setting)
 	})
 }

@@ -25,30 +25,31 @@ type checkFields struct {
 // is all that tells a dead host from a silent server.
 const defaultUDPTimeout = 4 * time.Second
 
-func defaultCheck() Check {
-	return Check{Kind: CheckTCP, Interval: time.Second, Timeout: 2 * time.Second, Rise: 2, Fall: 2}
+// defaultCheck is a check for which only the kind is written.
+func defaultCheck(kind CheckKind) Check {
+	c := Check{Kind: kind, Interval: time.Second, Timeout: 2 * time.Second, Rise: 2, Fall: 2}
+	if kind == CheckUDP {
+		c.Timeout = defaultUDPTimeout
+	}
+	return c
 }
 
 func (v value) checkFields(want string) checkFields {
 	f := v.fields(want)
 	before := v.d.errs.count
-	c := checkFields{Check: defaultCheck()}
+	c := checkFields{Check: defaultCheck(CheckTCP)}
 	for _, kind := range []value{
 		f.get("tcp"), f.get("tls"), f.get("http"), f.get("https"), f.get("command"), f.get("udp"), f.get("dns"), f.get("mysql"),
 	} {
 		if kind.given() && c.target.given() {
 			kind.errorf("a check has one kind, and this one is already %s", c.Kind)
 		} else if kind.given() {
-			c.Kind, c.target = CheckKind(kind.key), kind
+			c.Check, c.target = defaultCheck(CheckKind(kind.key)), kind
 		}
 	}
 	// only returns a key's value if the key applies to this kind of check.
 	only := func(key value, kinds ...string) value {
-		if key.given() && !slices.Contains(kinds, string(c.Kind)) {
-			key.errorf("applies only to a check by %s, and this one is by %s", oneOf(kinds), c.Kind)
-			key.node = nil
-		}
-		return key
+		return key.only(slices.Contains(kinds, string(c.Kind)), "applies only to a check by %s, and this one is by %s", oneOf(kinds), c.Kind)
 	}
 	c.portAt = only(f.get("port"), "tcp", "tls", "http", "https", "udp", "dns", "mysql")
 	c.Port = c.portAt.port()
@@ -60,9 +61,6 @@ func (v value) checkFields(want string) checkFields {
 	c.Cert, c.Key = keyPair(only(f.get("cert"), "tls", "https"), only(f.get("key"), "tls", "https"))
 	c.Token = only(f.get("token_file"), "http", "https").token()
 	c.expectations(f, only)
-	if c.Kind == CheckUDP {
-		c.Timeout = defaultUDPTimeout
-	}
 	c.Interval = f.get("interval").duration(c.Interval, 10*time.Millisecond, time.Hour)
 	c.Timeout = f.get("timeout").duration(c.Timeout, 10*time.Millisecond, time.Hour)
 	c.Rise = f.get("rise").integer(c.Rise, 1, 100)
@@ -81,22 +79,16 @@ func (c *checkFields) setPort(port uint16) {
 
 // poolCheck reads the check of a balancer or a route.
 func (v value) poolCheck() Check {
-	if !v.isWord("none") {
-		return v.backendCheck()
+	if v.isWord("none") {
+		return defaultCheck(CheckNone)
 	}
-	c := defaultCheck()
-	c.Kind = CheckNone
-	return c
+	return v.backendCheck()
 }
 
 // backendCheck reads a check that is aimed at each backend in turn.
 func (v value) backendCheck() Check {
 	if slices.ContainsFunc([]string{"tcp", "tls", "udp", "dns"}, v.isWord) {
-		c := defaultCheck()
-		if c.Kind = choice(v, CheckTCP, CheckTLS, CheckUDP, CheckDNS); c.Kind == CheckUDP {
-			c.Timeout = defaultUDPTimeout
-		}
-		return c
+		return defaultCheck(choice(v, CheckTCP, CheckTLS, CheckUDP, CheckDNS))
 	}
 	c := v.checkFields("tcp, tls, udp, dns or a map such as {http: /healthz}")
 	switch t := c.target; {
@@ -219,14 +211,11 @@ func (v value) requestPath(text string) string {
 }
 
 func (v value) hostHeader() string {
-	const want = "a host name, such as app.example.com"
-	text, ok := v.scalar(want)
-	name := text
-	if bare, port, err := net.SplitHostPort(text); err == nil && isDigits(port) {
-		name = bare
-	}
-	if ip, isIP := parseIP(name); ok && (ip.Zone() != "" || !isIP && !isHostName(name)) {
-		v.mismatch(want)
-	}
-	return text
+	return v.text("a host name, such as app.example.com", func(name string) bool {
+		if bare, port, err := net.SplitHostPort(name); err == nil && isDigits(port) {
+			name = bare
+		}
+		ip, isIP := parseIP(name)
+		return ip.Zone() == "" && (isIP || isHostName(name))
+	})
 }

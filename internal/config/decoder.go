@@ -1,6 +1,9 @@
 package config
 
-import "path/filepath"
+import (
+	"cmp"
+	"path/filepath"
+)
 
 // decoder fills in one Config.
 type decoder struct {
@@ -59,9 +62,7 @@ func (d *decoder) sections(top *fields) {
 
 func newDecoder(name, base string) *decoder {
 	d := &decoder{cfg: &Config{}, bundle: Bundle{Name: name}, seeds: map[host]bool{}, labelValues: map[string]map[string]bool{}}
-	if name == "" {
-		name = "drover.yaml"
-	}
+	name = cmp.Or(name, "drover.yaml")
 	d.errs.file, d.warnings.file = name, name
 	var err error
 	if d.base, err = filepath.Abs(base); err != nil {

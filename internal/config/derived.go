@@ -14,14 +14,14 @@ import (
 // as the balancers of Kubernetes Services.
 
 // DefaultCheck is a check for which nothing is written.
-func DefaultCheck() Check { return defaultCheck() }
+func DefaultCheck() Check { return defaultCheck(CheckTCP) }
 
 // DefaultBalancer is a balancer for which only the mode is written.
 func DefaultBalancer(protocol Protocol) Balancer {
 	none := &fields{}
-	b := Balancer{Mode: ModeTCP, Balance: RoundRobin, Check: defaultCheck(), Timeouts: none.timeouts(), Policy: none.policy(protocol)}
+	b := Balancer{Mode: ModeTCP, Balance: RoundRobin, Check: defaultCheck(CheckTCP), Timeouts: none.timeouts(), Policy: none.policy(protocol)}
 	if protocol == UDP {
-		b.Mode, b.Timeouts.Idle, b.Check.Kind, b.Check.Timeout = ModeUDP, defaultUDPIdle, CheckUDP, defaultUDPTimeout
+		b.Mode, b.Timeouts.Idle, b.Check = ModeUDP, defaultUDPIdle, defaultCheck(CheckUDP)
 	}
 	return b
 }

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"drover/internal/escape"
+	"drover/internal/phrase"
 )
 
 // MaxScan is the most addresses in one scanned range.
@@ -36,13 +37,9 @@ func (f *fields) sources(b *Backend) sourceFields {
 	b.MaxConnections = f.get("max_connections").integer(0, 1, maxConnections)
 	b.CheckPort = f.get("check_port").port()
 	for _, at := range []value{s.rescan, s.unverified} {
-		if at.given() && !s.scan.given() {
-			at.errorf("applies only to a backend with scan")
-		}
+		at.only(s.scan.given(), "applies only to a backend with scan")
 	}
-	if s.name.given() && !f.peek("address").given() {
-		s.name.errorf("applies only to a backend with address; the others name themselves")
-	}
+	s.name.only(f.peek("address").given(), "applies only to a backend with address; the others name themselves")
 	return s
 }
 
@@ -79,12 +76,7 @@ func (s sourceFields) backend(f *fields, b Backend) []Backend {
 	case s.sameHosts.given():
 		b.Kind, b.SameHostsAs = BackendSameHosts, s.sameHosts.name()
 	default:
-		const want = "a DNS name such as _https._tcp.example.com"
-		name, ok := s.srv.scalar(want)
-		if ok && !isHostName(name) {
-			s.srv.mismatch(want)
-		}
-		b.Kind, b.Host = BackendSRV, strings.ToLower(name)
+		b.Kind, b.Host = BackendSRV, strings.ToLower(s.srv.text("a DNS name such as _https._tcp.example.com", isHostName))
 	}
 	return []Backend{b}
 }
@@ -161,10 +153,7 @@ func (v value) refuseBlindScans(backends []Backend, check Check) {
 
 // resolveSameHosts runs once all balancers are known.
 func (d *decoder) resolveSameHosts() {
-	var names []string
-	for _, b := range d.cfg.Balancers {
-		names = append(names, b.Name)
-	}
+	names := phrase.Each(d.cfg.Balancers, func(b Balancer) string { return b.Name })
 	borrows := func(b Backend) bool { return b.Kind == BackendSameHosts }
 	for _, b := range slices.Concat(d.backends, d.udpBackends) {
 		name := b.setting.SameHostsAs

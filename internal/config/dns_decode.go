@@ -8,6 +8,7 @@ import (
 
 	"drover/internal/config/zonefile"
 	"drover/internal/escape"
+	"drover/internal/phrase"
 )
 
 const maxUpstreams = 8 // of one zone
@@ -114,11 +115,8 @@ func (d *decoder) isOwnDNS(at netip.AddrPort) bool {
 	})
 }
 
-func (d *decoder) addressNames() (names []string) {
-	for _, a := range d.cfg.Addresses {
-		names = append(names, a.Name)
-	}
-	return names
+func (d *decoder) addressNames() []string {
+	return phrase.Each(d.cfg.Addresses, func(a Address) string { return a.Name })
 }
 
 func (v value) forwardClients() Clients {

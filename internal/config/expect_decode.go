@@ -116,19 +116,11 @@ func (v value) statusRanges() (ranges []StatusRange) {
 func (c *checkFields) readQuestion() {
 	const want = "true, or a name that each backend must find"
 	if t := c.target; !t.is(nullNode) && !slices.ContainsFunc([]string{"true", "yes", "on"}, t.isWord) {
-		name, ok := t.scalar(want)
-		if ok && (!isHostName(name) || t.isWord("false")) {
-			t.mismatch(want)
-		}
-		c.Question = name
+		c.Question = t.text(want, func(name string) bool { return isHostName(name) && !t.isWord("false") })
 	}
 }
 
 func (c *checkFields) readUser() {
 	const want = "the name of a database user that has no password"
-	user, ok := c.target.scalar(want)
-	if ok && (len(user) > 128 || strings.ContainsRune(user, 0)) {
-		c.target.mismatch(want)
-	}
-	c.User = user
+	c.User = c.target.text(want, func(user string) bool { return len(user) <= 128 && !strings.ContainsRune(user, 0) })
 }

@@ -92,11 +92,7 @@ func (v value) sticky() *Sticky {
 	}
 	f := v.fields("true, or a map such as {cookie: SERVERID}")
 	if at := f.get("cookie"); at.given() {
-		name, ok := at.scalar("the name of a cookie")
-		s.Cookie = name
-		if ok && !httpguts.ValidHeaderFieldName(name) {
-			at.mismatch("the name of a cookie")
-		}
+		s.Cookie = at.text("the name of a cookie", httpguts.ValidHeaderFieldName)
 	}
 	if age := f.get("max_age").duration(0, time.Second, 400*day); age > 0 {
 		s.Attributes += fmt.Sprintf("; Max-Age=%d", age/time.Second)

@@ -63,11 +63,7 @@ func (v value) kubeconfig() *File {
 
 func (v value) className() string {
 	const want = "a loadBalancerClass such as drover or example.com/internal"
-	name, ok := v.scalar(want)
-	if ok && len(validation.IsQualifiedName(name)) > 0 {
-		v.mismatch(want)
-	}
-	return name
+	return v.text(want, func(name string) bool { return len(validation.IsQualifiedName(name)) == 0 })
 }
 
 // ranges reads a pool, which must not overlap itself or the other.

@@ -40,6 +40,10 @@ func (d *decoder) labels(v value) {
 	slices.SortStableFunc(d.cfg.Labels, func(a, b LabelRule) int { return cmp.Compare(a.rank(), b.rank()) })
 }
 
+func isLabelName(s string) bool {
+	return s != "" && !strings.ContainsFunc(s, func(r rune) bool { return r != '/' && !isNameRune(r) })
+}
+
 func isGlob(s string) bool {
 	_, err := path.Match(s, "")
 	foreign := func(r rune) bool { return !isNameRune(r) && !strings.ContainsRune(globRunes+"]^", r) }
@@ -67,14 +71,11 @@ func (v value) warnIfNotShort(name string) {
 func (v value) labels() Labels {
 	labels := Labels{}
 	for _, e := range v.entries("labels such as {role: control}") {
-		if e.key == "" || strings.ContainsFunc(e.key, func(r rune) bool { return r != '/' && !isNameRune(r) }) {
-			e.errorf("a label's name has letters, digits, '-', '_', '.' and '/'; write labels as {role: control}")
-			continue
-		}
-		const want = "a label's value, on one line"
 		switch {
+		case !isLabelName(e.key):
+			e.errorf("a label's name has letters, digits, '-', '_', '.' and '/'; write labels as {role: control}")
 		case !e.is(scalarNode) || strings.ContainsFunc(e.node.text, unicode.IsControl):
-			e.mismatch(want)
+			e.mismatch("a label's value, on one line")
 		default:
 			labels[e.key] = strings.TrimSpace(e.node.text)
 		}

@@ -53,11 +53,7 @@ func (v value) listenIPs(name string) (ips []netip.Addr) {
 	case strings.EqualFold(name, "localhost"):
 		return []netip.Addr{localhost()}
 	case !v.d.errs.full():
-		var names []string
-		for _, a := range cfg.Addresses {
-			names = append(names, a.Name)
-		}
-		hint := didYouMean(name, names)
+		hint := didYouMean(name, v.d.addressNames())
 		if hint == "" {
 			hint = "; expected a name under `addresses`, an IP, or nothing before the colon"
 		}
@@ -67,12 +63,6 @@ func (v value) listenIPs(name string) (ips []netip.Addr) {
 }
 
 func localhost() netip.Addr { return netip.AddrFrom4([4]byte{127, 0, 0, 1}) }
-
-// covers reports whether a socket bound to bound receives what is sent to ip on
-// the same node.
-func covers(bound, ip netip.Addr) bool {
-	return bound == ip || bound == netip.IPv6Unspecified() || bound == netip.IPv4Unspecified() && ip.Is4()
-}
 
 // listenersByPort groups the listeners that could get in each other's way.
 func (d *decoder) listenersByPort() map[uint16][]placed[Listen] {
@@ -92,8 +82,7 @@ func (d *decoder) refuseClashes() {
 			if earlier == l {
 				break
 			}
-			other := earlier.setting.Addr.Addr()
-			if earlier.setting.Protocol == l.setting.Protocol && (covers(ip, other) || covers(other, ip)) {
+			if other := earlier.setting; other.Protocol == l.setting.Protocol && (other.Covers(ip) || l.setting.Covers(other.Addr.Addr())) {
 				l.from.errorf("clashes with %s on line %d: both would listen on port %d of the same IP",
 					earlier.from.path, earlier.from.at.line, l.setting.Addr.Port())
 				break
@@ -106,7 +95,7 @@ func (d *decoder) refuseLoops(protocol Protocol, backends []placed[Backend]) {
 	byPort, chains := d.listenersByPort(), d.chains()
 	for _, b := range backends {
 		for _, l := range byPort[b.setting.Port] {
-			if l.setting.Protocol != protocol || !d.reaches(b.setting, l.setting.Addr.Addr()) || d.servesWeb(l.setting) ||
+			if l.setting.Protocol != protocol || !d.reaches(b.setting, l.setting) || d.servesWeb(l.setting) ||
 				chains.allows(b.setting, l.setting) {
 				continue
 			}
@@ -120,10 +109,9 @@ func (d *decoder) refuseLoops(protocol Protocol, backends []placed[Backend]) {
 	}
 }
 
-// reaches reports whether the file alone shows that b leads to a socket that
-// every node has bound to this IP.
-func (d *decoder) reaches(b Backend, bound netip.Addr) bool {
-	ip := b.IP
+// reaches reports whether the file alone shows that b leads to a listener.
+func (d *decoder) reaches(b Backend, l Listen) bool {
+	ip, bound := b.IP, l.Addr.Addr()
 	if b.Host == "localhost" {
 		ip = localhost()
 	}
@@ -135,7 +123,7 @@ func (d *decoder) reaches(b Backend, bound netip.Addr) bool {
 	case !ip.IsValid():
 		return bound.IsUnspecified() && d.seeds[host{name: b.Host}]
 	case bound.IsUnspecified():
-		return covers(bound, ip) && (ip.IsLoopback() || d.cfg.IsFloating(ip) || d.seeds[host{ip: ip}])
+		return l.Covers(ip) && (ip.IsLoopback() || d.cfg.IsFloating(ip) || d.seeds[host{ip: ip}])
 	}
 	return ip == bound
 }

@@ -1,6 +1,7 @@
 package config
 
 import (
+	"cmp"
 	"os"
 	"path/filepath"
 	"time"
@@ -10,15 +11,13 @@ import (
 // the secret. Relative paths start at base, or at the config's folder if base
 // is empty. Any error is of type Errors.
 func Load(path, base string) (*Config, Bundle, error) {
-	return load(path, base).loaded()
+	return load(path, base, false).loaded()
 }
 
 // LoadOffer is Load for a config that a keeper will judge. It leaves Config.Unsafe
 // to that keeper, which may run those settings already, or be of an earlier release.
 func LoadOffer(path, base string) (*Config, Bundle, error) {
-	d := loader(path, base)
-	d.stored = true
-	return d.decodeFile(path).loaded()
+	return load(path, base, true).loaded()
 }
 
 func (d *decoder) loaded() (*Config, Bundle, error) {
@@ -42,12 +41,12 @@ func LoadBare(path string) (*Config, Bundle, error) {
 }
 
 // LacksFiles reports whether the config at path names a file that is missing.
-func LacksFiles(path string) bool { return load(path, "").lacking }
+func LacksFiles(path string) bool { return load(path, "", false).lacking }
 
 // Verify is Load and ReadSecret in one, with the errors of both in one list. It
 // returns the warnings even if there are errors.
 func Verify(path, base string) (cfg *Config, errs, warnings Errors) {
-	d := load(path, base)
+	d := load(path, base, false)
 	if d.cfg.SecretFile != "" {
 		if _, err := ReadSecrets(d.cfg.SecretFile); err != nil {
 			d.secretAt.errorf("%v", err)
@@ -85,19 +84,11 @@ func bundleDecoder(b Bundle, base string) *decoder {
 	return d
 }
 
-func load(path, base string) *decoder { return loader(path, base).decodeFile(path) }
-
-func loader(path, base string) *decoder {
-	if base == "" {
-		base = filepath.Dir(path)
-	}
-	d := newDecoder(path, base)
-	d.bundle.ReadAt = time.Now().UTC()
-	d.read = func(name string) ([]byte, error) { return Folder{path, base}.readNamed(d, name) }
-	return d
-}
-
-func (d *decoder) decodeFile(path string) *decoder {
+func load(path, base string, stored bool) *decoder {
+	folder := Folder{path, cmp.Or(base, filepath.Dir(path))}
+	d := newDecoder(path, folder.Base)
+	d.bundle.ReadAt, d.stored = time.Now().UTC(), stored
+	d.read = func(name string) ([]byte, error) { return folder.readNamed(d, name) }
 	if data, err := readFile(path, MaxConfigSize); err != nil {
 		d.errs.add(position{}, "", "%v", err)
 	} else {

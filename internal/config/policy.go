@@ -57,16 +57,13 @@ func (f *fields) policy(protocol Protocol) Policy {
 
 func (v value) limits(protocol Protocol) Limits {
 	f := v.optional().fields("a map such as {connections: 4000, per_backend: 100}")
-	connectionsAt, queueAt, timeoutAt := f.get("connections"), f.get("queue"), f.get("queue_timeout")
+	connectionsAt := f.get("connections")
+	const noQueue = "does not apply to mode udp: datagrams do not wait"
+	queueAt, timeoutAt := f.get("queue").only(protocol != UDP, noQueue), f.get("queue_timeout").only(protocol != UDP, noQueue)
 	l := Limits{PerBackend: f.get("per_backend").integer(0, 1, maxConnections)}
 	f.done()
 	if protocol == UDP {
 		l.Connections = connectionsAt.integer(defaultUDPSessions, 1, maxConnections)
-		for _, at := range []value{queueAt, timeoutAt} {
-			if at.given() {
-				at.errorf("does not apply to mode udp: datagrams do not wait")
-			}
-		}
 		return l
 	}
 	l.Connections = connectionsAt.integer(0, 1, maxConnections)

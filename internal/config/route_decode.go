@@ -35,11 +35,7 @@ func (f *fields) protocols(b *Balancer) {
 
 // onlyIn returns v if its key applies to the balancer's mode.
 func (v value) onlyIn(b *Balancer, modes ...Mode) value {
-	if v.given() && !slices.Contains(modes, b.Mode) {
-		v.errorf("does not apply in mode %s; it needs `mode: %s`", b.Mode, modes[0])
-		v.node = nil
-	}
-	return v
+	return v.only(slices.Contains(modes, b.Mode), "does not apply in mode %s; it needs `mode: %s`", b.Mode, modes[0])
 }
 
 // greeting reads how backends are greeted, on top of what b says.

@@ -40,13 +40,9 @@ func (v value) rule(where scope) Rule {
 }
 
 func (f *fields) rewrite(ofAt value, where scope) *Rewrite {
-	regexAt, toAt := f.get("regex"), f.get("to")
+	const alone = "applies only beside rewrite"
+	regexAt, toAt := f.get("regex").only(ofAt.given(), alone), f.get("to").only(ofAt.given(), alone)
 	if !ofAt.given() {
-		for _, at := range []value{regexAt, toAt} {
-			if at.given() {
-				at.errorf("applies only beside rewrite")
-			}
-		}
 		return nil
 	}
 	f.required = append(f.required, "to")
@@ -108,9 +104,7 @@ func (f *fields) checkLike(at value, name string, b *Balancer) {
 }
 
 func (f *fields) checkHashBy(balance Balance) {
-	if at := f.peek("hash_by"); at.given() && balance != Source {
-		at.errorf("needs `balance: source`")
-	}
+	f.peek("hash_by").only(balance == Source, "needs `balance: source`")
 }
 
 // answers reports whether some requests are dealt with by drover itself.

@@ -64,10 +64,7 @@ func choice[T ~string](v value, choices ...T) T {
 			return c
 		}
 	}
-	text, ok := v.scalar(oneOf(words))
-	switch {
-	case !ok:
-	default:
+	if text, ok := v.scalar(oneOf(words)); ok {
 		v.errorf("expected %s, not %s%s", oneOf(words), escape.Quote(text), didYouMean(text, words))
 	}
 	return choices[0]
@@ -158,13 +155,10 @@ func isName(s string) bool {
 }
 
 func (v value) name() string {
-	const want = "a name of " + nameRule
-	text, ok := v.scalar(want)
-	if ok && !isName(text) {
-		v.mismatch(want)
-		return ""
+	if text := v.text("a name of "+nameRule, isName); isName(text) {
+		return text
 	}
-	return text
+	return ""
 }
 
 // keyName returns v's key, which names an address, a balancer or the like.

@@ -10,13 +10,10 @@ import (
 
 // scale puts the numbers that `drover scale` has set in place of the file's.
 func (c *Config) scale(counts map[string]int) error {
+	names := c.serviceNames()
 	for _, name := range slices.Sorted(maps.Keys(counts)) {
-		count, i := counts[name], slices.IndexFunc(c.Services, func(s Service) bool { return s.Name == name })
+		count, i := counts[name], slices.Index(names, name)
 		if i < 0 {
-			var names []string
-			for _, s := range c.Services {
-				names = append(names, s.Name)
-			}
 			return fmt.Errorf("no service is named %s%s", escape.Quote(name), didYouMean(name, names))
 		}
 		switch s := &c.Services[i]; {

@@ -8,6 +8,8 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"drover/internal/phrase"
 )
 
 // NodeLabel stands for the node itself in Spread, MaxPer and Majority.
@@ -160,4 +162,8 @@ func (c *Config) Service(name string) (Service, bool) {
 		return c.Services[i], true
 	}
 	return Service{}, false
+}
+
+func (c *Config) serviceNames() []string {
+	return phrase.Each(c.Services, func(s Service) string { return s.Name })
 }

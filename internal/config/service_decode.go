@@ -99,7 +99,7 @@ func (v value) domain() string {
 
 func (v value) domainNamed(label string) string {
 	switch {
-	case label == "" || strings.ContainsFunc(label, func(r rune) bool { return r != '/' && !isNameRune(r) }):
+	case !isLabelName(label):
 		v.errorf("expected node, or a label's name such as zone, not %s", escape.Quote(label))
 	case label != NodeLabel && v.d.labelValues[label] == nil && !v.d.warnings.full():
 		known := append(slices.Sorted(maps.Keys(v.d.labelValues)), NodeLabel)
@@ -153,10 +153,7 @@ func (d *decoder) refuseBadCompany(s Service, withAt value) {
 // one of its ports.
 func (v value) serviceBackend(b Backend, portAt value) []Backend {
 	b.Kind, b.Service = BackendService, v.name()
-	var names []string
-	for _, s := range v.d.cfg.Services {
-		names = append(names, s.Name)
-	}
+	names := v.d.cfg.serviceNames()
 	i := slices.Index(names, b.Service)
 	if i < 0 {
 		if b.Service != "" {

@@ -35,7 +35,7 @@ func TestAWholeService(t *testing.T) {
 		"spread: [zone, node]", "max_per: {node: 1}", "majority: zone", `conflicts: ["web-*"]`, "with: db", "data: true",
 		"check: {http: /, port: transport}", "login: {user: u, password_file: f}",
 	)+"addresses: {api: 192.0.2.100}\nbalancers: {b: {listen: api:9200, backends: {service: s}}}", "/etc", "text\n")
-	check := defaultCheck()
+	check := defaultCheck(CheckTCP)
 	check.Kind, check.Path = CheckHTTP, "/"
 	want := Service{
 		Name: "s", Replicas: 3, Spread: []string{"zone", "node"}, MaxPer: map[string]int{"node": 1}, Majority: "zone",

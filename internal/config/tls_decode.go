@@ -160,13 +160,10 @@ func (v value) backendTLS() *BackendTLS {
 	f := v.fields("true, or a map such as {ca: backends.crt}")
 	caAt, nameAt := f.get("ca"), f.get("server_name")
 	t := &BackendTLS{CA: caAt.certificates(), Verify: f.get("verify").boolean(true)}
-	const want = "a host name, such as app.example.com"
-	if name, ok := nameAt.scalar(want); ok {
-		if _, isIP := parseIP(name); !isIP && !isHostName(name) {
-			nameAt.mismatch(want)
-		}
-		t.ServerName = name
-	}
+	t.ServerName = nameAt.text("a host name, such as app.example.com", func(name string) bool {
+		_, isIP := parseIP(name)
+		return isIP || isHostName(name)
+	})
 	t.Cert, t.Key = keyPair(f.get("cert"), f.get("key"))
 	if f.done() && caAt.given() && !t.Verify {
 		caAt.errorf("has no effect with `verify: false`; keep one")

@@ -12,14 +12,6 @@ func (b Balancer) Protocol() Protocol {
 	return TCP
 }
 
-// peek returns a key's value to a reader that is not the key's own.
-func (f *fields) peek(key string) value {
-	if i := f.index(key); i >= 0 {
-		return f.values[i]
-	}
-	return value{d: f.d, key: key, path: keyPath(f.path, key), at: f.at}
-}
-
 // protocol is what a balancer's mode listens with.
 func (f *fields) protocol() Protocol {
 	if f.peek("mode").isWord("udp") {
@@ -64,12 +56,5 @@ func (f *fields) finishUDP(b *Balancer) {
 
 // has reports whether v is a map with this key.
 func (v value) has(key string) bool {
-	if v.is(mapNode) {
-		for _, e := range v.node.entries {
-			if e.key == key {
-				return true
-			}
-		}
-	}
-	return false
+	return v.is(mapNode) && slices.ContainsFunc(v.node.entries, func(e entry) bool { return e.key == key })
 }

@@ -54,6 +54,24 @@ func (v value) scalar(want string) (string, bool) {
 	return text, text != ""
 }
 
+// text is scalar for text that must pass a test. It is empty if there is none.
+func (v value) text(want string, valid func(string) bool) string {
+	text, ok := v.scalar(want)
+	if ok && !valid(text) {
+		v.mismatch(want)
+	}
+	return text
+}
+
+// only returns v if its key applies where it stands. If not, it says why, and v counts as absent.
+func (v value) only(applies bool, format string, args ...any) value {
+	if v.given() && !applies {
+		v.errorf(format, args...)
+		v.node = nil
+	}
+	return v
+}
+
 // list returns the items of a list. Any other value is a list of one.
 func (v value) list() []value {
 	v.sighted(func(s *sightings) { s.list = true })
@@ -118,6 +136,11 @@ func (v value) fields(want string) *fields {
 
 func (f *fields) get(key string) value {
 	f.known = append(f.known, key)
+	return f.peek(key)
+}
+
+// peek returns a key's value to a reader that is not the key's own.
+func (f *fields) peek(key string) value {
 	if i := f.index(key); i >= 0 {
 		return f.values[i]
 	}

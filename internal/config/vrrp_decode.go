@@ -55,17 +55,11 @@ func (v value) vrrp(a Address) *VRRP {
 		if r.Interval%time.Second != 0 {
 			intervalAt.errorf("version 2 takes whole seconds, not %s; for less, set `version: 3` here and on the other routers", r.Interval)
 		}
-		if checksumAt.given() {
-			checksumAt.errorf("applies only to version 3, and this is version 2")
-		}
-	} else {
-		if r.Interval%(10*time.Millisecond) != 0 || r.Interval > 40950*time.Millisecond {
-			intervalAt.errorf("version 3 takes steps of 10ms up to 40.95s, not %s", r.Interval)
-		}
-		if passwordAt.given() {
-			passwordAt.errorf("version 3 has no password; remove it, as keepalived ignores it too")
-		}
+	} else if r.Interval%(10*time.Millisecond) != 0 || r.Interval > 40950*time.Millisecond {
+		intervalAt.errorf("version 3 takes steps of 10ms up to 40.95s, not %s", r.Interval)
 	}
+	checksumAt.only(r.Version == 3, "applies only to version 3, and this is version 2")
+	passwordAt.only(r.Version == 2, "version 3 has no password; remove it, as keepalived ignores it too")
 	all.VRRP = r
 	idAt.checkRouterID(all)
 	return r

@@ -21,17 +21,10 @@ import (
 func (f *fields) workload() (w Workload) {
 	imageAt := f.get("image")
 	w.Image = imageAt.image()
-	// only returns a key's value if the service is a container.
-	only := func(key value) value {
-		if key.given() && !imageAt.given() {
-			key.errorf("applies only to a service with an image")
-			key.node = nil
-		}
-		return key
-	}
+	only := func(key value) value { return key.only(imageAt.given(), "applies only to a service with an image") }
 	w.Ports = servicePorts(f.get("port"), f.get("ports"))
 	w.Command = f.get("command").replicaCommand(w.Program)
-	w.User = f.get("user").user()
+	w.User = f.get("user").text("USER or USER:GROUP, by name or number", userPattern.MatchString)
 	if dirAt := f.get("dir"); dirAt.given() {
 		w.Dir, _ = dirAt.filePath()
 		dirAt.checkVariables(w.Dir, w.Program)
@@ -64,12 +57,10 @@ func (f *fields) workload() (w Workload) {
 }
 
 func (v value) image() string {
-	const want = "an image such as registry.example/app:1"
-	text, ok := v.scalar(want)
-	if _, err := imageref.ParseAnyReference(text); ok && err != nil {
-		v.mismatch(want)
-	}
-	return text
+	return v.text("an image such as registry.example/app:1", func(text string) bool {
+		_, err := imageref.ParseAnyReference(text)
+		return err == nil
+	})
 }
 
 // replicaCommand is command for a replica, whose program is not resolved here.
@@ -88,15 +79,6 @@ func (v value) replicaCommand(p Program) []string {
 }
 
 var userPattern = regexp.MustCompile(`^[\w][\w.@$-]*(:[\w][\w.@$-]*)?$`)
-
-func (v value) user() string {
-	const want = "USER or USER:GROUP, by name or number"
-	text, ok := v.scalar(want)
-	if ok && !userPattern.MatchString(text) {
-		v.mismatch(want)
-	}
-	return text
-}
 
 func (v value) environment(p Program) (env map[string]string) {
 	for _, e := range v.optional().entries("a map from variables to their values") {
