@@ -47,13 +47,27 @@ func Load[T any](path string, newest int, into *T) error {
 }
 
 // Save replaces a file with v as JSON.
-func Save[T any](path string, v T) error {
-	return Replace(path, func(w io.Writer) error { return json.NewEncoder(w).Encode(v) })
-}
+func Save[T any](path string, v T) error { return Replace(path, asJSON(v)) }
 
 // Replace makes a file, readable by its owner only, of what write writes. The
 // file is either whole and on the disk, or as it was before.
-func Replace(path string, write func(io.Writer) error) error {
+func Replace(path string, write func(io.Writer) error) error { return install(path, write, os.Rename) }
+
+// Create is Save for a file that is made once: of several racing callers, the first wins.
+func Create[T any](path string, v T) error {
+	return install(path, asJSON(v), func(temp, path string) error {
+		if err := os.Link(temp, path); err == nil || errors.Is(err, os.ErrExist) {
+			return nil
+		}
+		return os.Rename(temp, path) // a file system without hard links
+	})
+}
+
+func asJSON[T any](v T) func(io.Writer) error {
+	return func(w io.Writer) error { return json.NewEncoder(w).Encode(v) }
+}
+
+func install(path string, write func(io.Writer) error, move func(temp, path string) error) error {
 	folder := filepath.Dir(path)
 	if err := os.MkdirAll(folder, 0o700); err != nil {
 		return err
@@ -66,7 +80,7 @@ func Replace(path string, write func(io.Writer) error) error {
 	if err := errors.Join(write(temp), temp.Sync(), temp.Close()); err != nil {
 		return err
 	}
-	if err := os.Rename(temp.Name(), path); err != nil {
+	if err := move(temp.Name(), path); err != nil {
 		return err
 	}
 	dir, err := os.Open(folder)

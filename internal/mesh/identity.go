@@ -1,7 +1,6 @@
 package mesh
 
 import (
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -49,7 +48,7 @@ func LoadIdentity(dataDir string) (ID, error) {
 	path := filepath.Join(dataDir, identityFile)
 	data, err := os.ReadFile(path)
 	if errors.Is(err, fs.ErrNotExist) {
-		if err := createIdentity(path); err != nil {
+		if err := disk.Create(path, identity{Format: identityFormat, ID: ID(rand.Uint64N(1<<64-1) + 1)}); err != nil {
 			return 0, fmt.Errorf("cannot save this node's identity: %w", err)
 		}
 		data, err = os.ReadFile(path)
@@ -69,21 +68,4 @@ func LoadIdentity(dataDir string) (ID, error) {
 		return 0, fmt.Errorf("%s is damaged (%w); restore it, or move the data folder aside to join as a new node", path, err)
 	}
 	return stored.ID, nil
-}
-
-// createIdentity lets the first of several racing callers win.
-func createIdentity(path string) error {
-	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
-		return err
-	}
-	data, err := json.Marshal(identity{Format: identityFormat, ID: ID(rand.Uint64N(1<<64-1) + 1)})
-	if err != nil {
-		return err
-	}
-	return writeAtomically(path, data, func(temp, path string) error {
-		if err := os.Link(temp, path); err == nil || errors.Is(err, fs.ErrExist) {
-			return nil
-		}
-		return os.Rename(temp, path) // a file system without hard links
-	})
 }

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -38,31 +39,24 @@ type memoryContent struct {
 func newMemory(dataDir string) *memory { return &memory{path: filepath.Join(dataDir, memoryFile)} }
 
 func (m *memory) load() ([]record, error) {
-	data, err := os.ReadFile(m.path)
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil, nil
-	} else if err != nil {
-		return nil, err
-	}
 	var content memoryContent
-	if err := disk.Decode(data, memoryFormat, &content); err != nil {
-		if errors.Is(err, disk.ErrNewer) {
-			m.refusal = err
-		}
-		return nil, fmt.Errorf("%s: %w", m.path, err)
+	err := disk.Load(m.path, memoryFormat, &content)
+	if errors.Is(err, disk.ErrNewer) {
+		m.refusal = errors.Unwrap(err)
 	}
 	m.saved = content.Nodes
-	return content.Nodes, nil
+	return content.Nodes, err
 }
 
 func (m *memory) save(records []record) error {
 	if m.refusal != nil || slices.EqualFunc(records, m.saved, record.equal) {
 		return m.refusal
 	}
-	data, err := json.MarshalIndent(memoryContent{memoryFormat, records}, "", "  ")
-	if err == nil {
-		err = writeAtomically(m.path, data, os.Rename)
-	}
+	err := disk.Replace(m.path, func(w io.Writer) error {
+		encoder := json.NewEncoder(w)
+		encoder.SetIndent("", "  ")
+		return encoder.Encode(memoryContent{memoryFormat, records})
+	})
 	if err == nil {
 		m.saved = records
 	}
