@@ -88,7 +88,7 @@ func (t Table[T]) Saved(dataDir, name string) T {
 }
 
 // Set stores a record, and returns once Options.Recorded has run on every node,
-// with the nodes on which it has not. Without a quorum it fails with ErrNoQuorum.
+// with the nodes on which it has not. Without a quorum it fails with wire.ErrNoQuorum.
 func (t Table[T]) Set(ctx context.Context, c *Control, name string, value T) ([]api.Lag, error) {
 	data, err := json.Marshal(value)
 	if err != nil {
@@ -120,10 +120,7 @@ func (t Table[T]) Delete(ctx context.Context, c *Control, name string) ([]api.La
 	return c.put(ctx, wire.Record{Key: string(t) + name})
 }
 
-// ErrNoQuorum is, for errors.Is, the failure of a change that needs a quorum.
-var ErrNoQuorum error = wire.ErrNoQuorum
-
-// ErrStale is likewise that of a Put whose record has another version by now.
+// ErrStale is, for errors.Is, the failure of a Put whose record has another version by now.
 var ErrStale error = wire.ErrStale
 
 // forgotten has the IDs of the nodes that `drover forget` has named.

@@ -153,7 +153,7 @@ func TestRecordsTakeEffectAndOutlastARestartWithoutTheStore(t *testing.T) {
 		r.has(map[string]int{"b": 2})
 
 		r.noQuorum = true
-		if _, err := weights.Set(r.t.Context(), r.Control, "b", 3); !errors.Is(err, ErrNoQuorum) {
+		if _, err := weights.Set(r.t.Context(), r.Control, "b", 3); !errors.Is(err, wire.ErrNoQuorum) {
 			r.t.Errorf("without a quorum it gives %v", err)
 		}
 		again, err := open(r.t, dataDir)

@@ -87,16 +87,9 @@ func (v view) differingData() dispute {
 	slices.Sort(names)
 	d.reason = fmt.Sprintf("the data of %s differs from the store's", strings.Join(names, ", "))
 	// Without most of the voters, the rest may be at work elsewhere.
-	all, present := 0, 0
-	for _, entry := range heir.Entries {
-		if entry.Learner {
-			continue
-		}
-		all++
-		if slices.ContainsFunc(v.profiles, func(c profile) bool { return c.ID == entry.Instance.Node() }) {
-			present++
-		}
-	}
+	all, present := countVoters(heir.Entries, func(e member.Entry) bool {
+		return slices.ContainsFunc(v.profiles, func(c profile) bool { return c.ID == e.Instance.Node() })
+	})
 	if present >= voters.Majority(all) {
 		d.heir = member.Instance(verdict.Heir)
 	}
@@ -124,22 +117,16 @@ func (v view) lostVotes() dispute {
 			heir = c
 		}
 	}
-	all, lost := 0, 0
-	for _, entry := range heir.Entries {
-		if entry.Learner {
-			continue
-		}
-		all++
-		if slices.ContainsFunc(v.profiles, func(c profile) bool {
-			return c.ID == entry.Instance.Node() && c.Instance != entry.Instance && c.Instance != ""
-		}) {
-			lost++
-		}
-	}
+	all, lost := countVoters(heir.Entries, v.hasLostData)
 	if all == 0 || all-lost >= voters.Majority(all) {
 		return dispute{}
 	}
 	return dispute{reason: "most voters have lost their data", heir: heir.Instance, patience: standWithoutNodes}
+}
+
+// hasLostData reports whether an entry's node answers with another instance.
+func (v view) hasLostData(e member.Entry) bool {
+	return slices.ContainsFunc(v.profiles, func(c profile) bool { return c.ID == e.Instance.Node() && c.Instance != e.Instance && c.Instance != "" })
 }
 
 // rivalry is the dispute between stores that were founded, restored or recovered apart.

@@ -101,12 +101,9 @@ func (k *instanceKeeper) settleDispute(ctx context.Context, v view) error {
 }
 
 func (a *Agent) settle(ctx context.Context, d dispute) error {
-	free, err := freeSpace(a.dir)
 	need := 2*a.usage.get().Size + minRoom
-	if err != nil {
+	if err := needRoom(a.dir, need, fmt.Errorf("that takes %d MiB of free space under %s", need>>20, a.dir)); err != nil {
 		return err
-	} else if free < need {
-		return fmt.Errorf("that takes %d MiB of free space under %s", need>>20, a.dir)
 	}
 	reopen := a.closeGeneration(ctx)
 	defer reopen()

@@ -79,7 +79,7 @@ func (a *Agent) members(v view, shared *shared, wasDown map[uint64]time.Time) (m
 		switch {
 		case shared.forgotten(node.ID):
 			m.Gone = "it was forgotten"
-		case slices.ContainsFunc(v.profiles, func(c profile) bool { return c.ID == node.ID && c.Instance != entry.Instance && c.Instance != "" }):
+		case v.hasLostData(entry):
 			m.Gone = "it has lost its data"
 		case !m.Healthy && !node.Up && slices.ContainsFunc(v.profiles, func(c profile) bool { return c.ID != node.ID && c.Name == m.Name }):
 			m.Gone = "a blank node has taken its name"

@@ -35,17 +35,27 @@ func (a *Agent) fetchRecord(ctx context.Context, key string) (read wire.Fetched,
 	return read, err
 }
 
-// swap writes a record that must still have the version that the caller read.
-func (a *Agent) swap(ctx context.Context, record wire.Record) (goal wire.Goal, err error) {
+// put writes or deletes a record. If that names a version, it must still have it.
+func (a *Agent) put(ctx context.Context, record wire.Record) (goal wire.Goal, err error) {
 	key := recordPrefix + record.Key
+	write := clientv3.OpDelete(key)
+	if record.Value != nil {
+		write = clientv3.OpPut(key, encode(record.Value))
+	}
+	var conditions []clientv3.Cmp
+	if record.Version != nil {
+		conditions = append(conditions, unchanged(key, *record.Version))
+	}
 	err = a.retry(ctx, func(ctx context.Context) error {
-		response, err := a.kv.Txn(ctx).If(unchanged(key, *record.Version)).Then(clientv3.OpPut(key, encode(record.Value))).Commit()
-		if err != nil {
+		response, err := a.kv.Txn(ctx).If(conditions...).Then(write).Commit()
+		switch {
+		case err != nil:
 			return err
-		} else if !response.Succeeded {
+		case !response.Succeeded:
 			return wire.ErrStale.Saying("the record %s has changed meanwhile", record.Key)
+		case write.IsPut() || response.Responses[0].GetResponseDeleteRange().Deleted > 0: // else no node hears of anything
+			goal.Index = response.Header.Revision
 		}
-		goal.Index = response.Header.Revision
 		return nil
 	})
 	return goal, err

@@ -146,28 +146,6 @@ func (a *Agent) listRevisions(ctx context.Context, _ api.None) (list []api.Revis
 	return list, err
 }
 
-func (a *Agent) put(ctx context.Context, record wire.Record) (goal wire.Goal, err error) {
-	if record.Version != nil {
-		return a.swap(ctx, record)
-	}
-	key := recordPrefix + record.Key
-	err = a.retry(ctx, func(ctx context.Context) error {
-		if record.Value != nil {
-			response, err := a.kv.Put(ctx, key, encode(record.Value))
-			if err == nil {
-				goal.Index = response.Header.Revision
-			}
-			return err
-		}
-		response, err := a.kv.Delete(ctx, key)
-		if err == nil && response.Deleted > 0 {
-			goal.Index = response.Header.Revision
-		}
-		return err
-	})
-	return goal, err
-}
-
 // await returns when every node that is up has reached the goal or refused it,
 // or when time is up, with the nodes on which it is not in effect.
 func (a *Agent) await(ctx context.Context, goal wire.Goal) (lags []api.Lag, _ error) {

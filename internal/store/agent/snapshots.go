@@ -86,11 +86,8 @@ func (a *Agent) takeSnapshots(ctx context.Context) {
 
 // saveSnapshot seals a snapshot of about this size into a file, if that leaves etcd room.
 func (a *Agent) saveSnapshot(path string, size int64, write func(io.Writer) error) error {
-	free, err := freeSpace(a.dir)
-	if err != nil {
+	if err := needRoom(a.dir, size+2*minRoom, errors.New("the disk has no room for it")); err != nil {
 		return err
-	} else if free < size+2*minRoom {
-		return errors.New("the disk has no room for it")
 	}
 	return disk.Replace(path, a.sealed(write))
 }

@@ -161,8 +161,8 @@ func (a *Agent) defragment() error {
 		return errors.New("no member runs here")
 	}
 	before := etcd.Usage()
-	if free, err := freeSpace(a.dir); err != nil || free < before.InUse+minRoom {
-		return errors.New("the disk has no room for a second copy of the database")
+	if err := needRoom(a.dir, before.InUse+minRoom, errors.New("the disk has no room for a second copy of the database")); err != nil {
+		return err
 	}
 	if err := etcd.Defragment(); err != nil {
 		return err
@@ -193,16 +193,16 @@ func (a *Agent) watchDisk(ctx context.Context) {
 	}
 }
 
-func freeSpace(dir string) (int64, error) {
+// needRoom returns full unless the disk under dir has this many bytes free.
+func needRoom(dir string, size int64, full error) error {
 	var fs unix.Statfs_t
 	err := unix.Statfs(dir, &fs)
-	return int64(fs.Bavail) * int64(fs.Bsize), err //nolint:unconvert // Bsize is narrower on 32-bit machines
+	if err == nil && int64(fs.Bavail)*int64(fs.Bsize) < size { //nolint:unconvert // Bsize is narrower on 32-bit machines
+		return full
+	}
+	return err
 }
 
 func roomOnDisk(dir string) error {
-	free, err := freeSpace(dir)
-	if err == nil && free < minRoom {
-		return fmt.Errorf("the disk under %s is full; etcd starts once %d MiB are free", dir, minRoom>>20)
-	}
-	return err
+	return needRoom(dir, minRoom, fmt.Errorf("the disk under %s is full; etcd starts once %d MiB are free", dir, minRoom>>20))
 }

@@ -61,16 +61,21 @@ func newView(profiles []profile) view {
 
 // voters counts the votes, and those that the leader hears.
 func (v view) voters() (all, healthy int) {
-	for _, entry := range v.entries {
+	return countVoters(v.entries, func(e member.Entry) bool { return v.leader != nil && slices.Contains(v.leader.Healthy, e.Instance) })
+}
+
+// countVoters counts the entries that have a vote, and those of them that pass a test.
+func countVoters(entries []member.Entry, test func(member.Entry) bool) (all, passing int) {
+	for _, entry := range entries {
 		if entry.Learner {
 			continue
 		}
 		all++
-		if v.leader != nil && slices.Contains(v.leader.Healthy, entry.Instance) {
-			healthy++
+		if test(entry) {
+			passing++
 		}
 	}
-	return all, healthy
+	return all, passing
 }
 
 func (v view) quorum() bool {

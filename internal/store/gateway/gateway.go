@@ -71,8 +71,8 @@ func (g *Gateway) pages() http.Handler {
 // forward carries one call of any shape: a unary one is a stream of one message.
 func (g *Gateway) forward(_ any, client grpc.ServerStream) error {
 	method, _ := grpc.MethodFromServerStream(client)
-	request, response := messagesOf(method)
-	if request == nil {
+	types, ok := allowed[method]
+	if !ok {
 		return refusal(method)
 	}
 	ctx, cancel := context.WithCancelCause(client.Context())
@@ -85,12 +85,12 @@ func (g *Gateway) forward(_ any, client grpc.ServerStream) error {
 		return outcome(ctx, err)
 	}
 	go func() {
-		if err := sendRequests(client, voter, request); err != nil {
+		if err := sendRequests(client, voter, types.request); err != nil {
 			cancel(err)
 		}
 	}()
 	for {
-		message := response.ProtoReflect().New().Interface()
+		message := types.response.ProtoReflect().New().Interface()
 		if err := voter.RecvMsg(message); err != nil {
 			return outcome(ctx, err)
 		}
@@ -138,39 +138,21 @@ func refusal(what string) error {
 	return status.Errorf(codes.PermissionDenied, "drover: outside clients may not use %s", what)
 }
 
-// messagesOf returns the message types of a method that outside clients may call.
-func messagesOf(method string) (request, response proto.Message) {
-	switch method {
-	case pb.KV_Range_FullMethodName:
-		return &pb.RangeRequest{}, &pb.RangeResponse{}
-	case pb.KV_RangeStream_FullMethodName:
-		return &pb.RangeRequest{}, &pb.RangeStreamResponse{}
-	case pb.KV_Put_FullMethodName:
-		return &pb.PutRequest{}, &pb.PutResponse{}
-	case pb.KV_DeleteRange_FullMethodName:
-		return &pb.DeleteRangeRequest{}, &pb.DeleteRangeResponse{}
-	case pb.KV_Txn_FullMethodName:
-		return &pb.TxnRequest{}, &pb.TxnResponse{}
-	case pb.KV_Compact_FullMethodName:
-		return &pb.CompactionRequest{}, &pb.CompactionResponse{}
-	case pb.Watch_Watch_FullMethodName:
-		return &pb.WatchRequest{}, &pb.WatchResponse{}
-	case pb.Lease_LeaseGrant_FullMethodName:
-		return &pb.LeaseGrantRequest{}, &pb.LeaseGrantResponse{}
-	case pb.Lease_LeaseRevoke_FullMethodName:
-		return &pb.LeaseRevokeRequest{}, &pb.LeaseRevokeResponse{}
-	case pb.Lease_LeaseKeepAlive_FullMethodName:
-		return &pb.LeaseKeepAliveRequest{}, &pb.LeaseKeepAliveResponse{}
-	case pb.Lease_LeaseTimeToLive_FullMethodName:
-		return &pb.LeaseTimeToLiveRequest{}, &pb.LeaseTimeToLiveResponse{}
-	case pb.Lease_LeaseLeases_FullMethodName:
-		return &pb.LeaseLeasesRequest{}, &pb.LeaseLeasesResponse{}
-	case pb.Cluster_MemberList_FullMethodName:
-		return &pb.MemberListRequest{}, &pb.MemberListResponse{}
-	case pb.Maintenance_Status_FullMethodName:
-		return &pb.StatusRequest{}, &pb.StatusResponse{}
-	case pb.Maintenance_Alarm_FullMethodName:
-		return &pb.AlarmRequest{}, &pb.AlarmResponse{}
-	}
-	return nil, nil
+// allowed has the methods that outside clients may call, with the types of their messages.
+var allowed = map[string]struct{ request, response proto.Message }{
+	pb.KV_Range_FullMethodName:              {&pb.RangeRequest{}, &pb.RangeResponse{}},
+	pb.KV_RangeStream_FullMethodName:        {&pb.RangeRequest{}, &pb.RangeStreamResponse{}},
+	pb.KV_Put_FullMethodName:                {&pb.PutRequest{}, &pb.PutResponse{}},
+	pb.KV_DeleteRange_FullMethodName:        {&pb.DeleteRangeRequest{}, &pb.DeleteRangeResponse{}},
+	pb.KV_Txn_FullMethodName:                {&pb.TxnRequest{}, &pb.TxnResponse{}},
+	pb.KV_Compact_FullMethodName:            {&pb.CompactionRequest{}, &pb.CompactionResponse{}},
+	pb.Watch_Watch_FullMethodName:           {&pb.WatchRequest{}, &pb.WatchResponse{}},
+	pb.Lease_LeaseGrant_FullMethodName:      {&pb.LeaseGrantRequest{}, &pb.LeaseGrantResponse{}},
+	pb.Lease_LeaseRevoke_FullMethodName:     {&pb.LeaseRevokeRequest{}, &pb.LeaseRevokeResponse{}},
+	pb.Lease_LeaseKeepAlive_FullMethodName:  {&pb.LeaseKeepAliveRequest{}, &pb.LeaseKeepAliveResponse{}},
+	pb.Lease_LeaseTimeToLive_FullMethodName: {&pb.LeaseTimeToLiveRequest{}, &pb.LeaseTimeToLiveResponse{}},
+	pb.Lease_LeaseLeases_FullMethodName:     {&pb.LeaseLeasesRequest{}, &pb.LeaseLeasesResponse{}},
+	pb.Cluster_MemberList_FullMethodName:    {&pb.MemberListRequest{}, &pb.MemberListResponse{}},
+	pb.Maintenance_Status_FullMethodName:    {&pb.StatusRequest{}, &pb.StatusResponse{}},
+	pb.Maintenance_Alarm_FullMethodName:     {&pb.AlarmRequest{}, &pb.AlarmResponse{}},
 }

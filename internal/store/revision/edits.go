@@ -128,10 +128,3 @@ func (s Seen) HasEdits(own Own) bool {
 func (s Seen) Unapplied() []string {
 	return slices.DeleteFunc(slices.Sorted(maps.Keys(s)), func(name string) bool { return !s[name].Unapplied })
 }
-
-// Behind lists the files that were last seen to differ from the current ones.
-func (s Seen) Behind(current config.Files) []string {
-	return slices.DeleteFunc(slices.Sorted(maps.Keys(s)), func(name string) bool {
-		return config.IsFolder(name) || s[name].Digest == current.Digest(name)
-	})
-}
