@@ -10,6 +10,7 @@ import (
 	"drover/internal/balancer/loop"
 	"drover/internal/balancer/pool"
 	"drover/internal/notice"
+	"drover/internal/wakeup"
 )
 
 // A host that takes no connection may be dead, or its server may have paused until
@@ -81,10 +82,7 @@ func (s *Set) answers(ctx context.Context, backend *pool.Backend) (heard bool) {
 				socket.Probe()
 			}
 		})
-		select {
-		case <-ctx.Done():
-		case <-time.After(probePause):
-		}
+		wakeup.Sleep(ctx, probePause)
 	}
 	s.eachSocketTo(backend, func(socket *loop.Socket) {
 		heard = heard || socket.Peer().Silence <= time.Since(since)

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"drover/internal/lab/traffic"
+	"drover/internal/wakeup"
 )
 
 const (
@@ -71,10 +72,7 @@ func (d *demo) describe(answers []traffic.Answer) string {
 }
 
 func sleepUntil(ctx context.Context, t time.Time) error {
-	select {
-	case <-time.After(time.Until(t)):
-	case <-ctx.Done():
-	}
+	wakeup.Sleep(ctx, time.Until(t))
 	return ctx.Err()
 }
 

@@ -13,6 +13,7 @@ import (
 
 	"drover/internal/shortage"
 	"drover/internal/socket"
+	"drover/internal/wakeup"
 )
 
 const (
@@ -67,10 +68,7 @@ func openTransport(keys *Keys, own netip.AddrPort, payload func([]byte), refuse 
 
 func (t *transport) enqueue(from netip.Addr, body []byte) {
 	sender := net.UDPAddrFromAddrPort(netip.AddrPortFrom(from, t.socket.port))
-	select {
-	case t.packets <- &memberlist.Packet{Buf: body, From: sender, Timestamp: time.Now()}:
-	default: // payloads behind it must not wait for memberlist
-	}
+	wakeup.Offer(t.packets, &memberlist.Packet{Buf: body, From: sender, Timestamp: time.Now()}) // payloads behind it must not wait for memberlist
 }
 
 func (t *transport) accept() {

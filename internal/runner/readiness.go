@@ -12,6 +12,7 @@ import (
 	"drover/internal/config"
 	"drover/internal/health"
 	"drover/internal/runner/guard"
+	"drover/internal/wakeup"
 )
 
 const (
@@ -137,9 +138,7 @@ func follow(ctx context.Context, check *config.Check, target netip.AddrPort, lat
 		changed()
 	}
 	if check == nil {
-		select {
-		case <-ctx.Done():
-		case <-time.After(steadyAfter):
+		if wakeup.Sleep(ctx, steadyAfter) {
 			record(health.Result{State: health.Up})
 		}
 		return

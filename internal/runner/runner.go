@@ -83,10 +83,8 @@ func (r *Runner) Run(ctx context.Context) error {
 			}
 		}
 		r.mu.Unlock()
-		select {
-		case <-ctx.Done():
+		if !wakeup.Next(ctx, r.added) {
 			return nil
-		case <-r.added:
 		}
 	}
 }

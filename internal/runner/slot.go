@@ -1,6 +1,7 @@
 package runner
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -110,18 +111,8 @@ func (s *slot) tend(ctx context.Context) {
 	}()
 	for {
 		again, gone := s.step(ctx)
-		if gone {
+		if gone || !wakeup.Wait(ctx, s.wake, cmp.Or(again, wakeup.Never)) {
 			return
-		}
-		var later <-chan time.Time
-		if again > 0 {
-			later = time.After(again)
-		}
-		select {
-		case <-ctx.Done():
-			return
-		case <-s.wake:
-		case <-later:
 		}
 	}
 }

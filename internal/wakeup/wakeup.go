@@ -3,6 +3,7 @@ package wakeup
 
 import (
 	"context"
+	"math"
 	"time"
 )
 
@@ -16,6 +17,9 @@ func Offer[T any](c chan<- T, value T) {
 
 // Raise wakes the loop that reads a channel with room for one. Twice is the same as once.
 func Raise(c chan<- struct{}) { Offer(c, struct{}{}) }
+
+// Never is a time for Wait that does not pass.
+const Never time.Duration = math.MaxInt64
 
 // Wait returns once c is raised or d has passed, and reports false if ctx has ended.
 func Wait(ctx context.Context, c <-chan struct{}, d time.Duration) bool {

@@ -54,11 +54,8 @@ func startLookup[T comparable](n *Names, ask func(context.Context) ([]T, time.Du
 			if changed {
 				n.changed()
 			}
-			select {
-			case <-ctx.Done():
+			if !wakeup.Wait(ctx, l.wake, pause) {
 				return
-			case <-l.wake:
-			case <-time.After(pause):
 			}
 		}
 	})

@@ -68,11 +68,8 @@ func (s *scan) run(order []netip.Addr) {
 		if first {
 			s.all.options.Changed()
 		}
-		select {
-		case <-s.ctx.Done():
+		if !wakeup.Wait(s.ctx, s.wake, pause) {
 			return
-		case <-s.wake:
-		case <-time.After(pause):
 		}
 	}
 }

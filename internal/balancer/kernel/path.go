@@ -164,13 +164,8 @@ func (p *Path) AwaitLoad() {
 // every repeats work, which returns the pause until its next turn.
 func (p *Path) every(work func() time.Duration, hurry <-chan struct{}) {
 	p.running.Go(func() {
-		for pause := tickEvery; ; pause = work() {
-			select {
-			case <-p.ctx.Done():
-				return
-			case <-time.After(pause):
-			case <-hurry:
-			}
+		for pause := tickEvery; wakeup.Wait(p.ctx, hurry, pause); {
+			pause = work()
 		}
 	})
 }

@@ -118,10 +118,7 @@ func (p *Path) standbyAt(addr netip.Addr, now time.Duration) *standby {
 			p.mu.Lock()
 			s.connected, s.backlog, s.failure = false, nil, err
 			p.mu.Unlock()
-			select {
-			case <-ctx.Done():
-			case <-time.After(redialEvery):
-			}
+			wakeup.Sleep(ctx, redialEvery)
 		}
 	})
 	return s
@@ -167,10 +164,8 @@ func (p *Path) feed(ctx context.Context, s *standby, to netip.AddrPort) error {
 		if _, err := conn.Write(p.takeBacklog(s)); err != nil {
 			return err
 		}
-		select {
-		case <-ctx.Done():
+		if !wakeup.Next(ctx, s.wake) {
 			return context.Cause(ctx)
-		case <-s.wake:
 		}
 	}
 }

@@ -167,21 +167,17 @@ func (c *Control) followRecords(ctx context.Context) {
 				c.opts.Mesh.Forget(member.ID)
 			}
 		}
-		var retry <-chan time.Time
-		unsaved := ""
+		unsaved, retry := "", wakeup.Never
 		if !reflect.DeepEqual(records.Values, saved) {
 			if err := disk.Save(filepath.Join(c.opts.DataDir, recordsFile), recordsCache{recordsFormat, records.Values}); err != nil {
-				unsaved, retry = err.Error(), time.After(retryEvery)
+				unsaved, retry = err.Error(), retryEvery
 			} else {
 				saved = records.Values
 			}
 		}
 		c.update(func() { c.recorded, c.unsaved = records.Index, unsaved })
-		select {
-		case <-ctx.Done():
+		if !wakeup.Wait(ctx, c.wakeRecorder, retry) {
 			return
-		case <-c.wakeRecorder:
-		case <-retry:
 		}
 	}
 }

@@ -122,11 +122,7 @@ func (s *Services) repeat(ctx context.Context, woken chan struct{}, every time.D
 		s.mu.Unlock()
 		rest = min(rest, wait)
 		time.Sleep(rest)
-		select {
-		case <-ctx.Done():
-		case <-woken:
-		case <-time.After(wait - rest):
-		}
+		wakeup.Wait(ctx, woken, wait-rest)
 	}
 }
 

@@ -85,18 +85,14 @@ func (s *session) run(ctx context.Context) {
 		running.Go(func() { m.Run(ctx) })
 	}
 	for wakeup.Sleep(ctx, gather) {
-		var retry <-chan time.Time
+		retry := wakeup.Never
 		switch s.step(ctx) {
 		case takeOver:
 			return
 		case unfinished:
-			retry = time.After(retryEvery)
+			retry = retryEvery
 		}
-		select {
-		case <-ctx.Done():
-		case <-s.changed:
-		case <-retry:
-		}
+		wakeup.Wait(ctx, s.changed, retry)
 	}
 }
 

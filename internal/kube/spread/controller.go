@@ -15,6 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"drover/internal/kube"
+	"drover/internal/wakeup"
 )
 
 const (
@@ -133,10 +134,7 @@ func (c *Controller) lead(ctx context.Context, memo string) {
 		case <-t.mirrors.changed:
 		case <-again:
 		}
-		select {
-		case <-ctx.Done():
-		case <-time.After(min(gather+4*thought, 5*time.Second)): // spares a core in a large, restless cluster
-		}
+		wakeup.Sleep(ctx, min(gather+4*thought, 5*time.Second)) // spares a core in a large, restless cluster
 	}
 }
 

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"drover/internal/api"
+	"drover/internal/wakeup"
 )
 
 // credentialsValid is as for `drover store credentials`: a run may last for years.
@@ -31,10 +32,8 @@ func (l life) withCredentials(ctx context.Context, launch *Launch) (*Launch, err
 			return launch, nil
 		}
 		l.enter(Starting, "waiting for its credentials for the store: "+err.Error())
-		select {
-		case <-ctx.Done():
+		if !wakeup.Sleep(ctx, time.Second) {
 			return nil, ctx.Err()
-		case <-time.After(time.Second):
 		}
 	}
 }

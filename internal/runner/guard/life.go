@@ -9,6 +9,7 @@ import (
 
 	"drover/internal/runner/logs"
 	"drover/internal/runner/proc"
+	"drover/internal/wakeup"
 )
 
 // The back-off between starts doubles, and is forgotten after a steady run.
@@ -68,10 +69,7 @@ func (g *guard) live() {
 }
 
 func (l life) note(format string, args ...any) {
-	select {
-	case l.notes <- fmt.Sprintf(format, args...):
-	default:
-	}
+	wakeup.Offer(l.notes, fmt.Sprintf(format, args...))
 }
 
 func (l life) enter(phase Phase, reason string) {

@@ -13,6 +13,8 @@ import (
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/mvccpb"
 	"go.etcd.io/etcd/server/v3/storage/mvcc"
+
+	"drover/internal/wakeup"
 )
 
 const (
@@ -54,9 +56,7 @@ func (m *Member) Track(changed func(context.Context)) {
 		var flushed int64
 		var flushAfter time.Time
 		for next := m.replay; ; {
-			select {
-			case <-m.server.ApplyWait(next):
-			case <-ctx.Done():
+			if !wakeup.Next(ctx, m.server.ApplyWait(next)) {
 				return ctx.Err()
 			}
 			next = m.server.AppliedIndex() + 1
@@ -65,9 +65,7 @@ func (m *Member) Track(changed func(context.Context)) {
 				m.server.KV().Commit()
 				flushed, flushAfter = revision, began.Add(flushShare*time.Since(began))
 			}
-			select {
-			case <-time.After(flushRest):
-			case <-ctx.Done():
+			if !wakeup.Sleep(ctx, flushRest) {
 				return ctx.Err()
 			}
 		}
@@ -80,11 +78,8 @@ func (m *Member) untilStopped(work func(context.Context) error) error {
 	ctx, cancel := context.WithCancel(context.Background())
 	defer cancel()
 	go func() {
-		select {
-		case <-m.server.StoppingNotify():
-			cancel()
-		case <-ctx.Done():
-		}
+		wakeup.Next(ctx, m.server.StoppingNotify())
+		cancel()
 	}()
 	return m.whileRunning(func() error { return work(ctx) })
 }

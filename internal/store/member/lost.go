@@ -9,6 +9,8 @@ import (
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	"go.etcd.io/etcd/server/v3/etcdserver"
 	"google.golang.org/grpc"
+
+	"drover/internal/wakeup"
 )
 
 // lostAfter covers a write that began just as the leader changed, and so went to
@@ -29,10 +31,8 @@ func failLostWrites(server *etcdserver.EtcdServer) grpc.UnaryServerInterceptor {
 		ctx, cancel := context.WithCancelCause(ctx)
 		defer cancel(nil)
 		go func() {
-			select {
-			case <-ctx.Done():
+			if !wakeup.Next(ctx, replaced) {
 				return
-			case <-replaced:
 			}
 			// After a linearizable read, all that the old leader passed on has been applied here.
 			for caughtUp := false; !caughtUp && ctx.Err() == nil; time.Sleep(lostAfter) {
