@@ -8,6 +8,8 @@ import (
 	"syscall"
 
 	"golang.org/x/sys/unix"
+
+	"drover/internal/socket"
 )
 
 // Conn takes over the descriptor of a Unix socket.
@@ -43,17 +45,15 @@ func Pair() (near, far *net.UnixConn, err error) {
 }
 
 // Give answers a child that waits in Take, with a copy of a socket or with a refusal.
-func Give(to *net.UnixConn, socket syscall.Conn, refusal error) error {
+func Give(to *net.UnixConn, given syscall.Conn, refusal error) error {
 	if refusal != nil {
 		_, err := io.WriteString(to, refusal.Error())
 		return err
 	}
-	raw, err := socket.SyscallConn()
-	if err != nil {
+	return socket.Use(given, func(fd int) error {
+		_, _, err := to.WriteMsgUnix([]byte{0}, unix.UnixRights(fd), nil)
 		return err
-	}
-	errControl := raw.Control(func(fd uintptr) { _, _, err = to.WriteMsgUnix([]byte{0}, unix.UnixRights(int(fd)), nil) })
-	return errors.Join(errControl, err)
+	})
 }
 
 // Take waits for one Give. No second may be on its way, as a stream would run them together.

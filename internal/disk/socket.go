@@ -9,6 +9,8 @@ import (
 	"os"
 	"path/filepath"
 	"syscall"
+
+	"drover/internal/socket"
 )
 
 // shortened calls use with a path to the same file that fits a socket address,
@@ -29,10 +31,8 @@ func shortened(path string, use func(path string) error) error {
 // Listen makes a socket for its owner alone, in place of any file at path. The file
 // outlasts the listener.
 func Listen(path string) (listener *net.UnixListener, err error) {
-	settings := net.ListenConfig{Control: func(_, _ string, raw syscall.RawConn) (err error) {
-		// The file takes the socket's mode, so it is never open to others.
-		return errors.Join(raw.Control(func(fd uintptr) { err = syscall.Fchmod(int(fd), 0o600) }), err)
-	}}
+	// The file takes the socket's mode, so it is never open to others.
+	settings := net.ListenConfig{Control: socket.Control(func(fd int) error { return syscall.Fchmod(fd, 0o600) })}
 	err = shortened(path, func(path string) error {
 		if err := os.Remove(path); err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return err

@@ -15,7 +15,7 @@ import (
 
 func (n *node) openKubernetes(name string) {
 	n.kubernetes = kubelink.New(kubelink.Options{
-		Log: n.log.Logger, Stderr: n.log.Raw(), Args: n.opts.Logging.Args(), Control: n.plane, Event: n.journal.Record,
+		Stderr: n.log.Raw(), Args: n.opts.Logging.Args(), Control: n.plane, Event: n.journal.Record,
 		Confine: n.confinement(child.Kube), Node: name, NoExec: n.opts.NoExec,
 		Config: func() (*config.Config, string) {
 			now := n.running()

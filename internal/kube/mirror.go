@@ -115,14 +115,6 @@ func (m *Mirror[T]) List() []T {
 	return objects
 }
 
-// Get returns one object.
-func (m *Mirror[T]) Get(namespace, name string) (T, bool) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	object, found := m.objects[cache.NewObjectName(namespace, name)]
-	return object, found
-}
-
 func (m *Mirror[T]) report(err error) {
 	if err != nil || m.Err() != nil {
 		m.change(func() { m.err = err })

@@ -16,7 +16,7 @@ func TestPhrases(t *testing.T) {
 		"1s or 1m0s":            Join([]time.Duration{time.Second, time.Minute}, " or "),
 		"[a and 2 more]":        fmt.Sprint(AtMost(1, letters)),
 		"[a b c]":               fmt.Sprint(AtMost(3, letters)),
-		"[n1, n3 full n2 down]": fmt.Sprint(Each(groups, func(g Group) string { return g.List() + " " + g.Text })),
+		"[n1, n3 full n2 down]": fmt.Sprint(Each(groups, func(g Group[string]) string { return g.List() + " " + g.Text })),
 	} {
 		if got != want {
 			t.Errorf("got %q, want %q", got, want)

@@ -8,13 +8,13 @@ import (
 	"net"
 	"net/http"
 	"slices"
-	"syscall"
 
 	"golang.org/x/sys/unix"
 
 	"drover/internal/api"
 	"drover/internal/child"
 	"drover/internal/config"
+	"drover/internal/socket"
 )
 
 // This file is the keeper's check on the child, which a stranger may have taken over. The
@@ -84,9 +84,7 @@ func (s Settings) listen(e config.Endpoint) (*net.TCPListener, error) {
 	if !slices.ContainsFunc(s.Listens(), func(l config.Listen) bool { return l.Endpoint == e }) {
 		return nil, errors.New("the config has no such listener")
 	}
-	settings := net.ListenConfig{Control: func(_, _ string, raw syscall.RawConn) (err error) {
-		return errors.Join(raw.Control(func(fd uintptr) { err = unix.SetsockoptInt(int(fd), unix.SOL_IP, unix.IP_FREEBIND, 1) }), err)
-	}}
+	settings := net.ListenConfig{Control: socket.Control(func(fd int) error { return unix.SetsockoptInt(fd, unix.SOL_IP, unix.IP_FREEBIND, 1) })}
 	settings.SetMultipathTCP(false) // a handover knows only plain TCP
 	network := "tcp"
 	if e.Addr.Addr().Is4() {

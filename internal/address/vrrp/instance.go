@@ -12,6 +12,7 @@ import (
 
 	"drover/internal/config"
 	"drover/internal/notice"
+	"drover/internal/phrase"
 )
 
 const (
@@ -170,12 +171,5 @@ func all(addrs []netip.Addr, ok func(netip.Addr) bool) bool {
 
 func list(addrs []netip.Addr) string {
 	const most = 4
-	var words []string
-	for _, addr := range addrs[:min(len(addrs), most)] {
-		words = append(words, addr.String())
-	}
-	if len(addrs) > most {
-		words = append(words, fmt.Sprintf("and %d more", len(addrs)-most))
-	}
-	return strings.Join(words, ", ")
+	return strings.Join(phrase.AtMost(most, phrase.Each(addrs, netip.Addr.String)), ", ")
 }

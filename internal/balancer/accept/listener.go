@@ -10,6 +10,7 @@ import (
 
 	"drover/internal/balancer/loop"
 	"drover/internal/shortage"
+	"drover/internal/socket"
 )
 
 const (
@@ -42,7 +43,7 @@ type gate struct {
 func (s *Server) Listen(file *os.File, service Service) (*Listener, error) {
 	l := &Listener{}
 	l.SetService(service)
-	err := control(file, func(fd int) (err error) {
+	err := socket.Use(file, func(fd int) (err error) {
 		if l.inode, err = inodeOf(fd); err != nil {
 			return err
 		}
@@ -81,7 +82,7 @@ func prepare(fd int) error {
 // Has reports whether file is the socket that the listener accepts from.
 func (l *Listener) Has(file *os.File) bool {
 	var inode uint64
-	err := control(file, func(fd int) (err error) {
+	err := socket.Use(file, func(fd int) (err error) {
 		inode, err = inodeOf(fd)
 		return err
 	})
@@ -159,20 +160,6 @@ func (g *gate) accept(limit int) bool {
 		}
 	}
 	return true
-}
-
-// control avoids File.Fd, which may put a socket in blocking mode for every
-// process that shares it.
-func control(file *os.File, fn func(fd int) error) error {
-	raw, err := file.SyscallConn()
-	if err != nil {
-		return err
-	}
-	var inner error
-	if err := raw.Control(func(fd uintptr) { inner = fn(int(fd)) }); err != nil {
-		return err
-	}
-	return inner
 }
 
 func inodeOf(fd int) (uint64, error) {

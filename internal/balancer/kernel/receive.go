@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"drover/internal/shortage"
+	"drover/internal/socket"
 )
 
 // maxGreetings bounds the connections that have not yet proved that they have the key.
@@ -46,12 +47,8 @@ func (p *Path) listen(wanted bool) {
 	ctx, stop := context.WithCancel(p.ctx)
 	p.inlet = &inlet{self, listener, stop}
 	p.running.Go(func() {
-		for greetings := make(chan struct{}, maxGreetings); ctx.Err() == nil; {
-			conn, err := listener.Accept()
-			if err != nil {
-				time.Sleep(10 * time.Millisecond) // it is closed, or descriptors are short
-				continue
-			}
+		greetings := make(chan struct{}, maxGreetings)
+		for conn := range socket.Accepted(listener) {
 			select {
 			case greetings <- struct{}{}:
 				p.running.Go(func() { p.receive(ctx, conn, func() { <-greetings }) })

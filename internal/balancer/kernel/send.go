@@ -10,11 +10,11 @@ import (
 	"net"
 	"net/netip"
 	"slices"
-	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
 
+	"drover/internal/socket"
 	"drover/internal/wakeup"
 )
 
@@ -132,11 +132,10 @@ func keepAlive() net.KeepAliveConfig {
 
 // feed sends a standby all flows and then their changes, until that fails.
 func (p *Path) feed(ctx context.Context, s *standby, to netip.AddrPort) error {
-	dialer := net.Dialer{Timeout: connectWithin, KeepAliveConfig: keepAlive(), Control: func(_, _ string, raw syscall.RawConn) error {
-		return raw.Control(func(fd uintptr) {
-			_ = unix.SetsockoptInt(int(fd), unix.IPPROTO_TCP, unix.TCP_USER_TIMEOUT, int(silentFor.Milliseconds())) // else it takes longer
-		})
-	}}
+	dialer := net.Dialer{Timeout: connectWithin, KeepAliveConfig: keepAlive(), Control: socket.Control(func(fd int) error {
+		_ = unix.SetsockoptInt(fd, unix.IPPROTO_TCP, unix.TCP_USER_TIMEOUT, int(silentFor.Milliseconds())) // else it takes longer
+		return nil
+	})}
 	raw, err := dialer.DialContext(ctx, "tcp", to.String())
 	if err != nil {
 		return err

@@ -8,6 +8,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"drover/internal/balancer/loop"
+	"drover/internal/socket"
 )
 
 // listener reads from a duplicate of a socket that other processes may hold too.
@@ -30,23 +31,18 @@ type flow struct {
 
 // identify returns the inode of a socket, and a duplicate if its inode is not known.
 func identify(file *os.File, known uint64) (fd int, inode uint64, err error) {
-	raw, err := file.SyscallConn()
-	if err != nil {
-		return -1, 0, err
-	}
 	fd = -1
-	failed := raw.Control(func(descriptor uintptr) {
+	err = socket.Use(file, func(descriptor int) (err error) {
 		var stat unix.Stat_t
-		if err = unix.Fstat(int(descriptor), &stat); err != nil || stat.Ino == known {
+		if err = unix.Fstat(descriptor, &stat); err != nil || stat.Ino == known {
 			inode = known
-			return
-		}
-		if err = prepare(int(descriptor)); err == nil {
+		} else if err = prepare(descriptor); err == nil {
 			inode = stat.Ino
-			fd, err = unix.FcntlInt(descriptor, unix.F_DUPFD_CLOEXEC, 0)
+			fd, err = unix.FcntlInt(uintptr(descriptor), unix.F_DUPFD_CLOEXEC, 0)
 		}
+		return err
 	})
-	return fd, inode, errors.Join(failed, err)
+	return fd, inode, err
 }
 
 func prepare(fd int) error {

@@ -1,25 +1,23 @@
 package serve
 
 import (
-	"errors"
 	"os"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"drover/internal/socket"
 )
 
 // takeUDP returns a descriptor of its own for a socket, once that is prepared.
 func takeUDP(file *os.File) (fd int, err error) {
-	raw, err := file.SyscallConn()
-	if err != nil {
-		return -1, err
-	}
-	controlErr := raw.Control(func(theirs uintptr) {
-		if err = prepareUDP(int(theirs)); err == nil {
-			fd, err = unix.FcntlInt(theirs, unix.F_DUPFD_CLOEXEC, 0)
+	err = socket.Use(file, func(theirs int) (err error) {
+		if err = prepareUDP(theirs); err == nil {
+			fd, err = unix.FcntlInt(uintptr(theirs), unix.F_DUPFD_CLOEXEC, 0)
 		}
+		return err
 	})
-	return fd, errors.Join(controlErr, err)
+	return fd, err
 }
 
 // prepareUDP keeps a socket's replies whole and, if it is bound to every address,

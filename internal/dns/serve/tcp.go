@@ -4,7 +4,6 @@ import (
 	"bufio"
 	"context"
 	"encoding/binary"
-	"errors"
 	"io"
 	"net"
 	"os"
@@ -14,6 +13,7 @@ import (
 	"github.com/miekg/dns"
 
 	"drover/internal/shortage"
+	"drover/internal/socket"
 )
 
 const (
@@ -33,14 +33,7 @@ func (s *Server) serveTCP(file *os.File) (retire func(), err error) {
 	}
 	listening, stop := context.WithCancel(context.Background())
 	s.running.Go(func() {
-		for {
-			conn, err := l.Accept()
-			if errors.Is(err, net.ErrClosed) {
-				return
-			} else if err != nil {
-				time.Sleep(10 * time.Millisecond) // short of descriptors or memory
-				continue
-			}
+		for conn := range socket.Accepted(l) {
 			if remote, ok := conn.RemoteAddr().(*net.TCPAddr); ok && !s.selfCheck.Matches(remote.AddrPort()) && !shortage.Client.Affords(conn) {
 				conn.Close()
 				s.conns.makeRoom() // for its next try

@@ -8,7 +8,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"log/slog"
 	"net/netip"
 	"reflect"
 	"sync"
@@ -35,7 +34,6 @@ const (
 
 // Options configure an Integration.
 type Options struct {
-	Log     *slog.Logger
 	Stderr  io.Writer // for the process
 	Args    []string  // flags for the process
 	Control *control.Control

@@ -12,7 +12,6 @@ import (
 	"os"
 	"slices"
 	"sync"
-	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -20,6 +19,7 @@ import (
 	"drover/internal/config"
 	"drover/internal/dns"
 	"drover/internal/notice"
+	"drover/internal/socket"
 	"drover/internal/wakeup"
 )
 
@@ -208,14 +208,12 @@ func (s *Supervisor) ask(ctx context.Context, e config.Endpoint) error {
 	dialer := net.Dialer{
 		LocalAddr: net.TCPAddrFromAddrPort(netip.AddrPortFrom(loopback(at.Addr()), s.selfCheck.Port)),
 		KeepAlive: -1,
-		Control: func(_, _ string, raw syscall.RawConn) (err error) {
-			return errors.Join(raw.Control(func(fd uintptr) {
-				// Ending with a reset leaves no TIME_WAIT in the next check's way.
-				err = errors.Join(
-					unix.SetsockoptInt(int(fd), unix.SOL_SOCKET, unix.SO_REUSEADDR, 1),
-					unix.SetsockoptLinger(int(fd), unix.SOL_SOCKET, unix.SO_LINGER, &unix.Linger{Onoff: 1}))
-			}), err)
-		},
+		Control: socket.Control(func(fd int) error {
+			// Ending with a reset leaves no TIME_WAIT in the next check's way.
+			return errors.Join(
+				unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_REUSEADDR, 1),
+				unix.SetsockoptLinger(fd, unix.SOL_SOCKET, unix.SO_LINGER, &unix.Linger{Onoff: 1}))
+		}),
 	}
 	conn, err := dialer.DialContext(ctx, "tcp", at.String())
 	if err != nil {

@@ -12,3 +12,12 @@ func Control(set func(fd int) error) func(_, _ string, raw syscall.RawConn) erro
 		return errors.Join(failed, err)
 	}
 }
+
+// Use lends a socket's descriptor, which stays open meanwhile. Unlike File.Fd it leaves the mode alone.
+func Use(conn syscall.Conn, use func(fd int) error) error {
+	raw, err := conn.SyscallConn()
+	if err != nil {
+		return err
+	}
+	return Control(use)("", "", raw)
+}
