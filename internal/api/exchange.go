@@ -79,7 +79,7 @@ func (r Route[Request, Answer]) Call(ctx context.Context, client *http.Client, b
 			return answer, err
 		}
 	}
-	return receive[Answer](send(ctx, client, r.Method, base+r.Path, bytes.NewReader(body)))
+	return receive[Answer](send(ctx, client, r.Method, base+r.Path, bytes.NewReader(body))) //nolint:bodyclose // receive closes it
 }
 
 // send turns every status but OK into a Refusal.

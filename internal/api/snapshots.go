@@ -65,7 +65,7 @@ func (c *Client) Restore(ctx context.Context, snapshot io.Reader, confirmed bool
 	if confirmed {
 		path += "?confirmed"
 	}
-	return receive[Upheaval](send(ctx, c.http, http.MethodPost, anyHost+path, io.NopCloser(snapshot)))
+	return receive[Upheaval](send(ctx, c.http, http.MethodPost, anyHost+path, io.NopCloser(snapshot))) //nolint:bodyclose // receive closes it
 }
 
 // Unseal implements Snapshots.
