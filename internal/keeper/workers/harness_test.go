@@ -188,6 +188,7 @@ func (b *bench) startPrivileged(path string) (Process, Child, error) {
 	f := &fake{line: protocol.NewLine(pair[1]), done: make(chan struct{})}
 	h := protocol.Handlers{protocol.Locker: func(_ protocol.Header, fd int) { unix.Close(fd) }}
 	protocol.LoadKernel.Tell(h, func() kernel.Equipment { return kernel.Equipment{Refusal: path} })
+	protocol.AttachKernel.Obey(h, func([]uint32) { <-f.done }) // as if it were frozen
 	protocol.Execute.Handle(h, func(e protocol.Execution) (health.Result, error) {
 		b.mu.Lock()
 		defer b.mu.Unlock()

@@ -99,10 +99,11 @@ func (s *Supervisor) answerRequests(p *process, binary string) {
 		} else {
 			s.choosePrivileged(binary) // an upgrade brings other programs
 		}
-		return relayKernel(s, protocol.LoadKernel)(ctx, build)
+		return relayKernel(s, protocol.LoadKernel, loadTimeout)(ctx, build)
 	})
-	protocol.AttachKernel.Work(ctx, h, relayKernel(s, protocol.AttachKernel))
-	protocol.UnloadKernel.Work(ctx, h, relayKernel(s, protocol.UnloadKernel))
+	// These must time out here before the worker gives up, or a frozen process would never be killed.
+	protocol.AttachKernel.Work(ctx, h, relayKernel(s, protocol.AttachKernel, 0))
+	protocol.UnloadKernel.Work(ctx, h, relayKernel(s, protocol.UnloadKernel, 0))
 	_ = p.line.Serve(h) // its end is told by Run
 }
 
@@ -118,11 +119,13 @@ func (s *Supervisor) runCheck(ctx context.Context, run protocol.CheckRun) (none 
 	return askPrivileged(ctx, s, protocol.Execute, execution, execution.Timeout)
 }
 
-func relayKernel[Request, Value any](s *Supervisor, op protocol.Op[Request, Value]) func(context.Context, Request) (Value, error) {
+func relayKernel[Request, Value any](
+	s *Supervisor, op protocol.Op[Request, Value], takes time.Duration,
+) func(context.Context, Request) (Value, error) {
 	return func(ctx context.Context, request Request) (none Value, err error) {
 		if !s.usesKernel() {
 			return none, errors.New("the config does not use the kernel path")
 		}
-		return askPrivileged(ctx, s, op, request, loadTimeout)
+		return askPrivileged(ctx, s, op, request, takes)
 	}
 }

@@ -1,6 +1,7 @@
 package workers
 
 import (
+	"context"
 	"errors"
 	"net/netip"
 	"os"
@@ -98,6 +99,20 @@ func TestThePrivilegedProcessIsReplacedAndDoesNotOutlastTheKeeper(t *testing.T) 
 	b.handoff()
 	privileged, _ = b.started()
 	<-privileged[len(privileged)-1].done
+}
+
+func TestAFrozenPrivilegedProcessIsKilledBeforeTheWorkerGivesUp(t *testing.T) {
+	t.Parallel()
+	b := newBench(t, nil)
+	b.run()
+	b.configure("balancers: {web: {listen: '192.0.2.100:8080', path: kernel, backends: ['192.0.2.1:80']}}")
+	ctx, cancel := context.WithTimeout(t.Context(), 20*time.Second) // the worker's askTimeout
+	defer cancel()
+	if !refused(protocol.AttachKernel.Ask(ctx, b.worker(0).line, []uint32{1})) {
+		t.Fatal("the worker has given up first")
+	}
+	privileged, _ := b.started()
+	<-privileged[0].done
 }
 
 func TestAWorkerGetsOnlyTheFilesOfChecks(t *testing.T) {
