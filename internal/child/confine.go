@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"runtime"
 	"slices"
+	"strconv"
 	"strings"
 	"syscall"
 	"unsafe"
@@ -118,6 +119,8 @@ func confineSelf() error {
 	if order.Entered {
 		return order.settle()
 	}
+	leaveTerminal()
+	dropInherited()
 	if err := holdAuthorities(); err != nil {
 		return err
 	}
@@ -134,6 +137,26 @@ func confineSelf() error {
 	order.Entered = true
 	os.Unsetenv(confineVariable)
 	return syscall.Exec(Self, os.Args, append(os.Environ(), order.variable()))
+}
+
+// leaveTerminal is for a keeper that was started by hand. A process may type into its
+// controlling terminal (TIOCSTI), and so into root's shell. It can still write its log there.
+func leaveTerminal() {
+	if terminal, err := unix.Open("/dev/tty", unix.O_RDONLY|unix.O_NONBLOCK|unix.O_CLOEXEC, 0); err == nil { // else it has none
+		_ = unix.IoctlSetInt(terminal, unix.TIOCNOTTY, 0) // it fails only if the terminal has just gone
+		unix.Close(terminal)
+	}
+}
+
+// dropInherited has the exec close what the keeper's own parent has left open, such as a
+// script's lock or a file of credentials.
+func dropInherited() {
+	open, _ := os.ReadDir("/proc/self/fd") // without /proc this process would not have started
+	for _, entry := range open {
+		if fd, err := strconv.Atoi(entry.Name()); err == nil && fd > socketFD {
+			unix.CloseOnExec(fd)
+		}
+	}
 }
 
 // holdAuthorities copies $SSL_CERT_FILE into memory, as it may be the keeper's alone.

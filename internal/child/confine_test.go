@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"encoding/json"
 	"fmt"
+	"io"
 	"net"
 	"os"
 	"os/exec"
@@ -19,6 +20,9 @@ import (
 
 // Keeper wants the main thread.
 func init() { runtime.LockOSThread() }
+
+// inheritedFD is where the keeper's parent has left the secret open.
+const inheritedFD = 40
 
 // findings are what a confined child can tell about itself.
 type findings struct {
@@ -59,17 +63,21 @@ func playConfinement(role string) {
 		return err == nil
 	}
 	_, errDial := net.Dial("unix", socket)
+	_, errInherited := unix.Pread(inheritedFD, make([]byte, 1), 0)
+	_, errTerminal := unix.IoctlGetInt(unix.Stderr, unix.TIOCGPGRP) // only of a controlling one
 	authority, _ := os.ReadFile(os.Getenv("SSL_CERT_FILE"))
 	check(json.NewEncoder(os.Stdout).Encode(findings{
 		PID: os.Getpid(), Variables: os.Environ(), Authority: string(authority),
 		Can: map[string]bool{
-			"read the secret":               reads(secret) || reads("secret"),
-			"read it through its keeper":    reads(fmt.Sprintf("/proc/%d/root%s", os.Getppid(), secret)),
-			"read its keeper's environment": reads(fmt.Sprintf("/proc/%d/environ", os.Getppid())),
-			"reach the control socket":      errDial == nil,
-			"write a file":                  os.WriteFile(filepath.Join(dir, "new"), nil, 0o600) == nil,
-			"read another file":             reads(filepath.Join(dir, "other")),
-			"not read /etc/hosts":           !reads("/etc/hosts") || Outdated(),
+			"read the secret":                reads(secret) || reads("secret"),
+			"read it through its keeper":     reads(fmt.Sprintf("/proc/%d/root%s", os.Getppid(), secret)),
+			"read its keeper's environment":  reads(fmt.Sprintf("/proc/%d/environ", os.Getppid())),
+			"reach the control socket":       errDial == nil,
+			"read what its keeper inherited": errInherited == nil,
+			"control its keeper's terminal":  errTerminal == nil,
+			"write a file":                   os.WriteFile(filepath.Join(dir, "new"), nil, 0o600) == nil,
+			"read another file":              reads(filepath.Join(dir, "other")),
+			"not read /etc/hosts":            !reads("/etc/hosts") || Outdated(),
 		},
 	}))
 	time.Sleep(time.Hour)
@@ -96,6 +104,21 @@ func openFolder(t *testing.T, binaryMode os.FileMode) (dir, binary string) {
 	must(t, os.WriteFile(filepath.Join(dir, "etc/ca.pem"), []byte("authority"), 0o644))
 	must(t, exec.Command("install", "-m", fmt.Sprintf("%o", binaryMode), fmt.Sprintf("/proc/%d/exe", os.Getpid()), binary).Run())
 	return dir, binary
+}
+
+// openTerminal returns one whose output goes to this process's standard error.
+func openTerminal(t *testing.T) *os.File {
+	screen, err := os.OpenFile("/dev/ptmx", os.O_RDWR|unix.O_NOCTTY, 0)
+	must(t, err)
+	t.Cleanup(func() { screen.Close() })
+	must(t, unix.IoctlSetPointerInt(int(screen.Fd()), unix.TIOCSPTLCK, 0))
+	number, err := unix.IoctlGetInt(int(screen.Fd()), unix.TIOCGPTN)
+	must(t, err)
+	terminal, err := os.OpenFile(fmt.Sprint("/dev/pts/", number), os.O_RDWR|unix.O_NOCTTY, 0)
+	must(t, err)
+	t.Cleanup(func() { terminal.Close() })
+	go func() { _, _ = io.Copy(os.Stderr, screen) }() // it ends with the terminal
+	return terminal
 }
 
 func TestAConfinedChildHasNothingButWhatItIsGiven(t *testing.T) {
@@ -125,7 +148,12 @@ func TestAConfinedChildHasNothingButWhatItIsGiven(t *testing.T) {
 			dir, binary := openFolder(t, machine.binaryMode)
 			keeper := exec.Command(machine.wrapper[0], append(machine.wrapper[1:], binary, dir)...)
 			keeper.Env = []string{roleVariable + "=keeper", "PASSWORD=x", "SSL_CERT_FILE=" + filepath.Join(dir, "etc/ca.pem")}
-			keeper.Stderr = os.Stderr
+			secret, err := os.Open(filepath.Join(dir, "etc/secret"))
+			must(t, err)
+			defer secret.Close()
+			keeper.ExtraFiles = append(make([]*os.File, inheritedFD-socketFD), secret)
+			keeper.Stderr = openTerminal(t)
+			keeper.SysProcAttr = &syscall.SysProcAttr{Setsid: true, Setctty: true, Ctty: unix.Stderr}
 			input, err := keeper.StdinPipe()
 			must(t, err)
 			output, err := keeper.StdoutPipe()
