@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"slices"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -61,6 +62,8 @@ func (c Confinement) Enter(binary string) error {
 	hidden, exposed := hide(c.Private)
 	if (View{User: user, Hidden: hidden, Shown: c.Shown}).mount() != nil { // as in most containers
 		exposed = PlacesOf(c.Private...)
+	} else {
+		releaseDisks(slices.Concat(nameFiles, systemFiles, c.Shown, c.Private, hidden))
 	}
 	if err := os.Chdir("/"); err != nil { // it may be under a cover
 		return err

@@ -6,6 +6,9 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
+
+	"golang.org/x/sys/unix"
 )
 
 // nameFiles are what Go's resolver reads, again and again. Other programs replace them.
@@ -83,6 +86,28 @@ func around(path string, exposed Places) (paths []string) {
 		}
 	}
 	return paths
+}
+
+// releaseDisks takes the disks that hold none of the paths out of the calling thread's view,
+// which must be its own. Where the machine's mounts are not shared, as without systemd, a
+// view would keep a disk in use after a hook has unmounted it.
+func releaseDisks(paths []string) {
+	var needed Places
+	for _, path := range paths {
+		end, links := trace(path)
+		needed = append(needed, end)
+		for _, l := range links {
+			needed = append(needed, l.path)
+		}
+	}
+	mounts, _ := os.ReadFile("/proc/thread-self/mounts") // without it, all stay
+	for line := range strings.Lines(string(mounts)) {
+		device, rest, _ := strings.Cut(line, " ")
+		folder, _, _ := strings.Cut(rest, " ")
+		if strings.HasPrefix(device, "/dev/") && !needed.anyIn(folder) && needed.nearest(folder) == "" {
+			_ = unix.Unmount(folder, unix.MNT_DETACH|unix.UMOUNT_NOFOLLOW) // a user namespace may not
+		}
+	}
 }
 
 // LostFiles reports whether this process is confined to a file of the resolver that has

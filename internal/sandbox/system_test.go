@@ -1,10 +1,13 @@
 package sandbox
 
 import (
+	"errors"
 	"os"
 	"path/filepath"
 	"slices"
 	"testing"
+
+	"golang.org/x/sys/unix"
 )
 
 func must(t *testing.T, err error) {
@@ -61,4 +64,32 @@ func TestOnlyAUserOfItsOwnMayReadAllOfEtc(t *testing.T) {
 			t.Errorf("with a user of its own (%v), it is otherwise", ownUser)
 		}
 	}
+}
+
+func TestAViewKeepsOnlyTheDisksThatItNeeds(t *testing.T) {
+	if !HasViews() {
+		t.Skip("mounting takes CAP_SYS_ADMIN")
+	}
+	dir := t.TempDir()
+	stays := map[string]bool{"data": false, "links": true, "system": true, "shown/below": true}
+	OnOwnThread(func() {
+		err := detachMounts()
+		if err != nil {
+			t.Error(err)
+			return
+		}
+		for name := range stays {
+			disk := filepath.Join(dir, name)
+			err = errors.Join(err, os.MkdirAll(disk, 0o700), unix.Mount("/dev/disk", disk, "tmpfs", 0, ""), os.WriteFile(disk+"/file", nil, 0o600))
+		}
+		if err = errors.Join(err, os.Symlink("../system/file", dir+"/links/link")); err != nil {
+			t.Error(err)
+		}
+		releaseDisks([]string{dir + "/links/link", dir + "/shown"})
+		for name, want := range stays {
+			if _, err := os.Stat(filepath.Join(dir, name, "file")); (err == nil) != want {
+				t.Errorf("%s: it should stay (%v), and gives %v", name, want, err)
+			}
+		}
+	})
 }
