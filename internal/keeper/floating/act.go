@@ -17,12 +17,13 @@ func (l *Loop) act(now time.Time) {
 	var members, held []netip.Addr
 	plan.Peers, members = l.neighbours()
 	plan.Large = l.engine.Large()
+	misrouted := false
 	for _, e := range l.entries {
 		state, known := l.report.States[e.Name]
 		handicap := e.view.Handicap
 		e.view = l.engine.View(now, e.key)
 		l.stale = l.stale || e.view.Handicap != handicap
-		l.searchCaptures(e)
+		misrouted = misrouted || e.misrouted || e.view.Claim.Faults&election.PathFault != 0
 		if known {
 			l.announce(e, state, members)
 		}
@@ -40,6 +41,7 @@ func (l *Loop) act(now time.Time) {
 		l.notify(e, holding)
 	}
 	l.opts.Workers.SetHeld(held)
+	l.opts.Workers.SuspectNAT(misrouted)
 	if l.reconfigured || !plan.Same(l.plan) {
 		l.plan, l.reconfigured = plan, false
 		l.kernel.Set(now, plan)

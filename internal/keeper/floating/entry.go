@@ -33,7 +33,6 @@ type entry struct {
 	announcers address.Announcers
 	standing   address.Standing // as they last told it
 	notifier   notifier
-	captures   captures
 }
 
 // configure takes a config. Addresses that stay keep their state.
@@ -53,7 +52,6 @@ func (l *Loop) configure(cfg *config.Config) {
 		if !reflect.DeepEqual(was.Check.Undated(), a.Check.Undated()) {
 			l.startCheck(e)
 		}
-		e.captures.end() // its listeners may be others
 		l.startAnnouncers(e, was)
 		l.entries, settings.Addresses = append(l.entries, e), append(settings.Addresses, e.key)
 	}
@@ -102,7 +100,6 @@ func (e *entry) checkFails() bool { return e.result != nil && e.result.State != 
 // retire ends the background work of an address that is gone.
 func (l *Loop) retire(e *entry) {
 	e.stopCheck()
-	e.captures.end()
 	e.announcers.Close(true)
 	l.tell(e, noticeStop)
 	if e.notifier.queue != nil {

@@ -72,8 +72,12 @@ func (l *Loop) faults(e *entry, labels config.Labels, state address.State, path 
 		faults = append(faults, fault{election.LinkFault, h.Fitness, l.describeHandicap(h, state), 0, linkOnset})
 	}
 	// A standby with the rule stays fit, for the day when the holder has a fault of its own too.
-	if path.Misrouted != "" && (e.view.Role.InCharge() || e.captures.rule == "") {
-		faults = append(faults, pathFault(path.Misrouted, e.captures))
+	if path.Misrouted != "" && (e.view.Role.InCharge() || !path.Captured) {
+		f := fault{kind: election.PathFault, fitness: election.Broken, reason: path.Misrouted, onset: pathOnset}
+		if path.Captured {
+			f.patience = capturePatience
+		}
+		faults = append(faults, f)
 	}
 	if l.drained {
 		faults = append(faults, fault{kind: election.DrainFault, fitness: election.Drained, reason: "it is drained"})
@@ -84,17 +88,6 @@ func (l *Loop) faults(e *entry, labels config.Labels, state address.State, path 
 	}
 	slices.SortStableFunc(faults, func(a, b fault) int { return cmp.Compare(a.fitness, b.fitness) })
 	return faults
-}
-
-func pathFault(reason string, c captures) fault {
-	f := fault{kind: election.PathFault, fitness: election.Broken, reason: reason, onset: pathOnset}
-	if c.rule != "" || !c.known {
-		f.patience = capturePatience
-	}
-	if c.rule != "" && !strings.Contains(reason, c.rule) {
-		f.reason += fmt.Sprintf("; clients of %s meet %s", c.endpoint, c.rule)
-	}
-	return f
 }
 
 func (l *Loop) describeHandicap(h election.Handicap, state address.State) string {

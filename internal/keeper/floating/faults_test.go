@@ -18,16 +18,16 @@ func TestSharedNATRuleIsNamedAndMovesNothingUntilANodeIsRidOfIt(t *testing.T) {
 	c := start(t, 3, balanced)
 	holder := c.holder()
 	for _, n := range c.nodes {
-		n.change(func() { n.rule = "the NAT rule 1" })
+		n.change(func() { n.rule = true })
 	}
 	term := holder.want().Term
 	holder.change(func() { holder.health.Misrouted = "another program answers" })
-	holder.awaitWarning(notice.MovesStopped, "another program answers; clients of 198.51.100.100:80 meet the NAT rule 1")
+	holder.awaitWarning(notice.MovesStopped, "its standbys have the same fault: a NAT rule takes its clients (see port-captured)")
 	if holder.want().Term != term {
 		t.Fatal("the address has moved")
 	}
 	clean := c.except(holder)[1]
-	clean.change(func() { clean.rule = "" })
+	clean.change(func() { clean.rule = false })
 	c.holder(clean)
 }
 

@@ -70,7 +70,7 @@ func (l *Loop) judge(e *entry, self mesh.Member, state address.State, path worke
 		}
 		e.local.Faults, e.local.Onset = e.local.Faults|f.kind, max(e.local.Onset, f.onset)
 	}
-	if e.captures.rule != "" {
+	if path.Captured {
 		e.local.Faults |= election.CaptureFault
 	}
 	e.stuck, e.misrouted = path.Stuck || e.view.Handicap.Fitness == election.Broken, path.Misrouted != ""

@@ -42,7 +42,8 @@ type node struct {
 	plan    address.Plan
 	state   address.State // of every address, but for what follows from the plan
 	health  workers.Health
-	rule    string // a NAT rule that captures every endpoint
+	rule    bool // a NAT rule takes the clients, which it finds only once it suspects one
+	suspect bool
 	held    []netip.Addr
 	events  []string
 }
@@ -88,9 +89,6 @@ func (n *node) run(cfg *config.Config, from *Handoff) {
 			n.change(func() { n.events = append(n.events, kind.String()+": "+message) })
 		},
 	}, n, n)
-	loop.findCapture = func(endpoints []config.Endpoint) (netip.AddrPort, string) {
-		return endpoints[0].Addr, look(n, func() string { return n.rule })
-	}
 	ctx, cancel := context.WithCancel(context.Background())
 	var running sync.WaitGroup
 	running.Go(func() { _ = loop.Run(ctx) })
@@ -263,7 +261,17 @@ func (n *node) Close() error {
 // The worker.
 
 func (n *node) Health(config.Address) workers.Health {
-	return look(n, func() workers.Health { return n.health })
+	return look(n, func() workers.Health {
+		health := n.health
+		health.Captured = n.rule && (n.suspect || health.Misrouted != "")
+		return health
+	})
+}
+
+func (n *node) SuspectNAT(suspect bool) {
+	if suspect != look(n, func() bool { return n.suspect }) {
+		n.change(func() { n.suspect = suspect })
+	}
 }
 
 func (n *node) SetHeld(ips []netip.Addr) {

@@ -11,7 +11,6 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"net/netip"
 	"slices"
 	"sync"
 	"time"
@@ -39,12 +38,11 @@ type Options struct {
 
 // Loop runs the election of all floating addresses on this node.
 type Loop struct {
-	opts        Options
-	self        election.NodeID
-	calls       chan waiter
-	ended       chan struct{}
-	findCapture func([]config.Endpoint) (at netip.AddrPort, rule string)
-	background  sync.WaitGroup // checks, commands and announcers
+	opts       Options
+	self       election.NodeID
+	calls      chan waiter
+	ended      chan struct{}
+	background sync.WaitGroup // checks, commands and announcers
 
 	// The rest belongs to Run.
 	ctx     context.Context // of the background work
@@ -82,7 +80,7 @@ func New(opts Options) (*Loop, error) {
 func newLoop(opts Options, p port, k kernel) *Loop {
 	return &Loop{
 		opts: opts, self: election.NodeID(opts.Mesh.Self().ID), drained: opts.Drained,
-		link: newTransport(opts, p), kernel: k, findCapture: findCapture,
+		link: newTransport(opts, p), kernel: k,
 		calls: make(chan waiter, 64), ended: make(chan struct{}),
 	}
 }

@@ -25,6 +25,7 @@ type Workers interface {
 	Health(config.Address) workers.Health
 	Shares() []netfilter.Share
 	SetHeld([]netip.Addr)
+	SuspectNAT(bool)
 	Glance(now time.Time)
 	Cut([]netip.Addr)
 }

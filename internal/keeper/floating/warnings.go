@@ -1,6 +1,7 @@
 package floating
 
 import (
+	"fmt"
 	"net/netip"
 	"os"
 	"slices"
@@ -64,13 +65,18 @@ func (l *Loop) addressWarnings(e *entry, v election.View) (warnings notice.Warni
 // moveWarnings tell of what no move cures. Addresses on one link may give the same.
 func (l *Loop) moveWarnings(e *entry, v election.View) (warnings notice.Warnings) {
 	state := l.report.States[e.Name]
+	captured := e.misrouted && e.local.Faults&election.CaptureFault != 0
+	cause := e.reason
+	if captured {
+		cause = fmt.Sprintf("a NAT rule takes its clients (see %s)", notice.PortCaptured)
+	}
 	switch {
-	case v.Stuck && e.captures.rule != "":
-		warnings.Add(notice.MovesStopped, "keeps %s, since its standbys have such a NAT rule too: %s", e.Name, e.reason)
+	case v.Stuck && captured:
+		warnings.Add(notice.MovesStopped, "keeps %s, since its standbys have the same fault: %s", e.Name, cause)
 	case v.Stuck:
-		warnings.Add(notice.MovesStopped, "keeps %s, since this fault has followed the address here: %s", e.Name, e.reason)
+		warnings.Add(notice.MovesStopped, "keeps %s, since this fault has followed the address here: %s", e.Name, cause)
 	case v.Role == election.Holding && e.misrouted && v.Claim.Next[0] == 0:
-		warnings.Add(notice.MovesStopped, "keeps %s, since it has no standby: %s", e.Name, e.reason)
+		warnings.Add(notice.MovesStopped, "keeps %s, since it has no standby: %s", e.Name, cause)
 	}
 	switch {
 	case state.Problem != "":

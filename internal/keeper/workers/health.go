@@ -19,6 +19,8 @@ type Health struct {
 	Stuck   bool   // so long that its connections are not worth waiting for
 	// Misrouted is why the address does not lead to the worker, though that works.
 	Misrouted string
+	// Captured says that a NAT rule takes the clients of one of its listeners. A standby knows that too.
+	Captured bool
 	// CutOff lists the address's balancers that reach no backend.
 	CutOff []string
 }
@@ -49,6 +51,9 @@ func (s *Supervisor) Health(a config.Address) Health {
 		if f := s.verdict.paths[ip]; time.Now().Before(f.until) {
 			h.Misrouted = f.why.Error()
 		}
+	}
+	for e := range s.nat.captures() {
+		h.Captured = h.Captured || slices.Contains(a.IPs, e.Addr.Addr())
 	}
 	for i := 0; i < len(s.listens) && len(s.unbound) > 0; i++ {
 		if err := s.unbound[s.listens[i]]; err != nil && serves(s.listens[i]) {

@@ -24,12 +24,17 @@ const (
 	natEvery = 5 * time.Second
 	// natShare keeps the reading of very many rules to a hundredth of a core.
 	natShare = 100
+	// These take their place during SuspectNAT.
+	suspectEvery = time.Second
+	suspectShare = 4
 )
 
 // natWatch is what is known of other programs' NAT.
 type natWatch struct {
 	captured atomic.Pointer[map[config.Endpoint]netfilter.Capture]
 	legacy   atomic.Bool // iptables-legacy has NAT rules
+	suspect  atomic.Bool
+	hurry    chan struct{} // it has just become so
 
 	mu      sync.Mutex // held across a review
 	rules   *netfilter.NAT
@@ -64,14 +69,26 @@ func (n *natWatch) warnings() (warnings notice.Warnings) {
 	return warnings
 }
 
+// SuspectNAT says whether any holder's self-check fails on its address. The rules are then
+// looked at more often, so that the address goes only to a node that has no such rule.
+func (s *Supervisor) SuspectNAT(suspect bool) {
+	if was := s.nat.suspect.Swap(suspect); suspect && !was {
+		wakeup.Raise(s.nat.hurry)
+	}
+}
+
 func (s *Supervisor) watchNAT(ctx context.Context) {
 	if s.opts.Exemptions == nil {
 		return
 	}
-	for pause := time.Duration(0); wakeup.Sleep(ctx, pause); {
+	for pause := time.Duration(0); wakeup.Wait(ctx, s.nat.hurry, pause); {
 		began := time.Now()
 		s.reviewNAT()
-		pause = min(max(natEvery, natShare*time.Since(began)), time.Minute)
+		took := time.Since(began)
+		pause = min(max(natEvery, natShare*took), time.Minute)
+		if s.nat.suspect.Load() {
+			pause = max(suspectEvery, suspectShare*took)
+		}
 	}
 }
 
@@ -153,7 +170,11 @@ func (s *Supervisor) weighNAT() (exemptions []netfilter.Exemption) {
 			exemptions = append(exemptions, exemption)
 		}
 	}
+	before := n.captures()
 	n.captured.Store(&captured)
+	if !maps.Equal(before, captured) {
+		s.opts.Changed()
+	}
 	return exemptions
 }
 

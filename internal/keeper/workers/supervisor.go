@@ -84,6 +84,7 @@ type Supervisor struct {
 func NewSupervisor(opts Options, ports config.Ports, from *Handoff) (*Supervisor, error) {
 	s := &Supervisor{opts: opts, wake: make(chan struct{}, 1), hurry: make(chan struct{}, 1), reach: map[string]protocol.Reach{}}
 	s.reorder, s.setup.Inputs, s.binary = make(chan struct{}, 1), protocol.Inputs{}, child.Self
+	s.nat.hurry = make(chan struct{}, 1)
 	var err error
 	if from != nil && from.Locker != nil {
 		s.locker = *from.Locker
