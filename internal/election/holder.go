@@ -132,6 +132,7 @@ func (a *address) reasonToLeave(to candidate) (Cause, time.Duration) {
 		return HolderDrained, 0
 	case to.fitness > own:
 		return LessFit, a.local.Patience
+	case to.captured() && a.local.Faults&CaptureFault == 0: // it would fail as the holder
 	case to.fitness == own && to.preference > a.local.Preference && !a.pinned:
 		return Preferred, preferAfter
 	}

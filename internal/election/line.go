@@ -24,12 +24,15 @@ type candidate struct {
 	rank       uint64
 }
 
+func (c candidate) captured() bool { return c.faults&CaptureFault != 0 }
+
 func compareCandidates(a, b candidate) int {
 	return cmp.Or(
 		order.FalseFirst(a.doubtful, b.doubtful),
 		cmp.Compare(b.fitness, a.fitness),
 		order.FalseFirst(a.tried, b.tried),
 		cmp.Compare(b.named, a.named),
+		order.FalseFirst(a.captured(), b.captured()),
 		cmp.Compare(b.preference, a.preference),
 		order.FalseFirst(a.far, b.far),
 		cmp.Compare(a.load, b.load),
@@ -107,7 +110,10 @@ func (e *Engine) queue(now time.Time, index int, load map[NodeID]int) {
 		a.line = append(a.line, c)
 	}
 	if a.holder == 0 {
-		add(candidate{id: e.self, fitness: a.local.Fitness, preference: a.preference(now), doubtful: a.remote || now.Before(e.holdUntil)})
+		add(candidate{
+			id: e.self, fitness: a.local.Fitness, faults: a.local.Faults, preference: a.preference(now),
+			doubtful: a.remote || now.Before(e.holdUntil),
+		})
 	}
 	holds := a.holder == e.self
 	for _, p := range e.peers {
@@ -134,7 +140,8 @@ func (e *Engine) standbys(a *address) (next [2]NodeID) {
 	}
 	for i := 1; i < len(a.line); i++ {
 		c, second := a.line[i], a.line[1]
-		if c.doubtful != second.doubtful || c.fitness != second.fitness || c.preference != second.preference || c.far != second.far {
+		if c.doubtful != second.doubtful || c.fitness != second.fitness || c.captured() != second.captured() ||
+			c.preference != second.preference || c.far != second.far {
 			break
 		}
 		if e.known(c.id).heir {
