@@ -170,12 +170,25 @@ func (s *Supervisor) weighNAT() (exemptions []netfilter.Exemption) {
 			exemptions = append(exemptions, exemption)
 		}
 	}
-	before := n.captures()
-	n.captured.Store(&captured)
+	s.setCaptures(captured)
+	return exemptions
+}
+
+// setCaptures also ends the failures that a vanished rule has caused. Until the self-check
+// came round to that endpoint, they would pass for a fault that a move may cure.
+func (s *Supervisor) setCaptures(captured map[config.Endpoint]netfilter.Capture) {
+	s.mu.Lock()
+	before := s.nat.captures()
+	s.nat.captured.Store(&captured)
+	for e := range before {
+		if _, still := captured[e]; !still {
+			s.verdict.notePath(time.Now(), e, nil)
+		}
+	}
+	s.mu.Unlock()
 	if !maps.Equal(before, captured) {
 		s.opts.Changed()
 	}
-	return exemptions
 }
 
 // endpoints lists the private listener, and the others on each floating IP, held or not.
