@@ -74,6 +74,7 @@ type outcome struct {
 	reach          Reach // of its matches
 	verdict        *expr.Verdict
 	verdictUnknown bool // a map decides, by something that is not known
+	unread         bool // one of its matches, such as an ipset, may hold for every client
 	translates     bool
 	to, comment    string
 }

@@ -37,6 +37,7 @@ func (p packet) matches(m *expr.Match, o *outcome) (known, passes bool) {
 			return multiport(*info, within)
 		}
 	}
+	o.unread = true
 	return false, false
 }
 

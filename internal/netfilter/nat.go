@@ -145,6 +145,8 @@ func (w *walk) follow(chain chainName, surely bool, depth int) (ends bool) {
 			}
 		case r.reach == All:
 			return r.verdict.Kind != expr.VerdictReturn
+		case r.unread:
+			surely = false
 		}
 	}
 	return false

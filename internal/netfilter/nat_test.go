@@ -43,6 +43,8 @@ func TestLookupFollowsAClientThroughTheRules(t *testing.T) {
 		{"iptables-nft -t nat -A PREROUTING -p tcp -s 10.0.0.0/8" + dnat, v4, Perhaps, ""},
 		{"iptables-nft -t nat -A OUTPUT -p tcp" + dnat, v4, None, ""},
 		{"iptables-nft -t nat -A PREROUTING -d 198.51.100.100 -j ACCEPT; iptables-nft -t nat -A PREROUTING -p tcp" + dnat, v4, None, ""},
+		{"iptables-nft -t nat -A PREROUTING -m conntrack --ctorigdst 198.51.100.0/24 -j RETURN; iptables-nft -t nat -A PREROUTING -p tcp" + dnat,
+			v4, Perhaps, ""},
 		{"ip6tables-nft -t nat -A PREROUTING -p tcp --dport 80 -j DNAT --to [fd00::2]:81", v6, All,
 			"the NAT rule 1 of the chain PREROUTING in the table ip6 nat, which sends them to [fd00::2]:81"},
 		{"ip6tables-nft -t nat -A PREROUTING -p tcp --dport 80 -j DNAT --to [fd00::2]:81", v4, None, ""},
