@@ -51,6 +51,10 @@ func (c *contact) lost() bool { return c.open > lostAfter }
 // reached is false for a host that answered once, and has not been asked since.
 func (c *contact) reached() bool { return c.answered && !c.lost() && c.silent <= calmRounds+lostAfter }
 
+// steady is true for a host whose answers speak against a node that misses it. A client
+// on a poor radio link answers one node and not another by chance.
+func (c *contact) steady() bool { return c.reached() && (c.kind == gateway || c.open <= 1) }
+
 // late is true for a host that may be about to be lost.
 func (c *contact) late() bool { return c.kind >= member && c.answered && c.open > 0 && !c.lost() }
 
@@ -147,7 +151,8 @@ func (cs *contacts) round(inquiry election.Inquiry, isMember func([6]byte) bool)
 	doubt := slices.ContainsFunc(cs.list, (*contact).late) // then all are asked, so that all are lost at once
 	for _, c := range cs.list {
 		needed := !enough || c.wanted || c.kind == gateway || c.kind == client && inquiry.Clients
-		due := c.open > 0 || doubt && c.kind >= member || needed && (calm || !c.reached())
+		disputed := c.wanted && c.kind != floatingIP && c.kind != gateway // see steady
+		due := c.open > 0 || disputed || doubt && c.kind >= member || needed && (calm || !c.reached())
 		enough = enough || c.kind >= member && c.reached()
 		c.wanted = false
 		c.silent++
@@ -178,7 +183,7 @@ func (cs *contacts) reach(ip netip.Addr, inquiry election.Inquiry) election.Reac
 		switch {
 		case c.ip == ip:
 			r.Apart = inquiry.Holder && c.lost()
-		case c.ip == inquiry.Seek && c.reached():
+		case c.ip == inquiry.Seek && c.steady():
 			r.Found, r.Level = c.ip, max(r.Level, election.Clients)
 		case c.lost() && !r.Missed.IsValid() && (c.kind == gateway || c.kind == client && c.answered):
 			r.Missed = c.ip

@@ -125,3 +125,13 @@ func TestCrowdOfClientsIsNotAskedInFull(t *testing.T) {
 		t.Errorf("%d questions a second", s.sent)
 	}
 }
+
+func TestHostThatSeldomAnswersIsNotFoundForLong(t *testing.T) {
+	s := newSegment(election.Inquiry{Seek: someClient})
+	s.up[someClient] = false
+	s.pass(3 * time.Second)
+	s.up[someClient] = true
+	s.expect(t, roundEvery, election.Reach{Level: election.Gateway, Found: someClient})
+	s.up[someClient] = false
+	s.expect(t, 2*roundEvery, election.Reach{Level: election.Gateway})
+}
