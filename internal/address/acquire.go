@@ -3,6 +3,7 @@ package address
 import (
 	"context"
 	"fmt"
+	"net/netip"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -11,6 +12,7 @@ import (
 	"drover/internal/election"
 	"drover/internal/health"
 	"drover/internal/notice"
+	"drover/internal/phrase"
 	"drover/internal/wakeup"
 )
 
@@ -85,10 +87,7 @@ func (a *Acquirer) acquire(ctx context.Context, d Duty, run *acquisition) {
 
 // Environment describes an address to a command.
 func Environment(a config.Address, state State, node string) []string {
-	ips := make([]string, len(a.IPs))
-	for i, ip := range a.IPs {
-		ips[i] = ip.String()
-	}
+	ips := phrase.Each(a.IPs, netip.Addr.String)
 	return []string{
 		"DROVER_ADDRESS=" + a.Name, "DROVER_IP=" + ips[0], "DROVER_IPS=" + strings.Join(ips, " "),
 		"DROVER_INTERFACE=" + state.Interface, "DROVER_NODE=" + node,

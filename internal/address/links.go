@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"drover/internal/config"
+	"drover/internal/wakeup"
 )
 
 // hostInterface is one of the host's interfaces.
@@ -241,10 +242,7 @@ func watchKernel(ctx context.Context, report func(change)) {
 		cancel()
 		go discard(links)
 		go discard(addrs)
-		select {
-		case <-ctx.Done():
-		case <-time.After(200 * time.Millisecond):
-		}
+		wakeup.Sleep(ctx, 200*time.Millisecond)
 	}
 }
 

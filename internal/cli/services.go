@@ -59,10 +59,7 @@ func awaitServices(cmd *cobra.Command, chosen func(api.Service) bool) ([]api.Ser
 		if err != nil || !slices.ContainsFunc(services, func(s api.Service) bool { return s.State == api.ServiceChanging }) {
 			return services, err
 		}
-		var counts []string
-		for _, s := range services {
-			counts = append(counts, fmt.Sprintf("%s has %d of %d ready", s.Name, s.Ready, s.Wanted))
-		}
+		counts := phrase.Each(services, func(s api.Service) string { return fmt.Sprintf("%s has %d of %d ready", s.Name, s.Ready, s.Wanted) })
 		reportProgress(cmd.Context(), "waiting for replicas: %s", strings.Join(counts, ", "))
 		time.Sleep(300 * time.Millisecond)
 	}

@@ -10,6 +10,7 @@ import (
 
 	"drover/internal/config"
 	"drover/internal/shortage"
+	"drover/internal/wakeup"
 )
 
 // State is what a check says about its target.
@@ -86,10 +87,8 @@ func repeat(ctx context.Context, check config.Check, target netip.AddrPort, know
 		}
 		// Checks that are due at nearly one time share a wake-up.
 		next := epoch.Add(began.Add(pause).Sub(epoch).Round(check.Interval / 50))
-		select {
-		case <-ctx.Done():
+		if !wakeup.Sleep(ctx, time.Until(next)) {
 			return
-		case <-time.After(time.Until(next)):
 		}
 	}
 }

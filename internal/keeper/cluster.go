@@ -9,13 +9,13 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"sync"
 	"time"
 
 	"drover/internal/api"
 	"drover/internal/config"
 	"drover/internal/keeper/floating"
 	"drover/internal/mesh"
+	"drover/internal/wakeup"
 )
 
 // askWithin bounds the wait for other nodes in a command that only looks.
@@ -110,14 +110,10 @@ func askAll[Request, Answer any](ctx context.Context, within time.Duration, c *c
 	ctx, cancel := context.WithTimeout(ctx, within)
 	defer cancel()
 	replies := make([]reply[Answer], len(members))
-	var calls sync.WaitGroup
-	for i, m := range members {
-		calls.Go(func() {
-			answer, err := ask(ctx, c, m, route, request, own)
-			replies[i] = reply[Answer]{m, answer, err}
-		})
-	}
-	calls.Wait()
+	wakeup.All(members, func(i int, m mesh.Member) {
+		answer, err := ask(ctx, c, m, route, request, own)
+		replies[i] = reply[Answer]{m, answer, err}
+	})
 	return replies
 }
 

@@ -9,7 +9,6 @@ import (
 	"net/netip"
 	"slices"
 	"strings"
-	"sync"
 	"time"
 
 	"drover/internal/config"
@@ -97,15 +96,11 @@ func (m *Mesh) keepResolving(ctx context.Context) {
 		m.mu.Unlock()
 
 		failures := make([]string, len(names))
-		var lookups sync.WaitGroup
-		for i, name := range names {
-			lookups.Go(func() {
-				if err := m.resolve(ctx, name); err != nil {
-					failures[i] = fmt.Sprintf("%s (%s)", name, lookupFailure(err))
-				}
-			})
-		}
-		lookups.Wait()
+		wakeup.All(names, func(i int, name string) {
+			if err := m.resolve(ctx, name); err != nil {
+				failures[i] = fmt.Sprintf("%s (%s)", name, lookupFailure(err))
+			}
+		})
 
 		var trouble error
 		if failures = slices.DeleteFunc(failures, func(f string) bool { return f == "" }); len(failures) == 0 {

@@ -4,6 +4,7 @@ package wakeup
 import (
 	"context"
 	"math"
+	"sync"
 	"time"
 )
 
@@ -42,3 +43,22 @@ func Next[T any](ctx context.Context, c <-chan T) bool {
 
 // Sleep is Wait with nothing to cut it short but ctx.
 func Sleep(ctx context.Context, d time.Duration) bool { return Wait(ctx, nil, d) }
+
+// Closed reports whether a channel that only ever closes has done so.
+func Closed(c <-chan struct{}) bool {
+	select {
+	case <-c:
+		return true
+	default:
+		return false
+	}
+}
+
+// All calls do for every item at once, and waits for them all.
+func All[T any](items []T, do func(i int, item T)) {
+	var calls sync.WaitGroup
+	for i, item := range items {
+		calls.Go(func() { do(i, item) })
+	}
+	calls.Wait()
+}

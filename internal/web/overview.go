@@ -8,6 +8,7 @@ import (
 
 	"drover/internal/api"
 	"drover/internal/notice"
+	"drover/internal/wakeup"
 )
 
 // shownEvents is how many events an overview has.
@@ -52,15 +53,11 @@ func (d *dashboard) stats(ctx context.Context, nodes []string) []api.Stats {
 	ctx, cancel := context.WithTimeout(ctx, graphStep)
 	defer cancel()
 	all := make([]api.Stats, len(nodes))
-	var calls sync.WaitGroup
-	for i, node := range nodes {
-		calls.Go(func() {
-			if stats, err := ask(ctx, d.keeper, api.PostStats, api.StatsRequest{Node: node}); err == nil {
-				all[i] = stats
-			}
-		})
-	}
-	calls.Wait()
+	wakeup.All(nodes, func(i int, node string) {
+		if stats, err := ask(ctx, d.keeper, api.PostStats, api.StatsRequest{Node: node}); err == nil {
+			all[i] = stats
+		}
+	})
 	return slices.DeleteFunc(all, func(s api.Stats) bool { return s.Node == "" })
 }
 
@@ -69,14 +66,9 @@ func (d *dashboard) stats(ctx context.Context, nodes []string) []api.Stats {
 func (d *dashboard) sample(ctx context.Context) {
 	ticker := time.NewTicker(graphStep)
 	defer ticker.Stop()
-	for {
-		select {
-		case <-ctx.Done():
-			return
-		case now := <-ticker.C:
-			if d.settings.Load().Dashboard != nil {
-				d.graphs.add(d.stats(ctx, append([]string{""}, d.graphs.watched(now)...)))
-			}
+	for wakeup.Next(ctx, ticker.C) {
+		if d.settings.Load().Dashboard != nil {
+			d.graphs.add(d.stats(ctx, append([]string{""}, d.graphs.watched(time.Now())...)))
 		}
 	}
 }

@@ -181,10 +181,8 @@ func (s *Server) Visit(do func(Conn)) {
 func (s *Server) Wait(ctx context.Context) {
 	for _, l := range s.shards {
 		for l.open.Load() > 0 {
-			select {
-			case <-ctx.Done():
+			if !wakeup.Next(ctx, s.emptied) {
 				return
-			case <-s.emptied:
 			}
 		}
 	}

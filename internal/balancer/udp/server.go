@@ -16,6 +16,7 @@ import (
 	"drover/internal/balancer/pool"
 	"drover/internal/config"
 	"drover/internal/shortage"
+	"drover/internal/wakeup"
 )
 
 const (
@@ -126,12 +127,7 @@ func (s *Server) StopReading() (wait func(context.Context)) {
 		}
 	})
 	over := time.After(quiet)
-	return func(ctx context.Context) {
-		select {
-		case <-ctx.Done():
-		case <-over:
-		}
-	}
+	return func(ctx context.Context) { wakeup.Next(ctx, over) }
 }
 
 // Stop ends all sessions, and the loop.

@@ -13,6 +13,7 @@ import (
 
 	"drover/internal/config"
 	"drover/internal/health"
+	"drover/internal/wakeup"
 )
 
 // maxWaiting bounds the queries whose answer is being fetched.
@@ -95,10 +96,7 @@ func (s *Server) Drain(ctx context.Context) {
 		s.running.Wait()
 		close(done)
 	}()
-	select {
-	case <-done:
-	case <-ctx.Done():
-	}
+	wakeup.Next(ctx, done)
 }
 
 // Clients counts the connections, and the queries whose answer is being fetched.

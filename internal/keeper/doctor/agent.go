@@ -113,11 +113,7 @@ func (a *Agent) begin(ctx context.Context, o opening) (exam, error) {
 		func(c *chart) { c.checkEngine(ctx, s.self) },
 	}
 	charts := make([]chart, len(checks))
-	var checking sync.WaitGroup
-	for i, check := range checks {
-		checking.Go(func() { check(&charts[i]) })
-	}
-	checking.Wait()
+	wakeup.All(checks, func(i int, check func(*chart)) { check(&charts[i]) })
 	if err != nil {
 		return e, err
 	}
@@ -162,7 +158,7 @@ func (a *Agent) send(ctx context.Context, o orders) (map[int]attempt, error) {
 	}
 	var mu sync.Mutex
 	attempts := map[int]attempt{}
-	each(o.Probes, func(p probe) {
+	wakeup.All(o.Probes, func(_ int, p probe) {
 		result := s.send(ctx, o.Visit, p)
 		mu.Lock()
 		defer mu.Unlock()

@@ -16,12 +16,12 @@ import (
 	"net/http"
 	"net/netip"
 	"slices"
-	"sync"
 	"time"
 
 	"drover/internal/api"
 	"drover/internal/config"
 	"drover/internal/mesh"
+	"drover/internal/wakeup"
 )
 
 // stepTimeout bounds each of a visit's three steps on a node that has answered.
@@ -65,14 +65,6 @@ func ask[Request, Answer any](ctx context.Context, p *patient, route api.Route[R
 	return route.Call(ctx, p.client, p.base, request)
 }
 
-func each[T any](items []T, do func(T)) {
-	var calls sync.WaitGroup
-	for _, item := range items {
-		calls.Go(func() { do(item) })
-	}
-	calls.Wait()
-}
-
 // Run probes, and says what it found.
 func (v Visit) Run(ctx context.Context) (api.Diagnosis, error) {
 	var nonce [4]byte
@@ -83,14 +75,14 @@ func (v Visit) Run(ctx context.Context) (api.Diagnosis, error) {
 	for _, p := range patients {
 		opening.Peers = append(opening.Peers, p.addr)
 	}
-	each(patients, func(p *patient) { v.begin(ctx, p, opening) })
+	wakeup.All(patients, func(_ int, p *patient) { v.begin(ctx, p, opening) })
 	if patients[0].exam == nil {
 		return api.Diagnosis{}, patients[0].refusal
 	}
 	patients = distinct(patients)
 	probes := planProbes(self.Config, patients)
 	examined := slices.DeleteFunc(slices.Clone(patients), func(p *patient) bool { return p.exam == nil })
-	each(examined, func(p *patient) {
+	wakeup.All(examined, func(_ int, p *patient) {
 		orders := orders{Visit: opening.Visit}
 		for _, probe := range probes {
 			if probe.from == p {
@@ -99,7 +91,7 @@ func (v Visit) Run(ctx context.Context) (api.Diagnosis, error) {
 		}
 		p.attempts, p.refusal = ask(ctx, p, peerSend, v.Agent.send, orders)
 	})
-	each(examined, func(p *patient) {
+	wakeup.All(examined, func(_ int, p *patient) {
 		var err error
 		if p.heard, err = ask(context.WithoutCancel(ctx), p, peerEnd, v.Agent.end, orders{Visit: opening.Visit}); err != nil {
 			p.refusal = err
@@ -227,7 +219,7 @@ func resolve(ctx context.Context, names []string) []*host {
 	for i, name := range names {
 		hosts[i] = &host{name: name}
 	}
-	each(hosts, func(h *host) {
+	wakeup.All(hosts, func(_ int, h *host) {
 		_, literal := netip.ParseAddr(h.name)
 		var addrs []netip.Addr
 		addrs, h.err = net.DefaultResolver.LookupNetIP(ctx, "ip", h.name)

@@ -17,6 +17,7 @@ import (
 	"drover/internal/address"
 	"drover/internal/api"
 	"drover/internal/config"
+	"drover/internal/phrase"
 	"drover/internal/runner/engine"
 )
 
@@ -73,10 +74,7 @@ func (c *chart) checkAddresses(ctx context.Context, self Self, peers []netip.Add
 	c.checked(topicAddresses)
 	own := "it has no address"
 	if subnets := host.Subnets(); len(subnets) > 0 {
-		words := make([]string, len(subnets))
-		for i, subnet := range subnets {
-			words[i] = subnet.Masked().String()
-		}
+		words := phrase.Each(subnets, func(subnet netip.Prefix) string { return subnet.Masked().String() })
 		own = "its subnets are " + and(slices.Compact(words))
 	}
 	if !self.Addr.IsValid() {

@@ -97,14 +97,7 @@ func watch(running Process, at Child) *process {
 	return p
 }
 
-func (p *process) ended() bool {
-	select {
-	case <-p.done:
-		return true
-	default:
-		return false
-	}
-}
+func (p *process) ended() bool { return wakeup.Closed(p.done) }
 
 func (p *process) endsWithin(patience time.Duration) bool {
 	select {

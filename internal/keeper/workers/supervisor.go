@@ -301,17 +301,13 @@ func (s *Supervisor) Stop() {
 	defer cancel()
 	s.spare = append(s.spare, append(s.sockets, s.private)...)
 	s.closeSpare()
-	var stops sync.WaitGroup
-	for _, p := range s.workers() {
-		stops.Go(func() {
-			_, _ = call(ctx, p, protocol.Retire, protocol.Retirement{GraceMillis: grace.Milliseconds()}) // it is killed otherwise
-			select {
-			case <-p.done:
-			case <-ctx.Done():
-				p.kill()
-			}
-		})
-	}
-	stops.Wait()
+	wakeup.All(s.workers(), func(_ int, p *process) {
+		_, _ = call(ctx, p, protocol.Retire, protocol.Retirement{GraceMillis: grace.Milliseconds()}) // it is killed otherwise
+		select {
+		case <-p.done:
+		case <-ctx.Done():
+			p.kill()
+		}
+	})
 	s.withoutPrivileged(func() { s.stopped = true })
 }

@@ -15,6 +15,7 @@ import (
 
 	"drover/internal/api"
 	"drover/internal/lab"
+	"drover/internal/wakeup"
 )
 
 // commandTimeout ends a command that hangs.
@@ -90,17 +91,7 @@ func (n *Node) Boot() error {
 }
 
 // Alive reports whether drover has been started and has not ended.
-func (n *Node) Alive() bool {
-	if n.Keeper == nil {
-		return false
-	}
-	select {
-	case <-n.Keeper.Done():
-		return false
-	default:
-		return true
-	}
-}
+func (n *Node) Alive() bool { return n.Keeper != nil && !wakeup.Closed(n.Keeper.Done()) }
 
 // Stop sends SIGTERM and waits. It fails unless drover exits with status 0.
 func (n *Node) Stop(ctx context.Context) error {

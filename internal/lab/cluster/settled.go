@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"drover/internal/api"
+	"drover/internal/wakeup"
 )
 
 // Settle waits until the nodes are ready for a fault: each of them sees all of
@@ -24,9 +25,7 @@ func Settle(ctx context.Context, nodes ...*Node) (api.Status, error) {
 		if err == nil {
 			return status, nil
 		}
-		select {
-		case <-time.After(150 * time.Millisecond):
-		case <-ctx.Done():
+		if !wakeup.Sleep(ctx, 150*time.Millisecond) {
 			return api.Status{}, fmt.Errorf("the cluster did not settle: %w", err)
 		}
 	}

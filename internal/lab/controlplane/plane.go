@@ -17,6 +17,7 @@ import (
 	"drover/internal/lab"
 	"drover/internal/lab/cluster"
 	"drover/internal/lab/kubelab"
+	"drover/internal/phrase"
 )
 
 // Plane is three nodes, and a host for their clients.
@@ -31,10 +32,7 @@ type Plane struct {
 // Install runs `drover init --preset kubernetes` for the nodes, and gives each the
 // result, with its config passed through edit. It starts nothing.
 func Install(binary string, nodes []*lab.Host, client *lab.Host, edit func(config string) string) (*Plane, error) {
-	var ips []string
-	for _, host := range nodes {
-		ips = append(ips, host.IP().String())
-	}
+	ips := phrase.Each(nodes, func(host *lab.Host) string { return host.IP().String() })
 	dir := filepath.Join(client.Dir(), "k8s")
 	_, err := client.Run(exec.Command(binary, "init", dir, "--preset=kubernetes", "--cluster=k8s",
 		"--nodes="+strings.Join(ips, ","), "--address="+client.Interfaces()[0].LAN.Addr(100).String()))

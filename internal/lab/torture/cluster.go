@@ -16,6 +16,7 @@ import (
 	"drover/internal/lab"
 	"drover/internal/lab/cluster"
 	"drover/internal/lab/traffic"
+	"drover/internal/phrase"
 )
 
 const (
@@ -238,10 +239,7 @@ var zones = map[string]string{"n1": "a", "n2": "a", "n3": "b", "n4": "b", "n5": 
 
 func (c *Cluster) config() string {
 	self, _ := os.Executable() // without it, the config is refused
-	var labels []string
-	for _, n := range c.nodes {
-		labels = append(labels, fmt.Sprintf("%s: {zone: %s}", n.Name, zones[n.Name]))
-	}
+	labels := phrase.Each(c.nodes, func(n *cluster.Node) string { return fmt.Sprintf("%s: {zone: %s}", n.Name, zones[n.Name]) })
 	election, third := "", ""
 	if c.o.Slack > 1 {
 		election = fmt.Sprintf("election: {heartbeat: %v, down_after: %v}", c.scaled(heartbeat), c.scaled(downAfter))

@@ -13,6 +13,7 @@ import (
 	"drover/internal/api"
 	"drover/internal/lab"
 	"drover/internal/lab/cluster"
+	"drover/internal/phrase"
 )
 
 // The invariants, as their violations.
@@ -153,10 +154,7 @@ func brokenRule(running map[string][]string) string {
 	repeats := func(values []string) bool {
 		return len(slices.Compact(slices.Sorted(slices.Values(values)))) < len(values)
 	}
-	var dbZones []string
-	for _, node := range running["db"] {
-		dbZones = append(dbZones, zones[node])
-	}
+	dbZones := phrase.Each(running["db"], func(node string) string { return zones[node] })
 	switch {
 	case repeats(running["web"]):
 		return "max_per of web"

@@ -11,6 +11,8 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"drover/internal/wakeup"
 )
 
 // Options describe one run.
@@ -83,10 +85,7 @@ func (c *Cluster) suffer(ctx context.Context, f fault) (outcome Outcome, err err
 	if err != nil {
 		return outcome, err
 	}
-	select {
-	case <-time.After(lasts):
-	case <-ctx.Done():
-	}
+	wakeup.Sleep(ctx, lasts)
 	broken := finish()
 	c.logf("it heals")
 	healed := time.Now()

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"drover/internal/lab"
+	"drover/internal/wakeup"
 )
 
 // Backend is an HTTP server on a lab host.
@@ -53,12 +54,10 @@ func (b *Backend) SetReady(ready bool) { b.unready.Store(!ready) }
 // period, stops listening and finishes its requests. Streams last until Close.
 func (b *Backend) Stop(ctx context.Context, notice time.Duration) error {
 	b.SetReady(false)
-	select {
-	case <-time.After(notice):
-		return b.server.Shutdown(ctx)
-	case <-ctx.Done():
+	if !wakeup.Sleep(ctx, notice) {
 		return ctx.Err()
 	}
+	return b.server.Shutdown(ctx)
 }
 
 // Close ends the backend and all its connections at once.

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"drover/internal/lab"
+	"drover/internal/wakeup"
 )
 
 // Client makes connections from one host to one address.
@@ -48,9 +49,7 @@ func (c Client) Await(ctx context.Context) (Answer, error) {
 		if err == nil {
 			return answer, nil
 		}
-		select {
-		case <-time.After(20 * time.Millisecond):
-		case <-ctx.Done():
+		if !wakeup.Sleep(ctx, 20*time.Millisecond) {
 			return Answer{}, fmt.Errorf("%s gets no answer from %s: %w", c.From, c.To, err)
 		}
 	}

@@ -8,17 +8,14 @@ import (
 	"time"
 
 	"drover/internal/lab"
+	"drover/internal/socket"
 )
 
 // Relay lets a program outside the lab, such as a browser, be a client on one of
 // its hosts: it passes the listener's connections on to one address, until the
 // listener is closed. Nothing in the lab can connect the other way.
 func Relay(listener net.Listener, from *lab.Host, to netip.AddrPort) {
-	for {
-		outer, err := listener.Accept()
-		if err != nil {
-			return
-		}
+	for outer := range socket.Accepted(listener) {
 		go func() {
 			defer outer.Close()
 			ctx, cancel := context.WithTimeout(context.Background(), 5*time.Second)

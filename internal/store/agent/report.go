@@ -12,6 +12,7 @@ import (
 
 	"drover/internal/api"
 	"drover/internal/notice"
+	"drover/internal/phrase"
 	"drover/internal/store/member"
 	"drover/internal/store/wire"
 )
@@ -177,10 +178,7 @@ func (s *survey) warnOfSecrets() {
 		}
 		groups[has] = append(groups[has], node.Name)
 	}
-	var parts []string
-	for _, has := range slices.Sorted(maps.Keys(groups)) {
-		parts = append(parts, strings.Join(groups[has], ", ")+": "+has)
-	}
+	parts := phrase.Each(slices.Sorted(maps.Keys(groups)), func(has string) string { return strings.Join(groups[has], ", ") + ": " + has })
 	advice := "all nodes agree, so take the next step"
 	if len(groups) > 1 {
 		advice = "take no further step until all nodes agree"

@@ -25,6 +25,7 @@ import (
 	"google.golang.org/grpc"
 
 	"drover/internal/inbox"
+	"drover/internal/wakeup"
 )
 
 // Tune sets etcd's process-wide settings. Call it once, before anything else.
@@ -142,7 +143,7 @@ func (m *Member) Stop() {
 }
 
 // Stopped reports whether the server has ended, as it does when it is removed.
-func (m *Member) Stopped() bool { return closed(m.server.StopNotify()) }
+func (m *Member) Stopped() bool { return wakeup.Closed(m.server.StopNotify()) }
 
 // Serving reports whether the member has joined and knows a leader. etcd's own
 // word for that comes seconds late when a member is sent a snapshot.
@@ -159,7 +160,7 @@ func (m *Member) Leads() bool { return m.Serving() && m.server.Leader() == m.ser
 // Changed waits for the member to become ready, to stop, or to see a new leader.
 func (m *Member) Changed(ctx context.Context) {
 	ready := m.server.ReadyNotify()
-	if closed(ready) {
+	if wakeup.Closed(ready) {
 		ready = nil
 	}
 	select {
@@ -229,13 +230,4 @@ func (m *Member) Remove(ctx context.Context, id uint64) error {
 // HandOver makes another voter the leader.
 func (m *Member) HandOver(ctx context.Context, id uint64) error {
 	return m.server.MoveLeader(ctx, m.server.Lead(), id)
-}
-
-func closed(c <-chan struct{}) bool {
-	select {
-	case <-c:
-		return true
-	default:
-		return false
-	}
 }
