@@ -46,7 +46,7 @@ func initPreset(w io.Writer, dir string, p config.Preset) error {
 		return usageError{err}
 	}
 	withCerts, certs := p.Kind == config.PresetKubernetes, kubepki.Request{
-		Cluster: strings.TrimSpace(p.Cluster), Hosts: append(p.Address, "api."+p.Zone()),
+		Cluster: strings.TrimSpace(p.Cluster), Hosts: append(phrase.Each(p.Address, bareIP), "api."+p.Zone()),
 		Services: netip.MustParsePrefix(kubeServices), Valid: kubeCertsDays * 24 * time.Hour,
 	}
 	if withCerts && examples {
@@ -79,9 +79,16 @@ func initPreset(w io.Writer, dir string, p config.Preset) error {
 	return nil
 }
 
+// bareIP takes the prefix length or the interface off a floating IP.
+func bareIP(text string) string {
+	ip, _, _ := strings.Cut(text, "/")
+	ip, _, _ = strings.Cut(ip, "%")
+	return ip
+}
+
 // presetStep is what follows once drover runs.
 func presetStep(p config.Preset) string {
-	ip, name := p.Address[0], "api."+p.Zone()
+	ip, name := bareIP(p.Address[0]), "api."+p.Zone()
 	endpoint := ip + ":6443"
 	if strings.Contains(ip, ":") {
 		endpoint = "[" + ip + "]:6443"

@@ -76,7 +76,7 @@ func TestPresetsWriteNothingForBadFlags(t *testing.T) {
 		"--scan=192.0.2.0/25":                                      "needs --preset",
 		"--preset=k3s --scan=192.0.2.0/25":                         "only the preset okd",
 		"--preset=k3s --backend=:6443":                             "--machine",
-		"--preset=k3s --address=192.0.2.100/24":                    "leave out the prefix length",
+		"--preset=k3s --address=192.0.2.100/33":                    "192.0.2.100/33",
 		"--preset=k3s --machine=192.0.2.9:8443":                    "port",
 		"--preset=k3s --domain=a..b":                               "dns.zones",
 		"--preset=okd --machine=api=192.0.2.9":                     "api",
@@ -96,5 +96,13 @@ func TestPresetsWriteNothingForBadFlags(t *testing.T) {
 	}
 	if entries, err := os.ReadDir("."); err != nil || len(entries) > 0 {
 		t.Errorf("left %v (%v)", entries, err)
+	}
+}
+
+func TestPresetKeepsAPrefixLengthOutOfItsCommands(t *testing.T) {
+	t.Chdir(t.TempDir())
+	stdout, _ := runOffline(t, 0, "init", "--preset=k3s", "--address=192.0.2.100/24")
+	if !strings.Contains(stdout, "--tls-san 192.0.2.100 ") || !strings.Contains(readWritten(t, "drover.yaml"), "192.0.2.100/24") {
+		t.Errorf("it says:\n%s", stdout)
 	}
 }
