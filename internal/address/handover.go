@@ -96,7 +96,7 @@ func (m *Manager) acceptOwn(links []string) {
 // drain counts the connections of draining addresses and ends their drains.
 func (m *Manager) drain(now time.Time) {
 	var (
-		sockets []socket
+		sockets []tcpSocket
 		err     error
 		counted bool
 	)

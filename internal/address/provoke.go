@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"drover/internal/netfilter"
+	"drover/internal/socket"
 )
 
 // Connection is a client's TCP connection to a floating IP.
@@ -62,13 +63,7 @@ func strayACK(c Connection, sequence uint32) []byte {
 	binary.BigEndian.PutUint16(segment[14:], window)
 
 	// The pseudo-headers of IPv4 and IPv6 have the same sum.
-	sum := uint32(unix.IPPROTO_TCP + headerSize)
-	for word := range slices.Chunk(slices.Concat(c.Server.Addr().AsSlice(), c.Client.Addr().AsSlice(), segment), 2) {
-		sum += uint32(binary.BigEndian.Uint16(word))
-	}
-	for sum > 0xffff {
-		sum = sum>>16 + sum&0xffff
-	}
-	binary.BigEndian.PutUint16(segment[16:], ^uint16(sum))
+	pseudo := slices.Concat(c.Server.Addr().AsSlice(), c.Client.Addr().AsSlice(), []byte{0, unix.IPPROTO_TCP, 0, headerSize})
+	binary.BigEndian.PutUint16(segment[16:], socket.Checksum(append(pseudo, segment...)))
 	return segment
 }

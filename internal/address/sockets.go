@@ -23,8 +23,8 @@ const (
 	diagMinSize = 72
 )
 
-// socket is one end of a TCP connection.
-type socket struct {
+// tcpSocket is one end of a TCP connection.
+type tcpSocket struct {
 	family        uint8
 	id            [diagIDSize]byte
 	local, remote netip.AddrPort
@@ -33,16 +33,16 @@ type socket struct {
 // openSockets lists the connections that may still carry data, of any process.
 // The netlink library would also list every one in TIME_WAIT, and can destroy
 // only IPv4 sockets.
-func openSockets() ([]socket, error) {
+func openSockets() ([]tcpSocket, error) {
 	const states = 0xfff &^ (1<<netlink.TCP_LISTEN | 1<<netlink.TCP_TIME_WAIT | 1<<netlink.TCP_CLOSE)
-	var sockets []socket
+	var sockets []tcpSocket
 	for _, family := range []uint8{unix.AF_INET, unix.AF_INET6} {
-		req := diagRequest(nl.SOCK_DIAG_BY_FAMILY, unix.NLM_F_DUMP, states, socket{family: family})
+		req := diagRequest(nl.SOCK_DIAG_BY_FAMILY, unix.NLM_F_DUMP, states, tcpSocket{family: family})
 		err := req.ExecuteIter(unix.NETLINK_INET_DIAG, nl.SOCK_DIAG_BY_FAMILY, func(msg []byte) bool {
 			if len(msg) < diagMinSize || msg[1] == netlink.TCP_FIN_WAIT2 && binary.NativeEndian.Uint32(msg[diagInode:]) == 0 {
 				return true // closed by its owner, and all that it sent has arrived
 			}
-			s := socket{family: family, id: [diagIDSize]byte(msg[diagID:])}
+			s := tcpSocket{family: family, id: [diagIDSize]byte(msg[diagID:])}
 			s.local, s.remote = s.endpoint(0, 4), s.endpoint(2, 20)
 			sockets = append(sockets, s)
 			return true
@@ -72,7 +72,7 @@ func Established() (count int, ok bool) {
 	return 0, false
 }
 
-func (s socket) endpoint(port, addr int) netip.AddrPort {
+func (s tcpSocket) endpoint(port, addr int) netip.AddrPort {
 	ip := netip.AddrFrom4([4]byte(s.id[addr:]))
 	if s.family == unix.AF_INET6 {
 		ip = netip.AddrFrom16([16]byte(s.id[addr:])).Unmap()
@@ -80,7 +80,7 @@ func (s socket) endpoint(port, addr int) netip.AddrPort {
 	return netip.AddrPortFrom(ip, binary.BigEndian.Uint16(s.id[port:]))
 }
 
-func diagRequest(kind, flags int, states uint32, s socket) *nl.NetlinkRequest {
+func diagRequest(kind, flags int, states uint32, s tcpSocket) *nl.NetlinkRequest {
 	req := nl.NewNetlinkRequest(kind, flags)
 	head := binary.NativeEndian.AppendUint32([]byte{s.family, unix.IPPROTO_TCP, 0, 0}, states)
 	req.AddRawData(append(head, s.id[:]...))
@@ -96,8 +96,8 @@ func indexOf(name string) int {
 	return link.Attrs().Index
 }
 
-func servedOn(sockets []socket, ips []netip.Addr) []socket {
-	var served []socket
+func servedOn(sockets []tcpSocket, ips []netip.Addr) []tcpSocket {
+	var served []tcpSocket
 	for _, ip := range ips {
 		index := 0
 		if ip.Zone() != "" {

@@ -6,7 +6,6 @@ import (
 	"net"
 	"net/netip"
 	"slices"
-	"syscall"
 	"time"
 
 	"github.com/vishvananda/netlink"
@@ -15,6 +14,7 @@ import (
 	"golang.org/x/net/ipv6"
 	"golang.org/x/sys/unix"
 
+	"drover/internal/socket"
 	"drover/internal/wakeup"
 )
 
@@ -110,15 +110,10 @@ func (w *wire) ping(ip netip.Addr) {
 
 // listenForEchoes returns nil on a host without that IP family.
 func listenForEchoes(l *hostInterface, network string, echoReply byte, heard chan<- int) net.PacketConn {
-	settings := net.ListenConfig{Control: func(_, _ string, raw syscall.RawConn) (err error) {
-		if failed := raw.Control(func(fd uintptr) {
-			_ = unix.SetsockoptInt(int(fd), unix.IPPROTO_IPV6, unix.IPV6_MULTICAST_LOOP, 0) // fails for IPv4
-			err = unix.BindToDevice(int(fd), l.name)
-		}); failed != nil {
-			return failed
-		}
-		return err
-	}}
+	settings := net.ListenConfig{Control: socket.Control(func(fd int) error {
+		_ = unix.SetsockoptInt(fd, unix.IPPROTO_IPV6, unix.IPV6_MULTICAST_LOOP, 0) // fails for IPv4
+		return unix.BindToDevice(fd, l.name)
+	})}
 	conn, err := settings.ListenPacket(context.Background(), network, "")
 	if err != nil {
 		return nil

@@ -311,9 +311,10 @@ func TestDamagedAndReplayedPacketsDoNoHarm(t *testing.T) {
 		for round := range 20 {
 			datagram := slices.Clone(payload[udpHeader:])
 			at := random.IntN(len(datagram))
-			if round%3 == 1 {
+			switch round % 3 {
+			case 1:
 				datagram[at] ^= 1 << random.IntN(8)
-			} else if round%3 == 2 {
+			case 2:
 				datagram = datagram[:at]
 			}
 			must(conn.WriteTo(datagram, &net.UDPAddr{IP: n[0].IP().AsSlice(), Port: 7641 + round%2}))

@@ -109,11 +109,12 @@ func (p *port) greet(conn *countedConn) {
 	const handshakeRecord = 0x16
 	first, err := conn.peek(patience)
 	settings := p.tls.Load()
-	if err != nil {
+	switch {
+	case err != nil:
 		conn.Close()
-	} else if first == handshakeRecord && settings != nil {
+	case first == handshakeRecord && settings != nil:
 		p.queue.Put(tls.Server(conn, settings))
-	} else {
+	default:
 		p.queue.Put(conn)
 	}
 }

@@ -7,6 +7,8 @@ import (
 	"net/netip"
 	"slices"
 	"time"
+
+	"drover/internal/socket"
 )
 
 const (
@@ -64,7 +66,7 @@ func (a advert) encode(r route, plain bool) []byte {
 	} else {
 		binary.BigEndian.PutUint16(b[4:], uint16(a.interval/centisecond))
 	}
-	sum := checksum(b)
+	sum := socket.Checksum(b)
 	if a.version == 3 && (r.from.Is6() || !plain) {
 		sum = r.checksum(b)
 	}
@@ -90,10 +92,10 @@ func decode(b []byte, r route) (advert, error) {
 		if a.auth.kind != authNone { // RFC 3768 5.3.6.1: otherwise ignored
 			copy(a.auth.data[:], b[end:])
 		}
-		sound = checksum(b) == 0
+		sound = socket.Checksum(b) == 0
 	case a.version == 3 && len(b) >= end:
 		a.interval = time.Duration(binary.BigEndian.Uint16(b[4:])&0x0fff) * centisecond
-		sound = r.checksum(b) == 0 || r.from.Is4() && checksum(b) == 0
+		sound = r.checksum(b) == 0 || r.from.Is4() && socket.Checksum(b) == 0
 	default:
 		return advert{}, fmt.Errorf("not a whole advert of version %d", a.version)
 	}
@@ -114,17 +116,5 @@ func decode(b []byte, r route) (advert, error) {
 // only in zeros and in the order of their words, which a sum does not see.
 func (r route) checksum(b []byte) uint16 {
 	pseudo := binary.BigEndian.AppendUint16([]byte{0, protocol}, uint16(len(b)))
-	return checksum(slices.Concat(r.from.AsSlice(), r.to.AsSlice(), pseudo, b))
-}
-
-// checksum is RFC 1071's. It is 0 over bytes that include their own.
-func checksum(b []byte) uint16 {
-	var sum uint64
-	for i, v := range b {
-		sum += uint64(v) << (8 * (1 - i%2))
-	}
-	for sum > 0xffff {
-		sum = sum>>16 + sum&0xffff
-	}
-	return ^uint16(sum)
+	return socket.Checksum(slices.Concat(r.from.AsSlice(), r.to.AsSlice(), pseudo, b))
 }

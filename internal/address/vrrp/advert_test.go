@@ -7,6 +7,8 @@ import (
 	"reflect"
 	"testing"
 	"time"
+
+	"drover/internal/socket"
 )
 
 var ip = netip.MustParseAddr
@@ -78,7 +80,7 @@ func FuzzPacket(f *testing.F) {
 		}
 		if b = append([]byte(nil), b...); len(b) >= headerSize {
 			b[checksumAt], b[checksumAt+1] = 0, 0
-			sum := checksum(b)
+			sum := socket.Checksum(b)
 			if inet6 {
 				sum = r.checksum(b)
 			}

@@ -10,6 +10,7 @@ import (
 	"drover/internal/lab"
 	"drover/internal/lab/labtest"
 	"drover/internal/notice"
+	"drover/internal/socket"
 )
 
 func TestClusterWinsAgainstKeepalived(t *testing.T) {
@@ -157,7 +158,7 @@ func TestPlainChecksumOnTheWire(t *testing.T) {
 	})
 	startNode(t, d.host, v.VRRP, v.ips...).Activate(false)
 	labtest.Eventually(t, "the plain router to win", func() bool { return d.low.State().Rival == d.host.IP() && len(heard.Frames()) > 0 })
-	if _, payload := heard.Frames()[0].IP(); checksum(payload) != 0 {
+	if _, payload := heard.Frames()[0].IP(); socket.Checksum(payload) != 0 {
 		t.Errorf("%x has no plain checksum", payload)
 	}
 }

@@ -61,10 +61,10 @@ func (s *Speaker) step() time.Time {
 }
 
 // attach opens the sockets that the link lacks, and returns them.
-func (s *Speaker) attach() (opened []*socket) {
+func (s *Speaker) attach() (opened []*rawSocket) {
 	s.mu.Lock()
 	want := s.link
-	needed := want.ifindex != 0 && s.checkSources() == nil && s.sockets == [families]*socket{}
+	needed := want.ifindex != 0 && s.checkSources() == nil && s.sockets == [families]*rawSocket{}
 	s.mu.Unlock()
 	if !needed {
 		return nil
@@ -79,13 +79,13 @@ func (s *Speaker) attach() (opened []*socket) {
 		s.sockets, s.linkErr = sockets, err
 		s.instance.setLink(err == nil, now)
 		s.instance.advertAt = now // a master has had no voice so far
-		opened = slices.DeleteFunc(sockets[:], func(s *socket) bool { return s == nil })
+		opened = slices.DeleteFunc(sockets[:], func(s *rawSocket) bool { return s == nil })
 	})
 	return opened
 }
 
 // openAll opens all of a link's sockets or none.
-func openAll(l attachment) (sockets [families]*socket, err error) {
+func openAll(l attachment) (sockets [families]*rawSocket, err error) {
 	iface, err := net.InterfaceByIndex(l.ifindex)
 	if err != nil {
 		return sockets, err
@@ -99,17 +99,17 @@ func openAll(l attachment) (sockets [families]*socket, err error) {
 	}
 	if err != nil {
 		closeAll(sockets)
-		return [families]*socket{}, err
+		return [families]*rawSocket{}, err
 	}
 	return sockets, nil
 }
 
 func (s *Speaker) closeSockets() {
 	closeAll(s.sockets)
-	s.sockets = [families]*socket{}
+	s.sockets = [families]*rawSocket{}
 }
 
-func closeAll(sockets [families]*socket) {
+func closeAll(sockets [families]*rawSocket) {
 	for _, s := range sockets {
 		if s != nil {
 			_ = s.conn.Close() // it holds nothing that could be lost

@@ -5,35 +5,33 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
-	"syscall"
 
 	netipv4 "golang.org/x/net/ipv4"
 	netipv6 "golang.org/x/net/ipv6"
 	"golang.org/x/sys/unix"
+
+	"drover/internal/socket"
 )
 
 // maxPacket holds an advert of 255 IPv6 addresses, or any IPv4 header and advert.
 const maxPacket = headerSize + 255*16
 
-// socket is a raw VRRP socket of one IP version on one interface.
-type socket struct {
+// rawSocket is a raw VRRP socket of one IP version on one interface.
+type rawSocket struct {
 	family  family
 	ifindex int
 	conn    *net.IPConn
-	raw     syscall.RawConn
 }
 
 // openSocket joins the multicast group even for unicast, to notice a router
 // that was set up the other way.
-func openSocket(f family, link *net.Interface) (*socket, error) {
+func openSocket(f family, link *net.Interface) (*rawSocket, error) {
 	conn, err := net.ListenIP(fmt.Sprintf("%s:%d", [families]string{"ip4", "ip6"}[f], protocol), nil)
 	if err != nil {
 		return nil, err
 	}
-	s := &socket{family: f, ifindex: link.Index, conn: conn}
-	if s.raw, err = conn.SyscallConn(); err == nil {
-		err = s.control(func(fd int) error { return unix.BindToDevice(fd, link.Name) })
-	}
+	s := &rawSocket{family: f, ifindex: link.Index, conn: conn}
+	err = socket.Use(conn, func(fd int) error { return unix.BindToDevice(fd, link.Name) })
 	everyRouter := &net.IPAddr{IP: group(f).AsSlice()}
 	if err == nil && f == ipv4 {
 		c := netipv4.NewPacketConn(conn)
@@ -51,17 +49,10 @@ func openSocket(f family, link *net.Interface) (*socket, error) {
 	return s, nil
 }
 
-func (s *socket) control(do func(fd int) error) (err error) {
-	if closed := s.raw.Control(func(fd uintptr) { err = do(int(fd)) }); closed != nil {
-		return closed
-	}
-	return err
-}
-
 // send never waits. It names the source, which the kernel might otherwise take
 // from the floating addresses.
-func (s *socket) send(p packet) error {
-	return s.control(func(fd int) error {
+func (s *rawSocket) send(p packet) error {
+	return socket.Use(s.conn, func(fd int) error {
 		if s.family == ipv4 {
 			from := unix.PktInfo4(&unix.Inet4Pktinfo{Ifindex: int32(s.ifindex), Spec_dst: p.from.As4()})
 			return unix.Sendmsg(fd, p.payload, from, &unix.SockaddrInet4{Addr: p.to.As4()}, unix.MSG_DONTWAIT)
@@ -73,7 +64,7 @@ func (s *socket) send(p packet) error {
 
 // serve hands on each packet until the socket is closed. The payload is valid
 // only during the call.
-func (s *socket) serve(receive func(packet)) {
+func (s *rawSocket) serve(receive func(packet)) {
 	buf, control := make([]byte, maxPacket), make([]byte, 256)
 	for {
 		n, controlSize, _, from, err := s.conn.ReadMsgIP(buf, control)

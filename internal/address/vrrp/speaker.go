@@ -37,11 +37,11 @@ type Speaker struct {
 	mu        sync.Mutex // guards all below
 	instance  *instance
 	link      attachment
-	sockets   [families]*socket // for link, once run has opened them
-	linkErr   error             // why the link is of no use
-	sendErr   error             // of the last advert
-	wakesAt   time.Time         // when run's timer fires
-	published view              // as of the last Changed
+	sockets   [families]*rawSocket // for link, once run has opened them
+	linkErr   error                // why the link is of no use
+	sendErr   error                // of the last advert
+	wakesAt   time.Time            // when run's timer fires
+	published view                 // as of the last Changed
 }
 
 // attachment is where the speaker should speak.

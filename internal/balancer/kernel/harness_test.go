@@ -12,6 +12,7 @@ import (
 
 	"drover/internal/config"
 	"drover/internal/lab/labtest"
+	"drover/internal/socket"
 )
 
 // What a program does with a packet.
@@ -135,7 +136,7 @@ func (b *bench) becomes(packet, want []byte) {
 		want[7]--
 	} else {
 		want[8], want[10], want[11] = want[8]-1, 0, 0
-		binary.BigEndian.PutUint16(want[10:], checksum(want[:20]))
+		binary.BigEndian.PutUint16(want[10:], socket.Checksum(want[:20]))
 	}
 	if got := b.expect(redirected, packet); !slices.Equal(got, want) {
 		b.t.Fatalf("forwarded\n%x, not\n%x", got, want)

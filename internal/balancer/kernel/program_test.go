@@ -22,6 +22,7 @@ import (
 	"drover/internal/balancer/pool"
 	"drover/internal/config"
 	"drover/internal/lab/labtest"
+	"drover/internal/socket"
 )
 
 func TestObjectIsBuiltFromTheSource(t *testing.T) {
@@ -201,7 +202,7 @@ func TestTooBigReachesTheSender(t *testing.T) {
 				return ipPacket(from, to, unix.IPPROTO_ICMPV6, append([]byte{2, 0, 0, 0, 0, 0, 5, 0}, quoted...), 2)
 			}
 			message := append([]byte{3, 4, 0, 0, 0, 0, 5, 0}, quoted...)
-			sum := checksum(message)
+			sum := socket.Checksum(message)
 			packet := ipPacket(from, to, unix.IPPROTO_ICMP, message, 2)
 			binary.BigEndian.PutUint16(packet[22:], sum) // it covers no addresses
 			return packet

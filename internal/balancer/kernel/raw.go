@@ -7,6 +7,8 @@ import (
 	"os"
 
 	"golang.org/x/sys/unix"
+
+	"drover/internal/socket"
 )
 
 // A rawKind is one of the raw sockets from which a Path sends.
@@ -33,7 +35,7 @@ func (k rawKind) open() (int, error) {
 	if k.family == unix.AF_INET6 {
 		nowhere, level, freeBind = netip.MustParseAddr("100::"), unix.SOL_IPV6, unix.IPV6_FREEBIND
 	}
-	_, address := sockaddr(nowhere)
+	_, address := socket.Address(nowhere, 0)
 	dropAll := unix.SockFprog{Len: 1, Filter: &unix.SockFilter{Code: unix.BPF_RET | unix.BPF_K}}
 	err = errors.Join(
 		unix.SetsockoptSockFprog(fd, unix.SOL_SOCKET, unix.SO_ATTACH_FILTER, &dropAll),
@@ -54,15 +56,6 @@ func (k rawKind) open() (int, error) {
 type rawSockets map[rawKind]*os.File
 
 func (r rawSockets) send(protocol int, to netip.Addr, packet, control []byte) {
-	family, address := sockaddr(to)
-	if raw, err := r[rawKind{family, protocol}].SyscallConn(); err == nil {
-		_ = raw.Control(func(fd uintptr) { _ = unix.Sendmsg(int(fd), packet, control, address, 0) })
-	}
-}
-
-func sockaddr(ip netip.Addr) (family int, address unix.Sockaddr) {
-	if ip.Is4() {
-		return unix.AF_INET, &unix.SockaddrInet4{Addr: ip.As4()}
-	}
-	return unix.AF_INET6, &unix.SockaddrInet6{Addr: ip.As16()}
+	family, address := socket.Address(to, 0)
+	_ = socket.Use(r[rawKind{family, protocol}], func(fd int) error { return unix.Sendmsg(fd, packet, control, address, 0) })
 }

@@ -7,6 +7,8 @@ import (
 	"slices"
 
 	"golang.org/x/sys/unix"
+
+	"drover/internal/socket"
 )
 
 const (
@@ -67,24 +69,12 @@ func ipPacket(from, to netip.Addr, protocol byte, payload []byte, checksumAt int
 	}
 	header := append([]byte{4<<4 | 5, 0, 0, 0, 0, 0, 0, 0, hops, protocol, 0, 0}, addresses...)
 	binary.BigEndian.PutUint16(header[2:], uint16(len(header)+len(payload)))
-	binary.BigEndian.PutUint16(header[10:], checksum(header))
+	binary.BigEndian.PutUint16(header[10:], socket.Checksum(header))
 	return append(header, payload...)
 }
 
 // seal fills in a checksum that covers the addresses too. To UDP, 0 would mean none.
 func seal(from, to netip.Addr, protocol byte, payload []byte, checksumAt int) {
 	pseudo := binary.BigEndian.AppendUint16(slices.Concat(from.AsSlice(), to.AsSlice(), []byte{0, protocol}), uint16(len(payload)))
-	binary.BigEndian.PutUint16(payload[checksumAt:], cmp.Or(checksum(append(pseudo, payload...)), 0xffff))
-}
-
-// checksum is that of RFC 1071.
-func checksum(data []byte) uint16 {
-	var sum uint32
-	for i, b := range data {
-		sum += uint32(b) << (8 * (1 - i%2))
-	}
-	for sum>>16 != 0 {
-		sum = sum>>16 + sum&0xffff
-	}
-	return ^uint16(sum)
+	binary.BigEndian.PutUint16(payload[checksumAt:], cmp.Or(socket.Checksum(append(pseudo, payload...)), 0xffff))
 }

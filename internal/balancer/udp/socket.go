@@ -8,6 +8,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"drover/internal/shortage"
+	"drover/internal/socket"
 )
 
 const (
@@ -31,10 +32,7 @@ func (s *Server) connect(to netip.AddrPort) (int, error) {
 	if ports := s.ports.Size(); s.sockets >= ports-min(ports/4, maxReserve) {
 		return -1, shortage.Ports
 	}
-	family, address := unix.AF_INET6, unix.Sockaddr(&unix.SockaddrInet6{Addr: to.Addr().As16(), Port: int(to.Port())})
-	if to.Addr().Is4() {
-		family, address = unix.AF_INET, &unix.SockaddrInet4{Addr: to.Addr().As4(), Port: int(to.Port())}
-	}
+	family, address := socket.Address(to.Addr(), to.Port())
 	fd, err := unix.Socket(family, unix.SOCK_DGRAM|unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC, 0)
 	if err != nil {
 		return -1, err

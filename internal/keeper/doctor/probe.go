@@ -4,13 +4,13 @@ import (
 	"context"
 	"encoding/binary"
 	"errors"
-	"net/netip"
 	"os"
 	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
 
+	"drover/internal/socket"
 	"drover/internal/wakeup"
 )
 
@@ -62,52 +62,44 @@ func outcomeOf(err error) outcome {
 	return unsent
 }
 
-// socket is of the family of the probe's target.
-type socket struct {
+// probeSocket is of the family of the probe's target.
+type probeSocket struct {
 	*os.File
+	to  unix.Sockaddr
 	fd  int
 	raw syscall.RawConn
 	v4  bool
 }
 
 // option picks the family's level and name.
-func (s socket) option(v4, v6 int) (level, name int) {
+func (s probeSocket) option(v4, v6 int) (level, name int) {
 	if s.v4 {
 		return unix.SOL_IP, v4
 	}
 	return unix.SOL_IPV6, v6
 }
 
-func (s socket) set(v4, v6, value int) error {
+func (s probeSocket) set(v4, v6, value int) error {
 	level, name := s.option(v4, v6)
 	return unix.SetsockoptInt(s.fd, level, name, value)
 }
 
-func sockaddr(ip netip.Addr, port uint16) unix.Sockaddr {
-	if ip.Is4() {
-		return &unix.SockaddrInet4{Addr: ip.As4(), Port: int(port)}
-	}
-	return &unix.SockaddrInet6{Addr: ip.As16(), Port: int(port)}
-}
-
 func (s *session) send(ctx context.Context, visit uint32, p probe) attempt {
 	kind := map[uint8]int{unix.IPPROTO_TCP: unix.SOCK_STREAM, unix.IPPROTO_UDP: unix.SOCK_DGRAM, protocolVRRP: unix.SOCK_RAW}[p.Protocol]
-	domain := unix.AF_INET6
-	if p.To.Is4() {
-		domain = unix.AF_INET
-	}
+	domain, to := socket.Address(p.To, p.Port)
 	fd, err := unix.Socket(domain, kind|unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC, int(p.Protocol))
 	if err != nil {
 		return attempt{Outcome: unsent}
 	}
-	sock := socket{File: os.NewFile(uintptr(fd), "probe"), fd: fd, v4: p.To.Is4()}
+	sock := probeSocket{File: os.NewFile(uintptr(fd), "probe"), fd: fd, to: to, v4: p.To.Is4()}
 	defer sock.Close()
 	sock.raw, err = sock.SyscallConn()
 	if places := s.places[p.Address]; err == nil && p.To.IsMulticast() && len(places) > 0 {
 		err = errors.Join(unix.BindToDevice(fd, places[0].Interface), sock.set(unix.IP_MULTICAST_LOOP, unix.IPV6_MULTICAST_LOOP, 0),
 			sock.set(unix.IP_MULTICAST_TTL, unix.IPV6_MULTICAST_HOPS, 255))
 	} else if err == nil && s.self.Addr.Is4() == sock.v4 {
-		err = unix.Bind(fd, sockaddr(s.self.Addr, 0))
+		_, own := socket.Address(s.self.Addr, 0)
+		err = unix.Bind(fd, own)
 	}
 	switch {
 	case err != nil:
@@ -118,7 +110,7 @@ func (s *session) send(ctx context.Context, visit uint32, p probe) attempt {
 	return sock.repeat(ctx, visit, p)
 }
 
-func (s socket) connect(p probe) attempt {
+func (s probeSocket) connect(p probe) attempt {
 	if errors.Join(unix.SetsockoptInt(s.fd, unix.SOL_TCP, unix.TCP_MAXSEG, probeMSS), s.set(unix.IP_RECVERR, unix.IPV6_RECVERR, 1),
 		s.SetDeadline(time.Now().Add(connectTimeout))) != nil {
 		return attempt{Outcome: unsent}
@@ -126,7 +118,7 @@ func (s socket) connect(p probe) attempt {
 	result := attempt{Mark: mark{Protocol: p.Protocol}}
 	var failure error
 	ended := func(fd uintptr) bool {
-		failure = unix.Connect(int(fd), sockaddr(p.To, p.Port)) // called again, it tells how the first call ended
+		failure = unix.Connect(int(fd), s.to) // called again, it tells how the first call ended
 		if result.Mark.ID == 0 {
 			result.Mark.ID = uint32(s.localPort())<<16 | uint32(p.Port)
 		}
@@ -145,7 +137,7 @@ func (s socket) connect(p probe) attempt {
 	return result
 }
 
-func (s socket) localPort() int {
+func (s probeSocket) localPort() int {
 	switch own, _ := unix.Getsockname(s.fd); own := own.(type) {
 	case *unix.SockaddrInet4:
 		return own.Port
@@ -156,7 +148,7 @@ func (s socket) localPort() int {
 }
 
 // repeat sends a datagram several times, as any may be lost.
-func (s socket) repeat(ctx context.Context, visit uint32, p probe) attempt {
+func (s probeSocket) repeat(ctx context.Context, visit uint32, p probe) attempt {
 	rounds, pause := 3, 80*time.Millisecond
 	if p.Blind {
 		rounds, pause = 5, 1050*time.Millisecond // a host earns one ICMP error a second
@@ -171,7 +163,7 @@ func (s socket) repeat(ctx context.Context, visit uint32, p probe) attempt {
 	}
 	for round := 0; round < rounds && result.Outcome == silent && ctx.Err() == nil; round++ {
 		// Connecting again reads the MTU again, which a router may have lowered.
-		err := unix.Connect(s.fd, sockaddr(p.To, p.Port))
+		err := unix.Connect(s.fd, s.to)
 		if err == nil && p.Size > 0 {
 			level, name := s.option(unix.IP_MTU, unix.IPV6_MTU)
 			result.Size, err = unix.GetsockoptInt(s.fd, level, name)

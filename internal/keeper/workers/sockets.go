@@ -8,6 +8,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"drover/internal/config"
+	"drover/internal/socket"
 )
 
 // Socket is a listening socket that the keeper owns and its workers use. While
@@ -81,10 +82,7 @@ func loopback(like netip.Addr) netip.Addr {
 // the given options of the level SOL_SOCKET.
 func bind(e config.Endpoint, transparent bool, options ...int) (int, netip.AddrPort, error) {
 	ip, port := e.Addr.Addr(), int(e.Addr.Port())
-	family, sockaddr := unix.AF_INET6, unix.Sockaddr(&unix.SockaddrInet6{Addr: ip.As16(), Port: port})
-	if ip.Is4() {
-		family, sockaddr = unix.AF_INET, &unix.SockaddrInet4{Addr: ip.As4(), Port: port}
-	}
+	family, sockaddr := socket.Address(ip, e.Addr.Port())
 	kind := unix.SOCK_STREAM
 	if e.Protocol == config.UDP {
 		kind = unix.SOCK_DGRAM
