@@ -76,7 +76,7 @@ func TestPresetsWriteNothingForBadFlags(t *testing.T) {
 		"--scan=192.0.2.0/25":                                      "needs --preset",
 		"--preset=k3s --scan=192.0.2.0/25":                         "only the preset okd",
 		"--preset=k3s --backend=:6443":                             "--machine",
-		"--preset=k3s --address=192.0.2.100/33":                    "192.0.2.100/33",
+		"--preset=k3s --address=192.0.2.100/33":                    "prefix length from 1 to 32",
 		"--preset=k3s --machine=192.0.2.9:8443":                    "port",
 		"--preset=k3s --domain=a..b":                               "dns.zones",
 		"--preset=okd --machine=api=192.0.2.9":                     "api",

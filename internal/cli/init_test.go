@@ -76,7 +76,7 @@ func TestInitNeverOverwrites(t *testing.T) {
 func TestInitWritesNothingForBadFlags(t *testing.T) {
 	t.Chdir(t.TempDir())
 	for flag, want := range map[string]string{
-		"--address=192.0.2.100/33": "192.0.2.100/33",
+		"--address=192.0.2.100/33": "prefix length from 1 to 32",
 		"--backend=192.0.2.9":      "the port is missing",
 		"--backend=:80":            "drover's own listener",
 		"--cluster=a\nport: 1":     "expected a name",
