@@ -14,12 +14,14 @@ import (
 
 func TestSelfCheckKeepsItsDescriptors(t *testing.T) {
 	const limit, crowd = 200, 250
-	h := running(t, oneAddress+`dns: {listen: "front:53", forward: {example: 198.51.100.14}}`)
+	h := prepare(t, plan{config: oneAddress + `dns: {listen: "front:53", forward: {example: 198.51.100.14}}`})
+	for _, n := range h.nodes {
+		n.drover.FileLimit = limit
+	}
+	h.start()
+	h.settle()
 	h.web.ListenPacket("udp", ":53") // it answers nothing, so each query keeps a socket
 	old := h.holder(front)
-	for _, pid := range append(old.workers(), old.drover.Keeper.PID()) {
-		must(t, unix.Prlimit(pid, unix.RLIMIT_NOFILE, &unix.Rlimit{Cur: limit, Max: limit}, nil))
-	}
 	dial := func(network string, ip netip.Addr, port uint16) net.Conn {
 		conn, err := h.client.Dial(patiently(t), network, netip.AddrPortFrom(ip, port).String())
 		must(t, err)
