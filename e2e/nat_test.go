@@ -65,6 +65,14 @@ func TestNATThatTakesOneNodesClientsMovesTheAddressAndIsNamed(t *testing.T) {
 	}
 }
 
+func TestNATThatTakesOneNodesUDPClientsMovesTheAddress(t *testing.T) {
+	h := running(t, oneAddress+`
+  flows: {listen: "front:2055", mode: udp, backends: [$WEB]}`)
+	old := h.holder(front)
+	old.Run("iptables-nft", "-t", "nat", "-A", "PREROUTING", "-p", "udp", "--dport", "2055", "-j", "REDIRECT", "--to-ports", "81")
+	h.warns(h.successor(old), fmt.Sprintf("port-captured udp clients of %s:2055", front))
+}
+
 func TestAnotherProgramThatAnswersBehindLegacyNATIsToldApart(t *testing.T) {
 	labtest.Need(t, "iptables-legacy")
 	h := running(t, oneAddress)

@@ -28,13 +28,13 @@ type leaseServer struct {
 	version int
 }
 
-// A link is one process's way to the server.
-type link struct {
+// A route is one process's way to the server.
+type route struct {
 	*leaseServer
 	cut atomic.Bool
 }
 
-func (l *link) RoundTrip(r *http.Request) (*http.Response, error) {
+func (l *route) RoundTrip(r *http.Request) (*http.Response, error) {
 	if l.cut.Load() {
 		return nil, errors.New("no route")
 	}
@@ -69,8 +69,8 @@ func TestOneHolderAtATime(t *testing.T) {
 			running  sync.WaitGroup
 		)
 		defer running.Wait()
-		start := func(name string) (*Lease, *link, context.CancelFunc) {
-			way := &link{leaseServer: server}
+		start := func(name string) (*Lease, *route, context.CancelFunc) {
+			way := &route{leaseServer: server}
 			client, err := New(&rest.Config{Host: "http://api.example", Transport: way})
 			if err != nil {
 				t.Fatal(err)

@@ -2,6 +2,7 @@ package netfilter
 
 import (
 	"cmp"
+	"encoding/binary"
 	"fmt"
 	"net/netip"
 	"os"
@@ -70,8 +71,17 @@ func ReadNAT() (*NAT, error) {
 	if err != nil {
 		return nil, fmt.Errorf("listing nftables chains: %w", err)
 	}
+	tables, err := new(nftables.Conn).ListTables()
+	if err != nil {
+		return nil, fmt.Errorf("listing nftables tables: %w", err)
+	}
+	dormant := map[nftables.Table]bool{}
+	for _, t := range tables {
+		flags := binary.BigEndian.Uint32(binary.NativeEndian.AppendUint32(nil, t.Flags)) // the library leaves them in network order
+		dormant[nftables.Table{Name: t.Name, Family: t.Family}] = flags&unix.NFT_TABLE_F_DORMANT != 0
+	}
 	n.hooked = slices.DeleteFunc(chains, func(c *nftables.Chain) bool {
-		return c.Type != nftables.ChainTypeNAT || c.Hooknum == nil || IsOwn(c.Table.Name)
+		return c.Type != nftables.ChainTypeNAT || c.Hooknum == nil || IsOwn(c.Table.Name) || dormant[*c.Table]
 	})
 	slices.SortStableFunc(n.hooked, func(a, b *nftables.Chain) int { return cmp.Compare(*a.Priority, *b.Priority) })
 	return n, nil

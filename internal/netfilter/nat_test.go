@@ -89,6 +89,18 @@ func TestLookupFollowsAClientThroughTheRules(t *testing.T) {
 	}
 }
 
+func TestADormantTableTakesNoClient(t *testing.T) {
+	host := newHost(t)
+	host.Nft("table inet t {\nflags dormant; chain pre { type nat hook prerouting priority dstnat; tcp dport 80 redirect to :81; }\n}")
+	host.Do(func() error {
+		nat, err := ReadNAT()
+		if err == nil && nat.Present() {
+			t.Error("its rules count")
+		}
+		return err
+	})
+}
+
 func TestARuleOnTheSourceIsNeverSure(t *testing.T) {
 	random := rand.New(rand.NewPCG(1, 2))
 	register := func() uint32 { return random.Uint32N(24) }

@@ -116,7 +116,8 @@ func (e *Executor) watchOpenings(ctx context.Context, ips []netip.Addr, opened c
 	ctx, stop = context.WithCancel(ctx)
 	if len(ips) > 0 {
 		running.Go(func() {
-			if err := e.opts.Kernel.WatchOpenings(ctx, ips, opened); ctx.Err() == nil {
+			err := e.opts.Kernel.WatchOpenings(ctx, ips, opened)
+			if ctx.Err() == nil {
 				e.opts.Log.Warn("cannot watch for new connections; if this node dies, the youngest are not reset", "error", err)
 			}
 		})

@@ -1,6 +1,7 @@
 package workers
 
 import (
+	"cmp"
 	"fmt"
 	"net/netip"
 	"slices"
@@ -53,7 +54,14 @@ func (s *Supervisor) Health(a config.Address) Health {
 		}
 	}
 	for e := range s.nat.captures() {
-		h.Captured = h.Captured || slices.Contains(a.IPs, e.Addr.Addr())
+		if !slices.Contains(a.IPs, e.Addr.Addr()) {
+			continue
+		}
+		h.Captured = true
+		// The self-check cannot ask a UDP balancer, so the rule is all there is to go by.
+		if e.Protocol == config.UDP && slices.Contains(s.held, e.Addr.Addr()) {
+			h.Misrouted = cmp.Or(h.Misrouted, fmt.Sprintf("a NAT rule takes the udp clients of %s", e.Addr))
+		}
 	}
 	for i := 0; i < len(s.listens) && len(s.unbound) > 0; i++ {
 		if err := s.unbound[s.listens[i]]; err != nil && serves(s.listens[i]) {

@@ -79,7 +79,8 @@ func (m *moves) announced(t tenure) {
 func (m *moves) note(t tenure, has bool) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if _, known := m.tenures[t]; !has {
+	_, known := m.tenures[t]
+	if !has {
 		delete(m.tenures, t)
 	} else if !known {
 		m.tenures[t] = false
