@@ -62,7 +62,7 @@ func (m *Member) Track(changed func(context.Context)) {
 			next = m.server.AppliedIndex() + 1
 			changed(ctx)
 			if revision, began := m.server.KV().Rev(), time.Now(); revision != flushed && began.After(flushAfter) {
-				m.server.KV().Commit()
+				m.flush()
 				flushed, flushAfter = revision, began.Add(flushShare*time.Since(began))
 			}
 			if !wakeup.Sleep(ctx, flushRest) {
@@ -72,6 +72,11 @@ func (m *Member) Track(changed func(context.Context)) {
 	}
 	go func() { _ = m.untilStopped(track) }() // which is its only end
 }
+
+// flush commits the database. It must not be KV().Commit(), which is only for etcd's apply
+// loop: that waits for a write while it keeps readers out, and a write can wait for a
+// watch's progress report, which reads. The member would then hang for good.
+func (m *Member) flush() { m.server.Backend().ForceCommit() }
 
 // untilStopped is whileRunning for work that must end when the member is to stop.
 func (m *Member) untilStopped(work func(context.Context) error) error {

@@ -132,10 +132,10 @@ func (m *Member) recount(ctx context.Context) error {
 		return err
 	}
 	return m.whileRunning(func() error {
-		m.server.KV().Commit()
+		m.flush()
 		// bbolt counts pages as free only at the second commit after their release.
 		for i := 0; i < 2 && m.room() <= 0; i++ {
-			m.server.KV().Commit()
+			m.flush()
 		}
 		return nil
 	})
