@@ -17,7 +17,7 @@ func (s *slot) describe() Replica {
 	report, v := s.report, s.ready.verdict()
 	d := Replica{
 		Key: s.key, Fence: report.Fence, Reason: report.Reason, Warning: report.Warning,
-		Ports: report.Ports, PID: report.PID, Restarts: max(report.Run-1, 0),
+		Ports: report.Ports, PID: report.PID, Restarts: max(report.Run-1, 0), Outcome: report.Outcome,
 	}
 	if s.runsAsRoot() {
 		d.Warning = fmt.Sprintf("it runs as root until its next start, as an older drover started it; `kill %d` on its node restarts it", report.Guard)

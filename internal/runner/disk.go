@@ -45,7 +45,10 @@ func keysIn(dir string) (keys []Key) {
 
 func (r *Runner) folders(key Key, keepsData bool) guard.Folders {
 	root := r.opts.DataDir
-	f := guard.Folders{Base: filepath.Dir(r.opts.Config), Root: root, Own: filepath.Join(root, replicasDir, key.folder()), Logs: logOf(r.opts.DataDir, key)}
+	f := guard.Folders{Base: filepath.Dir(r.opts.Config), Root: root, Own: filepath.Join(root, r.opts.slotsDir(), key.folder()), Logs: logOf(r.opts.DataDir, key)}
+	if r.opts.Jobs {
+		f.Logs = filepath.Join(root, jobLogsDir, key.folder())
+	}
 	f.Data = filepath.Join(f.Own, "data")
 	if keepsData {
 		f.Data = filepath.Join(root, keptDir, key.Service, strconv.Itoa(key.Index))

@@ -1,8 +1,6 @@
 package runner
 
 import (
-	"path/filepath"
-
 	"drover/internal/api"
 	"drover/internal/runner/logs"
 )
@@ -11,16 +9,16 @@ import (
 // included. A cursor's name starts with the node's, so one request suits all nodes.
 func Logs(dataDir, node string, request api.LogRequest) api.Logs {
 	answer := api.Logs{Cursors: map[string]int64{}}
-	for _, key := range keysIn(filepath.Join(dataDir, logsDir)) {
+	for key, dir := range allLogs(dataDir) {
 		if key.Service != request.Service || request.Index != nil && key.Index != *request.Index {
 			continue
 		}
 		name := node + "/" + key.folder()
 		offset, known := request.Cursors[name]
 		if _, asked := request.Cursors[node]; !known && !asked && request.Tail != nil {
-			offset = logs.Tail(logOf(dataDir, key), *request.Tail)
+			offset = logs.Tail(dir, *request.Tail)
 		}
-		lines, next, more := logs.Read(logOf(dataDir, key), offset)
+		lines, next, more := logs.Read(dir, offset)
 		answer.Cursors[name], answer.More = next, answer.More || more
 		for _, line := range lines {
 			answer.Lines = append(answer.Lines, api.LogLine{

@@ -41,6 +41,8 @@ type Wanted struct {
 	// extended after that. Zero extends nothing. A time.Time would not do: its
 	// clock stands still while the machine is suspended.
 	Lease guard.Instant `json:"-"`
+	// Once is set exactly for the Wanted of a runner of jobs.
+	Once *guard.Once `json:"once,omitempty"`
 }
 
 // State is where a replica is in its life.
@@ -78,4 +80,5 @@ type Replica struct {
 	Ports    map[string]uint16 `json:"ports,omitempty"`   // on the node's address, by name
 	PID      int               `json:"pid,omitempty"`
 	Restarts int               `json:"restarts,omitempty"`
+	Outcome  *guard.Outcome    `json:"outcome,omitempty"` // of a job's attempt that has ended
 }

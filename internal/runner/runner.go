@@ -30,6 +30,7 @@ type Options struct {
 	Node    string
 	Address func() netip.Addr // the node's own; invalid while unknown
 	NoExec  bool
+	Jobs    bool   // it runs the attempts of jobs, in folders of their own
 	Changed func() // Replicas has changed; must not block
 	Event   notice.Recorder
 }
@@ -57,7 +58,7 @@ func New(opts Options, cfg *config.Config) (r *Runner, err error) {
 	r = &Runner{opts: opts, added: make(chan struct{}, 1), slots: map[Key]*slot{}}
 	r.Configure(cfg)
 	var adopting sync.WaitGroup
-	for _, key := range keysIn(filepath.Join(opts.DataDir, replicasDir)) {
+	for _, key := range keysIn(filepath.Join(opts.DataDir, opts.slotsDir())) {
 		s := r.newSlot(key)
 		adopting.Go(s.adopt)
 	}

@@ -292,7 +292,9 @@ func (s *slot) remove() (gone bool) {
 	if gone {
 		r.opts.Event(notice.ReplicaStopped, s.key.Service, s.key.Name()+" has stopped")
 		r.opts.Changed()
-		r.pruneLogs(s.key.Service)
+		if !r.opts.Jobs {
+			r.pruneLogs(s.key.Service)
+		}
 	}
 	return gone
 }

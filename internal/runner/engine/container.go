@@ -35,6 +35,7 @@ type Spec struct {
 
 // Container is one run of a Spec.
 type Container struct {
+	status *int
 	engine *Engine
 	spec   Spec
 	id     string
@@ -190,6 +191,7 @@ func (c *Container) Wait() string {
 			case <-c.copied:
 			case <-time.After(4 * pause):
 			}
+			c.status = &state.ExitCode
 			if state.OOMKilled {
 				return "was killed at its memory limit"
 			}
@@ -197,3 +199,6 @@ func (c *Container) Wait() string {
 		}
 	}
 }
+
+// Status is that with which it has exited, after Wait. It is nil if the engine did not tell.
+func (c *Container) Status() *int { return c.status }

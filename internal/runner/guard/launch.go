@@ -82,6 +82,9 @@ func (l *Launch) Variables() map[string]string {
 		config.EnvHost: cmp.Or(l.Host, l.Address.String()), config.EnvPeers: strings.Join(l.Peers, ","),
 		config.EnvDataDir: l.Folders.Data, config.EnvFiles: l.filesDir(), config.EnvFence: strconv.FormatUint(l.Fence, 10),
 	}
+	if l.Once != nil {
+		maps.Copy(values, l.Once.Variables)
+	}
 	for i, port := range l.Workload.Ports {
 		number := strconv.Itoa(int(cmp.Or(port.Inside, l.Ports[port.Name])))
 		values[config.PortVariable(port.Name)] = number

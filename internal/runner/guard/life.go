@@ -30,6 +30,8 @@ type instance interface {
 	Kill()
 	// Wait says how it ended, once nothing of it runs.
 	Wait() string
+	// Status is that with which it has exited, after Wait. It is nil if there is none.
+	Status() *int
 }
 
 // life is the one goroutine that decides when the replica runs. It touches
@@ -52,6 +54,9 @@ func (g *guard) live() {
 		}
 	}()
 	first.sweep() // a guard before this one may have been killed
+	if first.Once != nil {
+		l.liveOnce()
+	}
 	for pause := firstPause; l.awaitLease(); {
 		began, o := time.Now(), g.orders()
 		ordered := l.run(o)
@@ -111,6 +116,7 @@ func (l life) backOff(pause time.Duration, tried *Launch) {
 type term struct {
 	launch *Launch
 	lease  Instant
+	began  Instant
 	ended  string  // why it must end; empty: it need not
 	killAt Instant // once ended
 }
@@ -119,9 +125,11 @@ func (t *term) update(o orders) {
 	if o.launch.Fence == t.launch.Fence {
 		t.lease = max(t.lease, o.lease)
 	}
-	switch {
+	switch over := o.launch.Once.end(o, t.began); {
 	case t.ended != "":
 		return
+	case over != "":
+		t.ended = over
 	case o.stop:
 		t.ended = "it is no longer wanted here"
 	case o.launch.Fence != t.launch.Fence:
@@ -149,7 +157,7 @@ func (t *term) ticks() <-chan time.Time {
 // run starts the replica once. It returns when nothing of it runs, and reports
 // whether that was by order.
 func (l life) run(o orders) (ordered bool) {
-	t := &term{launch: o.launch, lease: o.lease}
+	t := &term{launch: o.launch, lease: o.lease, began: Now()}
 	l.tell(func(r *Report) {
 		r.Phase, r.Fence, r.Ports, r.Taken = Starting, o.launch.Fence, o.launch.Ports, 0
 	})
@@ -160,6 +168,7 @@ func (l life) run(o orders) (ordered bool) {
 	}
 	replica, err := l.start(t, backstop)
 	if t.ended != "" && err != nil {
+		l.enter(Ending, t.ended)
 		return true
 	} else if err != nil {
 		l.note("cannot start: %v", err)
@@ -184,7 +193,7 @@ func (l life) run(o orders) (ordered bool) {
 		exit += "; its last line: " + last
 	}
 	l.tell(func(r *Report) {
-		r.PID = 0
+		r.PID, r.Status = 0, replica.Status()
 		if t.ended == "" {
 			r.Phase, r.Reason = Exited, exit
 		}

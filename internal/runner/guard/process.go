@@ -87,6 +87,7 @@ type process struct {
 	pid        int
 	terminated atomic.Bool
 	exit       chan string
+	status     *int
 	output     sync.WaitGroup
 }
 
@@ -229,6 +230,8 @@ func (p *process) reap() (exit string) {
 		exit = fmt.Sprintf("exited with status %d", status.ExitStatus())
 		if status.Signaled() {
 			exit = "was ended by " + unix.SignalName(status.Signal())
+		} else {
+			p.status = new(status.ExitStatus())
 		}
 		// What a crash leaves behind would be in the way of the next run.
 		if !p.terminated.Load() {
@@ -247,6 +250,8 @@ func (p *process) reap() (exit string) {
 }
 
 func (p *process) PID() int { return p.pid }
+
+func (p *process) Status() *int { return p.status }
 
 func (p *process) Terminate() {
 	p.terminated.Store(true)

@@ -65,6 +65,7 @@ type Launch struct {
 	Count    int               `json:"count,omitempty"`
 	Folders  Folders           `json:"folders"`
 	Private  Private           `json:"private,omitzero"`
+	Once     *Once             `json:"once,omitempty"` // nil: a replica, which starts again
 }
 
 // Private are the files of the config, which a sandbox hides. They are absolute.
@@ -107,9 +108,10 @@ const (
 	Starting Phase = "starting"
 	Running  Phase = "running"
 	Ending   Phase = "ending"
-	Exited   Phase = "exited" // and backing off
-	Failed   Phase = "failed" // to start, and backing off
-	Done     Phase = "done"   // stopped, with nothing left behind
+	Exited   Phase = "exited"   // and backing off
+	Failed   Phase = "failed"   // to start, and backing off
+	Finished Phase = "finished" // with Once, and waiting to be stopped
+	Done     Phase = "done"     // stopped, with nothing left behind
 )
 
 // Report is a guard's state. It is sent on each connection and each change.
@@ -128,6 +130,9 @@ type Report struct {
 	Taken    uint16 `json:"taken,omitempty"`
 	ReadyRun int    `json:"ready_run,omitempty"`
 	Stop     bool   `json:"stop,omitempty"`
+	// Status is that with which the latest run has exited, if it has one.
+	Status  *int     `json:"status,omitempty"`
+	Outcome *Outcome `json:"outcome,omitempty"` // once Finished
 }
 
 // Ready reports whether the current run passes its check, as far as the guard was told.

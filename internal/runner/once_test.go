@@ -1,0 +1,76 @@
+package runner_test
+
+import (
+	"os"
+	"strconv"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"drover/internal/lab/labtest"
+	"drover/internal/runner"
+	"drover/internal/runner/guard"
+)
+
+// once is an attempt that notes its start and its guard, and then runs a script.
+func (n *node) once(timeout time.Duration, text string) runner.Wanted {
+	w := n.app("user: root", "exclusive: true", script("echo ${RUN} >>$DIR/starts; "+text))
+	w.Fence, w.Lease = 1, guard.Now().Add(time.Hour)
+	w.Once = &guard.Once{Timeout: timeout, Variables: map[string]string{"RUN": "7"}}
+	return w
+}
+
+func (n *node) outcome(w runner.Wanted) (outcome *guard.Outcome) {
+	n.t.Helper()
+	labtest.Eventually(n.t, "the outcome", func() bool {
+		outcome = n.replica(w).Outcome
+		return outcome != nil
+	})
+	return outcome
+}
+
+func TestOnceNeverStartsAgain(t *testing.T) {
+	t.Parallel()
+	for name, c := range map[string]struct {
+		script, reason string
+		timeout        time.Duration
+		unknown        bool
+	}{
+		"exit":         {script: "exit 3", reason: "exited with status 3", timeout: time.Hour},
+		"timeout":      {script: "trap 'exit 0' TERM; sleep 600 & wait", reason: "reached its timeout of 5s", timeout: 5 * time.Second},
+		"killed guard": {script: "kill -KILL $PPID; sleep 600", reason: "before it was seen to end", timeout: time.Hour, unknown: true},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			n := newNode(t)
+			w := n.once(c.timeout, "echo $PPID >$DIR/guard; "+c.script)
+			n.set(w)
+			first := n.outcome(w)
+			if !strings.Contains(first.Reason, c.reason) || first.Unknown != c.unknown || (first.Status != nil) != (name == "exit") {
+				t.Errorf("the outcome is %+v", first)
+			}
+			n.stop()
+			if !c.unknown { // as at a reboot
+				must(t, syscall.Kill(n.number("guard"), syscall.SIGKILL))
+			}
+			n.start()
+			n.set(w)
+			if again := n.outcome(w); again.Reason != first.Reason {
+				t.Errorf("the outcome was %+v, and is %+v", first, again)
+			}
+			if starts, err := os.ReadFile(n.dir + "/starts"); string(starts) != "7\n" {
+				t.Errorf("its starts are %q (%v)", starts, err)
+			}
+		})
+	}
+}
+
+func (n *node) number(file string) int {
+	n.t.Helper()
+	text, err := os.ReadFile(n.dir + "/" + file)
+	must(n.t, err)
+	number, err := strconv.Atoi(strings.TrimSpace(string(text)))
+	must(n.t, err)
+	return number
+}
