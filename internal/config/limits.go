@@ -11,6 +11,8 @@ const (
 	MaxBundleSize = 16 << 20
 	// MaxAddresses is how many addresses one heartbeat has room for.
 	MaxAddresses = 128
+	// MaxIndex is above the index of every replica, also of an earlier release.
+	MaxIndex = maxReplicas
 	// MinSecretSize is the length of the shortest secret, in bytes.
 	MinSecretSize = 32
 )

@@ -47,6 +47,8 @@ func (n *node) controlRoutes() *http.ServeMux {
 	api.PostLogs.Serve(mux, n.logs)
 	api.PostMove.Serve(mux, n.maintenance.move)
 	api.PostDrain.Serve(mux, n.maintenance.drain)
+	api.GetData.Serve(mux, n.services.Data)
+	api.PostUseData.Serve(mux, n.services.UseData)
 	api.PostAbandon.Serve(mux, n.services.Abandon)
 	api.PostWhatIf.Serve(mux, n.whatIf)
 	api.PostUpgrade.Serve(mux, n.upgrader.upgrade)

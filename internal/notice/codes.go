@@ -92,6 +92,7 @@ var (
 	ServiceDegraded  = warning("service-degraded", SeverityWarning, "`drover events` has the reason for every start and stop.")
 	ServiceAtRisk    = warning("service-at-risk", SeverityWarning, "Add replicas or nodes, so that the service is spread further.")
 	ServiceMisplaced = warning("service-misplaced", SeverityWarning, "Add a node that suits it, or relax the rule.")
+	DataDisputed     = warning("data-disputed", SeverityWarning, "Compare the folders that `drover data` lists, and choose one with `drover data use REPLICA NODE`.")
 	ServiceOutdated  = warning("service-outdated", SeverityWarning, "Read why it cannot be replaced.", inMessage)
 
 	// Kubernetes

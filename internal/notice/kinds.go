@@ -83,6 +83,8 @@ var (
 	ReplicaDismiss  = event("replica-dismiss", SeverityNote, "")
 	ReplicaStop     = event("replica-stop", SeverityNote, "")
 	NodeBarred      = event("node-barred", SeverityWarning, "")
+	DataFound       = event("data-found", SeverityNote, "")
+	DataVanished    = event("data-vanished", SeverityWarning, "")
 	DataAbandoned   = event("data-abandoned", SeverityNote, "")
 	ReplicaReady    = event("replica-ready", SeverityGood, "")
 	ReplicaNotReady = event("replica-not-ready", SeverityWarning, "")

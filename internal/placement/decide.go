@@ -171,6 +171,10 @@ func (t *turn) grow() {
 	var refusals []Refusal
 	full := false
 	find := func(index int) (n *node) {
+		if held := t.held(index); len(held) > 0 {
+			t.wait(index, held...)
+			return nil
+		}
 		if !full {
 			if n = t.emptiest(); n == nil {
 				full, refusals = true, t.refusals(t.c.nodes, nil)
@@ -214,7 +218,7 @@ func (t *turn) emptiest() *node {
 
 // cover gives every node of a `replicas: all` service its copy.
 func (t *turn) cover(taken map[int]bool) {
-	homes, next := map[string]int{}, 0
+	homes, next := t.disputed(), 0
 	for _, index := range slices.Sorted(maps.Keys(t.Homes)) {
 		homes[t.Homes[index]], taken[index] = index, true
 	}
@@ -235,7 +239,9 @@ func (t *turn) cover(taken map[int]bool) {
 }
 
 func (t *turn) placeOn(index int, n *node, reason string) {
-	if why := t.refuses(n, plan, nil); why == nil {
+	if held := t.held(index); len(held) > 0 {
+		t.wait(index, held...)
+	} else if why := t.refuses(n, plan, nil); why == nil {
 		t.place(index, n, reason)
 	} else if t.Data && t.Homes[index] == n.Name {
 		t.wait(index, Refusal{n.Name, "has its data, but " + why()})

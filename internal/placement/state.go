@@ -45,6 +45,10 @@ type Service struct {
 	Exclusive  bool
 	// Homes names the node that has an index's data. That replica runs there or waits.
 	Homes map[int]string
+	// Held says why an index of Homes gets no copy for now. Its home may then be "".
+	// Unheard says the same of all other indexes.
+	Held    map[int][]Refusal
+	Unheard []Refusal
 	Shape
 }
 

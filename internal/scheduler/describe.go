@@ -67,7 +67,7 @@ func (s *Scheduler) Describe(v View, status *api.Status) {
 	for _, service := range services {
 		described := r.describe(service)
 		status.Services = append(status.Services, described)
-		for _, w := range r.warnings(service, described) {
+		for _, w := range append(r.warnings(service, described), r.disputes(service.Name)...) {
 			status.Warnings = append(status.Warnings, w.About(service.Name))
 		}
 	}

@@ -33,6 +33,7 @@ type Schedule struct {
 	Restored    bool                `json:"restored,omitempty"`
 	Assignments []Assignment        `json:"assignments,omitempty"` // oldest first
 	Homes       []Home              `json:"homes,omitempty"`
+	Abandoned   []Home              `json:"abandoned,omitempty"` // folders that an operator has given up
 	Bars        []Bar               `json:"bars,omitempty"`
 	Absences    map[string]Absences `json:"absences,omitempty"` // by node ID
 }
@@ -75,6 +76,7 @@ type Home struct {
 	Service string `json:"service"`
 	Index   int    `json:"index"`
 	Host
+	Filled bool `json:"filled,omitempty"` // the node has been seen to have data there
 }
 
 // Bar keeps a service from a node that has failed to run it, for longer each time.
@@ -104,6 +106,9 @@ type Report struct {
 	Drained  bool              `json:"drained,omitempty"`
 	Unable   map[string]string `json:"unable,omitempty"` // by service
 	Copies   []Copy            `json:"copies,omitempty"`
+	Data     *Survey           `json:"data,omitempty"` // nil from an earlier release
+	// Layout is the newest way of storing the schedule that the node reads.
+	Layout int `json:"layout,omitempty"`
 }
 
 // Copy is a replica as its node sees it.
@@ -139,6 +144,7 @@ type View struct {
 	Services []config.Service
 	Config   string // the digest of the config that has them
 	Members  []Member
+	Expected int // how many nodes the config names
 	Schedule Schedule
 	Reports  map[string]Report // by node ID
 }

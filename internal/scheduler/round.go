@@ -30,6 +30,7 @@ type round struct {
 	names    map[string]string // those names, by node ID
 
 	next     Schedule // with the serials of new changes yet to be filled in
+	data     whereabouts
 	state    placement.State
 	decision placement.Decision
 	paused   string // why nothing is decided
@@ -57,6 +58,7 @@ func newRound(v View, t timers) *round {
 	}
 	r.judgeNodes()
 	r.readReports()
+	r.findHomes()
 	r.judgeFailures()
 	r.describeState()
 	r.decision = placement.Decide(r.state)
@@ -134,7 +136,7 @@ func (r *round) readReports() {
 			next.Phase = placement.Ready
 		}
 		if a.Runs() && s.Data && r.home(a.Service, a.Index) < 0 && (c.PID != 0 || c.Restarts > 0 || c.State == stateReady) {
-			r.next.Homes = append(r.next.Homes, Home{a.Service, a.Index, a.Host})
+			r.next.Homes = append(r.next.Homes, a.folder().on(a.Host))
 		}
 		// Its lease begins to run out only when the schedule says so.
 		if a.Runs() && a.Fence != 0 && r.lost(a) && !s.Everywhere && (!s.Data || r.home(a.Service, a.Index) < 0) {

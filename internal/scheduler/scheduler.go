@@ -2,15 +2,12 @@ package scheduler
 
 import (
 	"context"
-	"errors"
-	"fmt"
 	"maps"
 	"slices"
 	"sync"
 	"time"
 
 	"drover/internal/notice"
-	"drover/internal/placement"
 )
 
 // overdueAfter is how long the other nodes watch work left undone before one of
@@ -97,7 +94,8 @@ func (v View) Idle() bool {
 func (r *round) changes() bool {
 	was, is := r.Schedule, r.next
 	return r.paused == "" && (r.reassigns() || was.Era != is.Era || was.Restored != is.Restored ||
-		!slices.Equal(was.Homes, is.Homes) || !slices.Equal(was.Bars, is.Bars) || !maps.Equal(was.Absences, is.Absences))
+		!slices.Equal(was.Homes, is.Homes) || !slices.Equal(was.Abandoned, is.Abandoned) ||
+		!slices.Equal(was.Bars, is.Bars) || !maps.Equal(was.Absences, is.Absences))
 }
 
 func (r *round) reassigns() bool {
@@ -128,34 +126,4 @@ func (s Stored) Leased(node string) (keys map[Key]uint64) {
 		}
 	}
 	return keys
-}
-
-// Abandon frees a replica from the node that has its data, and returns that
-// node's name. The replica stops, and is placed afresh. No file is deleted.
-func (s *Scheduler) Abandon(ctx context.Context, v View, name string) (node string, err error) {
-	for range 5 {
-		stored, err := s.store.Fetch(ctx)
-		if err != nil {
-			return "", err
-		} else if stored.Format > Format || stored.Serial > 0 && stored.Schedule.Era != stored.Era {
-			return "", errors.New("the schedule is of a newer drover, or has only just been restored")
-		}
-		i := slices.IndexFunc(stored.Homes, func(h Home) bool { return Key{Service: h.Service, Index: h.Index}.replica() == name })
-		if i < 0 {
-			return "", fmt.Errorf("no replica named %q has data on a node; `drover status` lists the replicas", name)
-		}
-		home, r := stored.Homes[i], &round{View: v, next: stored.Schedule}
-		r.next.Homes = slices.Delete(r.next.Homes, i, i+1)
-		r.next.Assignments = slices.DeleteFunc(r.next.Assignments, func(a Assignment) bool { return a.replica() == name && a.Phase == placement.Reserved })
-		for i, a := range r.next.Assignments {
-			if a.replica() == name && a.Runs() {
-				r.next.Assignments[i].Phase, r.next.Assignments[i].Serial = placement.Stopping, unnumbered
-			}
-		}
-		if s.store.Swap(ctx, r.finish(stored.Index), stored.Version) == nil {
-			s.event(notice.DataAbandoned, home.Service, name+" gives up its data on "+home.Name+", on an operator's word")
-			return home.Name, nil
-		}
-	}
-	return "", errors.New("the schedule keeps changing; try again")
 }

@@ -25,6 +25,7 @@ func (r *round) describeState() {
 				rules.Homes[home.Index] = r.nodeName(home.Host)
 			}
 		}
+		r.holdBack(&rules)
 		r.state.Services = append(r.state.Services, rules)
 	}
 	for i, a := range r.next.Assignments {

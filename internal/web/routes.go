@@ -36,6 +36,7 @@ func rules() []rule {
 		{pattern(api.GetProcess), config.ReadOnly, false, smallBody},
 		{pattern(api.GetDashboard), config.ReadOnly, false, smallBody},
 		{pattern(api.GetRevisions), config.ReadOnly, false, smallBody},
+		{pattern(api.GetData), config.ReadOnly, false, smallBody},
 		{pattern(api.PostStats), config.ReadOnly, false, smallBody},
 		{pattern(api.PostWhatIf), config.ReadOnly, false, smallBody},
 		{pattern(api.PostLogs), config.ReadOnly, false, smallBody},
@@ -48,6 +49,7 @@ func rules() []rule {
 		{pattern(api.PostMove), config.Admin, true, smallBody},
 		{pattern(api.PostDrain), config.Admin, true, smallBody},
 		{pattern(api.PostBackend), config.Admin, true, smallBody},
+		{pattern(api.PostUseData), config.Admin, true, smallBody},
 		{pattern(api.PostAbandon), config.Admin, true, smallBody},
 		{pattern(api.PostForget), config.Admin, true, smallBody},
 		// It changes nothing, but takes long, and makes the nodes probe any host.

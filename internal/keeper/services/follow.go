@@ -60,9 +60,11 @@ func (f *follower) follow(ctx context.Context) error {
 	switch {
 	case f.inForce.Serial > 0:
 		f.wanted = f.assigned(v, cfg)
+		f.withhold(v, cfg)
 		f.runner.Set(f.wanted)
 	case time.Since(f.began) > listenFor:
 		f.wanted = f.runner.Remembered()
+		f.withhold(v, cfg)
 		f.runner.Set(f.wanted)
 	}
 	f.waits = len(f.withdrawn) > 0 || f.inForce.Serial == 0

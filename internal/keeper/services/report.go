@@ -60,11 +60,15 @@ func (s *Services) ownReport(era string) scheduler.Report {
 	report := scheduler.Report{
 		Format: scheduler.Format, Era: era, Seen: s.inForce.Serial, Drained: s.drained.Load(),
 		Config: s.ability.config, Capacity: s.ability.capacity, Unable: s.ability.unable,
+		Data: (*scheduler.Survey)(s.survey),
 	}
-	replicas := s.runner.Replicas()
+	replicas, waiting := s.runner.Replicas(), slices.Clone(s.withheld)
 	for _, w := range s.wanted {
+		waiting = append(waiting, runner.Replica{Key: w.Key, State: runner.Waiting})
+	}
+	for _, w := range waiting {
 		if !slices.ContainsFunc(replicas, func(r runner.Replica) bool { return r.Key == w.Key }) {
-			replicas = append(replicas, runner.Replica{Key: w.Key, State: runner.Waiting})
+			replicas = append(replicas, w)
 		}
 	}
 	for _, r := range replicas {
@@ -79,6 +83,7 @@ func (s *Services) ownReport(era string) scheduler.Report {
 // report brings this node's record up to date.
 func (s *Services) report(ctx context.Context) error {
 	standing, own := s.opts.Control.Standing(), s.Report()
+	own.Data = (*scheduler.Survey)(s.surveyData()) // no older than the config and the drain that it tells of
 	stored, schedule := s.reports.All(s.opts.Control)[s.opts.Self], s.schedules.All(s.opts.Control)[scheduleName]
 	catchingUp := own.Seen == 0 && schedule.Serial > 0 && schedule.Era == own.Era
 	if !standing.Quorum || !standing.Heard || catchingUp || own.Capacity == (config.Resources{}) {

@@ -54,14 +54,16 @@ type Services struct {
 	// Each of these loops may wait for something that must not hold up the others.
 	following, reporting, leading, renewing, probing chan struct{}
 
-	mu      sync.Mutex
-	busy    bool          // the cluster has services
-	waits   bool          // following has a deadline to keep
-	rest    time.Duration // after each step
-	inForce scheduler.Schedule
-	wanted  []runner.Wanted
-	leases  map[scheduler.Key]lease
-	ability ability
+	mu       sync.Mutex
+	busy     bool          // the cluster has services
+	waits    bool          // following has a deadline to keep
+	rest     time.Duration // after each step
+	inForce  scheduler.Schedule
+	wanted   []runner.Wanted
+	leases   map[scheduler.Key]lease
+	ability  ability
+	survey   *runner.Survey
+	withheld []runner.Replica // assigned, and kept from running without their data
 }
 
 // New adopts the replicas that an earlier keeper left running.
@@ -76,6 +78,7 @@ func New(opts Options) (s *Services, err error) {
 	if s.runner, err = runner.New(opts.Runner, opts.Control.Standing().Config); err != nil {
 		return nil, fmt.Errorf("adopting this node's replicas: %w", err)
 	}
+	s.surveyData()
 	return s, nil
 }
 
@@ -88,7 +91,7 @@ func (s *Services) Run(ctx context.Context) error {
 	f := &follower{Services: s, began: time.Now()}
 	loops.Go(func() { s.repeat(ctx, s.following, idleTick, f.follow) })
 	loops.Go(func() { s.repeat(ctx, nil, tick, (&lookout{Services: s}).look) })
-	loops.Go(func() { s.repeat(ctx, s.reporting, idleTick, s.report) })
+	loops.Go(func() { s.repeat(ctx, s.reporting, surveyEvery, s.report) })
 	loops.Go(func() { s.repeat(ctx, s.leading, idleTick, s.lead) })
 	loops.Go(func() { s.repeat(ctx, s.renewing, renewEvery, s.renew) })
 	loops.Go(func() { s.repeat(ctx, s.probing, probeEvery, s.probe) })
@@ -142,7 +145,7 @@ func (s *Services) setting(ctx context.Context) (scheduler.View, *config.Config,
 	}
 	return scheduler.View{
 		Self: s.opts.Self, Quorum: standing.Quorum, Era: standing.Era, Restored: standing.Restored,
-		Services: standing.Config.Services, Config: standing.Digest, Members: members,
+		Services: standing.Config.Services, Config: standing.Digest, Members: members, Expected: standing.Config.Nodes.Count,
 	}, standing.Config, err
 }
 

@@ -34,7 +34,7 @@ var (
 	// outputPattern matches a setting that says where a server writes, and its value.
 	outputPattern = regexp.MustCompile(`(?i)(?:(?:data|state|cache|log|wal|root)[-_.]?dir(?:ectory)?|(?:db|storage|log)[-_.]?path|(?:log|pid)[-_.]?file|PGDATA)["']?[=:\s]+["']?(/[^\s"',;]*)`)
 	callPattern   = regexp.MustCompile(`(?i:\bdrover)[\w.-]*\}?["',\s]+(?:--?\S+["',\s]+(?:[^-\s]\S*["',\s]+)?)*?` +
-		`(abandon|apply|backend|config|dashboard|doctor|drain|events|forget|logs|move|plan|resume|rollback|scale|stats|status|store|upgrade|whatif)(?:$|[^\w./=:-])`)
+		`(abandon|apply|backend|config|dashboard|data|doctor|drain|events|forget|logs|move|plan|resume|rollback|scale|stats|status|store|upgrade|whatif)(?:$|[^\w./=:-])`)
 	assignmentPattern = regexp.MustCompile(`^\w+=`)
 )
 
