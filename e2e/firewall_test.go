@@ -4,6 +4,7 @@ import (
 	"net/netip"
 	"strings"
 	"testing"
+	"time"
 
 	"drover/internal/lab/traffic"
 )
@@ -82,4 +83,30 @@ func TestHandoverAcrossFirewallReloads(t *testing.T) {
 	h.wantShared()
 	noneBroke()
 	noneFailed()
+}
+
+const closePort80 = `table inet strict { chain in { type filter hook input priority filter; iif != lo tcp dport 80 drop; }; }`
+
+func TestFirewallThatClosesAPortOnTheHolderMovesTheAddress(t *testing.T) {
+	h := running(t, oneAddress)
+	old := h.holder(front)
+	old.Nft(closePort80)
+	next := h.successor(old)
+	h.warns(next, "port-closed its firewall stops all tcp clients of "+front.String()+":80, by the rule 1 of the chain in in the table inet strict")
+	old.Nft("delete table inet strict")
+	h.settle()
+}
+
+func TestFirewallThatClosesAPortEverywhereMovesNothing(t *testing.T) {
+	h := running(t, oneAddress)
+	unmoved := h.pin()
+	holder := h.holder(front)
+	for _, n := range append(h.except(holder), holder) {
+		n.Nft(closePort80)
+	}
+	for _, n := range h.nodes {
+		h.nodes[0].awaitUnfit(n, "firewall")
+	}
+	time.Sleep(7 * time.Second) // longer than the holder bears with it
+	unmoved()
 }

@@ -17,7 +17,7 @@ const (
 	CaptureFault                     // a NAT rule would cause a PathFault; a standby is fit in spite of it
 	CheckFault                       // the address's check fails
 	BackendsFault                    // it reaches no backend of a balancer
-	LinkFault                        // it has a Handicap
+	LinkFault                        // it has a Handicap, or its firewall admits no client
 
 	mayFollow = PathFault | CheckFault | BackendsFault | LinkFault
 )

@@ -2,6 +2,7 @@ package netfilter
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/binary"
 	"errors"
 	"net/netip"
@@ -24,24 +25,33 @@ type packet struct {
 	meta     map[expr.MetaKey][]byte
 }
 
-func newPacket(e config.Endpoint) packet {
+func newPacket(e config.Endpoint, linkName string) packet {
 	p := packet{to: e.Addr, protocol: protocolNumber(e.Protocol)}
 	p.meta = map[expr.MetaKey][]byte{
 		expr.MetaKeyL4PROTO: {p.protocol},
 		expr.MetaKeyNFPROTO: {byte(familyOf(e.Addr.Addr()).table)},
 	}
-	// It comes in on the interface that has the IP, or a route to it.
-	routes, err := route.RouteGetWithOptions(e.Addr.Addr().AsSlice(), &route.RouteGetOptions{FIBMatch: true})
-	if err != nil || len(routes) == 0 {
-		return p
-	}
-	if link, err := route.LinkByIndex(routes[0].LinkIndex); err == nil {
+	link, err := arrival(e.Addr.Addr(), linkName)
+	if err == nil {
 		name := make([]byte, unix.IFNAMSIZ)
 		copy(name, link.Attrs().Name)
 		p.meta[expr.MetaKeyIIFNAME] = name
 		p.meta[expr.MetaKeyIIF] = binary.NativeEndian.AppendUint32(nil, uint32(link.Attrs().Index))
 	}
 	return p
+}
+
+// arrival is the interface on which an IP's clients come in: the named one, or else
+// the one that has the IP or a route to it.
+func arrival(ip netip.Addr, name string) (route.Link, error) {
+	if name != "" {
+		return route.LinkByName(name)
+	}
+	routes, err := route.RouteGetWithOptions(ip.AsSlice(), &route.RouteGetOptions{FIBMatch: true})
+	if err != nil || len(routes) == 0 {
+		return nil, cmp.Or[error](err, unix.ENETUNREACH)
+	}
+	return route.LinkByIndex(routes[0].LinkIndex)
 }
 
 func protocolNumber(p config.Protocol) byte {
@@ -58,6 +68,9 @@ func (p packet) load(e *expr.Payload) []byte {
 	switch {
 	case e.Base == expr.PayloadBaseTransportHeader:
 		fields[2] = binary.BigEndian.AppendUint16(nil, p.to.Port())
+		if p.protocol == unix.IPPROTO_TCP {
+			fields[13] = []byte{flagSYN}
+		}
 	case e.Base == expr.PayloadBaseNetworkHeader && ip.Is4():
 		fields[9], fields[familyOf(ip).dest] = []byte{p.protocol}, ip.AsSlice()
 	case e.Base == expr.PayloadBaseNetworkHeader:
@@ -76,6 +89,9 @@ type outcome struct {
 	verdictUnknown bool // a map decides, by something that is not known
 	unread         bool // one of its matches, such as an ipset, may hold for every client
 	translates     bool
+	rejects        bool
+	diverts        bool // a program or a proxy decides
+	random         bool // it has drawn a number, of which only one was tried
 	to, comment    string
 }
 
@@ -158,8 +174,15 @@ func (p packet) run(rule *nftables.Rule) outcome {
 			}
 		case *expr.Match:
 			test(p.matches(e, &o))
-		case *expr.Limit, *expr.Quota, *expr.Connlimit:
+		case *expr.Limit, *expr.Quota, *expr.Connlimit, *expr.Dynset, *expr.Objref:
 			test(false, false)
+		case *expr.Numgen: // for NAT, any of its numbers is as good as another
+			r.store(e.Register, binary.NativeEndian.AppendUint32(nil, e.Offset))
+			o.random = true
+		case *expr.Reject:
+			o.rejects = true
+		case *expr.Queue, *expr.SynProxy:
+			o.diverts = true
 		case *expr.Verdict:
 			o.verdict = e
 		case *expr.NAT:
@@ -170,6 +193,7 @@ func (p packet) run(rule *nftables.Rule) outcome {
 			o.translates, o.to = true, describeTarget(nil, portIn(r, e.RegisterProtoMin))
 		case *expr.Target:
 			o.translates, o.to = iptablesTarget(e)
+			o.rejects, o.diverts = e.Name == "REJECT", e.Name == "NFQUEUE" || e.Name == "SYNPROXY"
 		default:
 			p.compute(e, &r)
 		}
@@ -186,10 +210,13 @@ func (p packet) compute(e expr.Any, r *registers) {
 		r.store(e.DestRegister, p.load(e))
 	case *expr.Meta:
 		r.store(e.Register, p.meta[e.Key])
-	case *expr.Numgen: // any of its numbers is as good as another
-		r.store(e.Register, binary.NativeEndian.AppendUint32(nil, e.Offset))
 	case *expr.Ct:
-		r.store(e.Register, map[expr.CtKey][]byte{expr.CtKeySTATE: binary.NativeEndian.AppendUint32(nil, expr.CtStateBitNEW)}[e.Key])
+		r.store(e.Register, map[expr.CtKey][]byte{
+			expr.CtKeySTATE:  binary.NativeEndian.AppendUint32(nil, expr.CtStateBitNEW),
+			expr.CtKeySTATUS: make([]byte, 4), // it has had no reply, and no NAT
+		}[e.Key])
+	case *expr.Exthdr:
+		r.store(e.DestRegister, nil)
 	case *expr.Hash:
 		r.store(e.DestRegister, nil)
 	case *expr.Fib:

@@ -15,6 +15,7 @@ func (p packet) matches(m *expr.Match, o *outcome) (known, passes bool) {
 	const (
 		local      = 1 << unix.RTN_LOCAL
 		invertDest = 2 // XT_ADDRTYPE_INVERT_DEST
+		stateNew   = 1 << 3
 	)
 	anyPort := [2]uint16{0, 0xffff}
 	within := func(ports [2]uint16) bool { return ports[0] <= p.to.Port() && p.to.Port() <= ports[1] }
@@ -32,9 +33,16 @@ func (p packet) matches(m *expr.Match, o *outcome) (known, passes bool) {
 	case *xt.AddrTypeV1:
 		passes = info.Dest == 0 || (info.Dest&local != 0) != (info.Flags&invertDest != 0)
 		return !passes || info.Source == 0, passes
+	case *xt.ConntrackMtinfo3:
+		if xt.ConntrackFlags(info.MatchFlags)&^xt.ConntrackStateAlias == xt.ConntrackState {
+			return true, (info.StateMask&stateNew != 0) != (xt.ConntrackFlags(info.InvertFlags)&xt.ConntrackState != 0)
+		}
 	case *xt.Unknown:
 		if m.Name == "multiport" && m.Rev == 1 {
 			return multiport(*info, within)
+		}
+		if m.Name == "state" && len(*info) >= 4 {
+			return true, binary.NativeEndian.Uint32(*info)&stateNew != 0
 		}
 	}
 	o.unread = true

@@ -62,9 +62,9 @@ func TestLookupFollowsAClientThroughTheRules(t *testing.T) {
 		{"iptables-legacy -t nat -A PREROUTING -p tcp" + dnat, v4, Perhaps, ""}, // last, as its table stays
 	} {
 		host.Nft("flush ruleset")
-		var before *NAT
+		var before *HostRules
 		host.Do(func() (err error) {
-			before, err = ReadNAT()
+			before, err = ReadHostRules()
 			return err
 		})
 		if strings.HasPrefix(c.rules, "chain") {
@@ -73,11 +73,11 @@ func TestLookupFollowsAClientThroughTheRules(t *testing.T) {
 			host.Run("sh", "-efc", c.rules)
 		}
 		host.Do(func() error {
-			nat, err := ReadNAT()
+			nat, err := ReadHostRules()
 			if err != nil {
 				return err
 			}
-			if before.Present() || before.Current() || !nat.Present() || !nat.Current() {
+			if before.HasNAT() || before.Current() || !nat.HasNAT() || !nat.Current() {
 				t.Errorf("%s: the change was not noticed", c.rules)
 			}
 			capture, reach := nat.Lookup(config.Endpoint{Protocol: config.TCP, Addr: netip.MustParseAddrPort(c.to)})
@@ -93,8 +93,8 @@ func TestADormantTableTakesNoClient(t *testing.T) {
 	host := newHost(t)
 	host.Nft("table inet t {\nflags dormant; chain pre { type nat hook prerouting priority dstnat; tcp dport 80 redirect to :81; }\n}")
 	host.Do(func() error {
-		nat, err := ReadNAT()
-		if err == nil && nat.Present() {
+		nat, err := ReadHostRules()
+		if err == nil && nat.HasNAT() {
 			t.Error("its rules count")
 		}
 		return err

@@ -43,6 +43,7 @@ var (
 	// Balancers and DNS
 	SelfCheckFailed   = warning("self-check-failed", SeverityProblem, "If it lasts, run `drover doctor`. A stuck worker is replaced.", alsoEvent)
 	SelfCheckBlocked  = warning("self-check-blocked", SeverityWarning, "Stop the program that has the port, or change `port`.")
+	PortClosed        = warning("port-closed", SeverityProblem, "Open the port in this node's firewall; `drover doctor` gives the commands.")
 	PortCaptured      = warning("port-captured", SeverityProblem, "Stop the program that made the rule, such as a container with that host port, or choose another port.")
 	ListenFailed      = warning("listen-failed", SeverityProblem, "If the port is taken, stop the program that has it, or choose another.")
 	PortOccupied      = warning("port-occupied", SeverityWarning, "Set `share_port: true`.", inMessage)

@@ -147,7 +147,7 @@ func (c *chart) judgeAddresses(cfg *config.Config, patients []*patient, probes [
 var symptoms = map[string][]notice.Code{
 	topicPaths: {
 		notice.PeerUnreachable, notice.HeartbeatsBlocked, notice.GossipFiltered, notice.OneWayLoss, notice.HolderUnheard, notice.Isolated,
-		notice.StoreUnfounded, notice.StoreVoterDown,
+		notice.StoreUnfounded, notice.StoreVoterDown, notice.PortClosed,
 	},
 	topicNodes:        {notice.PeerUnreachable, notice.WrongSecret, notice.OtherCluster, notice.StoreUnfounded, notice.StoreVoterDown},
 	topicNames:        {notice.NodeUnresolved, notice.StoreUnfounded},

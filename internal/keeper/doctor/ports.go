@@ -105,8 +105,8 @@ func (c *chart) reportClash(need claim, o owner) {
 
 // checkNAT looks for other programs' rules that take drover's ports at its addresses.
 func (c *chart) checkNAT(self Self) {
-	nat, err := netfilter.ReadNAT()
-	if err != nil || !nat.Present() { // checkKernel tells why
+	nat, err := netfilter.ReadHostRules()
+	if err != nil || !nat.HasNAT() { // checkKernel tells why
 		return
 	}
 	var floating []netip.Addr

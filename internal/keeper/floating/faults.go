@@ -17,6 +17,8 @@ const (
 	// capturePatience lets the standbys look for the holder's NAT rule among their own, also
 	// while it is being added to one node after another.
 	capturePatience = 3 * time.Second
+	// firewallPatience outlasts a reload, and the time in which the standbys look at their own firewalls.
+	firewallPatience = 6 * time.Second
 	// pathOnset covers a self-check that goes through many listeners, and linkOnset the
 	// comparison of who reaches whom.
 	pathOnset = time.Minute
@@ -85,6 +87,10 @@ func (l *Loop) faults(e *entry, labels config.Labels, state address.State, path 
 	if len(path.CutOff) > 0 {
 		patience, reason := l.cutOffPatience(path.CutOff), "it reaches no backend of "+strings.Join(path.CutOff, ", ")
 		faults = append(faults, fault{election.BackendsFault, election.CutOff(len(path.CutOff)), reason, patience, patience})
+	}
+	if len(path.Closed) > 0 {
+		// Every node sees its own firewall, holder or not, so one that all share moves nothing.
+		faults = append(faults, fault{election.LinkFault, election.CutOff(len(path.Closed)), path.Closed[0].String(), firewallPatience, linkOnset})
 	}
 	slices.SortStableFunc(faults, func(a, b fault) int { return cmp.Compare(a.fitness, b.fitness) })
 	return faults

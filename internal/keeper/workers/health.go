@@ -24,6 +24,8 @@ type Health struct {
 	Captured bool
 	// CutOff lists the address's balancers that reach no backend.
 	CutOff []string
+	// Closed lists its listeners to which the firewall admits no client.
+	Closed []Closure
 }
 
 // Health judges an address. One that no part of drover listens on does not
@@ -40,7 +42,7 @@ func (s *Supervisor) Health(a config.Address) Health {
 	if !u.listened {
 		return h
 	}
-	h.Checked = s.verdict.checked
+	h.Checked, h.Closed = s.verdict.checked, s.firewall.closed[a.Name]
 	for _, name := range u.balancers {
 		reach := s.reach[name]
 		h.Checked = h.Checked && reach.Checked
@@ -119,7 +121,7 @@ func (s *Supervisor) Warnings() (warnings notice.Warnings) {
 		warnings.Add(notice.SelfCheckBlocked,
 			"cannot check its worker from TCP port %d on loopback, so a stuck one would go unnoticed: %v", s.selfCheck.Port, err)
 	}
-	warnings = slices.Concat(warnings, s.warnings, s.nat.warnings())
+	warnings = slices.Concat(warnings, s.warnings, s.nat.warnings(), s.firewall.warnings())
 	for _, l := range s.listens {
 		if err := s.unbound[l]; err != nil {
 			warnings = append(warnings, notice.ListenFailed.Warn("%v", err).About(l.Describe()))

@@ -37,7 +37,7 @@ type natWatch struct {
 	hurry    chan struct{} // it has just become so
 
 	mu      sync.Mutex // held across a review
-	rules   *netfilter.NAT
+	rules   *netfilter.HostRules
 	served  []config.Endpoint
 	failed  []config.Endpoint // where the self-check has
 	applied []netfilter.Exemption
@@ -84,9 +84,10 @@ func (s *Supervisor) watchNAT(ctx context.Context) {
 	for pause := time.Duration(0); wakeup.Wait(ctx, s.nat.hurry, pause); {
 		began := time.Now()
 		s.reviewNAT()
+		closed := s.reviewFirewall()
 		took := time.Since(began)
 		pause = min(max(natEvery, natShare*took), time.Minute)
-		if s.nat.suspect.Load() {
+		if closed || s.nat.suspect.Load() {
 			pause = max(suspectEvery, suspectShare*took)
 		}
 	}
@@ -119,15 +120,15 @@ func (s *Supervisor) reviewNAT(failed ...config.Endpoint) bool {
 	defer n.mu.Unlock()
 	stale := n.rules == nil || !n.rules.Current()
 	if stale {
-		rules, err := netfilter.ReadNAT()
+		rules, err := netfilter.ReadHostRules()
 		if err != nil {
 			return false // the address manager reports on nftables
 		}
 		n.rules = rules
-		n.legacy.Store(rules.Legacy)
+		n.legacy.Store(rules.LegacyNAT)
 	}
 	var served []config.Endpoint
-	if n.rules.Present() {
+	if n.rules.HasNAT() {
 		served = s.endpoints()
 	}
 	known := len(n.failed)

@@ -49,6 +49,7 @@ type Supervisor struct {
 	wake      chan struct{}
 	hurry     chan struct{} // asks for a self-check now
 	nat       natWatch
+	firewall  firewallWatch
 	kernelKeeper
 	privilegedKeeper
 

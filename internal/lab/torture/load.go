@@ -65,7 +65,7 @@ func (c *Cluster) startLoad() (*load, error) {
 	l.keep(outerConnections, c.scaled(40*time.Millisecond), c.scaled(attemptTimeout), get(outer))
 	l.keep(queries, c.scaled(20*time.Millisecond), c.scaled(attemptTimeout), c.query)
 	l.keep(requests, c.scaled(40*time.Millisecond), c.scaled(attemptTimeout), get(apps))
-	l.keep(writes, 100*time.Millisecond, c.scaled(2*time.Second), l.write)
+	l.keep(writes, c.scaled(100*time.Millisecond), c.scaled(2*time.Second), l.write)
 	return l, nil
 }
 
