@@ -39,6 +39,7 @@ func (d *decoder) services(v value) {
 	for _, s := range d.cfg.Services {
 		d.refuseBadCompany(s, with[s.Name])
 	}
+	d.limitServices(v)
 }
 
 // placement reads where a service's replicas go, and returns its key `with`.

@@ -113,6 +113,9 @@ func (t *turn) unsuitable(n *node, l ledger, old *replica) objection {
 	case unable:
 		return because(reason)
 	}
+	if why := t.crowded(n); why != nil && l == plan && (old == nil || old.node != n) {
+		return why
+	}
 	counts := func(r *replica) bool { return r.planned() && r != old }
 	if l == running {
 		counts = (*replica).running

@@ -73,6 +73,9 @@ func (s *Scheduler) Describe(v View, status *api.Status) {
 	}
 }
 
+// mostWaiting is how many of a service's waiting replicas a status lists, each with every node's reason.
+const mostWaiting = 20
+
 func (r *round) describe(s config.Service) api.Service {
 	d := api.Service{Name: s.Name, Version: s.Version, Wanted: r.wanted(s), State: api.ServiceSteady, Replicas: []api.Replica{}}
 	steps := slices.ContainsFunc(r.decision.Steps, func(step placement.Step) bool { return step.Service == s.Name })
@@ -91,8 +94,12 @@ func (r *round) describe(s config.Service) api.Service {
 		}
 		d.Replicas = append(d.Replicas, replica)
 	}
+	waiting := 0
 	for _, w := range r.decision.Waiting {
 		if w.Service != s.Name || r.Quorum && r.paused != "" {
+			continue
+		}
+		if waiting++; waiting > mostWaiting {
 			continue
 		}
 		i := slices.IndexFunc(d.Replicas, func(o api.Replica) bool {
@@ -105,6 +112,9 @@ func (r *round) describe(s config.Service) api.Service {
 		for _, refusal := range w.Refusals {
 			d.Replicas[i].Refusals = append(d.Replicas[i].Refusals, api.Unfit(refusal))
 		}
+	}
+	if waiting > mostWaiting {
+		d.Notes = append(d.Notes, fmt.Sprintf("%d more replicas of %s wait", waiting-mostWaiting, s.Name))
 	}
 	slices.SortStableFunc(d.Replicas, func(a, b api.Replica) int { return a.Index - b.Index })
 	switch {

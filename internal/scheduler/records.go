@@ -14,7 +14,7 @@ import (
 	"drover/internal/placement"
 )
 
-// Format is the version of Schedule and Report. A node leaves a newer one alone.
+// Format is the version of Schedule and Report, however they are stored. A node leaves a newer one alone.
 const Format = 1
 
 // Lease is how long an exclusive replica may run after its node has last read,

@@ -55,6 +55,11 @@ func (r *Revisions) survey(ctx context.Context, d draft) (found findings) {
 	others := make(chan []Verdict, 1)
 	go func() { others <- r.opts.Peers.Prepare(ctx, d.bundle) }()
 	found.verdicts = append([]Verdict{r.try(d.cfg)}, <-others...)
+	// What an earlier release allowed, or more nodes did, may stay or shrink.
+	nodes := max(d.cfg.Nodes.Count, len(found.verdicts))
+	if err := d.cfg.CheckDemand(nodes); err != nil && d.cfg.Demand(nodes) > r.Origin().Config.Demand(nodes) {
+		found.verdicts[0].Refusal = err.Error()
+	}
 	present := r.opts.Peers.Addresses(ctx)
 	for _, a := range d.cfg.Addresses {
 		why, holderless := whyNoHolder(a.Name, r.Origin().unchangedHolder(a, present), found.verdicts)

@@ -163,7 +163,7 @@ func (s *Services) renew(ctx context.Context) error {
 		return nil
 	}
 	asked := guard.Now()
-	stored, err := store{s.opts.Control}.Fetch(ctx)
+	stored, err := s.store.Fetch(ctx)
 	if err != nil {
 		return err
 	}

@@ -3,7 +3,7 @@ package services
 import (
 	"bytes"
 	"context"
-	"encoding/json"
+	"fmt"
 	"maps"
 	"slices"
 	"time"
@@ -60,7 +60,7 @@ func (s *Services) ownReport(era string) scheduler.Report {
 	report := scheduler.Report{
 		Format: scheduler.Format, Era: era, Seen: s.inForce.Serial, Drained: s.drained.Load(),
 		Config: s.ability.config, Capacity: s.ability.capacity, Unable: s.ability.unable,
-		Data: (*scheduler.Survey)(s.survey),
+		Data: (*scheduler.Survey)(s.survey), Layout: byService,
 	}
 	replicas, waiting := s.runner.Replicas(), slices.Clone(s.withheld)
 	for _, w := range s.wanted {
@@ -84,16 +84,33 @@ func (s *Services) ownReport(era string) scheduler.Report {
 func (s *Services) report(ctx context.Context) error {
 	standing, own := s.opts.Control.Standing(), s.Report()
 	own.Data = (*scheduler.Survey)(s.surveyData()) // no older than the config and the drain that it tells of
-	stored, schedule := s.reports.All(s.opts.Control)[s.opts.Self], s.schedules.All(s.opts.Control)[scheduleName]
-	catchingUp := own.Seen == 0 && schedule.Serial > 0 && schedule.Era == own.Era
+	stored, current := s.reports.All(s.opts.Control)[s.opts.Self], s.store.local()
+	catchingUp := own.Seen == 0 && current.Serial > 0 && current.Era == own.Era
 	if !standing.Quorum || !standing.Heard || catchingUp || own.Capacity == (config.Resources{}) {
 		return nil
 	}
-	was, _ := json.Marshal(stored) // plain data
-	if is, _ := json.Marshal(own); bytes.Equal(was, is) {
+	own = abridged(own)
+	if bytes.Equal(encode(stored), encode(own)) {
 		return nil
 	}
 	err := reports.Put(ctx, s.opts.Control, s.opts.Self, own, nil)
 	time.Sleep(50 * time.Millisecond) // changes come in bursts, and the record must come back first
 	return err
+}
+
+// abridged shortens the texts of a report that one record cannot hold. Status has
+// them whole, as it asks the nodes.
+func abridged(report scheduler.Report) scheduler.Report {
+	if len(encode(report)) <= largestRecord {
+		return report
+	}
+	shorten := func(text string) string { return fmt.Sprintf("%.30s", text) }
+	report.Copies, report.Unable = slices.Clone(report.Copies), maps.Clone(report.Unable)
+	for i, c := range report.Copies {
+		report.Copies[i].Reason, report.Copies[i].Warning = shorten(c.Reason), shorten(c.Warning)
+	}
+	for service, reason := range report.Unable {
+		report.Unable[service] = shorten(reason)
+	}
+	return report
 }

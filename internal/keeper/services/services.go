@@ -5,6 +5,7 @@ package services
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"slices"
@@ -49,7 +50,7 @@ type Services struct {
 	runner    *runner.Runner
 	scheduler *scheduler.Scheduler
 	drained   atomic.Bool
-	schedules control.Reader[scheduler.Schedule]
+	store     *store
 	reports   control.Reader[scheduler.Report]
 	// Each of these loops may wait for something that must not hold up the others.
 	following, reporting, leading, renewing, probing chan struct{}
@@ -68,12 +69,13 @@ type Services struct {
 
 // New adopts the replicas that an earlier keeper left running.
 func New(opts Options) (s *Services, err error) {
-	s = &Services{opts: opts, scheduler: scheduler.New(store{opts.Control}, opts.Event)}
+	s = &Services{opts: opts, store: newStore(opts.Control)}
+	s.scheduler = scheduler.New(s.store, opts.Event)
 	for _, c := range []*chan struct{}{&s.following, &s.reporting, &s.leading, &s.renewing, &s.probing} {
 		*c = make(chan struct{}, 1)
 	}
 	s.drained.Store(opts.Drained)
-	s.schedules.Table, s.reports.Table = schedules, reports
+	s.reports.Table = reports
 	opts.Runner.Changed = s.Changed
 	if s.runner, err = runner.New(opts.Runner, opts.Control.Standing().Config); err != nil {
 		return nil, fmt.Errorf("adopting this node's replicas: %w", err)
@@ -132,7 +134,7 @@ func (s *Services) repeat(ctx context.Context, woken chan struct{}, every time.D
 // view returns the cluster as this node's copy of the records has it.
 func (s *Services) view(ctx context.Context) (scheduler.View, *config.Config, error) {
 	v, cfg, err := s.setting(ctx)
-	v.Schedule, v.Reports = s.schedules.All(s.opts.Control)[scheduleName], s.reports.All(s.opts.Control)
+	v.Schedule, v.Reports = s.store.local(), s.reports.All(s.opts.Control)
 	return v, cfg, err
 }
 
@@ -154,5 +156,6 @@ func (s *Services) lead(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	return s.scheduler.Step(ctx, v)
+	migrated := s.store.migrate(ctx, v)
+	return errors.Join(migrated, s.scheduler.Step(ctx, v))
 }

@@ -119,12 +119,15 @@ type Record struct {
 	Value json.RawMessage `json:",omitempty"`
 	// Version, if set, must still be the record's; else Put fails with ErrStale.
 	Version *int64 `json:",omitempty"`
+	// With are up to 4,000 more that are written in the same step, whatever their versions.
+	With []Record `json:",omitempty"`
 }
 
 // Fetched is a record as a quorum has it, and the store at that instant.
 type Fetched struct {
-	Value   json.RawMessage `json:",omitempty"`
-	Version int64           // 0: there is no such record
+	Value   json.RawMessage            `json:",omitempty"`
+	Below   map[string]json.RawMessage `json:",omitempty"` // the records KEY/CHILD, by CHILD
+	Version int64                      // 0: there is no such record
 	Index   int64
 	Era     string
 	Head    api.Revision
