@@ -18,6 +18,12 @@ contents:
   - {src: packaging/systemd/drover.default, dst: /etc/default/drover, type: config|noreplace}
   - {src: packaging/systemd/drover.service, dst: /lib/systemd/system/drover.service, packager: deb}
   - {src: packaging/systemd/drover.service, dst: /usr/lib/systemd/system/drover.service, packager: rpm}
+  - {src: packaging/systemd/drover-replicas.service, dst: /lib/systemd/system/drover-replicas.service, packager: deb}
+  - {src: packaging/systemd/drover-replicas.service, dst: /usr/lib/systemd/system/drover-replicas.service, packager: rpm}
+  - {src: packaging/systemd/scope.conf, dst: /lib/systemd/system/libpod-.scope.d/drover.conf, packager: deb}
+  - {src: packaging/systemd/scope.conf, dst: /usr/lib/systemd/system/libpod-.scope.d/drover.conf, packager: rpm}
+  - {src: packaging/systemd/scope.conf, dst: /lib/systemd/system/docker-.scope.d/drover.conf, packager: deb}
+  - {src: packaging/systemd/scope.conf, dst: /usr/lib/systemd/system/docker-.scope.d/drover.conf, packager: rpm}
   - {src: packaging/firewalld/drover.xml, dst: /usr/lib/firewalld/services/drover.xml}
   - {src: packaging/ufw/drover, dst: /etc/ufw/applications.d/drover, type: config, packager: deb}
   - {src: dist/share/drover.1.gz, dst: /usr/share/man/man1/drover.1.gz}

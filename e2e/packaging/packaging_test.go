@@ -42,10 +42,14 @@ func TestSystemdAcceptsTheUnit(t *testing.T) {
 	if !strings.Contains(unit, "\nKillMode=process\n") {
 		t.Error("without KillMode=process, a restart ends the replicas")
 	}
-	path := filepath.Join(t.TempDir(), "drover.service")
-	must(t, os.WriteFile(path, []byte(strings.ReplaceAll(unit, "/usr/bin/drover", "/bin/true")), 0o644))
+	verify, dir := exec.Command("systemd-analyze", "verify", "--man=no"), t.TempDir()
+	for _, name := range []string{"drover.service", "drover-replicas.service"} {
+		text := strings.ReplaceAll(string(read(t, "packaging/systemd/"+name)), "/usr/bin/drover", "/bin/true")
+		must(t, os.WriteFile(filepath.Join(dir, name), []byte(text), 0o644))
+		verify.Args = append(verify.Args, filepath.Join(dir, name))
+	}
 	// It only warns of an unknown key, and also of other units' faults.
-	if out, err := exec.Command("systemd-analyze", "verify", "--man=no", path).CombinedOutput(); err != nil || strings.Contains(string(out), "drover.service") {
+	if out, err := verify.CombinedOutput(); err != nil || strings.Contains(string(out), "drover") {
 		t.Errorf("%v: %s", err, out)
 	}
 }

@@ -14,6 +14,8 @@ type LogRequest struct {
 	Index   *int   `json:"index,omitempty"` // nil: every replica
 	// Tail is how many lines of each replica to begin with; nil: all.
 	Tail *int `json:"tail,omitempty"`
+	// Since leaves out earlier lines.
+	Since time.Time `json:"since,omitzero"`
 	// Cursors are those of the earlier answers, a later one replacing its namesake.
 	Cursors map[string]int64 `json:"cursors,omitempty"`
 }

@@ -22,5 +22,6 @@ func newWorkerCommand() *cobra.Command            { return linuxOnly("worker") }
 func newStoreProcessCommand() *cobra.Command      { return linuxOnly("store-process") }
 func newPrivilegedProcessCommand() *cobra.Command { return linuxOnly("privileged-process") }
 func newWebProcessCommand() *cobra.Command        { return linuxOnly("web-process") }
+func newStopReplicasCommand() *cobra.Command      { return linuxOnly("stop-replicas") }
 func newGuardCommand() *cobra.Command             { return linuxOnly("guard") }
 func newKubeProcessCommand() *cobra.Command       { return linuxOnly("kube-process") }

@@ -24,6 +24,7 @@ var longCommands = map[string]string{
 	"scale":          "waiting for every node to run the config",
 	"move":           "handing the address over",
 	"drain":          "handing the node's addresses over",
+	"stop-replicas":  "waiting for the replicas to end",
 	"upgrade":        "waiting for the new binary to take over",
 	"forget":         "taking the node out of the store",
 	"doctor":         "probing the machines and the paths between them",

@@ -62,7 +62,7 @@ func newRootCommand() *cobra.Command {
 	group("Start", newDemoCommand(), newInitCommand(), newImportCommand(), newCheckCommand(), newRunCommand(), newUpgradeCommand(), newDoctorCommand())
 	group("Look", newStatusCommand(), newEventsCommand(), newLogsCommand(), newStatsCommand(), newWhatIfCommand(), newConfigCommand(), newDashboardCommand())
 	group("Change", newPlanCommand(), newApplyCommand(), newRollbackCommand(), newScaleCommand(), newMoveCommand(),
-		newDrainCommand(), newResumeCommand(), newForgetCommand(), newAbandonCommand(), newDataCommand(), newBackendCommand())
+		newDrainCommand(), newResumeCommand(), newStopReplicasCommand(), newForgetCommand(), newAbandonCommand(), newDataCommand(), newBackendCommand())
 	group("Store and Kubernetes", newStoreCommand(), newKubeCommand())
 	root.AddCommand(newLoginCommand(), newLogoutCommand(), newVersionCommand(), newSchemaCommand(), newManCommand())
 	root.AddCommand(newWorkerCommand(), newPrivilegedProcessCommand(), newStoreProcessCommand(), newWebProcessCommand(), newKubeProcessCommand(), newGuardCommand())

@@ -31,6 +31,8 @@ type Config struct {
 	Web          Web
 	// Named are the files that the config names, but for the secret.
 	Named []File
+	// EnvFiles are the paths of those among them that hold a variable's value.
+	EnvFiles []string
 	// Warnings are likely slips that do not refuse the file.
 	Warnings Errors
 	// Unsafe are those Warnings of a stored revision that would refuse a file, and

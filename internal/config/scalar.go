@@ -79,7 +79,7 @@ func (v value) duration(fallback, low, high time.Duration) time.Duration {
 	if !ok {
 		return fallback
 	}
-	d, ok := parseDuration(text)
+	d, ok := ParseDuration(text)
 	switch {
 	case ok && d >= low && d <= high:
 		return d
@@ -95,8 +95,8 @@ func (v value) duration(fallback, low, high time.Duration) time.Duration {
 
 var durationPart = regexp.MustCompile(`^([0-9]*\.?[0-9]+)[\s\p{Zs}]*([a-zµμ]+)[\s\p{Zs}]*`)
 
-// parseDuration reads Go's durations, and also days, spaces and units in full.
-func parseDuration(text string) (total time.Duration, ok bool) {
+// ParseDuration reads Go's durations, and also days, spaces and units in full.
+func ParseDuration(text string) (total time.Duration, ok bool) {
 	const longest = 10_000 * day // keeps the sums from overflowing
 	if text == "0" {
 		return 0, true

@@ -54,6 +54,7 @@ type Workload struct {
 	Balanced []string  `json:"balanced,omitempty"`
 	Logs     LogLimits `json:"logs"`
 	Login    *Login    `json:"login,omitempty"`
+	Patience Patience  `json:"patience,omitzero"`
 }
 
 // Program is the part of a service that cannot change without a restart. Its
@@ -74,7 +75,16 @@ type Program struct {
 	Data      bool              `json:"data,omitempty"`
 	Exclusive bool              `json:"exclusive,omitempty"`
 	// StoreCredentials is the folder, among Files, of its credentials for the store.
-	StoreCredentials string `json:"store_credentials,omitempty"`
+	StoreCredentials string        `json:"store_credentials,omitempty"`
+	Limits           ProcessLimits `json:"limits,omitempty"`
+	// SecretEnv are the variables that come from files. Nothing is filled in within them.
+	SecretEnv map[string]string `json:"secret_env,omitempty"`
+}
+
+// Patience is how long a replica may fail its check before it is first restarted. Zero is for ever.
+type Patience struct {
+	NotReady time.Duration `json:"not_ready"` // in a run that has been ready
+	Starting time.Duration `json:"starting"`  // in one that has not
 }
 
 // ServicePort is a port on which a replica listens.

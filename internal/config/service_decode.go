@@ -28,6 +28,7 @@ func (d *decoder) services(v value) {
 		s := Service{Name: e.keyName()}
 		with[s.Name] = f.placement(&s, names)
 		s.Workload = f.workload()
+		s.Patience = f.get("restart_after").patience(s.ReadyTimeout)
 		if f.done() && f.index("command") < 0 && f.index("image") < 0 {
 			e.errorf("needs the key command, or image")
 		}

@@ -49,7 +49,7 @@ func TestAWholeService(t *testing.T) {
 			},
 			Version: "df0d7ae098e8", // must never change: an upgrade would restart every replica
 			Check:   &check, CheckPort: "transport", StopTimeout: 10 * time.Second, DrainTimeout: 30 * time.Second,
-			Balanced: []string{"http"}, Logs: LogLimits{10 << 20, 3}, Login: &Login{"u", "text"},
+			Balanced: []string{"http"}, Logs: LogLimits{10 << 20, 3}, Login: &Login{"u", "text"}, Patience: Patience{time.Minute, 5 * time.Minute},
 		},
 	}
 	if d := diff(want, got); d != "" {
@@ -68,6 +68,7 @@ func TestWhatRestartsAService(t *testing.T) {
 	plain := version("", "/etc", "a")
 	for key, restarts := range map[string]bool{
 		"replicas: 9": false, "where: {zone: a}": false, "check: {http: /}": false, "stop_timeout: 1s": false, "env: {}": false, "data: false": false,
+		"limits: {}": false, "restart_after: never": false, "limits: {core: 0}": true, "env: {A: {file: f}}": true,
 		"env: {A: b}": true, "user: app": true, "dir: /": true, "ports: {b: 1}": true, "resources: {cpu: 1}": true, "data: true": true, "exclusive: true": true,
 	} {
 		if got := version(key, "/etc", "a") != plain; got != restarts {
@@ -110,6 +111,12 @@ func TestServiceErrors(t *testing.T) {
 		{process("files: {/etc/a: f}"), "${FILES}/a"},
 		{process("volumes: a:/b"), "only to a service with an image"},
 		{process("resources: {cpu: NaN}"), "number of cores"},
+		{process("limits: {nofile: unlimited}"), "a whole number from 64"},
+		{process("limits: {nofiles: 1024}"), `did you mean "nofile"?`},
+		{process("limits: {memlock: 65536}"), "unlimited, or a size"},
+		{process("limits: {memlock: -1}"), "unlimited, or a size"},
+		{process("env: {A: {fil: f}}"), `did you mean "file"?`},
+		{process("restart_after: 0"), "1s"},
 		{process("env: [A=b]"), "expected a map"},
 		{process() + "  DB: {command: db}", "only in letter case"},
 		{process() + "balancers: {b: {listen: ':80', backends: {service: s}}}", "has no port"},
@@ -132,5 +139,28 @@ func TestServiceWarnings(t *testing.T) {
 func TestExpand(t *testing.T) {
 	if got := Expand("${A}${A} $A ${B} $${A} $$ ${", map[string]string{"A": "${B}", "B": "b"}); got != "${B}${B} $A b ${A} $$ ${" {
 		t.Errorf("got %q", got)
+	}
+}
+
+func TestAVariableFromAFile(t *testing.T) {
+	text := process("env: {PASSWORD: {file: f}}")
+	_, clean := parseService(t, text, "/etc", " p${NAME}\n2")
+	if got := clean.SecretEnv["PASSWORD"]; got != " p${NAME}\n2" || clean.Env != nil {
+		t.Errorf("it is %q, beside %v", got, clean.Env)
+	}
+	inUTF16 := "\xff\xfe" + strings.Join(strings.Split(" p${NAME}\r\n2\r\n", ""), "\x00") + "\x00"
+	for _, saved := range []string{" p${NAME}\n2\n", " p${NAME}\n2\n\n", "\ufeff p${NAME}\r\n2\r\n", inUTF16} {
+		if _, s := parseService(t, text, "/etc", saved); s.Version != clean.Version {
+			t.Errorf("%q reads as %q", saved, s.SecretEnv["PASSWORD"])
+		}
+	}
+	if _, s := parseService(t, text, "/etc", "other"); s.Version == clean.Version {
+		t.Error("a new value would not roll out")
+	}
+	for saved, want := range map[string]string{"\r\n": "is empty", "sesame\x00": "not text", "sesame\xff": "not text", strings.Repeat("sesame", 11000): "64 KiB"} {
+		_, err := Parse(Bundle{Main: []byte(text), Files: map[string][]byte{"f": []byte(saved)}}, "/etc")
+		if err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "sesame") {
+			t.Errorf("want %q, got %v", want, err)
+		}
 	}
 }

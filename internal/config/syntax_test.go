@@ -90,12 +90,12 @@ func TestDurations(t *testing.T) {
 		"0": 0, "5s": 5 * time.Second, "5\u00a0S": 5 * time.Second, "40 ms": 40 * time.Millisecond,
 		"1.5d": 36 * time.Hour, "2 hours 1min": 121 * time.Minute, "500us": 500 * time.Microsecond,
 	} {
-		if got, ok := parseDuration(text); !ok || got != want {
+		if got, ok := ParseDuration(text); !ok || got != want {
 			t.Errorf("%q: got %v, %v, want %v", text, got, ok, want)
 		}
 	}
 	for _, text := range []string{"5", "s", "1,5s", "1 000 ms", "1m30", "1 month", "999999999999d"} {
-		if got, ok := parseDuration(text); ok {
+		if got, ok := ParseDuration(text); ok {
 			t.Errorf("%q: got %v, want a refusal", text, got)
 		}
 	}

@@ -11,6 +11,7 @@ import (
 	"strings"
 	"time"
 	"unicode"
+	"unicode/utf8"
 
 	imageref "github.com/distribution/reference"
 
@@ -29,7 +30,7 @@ func (f *fields) workload() (w Workload) {
 		w.Dir, _ = dirAt.filePath()
 		dirAt.checkVariables(w.Dir, w.Program)
 	}
-	w.Env = f.get("env").environment(w.Program)
+	w.Env, w.SecretEnv = f.get("env").environment(w.Program)
 	w.Files = f.get("files").replicaFiles(imageAt.given())
 	w.StoreCredentials = f.get("store_credentials").credentialsFolder(w.Files, imageAt.given())
 	for _, item := range only(f.get("volumes")).list() {
@@ -43,6 +44,7 @@ func (f *fields) workload() (w Workload) {
 	}
 	w.Login = only(f.get("login")).login()
 	w.Resources = f.get("resources").resources()
+	w.Limits = f.get("limits").processLimits()
 	w.Data = f.get("data").boolean(false)
 	w.Exclusive = f.get("exclusive").boolean(false)
 	w.Version = w.Digest()
@@ -80,13 +82,18 @@ func (v value) replicaCommand(p Program) []string {
 
 var userPattern = regexp.MustCompile(`^[\w][\w.@$-]*(:[\w][\w.@$-]*)?$`)
 
-func (v value) environment(p Program) (env map[string]string) {
+func (v value) environment(p Program) (env, secret map[string]string) {
 	for _, e := range v.optional().entries("a map from variables to their values") {
 		switch {
 		case e.key == "" || strings.ContainsFunc(e.key, func(r rune) bool { return r == '=' || unicode.IsSpace(r) || unicode.IsControl(r) }):
 			e.errorf("a variable's name cannot be empty, or have `=` or a space; write {NAME: value}")
+		case e.is(mapNode):
+			if secret == nil {
+				secret = map[string]string{}
+			}
+			secret[e.key] = e.valueFromFile()
 		case !e.is(scalarNode):
-			e.mismatch(`text, in quotes if need be; "" is the empty text`)
+			e.mismatch(`text, in quotes if need be, or {file: PATH}; "" is the empty text`)
 		case strings.ContainsRune(e.node.text, 0):
 			e.errorf("a variable cannot have a NUL character")
 		default:
@@ -97,7 +104,41 @@ func (v value) environment(p Program) (env map[string]string) {
 			e.checkVariables(e.node.text, p)
 		}
 	}
-	return env
+	return env, secret
+}
+
+// maxVariable is half of what Linux allows one variable (execve(2), MAX_ARG_STRLEN).
+const maxVariable = 64 << 10
+
+// valueFromFile reads {file: PATH}. No error may quote the file.
+func (v value) valueFromFile() string {
+	f := v.fields("{file: PATH}")
+	fileAt := f.require("file")
+	file := fileAt.textFile()
+	f.done()
+	if file == nil {
+		return ""
+	}
+	v.d.cfg.EnvFiles = append(v.d.cfg.EnvFiles, file.Path)
+	text := strings.ReplaceAll(strings.TrimRight(string(file.Data), "\r\n"), "\r\n", "\n")
+	switch {
+	case text == "":
+		fileAt.errorf(`%s is empty; for an empty value write %s: ""`, file.Path, v.key)
+	case strings.ContainsRune(text, 0) || !utf8.ValidString(text):
+		fileAt.errorf("%s is not text in UTF-8; save it as that, or give it to the service under `files`", file.Path)
+	case len(text) > maxVariable:
+		fileAt.errorf("%s has more than the %d KiB that a variable may have; give it to the service under `files`", file.Path, maxVariable>>10)
+	}
+	return text
+}
+
+// patience reads restart_after. A start gets longer, as it may have data to recover.
+func (v value) patience(readyTimeout time.Duration) Patience {
+	if v.isWord("never") {
+		return Patience{}
+	}
+	after := v.duration(time.Minute, time.Second, day)
+	return Patience{NotReady: after, Starting: max(5*after, readyTimeout)}
 }
 
 func (v value) replicaFiles(container bool) (files map[string][]byte) {

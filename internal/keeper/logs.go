@@ -30,6 +30,7 @@ func (n *node) logs(ctx context.Context, request api.LogRequest) (api.Logs, erro
 		all.Lines, all.More = append(all.Lines, r.answer.Lines...), all.More || r.answer.More
 		maps.Copy(all.Cursors, r.answer.Cursors)
 	}
+	all.Lines = slices.DeleteFunc(all.Lines, func(line api.LogLine) bool { return line.Time.Before(request.Since) })
 	slices.SortStableFunc(all.Lines, func(a, b api.LogLine) int { return a.Time.Compare(b.Time) })
 	// A service that has left the config may still have logs, and so cursors
 	// besides the one of each node.

@@ -42,9 +42,12 @@ func (s *slot) draft() *guard.Launch {
 func (s *slot) command(want *goal) (again time.Duration) {
 	order := guard.Order{ReadyRun: s.ready.readyRun(), Stop: s.ordered.Stop || s.report.Stop}
 	launch := s.launch()
+	if want != nil && s.runner.halting.Load() {
+		order.Lease = want.lease // it has all of its time to stop
+	}
 	switch {
 	case order.Stop:
-	case want == nil || s.runner.opts.NoExec:
+	case want == nil || s.runner.opts.NoExec || s.runner.halting.Load():
 		if s.leaving.IsZero() {
 			s.leaving = time.Now()
 		}
@@ -53,6 +56,7 @@ func (s *slot) command(want *goal) (again time.Duration) {
 		}
 	default:
 		s.leaving, order.Lease = time.Time{}, want.lease
+		again = s.revive(&order)
 	}
 	switch {
 	case order.Stop && s.launched == nil:

@@ -70,6 +70,21 @@ func TestContainers(t *testing.T) {
 		}
 	})
 
+	t.Run("limits, a variable from a file, and the stop of a wrapper's child", func(t *testing.T) {
+		n := newNode(t)
+		w := n.app("image: "+image, "limits: {nofile: 2000, memlock: 0, core: 0}", "env: {PASSWORD: {file: password}}", "stop_timeout: 45m",
+			script(`echo $PASSWORD; sh -c 'trap "busybox sleep 1; echo flushed; exit" TERM; (`+showLimits+`) & wait'; echo done`))
+		n.set(w)
+		n.await(w, runner.Ready)
+		n.awaitLog("out sesame\nout limits 2000 2000 0 0 0")
+		if told := engine.Run("inspect", "--format={{.Config.StopTimeout}}", engine.Run("ps", "--quiet")); told != "2700" {
+			t.Errorf("the engine would give it %s seconds", told)
+		}
+		if stopped, err := runner.Halt(t.Context(), n.dir+"/data", true); stopped != 1 || err != nil || !strings.Contains(n.log(), "out flushed") {
+			t.Errorf("a shutdown has stopped %d: %v", stopped, err)
+		}
+	})
+
 	t.Run("its check runs in it", func(t *testing.T) {
 		n := newNode(t)
 		data := n.dir + "/data/replica-data/app/0"

@@ -27,6 +27,8 @@ func (s *slot) describe() Replica {
 		d.State, d.Reason = Waiting, "it was not running when the node started"
 	case s.guardConn == nil && s.record.Wanted:
 		d.State, d.Reason = Restarting, "its guard has ended"
+	case s.reviving():
+		d.State, d.Reason = Restarting, s.ordered.End.Reason
 	case s.guardConn == nil, s.ordered.Stop, report.Stop, phase == guard.Done:
 		d.State, d.Reason = Stopping, ""
 	case phase == guard.Ending:
@@ -54,7 +56,7 @@ func (s *slot) describe() Replica {
 // show publishes a state.
 func (s *slot) show(next Replica) {
 	was, opts := s.shown, s.runner.opts
-	next.Key, next.Since, next.Reason, next.Warning = s.key, was.Since, oneLine(next.Reason), oneLine(next.Warning)
+	next.Key, next.Since, next.Reason, next.Warning = s.key, was.Since, s.printable(next.Reason), s.printable(next.Warning)
 	next.Fence = cmp.Or(next.Fence, s.record.Replica.Fence)
 	if next.State != was.State {
 		next.Since = time.Now()
@@ -73,6 +75,8 @@ func (s *slot) show(next Replica) {
 		event(notice.ReplicaReady, "is ready")
 	case next.State == NotReady:
 		event(notice.ReplicaNotReady, "is not ready: %s")
+	case next.State == Restarting && s.reviving():
+		event(notice.ReplicaStopping, "is restarted, as %s")
 	case next.State == Restarting && s.guardConn != nil:
 		event(notice.ReplicaExited, "%s")
 	case next.State == Failed:
@@ -80,6 +84,11 @@ func (s *slot) show(next Replica) {
 	case next.State == Stopping && next.Reason != "":
 		event(notice.ReplicaStopping, "is stopping, as %s")
 	}
+}
+
+// printable is oneLine for text that may quote the replica.
+func (s *slot) printable(text string) string {
+	return oneLine(guard.Conceal(text, s.workload().SecretEnv))
 }
 
 // oneLine makes text from a program fit for a status line.

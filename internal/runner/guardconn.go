@@ -30,6 +30,7 @@ type guardConn struct {
 	conn    net.Conn
 	pending chan struct{}
 	heard   chan struct{} // closed at the first report, or at the end
+	over    chan struct{} // closed at the end
 
 	mu     sync.Mutex
 	order  guard.Order // the next to send
@@ -40,16 +41,15 @@ type guardConn struct {
 // dial returns nil if the folder has no living guard. changed is called for each
 // report, and when the guard has ended.
 func dial(dir string, changed func()) (l *guardConn, err error) {
-	l = &guardConn{pending: make(chan struct{}, 1), heard: make(chan struct{})}
+	l = &guardConn{pending: make(chan struct{}, 1), heard: make(chan struct{}), over: make(chan struct{})}
 	l.conn, err = disk.Dial(context.Background(), filepath.Join(dir, socketFile))
 	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ECONNREFUSED) {
 		return nil, nil
 	} else if err != nil {
 		return nil, err
 	}
-	over := make(chan struct{})
-	go l.write(over)
-	go l.read(over, changed)
+	go l.write()
+	go l.read(changed)
 	return l, nil
 }
 
@@ -71,7 +71,7 @@ func spawn(dir string, key Key) error {
 	return child.Detach(socket, GuardCommand, key.Name()) // its connection waits for it
 }
 
-func (l *guardConn) read(over chan<- struct{}, changed func()) {
+func (l *guardConn) read(changed func()) {
 	heard := sync.OnceFunc(func() { close(l.heard) })
 	var process *os.Process
 	for decoder := json.NewDecoder(l.conn); ; {
@@ -89,7 +89,7 @@ func (l *guardConn) read(over chan<- struct{}, changed func()) {
 		changed()
 	}
 	l.close()
-	close(over)
+	close(l.over)
 	l.mu.Lock()
 	l.ended = true
 	l.mu.Unlock()
@@ -103,10 +103,10 @@ func (l *guardConn) read(over chan<- struct{}, changed func()) {
 	}
 }
 
-func (l *guardConn) write(over <-chan struct{}) {
+func (l *guardConn) write() {
 	for encoder := json.NewEncoder(l.conn); ; {
 		select {
-		case <-over:
+		case <-l.over:
 			return
 		case <-l.pending:
 		}

@@ -16,7 +16,8 @@ const noExecReason = "the node was started with --no-exec"
 func (r *Runner) Capacity() config.Resources { return cgroup.Find().Capacity() }
 
 // Unable says, by service name, why this node cannot run a service: --no-exec,
-// or a missing program, user or engine. It may take two seconds.
+// a missing user or engine, or a program that cannot run here.
+// It may take two seconds.
 func (r *Runner) Unable(ctx context.Context, services []config.Service) map[string]string {
 	noEngine := sync.OnceValue(func() error {
 		ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
@@ -40,6 +41,20 @@ func (r *Runner) Unable(ctx context.Context, services []config.Service) map[stri
 		}
 		if err != nil {
 			reasons[s.Name] = oneLine(err.Error())
+		}
+	}
+	return reasons
+}
+
+// Unenforced says, by service name, which limits this node cannot set. It could run the service without them.
+func (r *Runner) Unenforced(services []config.Service) map[string]string {
+	reasons := map[string]string{}
+	for _, s := range services {
+		if r.opts.NoExec || s.Resources == (config.Resources{}) && s.Limits == nil {
+			continue
+		}
+		if reason := r.sample(s).Unenforced(); reason != "" {
+			reasons[s.Name] = oneLine(reason)
 		}
 	}
 	return reasons

@@ -18,6 +18,9 @@ func Logs(dataDir, node string, request api.LogRequest) api.Logs {
 		if _, asked := request.Cursors[node]; !known && !asked && request.Tail != nil {
 			offset = logs.Tail(dir, *request.Tail)
 		}
+		if !known && !request.Since.IsZero() {
+			offset = max(offset, logs.Since(dir, request.Since))
+		}
 		lines, next, more := logs.Read(dir, offset)
 		answer.Cursors[name], answer.More = next, answer.More || more
 		for _, line := range lines {

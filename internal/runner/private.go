@@ -24,7 +24,7 @@ func (r *Runner) Configure(cfg *config.Config) {
 	}
 	files := &configFiles{cfg: cfg}
 	for _, file := range cfg.Named {
-		if bytes.Contains(file.Data, []byte("PRIVATE KEY-----")) {
+		if bytes.Contains(file.Data, []byte("PRIVATE KEY-----")) || slices.Contains(cfg.EnvFiles, file.Path) {
 			files.keys = append(files.keys, file)
 		} else {
 			files.others = append(files.others, file)

@@ -216,6 +216,7 @@ func TestPorts(t *testing.T) {
 	auto := n.app(server, "port: auto")
 	n.set(auto)
 	before := n.await(auto, runner.Ready)
+	labtest.Eventually(t, "the other to end", func() bool { return len(n.Replicas()) == 1 })
 	n.stop()
 	n.signalGuard(syscall.SIGKILL)
 	awaitEnd(t, before.PID)

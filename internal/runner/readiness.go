@@ -26,6 +26,8 @@ const (
 type verdict struct {
 	ready, wasReady bool
 	reason          string
+	// untried says that the check cannot be run, which is not the replica's fault.
+	untried bool
 }
 
 // readiness follows the check of the replica's current run.
@@ -89,24 +91,26 @@ func (s *slot) watchReadiness(ctx context.Context) {
 	r.begin(r.run, r.verdict())
 	r.subject = subjectOf(launch)
 	ctx, r.cancel = context.WithCancel(ctx)
-	check := launch.Workload.Check
+	check, untried := launch.Workload.Check, new(atomic.Bool)
 	if check != nil && check.Kind == config.CheckCommand {
 		check = new(*check)
-		check.Run = commandOf(launch, r.latest)
+		check.Run = commandOf(launch, r.latest, untried)
 	}
-	go follow(ctx, check, r.subject.target, r.latest, s.poke)
+	go follow(ctx, check, r.subject.target, r.latest, untried, s.poke)
 }
 
 // commandOf runs a replica's check. A container serves on while its engine is away,
 // so one that is ready stays so.
-func commandOf(launch *guard.Launch, latest *atomic.Pointer[verdict]) func(context.Context, []string) (string, error) {
+func commandOf(launch *guard.Launch, latest *atomic.Pointer[verdict], untried *atomic.Bool) func(context.Context, []string) (string, error) {
 	run := launch.CheckCommand()
 	return func(ctx context.Context, env []string) (string, error) {
 		output, err := run(ctx, env)
-		if _, untried := errors.AsType[guard.NoEngineError](err); untried && latest.Load().ready {
+		_, noEngine := errors.AsType[guard.NoEngineError](err)
+		untried.Store(noEngine)
+		if noEngine && latest.Load().ready {
 			return "", nil
 		}
-		return output, err
+		return guard.Conceal(output, launch.Workload.SecretEnv), err
 	}
 }
 
@@ -127,10 +131,10 @@ func subjectOf(l *guard.Launch) subject {
 	return s
 }
 
-func follow(ctx context.Context, check *config.Check, target netip.AddrPort, latest *atomic.Pointer[verdict], changed func()) {
+func follow(ctx context.Context, check *config.Check, target netip.AddrPort, latest *atomic.Pointer[verdict], untried *atomic.Bool, changed func()) {
 	record := func(result health.Result) {
 		up := result.State == health.Up
-		v := verdict{ready: up, wasReady: up || latest.Load().wasReady}
+		v := verdict{ready: up, wasReady: up || latest.Load().wasReady, untried: untried.Load()}
 		if !up {
 			v.reason = "its check fails: " + cmp.Or(result.Reason, string(result.State))
 		}

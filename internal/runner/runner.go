@@ -8,6 +8,7 @@ import (
 	"log/slog"
 	"maps"
 	"net/netip"
+	"os"
 	"path/filepath"
 	"slices"
 	"sync"
@@ -43,6 +44,7 @@ type Runner struct {
 	files      atomic.Pointer[configFiles]
 	remembered []Wanted
 	added      chan struct{}
+	halting    atomic.Bool // the haltFile was there at the last look
 
 	mu    sync.Mutex // also guards the shared fields of each slot
 	slots map[Key]*slot
@@ -57,6 +59,7 @@ func New(opts Options, cfg *config.Config) (r *Runner, err error) {
 	}
 	r = &Runner{opts: opts, added: make(chan struct{}, 1), slots: map[Key]*slot{}}
 	r.Configure(cfg)
+	_ = os.Remove(filepath.Join(opts.DataDir, haltFile)) // if it stays, each replica's reason says so
 	var adopting sync.WaitGroup
 	for _, key := range keysIn(filepath.Join(opts.DataDir, opts.slotsDir())) {
 		s := r.newSlot(key)
@@ -76,15 +79,18 @@ func (r *Runner) Run(ctx context.Context) error {
 	var tending sync.WaitGroup
 	defer tending.Wait()
 	for {
+		r.halted()
+		pause := wakeup.Never
 		r.mu.Lock()
 		for _, s := range r.slots {
+			pause = haltPoll
 			if !s.tended {
 				s.tended = true
 				tending.Go(func() { s.tend(ctx) })
 			}
 		}
 		r.mu.Unlock()
-		if !wakeup.Next(ctx, r.added) {
+		if !wakeup.Wait(ctx, r.added, pause) {
 			return nil
 		}
 	}

@@ -57,6 +57,7 @@ type slot struct {
 	untidy  bool
 	leaving time.Time // since when it is not wanted
 	ready   readiness
+	reviver reviver
 }
 
 // newSlot adds a slot. The caller holds r.mu.
@@ -224,6 +225,8 @@ func (s *slot) obstacle(want *goal) (in Replica) {
 		return Replica{State: Stopping}
 	case s.runner.opts.NoExec:
 		return Replica{State: Failed, Reason: noExecReason}
+	case s.runner.halted():
+		return Replica{State: Waiting, Reason: haltedReason}
 	case s.record.Replica.Workload == nil:
 		return Replica{State: Failed, Reason: "its version is no longer in the config, and this node has never run it"}
 	case !s.runner.opts.Address().IsValid():

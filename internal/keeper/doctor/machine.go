@@ -173,7 +173,8 @@ func (c *chart) checkPrograms(self Self) {
 		find("balancers."+b.Name+".check", b.Check.Command)
 	}
 	for _, s := range self.Config.Services {
-		if _, ownPath := s.Env["PATH"]; s.Image == "" && s.Where.Matches(self.Labels) && !ownPath {
+		_, ownPath := s.Env["PATH"]
+		if s.Image == "" && s.Where.Matches(self.Labels) && !ownPath && s.Files[s.Command[0]] == nil {
 			find("services."+s.Name+".command", s.Command)
 		}
 	}

@@ -59,6 +59,16 @@ func write(dir, file, text string) error {
 // Make makes a group with the limits that it can set, and says which it cannot.
 func (t Tree) Make(name string, limits config.Resources) (Group, error) {
 	g := Group{name: name}
+	err := t.each(limits, g.limit)
+	return g, err
+}
+
+// Lacks says for which limits the machine has no controller.
+func (t Tree) Lacks(limits config.Resources) error {
+	return t.each(limits, func(hierarchy, string, int64) error { return nil })
+}
+
+func (t Tree) each(limits config.Resources, set func(h hierarchy, controller string, amount int64) error) error {
 	var problems []error
 	for _, limit := range []struct {
 		controller string
@@ -67,17 +77,18 @@ func (t Tree) Make(name string, limits config.Resources) (Group, error) {
 		if limit.amount == 0 {
 			continue
 		}
-		if err := g.limit(t[limit.controller], limit.controller, limit.amount); err != nil {
+		err := errors.New("this machine has no such cgroup controller")
+		if h, has := t[limit.controller]; has {
+			err = set(h, limit.controller, limit.amount)
+		}
+		if err != nil {
 			problems = append(problems, fmt.Errorf("its %s is not limited: %w", limit.controller, err))
 		}
 	}
-	return g, errors.Join(problems...)
+	return errors.Join(problems...)
 }
 
 func (g *Group) limit(h hierarchy, controller string, amount int64) error {
-	if h.root == "" {
-		return errors.New("this machine has no such cgroup controller")
-	}
 	dir := h.dir(g.name)
 	if h.v2 {
 		if err := h.handDown(controller, dir); err != nil {

@@ -5,8 +5,11 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"math"
 	"os"
+	"slices"
 	"strconv"
+	"strings"
 	"sync/atomic"
 	"syscall"
 	"time"
@@ -16,6 +19,7 @@ import (
 	"github.com/moby/moby/api/types/container"
 	"github.com/moby/moby/api/types/network"
 	"github.com/moby/moby/client"
+	"golang.org/x/sys/unix"
 
 	"drover/internal/config"
 	"drover/internal/runner/proc"
@@ -30,13 +34,19 @@ type Spec struct {
 	Network                string            // empty: the host's
 	Publish                map[uint16]uint16 // the container's ports, by the node's
 	Resources              config.Resources
+	Limits                 config.ProcessLimits
+	StopTimeout            time.Duration // for when the engine stops it
 	Stdout, Stderr         io.Writer
 }
 
 // Container is one run of a Spec.
 type Container struct {
+	// Warning is what the engine has left out of the Spec, if anything.
+	Warning error
+
 	status *int
 	engine *Engine
+	ended  chan struct{}
 	spec   Spec
 	id     string
 	copied chan struct{} // closed when its output has ended
@@ -55,6 +65,7 @@ func (e *Engine) Create(ctx context.Context, spec Spec) (*Container, error) {
 	settings := &container.Config{
 		Image: spec.Image, Cmd: spec.Command, Env: spec.Env, User: spec.User, WorkingDir: spec.Dir, Labels: spec.Labels,
 		AttachStdout: true, AttachStderr: true, ExposedPorts: network.PortSet{},
+		StopTimeout: new(int(math.Ceil(spec.StopTimeout.Seconds()))),
 	}
 	host := &container.HostConfig{
 		Binds: spec.Binds, NetworkMode: container.NetworkMode(cmp.Or(spec.Network, "host")), PortBindings: network.PortMap{},
@@ -63,6 +74,12 @@ func (e *Engine) Create(ctx context.Context, spec Spec) (*Container, error) {
 	}
 	if milli := spec.Resources.MilliCPU; milli > 0 {
 		host.CPUPeriod, host.CPUQuota = 100_000, milli*100
+	}
+	for limit, amount := range spec.Limits {
+		if amount == config.Unlimited {
+			amount = -1
+		}
+		host.Ulimits = append(host.Ulimits, &container.Ulimit{Name: string(limit), Soft: amount, Hard: amount})
 	}
 	for outside, inside := range spec.Publish {
 		for _, protocol := range []network.IPProtocol{network.TCP, network.UDP} {
@@ -77,7 +94,10 @@ func (e *Engine) Create(ctx context.Context, spec Spec) (*Container, error) {
 	if err != nil {
 		return nil, err
 	}
-	c := &Container{engine: e, spec: spec, id: created.ID}
+	c := &Container{engine: e, spec: spec, id: created.ID, ended: make(chan struct{})}
+	if len(created.Warnings) > 0 {
+		c.Warning = fmt.Errorf("the container engine warns: %s", strings.Join(created.Warnings, " "))
+	}
 	if found, err := e.api.ContainerInspect(ctx, c.id, client.ContainerInspectOptions{}); err == nil && found.Container.Config != nil {
 		c.stopSignal = found.Container.Config.StopSignal
 	}
@@ -131,14 +151,27 @@ func (c *Container) PID() int {
 
 // Terminate sends the image's stop signal. It does not block.
 func (c *Container) Terminate() {
+	plain := slices.Contains([]string{"", "15", "TERM"}, strings.TrimPrefix(strings.ToUpper(c.stopSignal), "SIG"))
+	if plain && c.first != nil && c.first.Signal(syscall.Signal(0)) == nil {
+		go proc.Stop(c.first.Pid, c.first.Pid, c.ended)
+		return
+	}
 	go func() {
 		ctx, cancel := context.WithTimeout(context.Background(), 5*time.Second)
 		defer cancel()
 		_, err := c.engine.api.ContainerKill(ctx, c.id, client.ContainerKillOptions{Signal: cmp.Or(c.stopSignal, "SIGTERM")})
 		if err != nil && c.first != nil {
-			_ = c.first.Signal(syscall.SIGTERM) // it may have ended
+			_ = c.first.Signal(signalNamed(c.stopSignal)) // it may have ended
 		}
 	}()
+}
+
+// signalNamed reads an image's stop signal. One that it does not know is SIGTERM.
+func signalNamed(name string) syscall.Signal {
+	if number, err := strconv.Atoi(name); err == nil {
+		return syscall.Signal(number)
+	}
+	return cmp.Or(unix.SignalNum("SIG"+strings.TrimPrefix(strings.ToUpper(name), "SIG")), syscall.SIGTERM)
 }
 
 // Kill ends the container. It does not block.
@@ -161,6 +194,7 @@ func (c *Container) Kill() {
 // Wait returns once the container has ended, and says how. It outlasts a
 // restart of the engine.
 func (c *Container) Wait() string {
+	defer close(c.ended)
 	const pause = 250 * time.Millisecond
 	for {
 		select {

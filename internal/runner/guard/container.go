@@ -50,7 +50,10 @@ func (l life) startContainer(ctx context.Context, launch *Launch) (_ instance, e
 	}
 	spec := launch.spec()
 	spec.Stdout, spec.Stderr = c.output[0], c.output[1]
+	var lowered error
+	spec.Limits, lowered = launch.limits()
 	if c.Container, err = c.engine.Create(ctx, spec); err == nil {
+		l.tell(func(r *Report) { r.Warning = sayAll(lowered, c.Warning) })
 		if err = ctx.Err(); err == nil {
 			err = c.Start()
 		}
@@ -72,7 +75,7 @@ func (l *Launch) spec() engine.Spec {
 		Name: l.containerName(), Image: w.Image, User: w.User, Dir: l.Expand(w.Dir)[0],
 		Command: l.Expand(w.Command...), Env: l.environment(map[string]string{}),
 		Labels:  map[string]string{"drover.service": l.Service, "drover.index": strconv.Itoa(l.Index), "drover.node": l.Node},
-		Network: w.Network, Publish: map[uint16]uint16{}, Resources: w.Resources,
+		Network: w.Network, Publish: map[uint16]uint16{}, Resources: w.Resources, StopTimeout: w.StopTimeout,
 	}
 	for _, port := range w.Ports {
 		number := l.Ports[port.Name]

@@ -7,9 +7,9 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"strings"
 	"syscall"
 
+	"drover/internal/runner/binfmt"
 	"drover/internal/sandbox"
 )
 
@@ -59,9 +59,8 @@ func (l *Launch) writeFiles(a account, dirMode, fileMode fs.FileMode) error {
 		if err := errors.Join(os.MkdirAll(filepath.Dir(path), 0o700), os.WriteFile(path, data, 0o600)); err != nil {
 			return err
 		}
-		// A script can be the command.
 		made[path] = fileMode
-		if strings.HasPrefix(string(data), "#!") {
+		if binfmt.IsProgram(data) {
 			made[path] |= fileMode & 0o444 >> 2
 		}
 		for dir := filepath.Dir(path); len(dir) > len(l.filesDir()); dir = filepath.Dir(dir) {

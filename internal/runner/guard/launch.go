@@ -124,6 +124,7 @@ func (l *Launch) environment(env map[string]string) (list []string) {
 	for name, text := range l.Workload.Env {
 		env[name] = config.Expand(text, values)
 	}
+	maps.Copy(env, l.Workload.SecretEnv)
 	for _, name := range slices.Sorted(maps.Keys(env)) {
 		list = append(list, name+"="+env[name])
 	}

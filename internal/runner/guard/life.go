@@ -117,6 +117,7 @@ type term struct {
 	launch *Launch
 	lease  Instant
 	began  Instant
+	run    int     // its number, once it has started
 	ended  string  // why it must end; empty: it need not
 	killAt Instant // once ended
 }
@@ -132,6 +133,8 @@ func (t *term) update(o orders) {
 		t.ended = over
 	case o.stop:
 		t.ended = "it is no longer wanted here"
+	case t.run != 0 && o.end.Run == t.run:
+		t.ended = o.end.Reason
 	case o.launch.Fence != t.launch.Fence:
 		t.ended = "it has a new fencing number"
 	case !orders{launch: t.launch, lease: t.lease}.leased():
@@ -186,11 +189,14 @@ func (l life) run(o orders) (ordered bool) {
 			l.note("it would outlive its lease if this guard were killed too: %v", err)
 		}
 	}
-	l.tell(func(r *Report) { r.Phase, r.Reason, r.PID, r.Run = Running, "", replica.PID(), r.Run+1 })
+	l.tell(func(r *Report) {
+		r.Phase, r.Reason, r.PID, r.Run = Running, "", replica.PID(), r.Run+1
+		t.run = r.Run
+	})
 	exit := l.watch(t, replica, backstop)
 	l.note("%s", exit)
 	if last := l.log.Last(); last != "" && t.ended == "" {
-		exit += "; its last line: " + last
+		exit += "; its last line: " + Conceal(last, o.launch.Workload.SecretEnv)
 	}
 	l.tell(func(r *Report) {
 		r.PID, r.Status = 0, replica.Status()

@@ -109,7 +109,9 @@ func (l *Launch) locate(words []string) (paths []string) {
 	values, dir := map[string]string{}, l.workDir()
 	for _, variable := range l.processEnvironment(account{home: l.homeDir()}) {
 		name, value, _ := strings.Cut(variable, "=")
-		values[name] = value
+		if _, secret := l.Workload.SecretEnv[name]; !secret { // the paths may be shown
+			values[name] = value
+		}
 	}
 	for _, word := range words {
 		if rest, ok := strings.CutPrefix(word, "~/"); ok {

@@ -8,8 +8,6 @@ import (
 	"io"
 	"io/fs"
 	"os"
-	"os/exec"
-	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
@@ -28,24 +26,6 @@ import (
 
 const defaultPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
-// Runnable says why this machine cannot run a process, as far as that can be
-// told without trying.
-func (l *Launch) Runnable() error {
-	w := l.Workload
-	user, err := l.availableUser()
-	if err != nil || len(w.Command) > 0 && strings.Contains(w.Command[0], "${") {
-		return err
-	}
-	path, err := l.program()
-	if err != nil || !w.Sandboxed() {
-		return err
-	}
-	if needs := l.bareView(user).Denies(sandbox.Run, path); len(needs) > 0 {
-		return advise(needs[0])
-	}
-	return nil
-}
-
 // availableUser fails if the process's user cannot be had. It returns that of a sandbox.
 func (l *Launch) availableUser() (sandbox.User, error) {
 	if l.Workload.Sandboxed() {
@@ -58,40 +38,24 @@ func (l *Launch) availableUser() (sandbox.User, error) {
 	return 0, err
 }
 
-// program returns the path of the file to execute.
-func (l *Launch) program() (string, error) { return l.find(l.Workload.Command) }
-
-// find returns the path of a command's program.
-func (l *Launch) find(command []string) (string, error) {
-	if len(command) == 0 {
-		return "", errors.New("the service has no command")
-	}
-	name := l.Expand(command[0])[0]
-	if strings.Contains(name, "/") {
-		name = l.path(command[0])
-	}
-	path, err := l.lookPath(name)
-	switch {
-	case errors.Is(err, exec.ErrNotFound):
-		return "", fmt.Errorf("the program %s is not in drover's PATH", name)
-	case errors.Is(err, fs.ErrNotExist):
-		return "", fmt.Errorf("the program %s does not exist", name)
-	case err != nil:
-		return "", fmt.Errorf("the program %s cannot be run: %w", name, errors.Unwrap(err))
-	}
-	return filepath.Abs(path)
-}
-
 // process is a program and all that it starts.
 type process struct {
 	pid        int
 	terminated atomic.Bool
 	exit       chan string
 	status     *int
+	reaped     chan struct{} // closed when all of it has ended
 	output     sync.WaitGroup
 }
 
 func (l *Launch) workDir() string { return l.path(cmp.Or(l.Workload.Dir, "${"+config.EnvFiles+"}")) }
+
+func checkWorkDir(dir string) error {
+	if info, err := os.Stat(dir); err != nil || !info.IsDir() {
+		return fmt.Errorf("its working folder %s does not exist", dir)
+	}
+	return nil
+}
 
 func searchPath() string { return cmp.Or(os.Getenv("PATH"), defaultPath) }
 
@@ -116,10 +80,10 @@ func (l life) startProcess(ctx context.Context, launch *Launch) (instance, error
 		return nil, err
 	}
 	dir := launch.workDir()
-	if info, err := os.Stat(dir); err != nil || !info.IsDir() {
-		return nil, fmt.Errorf("its working folder %s does not exist", dir)
+	if err := checkWorkDir(dir); err != nil {
+		return nil, err
 	}
-	p := &process{exit: make(chan string, 1)}
+	p := &process{exit: make(chan string, 1), reaped: make(chan struct{})}
 	attr := &os.ProcAttr{
 		Dir: dir, Files: []*os.File{os.Stdin}, Env: launch.processEnvironment(account),
 		Sys: &syscall.SysProcAttr{Setsid: true, Pdeathsig: syscall.SIGKILL},
@@ -134,7 +98,7 @@ func (l life) startProcess(ctx context.Context, launch *Launch) (instance, error
 	}
 	tree := cgroup.Find()
 	group, unlimited := tree.Make(launch.name(), w.Resources)
-	warning := launch.warning(account, unlimited)
+	warning := launch.warning(account, errors.Join(unlimited, launch.takeLimits()))
 	l.tell(func(r *Report) { r.Warning = warning })
 	start := func() error {
 		if err := errors.Join(ctx.Err(), account.enter(attr.Sys)); err != nil {
@@ -147,18 +111,21 @@ func (l life) startProcess(ctx context.Context, launch *Launch) (instance, error
 		}
 		return err
 	}
-	started, reaped := make(chan error), make(chan struct{})
+	started := make(chan error)
 	go sandbox.OnOwnThread(func() { // the process dies with this thread
 		err := group.Start(attr.Sys, start)
 		started <- err
 		if err == nil && account.view != nil {
-			l.keepHidden(reaped)
+			l.keepHidden(p.reaped)
 		}
-		<-reaped
+		<-p.reaped
 	})
 	if err := <-started; err != nil {
-		close(reaped)
+		close(p.reaped)
 		tree.Remove(launch.name())
+		if cause := launch.Runnable(); cause != nil { // the kernel's error names neither the file nor the cause
+			return nil, cause
+		}
 		if errors.Is(err, fs.ErrPermission) && account.credential != nil {
 			err = fmt.Errorf("%w; the user %s must be able to run it, and to reach %s", err, account.name, dir)
 		}
@@ -168,7 +135,7 @@ func (l life) startProcess(ctx context.Context, launch *Launch) (instance, error
 	l.note("started as process %d", p.pid)
 	go func() {
 		exit := p.reap()
-		close(reaped)
+		close(p.reaped)
 		release()
 		if group.OutOfMemory() {
 			exit += ", after reaching its memory limit"
@@ -190,6 +157,11 @@ func (l *Launch) warning(a account, unlimited error) string {
 		}
 		problems = append(problems, a.view.User.Weakness())
 	}
+	return sayAll(problems...)
+}
+
+// sayAll puts problems, of which any may be nil, into one line.
+func sayAll(problems ...error) string {
 	if err := errors.Join(problems...); err != nil {
 		return strings.ReplaceAll(err.Error(), "\n", "; ")
 	}
@@ -255,7 +227,7 @@ func (p *process) Status() *int { return p.status }
 
 func (p *process) Terminate() {
 	p.terminated.Store(true)
-	proc.SignalDescendants(syscall.SIGTERM, syscall.SIGCONT)
+	go proc.Stop(p.pid, os.Getpid(), p.reaped)
 }
 
 func (p *process) Kill() { proc.SignalDescendants(syscall.SIGKILL) }

@@ -18,7 +18,10 @@ import (
 )
 
 // Protocol is the version of Order and Report.
-const Protocol = 2
+const Protocol = 3
+
+// EndsRunsFrom is the first Protocol whose guards obey Order.End.
+const EndsRunsFrom = 3
 
 // SandboxesFrom is the first Protocol whose guards have a sandbox. An earlier one
 // starts a process that names no user as root.
@@ -95,8 +98,16 @@ type Order struct {
 	Lease Instant `json:"lease,omitempty"`
 	// ReadyRun is the run that passes its check, kept for the next keeper.
 	ReadyRun int `json:"ready_run,omitempty"`
+	// End ends one run, after which the replica starts again.
+	End End `json:"end,omitzero"`
 	// Stop ends the replica and then the guard. It cannot be taken back.
 	Stop bool `json:"stop,omitempty"`
+}
+
+// End names a run that is to end.
+type End struct {
+	Run    int    `json:"run"`
+	Reason string `json:"reason"`
 }
 
 // Phase is what a guard is doing.

@@ -27,6 +27,7 @@ type guard struct {
 	launch  *Launch
 	lease   Instant // of launch.Fence
 	stop    bool
+	end     End
 	report  Report
 	changed chan struct{} // closed and replaced when report changes
 	talking sync.WaitGroup
@@ -135,6 +136,7 @@ func (g *guard) obey(order Order) {
 		g.launch = order.Launch
 	}
 	g.lease, g.stop = max(g.lease, order.Lease), g.stop || order.Stop
+	g.end = order.End
 	g.report.ReadyRun, g.report.Stop = order.ReadyRun, g.stop
 	wakeup.Raise(g.wake)
 }
@@ -144,12 +146,13 @@ type orders struct {
 	launch *Launch
 	lease  Instant
 	stop   bool
+	end    End
 }
 
 func (g *guard) orders() orders {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	return orders{g.launch, g.lease, g.stop}
+	return orders{g.launch, g.lease, g.stop, g.end}
 }
 
 func (g *guard) tell(change func(*Report)) {

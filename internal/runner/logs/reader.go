@@ -3,6 +3,7 @@ package logs
 import (
 	"bytes"
 	"slices"
+	"sort"
 	"strings"
 	"time"
 )
@@ -78,4 +79,32 @@ func Tail(dir string, count int) int64 {
 		}
 	}
 	return 0
+}
+
+// Since returns the offset of the first line that is no older than a time.
+func Since(dir string, since time.Time) int64 {
+	var end int64
+	for _, s := range segments(dir) {
+		end = s.end
+		skipped := sort.Search(int(s.end-s.start), func(i int) bool {
+			_, line, ok := s.lineFrom(s.start + int64(i))
+			return !ok || !line.Time.Before(since)
+		})
+		if start, _, _ := s.lineFrom(s.start + int64(skipped)); start < s.end {
+			return start
+		}
+	}
+	return end
+}
+
+// lineFrom returns the first line that starts at an offset or after it.
+func (s segment) lineFrom(offset int64) (start int64, line Line, ok bool) {
+	const longest = MaxLine + 64 // with its time and stream
+	start = offset
+	if offset > s.start {
+		rest, _, _ := bytes.Cut(s.read(offset-1, longest), []byte("\n"))
+		start = min(offset+int64(len(rest)), s.end)
+	}
+	line, ok = parse(string(s.read(start, 64)))
+	return start, line, ok
 }

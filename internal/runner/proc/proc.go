@@ -16,18 +16,33 @@ import (
 type entry struct {
 	pid, parent int
 	started     string
+	session     string
+	ended       bool // and not yet reaped
+}
+
+// read returns a file of the process, which is empty once that has ended.
+func (e entry) read(file string) string {
+	data, _ := os.ReadFile(fmt.Sprintf("/proc/%d/%s", e.pid, file))
+	return string(data)
+}
+
+// field returns a value from a file with lines of "name: value".
+func (e entry) field(file, name string) string {
+	_, rest, _ := strings.Cut("\n"+e.read(file), "\n"+name+":")
+	value, _, _ := strings.Cut(rest, "\n")
+	return strings.TrimSpace(value)
 }
 
 func stat(pid int) (e entry, ok bool) {
 	data, _ := os.ReadFile(fmt.Sprintf("/proc/%d/stat", pid))
 	// proc_pid_stat(5): "pid (name) state ppid ...", and the name may hold any
-	// character. The start time is the 22nd field.
+	// character. The session, the threads and the start time are fields 6, 20 and 22.
 	fields := strings.Fields(string(data[bytes.LastIndexByte(data, ')')+1:]))
 	if len(fields) < 20 {
 		return e, false
 	}
 	parent, err := strconv.Atoi(fields[1])
-	return entry{pid, parent, fields[19]}, err == nil
+	return entry{pid, parent, fields[19], fields[3], fields[0] == "Z" && fields[17] == "1"}, err == nil
 }
 
 // all is empty if /proc belongs to another PID namespace, whose numbers mean
@@ -103,8 +118,7 @@ func SignalDescendants(signals ...syscall.Signal) {
 
 // lists reports whether a file of the process, such as cmdline, has this item.
 func (e entry) lists(file, item string) bool {
-	data, _ := os.ReadFile(fmt.Sprintf("/proc/%d/%s", e.pid, file))
-	return e.pid != os.Getpid() && slices.Contains(strings.Split(string(data), "\x00"), item)
+	return e.pid != os.Getpid() && slices.Contains(strings.Split(e.read(file), "\x00"), item)
 }
 
 func (e entry) has(mark string) bool { return e.lists("environ", mark) }
@@ -138,4 +152,16 @@ func SignalWithArguments(sig syscall.Signal, args ...string) (found bool) {
 		}
 	}
 	return found
+}
+
+// DiskTraffic is how many bytes a program has read from disks and written to them: its main
+// process, its guard's children, and all that those have started.
+func DiskTraffic(main, guard int) (total int64) {
+	for _, e := range descendants(func(e entry) bool { return e.pid == main || e.parent == guard }) {
+		for _, name := range []string{"read_bytes", "write_bytes"} {
+			count, _ := strconv.ParseInt(e.field("io", name), 10, 64) // 0 if the kernel does not count
+			total += count
+		}
+	}
+	return total
 }
