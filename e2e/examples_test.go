@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"fmt"
 	"io"
 	"net/http"
 	"os"
@@ -118,6 +119,19 @@ func TestExampleEtcd(t *testing.T) {
 	lost := h.nodes[slices.IndexFunc(h.nodes, func(n *node) bool { return n.Name == members[0].Node })]
 	lost.PowerOff()
 	etcdctl("put", "after", "the loss")
+	says(t, etcdctl("get", "herd"), "kept")
+
+	t.Log("a blank machine takes its place, and then another is lost")
+	other := h.except(lost)[0]
+	other.awaitState(lost, api.NodeDown)
+	other.cli("forget", lost.Name, "--yes")
+	lost.wipe()
+	lost.start()
+	other.cli("abandon", fmt.Sprint("etcd-", members[0].Index), "--yes")
+	other.awaitService("etcd", "whole again", func(s api.Service) bool { return s.Ready == 3 })
+	h.awaitStore(3, 0)
+	other.PowerOff()
+	etcdctl("put", "after", "the second loss")
 	says(t, etcdctl("get", "herd"), "kept")
 }
 
