@@ -1,13 +1,13 @@
 package runner
 
 import (
-	"cmp"
 	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"drover/internal/disk"
 	"drover/internal/runner/guard"
@@ -87,7 +87,7 @@ const keptLogs = 5
 func (r *Runner) pruneLogs(service string) {
 	type log struct {
 		dir     string
-		written int64
+		written time.Time
 	}
 	var ended []log
 	for _, key := range keysIn(filepath.Join(r.opts.DataDir, logsDir)) {
@@ -97,16 +97,10 @@ func (r *Runner) pruneLogs(service string) {
 		if key.Service != service || present {
 			continue
 		}
-		l := log{dir: logOf(r.opts.DataDir, key)}
-		files, _ := os.ReadDir(l.dir) // an unreadable one counts as the oldest
-		for _, file := range files {
-			if info, err := file.Info(); err == nil {
-				l.written = max(l.written, info.ModTime().UnixMilli())
-			}
-		}
-		ended = append(ended, l)
+		dir := logOf(r.opts.DataDir, key)
+		ended = append(ended, log{dir, lastWritten(dir)})
 	}
-	slices.SortFunc(ended, func(a, b log) int { return cmp.Compare(b.written, a.written) })
+	slices.SortFunc(ended, func(a, b log) int { return b.written.Compare(a.written) })
 	for _, l := range ended[min(keptLogs, len(ended)):] {
 		os.RemoveAll(l.dir)
 	}

@@ -121,6 +121,18 @@ func (dir Users) Claim(service string) (User, error) {
 	}
 }
 
+// Release lets other services have the users that a service has claimed.
+func (dir Users) Release(service string) (err error) {
+	links, _ := os.ReadDir(string(dir)) // none before the first claim
+	for _, link := range links {
+		path := filepath.Join(string(dir), link.Name())
+		if holder, _ := os.Readlink(path); holder == service {
+			err = errors.Join(err, os.Remove(path))
+		}
+	}
+	return err
+}
+
 // Has reports whether a service has claimed the user.
 func (dir Users) Has(service string, u User) bool {
 	holder, err := os.Readlink(dir.link(u))

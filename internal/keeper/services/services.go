@@ -97,6 +97,7 @@ func (s *Services) Run(ctx context.Context) error {
 	loops.Go(func() { s.repeat(ctx, s.leading, idleTick, s.lead) })
 	loops.Go(func() { s.repeat(ctx, s.renewing, renewEvery, s.renew) })
 	loops.Go(func() { s.repeat(ctx, s.probing, probeEvery, s.probe) })
+	loops.Go(func() { s.repeat(ctx, nil, pruneEvery, s.prune) })
 	return s.runner.Run(ctx)
 }
 

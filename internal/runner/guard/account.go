@@ -20,8 +20,11 @@ type account struct {
 	view       *sandbox.View // nil: the service has a `user`, and no sandbox
 }
 
-func (l *Launch) users() sandbox.Users {
-	return sandbox.Users(filepath.Join(l.Folders.Root, "replica-users"))
+func (l *Launch) users() sandbox.Users { return UsersIn(l.Folders.Root) }
+
+// UsersIn is the services' users of a data folder.
+func UsersIn(dataDir string) sandbox.Users {
+	return sandbox.Users(filepath.Join(dataDir, "replica-users"))
 }
 
 // account returns that of a process, and makes the service's own if need be.
