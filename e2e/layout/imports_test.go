@@ -58,7 +58,7 @@ func TestImportsPointOneWay(t *testing.T) {
 func TestDecidingCodeDoesNoIO(t *testing.T) {
 	forbidden := []string{"net", "net/http", "os", "os/exec", "syscall", "log", "log/slog", "golang.org/x/sys/unix"}
 	eachImport(t, func(file, from, imported string) {
-		if (from == "election" || from == "placement" || strings.HasPrefix(file, "internal/kube/lb/")) && slices.Contains(forbidden, imported) {
+		if (from == "election" || from == "placement" || from == "jobs" || strings.HasPrefix(file, "internal/kube/lb/")) && slices.Contains(forbidden, imported) {
 			t.Errorf("%s imports %s, but must stay pure", file, imported)
 		}
 	})

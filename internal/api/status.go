@@ -19,6 +19,7 @@ type Status struct {
 	Addresses []Address       `json:"addresses"`
 	Balancers []Balancer      `json:"balancers"`
 	Services  []Service       `json:"services"`
+	Jobs      []Job           `json:"jobs"`
 	Warnings  notice.Warnings `json:"warnings"`
 
 	Kubernetes *Kubernetes `json:"kubernetes,omitempty"`

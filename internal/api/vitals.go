@@ -27,6 +27,7 @@ type Vitals struct {
 	Pools     []PoolStats            `json:"pools"`
 	DNS       *DNSStats              `json:"dns,omitempty"`
 	Services  []Service              `json:"services"`
+	Jobs      []Job                  `json:"jobs"`
 	Warnings  notice.Warnings        `json:"warnings"`
 	Events    map[notice.Kind]uint64 `json:"events"` // how many of each kind, since it started
 	// Goroutines counts those of the keeper, the worker and the store, as far as they answer.

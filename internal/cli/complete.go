@@ -105,6 +105,9 @@ func namesIn(s api.Status, placeholder string, args []string) (names []string) {
 			}
 		}
 	}
+	for _, job := range s.Jobs {
+		add("JOB", job.Name)
+	}
 	for _, service := range s.Services {
 		add("SERVICE", service.Name)
 		for _, r := range service.Replicas {

@@ -29,6 +29,8 @@ var longCommands = map[string]string{
 	"forget":         "taking the node out of the store",
 	"doctor":         "probing the machines and the paths between them",
 	"backend drain":  "waiting for every node to take it in",
+	"job run":        "asking for the run",
+	"job cancel":     "ending the run",
 	"store found":    "founding the store",
 	"store recover":  "recovering the store",
 	"store restore":  "restoring the store",

@@ -64,6 +64,7 @@ func writeStatus(w io.Writer, s api.Status, now time.Time) {
 	section(addressRows(s.Addresses, now))
 	section(balancerRows(s.Balancers, now))
 	section(serviceRows(s.Services))
+	section(jobRows(s.Jobs, now), nil)
 	if s.Kubernetes != nil {
 		section(kubernetesRows(s.Kubernetes), nil)
 	}

@@ -27,6 +27,7 @@ type Config struct {
 	Balancers    []Balancer  // in file order
 	DNS          *DNS        // nil: no name server
 	Services     []Service   // in file order
+	Jobs         []Job       // in file order
 	Kubernetes   *Kubernetes // nil: none
 	Web          Web
 	// Named are the files that the config names, but for the secret.

@@ -55,6 +55,7 @@ func (d *decoder) sections(top *fields) {
 	d.addresses(top.get("addresses"))
 	d.kubernetes(top.get("kubernetes"))
 	d.services(top.get("services"))
+	d.jobs(top.get("jobs"))
 	d.balancers(top.get("balancers"))
 	d.dns(top.get("dns"))
 	d.web(top)

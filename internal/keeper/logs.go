@@ -35,10 +35,14 @@ func (n *node) logs(ctx context.Context, request api.LogRequest) (api.Logs, erro
 	// A service that has left the config may still have logs, and so cursors
 	// besides the one of each node.
 	cfg, hasLogs := n.running().cfg, len(all.Cursors) > len(members)-len(all.Missing)
-	if _, known := cfg.Service(request.Service); !known && !hasLogs && len(request.Cursors) == 0 {
+	_, isJob := cfg.Job(request.Service)
+	if _, known := cfg.Service(request.Service); !known && !isJob && !hasLogs && len(request.Cursors) == 0 {
 		names := []string{}
 		for _, s := range cfg.Services {
 			names = append(names, s.Name)
+		}
+		for _, job := range cfg.Jobs {
+			names = append(names, "the job "+job.Name)
 		}
 		if len(names) == 0 {
 			return all, fmt.Errorf("no service is named %q; the config has none", request.Service)

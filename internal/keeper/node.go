@@ -20,6 +20,7 @@ import (
 	"drover/internal/keeper/control"
 	"drover/internal/keeper/doctor"
 	"drover/internal/keeper/floating"
+	"drover/internal/keeper/jobs"
 	"drover/internal/keeper/journal"
 	"drover/internal/keeper/kubelink"
 	"drover/internal/keeper/orphans"
@@ -64,6 +65,7 @@ type node struct {
 	upgraded       bool // it took over from another keeper
 
 	services       *services.Services
+	jobs           *jobs.Jobs
 	kubernetes     *kubelink.Integration
 	membersChanged chan struct{}
 	maintenance    *maintenance
@@ -195,11 +197,15 @@ func (n *node) open(from *handoff) (err error) {
 		Host: revisionHost{n}, Peers: revisionPeers{n.cluster, n.report}, Recorded: n.recorded,
 		Changed: func() {
 			n.services.Changed()
+			n.jobs.Changed()
 			n.kubernetes.Changed()
 		},
 	})
 	if err == nil {
 		err = n.openServices(name, state.Drained)
+	}
+	if err == nil {
+		err = n.openJobs(n.runnerOptions(name))
 	}
 	if err != nil {
 		return err
@@ -242,6 +248,7 @@ func (n *node) run(ctx context.Context) error {
 	start(n.plane.Run)
 	start(n.plane.Revisions().Run)
 	start(n.services.Run)
+	start(n.jobs.Run)
 	start(n.runKubernetes)
 	start(n.serveControl)
 	start(n.servePeers)

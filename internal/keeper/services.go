@@ -19,12 +19,16 @@ func (n *node) openServices(name string, drained bool) (err error) {
 		Log: n.log.Logger, Self: n.mesh.Self().ID.String(), Control: n.plane, Drained: drained,
 		Members: n.schedulable, Event: n.journal.Record,
 		Located: func(all []api.Location) { workers.Set(n.workers, protocol.Replicas, append([]api.Location{}, all...)) },
-		Runner: runner.Options{
-			Log: n.log.Logger, DataDir: n.data.path, Config: n.opts.ConfigPath, Node: name, NoExec: n.opts.NoExec, Event: n.journal.Record,
-			Address: func() netip.Addr { return n.mesh.Self().Addr },
-		},
+		Runner:  n.runnerOptions(name),
 	})
 	return err
+}
+
+func (n *node) runnerOptions(name string) runner.Options {
+	return runner.Options{
+		Log: n.log.Logger, DataDir: n.data.path, Config: n.opts.ConfigPath, Node: name, NoExec: n.opts.NoExec, Event: n.journal.Record,
+		Address: func() netip.Addr { return n.mesh.Self().Addr },
+	}
 }
 
 // schedulable lists the members with both the election's word on them and gossip's.

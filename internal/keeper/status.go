@@ -28,6 +28,8 @@ type report struct {
 	Services  scheduler.Report        `json:"services"`
 	Watching  bool                    `json:"watching,omitempty"` // the Kubernetes API
 	Broken    string                  `json:"broken,omitempty"`   // by the last change of config
+
+	JobRefusals map[string]string `json:"job_refusals,omitempty"` // by job
 }
 
 func (n *node) report(ctx context.Context, _ api.None) (report, error) {
@@ -38,6 +40,7 @@ func (n *node) report(ctx context.Context, _ api.None) (report, error) {
 		ID: n.mesh.Self().ID, Digest: n.running().digest, Drained: seen.Drained, Addresses: seen.Own,
 		Services: n.services.Report(), Broken: revisionHost{n}.Broken(),
 	}
+	r.JobRefusals = n.jobs.Refusals(jobMember(n.mesh.Self()), seen.Drained)
 	r.Watching, r.Warnings = n.kubernetes.Report()
 	r.Warnings = slices.Concat(n.data.warnings, n.plane.Warnings(), n.mesh.Warnings(), seen.Warnings,
 		n.workers.Warnings(), n.admin.Warnings(), n.web.Warnings(), r.Warnings)
@@ -122,6 +125,7 @@ func (n *node) describe(ctx context.Context, status *api.Status, members []mesh.
 	current := n.running()
 	kubelink.Describe(status, current.written, current.kubernetes.State, watching)
 	err := n.services.Describe(ctx, status, services)
+	n.describeJobs(ctx, status, reports)
 	status.Warnings.Explain()
 	return err
 }

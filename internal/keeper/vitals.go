@@ -73,7 +73,7 @@ func (n *node) vitals(ctx context.Context, _ api.None) (api.Vitals, error) {
 		return v, err
 	}
 	v.Revision, v.Store, v.Role, v.Services, v.Warnings = status.Revision, status.Store, status.Nodes[0].Store, status.Services, status.Warnings
-	v.Space, v.Kubernetes = n.plane.Space(), status.Kubernetes
+	v.Space, v.Kubernetes, v.Jobs = n.plane.Space(), status.Kubernetes, status.Jobs
 	v.Condition, err = n.condition(ctx, api.None{})
 	return v, err
 }

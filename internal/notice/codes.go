@@ -96,6 +96,11 @@ var (
 	DataDisputed     = warning("data-disputed", SeverityWarning, "Compare the folders that `drover data` lists, and choose one with `drover data use REPLICA NODE`.")
 	ServiceOutdated  = warning("service-outdated", SeverityWarning, "Read why it cannot be replaced.", inMessage)
 
+	// Jobs
+	JobFailed  = warning("job-failed", SeverityWarning, "Read its output with `drover logs`, and run it again with `drover job run` if that is safe.", alsoEvent)
+	JobMissed  = warning("job-missed", SeverityWarning, "`drover job history` lists what was missed, and `drover job run` runs the job now.", alsoEvent)
+	JobBlocked = warning("job-blocked", SeverityWarning, "Read the reason.", inMessage)
+
 	// Kubernetes
 	KubernetesKubeconfig  = warning("kubernetes-kubeconfig", SeverityWarning, "Put a working kubeconfig there.", alsoEvent)
 	KubernetesUnreachable = warning("kubernetes-unreachable", SeverityWarning, "Try the same kubeconfig with kubectl on that node.", alsoEvent)

@@ -93,6 +93,12 @@ var (
 	ReplicaStopping = event("replica-stopping", SeverityWarning, "")
 	ReplicaStopped  = event("replica-stopped", SeverityNote, "")
 
+	// Jobs
+	JobAsked     = event("job-asked", SeverityNote, "")
+	JobRetry     = event("job-retry", SeverityWarning, "")
+	JobCancelled = event("job-cancelled", SeverityNote, "")
+	JobFound     = event("job-found", SeverityNote, "")
+
 	// Kubernetes
 	ServiceAddressAssigned = event("service-address-assigned", SeverityNote, "")
 	ServiceAddressReleased = event("service-address-released", SeverityNote, "")

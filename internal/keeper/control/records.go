@@ -120,6 +120,12 @@ func (t Table[T]) Delete(ctx context.Context, c *Control, name string) ([]api.La
 	return c.put(ctx, wire.Record{Key: string(t) + name})
 }
 
+// Remove is Put for removing a record.
+func (t Table[T]) Remove(ctx context.Context, c *Control, name string, version int64) error {
+	_, err := c.writer.Put(ctx, wire.Record{Key: string(t) + name, Version: &version})
+	return err
+}
+
 // ErrStale is, for errors.Is, the failure of a Put whose record has another version by now.
 var ErrStale error = wire.ErrStale
 

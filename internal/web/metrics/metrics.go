@@ -44,6 +44,7 @@ func (s scrape) Collect(out chan<- prometheus.Metric) {
 	s.balancers(w)
 	s.dns(w)
 	s.services(w)
+	s.jobs(w)
 	s.kubernetes(w)
 	s.web(w)
 }

@@ -7,12 +7,13 @@ import {toast} from './dialogs.js';
 import {byId, h, render} from './dom.js';
 import {events} from './events.js';
 import {clock, mark, sentence} from './parts.js';
+import {jobs} from './jobs.js';
 import {replicas} from './replicas.js';
 
 const pollEvery = 2000;
 
 // Each panel draws into the element that has its name.
-const panels = {summary, warnings, nodes, addresses, replicas, kubernetes, balancers};
+const panels = {summary, warnings, nodes, addresses, replicas, jobs, kubernetes, balancers};
 
 let session; // missing while nobody is logged in
 let view; // the last overview

@@ -1,0 +1,91 @@
+package e2e
+
+import (
+	"encoding/json"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"drover/internal/api"
+	"drover/internal/lab/labtest"
+)
+
+func (n *node) runs(job string) (runs []api.JobRun) {
+	n.t.Helper()
+	must(n.t, json.Unmarshal([]byte(n.cli("job", "history", job, "--json")), &runs))
+	return runs
+}
+
+// awaitRun waits until a run is in a state.
+func (n *node) awaitRun(job string, number int, state api.RunState) (run api.JobRun) {
+	n.t.Helper()
+	labtest.Eventually(n.t, job+" to be "+string(state), func() bool {
+		time.Sleep(200 * time.Millisecond) // each question costs a process
+		runs := n.runs(job)
+		if i := slices.IndexFunc(runs, func(r api.JobRun) bool { return r.Number == number }); i >= 0 {
+			run = runs[i]
+		}
+		return run.State == state
+	})
+	return run
+}
+
+func TestJobsByCommand(t *testing.T) {
+	const config = `jobs:
+  hello: {schedule: "0 3 29 2 *", time_zone: Europe/Berlin, history: 1, command: [/bin/sh, -c, "echo run ${RUN} as $USER"]}
+  broken: {retries: 2, retry_after: 100ms, command: [/bin/sh, -c, "echo attempt ${ATTEMPT} >&2; exit 3"]}
+  slow: {timeout: 1s, command: [/bin/sleep, "600"]}
+  absent: {command: [/nonexistent/program]}
+`
+	h := scheduling(t, config)
+	n1, n2 := h.nodes[0], h.nodes[1]
+	says(t, n1.cli("job", "run", "hello"), "run 1 as drover-hello\n")
+	says(t, n2.cli("job", "run", "hello", "--json"), `"state": "succeeded"`, `"exit_status": 0`)
+	says(t, n1.refuses("job", "run", "broken"), "attempt 1\n", "attempt 2\n", "attempt 3\n", "failed after 3 attempts", "status 3")
+	says(t, n1.refuses("job", "run", "slow"), "reached its timeout of 1s")
+	says(t, n1.refuses("job", "run", "absent"), "no node can run absent", "/nonexistent/program does not exist")
+	says(t, n1.refuses("job", "run", "helo"), `no job is named "helo"`)
+	says(t, n1.cli("status"), "0 3 29 2 * Europe/Berlin", "[job-failed]", "[job-blocked]")
+	says(t, n1.cli("job", "list"), "absent: not on n1, n2, n3")
+	says(t, n1.cli("job", "history", "broken"), "by command", "failed")
+	says(t, n2.cli("events"), "is tried again", "run 1 of broken failed")
+	says(t, n2.cli("logs", "broken"), "broken-1", "attempt 3")
+	labtest.Eventually(t, "the logs to follow the history", func() bool {
+		time.Sleep(500 * time.Millisecond)
+		logs := n2.cli("logs", "hello")
+		return strings.Contains(logs, "run 2 as") && !strings.Contains(logs, "run 1 as")
+	})
+
+	next := h.file(h.render(`jobs: {slow: {schedule: "@yearly", command: [/bin/sleep, "600"]}}`))
+	says(t, n1.cli("plan", next), "job slow: runs next at", "job slow: changes", "job broken: is removed")
+	n1.cli("apply", next)
+	n1.cli("job", "run", "slow", "--no-wait")
+	n1.awaitRun("slow", 2, api.RunRunning)
+	says(t, n2.cli("job", "cancel", "slow"), "cancelled")
+	n1.awaitStatus("one job and no warning of any", func(s api.Status) bool { return len(s.Jobs) == 1 && !warned(s, "job-blocked", nil) })
+}
+
+func TestARunOutlivesItsKeeperARestoreAndADrain(t *testing.T) {
+	h := scheduling(t, `jobs: {long: {user: root, command: [/bin/sh, -c, "cd $DIR; echo ${RUN} >>starts; until test -e finish; do sleep 0.2; done"]}}`)
+	n1 := h.nodes[0]
+	snapshot := filepath.Join(n1.Dir(), "before.snapshot")
+	n1.cli("store", "snapshot", snapshot)
+	n1.cli("job", "run", "long", "--no-wait")
+	labtest.Eventually(t, "the run to start", func() bool { return h.read("starts") != "" })
+	n := h.named(n1.awaitRun("long", 1, api.RunRunning).Node)
+	n.kill()
+	n.start()
+	h.awaitStore(3, 0, h.nodes...)
+	n1.cli("store", "restore", "--yes", snapshot)
+	h.awaitStore(3, 0, h.nodes...)
+	n.awaitRun("long", 1, api.RunRunning)
+
+	must(t, os.WriteFile(filepath.Join(h.Dir(), "finish"), nil, 0o600))
+	n1.awaitRun("long", 1, api.RunSucceeded)
+	if starts := h.read("starts"); starts != "1\n" {
+		t.Errorf("the starts are %q", starts)
+	}
+}

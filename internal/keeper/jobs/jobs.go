@@ -1,0 +1,152 @@
+// Package jobs connects the jobs' records, the decisions about them and the runner, on one node.
+package jobs
+
+import (
+	"context"
+	"crypto/rand"
+	"fmt"
+	"log/slog"
+	"sync"
+	"time"
+
+	"drover/internal/config"
+	"drover/internal/jobs"
+	"drover/internal/keeper/control"
+	"drover/internal/notice"
+	"drover/internal/runner"
+	"drover/internal/runner/guard"
+	"drover/internal/wakeup"
+)
+
+const (
+	tick        = 200 * time.Millisecond
+	callTimeout = 3 * time.Second
+	// probeEvery is how soon a program that has been installed is noticed.
+	probeEvery = 10 * time.Second
+)
+
+// records are named by their job.
+const records = control.Table[jobs.Record]("jobs/")
+
+// Member is a node of the cluster.
+type Member struct {
+	Name   string
+	Labels config.Labels
+	Up     bool
+}
+
+// Cluster is the nodes as this one knows them.
+type Cluster struct {
+	Self    Member
+	Drained bool     // this node is, or is stopping
+	Others  []Member // by name
+}
+
+// Options configure Jobs.
+type Options struct {
+	Log     *slog.Logger
+	Control *control.Control
+	Runner  runner.Options // all but Jobs, Changed and Event
+	Cluster func(context.Context) (Cluster, error)
+	// Clock asks another node for the time.
+	Clock func(ctx context.Context, node string) (time.Time, error)
+	Event notice.Recorder
+}
+
+// Jobs is one node's part in running the cluster's jobs.
+type Jobs struct {
+	opts             Options
+	keeper           string
+	runner           *runner.Runner
+	records          control.Reader[jobs.Record]
+	clock            clock
+	tending, probing chan struct{}
+
+	mu      sync.Mutex
+	ability ability
+}
+
+// ability says which jobs this node cannot run, and why.
+type ability struct {
+	config *config.Config
+	unable map[string]string
+}
+
+// New adopts the attempts that an earlier keeper left running.
+func New(opts Options) (j *Jobs, err error) {
+	j = &Jobs{opts: opts, keeper: rand.Text()[:12], tending: make(chan struct{}, 1), probing: make(chan struct{}, 1)}
+	j.records.Table = records
+	opts.Runner.Jobs, opts.Runner.Changed = true, j.Changed
+	opts.Runner.Event = func(notice.Kind, string, string) {} // those are about replicas
+	if j.runner, err = runner.New(opts.Runner, opts.Control.Standing().Config); err != nil {
+		return nil, fmt.Errorf("adopting the runs of this node's jobs: %w", err)
+	}
+	return j, nil
+}
+
+// Run works until ctx ends, and leaves the attempts running.
+func (j *Jobs) Run(ctx context.Context) error {
+	var loops sync.WaitGroup
+	defer loops.Wait()
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	loops.Go(func() { newTender(j).run(ctx) })
+	loops.Go(func() { j.readClocks(ctx) })
+	loops.Go(func() {
+		for j.probe(ctx); wakeup.Wait(ctx, j.probing, probeEvery); {
+			j.probe(ctx)
+		}
+	})
+	return j.runner.Run(ctx)
+}
+
+// Changed must follow a change of the config or the records. It does not block.
+func (j *Jobs) Changed() { wakeup.Raise(j.tending) }
+
+func uptime() time.Duration { return time.Duration(guard.Now()) }
+
+func (j *Jobs) probe(ctx context.Context) {
+	found := ability{config: j.opts.Control.Standing().Config}
+	if len(found.config.Jobs) > 0 {
+		found.unable = j.unable(ctx, found.config.Jobs)
+	}
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	j.ability = found
+}
+
+func (j *Jobs) unable(ctx context.Context, list []config.Job) map[string]string {
+	var programs []config.Service
+	for _, job := range list {
+		programs = append(programs, job.AsService())
+	}
+	reasons, has := j.runner.Unable(ctx, programs), j.runner.Capacity()
+	for _, job := range list {
+		if job.Resources.Memory > has.Memory || job.Resources.MilliCPU > has.MilliCPU {
+			reasons[job.Name] = "it is smaller than the job's `resources`"
+		}
+	}
+	return reasons
+}
+
+// refusals says, by job, why this node takes no run. known is false until it has tried the config.
+func (j *Jobs) refusals(cfg *config.Config, cluster Cluster) (reasons map[string]string, known bool) {
+	j.mu.Lock()
+	ability := j.ability
+	j.mu.Unlock()
+	if known = ability.config == cfg; !known {
+		wakeup.Raise(j.probing)
+	}
+	reasons = map[string]string{}
+	for _, job := range cfg.Jobs {
+		switch {
+		case !job.Where.Matches(cluster.Self.Labels):
+			reasons[job.Name] = "`where` leaves it out"
+		case cluster.Drained:
+			reasons[job.Name] = "it is drained"
+		case known && ability.unable[job.Name] != "":
+			reasons[job.Name] = ability.unable[job.Name]
+		}
+	}
+	return reasons, known
+}
