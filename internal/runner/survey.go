@@ -106,7 +106,11 @@ func changing(dir string) (found bool) {
 		if err == nil {
 			info, err = entry.Info()
 		}
-		found = errors.Is(err, fs.ErrNotExist) || err == nil && time.Since(time.Unix(info.Sys().(*syscall.Stat_t).Ctim.Unix())).Abs() < restFor
+		found = errors.Is(err, fs.ErrNotExist)
+		if err == nil {
+			changed := time.Unix(info.Sys().(*syscall.Stat_t).Ctim.Unix())
+			found = time.Since(changed).Abs() < restFor
+		}
 		if walked++; found || walked == mostWalked {
 			return fs.SkipAll
 		}

@@ -36,7 +36,7 @@ func (v View) ListData() []api.DataFolder {
 
 func (v View) describeFolder(place Home, home string) api.DataFolder {
 	f, m := place.folder(), v.member(place.ID)
-	d := api.DataFolder{Service: f.service, Index: f.index, Node: m.Name, Content: api.DataUnknown, Use: api.DataUnused, Down: !m.Heard}
+	d := api.DataFolder{Service: f.service, Index: f.index, Node: m.Name, Content: api.DataUnknown, Use: api.DataUnused, Down: m.ID != "" && !m.Heard}
 	switch survey := v.Reports[m.ID].Data; {
 	case m.ID == "":
 		d.Node = "the former " + place.Name

@@ -24,6 +24,7 @@ const (
 // whereabouts is what a round has found out about the replicas' data.
 type whereabouts struct {
 	holders map[folder][]Host
+	folders map[string][]folder // those of holders, in order, by service
 	// unheard are the nodes that may have data of which nobody knows yet.
 	unheard []placement.Refusal
 }
@@ -32,9 +33,10 @@ type whereabouts struct {
 // not to have the data, and then only if exactly one node does.
 func (r *round) findHomes() {
 	r.forgetFolders()
-	r.data = whereabouts{r.holders(r.next.Abandoned), r.findUnheard()}
+	r.data = whereabouts{r.holders(r.next.Abandoned), map[string][]folder{}, r.findUnheard()}
 	var claimed []Home
 	for _, f := range sortedFolders(r.data.holders) {
+		r.data.folders[f.service] = append(r.data.folders[f.service], f)
 		holders, i := r.data.holders[f], r.home(f.service, f.index)
 		if !r.services[f.service].Data || len(holders) == 0 || len(r.data.unheard) > 0 || i >= 0 && !r.vacant(r.next.Homes[i]) {
 			continue
@@ -161,8 +163,9 @@ func (r *round) holdBack(rules *placement.Service) {
 		return
 	}
 	rules.Held, rules.Unheard = map[int][]placement.Refusal{}, r.data.unheard
-	for f, holders := range r.data.holders {
-		if _, housed := rules.Homes[f.index]; f.service != rules.Name || housed || len(holders) < 2 {
+	for _, f := range r.data.folders[rules.Name] {
+		holders := r.data.holders[f]
+		if _, housed := rules.Homes[f.index]; housed || len(holders) < 2 {
 			continue
 		}
 		rules.Homes[f.index] = ""
@@ -184,10 +187,7 @@ func (r *round) disputes(service string) (warnings notice.Warnings) {
 		return nil
 	}
 	var said []string
-	for _, f := range sortedFolders(r.data.holders) {
-		if f.service != service {
-			continue
-		}
+	for _, f := range r.data.folders[service] {
 		others, i := slices.Clone(r.data.holders[f]), r.home(f.service, f.index)
 		if i < 0 {
 			if len(others) > 1 {

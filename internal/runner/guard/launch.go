@@ -23,6 +23,9 @@ import (
 
 // launchOnce starts a process or a container.
 func (l life) launchOnce(ctx context.Context, launch *Launch) (instance, error) {
+	if err := l.awaitData(ctx, launch); err != nil {
+		return nil, err
+	}
 	for _, port := range launch.Ports {
 		// Else a stranger on the port could pass the replica's check.
 		if !PortFree(launch.Address, port) {
