@@ -65,6 +65,13 @@ func TestJobsByCommand(t *testing.T) {
 	n1.cli("job", "run", "slow", "--no-wait")
 	n1.awaitRun("slow", 2, api.RunRunning)
 	says(t, n2.cli("job", "cancel", "slow"), "cancelled")
+	n1.cli("job", "run", "slow", "--no-wait")
+	host := h.named(n1.awaitRun("slow", 3, api.RunRunning).Node)
+	says(t, n1.cli("whatif", host.Name), "job slow: run 3 is cut short")
+	host.cli("stop-replicas")
+	n1.awaitStatus("the end of the run", func(s api.Status) bool {
+		return s.Jobs[0].Last.Number == 3 && len(s.Jobs[0].Refusals) == 1
+	})
 	n1.awaitStatus("one job and no warning of any", func(s api.Status) bool { return len(s.Jobs) == 1 && !warned(s, "job-blocked", nil) })
 }
 
@@ -88,4 +95,37 @@ func TestARunOutlivesItsKeeperARestoreAndADrain(t *testing.T) {
 	if starts := h.read("starts"); starts != "1\n" {
 		t.Errorf("the starts are %q", starts)
 	}
+}
+
+func TestNodesThatCannotRunAJobGetNone(t *testing.T) {
+	h := prepare(t, plan{size: 4, config: `labels: {n4: {jobs: none}, "n[123]": {jobs: all}}
+jobs: {tick: {schedule: "*/2 * * * * *", where: {jobs: all}, user: root, command: [/bin/sh, -c, "echo ${NODE} >>$DIR/nodes"]}}`})
+	h.nodes[0].drover.Flags = []string{"--no-exec"}
+	h.start()
+	h.awaitStore(3, 1, h.nodes...)
+	h.nodes[1].cli("drain", "n2")
+	before := len(h.read("nodes"))
+	labtest.Eventually(t, "four more runs", func() bool { return strings.Count(h.read("nodes")[before:], "\n") >= 4 })
+	if nodes := h.read("nodes"); strings.ContainsAny(nodes, "14") || strings.Contains(nodes[before:], "n2") {
+		t.Errorf("it ran on %q, and n2 was drained after %q", nodes, nodes[:before])
+	}
+	says(t, h.nodes[3].cli("job", "list"), "n1: the node was started with --no-exec", "n2: it is drained", "n4: `where` leaves it out")
+}
+
+func TestTheLastReleaseLeavesJobsAlone(t *testing.T) {
+	h := prepare(t, plan{})
+	n1, old := h.nodes[0], h.nodes[2]
+	old.installPrevious()
+	h.start()
+	h.awaitStore(3, 0, h.nodes...)
+	n1.awaitStatus("a revision", func(s api.Status) bool { return s.Revision > 0 })
+	config := h.file(h.render(`jobs: {tick: {schedule: "@every 1s", user: root, command: [/bin/sh, -c, "echo ${NODE} >>$DIR/nodes"]}}`))
+	says(t, n1.refuses("apply", config), "n3", "jobs")
+	out, _ := n1.drover.CLI("apply", "--force", config) // it fails for n3, which keeps its config
+	labtest.Eventually(t, "three runs after "+out, func() bool { return strings.Count(h.read("nodes"), "\n") >= 3 })
+	if old.status(); strings.Contains(h.read("nodes"), "n3") {
+		t.Errorf("it ran on %q", h.read("nodes"))
+	}
+	old.upgrade()
+	labtest.Eventually(t, "a run on n3", func() bool { return strings.Contains(h.read("nodes"), "n3") })
 }

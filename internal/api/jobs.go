@@ -32,6 +32,13 @@ type Job struct {
 	Refusals []Unfit             `json:"refusals,omitempty"` // the nodes that take no run of it
 }
 
+// JobLoss is what the loss of some nodes would do to a job.
+type JobLoss struct {
+	Name  string `json:"name"`
+	Run   int    `json:"run,omitempty"` // the number of a run that would be cut short
+	Stops bool   `json:"stops"`         // no node could start its runs
+}
+
 // RunState is where a run is in its life.
 type RunState string
 
@@ -68,5 +75,6 @@ type JobRun struct {
 	Node       string    `json:"node,omitempty"`
 	Started    time.Time `json:"started,omitzero"`
 	Ended      time.Time `json:"ended,omitzero"`
+	Warning    string    `json:"warning,omitempty"` // such as a limit that its node cannot set
 	ExitStatus *int      `json:"exit_status,omitempty"`
 }

@@ -79,6 +79,7 @@ type WhatIf struct {
 	Addresses []Move        `json:"addresses"` // To is empty if no fit node is left
 	Store     StoreLoss     `json:"store"`
 	Services  []ServiceLoss `json:"services"`
+	Jobs      []JobLoss     `json:"jobs,omitempty"` // those that it touches
 }
 
 // StoreLoss is the store after a loss.

@@ -115,7 +115,7 @@ type runOutput struct {
 }
 
 func (o runOutput) show(run api.JobRun) {
-	for more := run.Attempt > 0; more; {
+	for more := run.Node != ""; more; {
 		logs, err := ask(o.cmd, api.PostLogs, o.request)
 		for _, line := range logs.Lines {
 			text := strings.Join(phrase.Each(strings.Split(line.Text, "\t"), escape.Printable), "\t")

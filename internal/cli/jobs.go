@@ -96,5 +96,16 @@ func runRow(run api.JobRun) []string {
 	if !run.Ended.IsZero() {
 		took = run.Ended.Sub(run.Started).Round(100 * time.Millisecond).String()
 	}
-	return []string{number, due, state, run.Node, attempts, took, run.Reason}
+	return []string{number, due, state, run.Node, attempts, took, cmp.Or(run.Reason, run.Warning)}
+}
+
+func writeJobLosses(w io.Writer, losses []api.JobLoss) {
+	for _, loss := range losses {
+		if loss.Run > 0 {
+			say(w, "  job %s: run %d is cut short", loss.Name, loss.Run)
+		}
+		if loss.Stops {
+			say(w, "  job %s misses its runs", loss.Name)
+		}
+	}
 }

@@ -22,16 +22,17 @@ const followPause = 400 * time.Millisecond
 
 func newLogsCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use:   "logs SERVICE",
-		Short: "Show the output of a service's replicas",
-		Long: `Show the output of a service's replicas on all nodes, ended ones included.
+		Use:   "logs SERVICE|JOB",
+		Short: "Show the output of a service's replicas, or of a job's runs",
+		Long: `Show the output of a service's replicas on all nodes, ended ones included,
+or that of the runs in a job's history.
 Characters that a terminal would act on are shown as escapes.`,
 		Args: cobra.ExactArgs(1),
 	}
 	asJSON := cmd.Flags().Bool("json", false, "print one JSON object a line")
 	follow := cmd.Flags().BoolP("follow", "f", false, "go on printing new lines")
 	last := cmd.Flags().UintP("last", "n", 0, "begin with the last `count` lines of each replica, not with all")
-	index := cmd.Flags().Uint("index", 0, "show only the replica with this `number`")
+	index := cmd.Flags().Uint("index", 0, "show only the replica, or the run, with this `number`")
 	since := cmd.Flags().String("since", "", "leave out lines before a `time`, such as 10m, 2d, 14:30 or \"2027-03-01 14:30\"")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		request := api.LogRequest{Service: args[0], Cursors: map[string]int64{}}

@@ -156,6 +156,7 @@ func writeWhatIf(w io.Writer, result api.WhatIf) error {
 	} else {
 		say(w, "  the store loses its quorum, with %d of %d voters: no replica is replaced, and exclusive ones stop", store.Left, store.Voters)
 	}
+	writeJobLosses(w, result.Jobs)
 	for _, s := range result.Services {
 		fate := fmt.Sprintf("keeps %d of its %d ready replicas", s.Left, s.Ready)
 		switch {

@@ -33,6 +33,7 @@ type View struct {
 
 	Node       string
 	Able       bool     // this node may start an attempt
+	Unenforced string   // the limits that it cannot set
 	Candidates []string // the nodes that might, by name
 	// Held are the attempts that this node has been given, by fence. One that has not ended is nil.
 	Held map[int64]*Outcome

@@ -2,7 +2,6 @@ package jobs
 
 import (
 	"fmt"
-	"reflect"
 	"slices"
 	"strings"
 	"time"
@@ -16,6 +15,8 @@ import (
 const (
 	// warnFor is how long a missed run is warned of, even if later ones succeed.
 	warnFor = 10 * time.Minute
+	// recordedWithin is how long the nodes get to record that a run was missed.
+	recordedWithin = 10 * time.Second
 	// aheadAfter is how far the clocks may be set back without a warning.
 	aheadAfter = time.Minute
 )
@@ -27,6 +28,7 @@ type Sight struct {
 	Record   Record
 	Now      time.Time
 	Quorum   bool
+	Era      string
 	Nodes    []api.Node
 	Refusals []api.Unfit
 }
@@ -37,6 +39,8 @@ func (v Sight) Runs() []api.JobRun {
 	for _, run := range v.Record.all() {
 		down := slices.ContainsFunc(v.Nodes, func(n api.Node) bool { return n.Name == run.Node && n.State == api.NodeDown })
 		switch {
+		case run.State == api.RunWaiting && v.Record.Era != v.Era && v.Quorum:
+			run.Reason = "the store has been restored, and a run from before that may not have ended yet"
 		case run.State != api.RunRunning:
 		case down:
 			run.State, run.Reason = api.RunUnknown, "its node is down"
@@ -87,11 +91,14 @@ func (v Sight) warnings(next time.Time) (warnings notice.Warnings) {
 	if ran.State == api.RunFailed || ran.State == api.RunLost {
 		warnings.Add(notice.JobFailed, "%s", tell(v.Name, ran))
 	}
-	// Without a quorum, nothing can be recorded.
 	due := v.Job.Schedule.Next(v.Record.Through)
-	if !v.Quorum && v.Record.Schedule == v.Job.Schedule.String() && !due.IsZero() && v.Now.After(due) {
+	unrecorded := v.Record.Schedule == v.Job.Schedule.String() && !due.IsZero() && v.Now.After(due)
+	switch {
+	case unrecorded && !v.Quorum:
 		warnings.Add(notice.JobMissed, "%s was due at %s, and this node has no quorum to start it or to learn that it ran", v.Name, stamp(due))
-	} else if missed.State != "" && (!ranSince || v.Now.Sub(missed.LastDue) < warnFor) {
+	case unrecorded && v.Now.Sub(deadline(v.Job, due)) > recordedWithin:
+		warnings.Add(notice.JobMissed, "%s was due at %s, and no node has recorded a start", v.Name, stamp(due))
+	case missed.State != "" && (!ranSince || v.Now.Sub(missed.LastDue) < warnFor):
 		warnings.Add(notice.JobMissed, "%s", tell(v.Name, missed))
 	}
 	if !next.IsZero() && v.Record.Through.Sub(v.Now) > aheadAfter {
@@ -140,31 +147,4 @@ func tell(job string, run api.JobRun) string {
 		return fmt.Sprintf("%s failed on %s after %s: %s", title(job, run), run.Node, phrase.Count(run.Attempt, "attempt"), run.Reason)
 	}
 	return title(job, run) + " succeeded"
-}
-
-// Plan says what another config would do to the jobs.
-func Plan(before, after *config.Config, now time.Time) (said []string) {
-	say := func(job config.Job, format string, args ...any) {
-		said = append(said, "job "+job.Name+": "+fmt.Sprintf(format, args...))
-	}
-	for _, job := range after.Jobs {
-		was, known := before.Job(job.Name)
-		switch next := job.Schedule.Next(now); {
-		case known && was.Schedule.String() == job.Schedule.String():
-		case next.IsZero():
-			say(job, "runs only by `drover job run`")
-		default:
-			say(job, "runs next at %s", next.In(job.Schedule.Zone).Format("2006-01-02 15:04:05 MST"))
-		}
-		was.Schedule = job.Schedule
-		if known && !reflect.DeepEqual(was, job) {
-			say(job, "changes from its next attempt on; one that is under way goes on as it is")
-		}
-	}
-	for _, job := range before.Jobs {
-		if _, stays := after.Job(job.Name); !stays {
-			say(job, "is removed with its history and logs, once an attempt that is under way has ended")
-		}
-	}
-	return said
 }

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"drover/internal/api"
+	"drover/internal/config"
 )
 
 const (
@@ -31,8 +32,8 @@ func (s *step) followSchedule() {
 }
 
 // deadline is until when a run may start: no longer than until the next is due.
-func (s *step) deadline(due time.Time) time.Time {
-	late, next := due.Add(s.Job.StartWithin), s.Job.Schedule.Next(due)
+func deadline(job *config.Job, due time.Time) time.Time {
+	late, next := due.Add(job.StartWithin), job.Schedule.Next(due)
 	if !next.IsZero() && next.Before(late) {
 		return next
 	}
@@ -46,12 +47,12 @@ func (s *step) countMissed() {
 		return
 	}
 	why := "no node took it in time"
-	if s.Now.Sub(s.deadline(first)) > promptly {
+	if s.Now.Sub(deadline(s.Job, first)) > promptly {
 		why = "the store had no quorum, no node was up, or the clocks jumped"
 	} else if s.next.Current.State != "" {
 		why = s.title(s.next.Current) + " was not over"
 	}
-	s.miss(why, func(due time.Time) bool { return !s.deadline(due).After(s.Now) })
+	s.miss(why, func(due time.Time) bool { return !deadline(s.Job, due).After(s.Now) })
 	s.miss("the clocks have been ahead, and passed this time then", func(due time.Time) bool {
 		return !due.After(s.Now) && slices.ContainsFunc(s.next.Spent, func(span Span) bool { return span.has(due) })
 	})

@@ -37,6 +37,8 @@ func (w *world) misbehave(upheavals bool) {
 			w.restore(snapshots[w.random.IntN(len(snapshots))])
 		case fault == 7 && upheavals && w.generation == 1:
 			w.jump(time.Duration(w.random.IntN(30)) * time.Second)
+		case fault == 8:
+			n.broken = true
 		case fault > 8:
 			w.mend()
 		}
@@ -57,7 +59,8 @@ func (w *world) jump(by time.Duration) {
 
 func (w *world) mend() {
 	for _, n := range w.nodes {
-		if n.cut = false; n.agent == nil {
+		n.cut, n.broken = false, false
+		if n.agent == nil {
 			w.boot(n)
 		}
 	}

@@ -54,6 +54,7 @@ type Run struct {
 	Claim     Claim  `json:"claim,omitzero"`    // of its latest attempt
 	Era       string `json:"era,omitempty"`     // in which it was last claimed or asked for
 	Request   string `json:"request,omitempty"` // of the command that asked for it
+	Passed    int    `json:"passed,omitempty"`  // how often a node could not start it, and passed it on
 	Cancelled bool   `json:"cancelled,omitempty"`
 }
 
@@ -67,10 +68,11 @@ type Claim struct {
 
 // Outcome is what a node knows of an attempt that has ended.
 type Outcome struct {
-	Unknown bool // it may have started, and nobody saw it end
-	Status  *int // that with which it exited, unless it was told to end
-	Reason  string
-	Took    time.Duration
+	Unknown   bool // it may have started, and nobody saw it end
+	Unstarted bool // it has surely not run
+	Status    *int // that with which it exited, unless it was told to end
+	Reason    string
+	Took      time.Duration
 }
 
 // all lists the history, and then the runs that are not over.

@@ -10,8 +10,12 @@ import (
 	"drover/internal/notice"
 )
 
-// longestRetryPause is where the pause between attempts stops doubling.
-const longestRetryPause = time.Hour
+const (
+	// longestRetryPause is where the pause between attempts stops doubling.
+	longestRetryPause = time.Hour
+	// mostPasses is how often a run that a node could not start is offered again, with no retry spent.
+	mostPasses = 2
+)
 
 // A step is one look at a job.
 type step struct {
@@ -73,11 +77,18 @@ func (run *Run) conclude(o Outcome) {
 func (s *step) endAttempt(o Outcome) {
 	run := &s.next.Current
 	run.conclude(o)
-	if run.State != api.RunFailed || s.Job == nil || run.Attempt > s.Job.Retries || run.Era != s.Era {
+	again := run.State == api.RunFailed && s.Job != nil && run.Era == s.Era
+	switch {
+	case again && o.Unstarted && run.Passed < mostPasses:
+		s.events.Add(notice.JobRetry, s.Name, "%s is passed on: on %s it %s", s.title(*run), run.Node, run.Reason)
+		run.Passed++
+		run.Attempt--
+	case again && run.Attempt <= s.Job.Retries:
+		s.events.Add(notice.JobRetry, s.Name, "%s is tried again in %s: attempt %d on %s %s", s.title(*run), s.retryPause(), run.Attempt, run.Node, run.Reason)
+	default:
 		s.close(run)
 		return
 	}
-	s.events.Add(notice.JobRetry, s.Name, "%s is tried again in %s: attempt %d on %s %s", s.title(*run), s.retryPause(), run.Attempt, run.Node, run.Reason)
 	run.State, s.changed, s.quiet = api.RunWaiting, true, 0
 }
 

@@ -114,3 +114,29 @@ func TestAYearsOutageOfAFrequentJobIsQuicklyOver(t *testing.T) {
 	w.pass(10 * time.Second)
 	w.recovered()
 }
+
+func TestANodeThatCannotStartARunPassesItOn(t *testing.T) {
+	w := newWorld(t, 1, `schedule: "@every 10s"`)
+	w.nodes[0].broken = true
+	w.pass(95 * time.Second)
+	w.expect(strings.TrimSpace(strings.Repeat("succeeded/1 ", 9)), "")
+	if len(w.events) == 0 {
+		t.Error("no run came to the broken node")
+	}
+	w.nodes[1].broken, w.nodes[2].broken = true, true
+	w.pass(10 * time.Second)
+	w.expect(strings.Repeat("succeeded/1 ", 9)+"failed/1", "job-failed")
+}
+
+func TestANodeThatCannotSetTheLimitsRunsOnlyWhatNoOtherTakes(t *testing.T) {
+	w := newWorld(t, 1, `schedule: "@every 5s"`)
+	w.nodes[0].unenforced = "no memory limit"
+	w.pass(time.Minute - time.Second)
+	w.nodes[1].drained, w.nodes[2].drained = true, true
+	w.pass(5 * time.Second)
+	for i, run := range w.record.History {
+		if last := i == 11; (run.Node == "n1") != last || (run.Warning != "") != last || len(w.record.History) != 12 {
+			t.Errorf("run %d of %d is %+v", i+1, len(w.record.History), run)
+		}
+	}
+}

@@ -42,6 +42,8 @@ type node struct {
 	name         string
 	agent        *Agent // nil: no keeper runs
 	cut, drained bool
+	broken       bool // nothing starts on it
+	unenforced   string
 	skew         time.Duration
 	era          string
 	eraSince     time.Duration
@@ -147,7 +149,7 @@ func (w *world) keep(n *node) {
 	}
 	v := View{
 		Name: "dump", Job: &w.job, Record: w.record, Index: w.index, Era: n.era, EraAge: w.age - n.eraSince, Restored: w.generation > 1,
-		Now: w.now(n), Uptime: w.age, Node: n.name, Able: !n.drained, Candidates: []string{"n1", "n2", "n3"}, Held: map[int64]*Outcome{},
+		Now: w.now(n), Uptime: w.age, Node: n.name, Able: !n.drained, Unenforced: n.unenforced, Candidates: []string{"n1", "n2", "n3"}, Held: map[int64]*Outcome{},
 	}
 	for fence, a := range n.attempts {
 		v.Held[fence] = a.outcome
@@ -197,8 +199,8 @@ func (w *world) take(n *node, grant Grant) {
 		return
 	}
 	a := &attempt{run: run, until: grant.Until}
-	if w.age >= a.until {
-		a.outcome, n.attempts[run.Claim.Fence] = &Outcome{Reason: "no lease"}, a
+	if w.age >= a.until || n.broken {
+		a.outcome, n.attempts[run.Claim.Fence] = &Outcome{Unstarted: true, Reason: "cannot start"}, a
 		return
 	}
 	for _, other := range w.nodes {

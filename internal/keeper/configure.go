@@ -122,7 +122,7 @@ func (h revisionHost) Rekey(ctx context.Context, secrets [][]byte) error {
 
 func (h revisionHost) Foresee(ctx context.Context, next *config.Config, labels map[string]config.Labels) ([]string, error) {
 	said, err := h.services.Plan(ctx, next, labels)
-	said = append(said, h.jobs.Plan(next)...)
+	said = append(said, h.jobs.Plan(next, labels)...)
 	now := h.running()
 	return append(said, now.kubernetes.Foresee(now.written, next)...), err
 }

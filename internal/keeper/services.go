@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"drover/internal/api"
+	"drover/internal/jobs"
 	"drover/internal/keeper/services"
 	"drover/internal/keeper/workers"
 	"drover/internal/runner"
@@ -47,5 +48,7 @@ func (n *node) whatIf(ctx context.Context, request api.WhatIfRequest) (api.WhatI
 	if err != nil {
 		return api.WhatIf{}, err
 	}
-	return n.services.WhatIf(ctx, status, request)
+	result, err := n.services.WhatIf(ctx, status, request)
+	result.Jobs = jobs.WhatIf(status, result.Nodes, result.Store.Quorum)
+	return result, err
 }

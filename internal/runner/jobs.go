@@ -4,6 +4,8 @@ import (
 	"iter"
 	"os"
 	"path/filepath"
+
+	"drover/internal/runner/guard"
 )
 
 // A runner of jobs has folders of its own. So a keeper that knows no jobs never takes
@@ -44,4 +46,15 @@ func (r *Runner) PruneJobLogs(keep func(Key) bool) {
 			os.RemoveAll(filepath.Join(parent, key.folder()))
 		}
 	}
+}
+
+// Halted reports whether the node has stopped its replicas and jobs, as for a shutdown.
+func (r *Runner) Halted() bool { return r.halted() }
+
+// settle returns the outcome of an attempt that is to get no further guard.
+func (s *slot) settle() *guard.Outcome {
+	if !s.runner.opts.Jobs || s.untidy {
+		return nil
+	}
+	return new(guard.Settle(s.dir, "its node is shutting down"))
 }

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"drover/internal/lab/labtest"
+	"drover/internal/lab/podman"
 	"drover/internal/runner"
 	"drover/internal/runner/guard"
 )
@@ -73,4 +74,22 @@ func (n *node) number(file string) int {
 	number, err := strconv.Atoi(strings.TrimSpace(string(text)))
 	must(n.t, err)
 	return number
+}
+
+func TestOnceInAContainer(t *testing.T) {
+	needRoot(t)
+	n := newNode(t)
+	engine := podman.Start(t, nil, registry)
+	engine.Import(image)
+	t.Setenv("DOCKER_HOST", engine.Host())
+	exits, absent := n.once(time.Hour, ""), n.once(time.Hour, "")
+	exits.Workload = n.app("image: "+image, "exclusive: true", script("exit $DROVER_RUN")).Workload
+	absent.Index, absent.Workload = 1, n.app("image: "+registry+"/absent:1", "exclusive: true").Workload
+	n.set(exits, absent)
+	if got := n.outcome(exits); got.Status == nil || *got.Status != 7 || got.Unstarted {
+		t.Errorf("the outcome is %+v", got)
+	}
+	if got := n.outcome(absent); !got.Unstarted || !strings.Contains(got.Reason, "pulling") {
+		t.Errorf("the outcome without an image is %+v", got)
+	}
 }

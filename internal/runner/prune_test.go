@@ -22,7 +22,9 @@ func TestARemovedServiceLeavesOnlyItsData(t *testing.T) {
 		must(t, err)
 		return paths
 	}
-	labtest.Eventually(t, "both to write", func() bool { return len(find("replica-data/db/0/rows")) == 1 && len(find("replicas/app*/data/rows")) == 1 })
+	labtest.Eventually(t, "both to write", func() bool {
+		return len(find("replica-data/db/0/rows")) == 1 && len(find("replicas/app*/data/rows")) == 1
+	})
 	users := len(find("replica-users/*")) // none where there are no spare IDs
 	age := func() {
 		for _, path := range find("replica-logs/*/*") {

@@ -226,7 +226,7 @@ func (s *slot) obstacle(want *goal) (in Replica) {
 	case s.runner.opts.NoExec:
 		return Replica{State: Failed, Reason: noExecReason}
 	case s.runner.halted():
-		return Replica{State: Waiting, Reason: haltedReason}
+		return Replica{State: Waiting, Reason: haltedReason, Outcome: s.settle()}
 	case s.record.Replica.Workload == nil:
 		return Replica{State: Failed, Reason: "its version is no longer in the config, and this node has never run it"}
 	case !s.runner.opts.Address().IsValid():

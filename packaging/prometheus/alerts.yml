@@ -174,3 +174,9 @@ groups:
         annotations:
           summary: "{{ $labels.service }}-{{ $labels.replica }} keeps restarting on {{ $labels.instance }}"
           description: "`drover logs` has its output."
+      - alert: DroverJobFailed
+        expr: max by (job, job_name, result) (increase(drover_job_runs_total{result=~"failed|lost|missed"}[15m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.job_name }} has {{ $labels.result }} runs"
+          description: "`drover job history` says why."

@@ -172,16 +172,37 @@ func (c *chart) checkPrograms(self Self) {
 	for _, b := range self.Config.Balancers {
 		find("balancers."+b.Name+".check", b.Check.Command)
 	}
-	for _, s := range self.Config.Services {
-		_, ownPath := s.Env["PATH"]
-		if s.Image == "" && s.Where.Matches(self.Labels) && !ownPath && s.Files[s.Command[0]] == nil {
-			find("services."+s.Name+".command", s.Command)
+	for _, p := range programsOf(self) {
+		_, ownPath := p.Env["PATH"]
+		if p.Image == "" && !ownPath && p.Files[p.Command[0]] == nil {
+			find(p.kind+"s."+p.name+".command", p.Command)
 		}
 	}
 }
 
+// program is a service or a job that may run on this node.
+type program struct {
+	kind, name string
+	config.Program
+}
+
+func programsOf(self Self) (programs []program) {
+	for _, s := range self.Config.Services {
+		if s.Where.Matches(self.Labels) {
+			programs = append(programs, program{"service", s.Name, s.Program})
+		}
+	}
+	for _, job := range self.Config.Jobs {
+		if job.Where.Matches(self.Labels) {
+			programs = append(programs, program{"job", job.Name, job.Program})
+		}
+	}
+	return programs
+}
+
 func (c *chart) checkEngine(ctx context.Context, self Self) {
-	i := slices.IndexFunc(self.Config.Services, func(s config.Service) bool { return s.Image != "" && s.Where.Matches(self.Labels) })
+	programs := programsOf(self)
+	i := slices.IndexFunc(programs, func(p program) bool { return p.Image != "" })
 	if i < 0 || self.NoExec {
 		return
 	}
@@ -193,7 +214,7 @@ func (c *chart) checkEngine(ctx context.Context, self Self) {
 		opened.Close()
 		return
 	}
-	f := c.problem(topicEngine, "engine-missing", "it cannot run the service %s: %v", self.Config.Services[i].Name, err)
+	f := c.problem(topicEngine, "engine-missing", "it cannot run the %s %s: %v", programs[i].kind, programs[i].name, err)
 	f.Advice = "Install Podman or Docker, and start it:"
 	f.Commands = []api.Remedy{{Tool: "podman", Command: "systemctl enable --now podman.socket"}, {Tool: "docker", Command: "systemctl enable --now docker"}}
 }

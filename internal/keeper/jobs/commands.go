@@ -24,8 +24,7 @@ const changeWithin = 15 * time.Second
 
 // Refusals says, by job, why this node takes no run.
 func (j *Jobs) Refusals(self Member, drained bool) map[string]string {
-	reasons, _ := j.refusals(j.opts.Control.Standing().Config, Cluster{Self: self, Drained: drained})
-	return reasons
+	return j.fitness(j.opts.Control.Standing().Config, Cluster{Self: self, Drained: drained}).unable
 }
 
 // sights has the jobs of the config, and then those that have left it and still have a record.
@@ -33,7 +32,7 @@ func (j *Jobs) sights(nodes []api.Node) (sights []jobs.Sight) {
 	standing, all := j.opts.Control.Standing(), j.records.All(j.opts.Control)
 	now, _ := j.clock.now()
 	add := func(name string, job *config.Job) {
-		sights = append(sights, jobs.Sight{Name: name, Job: job, Record: all[name], Now: now, Quorum: standing.Quorum, Nodes: nodes})
+		sights = append(sights, jobs.Sight{Name: name, Job: job, Record: all[name], Now: now, Quorum: standing.Quorum, Era: standing.Era, Nodes: nodes})
 		delete(all, name)
 	}
 	for _, job := range standing.Config.Jobs {
@@ -134,7 +133,7 @@ func (j *Jobs) change(ctx context.Context, name string, edit func(r jobs.Record,
 }
 
 // Plan says what a config would do to the jobs.
-func (j *Jobs) Plan(next *config.Config) []string {
+func (j *Jobs) Plan(next *config.Config, labels map[string]config.Labels) []string {
 	now, _ := j.clock.now()
-	return jobs.Plan(j.opts.Control.Standing().Config, next, now)
+	return jobs.Plan(j.opts.Control.Standing().Config, next, labels, now)
 }

@@ -21,8 +21,6 @@ import (
 const (
 	tick        = 200 * time.Millisecond
 	callTimeout = 3 * time.Second
-	// probeEvery is how soon a program that has been installed is noticed.
-	probeEvery = 10 * time.Second
 )
 
 // records are named by their job.
@@ -66,12 +64,6 @@ type Jobs struct {
 	ability ability
 }
 
-// ability says which jobs this node cannot run, and why.
-type ability struct {
-	config *config.Config
-	unable map[string]string
-}
-
 // New adopts the attempts that an earlier keeper left running.
 func New(opts Options) (j *Jobs, err error) {
 	j = &Jobs{opts: opts, keeper: rand.Text()[:12], tending: make(chan struct{}, 1), probing: make(chan struct{}, 1)}
@@ -104,49 +96,3 @@ func (j *Jobs) Run(ctx context.Context) error {
 func (j *Jobs) Changed() { wakeup.Raise(j.tending) }
 
 func uptime() time.Duration { return time.Duration(guard.Now()) }
-
-func (j *Jobs) probe(ctx context.Context) {
-	found := ability{config: j.opts.Control.Standing().Config}
-	if len(found.config.Jobs) > 0 {
-		found.unable = j.unable(ctx, found.config.Jobs)
-	}
-	j.mu.Lock()
-	defer j.mu.Unlock()
-	j.ability = found
-}
-
-func (j *Jobs) unable(ctx context.Context, list []config.Job) map[string]string {
-	var programs []config.Service
-	for _, job := range list {
-		programs = append(programs, job.AsService())
-	}
-	reasons, has := j.runner.Unable(ctx, programs), j.runner.Capacity()
-	for _, job := range list {
-		if job.Resources.Memory > has.Memory || job.Resources.MilliCPU > has.MilliCPU {
-			reasons[job.Name] = "it is smaller than the job's `resources`"
-		}
-	}
-	return reasons
-}
-
-// refusals says, by job, why this node takes no run. known is false until it has tried the config.
-func (j *Jobs) refusals(cfg *config.Config, cluster Cluster) (reasons map[string]string, known bool) {
-	j.mu.Lock()
-	ability := j.ability
-	j.mu.Unlock()
-	if known = ability.config == cfg; !known {
-		wakeup.Raise(j.probing)
-	}
-	reasons = map[string]string{}
-	for _, job := range cfg.Jobs {
-		switch {
-		case !job.Where.Matches(cluster.Self.Labels):
-			reasons[job.Name] = "`where` leaves it out"
-		case cluster.Drained:
-			reasons[job.Name] = "it is drained"
-		case known && ability.unable[job.Name] != "":
-			reasons[job.Name] = ability.unable[job.Name]
-		}
-	}
-	return reasons, known
-}

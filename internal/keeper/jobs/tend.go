@@ -36,8 +36,7 @@ type task struct {
 type round struct {
 	control.Standing
 	cluster  Cluster
-	refusals map[string]string
-	probed   bool
+	fitness  ability
 	records  map[string]jobs.Record
 	replicas []runner.Replica
 }
@@ -114,7 +113,7 @@ func (t *tender) tendAll(ctx context.Context, r round, tasks []*task) {
 	if r.cluster, err = t.opts.Cluster(ctx); err != nil {
 		return // the node is stopping
 	}
-	r.refusals, r.probed = t.refusals(r.Config, r.cluster)
+	r.fitness = t.fitness(r.Config, r.cluster)
 	wakeup.All(tasks, func(_ int, task *task) {
 		if err := t.tend(ctx, r, task); err != nil && !errors.Is(err, control.ErrStale) {
 			t.opts.Log.Debug("a job will be tried again", "job", task.name, "error", err)
@@ -159,8 +158,8 @@ func (t *tender) view(r round, task *task, record jobs.Record) jobs.View {
 		Now: now, Uptime: uptime(), Node: r.cluster.Self.Name, Held: task.attempts.outcomes(r.replicas),
 	}
 	if job, configured := r.Config.Job(task.name); configured {
-		v.Job, v.Behind, v.Able = &job, !known, r.probed && r.refusals[job.Name] == ""
-		v.Candidates = candidates(job, r.cluster)
+		v.Job, v.Behind, v.Able = &job, !known, r.fitness.config != nil && r.fitness.unable[job.Name] == ""
+		v.Unenforced, v.Candidates = r.fitness.unenforced[job.Name], candidates(job, r.cluster)
 	}
 	return v
 }

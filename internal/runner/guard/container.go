@@ -52,6 +52,7 @@ func (l life) startContainer(ctx context.Context, launch *Launch) (_ instance, e
 	spec.Stdout, spec.Stderr = c.output[0], c.output[1]
 	var lowered error
 	spec.Limits, lowered = launch.limits()
+	l.tell(func(r *Report) { r.Created = true })
 	if c.Container, err = c.engine.Create(ctx, spec); err == nil {
 		l.tell(func(r *Report) { r.Warning = sayAll(lowered, c.Warning) })
 		if err = ctx.Err(); err == nil {

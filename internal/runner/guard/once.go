@@ -20,6 +20,8 @@ type Once struct {
 type Outcome struct {
 	// Unknown says that it may have started, and that nobody saw it end.
 	Unknown bool `json:"unknown,omitempty"`
+	// Unstarted says that the program has surely not run.
+	Unstarted bool `json:"unstarted,omitempty"`
 	// Status is that with which it exited, unless it was told to end.
 	Status *int          `json:"status,omitempty"`
 	Reason string        `json:"reason"`
@@ -48,23 +50,49 @@ func (l life) liveOnce() {
 	}
 }
 
-func (l life) attempt(o orders) Outcome {
-	path := filepath.Join(o.launch.Folders.Own, outcomeFile)
-	unknown := Outcome{Unknown: true, Reason: "its node lost power, or its guard was killed, before it was seen to end"}
+// unseen is the outcome that stands on the disk while the program runs.
+func unseen() Outcome {
+	return Outcome{Unknown: true, Reason: "its node lost power, or its guard was killed, before it was seen to end"}
+}
+
+// recall returns what the disk has of an attempt, if that has been begun or settled.
+func recall(dir string) (Outcome, bool) {
 	var saved savedOutcome
-	if err := disk.Load(path, outcomeFormat, &saved); err != nil {
-		return unknown
-	} else if saved.Format > 0 {
-		return saved.Outcome
+	if err := disk.Load(filepath.Join(dir, outcomeFile), outcomeFormat, &saved); err != nil {
+		return unseen(), true
 	}
-	outcome := Outcome{Reason: "did not start, as it was cancelled or had no lease"}
-	if o.leased() && !o.launch.Once.Cancelled {
-		if err := disk.Save(path, savedOutcome{outcomeFormat, unknown}); err != nil {
-			return Outcome{Reason: "cannot start: " + err.Error()}
-		}
-		outcome = l.runOnce(o)
+	return saved.Outcome, saved.Format > 0
+}
+
+func (o Outcome) save(dir string) error {
+	return disk.Save(filepath.Join(dir, outcomeFile), savedOutcome{outcomeFormat, o})
+}
+
+// Settle returns the outcome of the attempt in a folder, where nothing runs. If it has not
+// started, it never will, for this reason.
+func Settle(dir, reason string) Outcome {
+	outcome, known := recall(dir)
+	if !known {
+		outcome = Outcome{Unstarted: true, Reason: "did not start, as " + reason}
+		_ = outcome.save(dir) // a later guard would have no lease either
 	}
-	_ = disk.Save(path, savedOutcome{outcomeFormat, outcome}) // the report has it too
+	return outcome
+}
+
+func (l life) attempt(o orders) Outcome {
+	dir := o.launch.Folders.Own
+	_, known := recall(dir)
+	switch {
+	case known, o.launch.Once.Cancelled:
+		return Settle(dir, "it was cancelled")
+	case !o.leased():
+		return Settle(dir, "it had no lease")
+	}
+	if err := unseen().save(dir); err != nil {
+		return Outcome{Unstarted: true, Reason: "cannot start: " + err.Error()}
+	}
+	outcome := l.runOnce(o)
+	_ = outcome.save(dir) // the report has it too
 	return outcome
 }
 
@@ -79,6 +107,7 @@ func (l life) runOnce(o orders) Outcome {
 		outcome.Reason = "was stopped, as " + last.Reason
 	case last.Phase == Failed:
 		outcome.Reason = "cannot start: " + last.Reason
+		outcome.Unstarted = !last.Created
 	default:
 		outcome.Status = last.Status
 	}

@@ -144,6 +144,8 @@ type Report struct {
 	// Status is that with which the latest run has exited, if it has one.
 	Status  *int     `json:"status,omitempty"`
 	Outcome *Outcome `json:"outcome,omitempty"` // once Finished
+	// Created says that the engine has been asked for a container, which may then have started unseen.
+	Created bool `json:"created,omitempty"`
 }
 
 // Ready reports whether the current run passes its check, as far as the guard was told.
