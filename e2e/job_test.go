@@ -106,7 +106,8 @@ jobs: {tick: {schedule: "*/2 * * * * *", where: {jobs: all}, user: root, command
 	h.nodes[1].cli("drain", "n2")
 	before := len(h.read("nodes"))
 	labtest.Eventually(t, "four more runs", func() bool { return strings.Count(h.read("nodes")[before:], "\n") >= 4 })
-	if nodes := h.read("nodes"); strings.ContainsAny(nodes, "14") || strings.Contains(nodes[before:], "n2") {
+	// The first of them may have been claimed before the drain.
+	if nodes := h.read("nodes"); strings.ContainsAny(nodes, "14") || strings.Contains(nodes[before+len("n2\n"):], "n2") {
 		t.Errorf("it ran on %q, and n2 was drained after %q", nodes, nodes[:before])
 	}
 	says(t, h.nodes[3].cli("job", "list"), "n1: the node was started with --no-exec", "n2: it is drained", "n4: `where` leaves it out")

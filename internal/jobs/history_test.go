@@ -20,7 +20,7 @@ func (w *world) misbehave(upheavals bool) {
 	snapshots := []Record{{}}
 	for range 40 {
 		n := w.nodes[w.random.IntN(3)]
-		switch fault := w.random.IntN(13); {
+		switch fault := w.random.IntN(14); {
 		case fault == 0:
 			w.powerOff(n)
 		case fault == 1:
@@ -35,20 +35,35 @@ func (w *world) misbehave(upheavals bool) {
 			w.nodes[0].skew = time.Duration(w.random.Int64N(200)-100) * 24 * time.Hour
 		case fault == 6 && upheavals:
 			w.restore(snapshots[w.random.IntN(len(snapshots))])
+			w.forget()
 		case fault == 7 && upheavals && w.generation == 1:
 			w.jump(time.Duration(w.random.IntN(30)) * time.Second)
 		case fault == 8:
 			n.broken = true
-		case fault > 8:
+		case fault == 9:
+			n.drained = n.writing == nil
+		case fault > 9:
 			w.mend()
 		}
 		w.pass(time.Duration(w.random.IntN(40)) * beat)
-		snapshots = append(snapshots, w.record)
+		snapshots = append(snapshots[max(0, len(snapshots)-3):], w.record)
 	}
 	w.flaky = 0
 	w.program = func() (time.Duration, int) { return time.Second, 0 }
 	w.mend()
 	w.pass(2 * time.Minute)
+}
+
+// forget may keep the nodes from putting back what they have seen.
+func (w *world) forget() {
+	switch w.random.IntN(3) {
+	case 0:
+		for _, n := range w.nodes {
+			w.boot(n)
+		}
+	case 1:
+		w.ask() // the restored record is then the newest
+	}
 }
 
 func (w *world) jump(by time.Duration) {
@@ -59,7 +74,7 @@ func (w *world) jump(by time.Duration) {
 
 func (w *world) mend() {
 	for _, n := range w.nodes {
-		n.cut, n.broken = false, false
+		n.cut, n.broken, n.drained = false, false, false
 		if n.agent == nil {
 			w.boot(n)
 		}

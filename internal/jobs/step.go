@@ -41,6 +41,8 @@ func (s *step) take() {
 	if decides {
 		s.tendWaiting()
 		s.claim()
+	}
+	if decides && s.changed {
 		s.next.trim(s.Job.History)
 	}
 }

@@ -2,6 +2,7 @@ package jobs
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -101,9 +102,10 @@ func TestClocksThatAllJumpStartNothingTwiceAndDoNotSilenceTheJob(t *testing.T) {
 	w.jump(-2 * time.Hour)
 	w.pass(time.Minute)
 	w.expect("succeeded/1 succeeded/1 missed/119 succeeded/1 succeeded/1", "job-missed")
-	w.pass(2*time.Hour + time.Minute) // the world sees to it that 02:02 does not run again
-	if missed := w.record.Totals[api.RunMissed]; missed != 120 {
-		t.Errorf("%d runs are counted as missed", missed)
+	w.jump(2*time.Hour - 75*time.Second) // to just before the run that started early
+	w.pass(2 * time.Minute)
+	if !slices.ContainsFunc(w.record.History, func(run Run) bool { return strings.Contains(run.Reason, "have been ahead") }) {
+		t.Errorf("the history is %+v", w.record.History)
 	}
 }
 
@@ -139,4 +141,17 @@ func TestANodeThatCannotSetTheLimitsRunsOnlyWhatNoOtherTakes(t *testing.T) {
 			t.Errorf("run %d of %d is %+v", i+1, len(w.record.History), run)
 		}
 	}
+}
+
+func TestARunThatNoNodeRemembersDoesNotStartAgainAfterARestore(t *testing.T) {
+	w := newWorld(t, 1, `schedule: "*/5 * * * *"`)
+	w.pass(time.Minute)
+	snapshot := w.record
+	w.pass(5 * time.Minute)
+	w.restore(snapshot)
+	for _, n := range w.nodes {
+		w.boot(n)
+	}
+	w.pass(5 * time.Minute)
+	w.expect("missed/1 succeeded/1", "job-missed")
 }

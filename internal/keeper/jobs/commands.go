@@ -59,10 +59,12 @@ func (j *Jobs) Describe(status *api.Status, nodes []api.Node, refusals map[strin
 	}
 }
 
-// History lists a job's runs, as this node's copy of the record has them.
+// History lists a job's runs by when they were due, as this node's copy of the record has them.
 func (j *Jobs) History(nodes []api.Node, name string) ([]api.JobRun, error) {
 	sight, err := find(j.sights(nodes), name)
-	return sight.Runs(), err
+	runs := sight.Runs()
+	slices.SortStableFunc(runs, func(a, b api.JobRun) int { return a.Due.Compare(b.Due) })
+	return runs, err
 }
 
 func find(sights []jobs.Sight, name string) (jobs.Sight, error) {

@@ -2,6 +2,7 @@ package services
 
 import (
 	"context"
+	"slices"
 	"time"
 )
 
@@ -14,5 +15,9 @@ func (s *Services) prune(context.Context) error {
 	if !standing.Quorum || !standing.Heard {
 		return nil
 	}
-	return s.runner.Prune(standing.Config.Services)
+	staying := slices.Clone(standing.Config.Services)
+	for _, job := range standing.Config.Jobs { // one may have taken a service's name, and so its user
+		staying = append(staying, job.AsService())
+	}
+	return s.runner.Prune(staying)
 }
