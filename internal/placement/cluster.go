@@ -34,6 +34,8 @@ type service struct {
 	copies     []*replica
 	with       []*service
 	changing   bool // a copy is on its way to another place
+	tried      bool // a copy has proved the wanted version
+	paused     bool // see pauses
 	hasGuests  bool // another service must be beside it
 	removed    bool
 	stranded   []*replica // must leave their node, and have nowhere to go
@@ -46,6 +48,7 @@ type replica struct {
 	service   *service
 	node      *node
 	successor *replica // the copy that replaces it
+	twin      *replica // an extra copy of the wanted version and the one that it runs beside name each other
 	canceled  bool
 	parked    bool // reserved where its data is, and kept from starting by a rule
 }
@@ -96,6 +99,8 @@ func newCluster(state State) *cluster {
 		c.add(r, named(r.Service, nil), c.byName[r.Node])
 	}
 	for _, s := range all {
+		s.tried = slices.ContainsFunc(s.copies, (*replica).vouches)
+		s.paused = s.pauses()
 		s.pair()
 	}
 	for _, n := range c.nodes {
@@ -136,15 +141,30 @@ func (c *cluster) add(from Replica, s *service, n *node) *replica {
 	return r
 }
 
-// pair finds the moves under way: the newer of two copies replaces the older.
+// pair finds the moves under way: the newer of two copies replaces the older. While
+// there is a good version to fall back on, the wanted one is paired last, and replaces
+// another only if the service is not paused.
 func (s *service) pair() {
-	latest := map[int]*replica{}
+	latest, wanted := map[int]*replica{}, map[int]*replica{}
 	for _, r := range s.copies {
+		chain := latest
+		if s.Good != nil && r.current() {
+			chain = wanted
+		}
 		if r.live() {
-			if older := latest[r.Index]; older != nil {
+			if older := chain[r.Index]; older != nil {
 				older.successor = r
 			}
-			latest[r.Index] = r
+			chain[r.Index] = r
+		}
+	}
+	for index, r := range wanted {
+		switch other := latest[index]; {
+		case other == nil:
+		case s.paused:
+			r.twin, other.twin = other, r
+		default:
+			other.successor = r
 		}
 	}
 }
@@ -206,7 +226,10 @@ func (r *replica) atHome() bool { return r.service.Data && r.service.Homes[r.Ind
 func (r *replica) planned() bool { return r.live() && (!r.Lost || r.pinned()) }
 
 // staying is a copy that counts towards its service's spread.
-func (r *replica) staying() bool { return r.planned() && r.successor == nil }
+func (r *replica) staying() bool { return r.planned() && r.successor == nil && !r.extra() }
+
+// extra is a copy of the wanted version that runs beside its replica, and does not stand for it.
+func (r *replica) extra() bool { return r.twin != nil && r.current() }
 
 // hosts is a copy that other services can rely on being beside.
 func (r *replica) hosts() bool { return r.staying() && !r.parked }
@@ -217,5 +240,3 @@ func (r *replica) running() bool {
 }
 
 func (r *replica) serving() bool { return r.Phase == Ready && !r.node.Down }
-
-func (r *replica) current() bool { return r.Version == r.service.Version }

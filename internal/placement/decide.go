@@ -12,6 +12,8 @@ func Decide(state State) Decision {
 	for _, s := range c.services {
 		t := c.turn(s)
 		t.finishMoves()
+		t.tendExtras()
+		t.vacate()
 		t.shrink()
 		t.review()
 		t.grow()
@@ -38,7 +40,7 @@ func (t *turn) step(action Action, r *replica, reason string) {
 
 // place starts a new copy on a node, or reserves the node until it can start.
 func (t *turn) place(index int, n *node, reason string) *replica {
-	r := t.c.add(Replica{Service: t.Name, Index: index, Node: n.Name, Phase: Reserved, Shape: t.Shape}, t.service, n)
+	r := t.c.add(Replica{Service: t.Name, Index: index, Node: n.Name, Phase: Reserved, Shape: t.aim}, t.service, n)
 	n.weigh()
 	t.count(r, 1)
 	if t.blocked(r) == nil {
@@ -84,7 +86,9 @@ func (t *turn) blocked(r *replica) objection {
 			return because("the copy on " + o.Node + " may still run")
 		}
 	}
-	return t.refuses(r.node, running, nil)
+	var why objection
+	t.as(r.Shape, func() { why = t.refuses(r.node, running, nil) })
+	return why
 }
 
 // single reports whether two copies of one replica must never run at once.
@@ -101,19 +105,36 @@ func (t *turn) finishMoves() {
 		switch {
 		case r.Phase == Leaving && !r.needed():
 			t.stop(r, "no service needs it beside it any more")
-		case next == nil || !r.live():
+		case next == nil || !r.live() || !next.live():
 		case r.Lost:
 			t.stop(r, r.Node+" is down")
-		case next.serving() && (next.current() || !r.current()):
+		case next.serving() && (!r.serving() || next.replaces(r)):
 			t.stop(r, "its successor on "+next.Node+" is ready")
-		case !next.current():
+		case !next.current() && !next.good():
 			t.callOff(r, "its version is no longer wanted")
 		case next.node.Down:
 			t.callOff(r, next.Node+" is down")
-		case next.node.Unable[t.Name] != "":
-			t.callOff(r, next.node.Unable[t.Name])
+		case next.unable() != "":
+			t.callOff(r, next.unable())
 		case t.misplaced(next) != nil:
 			t.callOff(r, t.misplaced(next)())
+		}
+	}
+}
+
+// replaces reports whether a ready copy is fit to take over from another that is ready.
+func (r *replica) replaces(old *replica) bool {
+	return r.good() || r.current() && (old.current() || r.accepted())
+}
+
+// vacate empties the nodes whose drain is forced, when a move that is stuck would hold that up.
+func (t *turn) vacate() {
+	if !slices.ContainsFunc(t.copies, func(r *replica) bool { return r.live() && r.successor != nil && r.successor.Failed }) {
+		return
+	}
+	for _, r := range t.copies {
+		if r.live() && r.node.forced() && r.Phase != Reserved {
+			t.stop(r, r.Node+" is drained by force")
 		}
 	}
 }
@@ -130,19 +151,28 @@ func (t *turn) review() {
 		switch {
 		case !r.staying():
 		case r.Phase == Reserved:
-			r.Shape = t.Shape
-			if why := t.misplaced(r); why != nil && !r.atHome() {
-				t.stop(r, why())
-			} else if r.node.Down && !r.atHome() {
-				t.stop(r, r.Node+" is down")
-			} else if _, unable := r.node.Unable[t.Name]; !unable && !r.atHome() && t.unsuitable(r.node, plan, r) != nil {
-				t.stop(r, t.unsuitable(r.node, plan, r)())
-			}
-		case r.Phase == Starting && !r.current() && !r.node.Down:
-			if m, ok := t.findMove(r, update); ok {
-				t.carryOut(m, "it replaces a version that was never ready")
-			}
+			r.Shape = t.choiceFor(r)
+			t.as(r.Shape, func() { t.reconsider(r) })
+		case r.Phase == Starting && !r.current() && !r.good() && !r.node.Down:
+			t.as(t.choiceFor(r), func() {
+				if m, ok := t.findMove(r, update); ok {
+					t.carryOut(m, "it replaces a version that was never ready")
+				}
+			})
 		}
+	}
+}
+
+// reconsider cancels a reservation that no longer holds.
+func (t *turn) reconsider(r *replica) {
+	switch why := t.misplaced(r); {
+	case r.atHome():
+	case why != nil:
+		t.stop(r, why())
+	case r.node.Down:
+		t.stop(r, r.Node+" is down")
+	case r.unable() == "" && t.unsuitable(r.node, plan, r) != nil:
+		t.stop(r, t.unsuitable(r.node, plan, r)())
 	}
 }
 
@@ -154,7 +184,7 @@ func (t *turn) grow() {
 		if r.live() && !taken[r.Index] {
 			taken[r.Index], missing = true, missing-1
 		}
-		if r.live() && r.successor == nil && !r.planned() {
+		if r.live() && r.successor == nil && !r.planned() && !r.extra() {
 			lost = append(lost, r)
 		}
 	}
@@ -169,21 +199,23 @@ func (t *turn) grow() {
 		}
 	}
 	var refusals []Refusal
-	full := false
-	find := func(index int) (n *node) {
+	choices := t.choices()
+	find := func(index int) *node {
 		if held := t.held(index); len(held) > 0 {
 			t.wait(index, held...)
 			return nil
 		}
-		if !full {
-			if n = t.emptiest(); n == nil {
-				full, refusals = true, t.refusals(t.c.nodes, nil)
+		for ; len(choices) > 0; choices = choices[1:] {
+			t.aimAt(choices[0])
+			if n := t.emptiest(); n != nil {
+				return n
+			}
+			if refusals == nil {
+				refusals = t.refusals(t.c.nodes, nil)
 			}
 		}
-		if full {
-			t.wait(index, refusals...)
-		}
-		return n
+		t.wait(index, refusals...)
+		return nil
 	}
 	// A lost copy is kept until it is replaced: its node may return with it.
 	for _, r := range lost {
@@ -201,7 +233,7 @@ func (t *turn) grow() {
 		}
 		missing--
 	}
-	t.rank.played = false
+	t.aim, t.rank.played = t.choices()[0], false
 }
 
 // emptiest is the best node for one more replica. While replicas are only added,
@@ -241,9 +273,21 @@ func (t *turn) cover(taken map[int]bool) {
 func (t *turn) placeOn(index int, n *node, reason string) {
 	if held := t.held(index); len(held) > 0 {
 		t.wait(index, held...)
-	} else if why := t.refuses(n, plan, nil); why == nil {
-		t.place(index, n, reason)
-	} else if t.Data && t.Homes[index] == n.Name {
+		return
+	}
+	for _, shape := range t.choices() {
+		placed := false
+		t.as(shape, func() {
+			if placed = t.refuses(n, plan, nil) == nil; placed {
+				t.place(index, n, reason)
+			}
+		})
+		if placed {
+			return
+		}
+	}
+	why := t.refuses(n, plan, nil)
+	if t.Data && t.Homes[index] == n.Name {
 		t.wait(index, Refusal{n.Name, "has its data, but " + why()})
 	} else {
 		t.wait(index, Refusal{n.Name, why()})

@@ -7,6 +7,10 @@ func (t *turn) note(n Note) {
 	t.c.decision.Notes = append(t.c.decision.Notes, n)
 }
 
+func (t *turn) explainWait(r *replica, until string) {
+	t.note(Note{Kind: Outdated, Node: r.Node, Text: r.Name() + " keeps its old version " + until})
+}
+
 func (t *turn) explainOutdated(r *replica, now condition) {
 	note := Note{Kind: Outdated, Node: r.Node, Text: r.Name() + " keeps its old version: "}
 	nodes := t.c.nodes
@@ -17,7 +21,9 @@ func (t *turn) explainOutdated(r *replica, now condition) {
 	switch {
 	case len(note.Refusals) == len(nodes):
 		note.Text += "no node takes the new one"
-	case !t.canSpare(r, update, now):
+	case t.keepsMajority(now.ready) && !t.canSpare(r, update, now):
+		note.Text, note.Refusals = note.Text+"it would have to stop first, and is the last that is ready", nil
+	case !t.keepsMajority(now.ready):
 		note.Text, note.Refusals = note.Text+"stopping it would leave no majority ready", nil
 	default:
 		return // a copy that is stopping is in the way

@@ -6,6 +6,7 @@ import (
 	"path"
 	"reflect"
 	"slices"
+	"strings"
 	"testing"
 
 	"drover/internal/config"
@@ -15,14 +16,16 @@ import (
 type world struct {
 	State
 	t      *testing.T
+	seed   int
 	rand   *rand.Rand
 	broken string // a version that never becomes ready
+	late   string // one that does, and then exits
 	steps  []Step
 	last   Decision
 }
 
 func newWorld(t *testing.T, seed int, nodes, zones int, services ...Service) *world {
-	w := &world{t: t, rand: rand.New(rand.NewPCG(uint64(seed), 1)), broken: "broken", State: State{Services: services}}
+	w := &world{t: t, seed: seed, rand: rand.New(rand.NewPCG(uint64(seed), 1)), broken: "broken", late: "late", State: State{Services: services}}
 	for i := range nodes {
 		w.Nodes = append(w.Nodes, Node{
 			Name: fmt.Sprint("n", i+1), Capacity: config.Resources{MilliCPU: 8000},
@@ -30,6 +33,23 @@ func newWorld(t *testing.T, seed int, nodes, zones int, services ...Service) *wo
 		})
 	}
 	return w
+}
+
+func (w *world) String() string {
+	lines := []string{fmt.Sprint("seed ", w.seed)}
+	for _, n := range w.Nodes {
+		lines = append(lines, fmt.Sprintf("%+v", n))
+	}
+	for _, s := range w.Services {
+		lines = append(lines, fmt.Sprintf("%+v, good %v", s, s.Good))
+	}
+	for _, r := range w.Replicas {
+		lines = append(lines, fmt.Sprint(r))
+	}
+	for _, step := range w.steps[max(0, len(w.steps)-6):] {
+		lines = append(lines, fmt.Sprint(step))
+	}
+	return strings.Join(lines, "\n")
 }
 
 func (w *world) node(name string) *Node {
@@ -86,7 +106,7 @@ func (w *world) broke(r Replica, others []Replica) string {
 		}
 	}
 	switch home, has := s.Homes[r.Index]; {
-	case n.Down || n.Drained || n.Unable[s.Name] != "":
+	case n.Down || n.Drained || r.Version == s.Version && n.Unable[s.Name] != "" || r.Version != s.Version && n.UnableGood[s.Name] != "":
 		return "closed node"
 	case !s.Where.Matches(n.Labels):
 		return "where"
@@ -116,9 +136,15 @@ func (w *world) tick(chance float64) {
 		}
 		if step.Action == Start {
 			if rule := w.broke(step.Replica, processes); rule != "" {
-				w.t.Fatalf("%+v breaks %q in %+v", step, rule, w.State)
+				w.t.Fatalf("%+v breaks %q in %s", step, rule, w)
+			}
+			if fault := w.wrongVersion(step.Replica); fault != "" {
+				w.t.Fatalf("%+v %s in %s", step, fault, w)
 			}
 			processes = append(processes, step.Replica)
+		}
+		if fault := w.takesDown(step, d); fault != "" {
+			w.t.Fatalf("%+v takes %s in %s", step, fault, w)
 		}
 	}
 	w.last, w.steps, w.Replicas = d, append(w.steps, d.Steps...), nil
@@ -127,15 +153,78 @@ func (w *world) tick(chance float64) {
 			if r.Phase == Stopping {
 				continue
 			}
-			if (r.Phase == Starting || r.Phase == Unready) && r.Version != w.broken {
-				r.Phase = Ready
-				if w.service(r.Service).Data {
-					w.service(r.Service).Homes[r.Index] = r.Node
-				}
-			}
+			w.live(&r)
 		}
 		w.Replicas = append(w.Replicas, r)
 	}
+}
+
+// live takes a running copy one step further.
+func (w *world) live(r *Replica) {
+	switch coming := r.Phase == Starting || r.Phase == Unready; {
+	case coming && r.Version == w.broken:
+		r.Failed = true
+	case coming && (r.Version != w.late || !r.Failed):
+		if r.Phase == Starting && w.service(r.Service).Good != nil {
+			r.Proof = Unproven
+		}
+		r.Phase, r.Failed = Ready, false
+		if w.service(r.Service).Data {
+			w.service(r.Service).Homes[r.Index] = r.Node
+		}
+	case r.Phase != Ready:
+	case r.Version == w.late:
+		r.Phase, r.Proof, r.Failed = Unready, Unproven, true
+	case r.Proof == Unproven:
+		r.Proof = Promising
+	default:
+		r.Proof = Proven
+	}
+}
+
+// wrongVersion says why a copy should not start in the version that it has.
+func (w *world) wrongVersion(r Replica) string {
+	s := w.service(r.Service)
+	switch {
+	case r.Version != s.Version && (s.Good == nil || r.Version != s.Good.Version):
+		return "is neither wanted nor good"
+	case r.Version == s.Version && s.Good != nil && s.Halted && !s.Data:
+		return "spreads a version that has halted"
+	}
+	return ""
+}
+
+// takesDown says what a step takes from its service that no planned step may.
+func (w *world) takesDown(step Step, d Decision) string {
+	s, n := w.service(step.Service), w.node(step.Node)
+	same := func(r Replica) bool {
+		return r.Name() == step.Name() && r.Node == step.Node && r.Version == step.Version
+	}
+	before := w.ready(s.Name)
+	if step.Action != Stop && step.Action != Dismiss || !slices.ContainsFunc(before, same) {
+		return ""
+	}
+	// These are asked for: no replicas, a forced drain, and the end of what it must be beside.
+	if s.Replicas == 0 && !s.Everywhere || n.Drained && n.Forced || len(s.With) > 0 && !n.Drained {
+		return ""
+	}
+	left, indexes := 0, map[int]bool{}
+	for _, r := range d.Replicas {
+		if r.Service == s.Name && r.Phase != Stopping && r.Phase != Leaving {
+			indexes[r.Index] = true
+			if r.Phase == Ready && !w.node(r.Node).Down {
+				left++
+			}
+		}
+	}
+	onlyCopyChanges := len(indexes) == 1 && indexes[step.Index] && (step.Version != s.Version || s.Exclusive && !s.Data)
+	switch {
+	case left == 0 && !onlyCopyChanges:
+		return "the last ready replica"
+	case s.Data && !s.Everywhere && s.Replicas > 2 && left <= s.Replicas/2 && strings.HasSuffix(step.Reason, "is drained"):
+		return "the majority"
+	}
+	return ""
 }
 
 // rest plays until nothing changes, and returns the copies that were started.
@@ -151,7 +240,7 @@ func (w *world) rest(each ...func()) (started int) {
 		if round%2 == 1 && reflect.DeepEqual(before, w.Replicas) && len(w.last.Steps) == 0 {
 			return len(slices.DeleteFunc(slices.Clone(w.steps[from:]), func(s Step) bool { return s.Action != Start }))
 		} else if round > 600 {
-			w.t.Fatalf("it goes in circles: %+v\n%+v", w.steps[len(w.steps)-6:], w.State)
+			w.t.Fatalf("it goes in circles in %s", w)
 		}
 	}
 }
@@ -224,14 +313,18 @@ func (w *world) randomShape() Shape {
 func (w *world) disturb() {
 	i, n := w.rand.IntN(len(w.Services)), &w.Nodes[w.rand.IntN(len(w.Nodes))]
 	s := &w.Services[i]
-	switch w.rand.IntN(9) {
+	switch w.rand.IntN(13) {
 	case 0:
 		s.Replicas = w.rand.IntN(10)
-	case 1:
-		s.Shape = w.randomShape()
+	case 1, 9:
+		if w.rand.IntN(2) == 0 {
+			s.Good = new(s.Shape)
+		}
+		s.Shape, s.Halted = w.randomShape(), false
 	case 2:
 		rules := w.randomRules(i)
 		rules.Shape, rules.Data, rules.Exclusive, rules.Homes, rules.Everywhere = s.Shape, s.Data, s.Exclusive, s.Homes, s.Everywhere
+		rules.Good, rules.Halted, rules.Canary = s.Good, s.Halted, s.Canary
 		*s = rules
 	case 3:
 		w.setDown(n.Name, true, w.rand.IntN(3) > 0)
@@ -239,15 +332,26 @@ func (w *world) disturb() {
 		w.setDown(n.Name, false, false)
 		n.Drained, n.Unable, n.Unsteady = false, nil, w.rand.IntN(2) == 0
 	case 5:
-		n.Drained = true
+		n.Drained, n.Forced = true, w.rand.IntN(4) == 0
 	case 6:
-		n.Unable = map[string]string{s.Name: "no such program"}
+		n.Unable, n.UnableGood = map[string]string{s.Name: "no such program"}, nil
+		if w.rand.IntN(3) == 0 {
+			n.Unable, n.UnableGood = nil, n.Unable
+		}
 	case 7:
 		if j := w.rand.IntN(len(w.Replicas) + 1); j < len(w.Replicas) && w.Replicas[j].Phase == Ready {
 			w.Replicas[j].Phase = Unready
 		}
 	case 8:
 		w.broken = s.Version
+	case 10:
+		w.late = s.Version
+	case 11:
+		s.Halted = s.Good != nil
+	case 12:
+		if s.Good != nil {
+			s.Canary = w.rand.IntN(3)
+		}
 	}
 }
 
@@ -267,23 +371,26 @@ func TestHistoriesBreakNoRuleAndEndEven(t *testing.T) {
 			s.Shape, s.Data, s.Exclusive, s.Homes = w.randomShape(), w.rand.IntN(6) == 0, w.rand.IntN(8) == 0, map[int]string{}
 			w.Services = append(w.Services, s)
 		}
-		for range 12 {
+		for range 16 {
 			for range w.rand.IntN(5) {
 				w.tick(0.6)
 			}
 			w.disturb()
 		}
-		Settle(w.State) // it must end from any state
+		Obstacles(w.State, "n1") // it must end from any state
 		w.rest()
-		w.broken = ""
+		w.broken, w.late = "", ""
+		for i := range w.Services {
+			w.Services[i].Halted, w.Services[i].Canary = false, 0
+		}
 		for i := range w.Nodes {
 			w.setDown(w.Nodes[i].Name, false, false)
-			w.Nodes[i].Unsteady, w.Nodes[i].Unable = false, nil
+			w.Nodes[i].Unsteady, w.Nodes[i].Unable, w.Nodes[i].UnableGood = false, nil, nil
 		}
 		w.rest()
 		for i := range w.Services {
 			if fault := w.judge(&w.Services[i]); fault != "" {
-				t.Fatalf("seed %d, %s: %s\n%+v\n%+v", seed, w.Services[i].Name, fault, w.State, w.last.Notes)
+				t.Fatalf("%s: %s in %s\n%+v", w.Services[i].Name, fault, w, w.last.Notes)
 			}
 		}
 	}
@@ -296,6 +403,10 @@ func (w *world) judge(s *Service) string {
 	waiting := slices.DeleteFunc(slices.Clone(w.last.Waiting), func(x Waiting) bool { return x.Service != s.Name })
 	noted := func(kind NoteKind) bool {
 		return slices.ContainsFunc(w.last.Notes, func(n Note) bool { return n.Service == s.Name && n.Kind == kind })
+	}
+	// A replica that waits for its guests to leave a drained node is a drain that is refused.
+	if slices.ContainsFunc(w.Replicas, func(r Replica) bool { return r.Phase == Leaving && w.node(r.Node).Drained }) {
+		return ""
 	}
 	if !s.Everywhere && len(own)+len(waiting) != s.Replicas {
 		return fmt.Sprintf("%d ready and %d waiting", len(own), len(waiting))

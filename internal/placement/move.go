@@ -25,9 +25,12 @@ type move struct {
 
 // A condition is how a service is doing.
 type condition struct {
-	busy  bool // a change is under way
-	sick  bool // a copy of the wanted version is not ready
-	ready int
+	busy    bool // a change is under way
+	away    bool // a copy is on a node that is down, until that returns or is given up
+	sick    bool // a copy of the wanted version is not ready, or a good one not yet
+	coming  bool // one of those has not failed
+	proving bool // a new copy is ready, but has not been for long enough
+	ready   int
 }
 
 func (t *turn) condition() (now condition) {
@@ -37,68 +40,104 @@ func (t *turn) condition() (now condition) {
 		case r.canceled:
 		case r.Lost:
 			lostUnproven = lostUnproven || r.live() && r.current() && r.Phase == Starting
-		case !r.live() || r.successor != nil:
-			now.busy, t.changing = true, t.changing || !r.node.Down
+		case r.live() && r.extra():
+		case r.Phase == Leaving && r.node.Drained: // its guests may have to stay for long
 		case r.node.Down:
-			now.busy = true // until it returns or is given up
+			now.away = true
+		case !r.live() || r.successor != nil:
+			now.busy, t.changing = true, true
 		case r.serving():
 			now.ready, proven = now.ready+1, proven || r.current()
-		case r.current() && (r.Phase != Reserved || !r.node.Drained):
-			now.sick = true
+			now.proving = now.proving || r.current() && !r.accepted()
+		case r.Phase == Reserved && r.node.Drained:
+		case r.current(), r.good() && r.Phase != Unready && !r.Failed:
+			now.sick, now.coming = true, now.coming || !r.Failed
 		}
 	}
 	now.sick = now.sick || lostUnproven && !proven
 	return now
 }
 
-// improve begins at most one move, the most urgent.
+// improve rescues the replicas that fail, or begins at most one move, the most urgent.
 func (t *turn) improve() {
 	now := t.condition()
 	var misplaced, outdated, rest []*replica
 	for _, r := range t.copies {
-		switch reason := r.node.Unable[t.Name]; {
+		switch {
 		case !r.staying() || r.node.Down:
-		case reason != "" && !r.serving() && r.current() && !r.pinned():
-			if m, ok := t.findMove(r, evict); ok && !t.succeeds(r) {
-				t.carryOut(m, r.Node+" cannot run it: "+reason)
-				now.busy = true
-			}
+		case t.rescue(r):
+			now.busy = true
 		case r.Phase == Reserved:
 		case t.misplaced(r) != nil:
-			misplaced = append(misplaced, r)
+			if r.node.Drained || !now.away {
+				misplaced = append(misplaced, r)
+			}
 		case !r.current():
 			outdated = append(outdated, r)
 		default:
 			rest = append(rest, r)
 		}
 	}
-	if now.busy {
-		return
-	}
-	if m, ok := t.bestMove(misplaced, evict, now); ok {
-		t.carryOut(m, t.misplaced(m.old)())
-		return
-	}
-	t.stranded = misplaced
-	if slices.ContainsFunc(misplaced, func(r *replica) bool { return t.stays(r, now) == "" }) {
+	if now.busy || t.evict(misplaced, now) || now.away {
 		return
 	}
 	// A misplaced replica that stays is still brought up to date, if its node takes it.
-	outdated = append(outdated, slices.DeleteFunc(slices.Clone(misplaced), (*replica).current)...)
-	if now.sick && len(outdated) > 0 {
-		t.note(Note{Kind: Outdated, Node: outdated[0].Node, Text: outdated[0].Name() + " keeps its old version until the new replicas are ready"})
+	outdated = append(outdated, slices.DeleteFunc(misplaced, (*replica).current)...)
+	switch {
+	case len(outdated) == 0 && t.paused:
+	case len(outdated) == 0:
+		t.rebalance(rest, now)
+	case t.paused && !t.Halted && t.Canary > 0:
+		if t.try(outdated, now) {
+			t.rebalance(slices.DeleteFunc(outdated, t.mustStay), now)
+		}
+	case t.paused && t.Halted:
+		t.explainWait(outdated[0], "while the rollout is halted")
+		t.rebalance(slices.DeleteFunc(outdated, t.mustStay), now)
+	case t.paused:
+		if t.try(outdated, now) || now.sick {
+			t.explainWait(outdated[0], "until a new replica has stayed ready")
+		}
+	case t.Canary > 0:
+		t.explainWait(outdated[0], "until the canary is promoted, as the two versions differ in `data` or `exclusive`")
+	case now.sick || now.proving || t.Halted:
+		t.explainWait(outdated[0], "until the new replicas have stayed ready")
+	default:
+		t.renew(outdated, now)
 	}
-	if now.sick {
+}
+
+// mustStay reports whether a service that is paused cannot move r for evenness.
+func (t *turn) mustStay(r *replica) bool { return !r.good() || t.misplaced(r) != nil }
+
+// evict begins to move a misplaced copy. It reports whether one moves, or is about to stop.
+func (t *turn) evict(misplaced []*replica, now condition) (leaves bool) {
+	movable := slices.DeleteFunc(slices.Clone(misplaced), (*replica).anchored)
+	for _, shape := range t.choices() {
+		t.as(shape, func() {
+			var m move
+			if m, leaves = t.bestMove(movable, evict, now); leaves {
+				t.carryOut(m, t.misplaced(m.old)())
+			}
+		})
+		if leaves {
+			return true
+		}
+		// Only a drain takes a replica back to the good version while the rollout goes on.
+		movable = slices.DeleteFunc(movable, func(r *replica) bool { return r.current() && !r.node.Drained })
+	}
+	t.stranded = slices.Clone(misplaced)
+	return slices.ContainsFunc(misplaced, func(r *replica) bool { return t.stays(r, now) == "" })
+}
+
+func (t *turn) rebalance(copies []*replica, now condition) {
+	if now.sick || len(copies) == 0 {
 		return
 	}
-	if m, ok := t.bestMove(outdated, update, now); ok {
-		t.carryOut(m, "the service has a new version")
-	} else if len(outdated) > 0 {
-		t.explainOutdated(outdated[0], now)
-	} else if m, ok := t.bestMove(rest, rebalance, now); ok {
+	if m, ok := t.bestMove(copies, rebalance, now); ok {
 		t.carryOut(m, "that spreads the service more evenly than "+m.old.Node)
-	} else if len(rest) > 0 && !t.Everywhere {
-		t.explainSkew(rest)
+	} else if !t.Everywhere {
+		t.explainSkew(copies)
 	}
 }
 
@@ -112,7 +151,8 @@ func (t *turn) succeeds(r *replica) bool {
 func (t *turn) bestMove(candidates []*replica, p purpose, now condition) (best move, found bool) {
 	for _, r := range candidates {
 		m, ok := t.findMove(r, p)
-		if !ok || r.serving() && (now.sick && !r.current() && !t.abandoned(r) || !m.surge && !t.canSpare(r, p, now)) {
+		spreadsDoubt := now.sick && !r.current() && t.aim.Version == t.Version && !t.mustGo(r)
+		if !ok || r.serving() && (spreadsDoubt || !m.surge && !t.canSpare(r, p, now)) {
 			continue
 		}
 		if !found || cmp.Or(order.FalseFirst(r.serving(), best.old.serving()), slices.Compare(m.change, best.change), order.FalseFirst(best.surge, m.surge), best.old.Index-r.Index) < 0 {
@@ -120,18 +160,6 @@ func (t *turn) bestMove(candidates []*replica, p purpose, now condition) (best m
 		}
 	}
 	return best, found
-}
-
-// canSpare reports whether the service can do without a ready copy for a while.
-func (t *turn) canSpare(r *replica, p purpose, now condition) bool {
-	keepsMajority := now.ready >= t.want || now.ready-1 > t.want/2
-	switch {
-	case t.abandoned(r):
-		return true
-	case !keepsMajority && (t.Majority != "" || t.Data && p != evict):
-		return false
-	}
-	return !now.sick || p == evict && r.pinned()
 }
 
 // findMove finds the best place for a copy's successor.
@@ -152,9 +180,9 @@ func (t *turn) findMove(r *replica, p purpose) (m move, found bool) {
 			return
 		}
 		if m.surge = surges(m.to); !m.surge && !t.single() && !r.pinned() && r.serving() {
-			// A worse place is taken only to spare the service an outage.
+			// A worse place is taken only to spare the service an outage, or for a canary.
 			alone := !slices.ContainsFunc(t.copies, func(o *replica) bool { return o != r && o.staying() && o.serving() })
-			if n := t.elsewhere(r, p, surges); n != nil && (alone || t.rank.compare(n.id, m.to.id) <= 0) {
+			if n := t.elsewhere(r, p, surges); n != nil && (alone || t.Canary > 0 && p == update || t.rank.compare(n.id, m.to.id) <= 0) {
 				m.to, m.surge = n, true
 			}
 		}
@@ -195,24 +223,6 @@ func (t *turn) carryOut(m move, reason string) {
 	}
 }
 
-// stays says why a misplaced copy that has nowhere to go is left running.
-func (t *turn) stays(r *replica, now condition) string {
-	drains := r.node.Drained && r.pinned()
-	switch {
-	case t.abandoned(r):
-		return ""
-	case r.atHome() && !drains && !t.Everywhere:
-		return "its data is there"
-	case !r.serving():
-		return ""
-	case !t.canSpare(r, evict, now):
-		return "the service has too few ready replicas to spare it"
-	case now.ready == 1 && !drains:
-		return "it is the last ready replica, and no other node takes it"
-	}
-	return ""
-}
-
 // giveUp stops one misplaced copy that has nowhere to go, or explains why not.
 func (t *turn) giveUp() {
 	now := t.condition()
@@ -229,12 +239,13 @@ func (t *turn) giveUp() {
 		t.changing = true
 		t.stop(r, t.misplaced(r)())
 		if r.atHome() && !t.Everywhere {
-			t.place(r.Index, r.node, "it waits where its data is")
+			t.as(t.choiceFor(r), func() { t.place(r.Index, r.node, "it waits where its data is") })
 		}
 		return
 	}
 	for _, r := range left {
 		note := Note{Kind: Misplaced, Node: r.Node, Text: r.Name() + " stays on " + r.Node + " although " + t.misplaced(r)() + ": " + t.stays(r, now)}
+		note.Stays = r.Name() + " cannot leave: " + t.stays(r, now)
 		if !r.pinned() {
 			t.without(r, func() { note.Refusals = t.refusals(t.c.nodes, r) })
 		}

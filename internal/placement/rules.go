@@ -23,6 +23,7 @@ const (
 type turn struct {
 	*service
 	c      *cluster
+	aim    Shape // the version of the copies that it places
 	rank   *ranking
 	limits []limit
 }
@@ -37,7 +38,7 @@ type limit struct {
 }
 
 func (c *cluster) turn(s *service) *turn {
-	t := &turn{service: s, c: c, rank: c.ranking(s.Spread)}
+	t := &turn{service: s, c: c, aim: s.choices()[0], rank: c.ranking(s.Spread)}
 	add := func(label string, most int, majority bool) {
 		t.limits = append(t.limits, limit{c.grouping(label), label, most, majority, [2]map[int32]int{{}, {}}})
 	}
@@ -103,20 +104,21 @@ func (t *turn) refuses(n *node, l ledger, old *replica) objection {
 
 // unsuitable covers the rules that concern one node alone.
 func (t *turn) unsuitable(n *node, l ledger, old *replica) objection {
-	switch reason, unable := n.Unable[t.Name]; {
+	switch reason := t.unable(n, t.aim.Version); {
 	case n.Down:
 		return because("it is down")
 	case n.Drained:
 		return because("it is drained")
 	case !t.where.has[n.id]:
 		return because("`where` leaves it out")
-	case unable:
+	case reason != "":
 		return because(reason)
 	}
 	if why := t.crowded(n); why != nil && l == plan && (old == nil || old.node != n) {
 		return why
 	}
-	counts := func(r *replica) bool { return r.planned() && r != old }
+	// An extra copy makes way for its own service.
+	counts := func(r *replica) bool { return r.planned() && r != old && (r.service != t.service || !r.extra()) }
 	if l == running {
 		counts = (*replica).running
 	}
@@ -130,12 +132,12 @@ func (t *turn) unsuitable(n *node, l ledger, old *replica) objection {
 		}
 		free.MilliCPU, free.Memory = free.MilliCPU-r.Resources.MilliCPU, free.Memory-r.Resources.Memory
 		for _, port := range r.Ports {
-			if slices.Contains(t.Ports, port) {
+			if slices.Contains(t.aim.Ports, port) {
 				return func() string { return fmt.Sprintf("%s has port %d", r.Name(), port) }
 			}
 		}
 	}
-	return tooLarge(t.Resources, free)
+	return tooLarge(t.aim.Resources, free)
 }
 
 func tooLarge(need, free config.Resources) objection {
@@ -203,7 +205,7 @@ func (t *turn) overLimit(n *node, by ledger, extra int) objection {
 	return nil
 }
 
-// misplaced says why a staying copy must leave its node.
+// misplaced says why a staying or extra copy must leave its node.
 func (t *turn) misplaced(r *replica) objection {
 	switch {
 	case r.node.Drained:
@@ -213,6 +215,9 @@ func (t *turn) misplaced(r *replica) objection {
 	}
 	if why := t.badCompany(r.node, (*replica).staying, plan); why != nil {
 		return why
+	}
+	if r.extra() {
+		return t.overLimit(r.node, plan, 1)
 	}
 	return t.overLimit(r.node, plan, 0)
 }

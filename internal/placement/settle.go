@@ -8,7 +8,10 @@ import (
 // Settle plays decisions to their end, as if every copy on a node that is up
 // became ready or stopped when told to. It has all their steps, and what the
 // last one left waiting.
-func Settle(state State) Decision {
+func Settle(state State) Decision { return settle(state, func(Replica) bool { return true }) }
+
+// settle is Settle in which only the chosen copies become ready.
+func settle(state State, recovers func(Replica) bool) Decision {
 	down, homes := map[string]bool{}, map[string]map[int]string{}
 	for _, n := range state.Nodes {
 		down[n.Name] = n.Down
@@ -26,8 +29,8 @@ func Settle(state State) Decision {
 		state.Replicas = slices.DeleteFunc(state.Replicas, func(r Replica) bool { return r.Phase == Stopping })
 		for i, r := range state.Replicas {
 			state.Replicas[i].Lost = down[r.Node]
-			if !down[r.Node] && (r.Phase == Starting || r.Phase == Unready) {
-				state.Replicas[i].Phase = Ready
+			if !down[r.Node] && (r.Phase == Ready || (r.Phase == Starting || r.Phase == Unready) && recovers(r)) {
+				state.Replicas[i].Phase, state.Replicas[i].Proof = Ready, Proven
 				if homes[r.Service] != nil {
 					homes[r.Service][r.Index] = r.Node
 				}

@@ -38,14 +38,14 @@ func (t *turn) shrink() {
 
 // slots lists the newest copy of each replica.
 func (t *turn) slots() []*replica {
-	return slices.DeleteFunc(slices.Clone(t.copies), func(r *replica) bool { return !r.live() || r.successor != nil })
+	return slices.DeleteFunc(slices.Clone(t.copies), func(r *replica) bool { return !r.live() || r.successor != nil || r.extra() })
 }
 
-// remove stops a copy, and the one that it was to replace.
+// remove stops a copy, the one that it was to replace, and an extra one beside it.
 func (t *turn) remove(r *replica, reason string) {
 	t.stop(r, reason)
 	for _, old := range t.copies {
-		if old.successor == r && old.live() {
+		if (old.successor == r || old.twin == r) && old.live() {
 			t.remove(old, reason)
 		}
 	}
@@ -53,11 +53,19 @@ func (t *turn) remove(r *replica, reason string) {
 
 // victim chooses the replica whose loss leaves the service best off.
 func (t *turn) victim(slots []*replica) int {
+	served := map[int]bool{}
+	for _, r := range t.copies {
+		if r.live() && r.serving() {
+			served[r.Index] = true
+		}
+	}
 	urgency := func(r *replica) int {
 		switch {
+		case len(served) == 1 && served[r.Index]:
+			return -1
 		case r.Lost: // a node within its grace may well return
 			return 3
-		case r.node.Drained || !t.where.has[r.node.id] || !r.serving() && r.node.Unable[t.Name] != "":
+		case r.node.Drained || !t.where.has[r.node.id] || !r.serving() && r.unable() != "":
 			return 2
 		case t.misplaced(r) != nil:
 			return 1

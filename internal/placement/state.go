@@ -23,10 +23,13 @@ type Node struct {
 	Capacity config.Resources
 	Down     bool
 	Drained  bool
+	Forced   bool // its drain also takes the replicas that their services cannot spare
 	// Unsteady is a node that has only just returned. It gets a replica only if
 	// that needs a place and no other node has one.
 	Unsteady bool
 	Unable   map[string]string // why it cannot start a service, by name
+	// UnableGood is the same for a service's last good version.
+	UnableGood map[string]string
 }
 
 // Service is what is wanted, and the rules for it. Nodes that lack a label of
@@ -50,6 +53,14 @@ type Service struct {
 	Held    map[int][]Refusal
 	Unheard []Refusal
 	Shape
+	// Good is the last version that has proved itself, unless that is the wanted one.
+	Good *Shape
+	// Halted says that the wanted version fails. It gets no more replicas.
+	Halted bool
+	// Canary holds the rollout at so many copies of the wanted version, beside the
+	// full count of the good one. Where no extra copy is legal, they take the places
+	// of good ones, but never of the last.
+	Canary int
 }
 
 // Shape is one version of a service, and what a copy of it takes from its node.
@@ -82,6 +93,16 @@ const (
 	Stopping Phase = "stopping"
 )
 
+// Proof is how long a copy has stayed ready. The caller raises it.
+type Proof string
+
+// The degrees of proof.
+const (
+	Unproven  Proof = "unproven"
+	Promising Proof = "promising" // enough if another copy has proved the version
+	Proven    Proof = ""
+)
+
 // Replica is one copy of a replica. While a replica moves, it has two.
 type Replica struct {
 	Service string
@@ -89,8 +110,11 @@ type Replica struct {
 	Node    string
 	Phase   Phase
 	// Lost gives up a copy on a node that is down: it no longer counts as running.
-	Lost bool
-	Tag  int // the caller's own; 0 in a new copy
+	Lost  bool
+	Proof Proof
+	// Failed is a copy that is not expected to become ready, or to stay so.
+	Failed bool
+	Tag    int // the caller's own; 0 in a new copy
 	Shape
 }
 
@@ -150,5 +174,6 @@ type Note struct {
 	Service  string
 	Node     string // of the replica that it is about
 	Text     string
+	Stays    string // Misplaced: the same, without why it should leave
 	Refusals []Refusal
 }
