@@ -84,7 +84,7 @@ func TestRolloutDrainAndScaleDownFailNoRequest(t *testing.T) {
 	config := func(role, rules string) string {
 		return `addresses: {front: 198.51.100.100}
 balancers: {web: {listen: "front:80", backends: [{service: web}]}}
-services: {web: {replicas: 3, ` + rules + program(role) + "}}"
+services: {web: {replicas: 3, min_ready: 1s, ` + rules + program(role) + "}}"
 	}
 	const apart = "max_per: {node: 1}, "
 	h := scheduling(t, config("v1", apart))
@@ -108,13 +108,16 @@ services: {web: {replicas: 3, ` + rules + program(role) + "}}"
 	if h.spread(v2) != "1/1/1" || fresh(v1, v2) != 3 || h.served(client).Backend != "v2" {
 		t.Fatalf("the rollout led from %+v to %+v", v1, v2)
 	}
-	if halted := rollOut("broken", apart, api.ServiceHalted); halted.Ready != 2 || fresh(v2, halted) != 1 {
-		t.Fatalf("the broken version led from %+v to %+v", v2, halted)
+	n1.awaitService("web", "proved", func(s api.Service) bool { return s.Good == s.Version })
+	rollOut("broken", apart, api.ServiceHalted)
+	halted := n1.awaitService("web", "whole again", func(s api.Service) bool { return s.Ready == 3 && len(s.Replicas) == 3 })
+	if halted.State != api.ServiceHalted || fresh(v2, halted) != 2 {
+		t.Fatalf("the broken version, tried on two nodes, led from %+v to %+v", v2, halted)
 	}
 	n2.awaitWarning("service-halted", nil)
 	n2.cli("rollback")
-	if back := h.awaitSpread("web", "1/1/1"); fresh(v2, back) != 1 {
-		t.Fatalf("the rollback led from %+v to %+v", v2, back)
+	if back := h.awaitSpread("web", "1/1/1"); fresh(halted, back) != 0 {
+		t.Fatalf("the rollback led from %+v to %+v", halted, back)
 	}
 
 	rollOut("v2", "", api.ServiceSteady)
@@ -144,7 +147,7 @@ func TestDataWaitsUntilItIsAbandoned(t *testing.T) {
 		})
 	}
 	says(t, other.cli("status"), "absent-0: waiting: n1, n2, n3: ", "/no/such/program")
-	other.cli("drain", home.Name)
+	other.cli("drain", "--force", home.Name)
 	waits("has its data, but it is drained")
 	other.cli("resume", home.Name)
 	other.awaitService("db", "back home", func(s api.Service) bool { return s.Ready == 1 && s.Replicas[0].Node == home.Name })

@@ -85,7 +85,7 @@ func TestAnUpgradeWaitsUntilServicesThatNeedRootSaySo(t *testing.T) {
 	}
 
 	// The key that replaces the call needs no root.
-	n.edit("user: root", "store_credentials: etcd")
+	n.edit("user: root", "store_credentials: etcd\n    min_ready: 0s")
 	n.edit(`'drover store credentials etcd --name client && exec "$0" "$@"'`, `'test -r etcd/client.key && exec "$0" "$@"'`)
 	n.cli("apply", n.drover.ConfigFile())
 	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", n.awaitReplaced("client", client.PID).PID))

@@ -20,6 +20,7 @@ type Move struct {
 type DrainRequest struct {
 	Node   string `json:"node"`
 	Resume bool   `json:"resume,omitempty"`
+	Force  bool   `json:"force,omitempty"` // even if a service cannot spare its replicas
 }
 
 // DrainResult says where a drained node's addresses went.

@@ -19,8 +19,8 @@ type ServiceState string
 const (
 	ServiceSteady   ServiceState = "steady"
 	ServiceChanging ServiceState = "changing"
-	ServiceDegraded ServiceState = "degraded" // replicas wait, or are not ready
-	ServiceHalted   ServiceState = "halted"   // a new replica does not become ready
+	ServiceDegraded ServiceState = "degraded" // replicas wait, are not ready or cannot be updated
+	ServiceHalted   ServiceState = "halted"   // a new version does not become ready, or stay so
 	ServiceFrozen   ServiceState = "frozen"   // the store has no quorum
 )
 
@@ -29,7 +29,10 @@ type Service struct {
 	Name     string       `json:"name"`
 	State    ServiceState `json:"state"`
 	Reason   string       `json:"reason,omitempty"`
-	Version  string       `json:"version,omitempty"` // the wanted one
+	Version  string       `json:"version,omitempty"`      // the wanted one
+	Good     string       `json:"good_version,omitempty"` // the last that has proved itself
+	Canary   int          `json:"canary,omitempty"`       // the copies of Version at which its rollout holds
+	Unable   []Unfit      `json:"unable,omitempty"`       // the nodes that cannot run Version
 	Wanted   int          `json:"wanted"`
 	Ready    int          `json:"ready"`
 	Replicas []Replica    `json:"replicas"` // an index is there twice while it moves
@@ -44,6 +47,7 @@ type Replica struct {
 	Reason   string            `json:"reason,omitempty"`
 	Refusals []Unfit           `json:"refusals,omitempty"` // of a waiting replica, by each node
 	Warning  string            `json:"warning,omitempty"`
+	Failure  string            `json:"failure,omitempty"` // why it is not expected to become ready, or to stay so
 	Since    time.Time         `json:"since,omitzero"`
 	Version  string            `json:"version,omitempty"`
 	Ports    map[string]uint16 `json:"ports,omitempty"`
@@ -79,7 +83,15 @@ type WhatIf struct {
 	Addresses []Move        `json:"addresses"` // To is empty if no fit node is left
 	Store     StoreLoss     `json:"store"`
 	Services  []ServiceLoss `json:"services"`
-	Jobs      []JobLoss     `json:"jobs,omitempty"` // those that it touches
+	Jobs      []JobLoss     `json:"jobs,omitempty"`  // those that it touches
+	Drain     []Obstacle    `json:"drain,omitempty"` // what would refuse the drain of a single node
+}
+
+// Obstacle is a service that cannot spare its replicas on a node.
+type Obstacle struct {
+	Service string `json:"service,omitempty"`
+	Reason  string `json:"reason"`
+	Passing bool   `json:"passing,omitempty"` // it should end by itself
 }
 
 // StoreLoss is the store after a loss.

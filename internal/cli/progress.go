@@ -25,6 +25,7 @@ var longCommands = map[string]string{
 	"move":           "handing the address over",
 	"drain":          "handing the node's addresses over",
 	"stop-replicas":  "waiting for the replicas to end",
+	"resume":         "waiting for the node's replicas",
 	"upgrade":        "waiting for the new binary to take over",
 	"forget":         "taking the node out of the store",
 	"doctor":         "probing the machines and the paths between them",

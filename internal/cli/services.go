@@ -12,7 +12,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"drover/internal/api"
-	"drover/internal/escape"
 	"drover/internal/phrase"
 )
 
@@ -63,18 +62,6 @@ func awaitServices(cmd *cobra.Command, chosen func(api.Service) bool) ([]api.Ser
 		reportProgress(cmd.Context(), "waiting for replicas: %s", strings.Join(counts, ", "))
 		time.Sleep(300 * time.Millisecond)
 	}
-}
-
-// awaitEviction waits until a drained node's replicas have left, and tells of any that stay.
-func awaitEviction(cmd *cobra.Command, node string) error {
-	services, err := awaitServices(cmd, func(s api.Service) bool {
-		return slices.ContainsFunc(s.Replicas, func(r api.Replica) bool { return r.Node == node && r.State != "waiting" })
-	})
-	for _, s := range services {
-		fmt.Fprintln(cmd.ErrOrStderr(), escape.Printable(s.Name+" still runs on "+node))
-		writeNotes(cmd.ErrOrStderr(), serviceNotes(s))
-	}
-	return err
 }
 
 func newAbandonCommand() *cobra.Command {

@@ -33,6 +33,8 @@ type Service struct {
 	// ReadyTimeout is how long a new replica may take to become ready before
 	// the change that started it counts as halted.
 	ReadyTimeout time.Duration
+	// MinReady is how long a new version must stay ready to prove itself.
+	MinReady time.Duration
 
 	Workload
 }

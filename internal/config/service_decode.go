@@ -87,6 +87,7 @@ func (f *fields) placement(s *Service, services []string) (withAt value) {
 	}
 	s.ReplaceAfter = f.get("replace_after").duration(10*time.Second, 0, 30*day)
 	s.ReadyTimeout = f.get("ready_timeout").duration(2*time.Minute, time.Second, day)
+	s.MinReady = f.get("min_ready").duration(30*time.Second, 0, day)
 	return withAt
 }
 

@@ -51,6 +51,7 @@ type testNode struct {
 
 	down, cutOff             bool // by the election's word, and on the node-to-node port
 	drained, servicesDrained bool
+	obstacles                []api.Obstacle
 	unfit                    string
 	events                   notice.Events
 }
@@ -64,7 +65,8 @@ func newHerd(t *testing.T) (h *herd, n1, n2, n3 *testNode) {
 			cluster:  &cluster{membership: n, outline: h.outline, client: peerClient{&http.Client{Transport: h}, 7642}},
 			election: n, data: &dataDir{path: t.TempDir()}, status: h.status,
 			record:        func(kind notice.Kind, subject, message string) { n.events.Add(kind, subject, "%s", message) },
-			drainServices: func(drained bool) { n.servicesDrained = drained },
+			drainServices: func(drained, _ bool) { n.servicesDrained = drained },
+			obstacles:     func(context.Context, string) ([]api.Obstacle, error) { return n.obstacles, nil },
 		}
 		peerMove.Serve(n.routes, n.handOver)
 		peerDrain.Serve(n.routes, n.drainSelf)

@@ -27,7 +27,8 @@ type maintenance struct {
 	election      mover
 	data          *dataDir
 	record        notice.Recorder
-	drainServices func(bool)
+	drainServices func(drained, forced bool)
+	obstacles     func(ctx context.Context, node string) ([]api.Obstacle, error)
 	status        func(context.Context, api.None) (api.Status, error)
 }
 
@@ -116,6 +117,16 @@ func (m *maintenance) drain(ctx context.Context, req api.DrainRequest) (result a
 	if err != nil {
 		return result, err
 	}
+	// Placement keeps the replicas in any case. This keeps a drain that cannot end from beginning.
+	if !req.Resume && !req.Force && node.Alive {
+		obstacles, err := m.obstacles(ctx, node.Name)
+		if err != nil {
+			return result, err
+		}
+		if len(obstacles) > 0 {
+			return result, api.RefuseDrain(node.Name, obstacles)
+		}
+	}
 	result, err = ask(ctx, m.cluster, node, peerDrain, req, m.drainSelf)
 	m.catchUp(ctx, result.Moves...)
 	return result, err
@@ -123,12 +134,15 @@ func (m *maintenance) drain(ctx context.Context, req api.DrainRequest) (result a
 
 func (m *maintenance) drainSelf(ctx context.Context, req api.DrainRequest) (api.DrainResult, error) {
 	name := m.Self().Name
-	if req.Resume {
+	switch {
+	case req.Resume:
 		m.record(notice.NodeResumed, name, "resumed by an operator")
-	} else {
+	case req.Force:
+		m.record(notice.NodeDrained, name, "drained by an operator, with force")
+	default:
 		m.record(notice.NodeDrained, name, "drained by an operator")
 	}
-	m.drainServices(!req.Resume)
+	m.drainServices(!req.Resume, req.Force)
 	// A node with a failing disk is one that must still be drainable.
 	result, err := m.election.SetDrained(ctx, !req.Resume)
 	if failed := m.data.writeState(state{Drained: !req.Resume}); failed != nil {

@@ -211,7 +211,8 @@ func (n *node) open(from *handoff) (err error) {
 		return err
 	}
 	n.maintenance = &maintenance{
-		cluster: n.cluster, election: n.loop, data: n.data, record: n.journal.Record, drainServices: n.services.SetDrained, status: n.status,
+		cluster: n.cluster, election: n.loop, data: n.data, record: n.journal.Record, status: n.status,
+		drainServices: n.services.SetDrained, obstacles: n.services.Obstacles,
 	}
 	n.doctor = n.newDoctor()
 	n.openUpgrader(from)

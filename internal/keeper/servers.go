@@ -71,6 +71,7 @@ func (n *node) servePeers(ctx context.Context) error {
 	peerClock.Serve(mux, ownClock)
 	peerMove.Serve(mux, n.maintenance.handOver)
 	peerDrain.Serve(mux, n.maintenance.drainSelf)
+	peerWorkload.Serve(mux, n.services.Workload)
 	peerStats.Serve(mux, n.ownStats)
 	peerCut.Serve(mux, n.cutOwn)
 	peerWill.Serve(mux, n.receiveWill)

@@ -2,11 +2,14 @@ package keeper
 
 import (
 	"context"
+	"math/rand/v2"
+	"net/http"
 	"net/netip"
 	"slices"
 	"strings"
 
 	"drover/internal/api"
+	"drover/internal/config"
 	"drover/internal/jobs"
 	"drover/internal/keeper/services"
 	"drover/internal/keeper/workers"
@@ -15,10 +18,23 @@ import (
 	"drover/internal/worker/protocol"
 )
 
+var peerWorkload = api.Route[services.Version, config.Workload]{Method: http.MethodPost, Path: "/peer/v1/workload"}
+
+// fetchWorkload asks the other nodes in turn, as the answer may be large.
+func (n *node) fetchWorkload(ctx context.Context, version services.Version) *config.Workload {
+	others := n.cluster.others(ctx)
+	for _, i := range rand.Perm(len(others)) { // so that one that hangs is not first each time
+		if workload, err := ask(ctx, n.cluster, others[i], peerWorkload, version, nil); err == nil {
+			return &workload
+		}
+	}
+	return nil
+}
+
 func (n *node) openServices(name string, drained bool) (err error) {
 	n.services, err = services.New(services.Options{
 		Log: n.log.Logger, Self: n.mesh.Self().ID.String(), Control: n.plane, Drained: drained,
-		Members: n.schedulable, Event: n.journal.Record,
+		Members: n.schedulable, Event: n.journal.Record, FetchWorkload: n.fetchWorkload,
 		Located: func(all []api.Location) { workers.Set(n.workers, protocol.Replicas, append([]api.Location{}, all...)) },
 		Runner:  n.runnerOptions(name),
 	})

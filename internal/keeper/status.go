@@ -126,6 +126,11 @@ func (n *node) describe(ctx context.Context, status *api.Status, members []mesh.
 	kubelink.Describe(status, current.written, current.kubernetes.State, watching)
 	err := n.services.Describe(ctx, status, services)
 	n.describeJobs(ctx, status, reports)
+	for i, node := range status.Nodes {
+		if node.State == api.NodeDrained && len(status.ServicesOn(node.Name)) > 0 {
+			status.Nodes[i].State = api.NodeDraining
+		}
+	}
 	status.Warnings.Explain()
 	return err
 }

@@ -14,16 +14,34 @@ import (
 	"drover/internal/placement"
 )
 
+// fitness ranks the copies of a service. Only the fittest get its traffic.
+type fitness int
+
+const (
+	unfit fitness = iota
+	unheard
+	relapsing
+	fit
+)
+
 // Locations lists the replicas for balancers and DNS. Those of a node that is
 // down count as ready only while no other is: they may have outlived its keeper.
+// So do those of a new version that have failed, and not stayed ready since.
 func (v View) Locations() (locations []api.Location) {
-	served := map[string]bool{}
-	ready := func(a Assignment) bool {
-		c, _ := v.copyOf(a)
-		return a.Runs() && c.State == stateReady
+	best, good := map[string]fitness{}, goodVersions(v.Schedule)
+	rate := func(a Assignment) fitness {
+		switch c, _ := v.copyOf(a); {
+		case !a.Runs() || c.State != stateReady:
+			return unfit
+		case !v.member(a.ID).Heard:
+			return unheard
+		case a.Failure != "" && good[a.Service] != "" && good[a.Service] != a.Version:
+			return relapsing
+		}
+		return fit
 	}
 	for _, a := range v.Schedule.Assignments {
-		served[a.Service] = served[a.Service] || ready(a) && v.member(a.ID).Heard
+		best[a.Service] = max(best[a.Service], rate(a))
 	}
 	for _, a := range v.Schedule.Assignments {
 		m := v.member(a.ID)
@@ -33,7 +51,7 @@ func (v View) Locations() (locations []api.Location) {
 		}
 		locations = append(locations, api.Location{
 			Service: a.Service, Index: a.Index, Node: m.Name, Addr: m.Addr, Ports: c.Ports,
-			Ready: ready(a) && (m.Heard || !served[a.Service]),
+			Ready: rate(a) == max(best[a.Service], unheard),
 		})
 	}
 	return locations
@@ -78,23 +96,23 @@ const mostWaiting = 20
 
 func (r *round) describe(s config.Service) api.Service {
 	d := api.Service{Name: s.Name, Version: s.Version, Wanted: r.wanted(s), State: api.ServiceSteady, Replicas: []api.Replica{}}
+	d.Good, d.Canary, d.Unable = r.GoodVersion(s.Name), r.canary(s), r.describeUnable(s)
 	steps := slices.ContainsFunc(r.decision.Steps, func(step placement.Step) bool { return step.Service == s.Name })
-	changing, halted := steps, ""
+	changing := steps
+	var copies []Assignment
 	for _, a := range r.Schedule.Assignments {
 		if a.Service != s.Name || a.Phase == placement.Stopping && r.down[a.ID] {
 			continue
 		}
 		replica := r.describeCopy(a)
-		if why := r.failure(a); why != "" && a.Version == s.Version {
-			halted = fmt.Sprintf("%s on %s: %s", a.replica(), replica.Node, why)
+		if a.Runs() && !r.down[a.ID] {
+			copies = append(copies, a)
 		}
 		changing = changing || !r.down[a.ID] && a.Phase != placement.Ready && a.Phase != placement.Reserved
-		if replica.State == stateReady {
-			d.Ready++
-		}
 		d.Replicas = append(d.Replicas, replica)
 	}
 	waiting := 0
+	d.Ready = countReady(d.Replicas, nil)
 	for _, w := range r.decision.Waiting {
 		if w.Service != s.Name || r.Quorum && r.paused != "" {
 			continue
@@ -117,24 +135,81 @@ func (r *round) describe(s config.Service) api.Service {
 		d.Notes = append(d.Notes, fmt.Sprintf("%d more replicas of %s wait", waiting-mostWaiting, s.Name))
 	}
 	slices.SortStableFunc(d.Replicas, func(a, b api.Replica) int { return a.Index - b.Index })
+	rollout := r.progress(s, copies)
 	switch {
 	case !r.Quorum:
 		d.State, d.Reason = api.ServiceFrozen, r.paused
 	case r.paused != "":
 		d.State, d.Reason = api.ServiceChanging, r.paused
-	case halted != "" && !steps:
-		d.State, d.Reason = api.ServiceHalted, halted
+	case r.halts[s.Name] != "":
+		d.State, d.Reason = api.ServiceHalted, r.halts[s.Name]
+	case rollout.failure != "" && !steps:
+		d.State, d.Reason = api.ServiceHalted, rollout.failure
 	case changing:
 		d.State = api.ServiceChanging
+	case rollout.proving != "":
+		d.State, d.Reason = api.ServiceChanging, rollout.proving
+	case rollout.stuck != "":
+		d.State, d.Reason = api.ServiceDegraded, rollout.stuck
 	case d.Ready < d.Wanted:
 		d.State = api.ServiceDegraded
 	}
 	for _, note := range r.decision.Notes {
-		if note.Service == s.Name && r.paused == "" {
+		waits := note.Kind == placement.Outdated && (d.State == api.ServiceChanging || sayNote(note) == d.Reason)
+		if note.Service == s.Name && r.paused == "" && !waits {
 			d.Notes = append(d.Notes, sayNote(note))
 		}
 	}
 	return d
+}
+
+// countReady counts the replicas that have a ready copy, on other nodes than some.
+func countReady(replicas []api.Replica, except []string) int {
+	ready := map[int]bool{}
+	for _, replica := range replicas {
+		if replica.State == stateReady && !slices.Contains(except, replica.Node) {
+			ready[replica.Index] = true
+		}
+	}
+	return len(ready)
+}
+
+// progress is what keeps a service from being steady in its wanted version. Each field is a reason.
+type progress struct {
+	failure string // a new copy has failed
+	proving string // a new copy has yet to stay ready
+	stuck   string // an old copy cannot be replaced
+}
+
+func (r *round) progress(s config.Service, copies []Assignment) (p progress) {
+	good := r.GoodVersion(s.Name)
+	rolling := good != "" && good != s.Version || slices.ContainsFunc(copies, func(a Assignment) bool { return a.Version != s.Version })
+	tried := r.canary(s) == 0 && slices.ContainsFunc(copies, func(a Assignment) bool { return a.Version == s.Version && a.Proof == placement.Proven })
+	for _, a := range copies {
+		switch {
+		case a.Version != s.Version:
+		case a.Failure != "" && (good != s.Version || a.Phase == placement.Starting):
+			p.failure = a.sayFailure()
+		case rolling && (a.Proof == placement.Unproven || a.Proof == placement.Promising && !tried):
+			p.proving = fmt.Sprintf("%s on %s has yet to stay ready (`min_ready` is %s)", a.replica(), a.Name, s.MinReady)
+		}
+	}
+	for _, note := range r.decision.Notes {
+		if note.Service == s.Name && note.Kind == placement.Outdated {
+			p.stuck = sayNote(note)
+		}
+	}
+	return p
+}
+
+// describeUnable lists the nodes that the service may use, but that cannot run it.
+func (r *round) describeUnable(s config.Service) (nodes []api.Unfit) {
+	for _, n := range r.state.Nodes {
+		if reason := n.Unable[s.Name]; reason != "" && !n.Down && s.Where.Matches(n.Labels) {
+			nodes = append(nodes, api.Unfit{Node: n.Name, Reason: reason})
+		}
+	}
+	return nodes
 }
 
 func (r *round) wanted(s config.Service) (count int) {
@@ -150,7 +225,7 @@ func (r *round) describeCopy(a Assignment) api.Replica {
 	c, _ := r.copyOf(a)
 	replica := api.Replica{
 		Index: a.Index, Node: cmp.Or(r.names[a.ID], a.Name), Version: a.Version, Fence: a.Fence, State: cmp.Or(c.State, stateStarting),
-		Reason: c.Reason, Warning: c.Warning, Since: c.Since, Ports: c.Ports, PID: c.PID, Restarts: c.Restarts,
+		Reason: c.Reason, Warning: c.Warning, Since: c.Since, Ports: c.Ports, PID: c.PID, Restarts: c.Restarts, Failure: a.Failure,
 	}
 	switch {
 	case a.Phase == placement.Reserved:
@@ -172,7 +247,9 @@ func (r *round) warnings(s config.Service, d api.Service) (warnings notice.Warni
 	case api.ServiceHalted:
 		warnings.Add(notice.ServiceHalted, "%s has halted with %d of %d ready; %s", s.Name, d.Ready, d.Wanted, d.Reason)
 	case api.ServiceDegraded:
-		warnings.Add(notice.ServiceDegraded, "%s has %d of %d replicas ready", s.Name, d.Ready, d.Wanted)
+		if d.Ready < d.Wanted {
+			warnings.Add(notice.ServiceDegraded, "%s has %d of %d replicas ready", s.Name, d.Ready, d.Wanted)
+		}
 	case api.ServiceChanging, api.ServiceFrozen:
 		return nil
 	}
@@ -194,17 +271,17 @@ func (r *round) risk(s config.Service, d api.Service) string {
 		return ""
 	}
 	for _, label := range slices.Concat([]string{config.NodeLabel}, s.Spread, []string{s.Majority}) {
-		counts := map[string]int{}
+		groups := map[string][]string{}
 		for _, replica := range d.Replicas {
 			value := r.member(r.hosts[replica.Node].ID).Labels[label]
 			if replica.State == stateReady && label == config.NodeLabel {
-				counts[replica.Node]++
+				groups[replica.Node] = []string{replica.Node}
 			} else if replica.State == stateReady && value != "" {
-				counts[label+"="+value]++
+				groups[label+"="+value] = append(groups[label+"="+value], replica.Node)
 			}
 		}
-		for _, group := range slices.Sorted(maps.Keys(counts)) {
-			if left := d.Ready - counts[group]; left == 0 {
+		for _, group := range slices.Sorted(maps.Keys(groups)) {
+			if left := countReady(d.Replicas, groups[group]); left == 0 {
 				return fmt.Sprintf("losing %s would leave %s with no ready replica", group, s.Name)
 			} else if s.Majority != "" && left <= d.Wanted/2 && (label == s.Majority || label == config.NodeLabel) {
 				return fmt.Sprintf("losing %s would leave %s without a majority", group, s.Name)

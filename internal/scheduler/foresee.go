@@ -28,6 +28,9 @@ func (s *Scheduler) Plan(v View, services []config.Service, labels map[string]co
 			}
 		}
 	}
+	for i, service := range r.state.Services {
+		r.state.Services[i].Halted = service.Halted && service.Version == before.services[service.Name].Version
+	}
 	for _, old := range before.Services {
 		if _, kept := r.services[old.Name]; !kept {
 			said = append(said, fmt.Sprintf("service %s: is removed; its replicas stop, and no data is deleted", old.Name))
@@ -96,19 +99,18 @@ func (s *Scheduler) WhatIf(v View, failed []string, quorum bool) []api.ServiceLo
 	for _, service := range v.Services {
 		now := r.describe(service)
 		loss := api.ServiceLoss{Name: service.Name, Wanted: now.Wanted, Ready: now.Ready}
-		for _, replica := range now.Replicas {
-			if replica.State == stateReady && !slices.Contains(failed, replica.Node) && (quorum || !service.Exclusive) {
-				loss.Left++
-			}
+		if quorum || !service.Exclusive {
+			loss.Left = countReady(now.Replicas, failed)
 		}
 		loss.Majority, loss.Recovers = loss.Left > now.Wanted/2, loss.Left
 		if quorum {
-			loss.Recovers, loss.Notes = 0, sayUnmet(outcome, service.Name)
+			recovered := map[int]bool{}
 			for _, replica := range outcome.Replicas {
 				if replica.Service == service.Name && replica.Phase == placement.Ready && !replica.Lost {
-					loss.Recovers++
+					recovered[replica.Index] = true
 				}
 			}
+			loss.Recovers, loss.Notes = len(recovered), sayUnmet(outcome, service.Name)
 		}
 		losses = append(losses, loss)
 	}

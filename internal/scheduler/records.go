@@ -35,6 +35,7 @@ type Schedule struct {
 	Homes       []Home              `json:"homes,omitempty"`
 	Abandoned   []Home              `json:"abandoned,omitempty"` // folders that an operator has given up
 	Bars        []Bar               `json:"bars,omitempty"`
+	Good        []Good              `json:"good,omitempty"`     // at most one for each service
 	Absences    map[string]Absences `json:"absences,omitempty"` // by node ID
 }
 
@@ -64,6 +65,7 @@ type Assignment struct {
 	Fence     uint64           `json:"fence,omitempty"`  // of an exclusive replica
 	Resources config.Resources `json:"resources,omitzero"`
 	Ports     []uint16         `json:"ports,omitempty"`
+	Conduct
 }
 
 // Runs reports whether the node should run the copy.
@@ -105,8 +107,12 @@ type Report struct {
 	Capacity config.Resources  `json:"capacity"`
 	Drained  bool              `json:"drained,omitempty"`
 	Unable   map[string]string `json:"unable,omitempty"` // by service
-	Copies   []Copy            `json:"copies,omitempty"`
-	Data     *Survey           `json:"data,omitempty"` // nil from an earlier release
+	// Forced says that the drain takes even the replicas that cannot be spared.
+	Forced bool `json:"forced,omitempty"`
+	// UnableGood is Unable for the last good versions of the services that have a newer one.
+	UnableGood map[string]string `json:"unable_good,omitempty"`
+	Copies     []Copy            `json:"copies,omitempty"`
+	Data       *Survey           `json:"data,omitempty"` // nil from an earlier release
 	// Layout is the newest way of storing the schedule that the node reads.
 	Layout int `json:"layout,omitempty"`
 }
@@ -126,13 +132,15 @@ type Copy struct {
 
 // The states of a copy that scheduling tells apart.
 const (
-	stateWaiting  = "waiting"
-	stateStarting = "starting"
-	stateReady    = "ready"
-	stateFailed   = "failed"
-	stateDraining = "draining"
-	stateStopping = "stopping"
-	stateUnknown  = "unknown" // its node is down
+	stateWaiting    = "waiting"
+	stateStarting   = "starting"
+	stateReady      = "ready"
+	stateNotReady   = "not-ready"
+	stateRestarting = "restarting"
+	stateFailed     = "failed"
+	stateDraining   = "draining"
+	stateStopping   = "stopping"
+	stateUnknown    = "unknown" // its node is down
 )
 
 // View is the cluster as one node knows it.

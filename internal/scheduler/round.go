@@ -25,6 +25,8 @@ type round struct {
 	View
 	timers   timers
 	services map[string]config.Service
+	good     map[string]Good   // by service
+	halts    map[string]string // why a service's rollout is halted
 	down     map[string]bool   // by node ID
 	hosts    map[string]Host   // by the name that placement knows
 	names    map[string]string // those names, by node ID
@@ -48,6 +50,10 @@ func newRound(v View, t timers) *round {
 	for _, s := range v.Services {
 		r.services[s.Name] = s
 	}
+	r.good = map[string]Good{}
+	for _, g := range v.Schedule.Good {
+		r.good[g.Service] = g
+	}
 	r.findDown()
 	r.awaitReports()
 	if r.paused == "" && r.next.Era != r.Era {
@@ -59,7 +65,7 @@ func newRound(v View, t timers) *round {
 	r.judgeNodes()
 	r.readReports()
 	r.findHomes()
-	r.judgeFailures()
+	r.judgeVersions()
 	r.describeState()
 	r.decision = placement.Decide(r.state)
 	if r.paused == "" {
@@ -132,9 +138,6 @@ func (r *round) readReports() {
 	for i, a := range r.next.Assignments {
 		s, next := r.services[a.Service], &r.next.Assignments[i]
 		c, _ := r.copyOf(a)
-		if a.Phase == placement.Starting && c.State == stateReady {
-			next.Phase = placement.Ready
-		}
 		if a.Runs() && s.Data && r.home(a.Service, a.Index) < 0 && (c.PID != 0 || c.Restarts > 0 || c.State == stateReady) {
 			r.next.Homes = append(r.next.Homes, a.folder().on(a.Host))
 		}
@@ -153,6 +156,10 @@ func (r *round) home(service string, index int) int {
 // record puts placement's decision into the next schedule.
 func (r *round) record() {
 	var assignments []Assignment
+	mixed := map[string]bool{}
+	for _, a := range r.next.Assignments {
+		mixed[a.Service] = mixed[a.Service] || a.Version != r.services[a.Service].Version
+	}
 	for _, replica := range r.decision.Replicas {
 		a := Assignment{Host: r.hosts[replica.Node], Phase: placement.Reserved}
 		if replica.Tag > 0 {
@@ -162,6 +169,10 @@ func (r *round) record() {
 		starts := a.Phase == placement.Reserved && replica.Phase != placement.Reserved
 		if starts || a.Phase != placement.Stopping && replica.Phase == placement.Stopping {
 			a.Serial = unnumbered
+		}
+		// Only the good version is taken on trust, and not when a rollout brings it back.
+		if starts && (a.Version != r.good[a.Service].Version || a.Version == r.services[a.Service].Version && mixed[a.Service]) {
+			a.Proof = placement.Unproven
 		}
 		if replica.Phase != placement.Unready {
 			a.Phase = replica.Phase
@@ -223,6 +234,9 @@ func (r *round) adopt() {
 			}
 			s := r.services[c.Service]
 			a := Assignment{Key: c.Key, Host: m.Host, Phase: placement.Ready, Fence: c.Fence, Resources: s.Resources, Ports: s.FixedPorts()}
+			if c.Version != r.good[c.Service].Version {
+				a.Proof, a.Exits = placement.Unproven, c.Restarts
+			}
 			if c.State == stateDraining || c.State == stateStopping {
 				a.Phase, a.Serial = placement.Stopping, unnumbered
 			} else if i := r.home(c.Service, c.Index); i >= 0 {

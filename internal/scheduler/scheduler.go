@@ -93,7 +93,7 @@ func (v View) Idle() bool {
 
 func (r *round) changes() bool {
 	was, is := r.Schedule, r.next
-	return r.paused == "" && (r.reassigns() || was.Era != is.Era || was.Restored != is.Restored ||
+	return r.paused == "" && (r.reassigns() || r.judges() || was.Era != is.Era || was.Restored != is.Restored ||
 		!slices.Equal(was.Homes, is.Homes) || !slices.Equal(was.Abandoned, is.Abandoned) ||
 		!slices.Equal(was.Bars, is.Bars) || !maps.Equal(was.Absences, is.Absences))
 }
@@ -102,6 +102,12 @@ func (r *round) reassigns() bool {
 	return !slices.EqualFunc(r.Schedule.Assignments, r.next.Assignments, func(a, b Assignment) bool {
 		return a.Key == b.Key && a.Host == b.Host && a.Phase == b.Phase && a.Serial == b.Serial
 	})
+}
+
+// judges reports whether the round has learnt something of a copy or a version.
+func (r *round) judges() bool {
+	return !slices.EqualFunc(r.Schedule.Assignments, r.next.Assignments, func(a, b Assignment) bool { return a.Conduct == b.Conduct }) ||
+		!maps.Equal(goodVersions(r.Schedule), goodVersions(r.next))
 }
 
 func (r *round) leads() bool {
@@ -113,7 +119,7 @@ func (r *round) leads() bool {
 	if heir >= 0 && r.Members[heir].ID == r.Self && !leader.Heard && (r.reassigns() || !leader.Alive) {
 		return true
 	}
-	return r.lasted(condition{what: "overdue", number: r.Schedule.Serial}, overdueAfter, r.reassigns())
+	return r.lasted(condition{what: "overdue", number: r.Schedule.Serial}, overdueAfter, r.reassigns() || r.judges())
 }
 
 // Leased lists the fencing numbers of a node's exclusive replicas that may run

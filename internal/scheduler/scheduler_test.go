@@ -154,7 +154,7 @@ func TestBrokenVersionHaltsAndStopsNothing(t *testing.T) {
 	s.run(5 * time.Minute)
 	var status api.Status
 	s.schedulers[1].Describe(s.View, &status)
-	if got := status.Services[0]; len(s.events) != 1 || got.State != api.ServiceHalted || got.Ready != 1 || !strings.Contains(got.Reason, "no such image") {
+	if got := status.Services[0]; len(got.Replicas) != 2 || s.Schedule.Assignments[0].Version != "v1" || got.State != api.ServiceHalted || got.Ready != 1 || !strings.Contains(got.Reason, "no such image") {
 		t.Errorf("after %q: %+v", s.events, got)
 	}
 }

@@ -12,9 +12,10 @@ func (r *round) describeState() {
 	for _, m := range r.Members {
 		report, absences := r.Reports[m.ID], r.next.Absences[m.ID]
 		r.hosts[m.Name], r.names[m.ID] = m.Host, m.Name
+		unable, unableGood := r.unable(m.ID)
 		r.state.Nodes = append(r.state.Nodes, placement.Node{
 			Name: m.Name, Labels: m.Labels, Capacity: report.Capacity, Down: r.down[m.ID], Drained: report.Drained,
-			Unsteady: absences.Count > 0 && !absences.Steady, Unable: r.unable(m.ID),
+			Unsteady: absences.Count > 0 && !absences.Steady, Forced: report.Forced, Unable: unable, UnableGood: unableGood,
 		})
 	}
 	for _, s := range r.Services {
@@ -26,12 +27,14 @@ func (r *round) describeState() {
 			}
 		}
 		r.holdBack(&rules)
+		r.describeRollout(s, &rules)
 		r.state.Services = append(r.state.Services, rules)
 	}
 	for i, a := range r.next.Assignments {
 		replica := placement.Replica{
 			Service: a.Service, Index: a.Index, Node: r.nodeName(a.Host), Phase: a.Phase, Tag: i + 1,
 			Lost:  r.lost(a) && (a.Runs() || r.revoked(a)),
+			Proof: a.Proof, Failed: a.Failure != "",
 			Shape: placement.Shape{Version: a.Version, Resources: a.Resources, Ports: a.Ports},
 		}
 		if c, _ := r.copyOf(a); a.Phase == placement.Ready && c.State != stateReady {
@@ -55,22 +58,32 @@ func (r *round) nodeName(h Host) string {
 	return r.names[h.ID]
 }
 
-// unable says, by service, why a node is not to start it.
-func (r *round) unable(id string) map[string]string {
-	report, reasons := r.Reports[id], map[string]string{}
+// unable says, by service, why a node is not to start its wanted version, and its good one.
+func (r *round) unable(id string) (wanted, good map[string]string) {
+	report := r.Reports[id]
+	wanted, good = map[string]string{}, map[string]string{}
 	for _, b := range r.next.Bars {
-		if b.Node == id && !b.Lifted {
-			reasons[b.Service] = b.Reason
+		switch {
+		case b.Node != id || b.Lifted:
+		case b.Version == r.services[b.Service].Version:
+			wanted[b.Service] = b.Reason
+		default:
+			good[b.Service] = b.Reason
 		}
 	}
-	maps.Copy(reasons, report.Unable)
+	maps.Copy(wanted, report.Unable)
+	maps.Copy(good, report.UnableGood)
 	for _, s := range r.Services {
+		var reason string
 		switch {
 		case report.Config != r.Config || report.Format > Format:
-			reasons[s.Name] = "it does not run the cluster's config"
+			reason = "it does not run the cluster's config"
 		case s.Exclusive && r.next.Restored:
-			reasons[s.Name] = "a lease from before the store was restored may still run"
+			reason = "a lease from before the store was restored may still run"
+		default:
+			continue
 		}
+		wanted[s.Name], good[s.Name] = reason, reason
 	}
-	return reasons
+	return wanted, good
 }

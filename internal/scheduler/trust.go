@@ -1,8 +1,6 @@
 package scheduler
 
 import (
-	"cmp"
-	"fmt"
 	"slices"
 	"time"
 
@@ -17,7 +15,6 @@ const (
 	forgiveAfter                     = 10 * time.Minute
 
 	firstBar, longestBar = 2 * time.Minute, time.Hour
-	crashLoop            = 3 // restarts without ever having been ready
 )
 
 // judgeNodes keeps count of the nodes that come and go.
@@ -46,45 +43,35 @@ func (r *round) judgeNodes() {
 	}
 }
 
-// failure says why a copy that has never been ready is not expected to become so.
-func (r *round) failure(a Assignment) string {
-	if a.Phase != placement.Starting || r.down[a.ID] {
-		return ""
-	}
-	c, _ := r.copyOf(a)
-	timeout := r.services[a.Service].ReadyTimeout
-	switch late := r.timers.lasted(condition{"starting", a.ID, a.Key, a.Serial}, timeout); {
-	case c.State == stateFailed:
-		return cmp.Or(c.Reason, "it cannot be started")
-	case c.Restarts >= crashLoop:
-		return "it keeps exiting"
-	case late:
-		return fmt.Sprintf("it was not ready within %s", timeout)
-	}
-	return ""
-}
-
-// judgeFailures bars the nodes that fail at what is not the service's own fault.
-func (r *round) judgeFailures() {
-	proven, rolling := map[string]bool{}, map[string]bool{}
-	for _, a := range r.next.Assignments {
-		current := a.Version == r.services[a.Service].Version
-		proven[a.Service] = proven[a.Service] || current && a.Phase == placement.Ready
-		rolling[a.Service] = rolling[a.Service] || !current && a.Runs()
-	}
+// liftBars ends the bars that have run out, and forgets those that have been disproved.
+// A copy that recovers during a halt clears its version on every node.
+func (r *round) liftBars(running map[string][]Assignment, recovered []Assignment) {
 	r.next.Bars = slices.DeleteFunc(r.next.Bars, func(b Bar) bool {
-		return b.Version != r.services[b.Service].Version || r.member(b.Node).ID == "" ||
-			b.Lifted && slices.ContainsFunc(r.next.Assignments, func(a Assignment) bool { return b.covers(a) && a.Phase == placement.Ready })
+		clears := func(a Assignment) bool {
+			return b.covers(a) || a.Service == b.Service && a.Version == b.Version && r.onTrial(a.Key) && r.halts[a.Service] != ""
+		}
+		disproves := func(a Assignment) bool {
+			return b.Lifted && r.halts[a.Service] == "" && b.covers(a) && a.Phase == placement.Ready && a.Proof == placement.Proven
+		}
+		return !r.mayStart(b.Service, b.Version) || r.member(b.Node).ID == "" ||
+			slices.ContainsFunc(recovered, clears) || slices.ContainsFunc(running[b.Service], disproves)
 	})
 	for i, b := range r.next.Bars {
-		since := condition{"barred", b.Node, Key{Service: b.Service}, int64(b.Count)}
+		since := condition{"barred", b.Node, Key{Service: b.Service, Version: b.Version}, int64(b.Count)}
 		r.next.Bars[i].Lifted = b.Lifted || r.timers.lasted(since, backOff(firstBar, longestBar, b.Count))
 	}
+}
+
+// mayStart reports whether a version is one in which new copies are started.
+func (r *round) mayStart(service, version string) bool {
+	s, configured := r.services[service]
+	return configured && (version == s.Version || version == r.good[service].Version)
+}
+
+// raiseBars bars the nodes that may be the cause of a copy's failure.
+func (r *round) raiseBars(running map[string][]Assignment) {
 	for _, a := range r.next.Assignments {
-		c, _ := r.copyOf(a)
-		why := r.failure(a)
-		// A new version that is ready nowhere halts its rollout instead of trying every node.
-		if why == "" || a.Version != r.services[a.Service].Version || !proven[a.Service] && (rolling[a.Service] || c.State != stateFailed) {
+		if a.Failure == "" || !a.Runs() || r.down[a.ID] || !r.suspects(a, running[a.Service]) {
 			continue
 		}
 		i := slices.IndexFunc(r.next.Bars, func(b Bar) bool { return b.covers(a) })
@@ -92,10 +79,40 @@ func (r *round) judgeFailures() {
 			i, r.next.Bars = len(r.next.Bars), append(r.next.Bars, Bar{Service: a.Service, Version: a.Version, Node: a.ID, Lifted: true})
 		}
 		if b := &r.next.Bars[i]; b.Lifted {
-			b.Reason, b.Count, b.Lifted = a.replica()+" failed there: "+why, b.Count+1, false
-			r.events.Add(notice.NodeBarred, a.Service, "%s gets no new replica of %s for %s: %s", a.Name, a.Service, backOff(firstBar, longestBar, b.Count), why)
+			b.Reason, b.Count, b.Lifted = a.replica()+" failed there: "+a.Failure, b.Count+1, false
+			r.events.Add(notice.NodeBarred, a.Service, "%s gets no new replica of %s for %s: %s",
+				a.Name, a.Service, backOff(firstBar, longestBar, b.Count), a.Failure)
 		}
 	}
+}
+
+// suspects reports whether another node is worth trying for a copy that has failed.
+// It is not when all copies fail alike, as they do when something that they need is down.
+func (r *round) suspects(failed Assignment, copies []Assignment) bool {
+	c, _ := r.copyOf(failed)
+	switch {
+	case !r.mayStart(failed.Service, failed.Version), r.keepsData(failed):
+		return false
+	case r.onTrial(failed.Key):
+		return true
+	case r.services[failed.Service].Everywhere, c.State == stateReady:
+		return false
+	case c.State == stateFailed:
+		return true
+	}
+	alike := 0
+	for _, a := range copies {
+		if a.Version != failed.Version {
+			continue
+		}
+		if other, _ := r.copyOf(a); other.State == stateReady && a.Failure == "" && a.Lapses == 0 {
+			return true
+		}
+		alike++
+	}
+	return alike == 1 && !slices.ContainsFunc(r.next.Bars, func(b Bar) bool {
+		return b.Service == failed.Service && b.Version == failed.Version && !b.Lifted
+	})
 }
 
 func (b Bar) covers(a Assignment) bool {

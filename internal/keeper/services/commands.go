@@ -77,7 +77,16 @@ func (s *Services) WhatIf(ctx context.Context, status api.Status, request api.Wh
 	}
 	v, _, err := s.view(ctx)
 	result.Services = s.scheduler.WhatIf(v, result.Nodes, result.Store.Quorum)
+	if len(result.Nodes) == 1 {
+		result.Drain = s.scheduler.Obstacles(v, result.Nodes[0])
+	}
 	return result, err
+}
+
+// Obstacles lists the services that cannot spare their replicas on a node.
+func (s *Services) Obstacles(ctx context.Context, node string) ([]api.Obstacle, error) {
+	v, _, err := s.view(ctx)
+	return s.scheduler.Obstacles(v, node), err
 }
 
 // votesLeft counts the voters that work and are not among the lost. A node can be

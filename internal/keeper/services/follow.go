@@ -57,6 +57,7 @@ func (f *follower) follow(ctx context.Context) error {
 	}
 	f.opts.Located(v.Locations())
 	f.runner.Configure(cfg)
+	f.shelf.stock(v.Services)
 	switch {
 	case f.inForce.Serial > 0:
 		f.wanted = f.assigned(v, cfg)
@@ -69,7 +70,7 @@ func (f *follower) follow(ctx context.Context) error {
 	}
 	f.waits = len(f.withdrawn) > 0 || f.inForce.Serial == 0
 	f.rest = min(tick, restPerPair*time.Duration(len(v.Members)*len(v.Members)))
-	if f.ability.config != configOf(v) {
+	if f.ability.config != configOf(v) || !slices.Equal(f.ability.fallbacks, fallbacks(v.Services, f.inForce)) {
 		wakeup.Raise(f.probing)
 	}
 	wakeup.Raise(f.reporting)
@@ -108,8 +109,12 @@ func (f *follower) assigned(v scheduler.View, cfg *config.Config) (wanted []runn
 			circles[a.Service] = c
 		}
 		w := runner.Wanted{Key: runner.Key(a.Key), Fence: a.Fence, Host: hostName(within, cfg, a.Service, a.Index), Peers: c.hosts, Count: c.count}
+		w.Workload = f.shelf.get(Version{a.Service, a.Version})
 		if s.Version == a.Version {
 			w.Workload = &s.Workload
+		}
+		if w.Workload == nil && before < 0 && f.fetching(v, a) {
+			continue
 		}
 		if held := f.leases[a.Key]; held.fence == a.Fence {
 			w.Lease = held.until
@@ -120,6 +125,13 @@ func (f *follower) assigned(v scheduler.View, cfg *config.Config) (wanted []runn
 	}
 	f.withdrawn = withdrawn
 	return wanted
+}
+
+// fetching reports whether a copy that does not run yet has a good version, for which
+// this node has yet to ask the others. The caller holds mu.
+func (f *follower) fetching(v scheduler.View, a scheduler.Assignment) bool {
+	return a.Version == v.GoodVersion(a.Service) && !slices.Contains(f.ability.fallbacks, Version{a.Service, a.Version}) &&
+		!slices.ContainsFunc(f.runner.Replicas(), func(r runner.Replica) bool { return r.Key == runner.Key(a.Key) })
 }
 
 // circle is what a replica is told of its service's replicas.

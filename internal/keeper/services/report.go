@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"maps"
+	"reflect"
 	"slices"
 	"time"
 
@@ -19,9 +20,11 @@ const probeEvery = 10 * time.Second
 
 // ability is what this node could run.
 type ability struct {
-	config   string // the digest for which unable holds
-	capacity config.Resources
-	unable   map[string]string
+	config     string // the digest for which unable holds
+	capacity   config.Resources
+	unable     map[string]string
+	fallbacks  []Version // for which unableGood holds
+	unableGood map[string]string
 }
 
 // configOf is empty without services, so that such a cluster's revisions cause no reports.
@@ -37,10 +40,20 @@ func (s *Services) probe(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	found := ability{configOf(v), s.runner.Capacity(), s.runner.Unable(ctx, v.Services)}
+	s.mu.Lock()
+	inForce := s.inForce
+	s.mu.Unlock()
+	found := ability{config: configOf(v), capacity: s.runner.Capacity(), fallbacks: fallbacks(v.Services, inForce)}
+	found.unable = s.runner.Unable(ctx, v.Services)
+	found.unableGood = s.probeFallbacks(ctx, found.fallbacks)
+	if inForce.Serial > 0 {
+		if err := s.shelf.tidy(v.Services, inForce); err != nil {
+			s.opts.Log.Warn("the services' earlier versions are not all on the disk", "error", err)
+		}
+	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if was := s.ability; was.config != found.config || was.capacity != found.capacity || !maps.Equal(was.unable, found.unable) {
+	if !reflect.DeepEqual(s.ability, found) {
 		s.ability = found
 		wakeup.Raise(s.following)
 	}
@@ -61,6 +74,7 @@ func (s *Services) ownReport(era string) scheduler.Report {
 		Format: scheduler.Format, Era: era, Seen: s.inForce.Serial, Drained: s.drained.Load(),
 		Config: s.ability.config, Capacity: s.ability.capacity, Unable: s.ability.unable,
 		Data: (*scheduler.Survey)(s.survey), Layout: byService,
+		Forced: s.forced.Load(), UnableGood: s.ability.unableGood,
 	}
 	replicas, waiting := s.runner.Replicas(), slices.Clone(s.withheld)
 	for _, w := range s.wanted {

@@ -41,7 +41,9 @@ type Options struct {
 	Members func(context.Context) ([]scheduler.Member, error)
 	// Located is given the cluster's replicas before any of them is stopped.
 	Located func([]api.Location)
-	Event   notice.Recorder
+	// FetchWorkload asks the other nodes for a version, and returns nil if none has it.
+	FetchWorkload func(context.Context, Version) *config.Workload
+	Event         notice.Recorder
 }
 
 // Services is one node's part in running the cluster's services.
@@ -49,8 +51,10 @@ type Services struct {
 	opts      Options
 	runner    *runner.Runner
 	scheduler *scheduler.Scheduler
+	shelf     *shelf
 	drained   atomic.Bool
 	store     *store
+	forced    atomic.Bool // the drain, which a restart makes a plain one
 	reports   control.Reader[scheduler.Report]
 	// Each of these loops may wait for something that must not hold up the others.
 	following, reporting, leading, renewing, probing chan struct{}
@@ -80,6 +84,12 @@ func New(opts Options) (s *Services, err error) {
 	if s.runner, err = runner.New(opts.Runner, opts.Control.Standing().Config); err != nil {
 		return nil, fmt.Errorf("adopting this node's replicas: %w", err)
 	}
+	s.shelf = openShelf(opts.Runner.DataDir)
+	for _, w := range s.runner.Remembered() {
+		if w.Workload != nil {
+			s.shelf.put(w.Service, w.Workload)
+		}
+	}
 	s.surveyData()
 	return s, nil
 }
@@ -104,8 +114,9 @@ func (s *Services) Run(ctx context.Context) error {
 // Changed must follow a change of the config or the records. It does not block.
 func (s *Services) Changed() { wakeup.Raise(s.following) }
 
-// SetDrained says whether replicas are to leave this node.
-func (s *Services) SetDrained(drained bool) {
+// SetDrained says whether replicas are to leave this node, and whether even those that cannot be spared.
+func (s *Services) SetDrained(drained, forced bool) {
+	s.forced.Store(drained && forced)
 	s.drained.Store(drained)
 	wakeup.Raise(s.following)
 }

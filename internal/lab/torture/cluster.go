@@ -272,6 +272,7 @@ dns:
 services:
   web:
     replicas: $REPLICAS
+    min_ready: 1s
     command: [$SELF]
     env: {$ROLE: server, VERSION: "$VERSION"}
     port: auto
