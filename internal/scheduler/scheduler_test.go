@@ -25,11 +25,14 @@ type sim struct {
 	failsOn    map[string]bool // by node, or by version
 	stuck      string          // a node whose scheduler does nothing
 	events     []string
+	reports    func(node string)
+	writes     func(Schedule)
 }
 
 func newSim(t *testing.T, service config.Service) *sim {
 	service.Name, service.Version, service.ReplaceAfter, service.ReadyTimeout = "web", "v1", 10*time.Second, time.Minute
 	s := &sim{t: t, failsOn: map[string]bool{}}
+	s.reports, s.writes = s.report, func(Schedule) {}
 	s.View = View{Quorum: true, Era: "a/1", Services: []config.Service{service}, Reports: map[string]Report{}}
 	for _, name := range []string{"n1", "n2", "n3"} {
 		s.Members = append(s.Members, Member{Host: Host{name, name}, Heard: true, Alive: true})
@@ -49,6 +52,7 @@ func (s *sim) Swap(_ context.Context, next Schedule, version int64) error {
 	if version != s.version {
 		return errors.New("stale")
 	}
+	s.writes(next)
 	s.Schedule, s.version = next, version+1
 	return nil
 }
@@ -58,7 +62,7 @@ func (s *sim) run(d time.Duration) {
 	for end := s.now.Add(d); s.now.Before(end); s.now = s.now.Add(500 * time.Millisecond) {
 		for _, m := range s.Members {
 			if m.Heard && !m.OffStore {
-				s.report(m.ID)
+				s.reports(m.ID)
 			}
 		}
 		for i, m := range s.Members {
