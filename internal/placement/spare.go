@@ -38,11 +38,17 @@ func (t *turn) canSpare(r *replica, p purpose, now condition) bool {
 		return false
 	case now.ready == 1:
 		// An only copy that no successor can run beside has no other way to change.
-		return len(t.slots()) == 1 && (p == update || p == evict && t.single())
+		return t.alone() && (p == update || p == evict && t.single())
 	case p == evict:
 		return !now.coming || r.pinned()
 	}
 	return !now.sick
+}
+
+// alone reports whether the service has one replica, and no node's return would give it another.
+func (t *turn) alone() bool {
+	absent := func(n *node) bool { return t.where.has[n.id] && (n.Down || n.Drained) }
+	return len(t.slots()) == 1 && (t.want <= 1 || !slices.ContainsFunc(t.c.nodes, absent))
 }
 
 // anchored reports whether r must stay on a drained node for a guest that can neither

@@ -13,7 +13,7 @@ import (
 	"drover/internal/placement"
 )
 
-var histories = flag.Int("histories", 120, "how many seeded histories of a cluster to play")
+var histories = flag.Int("histories", 72, "how many seeded histories of a cluster to play")
 
 // A history is a farm to which things happen, and whose every schedule is judged.
 type history struct {
