@@ -71,6 +71,9 @@ type Decision struct {
 type Grant struct {
 	Run   Run
 	Until time.Duration // in Uptime
+	// Declined says that the node has been drained, or the like, since it claimed the attempt.
+	// That is to end unstarted, so that another node gets the run.
+	Declined bool
 }
 
 // Agent is one keeper's part in one job. What it remembers is lost with the keeper.
@@ -143,14 +146,16 @@ func (a *Agent) Decide(v View) Decision {
 	return Decision{}
 }
 
-// Written must follow the successful write of a Decision's Next, with the View that led to it.
+// Written must follow the successful write of a Decision's Next, with the View that led
+// to it. Only Able is to be brought up to date.
 func (a *Agent) Written(v View, d Decision) (grant Grant, granted bool) {
 	a.Remember(*d.Next)
 	run := d.Next.Current
 	if !d.renews {
 		return Grant{}, false
 	}
-	a.granted = Grant{Run: run, Until: v.Uptime + run.Claim.Lease}
+	_, held := v.Held[run.Claim.Fence]
+	a.granted = Grant{Run: run, Until: v.Uptime + run.Claim.Lease, Declined: !held && !v.Able}
 	a.started = max(a.started, run.Claim.Fence)
 	return a.granted, true
 }

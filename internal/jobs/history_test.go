@@ -41,7 +41,7 @@ func (w *world) misbehave(upheavals bool) {
 		case fault == 8:
 			n.broken = true
 		case fault == 9:
-			n.drained = n.writing == nil
+			n.drained = true
 		case fault > 9:
 			w.mend()
 		}

@@ -174,6 +174,7 @@ func (w *world) keep(n *node) {
 		if w.random.IntN(100) < w.flaky {
 			return
 		}
+		v.Able = !n.drained
 		if grant, granted := n.agent.Written(v, d); granted {
 			w.take(n, grant)
 		}
@@ -199,7 +200,7 @@ func (w *world) take(n *node, grant Grant) {
 		return
 	}
 	a := &attempt{run: run, until: grant.Until}
-	if w.age >= a.until || n.broken {
+	if w.age >= a.until || n.broken || grant.Declined {
 		a.outcome, n.attempts[run.Claim.Fence] = &Outcome{Unstarted: true, Reason: "cannot start"}, a
 		return
 	}

@@ -43,7 +43,7 @@ func (as attempts) take(v jobs.View, grant jobs.Grant) {
 		w = runner.Wanted{
 			Key:      runner.Key{Service: v.Name, Index: run.Number, Version: strconv.FormatInt(run.Claim.Fence, 10)},
 			Workload: &v.Job.Workload, Count: 1, Fence: uint64(run.Claim.Fence),
-			Once: &guard.Once{Timeout: v.Job.Timeout, Cancelled: run.Cancelled, Variables: map[string]string{
+			Once: &guard.Once{Timeout: v.Job.Timeout, Cancelled: run.Cancelled || grant.Declined, Variables: map[string]string{
 				config.EnvJob: v.Name, config.EnvRun: strconv.Itoa(run.Number), config.EnvAttempt: strconv.Itoa(run.Attempt),
 				config.EnvDue: run.Due.UTC().Format(time.RFC3339),
 			}},

@@ -145,6 +145,9 @@ func (t *tender) tend(ctx context.Context, r round, task *task) error {
 		return err
 	}
 	t.opts.Event.Record(d.Events...)
+	if cluster, err := t.opts.Cluster(ctx); err == nil && cluster.Drained { // a write may take long
+		v.Able = false
+	}
 	if grant, granted := task.agent.Written(v, d); granted {
 		task.attempts.take(v, grant)
 	}

@@ -107,11 +107,13 @@ export function moveAddress(address) {
 export function drainNode({status}, node, resume) {
   const held = status.addresses.filter((a) => a.holder === node).map((a) => a.name);
   const running = status.services.flatMap((s) => s.replicas).filter((r) => r.node === node).length;
+  const runs = (status.jobs ?? []).filter((job) => job.current?.state === 'running' && job.current.node === node).map((job) => job.name);
   const text = resume
     ? 'It takes part again, and gets its share of replicas back.'
     : `It holds ${held.join(', ') || 'no address'} and runs ${count(running, 'replica')}. They go to other nodes, with no connection lost, and it stays drained until it is resumed.`;
   const verb = resume ? 'Resume' : 'Drain';
-  confirm(`${verb} ${node}`, h('p', text), verb, async () => {
+  const unfinished = !resume && runs.length > 0 && h('p', `A run of ${runs.join(', ')} goes on there. A reboot before it has ended would cut it short.`);
+  confirm(`${verb} ${node}`, [h('p', text), unfinished], verb, async () => {
     const {moves, kept} = await post('drain', {node, resume});
     if (resume) return `${node} takes part again.`;
     return [`${node} is draining.`, ...(moves ?? []).map(moved), ...(kept ?? []).map((name) => `${name} stays, as no other node can serve it.`)].join(' ');
