@@ -129,6 +129,7 @@ func TestAReportOfLongReasonsFitsOneRecord(t *testing.T) {
 		report.Unable[service] = long
 		report.Copies = append(report.Copies, scheduler.Copy{Key: scheduler.Key{Service: service}, Reason: long, Warning: long})
 	}
+	report.UnableGood = report.Unable
 	if size := len(encode(abridged(report))); size > largestRecord || report.Copies[0].Reason != long {
 		t.Errorf("it takes %d bytes, or the original has changed", size)
 	}

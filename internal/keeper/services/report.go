@@ -119,12 +119,15 @@ func abridged(report scheduler.Report) scheduler.Report {
 		return report
 	}
 	shorten := func(text string) string { return fmt.Sprintf("%.30s", text) }
-	report.Copies, report.Unable = slices.Clone(report.Copies), maps.Clone(report.Unable)
+	report.Copies = slices.Clone(report.Copies)
 	for i, c := range report.Copies {
 		report.Copies[i].Reason, report.Copies[i].Warning = shorten(c.Reason), shorten(c.Warning)
 	}
-	for service, reason := range report.Unable {
-		report.Unable[service] = shorten(reason)
+	for _, reasons := range []*map[string]string{&report.Unable, &report.UnableGood} {
+		*reasons = maps.Clone(*reasons)
+		for service, reason := range *reasons {
+			(*reasons)[service] = shorten(reason)
+		}
 	}
 	return report
 }
