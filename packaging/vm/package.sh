@@ -77,6 +77,7 @@ $a services: {nap: {replicas: all, command: [sleep, infinity], resources: {cpu: 
     pid=$(keeper "$node") nap=$(replica "$node")
     has "$node" "apt-get install -qq -y /var/tmp/new.deb 2>&1 | tee /tmp/said" "upgraded from" || die "$(on "$node" cat /tmp/said)"
     [[ $(keeper "$node") == "$pid" ]] || die "$node's keeper was restarted"
+    on "$node" systemctl is-active --quiet drover-replicas || die "a shutdown would not stop $node's replicas"
     [[ $(replica "$node") == "$nap" ]] || die "$node's replica was restarted"
     limited "$node"
     echo "$node" >&3
