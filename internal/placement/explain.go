@@ -42,7 +42,13 @@ func (t *turn) explainSkew(copies []*replica) {
 				better = append(better, n)
 			}
 		}
-		note.Refusals = t.refusals(better, nil)
+		for _, n := range better {
+			refusals := t.refusals([]*node{n}, nil)
+			if reason := n.Reluctant[t.Name]; reason != "" && refusals == nil {
+				refusals = []Refusal{{n.Name, "a replica there would lack a limit: " + reason}}
+			}
+			note.Refusals = append(note.Refusals, refusals...)
+		}
 	})
 	switch {
 	case len(better) == 0:

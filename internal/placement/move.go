@@ -173,7 +173,7 @@ func (t *turn) findMove(r *replica, p purpose) (m move, found bool) {
 		if !r.pinned() && (!inPlace || !r.needed()) {
 			m.to = t.elsewhere(r, p, func(*node) bool { return true })
 		}
-		if inPlace && (m.to == nil || t.rank.compare(r.node.id, m.to.id) <= 0) {
+		if inPlace && (m.to == nil || t.rank.prefer(r.node.id, m.to.id) <= 0) {
 			m.to = r.node
 		}
 		if m.to == nil {
@@ -182,7 +182,7 @@ func (t *turn) findMove(r *replica, p purpose) (m move, found bool) {
 		if m.surge = surges(m.to); !m.surge && !t.single() && !r.pinned() && r.serving() {
 			// A worse place is taken only to spare the service an outage, or for a canary.
 			alone := !slices.ContainsFunc(t.copies, func(o *replica) bool { return o != r && o.staying() && o.serving() })
-			if n := t.elsewhere(r, p, surges); n != nil && (alone || t.Canary > 0 && p == update || t.rank.compare(n.id, m.to.id) <= 0) {
+			if n := t.elsewhere(r, p, surges); n != nil && (alone || t.Canary > 0 && p == update || t.rank.prefer(n.id, m.to.id) <= 0) {
 				m.to, m.surge = n, true
 			}
 		}
@@ -200,7 +200,7 @@ func (t *turn) elsewhere(r *replica, p purpose, also func(*node) bool) *node {
 	t.rank.play(t.where)
 	return t.rank.best(func(n *node) verdict {
 		switch {
-		case p != evict && n.Unsteady, p == rebalance && t.rank.compare(n.id, r.node.id) >= 0:
+		case p != evict && n.Unsteady, p == rebalance && t.rank.prefer(n.id, r.node.id) >= 0:
 			return enough
 		case n == r.node:
 			return pass

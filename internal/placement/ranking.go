@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"drover/internal/config"
+	"drover/internal/order"
 )
 
 const none int32 = -1
@@ -18,6 +19,7 @@ type ranking struct {
 	levels  []level
 	leaf    []int32 // by node: its place among the leaves
 	winners []int32 // vertex v has the children 2v and 2v+1; the second half are the leaves
+	service string  // whose turn it is
 	played  bool    // winners is up to date
 }
 
@@ -27,8 +29,8 @@ type level struct {
 	first, last []int32 // by group: its leaves
 }
 
-// ranking returns the ranking for a spread, with no replica counted.
-func (c *cluster) ranking(spread []string) *ranking {
+// ranking returns the ranking for a service's spread, with no replica counted.
+func (c *cluster) ranking(service string, spread []string) *ranking {
 	if i := slices.Index(spread, config.NodeLabel); i >= 0 {
 		spread = spread[:i]
 	}
@@ -44,7 +46,7 @@ func (c *cluster) ranking(spread []string) *ranking {
 	for _, l := range k.levels {
 		clear(l.count)
 	}
-	k.played = false
+	k.service, k.played = service, false
 	return k
 }
 
@@ -91,6 +93,14 @@ func (k *ranking) compare(a, b int32) int {
 	return 0
 }
 
+// prefer is compare, but puts the nodes last that would run the service badly.
+func (k *ranking) prefer(a, b int32) int {
+	if x, y := k.nodes[a].Reluctant[k.service] != "", k.nodes[b].Reluctant[k.service] != ""; x != y {
+		return order.FalseFirst(x, y)
+	}
+	return k.compare(a, b)
+}
+
 // change is what a move does to the unevenness of each level, for a replica
 // that is not counted at the moment. Lower is better.
 func (k *ranking) change(from, to int32) []int32 {
@@ -112,7 +122,7 @@ func (k *ranking) better(a, b int32) int32 {
 		}
 		return a
 	}
-	if order := k.compare(a, b); order < 0 || order == 0 && (x.load < y.load || x.load == y.load && a < b) {
+	if d := k.prefer(a, b); d < 0 || d == 0 && (x.load < y.load || x.load == y.load && a < b) {
 		return a
 	}
 	return b

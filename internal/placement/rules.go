@@ -38,7 +38,7 @@ type limit struct {
 }
 
 func (c *cluster) turn(s *service) *turn {
-	t := &turn{service: s, c: c, aim: s.choices()[0], rank: c.ranking(s.Spread)}
+	t := &turn{service: s, c: c, aim: s.choices()[0], rank: c.ranking(s.Name, s.Spread)}
 	add := func(label string, most int, majority bool) {
 		t.limits = append(t.limits, limit{c.grouping(label), label, most, majority, [2]map[int32]int{{}, {}}})
 	}

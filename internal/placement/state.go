@@ -30,6 +30,8 @@ type Node struct {
 	Unable   map[string]string // why it cannot start a service, by name
 	// UnableGood is the same for a service's last good version.
 	UnableGood map[string]string
+	// Reluctant says why it would run a service badly, by name. It gets a replica only if no other node takes that.
+	Reluctant map[string]string
 }
 
 // Service is what is wanted, and the rules for it. Nodes that lack a label of

@@ -34,6 +34,7 @@ func (s *slot) draft() *guard.Launch {
 	return &guard.Launch{
 		Service: s.key.Service, Index: s.key.Index, Workload: s.workload(), Fence: w.Fence, Ports: s.record.Ports,
 		Node: opts.Node, Address: opts.Address(), Host: w.Host, Peers: w.Peers, Count: w.Count,
+		Pin: w.Pin, AwaitsPin: w.AwaitsPin,
 		Folders: s.runner.folders(s.key, s.workload().Data), Private: s.runner.private(s.workload()), Once: w.Once,
 	}
 }

@@ -76,7 +76,8 @@ func TestContainers(t *testing.T) {
 			script(`echo $PASSWORD; sh -c 'trap "busybox sleep 1; echo flushed; exit" TERM; (`+showLimits+`) & wait'; echo done`))
 		n.set(w)
 		n.await(w, runner.Ready)
-		n.awaitLog("out sesame\nout limits 2000 2000 0 0 0")
+		n.awaitLog("out sesame\n")
+		n.awaitLog("out limits 2000 2000 0 0 0")
 		if told := engine.Run("inspect", "--format={{.Config.StopTimeout}}", engine.Run("ps", "--quiet")); told != "2700" {
 			t.Errorf("the engine would give it %s seconds", told)
 		}

@@ -19,6 +19,7 @@ func (s *slot) describe() Replica {
 		Key: s.key, Fence: report.Fence, Reason: report.Reason, Warning: report.Warning,
 		Ports: report.Ports, PID: report.PID, Restarts: max(report.Run-1, 0), Outcome: report.Outcome,
 	}
+	s.describeImage(&d)
 	if s.runsAsRoot() {
 		d.Warning = fmt.Sprintf("it runs as root until its next start, as an older drover started it; `kill %d` on its node restarts it", report.Guard)
 	}

@@ -32,6 +32,10 @@ type Wanted struct {
 	Host  string   `json:"host,omitempty"`
 	Peers []string `json:"peers,omitempty"`
 	Count int      `json:"count,omitempty"` // of the service's replicas
+	// Pin is the image that the cluster has chosen for the version. nil keeps the last one.
+	// With AwaitsPin, a first start waits a while for it.
+	Pin       *config.Image `json:"pin,omitempty"`
+	AwaitsPin bool          `json:"-"`
 	// Fence is an exclusive replica's fencing number. A new one restarts it.
 	Fence uint64 `json:"fence,omitempty"`
 	// Lease is the time by which an exclusive replica has ended, whatever
@@ -80,5 +84,6 @@ type Replica struct {
 	Ports    map[string]uint16 `json:"ports,omitempty"`   // on the node's address, by name
 	PID      int               `json:"pid,omitempty"`
 	Restarts int               `json:"restarts,omitempty"`
+	Image    *config.Image     `json:"image,omitempty"`   // that it runs, or would
 	Outcome  *guard.Outcome    `json:"outcome,omitempty"` // of a job's attempt that has ended
 }

@@ -54,10 +54,11 @@ type slot struct {
 	ordered   guard.Order   // likewise, without its Launch
 	spawned   time.Time
 	// untidy is set from a guard's start until one reports that all has ended.
-	untidy  bool
-	leaving time.Time // since when it is not wanted
-	ready   readiness
-	reviver reviver
+	untidy     bool
+	leaving    time.Time // since when it is not wanted
+	ready      readiness
+	reviver    reviver
+	inspection *inspection
 }
 
 // newSlot adds a slot. The caller holds r.mu.
@@ -150,6 +151,7 @@ func (s *slot) step(ctx context.Context) (again time.Duration, gone bool) {
 		return spawnPause / 4, false
 	}
 	s.watchReadiness(ctx)
+	s.inspectImage(ctx)
 	if told {
 		again = s.command(want)
 	} else if s.runsAsRoot() { // that cannot wait for the schedule
@@ -201,6 +203,7 @@ func (s *slot) update(want *goal) {
 	if want != nil {
 		kept := next.Replica.Workload
 		next.Replica = want.Wanted
+		next.Replica.Pin = cmp.Or(want.Pin, s.record.Replica.Pin)
 		if want.Workload == nil {
 			next.Replica.Workload = kept
 		}

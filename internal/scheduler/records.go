@@ -36,6 +36,7 @@ type Schedule struct {
 	Abandoned   []Home              `json:"abandoned,omitempty"` // folders that an operator has given up
 	Bars        []Bar               `json:"bars,omitempty"`
 	Good        []Good              `json:"good,omitempty"`     // at most one for each service
+	Images      []Pin               `json:"images,omitempty"`   // oldest first
 	Absences    map[string]Absences `json:"absences,omitempty"` // by node ID
 }
 
@@ -112,6 +113,9 @@ type Report struct {
 	// UnableGood is Unable for the last good versions of the services that have a newer one.
 	UnableGood map[string]string `json:"unable_good,omitempty"`
 	Copies     []Copy            `json:"copies,omitempty"`
+	Images     []Pin             `json:"images,omitempty"` // of the copies
+	// Unenforced says, by service, which limits it cannot set.
+	Unenforced map[string]string `json:"unenforced,omitempty"`
 	Data       *Survey           `json:"data,omitempty"` // nil from an earlier release
 	// Layout is the newest way of storing the schedule that the node reads.
 	Layout int `json:"layout,omitempty"`

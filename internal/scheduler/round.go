@@ -66,6 +66,7 @@ func newRound(v View, t timers) *round {
 	r.readReports()
 	r.findHomes()
 	r.judgeVersions()
+	r.pinImages()
 	r.describeState()
 	r.decision = placement.Decide(r.state)
 	if r.paused == "" {

@@ -95,7 +95,7 @@ func (r *round) changes() bool {
 	was, is := r.Schedule, r.next
 	return r.paused == "" && (r.reassigns() || r.judges() || was.Era != is.Era || was.Restored != is.Restored ||
 		!slices.Equal(was.Homes, is.Homes) || !slices.Equal(was.Abandoned, is.Abandoned) ||
-		!slices.Equal(was.Bars, is.Bars) || !maps.Equal(was.Absences, is.Absences))
+		!slices.Equal(was.Bars, is.Bars) || !samePins(was.Images, is.Images) || !maps.Equal(was.Absences, is.Absences))
 }
 
 func (r *round) reassigns() bool {

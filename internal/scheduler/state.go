@@ -16,6 +16,7 @@ func (r *round) describeState() {
 		r.state.Nodes = append(r.state.Nodes, placement.Node{
 			Name: m.Name, Labels: m.Labels, Capacity: report.Capacity, Down: r.down[m.ID], Drained: report.Drained,
 			Unsteady: absences.Count > 0 && !absences.Steady, Forced: report.Forced, Unable: unable, UnableGood: unableGood,
+			Reluctant: report.Unenforced,
 		})
 	}
 	for _, s := range r.Services {

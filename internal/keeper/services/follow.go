@@ -116,6 +116,7 @@ func (f *follower) assigned(v scheduler.View, cfg *config.Config) (wanted []runn
 		if w.Workload == nil && before < 0 && f.fetching(v, a) {
 			continue
 		}
+		w.Pin, w.AwaitsPin = scheduler.ImageOf(v.Schedule.Images, a.Key), true
 		if held := f.leases[a.Key]; held.fence == a.Fence {
 			w.Lease = held.until
 		} else if before < 0 {

@@ -35,6 +35,7 @@ var lists = []list{
 	listOf(func(s *schedule) *[]scheduler.Home { return &s.Abandoned }, func(h scheduler.Home) string { return h.Service }),
 	listOf(func(s *schedule) *[]scheduler.Bar { return &s.Bars }, func(b scheduler.Bar) string { return b.Service }),
 	listOf(func(s *schedule) *[]scheduler.Good { return &s.Good }, func(g scheduler.Good) string { return g.Service }),
+	listOf(func(s *schedule) *[]scheduler.Pin { return &s.Images }, func(p scheduler.Pin) string { return p.Service }),
 }
 
 type schedule = scheduler.Schedule

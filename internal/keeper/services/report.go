@@ -25,6 +25,7 @@ type ability struct {
 	unable     map[string]string
 	fallbacks  []Version // for which unableGood holds
 	unableGood map[string]string
+	unenforced map[string]string
 }
 
 // configOf is empty without services, so that such a cluster's revisions cause no reports.
@@ -45,6 +46,7 @@ func (s *Services) probe(ctx context.Context) error {
 	s.mu.Unlock()
 	found := ability{config: configOf(v), capacity: s.runner.Capacity(), fallbacks: fallbacks(v.Services, inForce)}
 	found.unable = s.runner.Unable(ctx, v.Services)
+	found.unenforced = s.runner.Unenforced(v.Services)
 	found.unableGood = s.probeFallbacks(ctx, found.fallbacks)
 	if inForce.Serial > 0 {
 		if err := s.shelf.tidy(v.Services, inForce); err != nil {
@@ -72,7 +74,7 @@ func (s *Services) Report() scheduler.Report {
 func (s *Services) ownReport(era string) scheduler.Report {
 	report := scheduler.Report{
 		Format: scheduler.Format, Era: era, Seen: s.inForce.Serial, Drained: s.drained.Load(),
-		Config: s.ability.config, Capacity: s.ability.capacity, Unable: s.ability.unable,
+		Config: s.ability.config, Capacity: s.ability.capacity, Unable: s.ability.unable, Unenforced: s.ability.unenforced,
 		Data: (*scheduler.Survey)(s.survey), Layout: byService,
 		Forced: s.forced.Load(), UnableGood: s.ability.unableGood,
 	}
@@ -86,6 +88,9 @@ func (s *Services) ownReport(era string) scheduler.Report {
 		}
 	}
 	for _, r := range replicas {
+		if r.Image != nil && scheduler.ImageOf(report.Images, scheduler.Key(r.Key)) == nil {
+			report.Images = append(report.Images, scheduler.Pin{Service: r.Service, Version: r.Version, Image: *r.Image})
+		}
 		report.Copies = append(report.Copies, scheduler.Copy{
 			Key: scheduler.Key(r.Key), State: string(r.State), Reason: r.Reason, Warning: r.Warning, Since: r.Since.UTC(),
 			Fence: r.Fence, Ports: r.Ports, PID: r.PID, Restarts: r.Restarts,

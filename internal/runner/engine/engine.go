@@ -4,26 +4,17 @@ package engine
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"os"
 	"strings"
 	"time"
 
 	"github.com/containerd/errdefs"
-	"github.com/moby/moby/api/pkg/authconfig"
-	"github.com/moby/moby/api/types/registry"
 	"github.com/moby/moby/client"
-
-	"drover/internal/config"
 )
 
-const (
-	// callTimeout bounds every call but a pull and a wait.
-	callTimeout = 2 * time.Minute
-	// pullSilence is how long a pull may go without a word of progress.
-	pullSilence = 10 * time.Minute
-)
+// callTimeout bounds every call but a pull and a wait.
+const callTimeout = 2 * time.Minute
 
 // Engine is this machine's container engine.
 type Engine struct {
@@ -59,53 +50,6 @@ func Open(ctx context.Context) (*Engine, error) {
 
 // Close ends the idle connections to the engine.
 func (e *Engine) Close() { e.api.Close() }
-
-// Has reports whether the image is on this machine.
-func (e *Engine) Has(ctx context.Context, image string) (bool, error) {
-	ctx, cancel := context.WithTimeout(ctx, callTimeout)
-	defer cancel()
-	_, err := e.api.ImageInspect(ctx, image)
-	if errdefs.IsNotFound(err) {
-		return false, nil
-	}
-	return err == nil, err
-}
-
-// Pull fetches an image. login may be nil.
-func (e *Engine) Pull(ctx context.Context, image string, login *config.Login) (err error) {
-	var options client.ImagePullOptions
-	if login != nil {
-		server, _, _ := strings.Cut(image, "/")
-		if server == image || !strings.ContainsAny(server, ".:") && server != "localhost" {
-			server = "docker.io"
-		}
-		auth := registry.AuthConfig{Username: login.User, Password: login.Password, ServerAddress: server}
-		if options.RegistryAuth, err = authconfig.Encode(auth); err != nil {
-			return err
-		}
-	}
-	ctx, cancel := context.WithCancelCause(ctx)
-	defer cancel(nil)
-	stalled := time.AfterFunc(pullSilence, func() { cancel(errors.New("the pull makes no progress")) })
-	defer stalled.Stop()
-	progress, err := e.api.ImagePull(ctx, image, options)
-	if err != nil {
-		return err
-	}
-	defer progress.Close()
-	for message, err := range progress.JSONMessages(ctx) {
-		stalled.Reset(pullSilence)
-		switch {
-		case ctx.Err() != nil:
-			return context.Cause(ctx)
-		case err != nil:
-			return err
-		case message.Error != nil:
-			return message.Error
-		}
-	}
-	return nil
-}
 
 // Remove ends and deletes a container, if it exists, with its unnamed volumes.
 func (e *Engine) Remove(ctx context.Context, name string) error {

@@ -24,7 +24,6 @@ type container struct {
 }
 
 func (l life) startContainer(ctx context.Context, launch *Launch) (_ instance, err error) {
-	w := launch.Workload
 	opening, cancel := context.WithTimeout(ctx, 20*time.Second)
 	defer cancel()
 	c := &container{output: []io.WriteCloser{l.log.Stream(logs.Stdout), l.log.Stream(logs.Stderr)}}
@@ -36,20 +35,15 @@ func (l life) startContainer(ctx context.Context, launch *Launch) (_ instance, e
 			c.engine.Close()
 		}
 	}()
-	if has, err := c.engine.Has(ctx, w.Image); err != nil {
-		return nil, fmt.Errorf("looking for the image %s: %w", w.Image, err)
-	} else if !has {
-		l.note("pulling %s", w.Image)
-		l.enter(Starting, "pulling "+w.Image)
-		if err := c.engine.Pull(ctx, w.Image, w.Login); err != nil {
-			return nil, fmt.Errorf("pulling %s: %w", w.Image, err)
-		}
+	image, err := l.chooseImage(ctx, c.engine, launch)
+	if err != nil {
+		return nil, err
 	}
 	if err := launch.prepare(account{}); err != nil {
 		return nil, fmt.Errorf("making its folders: %w", err)
 	}
 	spec := launch.spec()
-	spec.Stdout, spec.Stderr = c.output[0], c.output[1]
+	spec.Image, spec.Stdout, spec.Stderr = image.ID, c.output[0], c.output[1]
 	var lowered error
 	spec.Limits, lowered = launch.limits()
 	l.tell(func(r *Report) { r.Created = true })
@@ -64,7 +58,7 @@ func (l life) startContainer(ctx context.Context, launch *Launch) (_ instance, e
 		launch.removeContainer()
 		return nil, fmt.Errorf("starting its container: %w", err)
 	}
-	l.note("started as container %s", spec.Name)
+	l.note("started as container %s, of the image %s", spec.Name, image)
 	return c, nil
 }
 
@@ -73,7 +67,7 @@ func (l *Launch) containerName() string { return "drover-" + l.name() }
 func (l *Launch) spec() engine.Spec {
 	w := l.Workload
 	spec := engine.Spec{
-		Name: l.containerName(), Image: w.Image, User: w.User, Dir: l.Expand(w.Dir)[0],
+		Name: l.containerName(), User: w.User, Dir: l.Expand(w.Dir)[0],
 		Command: l.Expand(w.Command...), Env: l.environment(map[string]string{}),
 		Labels:  map[string]string{"drover.service": l.Service, "drover.index": strconv.Itoa(l.Index), "drover.node": l.Node},
 		Network: w.Network, Publish: map[uint16]uint16{}, Resources: w.Resources, StopTimeout: w.StopTimeout,

@@ -68,7 +68,11 @@ type Launch struct {
 	Count    int               `json:"count,omitempty"`
 	Folders  Folders           `json:"folders"`
 	Private  Private           `json:"private,omitzero"`
-	Once     *Once             `json:"once,omitempty"` // nil: a replica, which starts again
+	// Pin is the image that all replicas of the version run, once the cluster has chosen
+	// one. AwaitsPin says that it will.
+	Pin       *config.Image `json:"pin,omitempty"`
+	AwaitsPin bool          `json:"awaits_pin,omitempty"`
+	Once      *Once         `json:"once,omitempty"` // nil: a replica, which starts again
 }
 
 // Private are the files of the config, which a sandbox hides. They are absolute.
@@ -137,6 +141,8 @@ type Report struct {
 	// Fence and Ports are those of the latest try at a start.
 	Fence uint64            `json:"fence,omitempty"`
 	Ports map[string]uint16 `json:"ports,omitempty"`
+	// Image is what a container runs, or would.
+	Image *config.Image `json:"image,omitempty"`
 	// Taken is the port that made it fail.
 	Taken    uint16 `json:"taken,omitempty"`
 	ReadyRun int    `json:"ready_run,omitempty"`
