@@ -2,6 +2,7 @@ package runner
 
 import (
 	"context"
+	"fmt"
 	"sync"
 	"time"
 
@@ -48,13 +49,19 @@ func (r *Runner) Unable(ctx context.Context, services []config.Service) map[stri
 
 // Unenforced says, by service name, which limits this node cannot set. It could run the service without them.
 func (r *Runner) Unenforced(services []config.Service) map[string]string {
-	reasons := map[string]string{}
+	reasons, tried := map[string]string{}, map[string]string{}
 	for _, s := range services {
 		if r.opts.NoExec || s.Resources == (config.Resources{}) && s.Limits == nil {
 			continue
 		}
-		if reason := r.sample(s).Unenforced(); reason != "" {
-			reasons[s.Name] = oneLine(reason)
+		// A control group is dear, and many services ask the same of it.
+		kind := fmt.Sprint(s.Image != "", s.Resources.MilliCPU > 0, s.Resources.Memory > 0, s.Limits)
+		if _, known := tried[kind]; !known {
+			trial := config.Service{Name: "trial", Workload: config.Workload{Program: s.Program}}
+			tried[kind] = oneLine(r.sample(trial).Unenforced())
+		}
+		if tried[kind] != "" {
+			reasons[s.Name] = tried[kind]
 		}
 	}
 	return reasons

@@ -38,6 +38,9 @@ func TestAStopIsTheProgramsOwn(t *testing.T) {
 		"a shell that defers it":       {"trap 'echo trapped' TERM; ./server a; echo done", "TERM"},
 		"a trap that passes it on":     {"trap 'kill $!; wait $!' TERM; ./server a & wait $!", "TERM"},
 		"a trap that sends another":    {"trap 'sleep 1; kill -INT $!; wait' TERM; ./server a & wait", "INT"},
+		"a pipeline":                   {"./server a | cat | cat; echo done", "TERM"},
+		"a pipeline with a trap":       {"trap 'echo trapped' TERM; ./server a | cat", "TERM"},
+		"the end of a pipeline":        {"sleep 600 | ./server a", "TERM"},
 		"a daemon that is left":        {"(setsid ./server a &); exec sleep 600", "TERM"},
 	} {
 		for _, shell := range []string{"dash", "bash"} {

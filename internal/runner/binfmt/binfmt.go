@@ -24,7 +24,7 @@ const headSize = 256
 
 // Machine is this machine, as a process would find it.
 type Machine struct {
-	Path  string // its PATH
+	Path  string // its PATH; empty: unknown
 	depth int    // of interpreters
 }
 
@@ -110,7 +110,7 @@ func (m Machine) checkScript(line string) error {
 }
 
 func (m Machine) inPath(name string) bool {
-	return slices.ContainsFunc(filepath.SplitList(m.Path), func(dir string) bool {
+	return m.Path == "" || slices.ContainsFunc(filepath.SplitList(m.Path), func(dir string) bool {
 		_, err := exec.LookPath(filepath.Join(dir, name))
 		return err == nil || !filepath.IsAbs(dir)
 	})

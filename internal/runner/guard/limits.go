@@ -22,16 +22,16 @@ var resourceOf = map[config.Limit]int{
 }
 
 // Unenforced says which of a replica's `resources` and `limits` this machine cannot set.
+// It tries them on a control group, so the Launch must not be one that runs.
 func (l *Launch) Unenforced() string {
 	_, lowered := l.limits()
 	if l.Workload.Image != "" {
 		return sayAll(cgroup.Find().Lacks(l.Workload.Resources), lowered)
 	}
-	tree, trial := cgroup.Find(), l.name()+"-trial"
-	defer tree.Remove(trial)
-	_, unlimited := tree.Make(trial, l.Workload.Resources)
-	// The trial's name would read as a replica's.
-	return strings.ReplaceAll(sayAll(unlimited, lowered), trial, l.Service)
+	tree := cgroup.Find()
+	defer tree.Remove(l.name())
+	_, unlimited := tree.Make(l.name(), l.Workload.Resources)
+	return sayAll(unlimited, lowered)
 }
 
 // limits returns the nearest to the replica's `limits` that this machine allows, and says which those are not.

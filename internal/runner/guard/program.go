@@ -2,6 +2,7 @@ package guard
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -36,7 +37,7 @@ func (l *Launch) find(command []string) (string, error) {
 	usable := !errors.Is(unix.Access(own, unix.X_OK), unix.EACCES)
 	switch {
 	case isOwn && (err != nil || isPath && usable):
-		return own, nil
+		return own, nil //nolint:nilerr // the machine need not have it too
 	case errors.Is(err, exec.ErrNotFound):
 		return "", fmt.Errorf("the program %s is not in drover's PATH", name)
 	case errors.Is(err, fs.ErrNotExist):
@@ -106,12 +107,12 @@ func (l *Launch) ownRunnable(content []byte) error {
 }
 
 func (l *Launch) machine() binfmt.Machine {
-	for _, variable := range l.processEnvironment(account{}) {
-		if path, ok := strings.CutPrefix(variable, "PATH="); ok {
-			return binfmt.Machine{Path: path}
-		}
+	w := l.Workload
+	path := cmp.Or(w.SecretEnv["PATH"], w.Env["PATH"], searchPath())
+	if strings.Contains(path, "${") {
+		return binfmt.Machine{} // each replica has its own
 	}
-	return binfmt.Machine{}
+	return binfmt.Machine{Path: path}
 }
 
 // mayRun asks the kernel, so that groups and access lists count.

@@ -1,13 +1,17 @@
 package proc
 
 import (
+	"fmt"
 	"maps"
+	"os"
 	"path"
 	"slices"
 	"strconv"
 	"strings"
 	"syscall"
 	"time"
+
+	"drover/internal/order"
 )
 
 const stopPoll = 100 * time.Millisecond
@@ -19,6 +23,7 @@ const stopPoll = 100 * time.Millisecond
 //   - to the command for which a shell has put its trap off;
 //   - to processes that had left their parents, once no other is acting on it.
 //
+// A process that reads from one that is ending, as tee does, waits its turn.
 // No process gets it twice. reaper inherits the program's orphans: it is the guard, or
 // in a container the main process itself. Stop returns when done is closed.
 func Stop(main, reaper int, done <-chan struct{}) {
@@ -66,9 +71,9 @@ type told struct {
 	entry
 	ignores  bool
 	children []entry // all that it has been seen to have
-	// A shell was in this system call, for these commands, when the signal came.
-	call       string
+	// foreground are the children that get the signal if it ignores or defers that.
 	foreground []entry
+	call       string // the system call in which a shell waited for them
 }
 
 func (s *stop) look() {
@@ -90,8 +95,10 @@ func (s *stop) childrenOf(parent entry) (children []entry) {
 }
 
 func (s *stop) tell(processes ...entry) {
+	processes = slices.DeleteFunc(slices.Clone(processes), func(e entry) bool { return s.told[e.identity()] != nil || !s.lives(e) })
+	slices.SortStableFunc(processes, func(a, b entry) int { return order.FalseFirst(a.pipe(0) != "", b.pipe(0) != "") })
 	for _, e := range processes {
-		if s.told[e.identity()] != nil || !s.lives(e) {
+		if s.told[e.identity()] != nil || s.fed(e, longestPipeline) {
 			continue
 		}
 		t := &told{entry: e, children: s.childrenOf(e)}
@@ -104,9 +111,35 @@ func (s *stop) tell(processes ...entry) {
 		}
 		e.signal(syscall.SIGTERM)
 		if t.ignores {
-			s.tell(t.children...)
+			t.foreground = slices.Clone(t.children)
+			s.tell(t.foreground...)
 		}
 	}
+}
+
+// longestPipeline ends a search among pipes that lead in a circle.
+const longestPipeline = 8
+
+// fed reports whether a process reads, through so many pipes at most, from one that is acting on the signal.
+func (s *stop) fed(e entry, pipes int) bool {
+	input := e.pipe(0)
+	return input != "" && pipes > 0 && slices.ContainsFunc(s.living, func(writer entry) bool {
+		if writer.pid == e.pid || writer.pipe(1) != input && writer.pipe(2) != input {
+			return false
+		}
+		if t := s.told[writer.identity()]; t != nil {
+			return !t.ignores
+		}
+		return s.fed(writer, pipes-1)
+	})
+}
+
+// pipe names the pipe that a descriptor is, if it is one.
+func (e entry) pipe(fd int) string {
+	if target, _ := os.Readlink(fmt.Sprintf("/proc/%d/fd/%d", e.pid, fd)); strings.HasPrefix(target, "pipe:") {
+		return target
+	}
+	return ""
 }
 
 func (s *stop) passOn() {
@@ -120,7 +153,7 @@ func (s *stop) passOn() {
 				t.children = append(t.children, child)
 			}
 		}
-		if t.defers() {
+		if t.ignores || t.defers() {
 			s.tell(t.foreground...)
 		}
 	}
@@ -129,11 +162,7 @@ func (s *stop) passOn() {
 			return
 		}
 	}
-	for _, e := range s.living {
-		if e.parent == s.reaper.pid {
-			s.tell(e)
-		}
-	}
+	s.tell(slices.DeleteFunc(slices.Clone(s.living), func(e entry) bool { return e.parent != s.reaper.pid })...)
 }
 
 // defers reports whether a shell has taken the signal and gone back to the very same wait,
