@@ -73,7 +73,7 @@ func TestOneImageRunsOnAllNodes(t *testing.T) {
 	second := push(engines[1], tag)
 	apply(2, "where: all")
 	awaitImage(t, first, engines...)
-	apply(2, "env: {VERSION: 2}")
+	apply(2, "env: {VERSION: 2}, min_ready: 0s")
 	awaitImage(t, second, engines...)
 }
 

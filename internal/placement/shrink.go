@@ -75,7 +75,7 @@ func (t *turn) victim(slots []*replica) int {
 	worst, most := 0, urgency(slots[0])
 	for i, r := range slots {
 		w, u := slots[worst], urgency(r)
-		ranking := cmp.Or(u-most, t.rank.compare(r.node.id, w.node.id))
+		ranking := cmp.Or(u-most, t.rank.prefer(r.node.id, w.node.id))
 		if ranking == 0 {
 			ranking = cmp.Or(order.FalseFirst(!r.serving(), !w.serving()), order.FalseFirst(!r.needed(), !w.needed()), order.FalseFirst(!r.current(), !w.current()), r.Index-w.Index)
 		}
