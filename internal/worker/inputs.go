@@ -55,10 +55,12 @@ func (w *worker) setReplicas(locations []api.Location) {
 	}
 }
 
-// dnsServices puts the later of two copies of a replica first, as it is the newer.
+// dnsServices puts the later of two copies of a replica first, as it is the newer. DNS cannot
+// give a canary its share, so that has only its own name while any other replica is ready.
 func dnsServices(services []config.Service, replicas []api.Location) (named []dns.Service) {
 	for _, s := range services {
 		service := dns.Service{Name: s.Name}
+		served := slices.ContainsFunc(replicas, func(at api.Location) bool { return at.Service == s.Name && at.Ready && at.Canary == 0 })
 		for _, at := range slices.Backward(replicas) {
 			if at.Service != s.Name || !at.Addr.IsValid() {
 				continue
@@ -69,7 +71,7 @@ func dnsServices(services []config.Service, replicas []api.Location) (named []dn
 					r.Ports = append(r.Ports, dns.Port{Name: port.Name, Number: number})
 				}
 			}
-			if at.Ready {
+			if at.Ready && (at.Canary == 0 || !served) {
 				service.Ready = append(service.Ready, r)
 			} else {
 				service.Others = append(service.Others, r)

@@ -111,6 +111,10 @@ func (s *search) addNodes(entry config.Backend) {
 }
 
 func (s *search) add(entry config.Backend, name string, ip netip.Addr) {
+	s.addAs(pool.Role{}, entry, name, ip)
+}
+
+func (s *search) addAs(role pool.Role, entry config.Backend, name string, ip netip.Addr) {
 	addr := netip.AddrPortFrom(ip.Unmap(), entry.Port)
 	if s.seen[addr] {
 		return
@@ -123,7 +127,7 @@ func (s *search) add(entry config.Backend, name string, ip netip.Addr) {
 	s.found.Members = append(s.found.Members, pool.Member{
 		Name: cmp.Or(entry.Name, net.JoinHostPort(name, strconv.Itoa(int(entry.Port)))),
 		Addr: addr, Host: entry.Host, Weight: entry.Weight, Backup: entry.Backup, MaxConnections: entry.MaxConnections,
-		CheckPort: entry.CheckPort,
+		CheckPort: entry.CheckPort, Role: role,
 	})
 	s.origins = append(s.origins, origin{entry.Name, name})
 }

@@ -60,6 +60,6 @@ func (s *search) addSameHosts(entry config.Backend) {
 	for i, member := range other.found.Members {
 		same := entry
 		same.Host, same.Name, same.Backup = member.Host, other.origins[i].given, entry.Backup || member.Backup
-		s.add(same, other.origins[i].host, member.Addr.Addr())
+		s.addAs(member.Role, same, other.origins[i].host, member.Addr.Addr())
 	}
 }

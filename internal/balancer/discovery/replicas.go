@@ -3,6 +3,7 @@ package discovery
 import (
 	"fmt"
 
+	"drover/internal/balancer/pool"
 	"drover/internal/config"
 )
 
@@ -11,7 +12,7 @@ import (
 func (s *search) addReplicas(entry config.Backend) {
 	for _, r := range s.Replicas {
 		if entry.Port = r.Ports[entry.PortName]; r.Service == entry.Service && r.Ready && r.Addr.IsValid() && entry.Port != 0 {
-			s.add(entry, fmt.Sprintf("%s-%d", r.Service, r.Index), r.Addr)
+			s.addAs(pool.Role{Service: r.Service, Canary: r.Canary}, entry, fmt.Sprintf("%s-%d", r.Service, r.Index), r.Addr)
 		}
 	}
 }

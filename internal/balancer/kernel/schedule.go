@@ -46,23 +46,38 @@ func slotsFor(balance config.Balance, offers []pool.Offer, round int) []slot {
 	if len(offers) == 0 || len(offers) > maxSlots {
 		return nil
 	}
+	canaries := slices.ContainsFunc(offers, isCanary)
+	switch {
+	case balance == config.Source && canaries:
+		offers = weighCanaries(offers)
+	case balance == config.Source:
+	case canaries:
+		offers = turnsWithCanaries(balance, offers, round)
+	default:
+		offers = turns(balance, offers, round)
+	}
+	slots := make([]slot, len(offers))
+	for i, o := range offers {
+		slots[i] = slot{IP: o.Addr.Addr().As16(), Port: portOf(o.Addr.Port()), Weight: uint16(o.Weight)}
+	}
+	return slots
+}
+
+// turns lists backends in the order in which they get clients.
+func turns(balance config.Balance, offers []pool.Offer, round int) []pool.Offer {
 	var order []int
-	switch balance {
-	case config.Source:
-		for i := range offers {
-			order = append(order, i)
-		}
-	case config.LeastConnections:
+	switch {
+	case len(offers) == 0:
+	case balance == config.LeastConnections:
 		order = leastLoadedFirst(offers, round)
 	default:
 		order = interleave(turnsOf(offers))
 	}
-	slots := make([]slot, len(order))
-	for i, chosen := range order {
-		o := offers[chosen]
-		slots[i] = slot{IP: o.Addr.Addr().As16(), Port: portOf(o.Addr.Port()), Weight: uint16(o.Weight)}
+	chosen := make([]pool.Offer, len(order))
+	for i, index := range order {
+		chosen[i] = offers[index]
 	}
-	return slots
+	return chosen
 }
 
 // turnsOf gives each backend its number of slots: in exact proportion if that fits,

@@ -15,6 +15,7 @@ type Offer struct {
 	Weight      int
 	Share       int // its weight, less what a slow start holds back
 	Connections int
+	Role
 }
 
 // Offers lists the backends that Pick would choose among, if they are up and
@@ -30,7 +31,7 @@ func (p *Pool) Offers() (offers []Offer) {
 	}
 	for _, b := range p.backends {
 		if b.wanted() && b.rank() == best && b.tier() <= tierBackup && b.sound() {
-			offers = append(offers, Offer{Addr: b.addr, Weight: b.weight(), Share: b.weight() * b.throttle(), Connections: b.active})
+			offers = append(offers, Offer{Addr: b.addr, Weight: b.weight(), Share: b.weight() * b.throttle(), Connections: b.active, Role: b.member.Role})
 		}
 	}
 	return offers

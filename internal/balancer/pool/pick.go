@@ -102,9 +102,17 @@ func (p *Pool) pick(client netip.Addr, tried, waiting []*Backend) (chosen *Backe
 }
 
 func (p *Pool) choose(candidates []*Backend, client netip.Addr) *Backend {
-	if p.balance == config.Source {
+	switch {
+	case p.balance == config.Source:
 		return bySource(candidates, client)
+	case p.hasCanary:
+		return p.chooseWithCanaries(candidates)
 	}
+	return p.byLoad(candidates)
+}
+
+// byLoad may reorder and overwrite the candidates.
+func (p *Pool) byLoad(candidates []*Backend) *Backend {
 	for _, b := range candidates {
 		b.share = b.weight() * b.throttle()
 	}
@@ -159,7 +167,11 @@ func bySource(candidates []*Backend, client netip.Addr) *Backend {
 	highest := math.Inf(-1)
 	for _, b := range candidates {
 		uniform := (float64(mix(key^b.seed)>>12) + 0.5) / (1 << 52) // within (0, 1)
-		if score := math.Log(uniform) / float64(b.weight()); score > highest {
+		weight := float64(b.weight())
+		if b.member.Canary > 0 {
+			weight = SourceWeight(b, candidates, (*Backend).roleAndWeight)
+		}
+		if score := math.Log(uniform) / weight; score > highest {
 			chosen, highest = b, score
 		}
 	}

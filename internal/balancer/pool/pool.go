@@ -30,6 +30,7 @@ type Member struct {
 	Host   string         // the DNS name that it was found by, if any
 	Weight int
 	Backup bool
+	Role
 
 	MaxConnections int    // 0: the policy's limit
 	CheckPort      uint16 // 0: that of the check
@@ -74,6 +75,10 @@ type Pool struct {
 	balance    config.Balance
 	sweeper    *time.Timer
 
+	hasCanary bool
+	scratch   []*Backend // of chooseWithCanaries
+	lots      uint64     // how many clients could have been diverted
+
 	protocol     config.Protocol
 	policy       config.Policy
 	queue        queue
@@ -98,6 +103,7 @@ func (p *Pool) Update(spec Spec) {
 	}
 	p.pending, p.balance = spec.Pending, spec.Balance
 	p.protocol, p.policy = spec.Protocol, spec.Policy
+	p.hasCanary = slices.ContainsFunc(spec.Members, func(m Member) bool { return m.Canary > 0 })
 	// A pool that is still finding its first backends has no newcomers.
 	serving := slices.ContainsFunc(p.backends, func(b *Backend) bool {
 		return b.result.State == health.Up && time.Since(b.since) > settleTime

@@ -33,12 +33,13 @@ func (p *Pool) PickToken(token uint64) *Backend {
 func (b *Backend) hasRoom() bool { return b.serving() && !b.awaited() && !b.full() }
 
 // PickAgain is Pick for a client that would save a connect by staying with a
-// backend. It returns nil unless that one is as good as any for a new client.
+// backend. It returns nil unless that one is as good as any for a new client. Beside a
+// canary nobody stays, or its share would be one of connections and not of requests.
 func (p *Pool) PickAgain(b *Backend) *Backend {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	better := func(other *Backend) bool { return other.wanted() && other.rank() < b.rank() }
-	if b.pool != p || !b.wanted() || !b.hasRoom() || slices.ContainsFunc(p.backends, better) {
+	if b.pool != p || p.hasCanary || !b.wanted() || !b.hasRoom() || slices.ContainsFunc(p.backends, better) {
 		return nil
 	}
 	b.take()
