@@ -35,6 +35,7 @@ func actAsReplica(role string) error {
 		}
 		return err
 	}
+	go answerDatagrams(role)
 	return http.ListenAndServe(":"+os.Getenv("LISTEN"), http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
 		time.Sleep(100 * time.Millisecond) // so that requests are always under way
 		fmt.Fprintln(w, role, "192.0.2.1")

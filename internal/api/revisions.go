@@ -29,6 +29,8 @@ type Offer struct {
 	Copies map[string]config.Copy `json:"copies,omitempty"`
 	SentAt time.Time              `json:"sent_at,omitzero"` // by the same clock as Copies
 	Revert bool                   `json:"revert,omitempty"` // old copies are meant
+	// Retry names the services that are rolled back, and are to follow the file again.
+	Retry []string `json:"retry,omitempty"`
 }
 
 // CopyOf describes a file. One that has left its folder is as old as the folder.
@@ -98,6 +100,8 @@ type Config struct {
 	Text     string         `json:"text"`
 	Files    []string       `json:"files"`
 	Scale    map[string]int `json:"scale,omitempty"` // the counts that `drover scale` has set
-	Contents config.Files   `json:"contents,omitempty"`
-	OwnFile  string         `json:"own_file,omitempty"` // with Contents: the path of the node's config file
+	// RolledBack has, by service, the revision whose definition runs in place of the file's.
+	RolledBack map[string]int64 `json:"rolled_back,omitempty"`
+	Contents   config.Files     `json:"contents,omitempty"`
+	OwnFile    string           `json:"own_file,omitempty"` // with Contents: the path of the node's config file
 }

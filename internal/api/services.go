@@ -37,6 +37,15 @@ type Service struct {
 	Ready    int          `json:"ready"`
 	Replicas []Replica    `json:"replicas"` // an index is there twice while it moves
 	Notes    []string     `json:"notes,omitempty"`
+
+	// Settings identifies what the config says of it, which may change under one version.
+	Settings string `json:"settings,omitempty"`
+	// Former is the good version of the program before that of Good.
+	Former string `json:"former_version,omitempty"`
+	// CanaryShare is the percentage of the traffic that a canary of it takes.
+	CanaryShare int `json:"canary_share,omitempty"`
+	// RolledBackTo is the revision whose definition runs in place of the file's.
+	RolledBackTo int64 `json:"rolled_back_to,omitempty"`
 }
 
 // Replica is one copy of a service.
@@ -54,6 +63,7 @@ type Replica struct {
 	PID      int               `json:"pid,omitempty"`
 	Restarts int               `json:"restarts,omitempty"`
 	Fence    uint64            `json:"fence,omitempty"`
+	Canary   bool              `json:"canary,omitempty"`
 }
 
 // ScaleRequest asks for a revision with another number of replicas.

@@ -27,7 +27,17 @@ func addCompletion(root *cobra.Command) {
 			// It fails for a command that lacks the flag.
 			_ = cmd.RegisterFlagCompletionFunc(flag, cobra.FixedCompletions(words, cobra.ShellCompDirectiveNoFileComp))
 		}
+		for _, flag := range []string{"service", "retry"} {
+			_ = cmd.RegisterFlagCompletionFunc(flag, completeService) // likewise
+		}
 	})
+}
+
+func completeService(cmd *cobra.Command, _ []string, begun string) ([]string, cobra.ShellCompDirective) {
+	if cmd.Flag("server") == nil {
+		return nil, cobra.ShellCompDirectiveNoFileComp
+	}
+	return liveNames(cmd.Context(), clientOf(cmd), []string{"SERVICE"}, nil, begun), cobra.ShellCompDirectiveNoFileComp
 }
 
 // placeholders lists what the argument after the given ones may be.

@@ -55,6 +55,9 @@ this node's own config file, it takes that file's name.`,
 		case shown.Local:
 			fmt.Fprintln(cmd.ErrOrStderr(), "This is what this node runs; it is not the cluster's current revision.")
 		}
+		for _, name := range slices.Sorted(maps.Keys(shown.RolledBack)) {
+			say(cmd.ErrOrStderr(), "%s.", api.DescribeRollback(name, shown.RolledBack[name]))
+		}
 		if writes {
 			err = writeConfig(cmd, shown, *into)
 		} else {

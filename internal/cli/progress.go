@@ -22,6 +22,8 @@ var longCommands = map[string]string{
 	"apply":          "waiting for every node to run the config",
 	"rollback":       "waiting for every node to run the config",
 	"scale":          "waiting for every node to run the config",
+	"restart":        "waiting for every node to run the config",
+	"promote":        "waiting for every node to run the config",
 	"move":           "handing the address over",
 	"drain":          "handing the node's addresses over",
 	"stop-replicas":  "waiting for the replicas to end",

@@ -18,10 +18,11 @@ import (
 	"drover/internal/escape"
 )
 
-// offerFlags adds --base and --revert to a command, and returns what reads its config file.
+// offerFlags adds --base, --revert and --retry to a command, and returns what reads its config file.
 func offerFlags(cmd *cobra.Command) func(path string) (config.Bundle, api.Offer, error) {
 	base := cmd.Flags().String("base", "", "read the files that it names from `DIR` instead of its own folder")
 	revert := cmd.Flags().Bool("revert", false, "take also the files that are older than the cluster's")
+	retry := cmd.Flags().StringSlice("retry", nil, "end the rollback of a `SERVICE`, and take the file's version of it")
 	return func(path string) (config.Bundle, api.Offer, error) {
 		cfg, bundle, err := config.LoadOffer(path, *base)
 		if err != nil {
@@ -30,7 +31,7 @@ func offerFlags(cmd *cobra.Command) func(path string) (config.Bundle, api.Offer,
 		}
 		writeConfigWarnings(cmd.ErrOrStderr(), cfg.Warnings)
 		offer, err := describeCopies(bundle, config.Folder{Main: path, Base: cmp.Or(*base, filepath.Dir(path))})
-		offer.Revert = *revert
+		offer.Revert, offer.Retry = *revert, *retry
 		return bundle, offer, err
 	}
 }
@@ -102,21 +103,21 @@ On a terminal it shows the plan and asks first.
 
 It refuses a config that a node which is up cannot run, or that leaves a served
 address with no possible holder. A named file that the cluster has replaced, and
-that has not been written since, does not replace the cluster's.`,
+that has not been written since, does not replace the cluster's.
+
+With --wait, the exit status is 0 only once the services run the file's versions
+and those have stayed ready, or wait at a canary that has.`,
 		Args: cobra.ExactArgs(1),
 	}
 	load, confirm := offerFlags(cmd), yesFlag(cmd)
 	local := cmd.Flags().Bool("local", false, "change this node alone; without a quorum, until there is one to give the change to")
 	force := cmd.Flags().Bool("force", false, forceUsage)
-	base := cmd.Flags().Int64("if-revision", 0, "refuse unless the cluster is still at revision `N`")
-	asJSON := jsonFlag(cmd)
+	base, wait := baseFlag(cmd), waitFlags(cmd, false)
+	wait.forFile = true
 	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
-		request := api.ApplyRequest{Local: *local, Force: *force}
-		if cmd.Flags().Changed("if-revision") {
-			if *local {
-				return usageError{errors.New("--local makes no revision, so --if-revision does not go with it")}
-			}
-			request.Base = base
+		request := api.ApplyRequest{Local: *local, Force: *force, Base: base()}
+		if *local && (request.Base != nil || wait.wanted()) {
+			return usageError{errors.New("--local makes no revision, so --if-revision does not go with it, nor does --wait")}
 		}
 		if request.Bundle, request.Offer, err = load(args[0]); err != nil {
 			return err
@@ -132,15 +133,15 @@ that has not been written since, does not replace the cluster's.`,
 			}
 			request.Base, request.SentAt = &plan.Base.Number, time.Now()
 		}
-		applied, err := ask(cmd, api.PostApply, request)
+		applied, err := wait.apply(request)
 		if err != nil {
 			return err
-		} else if *local && !*asJSON {
+		} else if *local && !*wait.asJSON {
 			writeNotices(cmd, applied)
 			fmt.Fprintln(cmd.OutOrStdout(), describeLocal(applied))
 			return nil
 		}
-		return writeApplied(cmd, applied, *asJSON)
+		return wait.finish(applied)
 	}
 	return onNode(cmd)
 }
@@ -158,16 +159,26 @@ func writeNotices(cmd *cobra.Command, applied api.Applied) {
 	}
 }
 
-func writeApplied(cmd *cobra.Command, applied api.Applied, asJSON bool) (err error) {
+func writeApplied(cmd *cobra.Command, applied api.Applied, asJSON bool) error {
+	if !asJSON {
+		writeRevision(cmd, applied)
+		return writeLagging(cmd, applied)
+	}
 	writeNotices(cmd, applied)
-	switch {
-	case asJSON:
-		err = writeJSON(cmd.OutOrStdout(), applied)
-	case applied.Changed:
+	return errors.Join(writeJSON(cmd.OutOrStdout(), applied), writeLagging(cmd, applied))
+}
+
+func writeRevision(cmd *cobra.Command, applied api.Applied) {
+	writeNotices(cmd, applied)
+	if applied.Changed {
 		fmt.Fprintf(cmd.OutOrStdout(), "made revision %d\n", applied.Revision.Number)
-	default:
+	} else {
 		fmt.Fprintf(cmd.OutOrStdout(), "unchanged: this is revision %d\n", applied.Revision.Number)
 	}
+}
+
+// writeLagging fails if a node that is up does not run the revision.
+func writeLagging(cmd *cobra.Command, applied api.Applied) (err error) {
 	for _, lag := range applied.Lagging {
 		if lag.Down {
 			fmt.Fprintln(cmd.ErrOrStderr(), escape.Printable(lag.Node+" is down, and will run it when it returns"))
@@ -196,21 +207,32 @@ func newRollbackCommand() *cobra.Command {
 		Use:   "rollback [REVISION]",
 		Short: "Apply an earlier revision again",
 		Long: `Make a new revision with the content of an earlier one, by default the one
-before the current. So a second rollback undoes the first.`,
+before the current. So a second rollback undoes the first.
+
+With --service, only that service and the files that it names go back, by default
+to its last good version. That also drops a canary. The config file stays as it is,
+and the service stays back until the file changes it, or "drover apply --retry".`,
 		Args: cobra.MaximumNArgs(1),
 	}
-	asJSON := jsonFlag(cmd)
+	wait := waitFlags(cmd, false)
+	cmd.Flags().StringVar(&wait.service, "service", "", "take only this `SERVICE` back")
 	force := cmd.Flags().Bool("force", false, forceUsage)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		number, err := revisionArg(args)
 		if err != nil {
 			return err
 		}
-		applied, err := ask(cmd, api.PostRollback, api.RevisionRequest{Number: number, Force: *force})
+		var applied api.Applied
+		request := api.RevisionRequest{Number: number, Force: *force}
+		if cmd.Flags().Changed("service") { // an empty name must not take all back
+			applied, err = ask(cmd, api.PostRollbackService, api.ServiceRollbackRequest{Service: wait.service, RevisionRequest: request})
+		} else {
+			applied, err = ask(cmd, api.PostRollback, request)
+		}
 		if err != nil {
 			return err
 		}
-		return writeApplied(cmd, applied, *asJSON)
+		return wait.finish(applied)
 	}
 	return onNode(cmd)
 }

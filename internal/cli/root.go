@@ -61,7 +61,8 @@ func newRootCommand() *cobra.Command {
 	}
 	group("Start", newDemoCommand(), newInitCommand(), newImportCommand(), newCheckCommand(), newRunCommand(), newUpgradeCommand(), newDoctorCommand())
 	group("Look", newStatusCommand(), newEventsCommand(), newLogsCommand(), newStatsCommand(), newWhatIfCommand(), newConfigCommand(), newDashboardCommand())
-	group("Change", newPlanCommand(), newApplyCommand(), newRollbackCommand(), newScaleCommand(), newJobCommand(), newMoveCommand(),
+	group("Change", newPlanCommand(), newApplyCommand(), newRollbackCommand(), newScaleCommand(),
+		newRestartCommand(), newPromoteCommand(), newJobCommand(), newMoveCommand(),
 		newDrainCommand(), newResumeCommand(), newStopReplicasCommand(), newForgetCommand(), newAbandonCommand(), newDataCommand(), newBackendCommand())
 	group("Store and Kubernetes", newStoreCommand(), newKubeCommand())
 	root.AddCommand(newLoginCommand(), newLogoutCommand(), newVersionCommand(), newSchemaCommand(), newManCommand())

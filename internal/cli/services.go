@@ -98,7 +98,11 @@ func serviceRows(services []api.Service) (rows [][]string, notes []string) {
 		if len(on) > 8 {
 			on = []string{fmt.Sprint(len(on), " nodes")}
 		}
-		rows = append(rows, []string{s.Name, fmt.Sprintf("%d of %d", s.Ready, s.Wanted), string(s.State), strings.Join(on, " ")})
+		state := string(s.State)
+		if s.Canary > 0 {
+			state += ", canary"
+		}
+		rows = append(rows, []string{s.Name, fmt.Sprintf("%d of %d", s.Ready, s.Wanted), state, strings.Join(on, " ")})
 		notes = append(notes, serviceNotes(s)...)
 	}
 	return rows, notes

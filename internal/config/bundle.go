@@ -20,6 +20,8 @@ type Bundle struct {
 	ReadAt time.Time `json:"read_at,omitzero"`
 	// Scale has the numbers of replicas that `drover scale` has set, by service.
 	Scale map[string]int `json:"scale,omitempty"`
+	// Releases has what restarts, canaries and rollbacks add to the files, by service.
+	Releases map[string]Release `json:"releases,omitempty"`
 	// Ledger is not content either. Only a revision has one.
 	Ledger Ledger `json:"ledger,omitzero"`
 	// Bare leaves out all but what a node needs to join its cluster.
@@ -42,6 +44,9 @@ func (b Bundle) Digest() string {
 	for _, name := range slices.Sorted(maps.Keys(b.Scale)) {
 		add([]byte("\x00" + name)) // no path has a NUL
 		add(binary.BigEndian.AppendUint64(nil, uint64(b.Scale[name])))
+	}
+	if releases := b.releasesJSON(); releases != nil {
+		add(releases)
 	}
 	return hex.EncodeToString(hash.Sum(nil))
 }

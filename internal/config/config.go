@@ -39,6 +39,8 @@ type Config struct {
 	// Unsafe are those Warnings of a stored revision that would refuse a file, and
 	// Unworkable those of them that name a setting which is not carried out.
 	Unsafe, Unworkable Errors
+
+	definitions map[string]Definition // by service
 }
 
 // Listens returns every listener of every part, in file order.

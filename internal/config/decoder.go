@@ -27,7 +27,8 @@ type decoder struct {
 	udpBackends []placed[Backend]
 	scanned     int // addresses
 
-	countedRoutes []placed[string] // of the balancer being read
+	countedRoutes []placed[string]  // of the balancer being read
+	serviceFiles  map[string][]byte // of the service being read
 }
 
 // placed is a setting and the place where it was written.

@@ -77,6 +77,9 @@ func (d *decoder) bundled(name string, limit int) (*File, error) {
 			d.cfg.Named = append(d.cfg.Named, File{Path: path, Data: data})
 		}
 	}
+	if d.serviceFiles != nil {
+		d.serviceFiles[name] = data
+	}
 	f := &File{Path: path, Data: data, ReadAt: d.bundle.ReadAt, Former: d.bundle.Ledger.formerOf(name)}
 	if entry, has := d.bundle.Ledger.Files[name]; has {
 		f.ReadAt = entry.Since.Time

@@ -113,7 +113,8 @@ func (f Files) Names(other Files) []string {
 
 // SameContent reports whether two bundles give the same config.
 func (b Bundle) SameContent(other Bundle) bool {
-	return maps.EqualFunc(b.Unpack(), other.Unpack(), bytes.Equal) && maps.Equal(b.Scale, other.Scale)
+	return maps.EqualFunc(b.Unpack(), other.Unpack(), bytes.Equal) && maps.Equal(b.Scale, other.Scale) &&
+		bytes.Equal(b.releasesJSON(), other.releasesJSON())
 }
 
 func (f Files) read(name string) ([]byte, error) {

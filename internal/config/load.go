@@ -74,7 +74,7 @@ func Parse(b Bundle, base string) (*Config, error) {
 func bundleDecoder(b Bundle, base string) *decoder {
 	d := newDecoder(b.Name, base)
 	d.bundle.ReadAt, d.bundle.Ledger, d.bundle.Bare = b.ReadAt, b.Ledger, b.Bare
-	d.stored = true
+	d.bundle.Releases, d.stored = b.Releases, true
 	d.read = func(name string) ([]byte, error) {
 		if data, ok := b.Files[name]; ok {
 			return data, nil

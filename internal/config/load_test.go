@@ -31,7 +31,7 @@ func mustParse(t *testing.T, text string) *Config {
 }
 
 func diff[T any](want, got T) string {
-	return cmp.Diff(want, got, cmpopts.EquateComparable(netip.Addr{}, netip.AddrPort{}, netip.Prefix{}))
+	return cmp.Diff(want, got, cmpopts.EquateComparable(netip.Addr{}, netip.AddrPort{}, netip.Prefix{}), cmpopts.IgnoreUnexported(Config{}))
 }
 
 func write(t *testing.T, dir, name, content string) string {

@@ -36,6 +36,10 @@ type Service struct {
 	// MinReady is how long a new version must stay ready to prove itself.
 	MinReady time.Duration
 
+	Canary Canary
+	// Held says that this version has not been promoted from its Canary.
+	Held bool
+
 	Workload
 }
 
@@ -43,7 +47,7 @@ type Service struct {
 // on disk, since an old version must be restartable until it is replaced.
 type Workload struct {
 	Program
-	// Version is Program.Digest(). Replicas of another version must be replaced.
+	// Version is Program.Digest(), with any Release.Restart. Replicas of another version must be replaced.
 	Version string `json:"version"`
 
 	// A change to the rest takes effect without a restart.

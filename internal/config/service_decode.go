@@ -23,19 +23,23 @@ func (d *decoder) services(v value) {
 		names = append(names, e.key)
 	}
 	with := map[string]value{}
-	for _, e := range entries {
+	read := func(e value) Service {
 		f := e.fields("a map with command or image")
 		s := Service{Name: e.keyName()}
 		with[s.Name] = f.placement(&s, names)
 		s.Workload = f.workload()
 		s.Patience = f.get("restart_after").patience(s.ReadyTimeout)
+		s.Canary = f.get("canary").canary(s)
 		if f.done() && f.index("command") < 0 && f.index("image") < 0 {
 			e.errorf("needs the key command, or image")
 		}
-		d.cfg.Services = append(d.cfg.Services, s)
 		if s.Exclusive && (s.Everywhere || s.Replicas > 1) {
 			e.warnf("`exclusive` allows one copy of each replica, and this service has several replicas")
 		}
+		return s
+	}
+	for _, e := range entries {
+		d.cfg.Services = append(d.cfg.Services, d.released(e, read))
 	}
 	for _, s := range d.cfg.Services {
 		d.refuseBadCompany(s, with[s.Name])

@@ -10,6 +10,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"drover/internal/api"
 	"drover/internal/config"
 	"drover/internal/keeper/floating"
 	"drover/internal/keeper/kubelink"
@@ -125,6 +126,12 @@ func (h revisionHost) Foresee(ctx context.Context, next *config.Config, labels m
 	said = append(said, h.jobs.Plan(next, labels)...)
 	now := h.running()
 	return append(said, now.kubernetes.Foresee(now.written, next)...), err
+}
+
+func (h revisionHost) Services(ctx context.Context) ([]api.Service, error) {
+	var status api.Status
+	err := h.services.Describe(ctx, &status, nil)
+	return status.Services, err
 }
 
 // failedListeners says why each listener of the config is not open that is not.

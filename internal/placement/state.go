@@ -77,7 +77,7 @@ func FromConfig(s config.Service) Service {
 	return Service{
 		Name: s.Name, Replicas: s.Replicas, Everywhere: s.Everywhere, Where: s.Where, Spread: s.Spread,
 		MaxPer: s.MaxPer, Majority: s.Majority, Conflicts: s.Conflicts, With: s.With, Data: s.Data, Exclusive: s.Exclusive,
-		Shape: Shape{s.Version, s.Resources, s.FixedPorts()},
+		Canary: s.HeldAt(), Shape: Shape{s.Version, s.Resources, s.FixedPorts()},
 	}
 }
 

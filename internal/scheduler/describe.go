@@ -50,7 +50,7 @@ func (v View) Locations() (locations []api.Location) {
 			continue
 		}
 		locations = append(locations, api.Location{
-			Service: a.Service, Index: a.Index, Node: m.Name, Addr: m.Addr, Ports: c.Ports,
+			Service: a.Service, Index: a.Index, Node: m.Name, Addr: m.Addr, Ports: c.Ports, Canary: a.Canary,
 			Ready: rate(a) == max(best[a.Service], unheard),
 		})
 	}
@@ -154,6 +154,7 @@ func (r *round) describe(s config.Service) api.Service {
 	case d.Ready < d.Wanted:
 		d.State = api.ServiceDegraded
 	}
+	r.describeCanary(s, &d)
 	for _, note := range r.decision.Notes {
 		waits := note.Kind == placement.Outdated && (d.State == api.ServiceChanging || sayNote(note) == d.Reason)
 		if note.Service == s.Name && r.paused == "" && !waits {
@@ -226,6 +227,7 @@ func (r *round) describeCopy(a Assignment) api.Replica {
 	replica := api.Replica{
 		Index: a.Index, Node: cmp.Or(r.names[a.ID], a.Name), Version: a.Version, Fence: a.Fence, State: cmp.Or(c.State, stateStarting),
 		Reason: c.Reason, Warning: c.Warning, Since: c.Since, Ports: c.Ports, PID: c.PID, Restarts: c.Restarts, Failure: a.Failure,
+		Canary: a.Canary > 0,
 	}
 	switch {
 	case a.Phase == placement.Reserved:

@@ -44,6 +44,8 @@ func (s *Scheduler) Plan(v View, services []config.Service, labels map[string]co
 		switch old, existed := before.services[service.Name]; {
 		case !existed:
 			say("is new")
+		case r.canary(service) > 0 && (old.Version != service.Version || old.Canary != service.Canary):
+			say("its new version waits at %s", sayCanary(service))
 		case old.Version != service.Version:
 			say("has a new version, which replaces one replica at a time")
 		case !reflect.DeepEqual(old, service):

@@ -18,6 +18,8 @@ type Good struct {
 	Ports     []uint16         `json:"ports,omitempty"`
 	Data      bool             `json:"data,omitempty"`
 	Exclusive bool             `json:"exclusive,omitempty"`
+	// Former is the last good version of the program before this one.
+	Former string `json:"former,omitempty"`
 }
 
 // GoodVersion is a service's last good version, or "" if it has none yet.
@@ -70,6 +72,7 @@ func (r *round) findGood(running map[string][]Assignment) {
 			if a.Version != s.Version {
 				g.Data = r.home(s.Name, a.Index) >= 0
 			}
+			g.Former = r.good[s.Name].succeeding(g.Version)
 			r.good[s.Name] = g
 		}
 		if g, known := r.good[s.Name]; known {

@@ -66,6 +66,7 @@ type Assignment struct {
 	Fence     uint64           `json:"fence,omitempty"`  // of an exclusive replica
 	Resources config.Resources `json:"resources,omitzero"`
 	Ports     []uint16         `json:"ports,omitempty"`
+	Canary    int              `json:"canary,omitempty"` // as in api.Location
 	Conduct
 }
 

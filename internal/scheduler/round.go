@@ -178,6 +178,7 @@ func (r *round) record() {
 		if replica.Phase != placement.Unready {
 			a.Phase = replica.Phase
 		}
+		a.Canary = r.shareOf(a)
 		assignments = append(assignments, a)
 	}
 	r.next.Assignments = assignments

@@ -100,7 +100,7 @@ func (r *round) changes() bool {
 
 func (r *round) reassigns() bool {
 	return !slices.EqualFunc(r.Schedule.Assignments, r.next.Assignments, func(a, b Assignment) bool {
-		return a.Key == b.Key && a.Host == b.Host && a.Phase == b.Phase && a.Serial == b.Serial
+		return a.Key == b.Key && a.Host == b.Host && a.Phase == b.Phase && a.Serial == b.Serial && a.Canary == b.Canary
 	})
 }
 

@@ -16,6 +16,10 @@ func (c *Control) Routes(mux *http.ServeMux) {
 	api.PostPlan.Serve(mux, c.revisions.Plan)
 	api.PostApply.Serve(mux, c.revisions.Apply)
 	api.PostRollback.Serve(mux, c.revisions.Rollback)
+	api.PostRollbackService.Serve(mux, c.revisions.RollbackService)
+	api.PostRestart.Serve(mux, c.revisions.Restart)
+	api.PostPromote.Serve(mux, c.revisions.Promote)
+	api.PostGoals.Serve(mux, c.revisions.Goals)
 	api.PostScale.Serve(mux, c.revisions.Scale)
 	api.PostConfig.Serve(mux, c.revisions.Show)
 	api.PostLook.Serve(mux, func(context.Context, api.None) (api.None, error) {

@@ -80,7 +80,7 @@ func (r *Revisions) offered(bundle config.Bundle, about api.Offer) builder {
 		if len(out.Doubtful) > 0 {
 			return draft{}, errDoubtful(out.Doubtful, describe)
 		}
-		d, err := o.draft(before, out.Files, config.Folder{Main: bundle.Name, Base: o.own.Base}.Pack)
+		d, err := o.draft(before, out.Files, config.Folder{Main: bundle.Name, Base: o.own.Base}.Pack, about.Retry...)
 		if err != nil && len(out.Kept) > 0 {
 			err = fmt.Errorf("%w\n%s", err, strings.Join(describeKept(out.Kept, before.Ledger, describe), "\n"))
 		}
@@ -103,42 +103,6 @@ func describeKept(names []string, ledger config.Ledger, describe func(string) st
 func errDoubtful(names []string, describe func(string) string) error {
 	return fmt.Errorf("nothing was changed: the cluster has replaced what is in %s; to go back to that, use --revert, "+
 		"or else take the current files from `drover config --write DIR`", strings.Join(phrase.Each(names, describe), ", "))
-}
-
-// Rollback makes a revision with the content of an earlier one.
-func (r *Revisions) Rollback(ctx context.Context, request api.RevisionRequest) (api.Applied, error) {
-	head, err := r.opts.Store.Revision(ctx, 0)
-	if err != nil {
-		return api.Applied{}, err
-	}
-	number := cmp.Or(request.Number, head.Number-1)
-	if number < 1 {
-		return api.Applied{}, errors.New("there is no earlier revision")
-	}
-	bundle, err := r.content(ctx, number)
-	if err != nil {
-		return api.Applied{}, err
-	}
-	how := intent{note: fmt.Sprint("rollback to ", number), base: &head.Number, force: request.Force}
-	return r.revise(ctx, how, func(_ Head, before config.Bundle) (draft, error) { return r.Origin().rollingBack(before, bundle) })
-}
-
-// rollingBack keeps the certificates that were renewed since an earlier config, as the old
-// ones may have expired. If nothing else differs, though, it is they that are meant.
-func (o Origin) rollingBack(before, earlier config.Bundle) (d draft, err error) {
-	files, renewed := revision.Rollback(earlier.Unpack(), before.Unpack(), before.Ledger)
-	d = draft{bundle: earlier, sources: map[string]config.Provenance{}}
-	kept := files.Bundle()
-	kept.Name, kept.Scale = earlier.Name, earlier.Scale
-	if len(renewed) > 0 && !kept.SameContent(before) {
-		if cfg, err := o.parse(kept); err == nil {
-			d.cfg, d.bundle = cfg, kept
-			d.notes = []string{"the renewed " + o.own.describe(renewed) + " stays; to take it back too, roll back to the same number again"}
-			return d, nil
-		}
-	}
-	d.cfg, err = o.parse(earlier)
-	return d, err
 }
 
 func isInvalid(err error) bool { return errors.As(err, new(config.Errors)) }

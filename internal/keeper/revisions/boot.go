@@ -113,8 +113,7 @@ func (o Origin) recollecting() Origin {
 	if o.state.Cluster.Number == 0 {
 		o = o.along()
 	}
-	last, written := o.state.Seen, o.Bundle
-	written.Scale = nil
+	last, written := o.state.Seen, o.Bundle.Written()
 	files := written.Unpack()
 	seen := revision.Seen{}.Look(o.own.read(files), files)
 	// A certificate on the disk was served without a reload. If it is a renewal, it is an edit now.

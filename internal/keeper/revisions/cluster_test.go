@@ -43,14 +43,15 @@ type failer interface {
 
 // cluster is real Revisions, each with its folders, around a store that is a list.
 type cluster struct {
-	t      failer
-	dir    string
-	clock  time.Time
-	first  config.Files
-	nodes  []*node
-	stored []wire.Revision
-	quorum bool
-	full   bool // the store takes no revision
+	t            failer
+	dir          string
+	clock        time.Time
+	first        config.Files
+	nodes        []*node
+	stored       []wire.Revision
+	quorum       bool
+	full         bool   // the store takes no revision
+	good, former string // versions of the service app
 }
 
 // folder is a copy of the config, whose files get their times from the cluster's clock.
@@ -67,6 +68,7 @@ type node struct {
 	configured int // how often
 	events     []string
 	verdict    Verdict
+	old        bool   // it answers like the release before Bundle.Releases
 	refuses    string // what its worker does not take, though it is not foreseen
 }
 
@@ -312,6 +314,8 @@ func (host) Foresee(context.Context, *config.Config, map[string]config.Labels) (
 	return nil, nil
 }
 
+func (h host) Services(context.Context) ([]api.Service, error) { return h.describeServices(), nil }
+
 type peers struct{ *node }
 
 func (p peers) others() []*node {
@@ -347,7 +351,9 @@ func (p peers) Newer(_ context.Context, than revision.Position) (newest Head, fo
 
 func (p peers) Prepare(_ context.Context, bundle config.Bundle) (verdicts []Verdict) {
 	for _, n := range p.others() {
-		verdicts = append(verdicts, n.Prepare(bundle))
+		verdict := n.Prepare(bundle)
+		verdict.Releases = verdict.Releases && !n.old
+		verdicts = append(verdicts, verdict)
 	}
 	return verdicts
 }

@@ -2,6 +2,7 @@ package revisions
 
 import (
 	"bytes"
+	"fmt"
 	"maps"
 	"time"
 
@@ -19,8 +20,8 @@ type draft struct {
 // packer is config.Folder's Pack or PackMore.
 type packer func(config.Files) (*config.Config, config.Bundle, error)
 
-// draft checks the files that are to follow a config.
-func (o Origin) draft(before config.Bundle, files config.Files, pack packer) (draft, error) {
+// draft checks the files that are to follow a config. retry is that of api.Offer.
+func (o Origin) draft(before config.Bundle, files config.Files, pack packer, retry ...string) (draft, error) {
 	cfg, bundle, err := pack(files)
 	if err != nil {
 		return draft{}, err
@@ -30,7 +31,16 @@ func (o Origin) draft(before config.Bundle, files config.Files, pack packer) (dr
 		return draft{}, cfg.Unsafe
 	}
 	d := draft{cfg: cfg, bundle: bundle, sources: before.Ledger.Provenances()}
-	return o.keepScale(before, d)
+	if d, err = o.keepReleases(before, o.keepScale(before, d), retry); err != nil {
+		return d, err
+	}
+	if d.bundle.SameContent(bundle) {
+		return d, nil
+	}
+	if d.cfg, err = o.parse(d.bundle); err != nil {
+		return d, fmt.Errorf("with what `drover scale` or `drover rollback --service` has set: %w", err)
+	}
+	return d, nil
 }
 
 // after is the draft as the successor of a revision.

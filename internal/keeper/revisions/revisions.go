@@ -43,6 +43,8 @@ type Host interface {
 	Rekey(ctx context.Context, secrets [][]byte) error
 	// Foresee says what a config would do to the services, with these labels by node ID.
 	Foresee(context.Context, *config.Config, map[string]config.Labels) ([]string, error)
+	// Services says how the services are doing.
+	Services(context.Context) ([]api.Service, error)
 }
 
 // Peers are the other nodes. Asking them needs no quorum.

@@ -27,14 +27,10 @@ func (r *Revisions) Scale(ctx context.Context, request api.ScaleRequest) (api.Ap
 	})
 }
 
-// writtenCounts has the numbers of replicas that a bundle's config file gives.
+// writtenCounts has the numbers of replicas that a bundle has without `drover scale`.
 func (o Origin) writtenCounts(bundle config.Bundle) map[string]int {
 	bundle.Scale = nil
-	cfg, err := o.parse(bundle)
-	if err != nil {
-		return nil
-	}
-	return countsOf(cfg)
+	return countsOf(o.parseOrEmpty(bundle))
 }
 
 func countsOf(cfg *config.Config) map[string]int {
@@ -48,11 +44,11 @@ func countsOf(cfg *config.Config) map[string]int {
 }
 
 // keepScale keeps each count that `drover scale` has set, unless the file's own has changed.
-func (o Origin) keepScale(before config.Bundle, d draft) (draft, error) {
+func (o Origin) keepScale(before config.Bundle, d draft) draft {
 	if len(before.Scale) == 0 {
-		return d, nil
+		return d
 	}
-	was, is := o.writtenCounts(before), countsOf(d.cfg)
+	was, is := o.writtenCounts(before.Written()), countsOf(d.cfg)
 	d.bundle.Scale = map[string]int{}
 	for _, name := range slices.Sorted(maps.Keys(before.Scale)) {
 		count, counted := is[name]
@@ -62,10 +58,5 @@ func (o Origin) keepScale(before config.Bundle, d draft) (draft, error) {
 			d.notes = append(d.notes, fmt.Sprintf("service %s: the file's new count ends `drover scale %[1]s %d`", name, before.Scale[name]))
 		}
 	}
-	cfg, err := o.parse(d.bundle)
-	if err != nil {
-		return d, fmt.Errorf("with the counts that `drover scale` has set: %w", err)
-	}
-	d.cfg = cfg
-	return d, nil
+	return d
 }

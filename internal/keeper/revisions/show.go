@@ -34,6 +34,12 @@ func (r *Revisions) Show(ctx context.Context, request api.ConfigRequest) (shown 
 		bundle, shown.Revision, shown.Local = o.Bundle, o.state.Cluster, o.Digest != r.now().latest.Digest
 	}
 	shown.Text, shown.Scale = string(bundle.Main), bundle.Scale
+	shown.RolledBack = map[string]int64{}
+	for name, release := range bundle.Releases {
+		if release.Earlier != nil {
+			shown.RolledBack[name] = release.Earlier.Revision
+		}
+	}
 	shown.Files = append([]string{}, slices.Sorted(maps.Keys(bundle.Files))...)
 	if request.Contents {
 		shown.Contents, shown.OwnFile = bundle.Unpack(), o.own.Main

@@ -22,6 +22,8 @@ type Verdict struct {
 	Failure string `json:"failure,omitempty"` // what would not work
 	// Unfit says why it could never hold an address, by the address's name.
 	Unfit map[string]string `json:"unfit,omitempty"`
+	// Releases says that the node knows Bundle.Releases, which an earlier drover would pass over.
+	Releases bool `json:"releases,omitempty"`
 	// Silent stands for a node that gave no answer.
 	Silent bool `json:"-"`
 }
@@ -37,6 +39,7 @@ func (r *Revisions) Prepare(bundle config.Bundle) Verdict {
 
 func (r *Revisions) try(cfg *config.Config) Verdict {
 	verdict := r.opts.Host.Try(cfg)
+	verdict.Releases = true
 	if err := r.Origin().admit(cfg); err != nil {
 		verdict.Refusal = err.Error()
 	}
@@ -55,6 +58,11 @@ func (r *Revisions) survey(ctx context.Context, d draft) (found findings) {
 	others := make(chan []Verdict, 1)
 	go func() { others <- r.opts.Peers.Prepare(ctx, d.bundle) }()
 	found.verdicts = append([]Verdict{r.try(d.cfg)}, <-others...)
+	for i, v := range found.verdicts {
+		if len(d.bundle.Releases) > 0 && !v.Releases && !v.Silent && v.Refusal == "" {
+			found.verdicts[i].Refusal = "its drover cannot restart or roll back one service; upgrade it first"
+		}
+	}
 	// What an earlier release allowed, or more nodes did, may stay or shrink.
 	nodes := max(d.cfg.Nodes.Count, len(found.verdicts))
 	if err := d.cfg.CheckDemand(nodes); err != nil && d.cfg.Demand(nodes) > r.Origin().Config.Demand(nodes) {

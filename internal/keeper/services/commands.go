@@ -15,7 +15,7 @@ import (
 // Describe adds the services to a status. live has the reports that nodes have
 // just given, by ID, which are true even without a quorum.
 func (s *Services) Describe(ctx context.Context, status *api.Status, live map[string]scheduler.Report) error {
-	v, _, err := s.view(ctx)
+	v, cfg, err := s.view(ctx)
 	for id, report := range live {
 		if report.Format > 0 && report.Capacity != (config.Resources{}) {
 			if report.Seen == 0 && len(report.Copies) > 0 { // it runs what it remembers
@@ -25,7 +25,22 @@ func (s *Services) Describe(ctx context.Context, status *api.Status, live map[st
 		}
 	}
 	s.scheduler.Describe(v, status)
+	for i := range status.Services {
+		describeRelease(&status.Services[i], cfg)
+	}
 	return err
+}
+
+// describeRelease adds what only the config knows of a service.
+func describeRelease(described *api.Service, cfg *config.Config) {
+	definition, exists := cfg.Definition(described.Name)
+	if !exists {
+		return
+	}
+	described.Settings, described.RolledBackTo = definition.Digest(), definition.Revision
+	if definition.Revision > 0 {
+		described.Notes = append(described.Notes, api.DescribeRollback(described.Name, definition.Revision))
+	}
 }
 
 // Plan says what a config would do to the services. labels are by node ID.
