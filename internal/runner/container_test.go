@@ -127,6 +127,19 @@ func TestContainers(t *testing.T) {
 		}
 	})
 
+	t.Run("a copy does without its registry, but not for an image that was pulled", func(t *testing.T) {
+		n := newNode(t)
+		const repository = "127.0.0.1:1/loaded"
+		engine.Run("tag", image, repository+":1")
+		keys := []string{"image: " + repository + ":1", "command: [busybox, sleep, 600]", "stop_timeout: 0"}
+		loaded, pinned := n.app(keys...), n.app(append(keys, "env: {V: 2}")...)
+		other := "sha256:" + strings.Repeat("1", 64)
+		pinned.Pin = &config.Image{ID: other, Digests: []string{repository + "@" + other}, Pulled: true}
+		n.set(loaded, pinned)
+		n.await(loaded, runner.Ready)
+		n.await(pinned, runner.Failed, "lacks the image that its service runs")
+	})
+
 	t.Run("a pull with credentials, and a crash", func(t *testing.T) {
 		n := newNode(t)
 		serveRegistry(t, n.dir)

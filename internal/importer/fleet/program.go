@@ -268,9 +268,6 @@ func (s *service) script(c commands) []string {
 	if len(c.post)+len(c.stop)+len(c.stopped) == 0 {
 		return shell.Script(append(lines, "exec "+shellWords(c.main.words...))...)
 	}
-	for _, step := range c.stop {
-		s.report.Changed(step.at, "it runs just after the processes have got SIGTERM, not before")
-	}
 	lines = append(lines, "finish() {", "  status=$?; trap '' TERM")
 	run("  ", c.stop)
 	lines = append(lines, `  kill "$MAINPID" 2>/dev/null; wait "$MAINPID"`)
