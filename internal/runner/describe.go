@@ -58,6 +58,10 @@ func (s *slot) describe() Replica {
 func (s *slot) show(next Replica) {
 	was, opts := s.shown, s.runner.opts
 	next.Key, next.Since, next.Reason, next.Warning = s.key, was.Since, s.printable(next.Reason), s.printable(next.Warning)
+	if next.Outcome != nil { // the job's record keeps many
+		next.Outcome = new(*next.Outcome)
+		next.Outcome.Reason = s.printable(next.Outcome.Reason)
+	}
 	next.Fence = cmp.Or(next.Fence, s.record.Replica.Fence)
 	if next.State != was.State {
 		next.Since = time.Now()

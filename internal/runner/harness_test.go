@@ -56,6 +56,7 @@ type node struct {
 	t      *testing.T
 	dir    string // any user may write here
 	noExec bool
+	jobs   bool
 	stop   func()
 }
 
@@ -84,7 +85,7 @@ func (n *node) start() {
 	n.t.Helper()
 	var err error
 	n.Runner, err = runner.New(runner.Options{
-		Log: slog.New(slog.DiscardHandler), DataDir: n.dir + "/data", Config: n.dir + "/drover.yaml", Node: "n1", NoExec: n.noExec,
+		Log: slog.New(slog.DiscardHandler), DataDir: n.dir + "/data", Config: n.dir + "/drover.yaml", Node: "n1", NoExec: n.noExec, Jobs: n.jobs,
 		Address: func() netip.Addr { return netip.MustParseAddr("127.0.0.1") },
 		Changed: func() {}, Event: func(_ notice.Kind, _, _ string) {},
 	}, n.config(""))

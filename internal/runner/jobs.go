@@ -51,10 +51,12 @@ func (r *Runner) PruneJobLogs(keep func(Key) bool) {
 // Halted reports whether the node has stopped its replicas and jobs, as for a shutdown.
 func (r *Runner) Halted() bool { return r.halted() }
 
-// settle returns the outcome of an attempt that is to get no further guard.
-func (s *slot) settle() *guard.Outcome {
-	if !s.runner.opts.Jobs || s.untidy {
-		return nil
+// settle adds the outcome to the state of an attempt that cannot have a guard. It then
+// never gets one, as another node may take the run. A replica's state stays as it is.
+func (s *slot) settle(state Replica, why string) Replica {
+	if s.runner.opts.Jobs && !s.untidy {
+		state.Outcome = new(guard.Settle(s.dir, why))
+		s.settled = state
 	}
-	return new(guard.Settle(s.dir, "its node is shutting down"))
+	return state
 }

@@ -93,3 +93,38 @@ func TestOnceInAContainer(t *testing.T) {
 		t.Errorf("the outcome without an image is %+v", got)
 	}
 }
+
+func TestAnAttemptThatGetsNoGuardIsOver(t *testing.T) {
+	t.Parallel()
+	for _, reason := range []string{"--no-exec", "its guard"} {
+		t.Run(reason, func(t *testing.T) {
+			t.Parallel()
+			n := newNode(t)
+			n.stop()
+			n.jobs, n.noExec = true, reason == "--no-exec"
+			n.start()
+			blocker := n.dir + "/data/job-runs" // no folder can be made, as on a full disk
+			must(t, os.Symlink("missing/folder", blocker))
+			w := n.once(time.Hour, "")
+			n.set(w)
+			if got := n.outcome(w); !got.Unstarted || !strings.Contains(got.Reason, reason) {
+				t.Fatalf("the outcome is %+v", got)
+			}
+			must(t, os.Remove(blocker))
+			time.Sleep(2500 * time.Millisecond) // two more tries at a guard
+			if _, err := os.Stat(n.dir + "/starts"); err == nil || !n.outcome(w).Unstarted {
+				t.Error("it has started after all, and so beside the node that it was passed to")
+			}
+		})
+	}
+}
+
+func TestAnOutcomeIsOneShortLine(t *testing.T) {
+	t.Parallel()
+	n := newNode(t)
+	w := n.once(time.Hour, `printf 'the \033[2Jcause %09000d\n' 0; sleep 1; exit 1`)
+	n.set(w)
+	if got := n.outcome(w).Reason; len(got) > 500 || strings.Contains(got, "\033") || !strings.Contains(got, "cause") {
+		t.Errorf("the reason has %d bytes: %.80q", len(got), got)
+	}
+}

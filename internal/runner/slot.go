@@ -59,6 +59,7 @@ type slot struct {
 	ready      readiness
 	reviver    reviver
 	inspection *inspection
+	settled    Replica // of a job's attempt that gets no further guard
 }
 
 // newSlot adds a slot. The caller holds r.mu.
@@ -141,7 +142,7 @@ func (s *slot) step(ctx context.Context) (again time.Duration, gone bool) {
 		case time.Since(s.spawned) < spawnPause:
 		default:
 			if err := s.connect(); err != nil {
-				s.show(Replica{State: Failed, Reason: "starting its guard: " + err.Error()})
+				s.show(s.settle(Replica{State: Failed, Reason: "starting its guard: " + err.Error()}, "its guard could not: "+err.Error()))
 				return spawnPause, false
 			}
 		}
@@ -226,10 +227,12 @@ func (s *slot) obstacle(want *goal) (in Replica) {
 	switch {
 	case want == nil:
 		return Replica{State: Stopping}
+	case s.settled.Outcome != nil:
+		return s.settled
 	case s.runner.opts.NoExec:
-		return Replica{State: Failed, Reason: noExecReason}
+		return s.settle(Replica{State: Failed, Reason: noExecReason}, noExecReason)
 	case s.runner.halted():
-		return Replica{State: Waiting, Reason: haltedReason, Outcome: s.settle()}
+		return s.settle(Replica{State: Waiting, Reason: haltedReason}, "its node is shutting down")
 	case s.record.Replica.Workload == nil:
 		return Replica{State: Failed, Reason: "its version is no longer in the config, and this node has never run it"}
 	case !s.runner.opts.Address().IsValid():
