@@ -6,7 +6,7 @@ import (
 	"drover/internal/config"
 )
 
-// keptPins is for how many of a service's former versions the image is kept, for a rollback.
+// keptPins is for how many of a service's former good versions the image is kept, for a rollback.
 const keptPins = 5
 
 // Pin is the image of one version of a service. In the schedule it is the one that all
@@ -15,6 +15,9 @@ type Pin struct {
 	Service string       `json:"service"`
 	Version string       `json:"version"`
 	Image   config.Image `json:"image"`
+	// Good says that the version has been the good one. The image of any other is
+	// forgotten with its last copy, so that another try takes what its tag then stands for.
+	Good bool `json:"good,omitempty"`
 }
 
 func (p Pin) key() Key { return Key{Service: p.Service, Version: p.Version} }
@@ -53,16 +56,21 @@ func (r *round) pinImages() {
 		}
 		pinned[key] = true // or not to be in this round
 		if image := r.chooseImage(key); image != nil {
-			r.next.Images = append(r.next.Images, Pin{a.Service, a.Version, *image})
+			r.next.Images = append(r.next.Images, Pin{Service: a.Service, Version: a.Version, Image: *image})
 		}
 	}
 	former := map[string]int{}
 	for i, p := range slices.Backward(r.next.Images) {
 		s, exists := r.services[p.Service]
-		if used[p.key()] || p.Version == s.Version || p.Version == r.good[p.Service].Version {
+		good := p.Version == r.good[p.Service].Version
+		r.next.Images[i].Good = p.Good || good
+		if used[p.key()] || p.Version == s.Version || good {
 			continue
 		}
-		if former[p.Service]++; !exists || former[p.Service] > keptPins {
+		if p.Good {
+			former[p.Service]++
+		}
+		if !exists || !p.Good || former[p.Service] > keptPins {
 			r.next.Images = slices.Delete(r.next.Images, i, i+1)
 		}
 	}
@@ -96,5 +104,5 @@ func (r *round) chooseImage(key Key) (chosen *config.Image) {
 }
 
 func samePins(a, b []Pin) bool {
-	return slices.EqualFunc(a, b, func(a, b Pin) bool { return a.key() == b.key() })
+	return slices.EqualFunc(a, b, func(a, b Pin) bool { return a.key() == b.key() && a.Good == b.Good })
 }
