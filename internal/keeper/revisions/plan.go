@@ -149,7 +149,7 @@ func consequences(before, after *config.Config, members []mesh.Member) (said []s
 	a, b := *before, *after
 	b.Cluster, b.Ports, b.Nodes, b.Store.Where = a.Cluster, a.Ports, a.Nodes, a.Store.Where
 	b.Addresses, b.Balancers, b.Services, b.Warnings = a.Addresses, a.Balancers, a.Services, a.Warnings
-	b.Web, b.Jobs = a.Web, a.Jobs
+	b.Web, b.Jobs, b.EnvFiles = a.Web, a.Jobs, a.EnvFiles
 	if rest := differing(a, b); rest != "" {
 		say("%s change", rest)
 	}

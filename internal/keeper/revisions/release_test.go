@@ -193,6 +193,32 @@ func TestEachNewProgramIsHeldUntilItIsPromoted(t *testing.T) {
 	held(false, "a rollback")
 }
 
+func TestARollbackToTheFormerGoodVersionWaitsAtNoCanary(t *testing.T) {
+	const canary = ", canary: {share: 10%}"
+	for name, rollBack := range map[string]func(n *node, number int64){
+		"all":         func(n *node, _ int64) { n.did(n.Rollback(t.Context(), api.RevisionRequest{})) },
+		"one service": func(n *node, number int64) { n.rollsBackApp(number) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			c, n1, _, _ := three(t)
+			n1.releases("v1", canary)
+			n1.did(n1.Promote(t.Context(), theApp))
+			n1.proves()
+			n1.releases("v2", canary)
+			n1.releases("v1", canary) // which drops the canary
+			dropped := n1.Number()
+			n1.releases("v3", canary)
+			n1.did(n1.Promote(t.Context(), theApp))
+			n1.proves()
+			rollBack(n1, dropped)
+			c.runsApp("v1")
+			if n1.app().Held {
+				t.Error("v3 keeps most of the traffic")
+			}
+		})
+	}
+}
+
 func TestNoReleaseIsMadeBesideANodeThatWouldPassOverIt(t *testing.T) {
 	_, n1, n2, _ := three(t)
 	n2.old = true

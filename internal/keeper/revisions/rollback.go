@@ -36,7 +36,7 @@ func (r *Revisions) Rollback(ctx context.Context, request api.RevisionRequest) (
 	how := intent{note: fmt.Sprint("rollback to ", number), base: &head.Number, force: request.Force}
 	return r.revise(ctx, how, func(_ Head, before config.Bundle) (draft, error) {
 		o := r.Origin()
-		d, err := o.rollingBack(before, o.keepRestarts(bundle, services))
+		d, err := o.rollingBack(before, o.skipCanaries(o.keepRestarts(bundle, services), services))
 		if request.Number == 0 && number < head.Number-1 {
 			d.notes = append(d.notes, fmt.Sprintf("this goes back to revision %d, as revision %d only restarted or promoted a service", number, head.Number))
 		}
@@ -84,6 +84,24 @@ func (o Origin) keepRestarts(earlier config.Bundle, services []api.Service) conf
 		}
 	}
 	return earlier
+}
+
+// skipCanaries keeps a rollback from holding at its canary a version that has been good.
+func (o Origin) skipCanaries(earlier config.Bundle, services []api.Service) config.Bundle {
+	cfg := o.parseOrEmpty(earlier)
+	for _, now := range services {
+		if s, exists := cfg.Service(now.Name); exists && returnsToFormer(s, now) {
+			release := earlier.Releases[s.Name]
+			release.Held = false
+			earlier = earlier.WithRelease(s.Name, release)
+		}
+	}
+	return earlier
+}
+
+// returnsToFormer reports whether an earlier service brings back the program that was good before the good one.
+func returnsToFormer(earlier config.Service, now api.Service) bool {
+	return sameProgram(earlier.Version, now.Former) && !sameProgram(earlier.Version, now.Version)
 }
 
 // restartFor is the Release.Restart with which an earlier service leaves running what has its program.
@@ -141,6 +159,7 @@ func (r *Revisions) RollbackService(ctx context.Context, request api.ServiceRoll
 		if err != nil {
 			return draft{}, err
 		}
+		to.Held = to.Held && !returnsToFormer(to.Service, now)
 		restart := restartFor(to.Service, now)
 		if request.Number > 0 && to.Image != "" { // a restart since may have taken another image
 			_, restart = config.SplitVersion(to.Version)
