@@ -19,6 +19,7 @@ func TestDashboardInABrowser(t *testing.T) {
 labels: {n1: {zone: a}, n2: {zone: b}}
 services:
   app: {replicas: all, command: [sh, -c, 'echo "`+markup+`"; exec sleep 600']}
+jobs: {chore: {schedule: "@every 10s", command: [/bin/true]}}
 kubernetes: {kubeconfig: not-there-yet}
 dashboard: {listen: "front:9090", users: `+bothUsers+`}
 `)})
@@ -40,6 +41,7 @@ dashboard: {listen: "front:9090", users: `+bothUsers+`}
 	b.sees("#addresses td.standbys", standby.Name)
 	b.sees("#balancers", h.web.IP().String(), "up for", "tcp passed")
 	b.sees("#kubernetes", "no node follows the API")
+	b.sees("#jobs", "chore", "@every 10s", "succeeded")
 	b.sees("#events", "address taken front", "no node held it")
 	if buttons := b.eval("document.querySelectorAll('.actions button').length"); buttons != "0" {
 		t.Errorf("a read-only user is offered %s actions", buttons)

@@ -2,7 +2,6 @@ package e2e
 
 import (
 	"encoding/json"
-	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -88,9 +87,11 @@ func TestARunOutlivesItsKeeperARestoreAndADrain(t *testing.T) {
 	h.awaitStore(3, 0, h.nodes...)
 	n1.cli("store", "restore", "--yes", snapshot)
 	h.awaitStore(3, 0, h.nodes...)
-	n.awaitRun("long", 1, api.RunRunning)
 
-	must(t, os.WriteFile(filepath.Join(h.Dir(), "finish"), nil, 0o600))
+	n1.awaitRun("long", 1, api.RunRunning)
+	says(t, n1.refuses("drain", n.Name, "--timeout", "1s"), "is drained, but still has run 1 of long")
+	h.write("finish", "")
+	n1.cli("drain", n.Name, "--timeout", "3m")
 	n1.awaitRun("long", 1, api.RunSucceeded)
 	if starts := h.read("starts"); starts != "1\n" {
 		t.Errorf("the starts are %q", starts)

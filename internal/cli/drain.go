@@ -44,12 +44,13 @@ func newDrainCommand() *cobra.Command {
 Replicas with data stop in place. If a service cannot spare its replica, wait
 for others that are starting, or else refuse and leave the node as it was.
 The node stays drained, also across a restart, until "drover resume". It still
-takes an address that no other node can serve.`,
+takes an address that no other node can serve. A run of a job goes on to its
+end, and the command waits for it.`,
 		Args: cobra.ExactArgs(1),
 	}
 	wait := cmd.Flags().Bool("wait", false, "also wait until its connections have ended")
 	force := cmd.Flags().Bool("force", false, "stop its replicas even if that takes a service down")
-	timeout := cmd.Flags().Duration("timeout", time.Minute, "how long to wait until the services can spare its replicas")
+	timeout := cmd.Flags().Duration("timeout", time.Minute, "how long to wait until the services can spare its replicas, and then for the runs of jobs")
 	return action(cmd, func(args []string) (string, error) {
 		before, err := clientOf(cmd).Status(cmd.Context())
 		if err != nil {
@@ -68,6 +69,9 @@ takes an address that no other node can serve.`,
 		obstacles, err := awaitEviction(cmd, result.Node, *force)
 		if len(obstacles) > 0 {
 			return "", undoDrain(cmd, before, result.Node, obstacles)
+		}
+		if err == nil {
+			err = awaitRuns(cmd, result.Node, *force, *timeout)
 		}
 		if err == nil && *wait {
 			err = awaitDrained(cmd.Context(), clientOf(cmd), result.Node)

@@ -38,7 +38,7 @@ func Parse(text string, zone *time.Location) (Schedule, error) {
 		return Schedule{}, errors.New("the zone belongs under the key time_zone")
 	}
 	const options = parser.SecondOptional | parser.Minute | parser.Hour | parser.Dom | parser.Month | parser.Dow | parser.Descriptor | parser.DowOrDom | parser.Extended
-	parsed, err := parser.NewParser(options).WithMaxSearchYears(searchYears).Parse(s.Text)
+	parsed, err := parser.MustNewParser(options).WithMaxSearchYears(searchYears).Parse(s.Text)
 	if err != nil {
 		return Schedule{}, err
 	}
