@@ -12,7 +12,6 @@ import (
 	"time"
 
 	"drover/internal/api"
-	"drover/internal/lab/labtest"
 )
 
 var jobFaults = flag.Int("job-faults", 2, "how many power cuts and partitions a job is put through")
@@ -142,13 +141,13 @@ func TestJobThroughPowerCutsAndPartitions(t *testing.T) {
 	h.awaitEntry("end")
 	for number := range *jobFaults {
 		t.Logf("fault %d: %s", number+1, h.dealJobFault(number, random))
-		h.awaitStore(3, 0, h.nodes...)
+		h.awaitWholeStore()
 		h.awaitEntry("end")
 		collect()
 	}
 	entries := h.ledger()
 	last, _ := time.Parse(time.RFC3339, entries[len(entries)-1].due)
-	labtest.Eventually(t, "the history to have the ledger's last run", func() bool {
+	inTime(t, "the history to have the ledger's last run", func() bool {
 		collect()
 		return slices.Contains(api.RunEnds(), history[last].State)
 	})

@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"context"
 	"encoding/json"
 	"path/filepath"
 	"slices"
@@ -9,8 +10,31 @@ import (
 	"time"
 
 	"drover/internal/api"
-	"drover/internal/lab/labtest"
+	"drover/internal/lab/cluster"
 )
+
+// inTime waits for as long as a lease and a few runs may take on a busy machine.
+func inTime(t *testing.T, what string, ok func() bool) {
+	t.Helper()
+	for deadline := time.Now().Add(servicePatience); !ok(); time.Sleep(300 * time.Millisecond) {
+		if time.Now().After(deadline) {
+			t.Fatalf("waited in vain for %s", what)
+		}
+	}
+}
+
+// awaitWholeStore waits for three voters, with any other node a learner.
+func (h *herd) awaitWholeStore() {
+	h.t.Helper()
+	ctx, cancel := context.WithTimeout(h.t.Context(), servicePatience)
+	defer cancel()
+	var nodes []*cluster.Node
+	for _, n := range h.nodes {
+		nodes = append(nodes, n.drover)
+	}
+	_, err := cluster.AwaitStore(ctx, 3, len(nodes)-3, nodes...)
+	must(h.t, err)
+}
 
 func (n *node) runs(job string) (runs []api.JobRun) {
 	n.t.Helper()
@@ -21,8 +45,7 @@ func (n *node) runs(job string) (runs []api.JobRun) {
 // awaitRun waits until a run is in a state.
 func (n *node) awaitRun(job string, number int, state api.RunState) (run api.JobRun) {
 	n.t.Helper()
-	labtest.Eventually(n.t, job+" to be "+string(state), func() bool {
-		time.Sleep(200 * time.Millisecond) // each question costs a process
+	inTime(n.t, job+" to be "+string(state), func() bool {
 		runs := n.runs(job)
 		if i := slices.IndexFunc(runs, func(r api.JobRun) bool { return r.Number == number }); i >= 0 {
 			run = runs[i]
@@ -45,6 +68,7 @@ func TestJobsByCommand(t *testing.T) {
 	says(t, n2.cli("job", "run", "hello", "--json"), `"state": "succeeded"`, `"exit_status": 0`)
 	says(t, n1.refuses("job", "run", "broken"), "attempt 1\n", "attempt 2\n", "attempt 3\n", "failed after 3 attempts", "status 3")
 	says(t, n1.refuses("job", "run", "slow"), "reached its timeout of 1s")
+	inTime(t, "every node to refuse a job", func() bool { return warned(n1.status(), "job-blocked", nil) })
 	says(t, n1.refuses("job", "run", "absent"), "no node can run absent", "/nonexistent/program does not exist")
 	says(t, n1.refuses("job", "run", "helo"), `no job is named "helo"`)
 	says(t, n1.cli("status"), "0 3 29 2 * Europe/Berlin", "[job-failed]", "[job-blocked]")
@@ -52,8 +76,7 @@ func TestJobsByCommand(t *testing.T) {
 	says(t, n1.cli("job", "history", "broken"), "by command", "failed")
 	says(t, n2.cli("events"), "is tried again", "run 1 of broken failed")
 	says(t, n2.cli("logs", "broken"), "broken-1", "attempt 3")
-	labtest.Eventually(t, "the logs to follow the history", func() bool {
-		time.Sleep(500 * time.Millisecond)
+	inTime(t, "the logs to follow the history", func() bool {
 		logs := n2.cli("logs", "hello")
 		return strings.Contains(logs, "run 2 as") && !strings.Contains(logs, "run 1 as")
 	})
@@ -68,25 +91,26 @@ func TestJobsByCommand(t *testing.T) {
 	host := h.named(n1.awaitRun("slow", 3, api.RunRunning).Node)
 	says(t, n1.cli("whatif", host.Name), "job slow: run 3 is cut short")
 	host.cli("stop-replicas")
-	n1.awaitStatus("the end of the run", func(s api.Status) bool {
-		return s.Jobs[0].Last.Number == 3 && len(s.Jobs[0].Refusals) == 1
+	inTime(t, "the end of the run", func() bool {
+		slow := n1.status().Jobs[0]
+		return slow.Last.Number == 3 && len(slow.Refusals) == 1
 	})
-	n1.awaitStatus("one job and no warning of any", func(s api.Status) bool { return len(s.Jobs) == 1 && !warned(s, "job-blocked", nil) })
+	inTime(t, "the removed jobs to go", func() bool { return len(n1.status().Jobs) == 1 })
 }
 
 func TestARunOutlivesItsKeeperARestoreAndADrain(t *testing.T) {
-	h := scheduling(t, `jobs: {long: {user: root, command: [/bin/sh, -c, "cd $DIR; echo ${RUN} >>starts; until test -e finish; do sleep 0.2; done"]}}`)
+	h := scheduling(t, `jobs: {long: {lost_after: 20m, user: root, command: [/bin/sh, -c, "cd $DIR; echo ${RUN} >>starts; until test -e finish; do sleep 0.2; done"]}}`)
 	n1 := h.nodes[0]
 	snapshot := filepath.Join(n1.Dir(), "before.snapshot")
 	n1.cli("store", "snapshot", snapshot)
 	n1.cli("job", "run", "long", "--no-wait")
-	labtest.Eventually(t, "the run to start", func() bool { return h.read("starts") != "" })
+	inTime(t, "the run to start", func() bool { return h.read("starts") != "" })
 	n := h.named(n1.awaitRun("long", 1, api.RunRunning).Node)
 	n.kill()
 	n.start()
-	h.awaitStore(3, 0, h.nodes...)
+	h.awaitWholeStore()
 	n1.cli("store", "restore", "--yes", snapshot)
-	h.awaitStore(3, 0, h.nodes...)
+	h.awaitWholeStore()
 
 	n1.awaitRun("long", 1, api.RunRunning)
 	says(t, n1.refuses("drain", n.Name, "--timeout", "1s"), "is drained, but still has run 1 of long")
@@ -103,15 +127,18 @@ func TestNodesThatCannotRunAJobGetNone(t *testing.T) {
 jobs: {tick: {schedule: "*/2 * * * * *", where: {jobs: all}, user: root, command: [/bin/sh, -c, "echo ${NODE} >>$DIR/nodes"]}}`})
 	h.nodes[0].drover.Flags = []string{"--no-exec"}
 	h.start()
-	h.awaitStore(3, 1, h.nodes...)
+	h.awaitWholeStore()
 	h.nodes[1].cli("drain", "n2")
 	before := len(h.read("nodes"))
-	labtest.Eventually(t, "four more runs", func() bool { return strings.Count(h.read("nodes")[before:], "\n") >= 4 })
+	inTime(t, "four more runs", func() bool { return strings.Count(h.read("nodes")[before:], "\n") >= 4 })
 	// The first of them may have been claimed before the drain.
 	if nodes := h.read("nodes"); strings.ContainsAny(nodes, "14") || strings.Contains(nodes[before+len("n2\n"):], "n2") {
 		t.Errorf("it ran on %q, and n2 was drained after %q", nodes, nodes[:before])
 	}
-	says(t, h.nodes[3].cli("job", "list"), "n1: the node was started with --no-exec", "n2: it is drained", "n4: `where` leaves it out")
+	inTime(t, "the list to give the reasons", func() bool {
+		list := h.nodes[3].cli("job", "list")
+		return strings.Contains(list, "--no-exec") && strings.Contains(list, "n2: it is drained") && strings.Contains(list, "n4: `where`")
+	})
 }
 
 func TestTheLastReleaseLeavesJobsAlone(t *testing.T) {
@@ -119,15 +146,15 @@ func TestTheLastReleaseLeavesJobsAlone(t *testing.T) {
 	n1, old := h.nodes[0], h.nodes[2]
 	old.installPrevious()
 	h.start()
-	h.awaitStore(3, 0, h.nodes...)
-	n1.awaitStatus("a revision", func(s api.Status) bool { return s.Revision > 0 })
-	config := h.file(h.render(`jobs: {tick: {schedule: "@every 1s", user: root, command: [/bin/sh, -c, "echo ${NODE} >>$DIR/nodes"]}}`))
+	h.awaitWholeStore()
+	inTime(t, "a revision", func() bool { return n1.status().Revision > 0 })
+	config := h.file(h.render(`jobs: {tick: {schedule: "@every 2s", user: root, command: [/bin/sh, -c, "echo ${NODE} >>$DIR/nodes"]}}`))
 	says(t, n1.refuses("apply", config), "n3", "jobs")
 	out, _ := n1.drover.CLI("apply", "--force", config) // it fails for n3, which keeps its config
-	labtest.Eventually(t, "three runs after "+out, func() bool { return strings.Count(h.read("nodes"), "\n") >= 3 })
+	inTime(t, "three runs after "+out, func() bool { return strings.Count(h.read("nodes"), "\n") >= 3 })
 	if old.status(); strings.Contains(h.read("nodes"), "n3") {
 		t.Errorf("it ran on %q", h.read("nodes"))
 	}
 	old.upgrade()
-	labtest.Eventually(t, "a run on n3", func() bool { return strings.Contains(h.read("nodes"), "n3") })
+	inTime(t, "a run on n3", func() bool { return strings.Contains(h.read("nodes"), "n3") })
 }

@@ -20,7 +20,7 @@ import (
 
 const (
 	tick        = 200 * time.Millisecond
-	callTimeout = 3 * time.Second
+	callTimeout = 5 * time.Second
 )
 
 // records are named by their job.
