@@ -27,6 +27,10 @@ func actAsReplica(role string) error {
 	switch role {
 	case "broken":
 		return errors.New("this version is broken")
+	case "late":
+		return http.ListenAndServe(":"+os.Getenv("LISTEN"), http.HandlerFunc(func(http.ResponseWriter, *http.Request) {
+			time.AfterFunc(2*time.Second, func() { os.Exit(1) })
+		}))
 	case "ledger":
 		signal.Ignore(syscall.SIGTERM)
 		file, err := os.OpenFile(os.Getenv("LEDGER"), os.O_WRONLY|os.O_APPEND|os.O_CREATE, 0o644)

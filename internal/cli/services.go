@@ -148,6 +148,13 @@ func writeWhatIf(w io.Writer, result api.WhatIf) error {
 		say(w, "  the store loses its quorum, with %d of %d voters: no replica is replaced, and exclusive ones stop", store.Left, store.Voters)
 	}
 	writeJobLosses(w, result.Jobs)
+	for _, o := range result.Drain {
+		if o.Passing {
+			say(w, "  a drain would wait, as %s", o.Reason)
+		} else {
+			say(w, "  a drain would be refused, as %s", o.Reason)
+		}
+	}
 	for _, s := range result.Services {
 		fate := fmt.Sprintf("keeps %d of its %d ready replicas", s.Left, s.Ready)
 		switch {

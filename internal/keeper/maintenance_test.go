@@ -38,6 +38,20 @@ func TestADrainReachesItsNodeAndOutlastsARestart(t *testing.T) {
 	}
 }
 
+func TestADrainThatAServiceCannotSpareMovesNothingUnlessForced(t *testing.T) {
+	h, n1, n2, _ := newHerd(t)
+	n2.obstacles = []api.Obstacle{{Service: "db", Reason: "db-0 cannot leave"}}
+	_, err := n2.drain(t.Context(), api.DrainRequest{Node: "n1"})
+	refuses(t, err, "cannot drain n1: db-0 cannot leave")
+	if h.holder != n1 || n1.drained || n1.servicesDrained {
+		t.Error("the refused drain has begun")
+	}
+	_, err = n2.drain(t.Context(), api.DrainRequest{Node: "n1", Force: true})
+	if err != nil || !n1.servicesDrained {
+		t.Errorf("the forced drain has not begun: %v", err)
+	}
+}
+
 func TestANodeWithAFailingDiskIsDrainedAllTheSame(t *testing.T) {
 	h, n1, n2, _ := newHerd(t)
 	must(t, os.MkdirAll(filepath.Join(n1.data.path, stateFile, "in the way"), 0o700))

@@ -377,7 +377,9 @@ func TestHistoriesBreakNoRuleAndEndEven(t *testing.T) {
 			}
 			w.disturb()
 		}
-		Obstacles(w.State, "n1") // it must end from any state
+		// These must end from any state.
+		Settle(w.State)
+		Obstacles(w.State, "n1")
 		w.rest()
 		w.broken, w.late = "", ""
 		for i := range w.Services {

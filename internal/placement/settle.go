@@ -8,10 +8,14 @@ import (
 // Settle plays decisions to their end, as if every copy on a node that is up
 // became ready or stopped when told to. It has all their steps, and what the
 // last one left waiting.
-func Settle(state State) Decision { return settle(state, func(Replica) bool { return true }) }
+func Settle(state State) Decision {
+	all := func(Replica) bool { return true }
+	return settle(state, all, all)
+}
 
-// settle is Settle in which only the chosen copies become ready.
-func settle(state State, recovers func(Replica) bool) Decision {
+// settle is Settle in which only the copies that recover become ready. It ends early
+// once no copy is left that matters.
+func settle(state State, recovers, matters func(Replica) bool) Decision {
 	down, homes := map[string]bool{}, map[string]map[int]string{}
 	for _, n := range state.Nodes {
 		down[n.Name] = n.Down
@@ -37,8 +41,8 @@ func settle(state State, recovers func(Replica) bool) Decision {
 			}
 		}
 		d := Decide(state)
-		if len(d.Steps) == 0 {
-			d.Steps = steps
+		if len(d.Steps) == 0 || !slices.ContainsFunc(d.Replicas, matters) {
+			d.Steps = append(steps, d.Steps...)
 			return d
 		}
 		state.Replicas, steps = d.Replicas, append(steps, d.Steps...)

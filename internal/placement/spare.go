@@ -107,19 +107,18 @@ func Obstacles(state State, name string) (obstacles []Obstacle) {
 	for i, r := range state.Replicas {
 		state.Replicas[i].Tag, served[r.Name()] = i+1, served[r.Name()] || r.Phase == Ready
 	}
+	lingers := func(r Replica) bool { return r.Node == name && r.Phase != Reserved }
 	// A copy whose predecessor serves on holds nothing up for good.
-	now := settle(state, func(r Replica) bool { return r.Tag == 0 || served[r.Name()] && !r.Failed })
-	later := settle(state, func(r Replica) bool { return !r.Failed })
+	now := settle(state, func(r Replica) bool { return r.Tag == 0 || served[r.Name()] && !r.Failed }, lingers)
+	later := settle(state, func(r Replica) bool { return !r.Failed }, lingers)
 	told := map[string]bool{}
 	for _, r := range now.Replicas {
-		if r.Node != name || r.Phase == Reserved || told[r.Service] {
+		if !lingers(r) || told[r.Service] {
 			continue
 		}
 		told[r.Service] = true
 		o := Obstacle{Service: r.Service, Reason: r.Name() + " is needed until another copy is ready"}
-		o.Passing = !slices.ContainsFunc(later.Replicas, func(l Replica) bool {
-			return l.Service == r.Service && l.Node == name && l.Phase != Reserved
-		})
+		o.Passing = !slices.ContainsFunc(later.Replicas, func(l Replica) bool { return l.Service == r.Service && lingers(l) })
 		for _, note := range now.Notes {
 			if note.Kind == Misplaced && note.Service == r.Service && note.Node == name {
 				o.Reason, o.Refusals = note.Stays, note.Refusals

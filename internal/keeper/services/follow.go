@@ -157,12 +157,14 @@ func hostName(v scheduler.View, cfg *config.Config, service string, index int) s
 	if name := cfg.ReplicaHost(service, index); name != "" {
 		return name
 	}
-	for _, a := range slices.Backward(v.Schedule.Assignments) {
-		if a.Service == service && a.Index == index && v.Addr(a.ID).IsValid() {
-			return v.Addr(a.ID).String()
+	var host string
+	for _, a := range v.Schedule.Assignments {
+		// A copy of a version that has failed may run on for long beside the good one.
+		if a.Service == service && a.Index == index && v.Addr(a.ID).IsValid() && (host == "" || a.Failure == "") {
+			host = v.Addr(a.ID).String()
 		}
 	}
-	return ""
+	return host
 }
 
 // renew extends the leases of this node's exclusive replicas. A read from a

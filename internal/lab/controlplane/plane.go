@@ -119,6 +119,7 @@ func (p *Plane) Roll(ctx context.Context) error {
 	}
 	const program = "      - kube-apiserver\n"
 	p.config = strings.Replace(p.config, program, program+"      - --event-ttl=2h\n", 1)
+	p.config = strings.Replace(p.config, "  apiserver:\n    replicas:", "  apiserver:\n    min_ready: 1s\n    replicas:", 1)
 	n := p.Nodes[0]
 	if err := n.Configure(p.config); err != nil {
 		return err

@@ -54,7 +54,7 @@ const effect = (tone, text, notes = []) => h('li', mark(tone), h('span', text, n
 
 export function whatIf(lose) {
   fill(open(lose.includes('=') ? `What if all of ${lose} fails?` : `What if ${lose} fails?`), async () => {
-    const {nodes, addresses, store, services} = await post('whatif', {lose});
+    const {drain, nodes, addresses, store, services} = await post('whatif', {lose});
     const voters = `${store.left} of ${count(store.voters, 'voter')}`;
     return [h('p.faint', `Without ${nodes.join(', ')}:`), h('ul.effects',
       addresses?.length > 0
@@ -63,6 +63,7 @@ export function whatIf(lose) {
       store.quorum
         ? effect('good', `The store keeps its quorum, with ${voters}.`)
         : effect('bad', `The store loses its quorum, with ${voters}.`, ['No replica is replaced, and exclusive ones stop.']),
+      drain?.map((o) => effect('bad', `A drain would be refused${o.passing ? ' for now' : ''}.`, [o.reason])),
       services?.map(serviceLoss))];
   });
 }
@@ -110,11 +111,13 @@ export function drainNode({status}, node, resume) {
   const runs = (status.jobs ?? []).filter((job) => job.current?.state === 'running' && job.current.node === node).map((job) => job.name);
   const text = resume
     ? 'It takes part again, and gets its share of replicas back.'
-    : `It holds ${held.join(', ') || 'no address'} and runs ${count(running, 'replica')}. They go to other nodes, with no connection lost, and it stays drained until it is resumed.`;
+    : `It holds ${held.join(', ') || 'no address'} and runs ${count(running, 'replica')}. They go to other nodes, with no connection lost, but replicas with data stop in place. It shows as drained once all have gone, and stays so until it is resumed.`;
   const verb = resume ? 'Resume' : 'Drain';
   const unfinished = !resume && runs.length > 0 && h('p', `A run of ${runs.join(', ')} goes on there. A reboot before it has ended would cut it short.`);
-  confirm(`${verb} ${node}`, [h('p', text), unfinished], verb, async () => {
-    const {moves, kept} = await post('drain', {node, resume});
+  const force = h('input', {id: 'force', type: 'checkbox'});
+  const choice = !resume && running > 0 && h('label.check', force, 'Force: stop its replicas even if that takes a service down');
+  confirm(`${verb} ${node}`, [h('p', text), unfinished, choice], verb, async () => {
+    const {moves, kept} = await post('drain', {node, resume, force: force.checked});
     if (resume) return `${node} takes part again.`;
     return [`${node} is draining.`, ...(moves ?? []).map(moved), ...(kept ?? []).map((name) => `${name} stays, as no other node can serve it.`)].join(' ');
   });
