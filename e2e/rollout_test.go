@@ -14,12 +14,13 @@ import (
 
 func TestALateCrashHaltsAndALostReplicaComesBackInTheGoodVersion(t *testing.T) {
 	config := func(role, minReady string) string {
-		return fmt.Sprintf("services: {web: {replicas: 2, replace_after: 1s, min_ready: %s, %s}}", minReady, program(role))
+		return fmt.Sprintf("services: {web: {replicas: 2, replace_after: 3s, min_ready: %s, %s}}", minReady, program(role))
 	}
-	h := prepare(t, plan{config: config("v1", "0s")})
+	h := scheduling(t, "")
 	n1, n2, n3 := h.nodes[0], h.nodes[1], h.nodes[2]
-	n1.start()
-	n2.start()
+	n3.PowerOff()
+	n1.awaitState(n3, api.NodeDown)
+	n1.cli("apply", h.file(h.render(config("v1", "0s"))))
 	h.awaitSpread("web", "1/1/0")
 	good := n2.awaitService("web", "good", func(s api.Service) bool { return s.Good == s.Version })
 	serving := func(s api.Service) (nodes []string) {
@@ -32,16 +33,24 @@ func TestALateCrashHaltsAndALostReplicaComesBackInTheGoodVersion(t *testing.T) {
 		return nodes
 	}
 
+	kept := func(s api.Service) bool {
+		return !slices.ContainsFunc(good.Replicas, func(old api.Replica) bool {
+			return !slices.ContainsFunc(s.Replicas, func(r api.Replica) bool { return r.PID == old.PID })
+		})
+	}
+
+	last := good.Version
 	for _, role := range []string{"broken", "late"} {
 		n1.cli("apply", h.file(h.render(config(role, "1h"))))
-		halted := n2.awaitService("web", "halted", func(s api.Service) bool { return s.State == api.ServiceHalted })
-		if len(serving(halted)) != 2 || halted.Good != good.Version {
+		halted := n2.awaitService("web", "halted", func(s api.Service) bool { return s.State == api.ServiceHalted && s.Version != last })
+		last = halted.Version
+		if !kept(halted) || halted.Good != good.Version {
 			t.Fatalf("the %s version led from %+v to %+v", role, good, halted)
 		}
 	}
 
 	// n3 has never seen the good version.
-	must(t, n3.drover.Configure(h.render(config("late", "1h"))))
+	n3.PowerOn()
 	n3.start()
 	h.awaitStore(3, 0)
 	n1.PowerOff()

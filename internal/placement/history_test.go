@@ -1,6 +1,7 @@
 package placement
 
 import (
+	"flag"
 	"fmt"
 	"math/rand/v2"
 	"path"
@@ -11,6 +12,8 @@ import (
 
 	"drover/internal/config"
 )
+
+var histories = flag.Int("histories", 3000, "how many seeded histories to play")
 
 // A world plays a cluster, and judges every step by rules of its own.
 type world struct {
@@ -357,8 +360,9 @@ func (w *world) disturb() {
 
 func TestHistoriesBreakNoRuleAndEndEven(t *testing.T) {
 	// In the first, a service that could not be updated kept its host from stopping.
-	seeds := []int{11939}
-	for seed := range 3000 {
+	// In the second, an extra copy made way for a replica whose node was down.
+	seeds := []int{11939, 3670}
+	for seed := range *histories {
 		seeds = append(seeds, seed)
 	}
 	for _, seed := range seeds {
@@ -429,13 +433,14 @@ func (w *world) judge(s *Service) string {
 		}
 		excused = excused || rule != "" || r.Version != s.Version
 	}
-	if excused || s.Data || s.Everywhere || s.Majority != "" && len(waiting) > 0 ||
+	reserved := slices.ContainsFunc(w.Replicas, func(r Replica) bool { return r.Phase == Reserved })
+	if excused || reserved && len(s.With) > 0 || s.Data || s.Everywhere || s.Majority != "" && len(waiting) > 0 ||
 		slices.ContainsFunc(w.Services, func(o Service) bool { return slices.Contains(o.With, s.Name) }) {
 		return ""
 	}
 	for _, n := range w.Nodes {
 		extra := Replica{Service: s.Name, Index: -1, Node: n.Name, Shape: s.Shape}
-		if len(waiting) > 0 && w.broke(extra, w.Replicas) == "" && !slices.ContainsFunc(w.Replicas, func(r Replica) bool { return r.Phase == Reserved }) {
+		if len(waiting) > 0 && w.broke(extra, w.Replicas) == "" && !reserved {
 			return "a replica waits although it fits on " + n.Name
 		}
 		for i, r := range own {

@@ -119,7 +119,10 @@ func (t *turn) unwanted(extra *replica) string {
 	if why := extra.unable(); why != "" && !t.Halted {
 		return why
 	}
-	if slices.ContainsFunc(t.copies, func(r *replica) bool { return r.live() && r.Phase == Reserved && t.blocked(r) != nil }) {
+	blocked := func(r *replica) bool {
+		return r.live() && r.Phase == Reserved && !r.node.Down && !r.node.Drained && t.blocked(r) != nil
+	}
+	if slices.ContainsFunc(t.copies, blocked) {
 		return "a replica needs its room"
 	}
 	return ""
