@@ -119,3 +119,16 @@ func TestRebootsLeaveADatabaseItsMajority(t *testing.T) {
 	h.write("broken", "")
 	says(t, n1.refuses("resume", refused.Name), "takes part again, but db-", "it keeps exiting")
 }
+
+func TestADrainIsUndoneIfAnExclusiveReplicaWorksNowhereElse(t *testing.T) {
+	h := scheduling(t, `services:
+  mover:
+    exclusive: true
+    user: root
+    command: [sh, -ec, '[ -e $DIR/home ] || echo ${NODE} >$DIR/home; grep -qx ${NODE} $DIR/home; exec sleep 3600']
+    check: {command: [grep, -qx, "${NODE}", $DIR/home], timeout: 1m}`)
+	ready := func(s api.Service) bool { return s.Ready == 1 && len(s.Replicas) == 1 }
+	home := h.named(h.nodes[0].awaitService("mover", "ready", ready).Replicas[0].Node)
+	says(t, home.refuses("drain", home.Name), "mover is not ready on any other node", "it keeps exiting")
+	home.awaitService("mover", "back", func(s api.Service) bool { return ready(s) && s.Replicas[0].Node == home.Name })
+}

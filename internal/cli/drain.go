@@ -67,6 +67,9 @@ end, and the command waits for it.`,
 			say(cmd.ErrOrStderr(), "%s stays on %s, as no other node can serve it", name, result.Node)
 		}
 		obstacles, err := awaitEviction(cmd, result.Node, *force)
+		if err == nil && len(obstacles) == 0 && !*force {
+			obstacles, err = awaitSuccessors(cmd, before.ServicesOn(result.Node))
+		}
 		if len(obstacles) > 0 {
 			return "", undoDrain(cmd, before, result.Node, obstacles)
 		}
@@ -137,6 +140,29 @@ func awaitEviction(cmd *cobra.Command, node string, forced bool) ([]api.Obstacle
 		if stuck.lasts(!slices.ContainsFunc(left, inMotion), lastingAfter) {
 			return nil, leftBehind(cmd, node, left, forced)
 		}
+	}
+}
+
+// awaitSuccessors waits until each service that was ready before a drain is so again.
+// An exclusive replica stops before it is known that its successor works.
+func awaitSuccessors(cmd *cobra.Command, before []api.Service) (obstacles []api.Obstacle, err error) {
+	for stuck := new(spell); ; time.Sleep(drainPoll) {
+		status, err := clientOf(cmd).Status(cmd.Context())
+		down := slices.DeleteFunc(status.Services, func(s api.Service) bool {
+			wasReady := func(b api.Service) bool { return b.Name == s.Name && b.Ready > 0 }
+			return s.Ready > 0 || s.Wanted == 0 || !slices.ContainsFunc(before, wasReady)
+		})
+		if err != nil || len(down) == 0 {
+			return nil, err
+		}
+		if stuck.lasts(!slices.ContainsFunc(down, inMotion), lastingAfter) {
+			for _, s := range down {
+				reason := fmt.Sprintf("%s is not ready on any other node (%s)", s.Name, strings.Join(serviceNotes(s), "; "))
+				obstacles = append(obstacles, api.Obstacle{Service: s.Name, Reason: reason})
+			}
+			return obstacles, nil
+		}
+		reportProgress(cmd.Context(), "waiting for %s to be ready again", down[0].Name)
 	}
 }
 

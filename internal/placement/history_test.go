@@ -381,9 +381,9 @@ func TestHistoriesBreakNoRuleAndEndEven(t *testing.T) {
 			}
 			w.disturb()
 		}
-		// These must end from any state.
-		Settle(w.State)
-		Obstacles(w.State, "n1")
+		if settled := Settle(w.State); len(settled.Steps) > 500 {
+			t.Fatalf("settling goes in circles in %s", w)
+		}
 		w.rest()
 		w.broken, w.late = "", ""
 		for i := range w.Services {

@@ -29,7 +29,12 @@ func settle(state State, recovers, matters func(Replica) bool) Decision {
 		}
 	}
 	var steps []Step
-	for {
+	// Each replica takes a few rounds. The bound keeps a fault in Decide from hanging a command.
+	rounds := 10 * (len(state.Replicas) + len(state.Nodes))
+	for _, s := range state.Services {
+		rounds += 10 * s.Replicas
+	}
+	for ; ; rounds-- {
 		state.Replicas = slices.DeleteFunc(state.Replicas, func(r Replica) bool { return r.Phase == Stopping })
 		for i, r := range state.Replicas {
 			state.Replicas[i].Lost = down[r.Node]
@@ -41,7 +46,7 @@ func settle(state State, recovers, matters func(Replica) bool) Decision {
 			}
 		}
 		d := Decide(state)
-		if len(d.Steps) == 0 || !slices.ContainsFunc(d.Replicas, matters) {
+		if len(d.Steps) == 0 || rounds == 0 || !slices.ContainsFunc(d.Replicas, matters) {
 			d.Steps = append(steps, d.Steps...)
 			return d
 		}

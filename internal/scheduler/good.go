@@ -141,7 +141,7 @@ func (r *round) halt(s config.Service, copies []Assignment) (reason string) {
 	for _, b := range r.next.Bars {
 		if b.Service == s.Name && b.Version == s.Version {
 			bad[b.Node], failures = true, failures+b.Count
-			reason = fmt.Sprintf("on %s, %s", r.member(b.Node).Name, b.Reason)
+			reason = r.member(b.Node).Name + ": " + b.Reason
 		}
 	}
 	well := map[string]bool{}

@@ -15,6 +15,8 @@ const (
 	forgiveAfter                     = 10 * time.Minute
 
 	firstBar, longestBar = 2 * time.Minute, time.Hour
+	// mostTried is on how many nodes in a row a copy is tried that has no other to compare with.
+	mostTried = 3
 )
 
 // judgeNodes keeps count of the nodes that come and go.
@@ -110,9 +112,13 @@ func (r *round) suspects(failed Assignment, copies []Assignment) bool {
 		}
 		alike++
 	}
-	return alike == 1 && !slices.ContainsFunc(r.next.Bars, func(b Bar) bool {
-		return b.Service == failed.Service && b.Version == failed.Version && !b.Lifted
-	})
+	tried := 1
+	for _, b := range r.next.Bars {
+		if b.Service == failed.Service && b.Version == failed.Version && !b.Lifted {
+			tried++
+		}
+	}
+	return alike == 1 && tried < mostTried
 }
 
 func (b Bar) covers(a Assignment) bool {
