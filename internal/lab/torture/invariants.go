@@ -56,14 +56,19 @@ func (c *Cluster) invariants() []invariant {
 	}
 }
 
-// await returns after a pass in which all hold.
+// await returns after a pass in which all hold. Until the one that failed last holds, it alone is asked.
 func (c *Cluster) await(ctx context.Context, within time.Duration, all ...invariant) error {
+	var awaited []invariant
 	for deadline := time.Now().Add(within); ; time.Sleep(min(c.scaled(200*time.Millisecond), 500*time.Millisecond)) {
 		var err error
-		for i := 0; i < len(all) && err == nil; i++ {
+		for _, holds := range slices.Concat(awaited, all) {
 			attempt, cancel := context.WithTimeout(ctx, c.scaled(10*time.Second))
-			err = all[i](attempt)
+			err = holds(attempt)
 			cancel()
+			if err != nil {
+				awaited = []invariant{holds}
+				break
+			}
 		}
 		if err == nil || errors.As(err, new(final)) || ctx.Err() != nil {
 			return err
