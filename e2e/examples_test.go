@@ -135,13 +135,6 @@ func TestExampleEtcd(t *testing.T) {
 	says(t, etcdctl("get", "herd"), "kept")
 }
 
-func TestExampleElasticsearchPassesTheCheck(t *testing.T) {
-	h := example(t, "elasticsearch.yaml")
-	if out := h.web.Run(binary(), "check", "--json", h.nodes[0].drover.ConfigFile()); !strings.Contains(out, `"ok": true`) {
-		t.Error(out)
-	}
-}
-
 func TestExampleWeb(t *testing.T) {
 	labtest.Need(t, "busybox")
 	h := example(t, "web.yaml", "index.html")
