@@ -60,7 +60,7 @@ func (h *herd) hideTransport() {
 			"\nchain out { type nat hook output priority -100;" + own + rules.String() + "}" +
 			"\nchain in { type nat hook prerouting priority -100;" + own + "}" +
 			"\nchain post { type nat hook postrouting priority 100; oifname eth0 tcp dport 9300 masquerade; }\n}")
-		n.Sysctl("net.ipv4.conf.all.route_localnet", "1")
+		n.Sysctl("net/ipv4/conf/all/route_localnet", "1")
 	}
 }
 
@@ -119,10 +119,15 @@ func TestExampleOpenSearch(t *testing.T) {
 	asked := h.except(lost)[0]
 	before := asked.awaitService("search", "steady", func(s api.Service) bool { return s.State == api.ServiceSteady && s.Ready == 3 })
 	asked.cli("restart", "search", "--no-wait")
-	asked.awaitService("search", "restarted", func(s api.Service) bool {
-		write()
-		return s.State == api.ServiceSteady && s.Ready == 3 && fresh(before, s) == 3
-	})
+	for count := 1; count <= 3; count++ {
+		asked.awaitService("search", fmt.Sprint("restarted on ", count, " nodes"), func(s api.Service) bool {
+			write()
+			if s.Ready < 2 {
+				t.Fatalf("the restart took its majority: %+v", s)
+			}
+			return s.Ready == 3 && fresh(before, s) >= count
+		})
+	}
 	h.search(http.MethodGet, whole, "")
 	writeAndCount("after a rolling restart")
 }
