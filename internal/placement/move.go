@@ -31,6 +31,16 @@ type condition struct {
 	coming  bool // one of those has not failed
 	proving bool // a new copy is ready, but has not been for long enough
 	ready   int
+	shaky   int // those of the ready copies that have failed, and are not expected to stay so
+}
+
+// judging is the condition by which a copy's loss is judged. One that works does not
+// give way on the strength of one that keeps failing.
+func (now condition) judging(r *replica) condition {
+	if !r.Failed {
+		now.ready, now.shaky = now.ready-now.shaky, 0
+	}
+	return now
 }
 
 func (t *turn) condition() (now condition) {
@@ -49,6 +59,9 @@ func (t *turn) condition() (now condition) {
 		case r.serving():
 			now.ready, proven = now.ready+1, proven || r.current()
 			now.proving = now.proving || r.current() && !r.accepted()
+			if r.Failed {
+				now.shaky++
+			}
 		case r.Phase == Reserved && r.node.Drained:
 		case r.current(), r.good() && r.Phase != Unready && !r.Failed:
 			now.sick, now.coming = true, now.coming || !r.Failed

@@ -27,6 +27,7 @@ func (t *turn) mustGo(r *replica) bool {
 
 // canSpare reports whether the service can do without a ready copy for a while.
 func (t *turn) canSpare(r *replica, p purpose, now condition) bool {
+	now = now.judging(r)
 	switch {
 	case t.mustGo(r):
 		return true
@@ -65,6 +66,7 @@ func (r *replica) anchored() bool {
 
 // stays says why a misplaced copy that has nowhere to go is left running.
 func (t *turn) stays(r *replica, now condition) string {
+	now = now.judging(r)
 	switch {
 	case t.mustGo(r):
 		return ""
