@@ -114,7 +114,7 @@ func (r *round) failure(a Assignment, c Copy) string {
 		return r.lasted(condition{what, a.ID, a.Key, a.Serial}, d, holds)
 	}
 	starting, doubted := a.Phase == placement.Starting, a.Proof != placement.Proven
-	late := lasted("not ready", timeout, starting || c.State != stateReady && c.State != stateWaiting)
+	late := lasted("not ready", timeout, starting || c.State != stateReady && (c.State != stateWaiting || r.missesData(a)))
 	unsteady := lasted("unproven", timeout+r.probation(a), trial && doubted && !starting && c.State != stateWaiting)
 	switch {
 	case c.State == stateFailed && (starting || lasted("failed", hiccup, true)):

@@ -142,19 +142,41 @@ func (r *round) makeRoom(found Home) {
 }
 
 // trackFilled notes which homes have data, so that their nodes can tell a folder
-// that has vanished from one that was never written.
+// that has vanished from one that was never written. A removed service's may be deleted.
 func (r *round) trackFilled() {
 	for i, home := range r.next.Homes {
 		f := home.folder()
 		missed := home.Filled && r.member(home.ID).ID != "" && r.vacant(home) && len(r.data.unheard) == 0
 		switch {
+		case !r.services[home.Service].Data:
+			r.next.Homes[i].Filled = false
 		case r.has(home.ID, f):
 			r.next.Homes[i].Filled = true
-		case r.lasted(condition{what: "vanished", node: home.ID, key: f.key()}, vanishWait, missed):
+		case r.lasted(condition{what: "vanished", node: home.ID, key: f.key()}, vanishWait, missed && r.mayBeEmpty(home)):
 			r.next.Homes[i].Filled = false
 			r.events.Add(notice.DataVanished, home.Service, "the folder of %s on %s is empty now, and no other node has its data", f.replica(), home.Name)
 		}
 	}
+}
+
+// mayBeEmpty reports whether a replica runs on its empty folder, which it may have emptied itself,
+// or has a sibling to copy from. Otherwise the only data may be on a disk that is not mounted.
+func (r *round) mayBeEmpty(home Home) bool {
+	return slices.ContainsFunc(r.next.Assignments, func(a Assignment) bool {
+		if a.Service != home.Service || r.down[a.ID] {
+			return false
+		}
+		c, _ := r.copyOf(a)
+		if a.Index == home.Index {
+			return a.ID == home.ID && (c.PID != 0 || c.State == stateReady)
+		}
+		return c.State == stateReady && r.has(a.ID, a.folder())
+	})
+}
+
+// missesData reports whether a copy's data has gone from its node.
+func (r *round) missesData(a Assignment) bool {
+	return r.keepsData(a) && r.next.Homes[r.home(a.Service, a.Index)].Filled && r.lacks(a.ID, a.folder())
 }
 
 // holdBack keeps a service's replicas from starting while it is unclear where their data is.

@@ -237,10 +237,81 @@ func TestNodeWithholdsAReplicaWhoseFolderHasVanished(t *testing.T) {
 	}
 	s.run(vanishWait)
 	if withheld(false) || s.Schedule.Assignments[0].Phase != placement.Ready {
-		t.Error("it may not start afresh, though no node has its data")
+		t.Error("it may not restart on the folder that it has emptied")
 	}
 	s.puts("n2", 0)
 	if !withheld(true) {
 		t.Error("it runs empty beside its data")
 	}
+}
+
+// unmounts makes some nodes lose their folders, and withhold the replicas that they are told to.
+func (s *sim) unmounts(nodes ...string) {
+	for _, node := range nodes {
+		s.puts(node)
+	}
+	s.reports = func(id string) {
+		s.report(id)
+		for i, c := range s.Reports[id].Copies {
+			s.Self = id
+			if reason := s.Withheld([]Key{c.Key}, func(Key) bool { return false })[c.Key]; reason != "" {
+				s.Reports[id].Copies[i] = Copy{Key: c.Key, State: stateWaiting, Reason: reason}
+			}
+		}
+	}
+	s.run(2 * time.Minute)
+}
+
+func (s *sim) hasReady(want int) {
+	s.t.Helper()
+	var status api.Status
+	s.schedulers[2].Describe(s.View, &status)
+	if got := status.Services[0]; got.Ready != want {
+		s.t.Fatalf("want %d ready: %+v", want, got)
+	}
+}
+
+func TestOnlyCopyOfTheDataNeverStartsEmptyUnasked(t *testing.T) {
+	s := withData(t)
+	s.puts("n1", 0)
+	s.scaleTo(1)
+	s.unmounts("n1")
+	s.hasReady(0)
+	s.explains("`drover abandon web-0`", false)
+	if s.Schedule.Assignments[0].Failure == "" {
+		t.Error("`resume` would wait for it for ever")
+	}
+	s.puts("n1", 0)
+	s.run(time.Second)
+	s.hasReady(1)
+
+	s.unmounts("n1")
+	if _, err := s.schedulers[1].Abandon(t.Context(), s.View, "web-0"); err != nil {
+		t.Fatal(err)
+	}
+	s.run(20 * time.Second)
+	s.hasReady(1)
+}
+
+func TestReplicaStartsEmptyOnlyBesideOneThatServesItsData(t *testing.T) {
+	for ready, nodes := range map[int][]string{2: {"n1"}, 0: {"n1", "n2"}} {
+		s := withData(t)
+		s.puts("n1", 0)
+		s.puts("n2", 1)
+		s.scaleTo(2)
+		s.unmounts(nodes...)
+		s.hasReady(ready)
+	}
+}
+
+func TestServiceThatIsAddedAgainMayHaveLostItsFolders(t *testing.T) {
+	s := withData(t)
+	s.puts("n1", 0)
+	s.scaleTo(1)
+	services := s.Services
+	s.Services = nil
+	s.run(time.Minute)
+	s.Services = services
+	s.unmounts("n1")
+	s.hasReady(1)
 }

@@ -65,8 +65,8 @@ func (v View) holders(abandoned []Home) map[folder][]Host {
 
 // Withheld says why this node must not run replicas with data, whatever the
 // schedule says: that may be older than what has become of their folders.
-// started tells which of them have had a process since the node was given them.
-func (v View) Withheld(keys []Key, started func(Key) bool) map[Key]string {
+// runs tells which of them have a process.
+func (v View) Withheld(keys []Key, runs func(Key) bool) map[Key]string {
 	own, reasons := v.Reports[v.Self].Data, map[Key]string{}
 	if own == nil || len(keys) == 0 {
 		return reasons
@@ -82,8 +82,8 @@ func (v View) Withheld(keys []Key, started func(Key) bool) map[Key]string {
 		case f.among(own.Full):
 		case len(holders[f]) > 0:
 			reasons[key] = fmt.Sprintf("its folder here is empty, and %s has its data", holders[f][0].Name)
-		case filled[f] && !started(key):
-			reasons[key] = "its data is gone from this node, and may turn up on another"
+		case filled[f] && !runs(key):
+			reasons[key] = fmt.Sprintf("its data is gone from this node; mount or restore it, or start empty with `drover abandon %s`", f.replica())
 		}
 	}
 	return reasons

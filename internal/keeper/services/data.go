@@ -50,7 +50,7 @@ func (s *Services) withhold(v scheduler.View, cfg *config.Config) {
 	}
 	reasons := v.Withheld(keys, func(key scheduler.Key) bool {
 		return slices.ContainsFunc(s.runner.Replicas(), func(r runner.Replica) bool {
-			return r.Key == runner.Key(key) && (r.PID != 0 || r.Restarts > 0 || r.State == runner.Ready)
+			return r.Key == runner.Key(key) && (r.PID != 0 || r.State == runner.Ready)
 		})
 	})
 	s.withheld = nil
