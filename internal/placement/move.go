@@ -100,6 +100,8 @@ func (t *turn) improve() {
 	case len(outdated) == 0 && t.paused:
 	case len(outdated) == 0:
 		t.rebalance(rest, now)
+	case t.mends() && !now.sick:
+		t.renewInWanted(outdated, now)
 	case t.paused && !t.Halted && t.Canary > 0:
 		if t.try(outdated, now) {
 			t.rebalance(slices.DeleteFunc(outdated, t.mustStay), now)

@@ -178,9 +178,22 @@ func (t *turn) try(outdated []*replica, now condition) (enough bool) {
 	if need <= 0 || waits {
 		return need <= 0
 	}
+	t.renewInWanted(outdated, now)
+	return false
+}
+
+// mends reports whether only the wanted version serves, so that waiting for its proof
+// would protect nothing. It would still protect data.
+func (s *service) mends() bool {
+	serves := func(r *replica) bool { return r.live() && r.serving() }
+	return !s.Halted && s.Canary == 0 && !s.Data && slices.ContainsFunc(s.copies, serves) &&
+		!slices.ContainsFunc(s.copies, func(r *replica) bool { return serves(r) && (!r.current() || r.Failed) })
+}
+
+// renewInWanted is renew for a service that may be paused.
+func (t *turn) renewInWanted(outdated []*replica, now condition) {
 	outdated = slices.DeleteFunc(slices.Clone(outdated), func(r *replica) bool { return r.twin != nil })
 	t.as(t.Shape, func() { t.renew(outdated, now) })
-	return false
 }
 
 // renew begins to replace an outdated copy, or explains why it cannot.

@@ -27,3 +27,13 @@ func TestDrainDoesNotCountOnAReplicaThatKeepsExiting(t *testing.T) {
 		f.fail("a good replica has stopped")
 	}
 }
+
+func TestFixForAServiceThatIsDownDoesNotWaitForMinReady(t *testing.T) {
+	for _, kind := range []string{"plain", "apart", "everywhere"} {
+		f := newFarm(t, kinds[kind])
+		f.fault = func(at site) string { return map[string]string{"v1": "sours 1"}[at.Version] }
+		f.run(5 * time.Second)
+		f.apply("v2")
+		f.until(kind+" is back", 20*time.Second, func() bool { return f.serving("v2") == 3 })
+	}
+}
