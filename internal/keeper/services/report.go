@@ -128,7 +128,7 @@ func abridged(report scheduler.Report) scheduler.Report {
 	for i, c := range report.Copies {
 		report.Copies[i].Reason, report.Copies[i].Warning = shorten(c.Reason), shorten(c.Warning)
 	}
-	for _, reasons := range []*map[string]string{&report.Unable, &report.UnableGood} {
+	for _, reasons := range []*map[string]string{&report.Unable, &report.UnableGood, &report.Unenforced} {
 		*reasons = maps.Clone(*reasons)
 		for service, reason := range *reasons {
 			(*reasons)[service] = shorten(reason)
