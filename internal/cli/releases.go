@@ -72,9 +72,9 @@ func (w *waiter) finish(applied api.Applied) error {
 		awaited.Rollouts = append(awaited.Rollouts, watch.Rollout)
 		switch {
 		case watch.open() || watch.failed():
-			say(w.cmd.ErrOrStderr(), "%s: %s: %s", watch.Goal.Service, watch.Result, watch.Message)
+			say(w.cmd.ErrOrStderr(), "%s: %s: %s", watch.Service, watch.Result, watch.Message)
 		case !*w.asJSON:
-			say(w.cmd.OutOrStdout(), "%s: %s", watch.Goal.Service, watch.Message)
+			say(w.cmd.OutOrStdout(), "%s: %s", watch.Service, watch.Message)
 		}
 	}
 	if *w.asJSON {
@@ -107,7 +107,7 @@ func (w *waiter) await(revision int64) (watches []*watch, err error) {
 				watch.look(status, time.Now())
 			}
 			if watch.open() {
-				waits = append(waits, watch.Goal.Service+": "+watch.Message)
+				waits = append(waits, watch.Service+": "+watch.Message)
 			}
 		}
 		if slices.ContainsFunc(watches, (*watch).failed) {

@@ -19,14 +19,14 @@ const (
 
 // A watch follows one service towards its goal. It does no I/O and reads no clock.
 type watch struct {
-	api.Goal
+	goal        api.Goal
 	api.Rollout // so far
 
 	steadySince, stuckSince time.Time
 }
 
 func newWatch(goal api.Goal) *watch {
-	return &watch{Goal: goal, Rollout: api.Rollout{Service: goal.Service, Result: api.RolloutUnfinished, Message: "its state is not known"}}
+	return &watch{goal: goal, Rollout: api.Rollout{Service: goal.Service, Result: api.RolloutUnfinished, Message: "its state is not known"}}
 }
 
 func (w *watch) open() bool { return w.Result == api.RolloutUnfinished }
@@ -39,7 +39,7 @@ func (w *watch) failed() bool {
 // that was done is judged again, as it may fail while another rolls out.
 func (w *watch) look(status api.Status, now time.Time) {
 	var s api.Service
-	i := slices.IndexFunc(status.Services, func(s api.Service) bool { return s.Name == w.Goal.Service })
+	i := slices.IndexFunc(status.Services, func(s api.Service) bool { return s.Name == w.Service })
 	if i >= 0 {
 		s = status.Services[i]
 	}
@@ -53,20 +53,20 @@ func (w *watch) look(status api.Status, now time.Time) {
 	}
 	nodeDown := slices.ContainsFunc(status.Nodes, func(n api.Node) bool { return n.State == api.NodeDown })
 	switch {
-	case s.Version != w.Version || s.Settings != w.Settings:
+	case s.Version != w.goal.Version || s.Settings != w.goal.Settings:
 		w.end(api.RolloutSuperseded, "it was changed again, and the cluster is at revision %d", status.Revision)
 	case i < 0:
 		w.end(api.RolloutDone, "it is removed")
-	case s.State == api.ServiceHalted && w.Watch > 0: // the new settings may be its cure
-		stall(w.Watch+stuckAfter, api.RolloutHalted, describeHalt(s))
+	case s.State == api.ServiceHalted && w.goal.Watch > 0: // the new settings may be its cure
+		stall(w.goal.Watch+stuckAfter, api.RolloutHalted, describeHalt(s))
 	case s.State == api.ServiceHalted:
 		w.end(api.RolloutHalted, "%s", describeHalt(s))
 	case s.State == api.ServiceSteady && s.Canary > 0:
 		w.end(api.RolloutCanary, "its canary is ready and takes %d%% of the traffic; `drover promote %s` goes on, and `drover rollback --service %[2]s` drops it", s.CanaryShare, s.Name)
-	case s.State == api.ServiceSteady && w.Version != "" && (s.Good == s.Version || s.Wanted == 0):
+	case s.State == api.ServiceSteady && w.goal.Version != "" && (s.Good == s.Version || s.Wanted == 0):
 		w.steadySince = steadySince
-		if now.Sub(steadySince) < w.Watch {
-			w.end(api.RolloutUnfinished, "it has yet to stay ready for %s", w.Watch)
+		if now.Sub(steadySince) < w.goal.Watch {
+			w.end(api.RolloutUnfinished, "it has yet to stay ready for %s", w.goal.Watch)
 		} else {
 			w.end(api.RolloutDone, "%d of %d replicas run version %s", s.Ready, s.Wanted, s.Version)
 		}
