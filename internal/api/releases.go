@@ -39,7 +39,7 @@ type Goal struct {
 	Version  string `json:"version,omitempty"`
 	Settings string `json:"settings,omitempty"`
 	Changed  bool   `json:"changed"` // since the revision before
-	// Watch is how long the service must stay steady, where no new version has to prove itself.
+	// Watch is how long the service must stay steady, where the scheduler does not have it prove itself.
 	Watch time.Duration `json:"watch,omitempty"`
 	// RolledBackTo is the revision whose definition runs in place of the file's.
 	RolledBackTo int64 `json:"rolled_back_to,omitempty"`

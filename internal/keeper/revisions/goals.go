@@ -3,10 +3,12 @@ package revisions
 import (
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	"drover/internal/api"
 	"drover/internal/config"
+	"drover/internal/mesh"
 	"drover/internal/store/wire"
 )
 
@@ -30,6 +32,9 @@ func (r *Revisions) Goals(ctx context.Context, request api.GoalsRequest) ([]api.
 		}
 		before = o.parseOrEmpty(earlier)
 	}
+	// A node of an earlier release may carry a rollout on without waiting for any proof.
+	members := r.opts.Peers.Members()
+	mixed := slices.ContainsFunc(members, func(m mesh.Member) bool { return m.Version != members[0].Version })
 	goals := []api.Goal{}
 	for _, s := range cfg.Services {
 		old, _ := before.Service(s.Name)
@@ -39,6 +44,9 @@ func (r *Revisions) Goals(ctx context.Context, request api.GoalsRequest) ([]api.
 		goal.Changed = old.Version != s.Version || old.Replicas != s.Replicas || old.Held != s.Held
 		if old.Version == s.Version && !was.Equal(is) {
 			goal.Changed, goal.Watch = true, max(s.MinReady, time.Second)
+		}
+		if goal.Changed && mixed {
+			goal.Watch = max(s.MinReady, time.Second)
 		}
 		goals = append(goals, goal)
 	}

@@ -222,7 +222,7 @@ func TestARollbackToTheFormerGoodVersionWaitsAtNoCanary(t *testing.T) {
 func TestNoReleaseIsMadeBesideANodeThatWouldPassOverIt(t *testing.T) {
 	_, n1, n2, _ := three(t)
 	n2.old = true
-	if _, err := n1.Restart(t.Context(), theApp); err == nil || !strings.Contains(err.Error(), "on n2: its drover cannot") {
+	if _, err := n1.Restart(t.Context(), theApp); err == nil || !strings.Contains(err.Error(), "first upgrade n2,") {
 		t.Error(err)
 	}
 }

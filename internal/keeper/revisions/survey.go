@@ -51,6 +51,7 @@ type findings struct {
 	verdicts []Verdict // this node's first
 	dark     []string  // served addresses that no node could hold, with why
 	notes    []string  // the same for other addresses
+	outdated []string  // the nodes that would pass over its Releases
 }
 
 // survey asks every live node about a draft.
@@ -58,9 +59,9 @@ func (r *Revisions) survey(ctx context.Context, d draft) (found findings) {
 	others := make(chan []Verdict, 1)
 	go func() { others <- r.opts.Peers.Prepare(ctx, d.bundle) }()
 	found.verdicts = append([]Verdict{r.try(d.cfg)}, <-others...)
-	for i, v := range found.verdicts {
+	for _, v := range found.verdicts {
 		if len(d.bundle.Releases) > 0 && !v.Releases && !v.Silent && v.Refusal == "" {
-			found.verdicts[i].Refusal = "its drover cannot restart or roll back one service; upgrade it first"
+			found.outdated = append(found.outdated, v.Node)
 		}
 	}
 	// What an earlier release allowed, or more nodes did, may stay or shrink.
@@ -128,7 +129,7 @@ func isServed(a config.Address, cfg *config.Config, present []api.Address) bool 
 
 // here leaves out what concerns only the other nodes.
 func (f findings) here() findings {
-	f.verdicts = f.verdicts[:1]
+	f.verdicts, f.outdated = f.verdicts[:1], nil
 	return f
 }
 
@@ -152,6 +153,8 @@ func (f findings) refusal(force bool) error {
 	switch own := f.verdicts[0].Refusal; {
 	case own != "":
 		return errors.New("nothing was changed: " + own)
+	case !force && len(f.outdated) > 0:
+		return fmt.Errorf("nothing was changed: first upgrade %s, whose drover cannot restart or roll back one service", strings.Join(f.outdated, ", "))
 	case force || len(reasons) == 0:
 		return nil
 	}
