@@ -40,6 +40,7 @@ func TestAWholeService(t *testing.T) {
 	want := Service{
 		Name: "s", Replicas: 3, Spread: []string{"zone", "node"}, MaxPer: map[string]int{"node": 1}, Majority: "zone",
 		Conflicts: []string{"web-*"}, With: []string{"db"}, ReplaceAfter: 10 * time.Second, ReadyTimeout: 2 * time.Minute,
+		MinReady: 30 * time.Second,
 		Workload: Workload{
 			Program: Program{
 				Image: "registry.lab.example/search:8", Env: map[string]string{"discovery.seed_hosts": "${PEERS}"},
