@@ -41,6 +41,8 @@ type Goal struct {
 	Changed  bool   `json:"changed"` // since the revision before
 	// Watch is how long the service must stay steady, where the scheduler does not have it prove itself.
 	Watch time.Duration `json:"watch,omitempty"`
+	// MinReady is the Watch if replicas have to be started in a version that is good already, as after a rollback.
+	MinReady time.Duration `json:"min_ready,omitempty"`
 	// RolledBackTo is the revision whose definition runs in place of the file's.
 	RolledBackTo int64 `json:"rolled_back_to,omitempty"`
 }

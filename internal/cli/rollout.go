@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -23,6 +24,8 @@ type watch struct {
 	api.Rollout // so far
 
 	steadySince, stuckSince time.Time
+	returning               bool // replicas start in the good version, which the cluster does not prove again
+	restarts                int  // of all replicas, at the last look
 }
 
 func newWatch(goal api.Goal) *watch {
@@ -43,6 +46,19 @@ func (w *watch) look(status api.Status, now time.Time) {
 	if i >= 0 {
 		s = status.Services[i]
 	}
+	if s.Good == w.Version && w.MinReady > 0 && countUpdated(s) < s.Wanted {
+		w.returning, w.Watch = true, w.MinReady
+	}
+	restarts, failure := 0, ""
+	for _, r := range s.Replicas {
+		restarts += r.Restarts
+		if r.Version == w.Version {
+			failure = cmp.Or(failure, r.Failure)
+		}
+	}
+	if restarts != w.restarts { // between two looks
+		w.restarts, w.steadySince = restarts, time.Time{}
+	}
 	steadySince, stuckSince := since(w.steadySince, now), since(w.stuckSince, now)
 	w.steadySince, w.stuckSince = time.Time{}, time.Time{}
 	stall := func(patience time.Duration, result api.Result, message string) {
@@ -61,6 +77,8 @@ func (w *watch) look(status api.Status, now time.Time) {
 		stall(w.goal.Watch+stuckAfter, api.RolloutHalted, describeHalt(s))
 	case s.State == api.ServiceHalted:
 		w.end(api.RolloutHalted, "%s", describeHalt(s))
+	case w.returning && failure != "":
+		stall(w.Watch+stuckAfter, api.RolloutHalted, "its good version fails too: "+failure)
 	case s.State == api.ServiceSteady && s.Canary > 0:
 		w.end(api.RolloutCanary, "its canary is ready and takes %d%% of the traffic; `drover promote %s` goes on, and `drover rollback --service %[2]s` drops it", s.CanaryShare, s.Name)
 	case s.State == api.ServiceSteady && w.goal.Version != "" && (s.Good == s.Version || s.Wanted == 0):
@@ -92,6 +110,15 @@ func since(began, now time.Time) time.Time {
 
 func isWaiting(r api.Replica) bool { return r.State == "waiting" }
 
+func countUpdated(s api.Service) (updated int) {
+	for _, r := range s.Replicas {
+		if r.State == "ready" && r.Version == s.Version {
+			updated++
+		}
+	}
+	return updated
+}
+
 func describeHalt(s api.Service) string {
 	return fmt.Sprintf("%d of %d replicas are ready; %s", s.Ready, s.Wanted, s.Reason)
 }
@@ -100,13 +127,7 @@ func describeProgress(s api.Service) string {
 	if s.Version == "" {
 		return "its replicas are stopping"
 	}
-	updated := 0
-	for _, r := range s.Replicas {
-		if r.State == "ready" && r.Version == s.Version {
-			updated++
-		}
-	}
-	said := fmt.Sprintf("%d of %d replicas are ready in version %s", updated, s.Wanted, s.Version)
+	said := fmt.Sprintf("%d of %d replicas are ready in version %s", countUpdated(s), s.Wanted, s.Version)
 	if s.State == api.ServiceSteady {
 		said += ", and have yet to stay so for `min_ready`"
 	}

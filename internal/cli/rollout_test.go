@@ -47,3 +47,31 @@ func TestWatchJudgesARollout(t *testing.T) {
 		}
 	}
 }
+
+func TestWatchHoldsARollbackToMinReady(t *testing.T) {
+	ready, starting := api.Replica{Version: "v1", State: "ready"}, api.Replica{Version: "v1", State: "starting"}
+	crashed, failed := ready, ready
+	crashed.Restarts, failed.Failure = 1, "it keeps exiting"
+	for name, c := range map[string]struct {
+		looks []api.Replica // 20 s apart
+		want  api.Result
+	}{
+		"nothing had to start": {[]api.Replica{ready}, api.RolloutDone},
+		"ready once":           {[]api.Replica{starting, ready}, api.RolloutUnfinished},
+		"stays ready":          {[]api.Replica{starting, ready, ready, ready}, api.RolloutDone},
+		"crashes unseen":       {[]api.Replica{starting, ready, crashed, crashed}, api.RolloutUnfinished},
+		"keeps crashing":       {[]api.Replica{starting, failed, failed, failed, failed}, api.RolloutHalted},
+	} {
+		w, now := newWatch(api.Goal{Service: "db", Version: "v1", MinReady: 30 * time.Second}), time.Now()
+		for i, r := range c.looks {
+			s := api.Service{Name: "db", Version: "v1", Good: "v1", Wanted: 1, State: api.ServiceSteady, Replicas: []api.Replica{r}}
+			if r.State != "ready" {
+				s.State = api.ServiceChanging
+			}
+			w.look(api.Status{Services: []api.Service{s}}, now.Add(time.Duration(i)*20*time.Second))
+		}
+		if w.Result != c.want {
+			t.Errorf("%s: %s: %s", name, w.Result, w.Message)
+		}
+	}
+}

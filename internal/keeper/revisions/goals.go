@@ -42,7 +42,9 @@ func (r *Revisions) Goals(ctx context.Context, request api.GoalsRequest) ([]api.
 		is, _ := cfg.Definition(s.Name)
 		goal := api.Goal{Service: s.Name, Version: s.Version, Settings: is.Digest(), RolledBackTo: is.Revision}
 		goal.Changed = old.Version != s.Version || old.Replicas != s.Replicas || old.Held != s.Held
-		if old.Version == s.Version && !was.Equal(is) {
+		if old.Version != s.Version {
+			goal.MinReady = s.MinReady
+		} else if !was.Equal(is) {
 			goal.Changed, goal.Watch = true, max(s.MinReady, time.Second)
 		}
 		if goal.Changed && mixed {
