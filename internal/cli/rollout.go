@@ -46,13 +46,13 @@ func (w *watch) look(status api.Status, now time.Time) {
 	if i >= 0 {
 		s = status.Services[i]
 	}
-	if s.Good == w.Version && w.MinReady > 0 && countUpdated(s) < s.Wanted {
-		w.returning, w.Watch = true, w.MinReady
+	if s.Good == w.goal.Version && w.goal.MinReady > 0 && countUpdated(s) < s.Wanted {
+		w.returning, w.goal.Watch = true, w.goal.MinReady
 	}
 	restarts, failure := 0, ""
 	for _, r := range s.Replicas {
 		restarts += r.Restarts
-		if r.Version == w.Version {
+		if r.Version == w.goal.Version {
 			failure = cmp.Or(failure, r.Failure)
 		}
 	}
@@ -78,7 +78,7 @@ func (w *watch) look(status api.Status, now time.Time) {
 	case s.State == api.ServiceHalted:
 		w.end(api.RolloutHalted, "%s", describeHalt(s))
 	case w.returning && failure != "":
-		stall(w.Watch+stuckAfter, api.RolloutHalted, "its good version fails too: "+failure)
+		stall(w.goal.Watch+stuckAfter, api.RolloutHalted, "its good version fails too: "+failure)
 	case s.State == api.ServiceSteady && s.Canary > 0:
 		w.end(api.RolloutCanary, "its canary is ready and takes %d%% of the traffic; `drover promote %s` goes on, and `drover rollback --service %[2]s` drops it", s.CanaryShare, s.Name)
 	case s.State == api.ServiceSteady && w.goal.Version != "" && (s.Good == s.Version || s.Wanted == 0):
