@@ -253,7 +253,8 @@ func (t *turn) giveUp() {
 		}
 		t.changing = true
 		t.stop(r, t.misplaced(r)())
-		if r.atHome() && !t.Everywhere {
+		// A reservation also remembers that the new version has had the data.
+		if r.atHome() && (!t.Everywhere || r.node.Drained && t.Good != nil && r.current()) {
 			t.as(t.choiceFor(r), func() { t.place(r.Index, r.node, "it waits where its data is") })
 		}
 		return

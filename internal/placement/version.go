@@ -171,7 +171,8 @@ func (t *turn) trouble(r *replica) string {
 func (t *turn) try(outdated []*replica, now condition) (enough bool) {
 	need, waits := max(1, min(t.Canary, t.want)), now.sick
 	for _, r := range t.copies {
-		if r.live() && r.current() && !r.Lost && (r.Phase != Reserved || !r.node.Drained) {
+		// One with data counts even while it is away, so that no other's data is put at risk.
+		if r.live() && r.current() && (r.atHome() || !r.Lost && (r.Phase != Reserved || !r.node.Drained)) {
 			need, waits = need-1, waits || !r.serving()
 		}
 	}
