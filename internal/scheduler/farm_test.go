@@ -103,7 +103,7 @@ func (f *farm) behave(at site, since time.Time) Copy {
 		name = cmp.Or(f.fault(at), name)
 	}
 	how, seconds := "", 0
-	fmt.Sscan(name, &how, &seconds) // most have no number
+	_, _ = fmt.Sscan(name, &how, &seconds) // most have no number
 	life, age := startup+time.Duration(seconds)*time.Second, f.now.Sub(since)
 	c := Copy{Key: at.Key, State: stateReady, PID: 1}
 	if f.Services[0].Exclusive {

@@ -81,7 +81,7 @@ func TestReplicasComeBackInTheGoodVersion(t *testing.T) {
 				}
 				want := change(f)
 				f.run(40 * time.Second)
-				if f.serving("v1") != want || !f.halted() || name == "drained" && !(f.empty("n1") && f.empty("n2")) {
+				if f.serving("v1") != want || !f.halted() || name == "drained" && (!f.empty("n1") || !f.empty("n2")) {
 					f.fail("%d replicas of v1 serve, want %d", f.serving("v1"), want)
 				}
 			})
