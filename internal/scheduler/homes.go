@@ -17,7 +17,7 @@ const (
 	// joinWait is how long a new or restored store waits for the config's other nodes,
 	// before it takes it that they have no data.
 	joinWait = 30 * time.Second
-	// vanishWait is how long data that has left its home may take to turn up elsewhere.
+	// vanishWait is how long a replica runs on an empty folder before it counts as having no data.
 	vanishWait = 10 * time.Second
 )
 
@@ -152,25 +152,22 @@ func (r *round) trackFilled() {
 			r.next.Homes[i].Filled = false
 		case r.has(home.ID, f):
 			r.next.Homes[i].Filled = true
-		case r.lasted(condition{what: "vanished", node: home.ID, key: f.key()}, vanishWait, missed && r.mayBeEmpty(home)):
+		case r.lasted(condition{what: "vanished", node: home.ID, key: f.key()}, vanishWait, missed && r.runsAtHome(home)):
 			r.next.Homes[i].Filled = false
 			r.events.Add(notice.DataVanished, home.Service, "the folder of %s on %s is empty now, and no other node has its data", f.replica(), home.Name)
 		}
 	}
 }
 
-// mayBeEmpty reports whether a replica runs on its empty folder, which it may have emptied itself,
-// or has a sibling to copy from. Otherwise the only data may be on a disk that is not mounted.
-func (r *round) mayBeEmpty(home Home) bool {
+// runsAtHome reports whether a replica runs on its folder, and so may have emptied it itself.
+// Otherwise the data may be on a disk that is not mounted, and no sibling need have a copy.
+func (r *round) runsAtHome(home Home) bool {
 	return slices.ContainsFunc(r.next.Assignments, func(a Assignment) bool {
-		if a.Service != home.Service || r.down[a.ID] {
+		if a.folder() != home.folder() || a.ID != home.ID || r.down[a.ID] {
 			return false
 		}
 		c, _ := r.copyOf(a)
-		if a.Index == home.Index {
-			return a.ID == home.ID && (c.PID != 0 || c.State == stateReady)
-		}
-		return c.State == stateReady && r.has(a.ID, a.folder())
+		return c.PID != 0 || c.State == stateReady
 	})
 }
 

@@ -293,8 +293,8 @@ func TestOnlyCopyOfTheDataNeverStartsEmptyUnasked(t *testing.T) {
 	s.hasReady(1)
 }
 
-func TestReplicaStartsEmptyOnlyBesideOneThatServesItsData(t *testing.T) {
-	for ready, nodes := range map[int][]string{2: {"n1"}, 0: {"n1", "n2"}} {
+func TestShardDoesNotStartEmptyBesideAnother(t *testing.T) {
+	for ready, nodes := range map[int][]string{1: {"n1"}, 0: {"n1", "n2"}} {
 		s := withData(t)
 		s.puts("n1", 0)
 		s.puts("n2", 1)
