@@ -37,6 +37,7 @@ balancers:
 dns: {listen: "front:53", zones: {lab.example: {names: {www: front}}}}
 services:
   app: {replicas: all, ` + program("v1") + `}
+jobs: {dump: {schedule: "@yearly", command: ["true"]}}
 kubernetes: {kubeconfig: not-there-yet, pool: [198.51.100.110]}
 metrics: {listen: ":9640"}
 webhook: {url: "http://198.51.100.250:8081/hook", events: ["address-*"]}
@@ -69,6 +70,7 @@ webhook: {url: "http://198.51.100.250:8081/hook", events: ["address-*"]}
 	go func() { _ = receiver.Serve(listener) }() // it ends by Close
 
 	h.awaitSpread("app", "1/1")
+	holder.cli("job", "run", "dump")
 	for range 3 {
 		h.served(h.from(h.client, front))
 	}
@@ -84,6 +86,7 @@ webhook: {url: "http://198.51.100.250:8081/hook", events: ["address-*"]}
 		`drover_balancer_backends_up{balancer="web"} 1`,
 		`drover_dns_answers_total{rcode="REFUSED"} 0`, "drover_store_quorum 1",
 		"drover_store_size_bytes", "drover_kubernetes_watching 0",
+		`drover_job_runs_total{job_name="dump",result="succeeded"} 1`,
 		`drover_service_replicas_ready{service="app"} 2`, `drover_warnings{code="store-two-nodes"} 1`,
 		`drover_process_open_files{process="keeper"}`, `{process="worker"}`, `{process="store"}`, `{process="web"}`)
 	h.awaitPage(at(standby, "/metrics"), http.StatusOK, `drover_address_held{address="front"} 0`, `drover_address_has_holder{address="front"} 1`)
