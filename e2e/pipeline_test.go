@@ -101,6 +101,17 @@ func TestWaitFailsForAReplicaWithNoPlace(t *testing.T) {
 	says(t, h.nodes[1].waitsInVain("apply", "--wait", crowded), "web: stuck", "web-3: waiting", "max_per")
 }
 
+func TestAMistakenCheckTakesNoReplicaOutAndFailsTheWait(t *testing.T) {
+	config := func(command string) string {
+		return "services: {web: {replicas: 2, min_ready: 2s, check: {command: ['" + command + "'], timeout: 20s}, " + idle + "}}"
+	}
+	h := scheduling(t, config("true"))
+	n := h.nodes[0]
+	n.waits("apply", "--wait", h.file(h.render(config("true"))))
+	says(t, n.waitsInVain("apply", "--wait", h.file(h.render(config("false")))), "web: halted", "2 of 2 replicas are ready", "keeps its former check")
+	n.waits("rollback", "--wait")
+}
+
 func TestRestartFailsNoRequest(t *testing.T) {
 	config := strings.Replace(canaryConfig("v1"), "replicas: 2", "replicas: 3", 1)
 	h := scheduling(t, config)

@@ -45,7 +45,7 @@ func (s *slot) describe() Replica {
 	case phase != guard.Running:
 		d.State = Starting
 	case v.ready:
-		d.State = Ready
+		d.State, d.Reason = Ready, s.ready.doubt()
 	case v.wasReady:
 		d.State, d.Reason = NotReady, v.reason
 	default:

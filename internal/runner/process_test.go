@@ -63,6 +63,28 @@ func TestReadinessFollowsTheCheck(t *testing.T) {
 	}
 }
 
+func TestAChangedCheckCountsOnceItHasPassed(t *testing.T) {
+	t.Parallel()
+	n := newNode(t)
+	checking := func(file string) runner.Wanted {
+		w := n.app("command: [sleep, 600]", `check: {command: [test, -e, "$DIR/`+file+`"], interval: 50ms}`)
+		n.set(w)
+		return w
+	}
+	must(t, os.WriteFile(n.dir+"/old", nil, 0o600))
+	n.await(checking("old"), runner.Ready)
+	w := checking("new")
+	n.await(w, runner.Ready, "it keeps its former check")
+	must(t, os.Remove(n.dir+"/old"))
+	n.await(w, runner.NotReady)
+
+	must(t, os.WriteFile(n.dir+"/new", nil, 0o600))
+	n.await(w, runner.Ready)
+	must(t, os.WriteFile(n.dir+"/old", nil, 0o600))
+	must(t, os.Remove(n.dir+"/new"))
+	n.await(w, runner.NotReady)
+}
+
 func TestACheckRunsAsTheReplicasUser(t *testing.T) {
 	needRoot(t)
 	t.Parallel()

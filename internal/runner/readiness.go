@@ -36,6 +36,9 @@ type readiness struct {
 	subject subject
 	latest  *atomic.Pointer[verdict] // nil: nothing runs
 	cancel  context.CancelFunc
+	// next is a changed check that has not passed yet. A check reaches all replicas at
+	// once, so a mistake in it must not count.
+	next *readiness
 }
 
 func (r *readiness) verdict() verdict {
@@ -70,6 +73,27 @@ func (r *readiness) end() {
 		r.cancel()
 	}
 	r.cancel = nil
+	r.dropNext()
+}
+
+func (r *readiness) dropNext() {
+	if r.next != nil {
+		r.next.end()
+	}
+	r.next = nil
+}
+
+// follows reports whether this check is under way.
+func (r *readiness) follows(s subject) bool {
+	return r != nil && r.cancel != nil && reflect.DeepEqual(s, r.subject)
+}
+
+// doubt says why a changed check does not count yet, if it has failed.
+func (r *readiness) doubt() string {
+	if r.next == nil || r.next.verdict().reason == "" {
+		return ""
+	}
+	return "it keeps its former check, as after the change " + r.next.verdict().reason
 }
 
 // watchReadiness keeps the right check going while the replica runs.
@@ -85,10 +109,24 @@ func (s *slot) watchReadiness(ctx context.Context) {
 	if s.runsAsRoot() {
 		launch.Workload.User = "0" // its files are still root's
 	}
-	if r.cancel != nil && reflect.DeepEqual(subjectOf(launch), r.subject) {
-		return
+	switch wanted := subjectOf(launch); {
+	case r.follows(wanted):
+		r.dropNext()
+	case r.cancel == nil || !r.verdict().wasReady || wanted.target.Addr() != r.subject.target.Addr():
+		r.watch(ctx, launch, r.verdict(), s.poke)
+	case !r.next.follows(wanted):
+		r.dropNext()
+		r.next = &readiness{run: r.run}
+		r.next.watch(ctx, launch, verdict{}, s.poke)
+	case r.next.verdict().wasReady:
+		r.cancel()
+		*r = *r.next
 	}
-	r.begin(r.run, r.verdict())
+}
+
+// watch starts the launch's check, which goes on from a verdict.
+func (r *readiness) watch(ctx context.Context, launch *guard.Launch, from verdict, changed func()) {
+	r.begin(r.run, from)
 	r.subject = subjectOf(launch)
 	ctx, r.cancel = context.WithCancel(ctx)
 	check, untried := launch.Workload.Check, new(atomic.Bool)
@@ -96,7 +134,7 @@ func (s *slot) watchReadiness(ctx context.Context) {
 		check = new(*check)
 		check.Run = commandOf(launch, r.latest, untried)
 	}
-	go follow(ctx, check, r.subject.target, r.latest, untried, s.poke)
+	go follow(ctx, check, r.subject.target, r.latest, untried, changed)
 }
 
 // commandOf runs a replica's check. A container serves on while its engine is away,

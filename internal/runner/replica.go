@@ -58,7 +58,8 @@ const (
 	Waiting State = "waiting"
 	// Starting covers pulling an image, and running without having been ready.
 	Starting State = "starting"
-	Ready    State = "ready"
+	// Ready has a reason only while a changed check fails, which then does not count.
+	Ready State = "ready"
 	// NotReady runs and has been ready, but now fails its check.
 	NotReady State = "not-ready"
 	// Restarting has exited, and waits out its back-off.

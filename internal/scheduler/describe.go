@@ -187,8 +187,11 @@ func (r *round) progress(s config.Service, copies []Assignment) (p progress) {
 	rolling := good != "" && good != s.Version || slices.ContainsFunc(copies, func(a Assignment) bool { return a.Version != s.Version })
 	tried := r.canary(s) == 0 && slices.ContainsFunc(copies, func(a Assignment) bool { return a.Version == s.Version && a.Proof == placement.Proven })
 	for _, a := range copies {
+		c, _ := r.copyOf(a)
 		switch {
 		case a.Version != s.Version:
+		case c.State == stateReady && c.Reason != "":
+			p.failure = fmt.Sprintf("%s on %s: %s", a.replica(), a.Name, c.Reason)
 		case a.Failure != "" && (good != s.Version || a.Phase == placement.Starting):
 			p.failure = a.sayFailure()
 		case rolling && (a.Proof == placement.Unproven || a.Proof == placement.Promising && !tried):
