@@ -188,3 +188,17 @@ func TestLastOfThreeServes(t *testing.T) {
 		h.successor(holder, standby)
 	})
 }
+
+func TestAConnectionThatWaitsForARPGoesOnWhenItsNodeTakesTheAddress(t *testing.T) {
+	h := prepare(t, plan{size: 2, config: oneAddress})
+	h.start()
+	h.settle()
+	old := h.holder(front)
+	next := h.except(old)[0]
+	next.Sysctl("net/ipv4/neigh/eth0/mcast_solicit", "100") // so that it waits however slow the failover is
+	next.Run("ip", "neighbour", "flush", "to", front.String())
+	old.PowerOff()
+	conn, err := next.Dial(patiently(t), "tcp", front.String()+":80")
+	must(t, err)
+	conn.Close()
+}

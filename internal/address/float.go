@@ -202,7 +202,6 @@ func (m *Manager) place(f *float) error {
 		fresh := !slices.ContainsFunc(f.placed, s.same)
 		if fresh {
 			f.placed, f.owed = append(f.placed, s), true
-			forgetNeighbour(m.handle, s)
 			if !slices.Contains(f.served, s.named) {
 				f.served = append(f.served, s.named)
 			}
@@ -234,6 +233,9 @@ func (m *Manager) place(f *float) error {
 		}
 		if err != nil {
 			return err
+		}
+		if fresh {
+			stopResolving(m.handle, s)
 		}
 	}
 	f.mend = false

@@ -62,3 +62,14 @@ func removeAddress(h *netlink.Handle, l *hostInterface, a assigned) error {
 func forgetNeighbour(h *netlink.Handle, s site) {
 	_ = h.NeighDel(&netlink.Neigh{LinkIndex: s.link.index, IP: s.ip().AsSlice()})
 }
+
+// stopResolving is forgetNeighbour for an IP that has just become local. A SYN of this host's that
+// waits for ARP is not sent again, and its connection fails when the entry does. With any MAC
+// it leaves, and the next one stays on the host.
+func stopResolving(h *netlink.Handle, s site) {
+	if s.link.ethernet {
+		entry := netlink.Neigh{LinkIndex: s.link.index, IP: s.ip().AsSlice(), HardwareAddr: s.link.mac[:], State: netlink.NUD_STALE}
+		_ = h.NeighSet(&entry) // at worst such a connection fails
+	}
+	forgetNeighbour(h, s)
+}
