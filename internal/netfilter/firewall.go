@@ -3,6 +3,7 @@ package netfilter
 import (
 	"cmp"
 	"fmt"
+	"slices"
 
 	"github.com/google/nftables"
 	"github.com/google/nftables/expr"
@@ -28,7 +29,7 @@ func (b Barrier) String() string {
 // in on an interface, which may be left to the routes. In any doubt it does not.
 func (h *HostRules) Closed(e config.Endpoint, linkName string) (Barrier, bool) {
 	early := h.chainsFor(e, nftables.ChainTypeFilter, nftables.ChainHookPrerouting)
-	chains := append(early, h.chainsFor(e, nftables.ChainTypeFilter, nftables.ChainHookInput)...)
+	chains := slices.Concat(early, h.chainsFor(e, nftables.ChainTypeFilter, nftables.ChainHookInput))
 	if len(chains) == 0 {
 		return Barrier{}, false
 	}
