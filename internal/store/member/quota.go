@@ -12,6 +12,8 @@ import (
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/status"
+
+	"drover/internal/wakeup"
 )
 
 // etcd's own quota is off. It would stop drover's writes along with everyone's,
@@ -27,6 +29,8 @@ const (
 	maxUnmeasured = 4 << 20
 	// compactRounds are tried while other members' writes add history meanwhile.
 	compactRounds = 3
+	// readersWait is how long a write may wait for history to give way.
+	readersWait = 5 * time.Second
 	// verdictLasts spares an unchanged, full store a measurement for each refusal.
 	verdictLasts = 500 * time.Millisecond
 )
@@ -100,7 +104,23 @@ func (m *Member) measure(ctx context.Context) error {
 			return err
 		}
 		g.compacted = revision
+		if err := m.outwaitReaders(ctx); err != nil {
+			return err
+		}
 	}
+}
+
+// outwaitReaders lets a compaction take effect. Its pages stay in use until all earlier
+// reads have ended, such as a snapshot's. etcd itself always has one read open.
+func (m *Member) outwaitReaders(ctx context.Context) error {
+	for began := time.Now(); !m.Full() && time.Since(began) < readersWait; {
+		err := m.recount(ctx)
+		if err != nil || m.room() > 0 || m.server.Backend().OpenReadTxN() <= 1 {
+			return err
+		}
+		wakeup.Sleep(ctx, 20*time.Millisecond)
+	}
+	return nil
 }
 
 // noteDeletions finds out whether the store is still full though many keys have
