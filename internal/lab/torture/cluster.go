@@ -258,6 +258,7 @@ network: 198.51.100.0/24
 $ELECTION
 labels: {$LABELS}
 store: {quota: 96MiB}
+drain_timeout: 2m # some faults begin with a move, and a connection must outlive them
 addresses:
   front: {ip: [198.51.100.100, "2001:db8::100"]}
   apps: 198.51.100.101
@@ -273,6 +274,7 @@ services:
   web:
     replicas: $REPLICAS
     min_ready: 1s
+    drain_timeout: 30s
     command: [$SELF]
     env: {$ROLE: server, VERSION: "$VERSION"}
     port: auto
