@@ -302,7 +302,7 @@ func (c *Cluster) apply() (_ func() error, err error) {
 func (c *Cluster) drain() (func() error, error) {
 	n, by := c.victim(false), c.nodes[c.rng.IntN(size)]
 	c.logf("%s drains %s", by.Name, n.Name)
-	out, err := by.CLI("drain", n.Name)
+	out, err := by.CLI("drain", "--force", n.Name) // ledger may have no other place
 	c.logf("%s", strings.TrimSpace(out))
 	return func() error { _, err := by.CLI("resume", n.Name); return err }, err
 }
