@@ -81,13 +81,15 @@ func TestJobsByCommand(t *testing.T) {
 		return strings.Contains(logs, "run 2 as") && !strings.Contains(logs, "run 1 as")
 	})
 
-	next := h.file(h.render(`jobs: {slow: {schedule: "@yearly", command: [/bin/sleep, "600"]}}`))
+	next := h.file(h.render(`jobs: {slow: {schedule: "@yearly", command: [/bin/sh, -c, "echo run ${RUN} began; exec sleep 600"]}}`))
 	says(t, n1.cli("plan", next), "job slow: runs next at", "job slow: changes", "job broken: is removed")
 	n1.cli("apply", next)
 	n1.cli("job", "run", "slow", "--no-wait")
 	n1.awaitRun("slow", 2, api.RunRunning)
 	says(t, n2.cli("job", "cancel", "slow"), "cancelled")
 	n1.cli("job", "run", "slow", "--no-wait")
+	// A run that a node has only claimed would be passed on to another.
+	inTime(t, "the run to begin", func() bool { return strings.Contains(n1.cli("logs", "slow"), "run 3 began") })
 	host := h.named(n1.awaitRun("slow", 3, api.RunRunning).Node)
 	says(t, n1.cli("whatif", host.Name), "job slow: run 3 is cut short")
 	host.cli("stop-replicas")
