@@ -13,7 +13,10 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/vishvananda/netlink"
+
 	"drover/internal/config"
+	"drover/internal/lab"
 	"drover/internal/lab/cluster"
 )
 
@@ -57,11 +60,15 @@ func (c *Cluster) blink() (func() error, error) {
 
 func (c *Cluster) nft(nodes []*cluster.Node, rules string) (err error) {
 	for _, n := range nodes {
-		cmd := exec.Command("nft", "-f", "-")
-		cmd.Stdin = strings.NewReader(rules)
-		_, failed := n.Run(cmd)
-		err = errors.Join(err, failed)
+		err = errors.Join(err, loadRules(n.Host, rules))
 	}
+	return err
+}
+
+func loadRules(host *lab.Host, rules string) error {
+	cmd := exec.Command("nft", "-f", "-")
+	cmd.Stdin = strings.NewReader(rules)
+	_, err := host.Run(cmd)
 	return err
 }
 
@@ -85,25 +92,39 @@ func (c *Cluster) shareNAT() (func() error, error) {
 	return func() error { return errors.Join(c.nft(c.nodes, "delete table ip containers"), route("0")) }, err
 }
 
-// reloadFirewall flushes all rules on one node or on all, as nftables.service does. Its own
-// rules then drop, in both directions, whatever the manual does not say to allow.
-func (c *Cluster) reloadFirewall() (func() error, error) {
+// reloadFirewall raises a firewall on one node or on all.
+func (c *Cluster) reloadFirewall() (heal func() error, err error) {
 	nodes := []*cluster.Node{c.victim(false)}
 	if c.rng.IntN(2) == 0 {
 		nodes = c.nodes
 	}
 	c.logf("the firewall of %v is reloaded", nodes)
+	for _, n := range nodes {
+		err = errors.Join(err, raiseFirewall(n.Host))
+	}
+	return func() error { return c.nft(nodes, "flush ruleset") }, err
+}
+
+// raiseFirewall flushes all rules, as nftables.service does. Its own rules then drop, in
+// both directions, whatever the manual does not say to allow.
+//
+// It starts with no tracked connections, as a host's first firewall does. The kernel stops
+// tracking when an earlier fault's rules go, but keeps the entries of closed connections for
+// up to two minutes. A later connection with the same ports would be dropped as invalid.
+func raiseFirewall(host *lab.Host) error {
+	if err := host.Do(func() error { return netlink.ConntrackTableFlush(netlink.ConntrackTable) }); err != nil {
+		return fmt.Errorf("flushing the tracked connections of %s: %w", host.Name, err)
+	}
 	own := fmt.Sprintf("%d-%d", config.DefaultPorts, config.DefaultPorts+config.PortCount-1)
 	allow := func(ports string) string {
 		return fmt.Sprintf("ct state established,related accept; meta l4proto {icmp, ipv6-icmp} accept; "+
 			"meta l4proto {tcp, udp} th dport {%s, 20000-29999, %s} accept;", own, ports)
 	}
-	err := c.nft(nodes, `flush ruleset
+	return loadRules(host, `flush ruleset
 	table inet wall {
 		chain in { type filter hook input priority 0; policy drop; iif lo accept; `+allow(fmt.Sprint("53, 80, ", quietPort))+` }
 		chain out { type filter hook output priority 0; policy drop; oif lo accept; `+allow("8080")+` }
 	}`)
-	return func() error { return c.nft(nodes, "flush ruleset") }, err
 }
 
 // ErrBlamed is a sound backend that a node has declared unreachable.
