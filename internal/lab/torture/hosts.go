@@ -92,12 +92,16 @@ func (c *Cluster) shareNAT() (func() error, error) {
 	return func() error { return errors.Join(c.nft(c.nodes, "delete table ip containers"), route("0")) }, err
 }
 
-// reloadFirewall raises a firewall on one node or on all.
+// reloadFirewall gives one node or all a firewall that passes everything, and then reloads it.
 func (c *Cluster) reloadFirewall() (heal func() error, err error) {
 	nodes := []*cluster.Node{c.victim(false)}
 	if c.rng.IntN(2) == 0 {
 		nodes = c.nodes
 	}
+	for _, n := range nodes {
+		err = errors.Join(err, startTracking(n.Host))
+	}
+	time.Sleep(pickUp)
 	c.logf("the firewall of %v is reloaded", nodes)
 	for _, n := range nodes {
 		err = errors.Join(err, raiseFirewall(n.Host))
@@ -105,16 +109,23 @@ func (c *Cluster) reloadFirewall() (heal func() error, err error) {
 	return func() error { return c.nft(nodes, "flush ruleset") }, err
 }
 
-// raiseFirewall flushes all rules, as nftables.service does. Its own rules then drop, in
-// both directions, whatever the manual does not say to allow.
-//
-// It starts with no tracked connections, as a host's first firewall does. The kernel stops
-// tracking when an earlier fault's rules go, but keeps the entries of closed connections for
+// pickUp is the time in which each of etcd's streams carries a heartbeat, and so gets tracked.
+// Only their server speaks, which a firewall drops unless it knows the connection.
+const pickUp = 2 * time.Second
+
+// startTracking begins with no tracked connections, as a host's first firewall does. The kernel
+// stops tracking when an earlier fault's rules go, but keeps the entries of closed connections for
 // up to two minutes. A later connection with the same ports would be dropped as invalid.
-func raiseFirewall(host *lab.Host) error {
+func startTracking(host *lab.Host) error {
 	if err := host.Do(func() error { return netlink.ConntrackTableFlush(netlink.ConntrackTable) }); err != nil {
 		return fmt.Errorf("flushing the tracked connections of %s: %w", host.Name, err)
 	}
+	return loadRules(host, "table inet wall { chain in { type filter hook input priority 0; ct state established accept; }; }")
+}
+
+// raiseFirewall flushes all rules, as nftables.service does. Its own rules then drop, in
+// both directions, whatever the manual does not say to allow.
+func raiseFirewall(host *lab.Host) error {
 	own := fmt.Sprintf("%d-%d", config.DefaultPorts, config.DefaultPorts+config.PortCount-1)
 	allow := func(ports string) string {
 		return fmt.Sprintf("ct state established,related accept; meta l4proto {icmp, ipv6-icmp} accept; "+

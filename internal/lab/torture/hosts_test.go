@@ -11,7 +11,7 @@ import (
 )
 
 // No drover runs here: what the firewall breaks by itself would be blamed on drover.
-func TestFirewallSparesAConnectionWithPortsThatAnEarlierFaultTracked(t *testing.T) {
+func TestFirewallSparesAStreamOnPortsThatAnEarlierFaultTracked(t *testing.T) {
 	labtest.Need(t, "nft")
 	l := labtest.New(t)
 	server, client := l.AddHost("server"), l.AddHost("client")
@@ -47,8 +47,10 @@ func TestFirewallSparesAConnectionWithPortsThatAnEarlierFaultTracked(t *testing.
 		time.Sleep(200 * time.Millisecond) // the clock moves the next sequence numbers out of the window
 
 		near, far = connect(ip)
+		must(startTracking(server.Host))
+		must(pass(far, near)) // as a heartbeat on one of etcd's streams
 		must(raiseFirewall(server.Host))
-		if err := errors.Join(pass(near, far), pass(far, near)); err != nil {
+		if err := errors.Join(pass(far, near), pass(near, far)); err != nil {
 			t.Errorf("the firewall broke the connection to %s: %v", ip, err)
 		}
 		must(errors.Join(near.Close(), far.Close()))
