@@ -47,6 +47,7 @@ type address struct {
 	survey Survey
 	trail  trail
 	reaching
+	dispute
 
 	role    Role
 	cause   Cause
@@ -137,7 +138,9 @@ func (e *Engine) become(now time.Time, a *address, role Role, cause Cause, partn
 	a.wasDeaf, a.doubtSince, a.displacedSince = false, time.Time{}, time.Time{}
 	a.conflictSince, a.betterSince, a.vacantSince = time.Time{}, time.Time{}, time.Time{}
 	a.overruledSince, a.rivalsSince, a.challenged = time.Time{}, time.Time{}, false
+	a.insisted, a.worseSince, a.answeredSince = time.Time{}, time.Time{}, time.Time{}
 	if !role.InCharge() {
+		a.aside, a.asides = false, 0
 		a.deaf, a.hushed, a.muted = false, false, false
 		a.pinned, a.owesAnnouncement, a.unannounced = false, false, false
 	}

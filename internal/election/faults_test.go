@@ -13,6 +13,7 @@ import (
 type faults struct {
 	linkDead    bool // the addresses' link carries nothing; heartbeats take another
 	gatewayLost bool // only the gateway does not answer it
+	missesPeers bool // it does not hear the other nodes' ARP replies
 	misrouted   bool // as the holder, it fails its self-check
 	captured    bool // likewise, and the NAT rule can be found
 	overloaded  bool // as the holder, it fails the address's check

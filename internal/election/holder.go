@@ -18,6 +18,7 @@ func (e *Engine) hold(now time.Time, a *address) {
 		e.become(now, a, Standby, Junior, a.rumoured)
 		return
 	}
+	e.stepAside(now, a)
 	if e.contest(now, a) {
 		return
 	}
@@ -45,6 +46,9 @@ func (e *Engine) contest(now time.Time, a *address) bool {
 			e.become(now, a, Standby, cause, p.id)
 			return true
 		}
+		if !p.hearsMe && e.overdue(now, a, p) {
+			a.insist(now)
+		}
 		conflict = true
 	}
 	// Such a rival may have announced without ever being seen in a conflict.
@@ -53,6 +57,7 @@ func (e *Engine) contest(now time.Time, a *address) bool {
 		e.busy = true
 	} else if !a.conflictSince.IsZero() || a.challenged && !challenged {
 		a.conflictSince, a.owesAnnouncement = time.Time{}, true
+		a.insisted, a.worseSince = time.Time{}, time.Time{}
 		a.victories++
 	}
 	a.challenged = challenged
@@ -70,7 +75,7 @@ func (e *Engine) contest(now time.Time, a *address) bool {
 // has. After an outage of the whole switch none has, so nothing moves.
 func (e *Engine) losesTo(now time.Time, a *address, p *peer, c Claim) Cause {
 	lead := p.heard.Sub(a.since) - c.Tenure
-	margin, lasted := e.timing.Heartbeat, now.Sub(a.conflictSince)
+	margin := e.timing.Heartbeat
 	outranked := rank(a.key, p.id) > rank(a.key, e.self)
 	junior := lead < -margin || outranked && lead < margin
 	if a.lacksClients() != c.Unannounced {
@@ -79,7 +84,7 @@ func (e *Engine) losesTo(now time.Time, a *address, p *peer, c Claim) Cause {
 	switch {
 	case junior:
 		return Junior
-	case lasted < 3*e.timing.DownAfter || p.suspect(now, e.timing):
+	case !e.overdue(now, a, p), !p.hearsMe && e.withstands(now, a, p, c):
 		return NoCause
 	case !p.hearsMe:
 		return Unheard // so it will never be the one to yield
@@ -87,6 +92,11 @@ func (e *Engine) losesTo(now time.Time, a *address, p *peer, c Claim) Cause {
 		return Junior
 	}
 	return NoCause
+}
+
+// overdue reports whether a living rival has had time to yield.
+func (e *Engine) overdue(now time.Time, a *address, p *peer) bool {
+	return now.Sub(a.conflictSince) >= e.timing.yieldWithin() && !p.suspect(now, e.timing)
 }
 
 // seekBetter offers the address to a standby that would do better.

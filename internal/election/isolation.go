@@ -94,7 +94,7 @@ func (e *Engine) mayHaveSuccessor(a *address) bool {
 }
 
 // lacksClients reports whether a holder cannot count on clients sending to it.
-func (a *address) lacksClients() bool { return a.unannounced || a.muted }
+func (a *address) lacksClients() bool { return a.unannounced || a.muted || a.aside }
 
 // displaced reports whether a deaf holder must give way to a member that answers
 // for the address. One with clients first waits to hear more: ARP may just be

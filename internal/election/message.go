@@ -81,7 +81,7 @@ type Claim struct {
 	Fitness    Fitness
 	Preference uint8 // higher is preferred; 0: not at all
 	Ready      bool  // the kernel reflects Role
-	Deaf       bool  // the holder hears no peer and no IP packet
+	Deaf       bool  // the holder hears no peer and no IP packet, or has stepped aside
 	Pinned     bool  // an operator chose the holder, which outweighs Preference
 	Ceded      bool  // a router outside the cluster has the address for now
 	// Unannounced is set by a holder that took the address while deaf, or has been

@@ -53,7 +53,7 @@ func sameToAll(a, b Claim) bool {
 }
 
 func (e *Engine) claim(now time.Time, a *address) Claim {
-	if a.owesAnnouncement && a.role == Holding && !a.hushed && a.conflictSince.IsZero() {
+	if a.owesAnnouncement && a.role == Holding && !a.hushed && !a.aside && a.conflictSince.IsZero() {
 		a.owesAnnouncement, a.unannounced = false, false
 		a.announcements++
 	}
@@ -77,7 +77,7 @@ func (e *Engine) claim(now time.Time, a *address) Claim {
 	if a.trail.followed {
 		c.Moves = a.trail.moves
 	}
-	c.Ready, c.Deaf, c.Pinned, c.Ceded = a.ready, a.deaf, a.pinned, a.local.Ceded
+	c.Ready, c.Deaf, c.Pinned, c.Ceded = a.ready, a.deaf || a.aside, a.pinned, a.local.Ceded
 	c.Unannounced, c.Cause, c.Next = a.lacksClients(), a.cause, a.next
 	if a.role == Offering && !a.ready {
 		c.Role = Holding

@@ -14,6 +14,8 @@ type peer struct {
 	latest     []Claim // the same, in the order sent
 	involvedIn []Key   // where it is more than a plain standby
 	hearsMe    bool
+	// hearsNobody is true while it lists no node as heard.
+	hearsNobody bool
 	// deafSince is when it began to claim an address while hearing nothing.
 	deafSince time.Time
 	shunned   time.Time
@@ -127,7 +129,7 @@ func (e *Engine) Receive(now time.Time, hb Heartbeat) {
 	if p.update(now, hb.Claims) || p.phase != hb.Phase || p.hearsMe != hearsMe || suspected || p.onHold(e.timing) != wasOnHold {
 		e.dirty = true
 	}
-	p.phase, p.hearsMe = hb.Phase, hearsMe
+	p.phase, p.hearsMe, p.hearsNobody = hb.Phase, hearsMe, len(hb.Heard) == 0
 	e.overhearAll(now, hb)
 }
 

@@ -105,6 +105,7 @@ func (s story) act(n *node, verb string, args []string) {
 		"is-unplugged":      func() { n.plug(false) },
 		"loses-the-link":    func() { n.linkDead = true },
 		"loses-the-gateway": func() { n.gatewayLost = true },
+		"misses-their-arp":  func() { n.missesPeers = true },
 		"is-misrouted":      func() { n.misrouted = true },
 		"is-captured":       func() { n.captured = true },
 		"is-overloaded":     func() { n.overloaded = true },

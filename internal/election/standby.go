@@ -20,8 +20,12 @@ func (e *Engine) standBy(now time.Time, a *address) {
 			return
 		}
 		e.watchHolder(now, a)
+		if able {
+			e.reclaim(now, a)
+		}
 		return
 	}
+	a.worseSince = time.Time{}
 	e.awaitTurn(now, a, able)
 }
 

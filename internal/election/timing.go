@@ -32,6 +32,12 @@ const (
 	maxMoves   = 16 // where counting them stops
 	// curedAfter is how long a fault must have been gone for its return to be a new one.
 	curedAfter = 10 * time.Second
+	// reclaimAfter is how long a holder that hears no fitter standby may be less fit than one.
+	reclaimAfter = 3 * time.Second
+	// insistEvery is the time between rounds of announcements against such a holder.
+	insistEvery = time.Second
+	// asideAfter outlasts the answers of a killed holder's kernel.
+	asideAfter = 3 * time.Second
 	// maxHold bounds the silence that a peer may ask for.
 	maxHold = 10 * time.Second
 	// witnesses is how many nodes, besides its standbys, are asked about a
@@ -58,6 +64,9 @@ func (t Timing) askEvery() time.Duration {
 // turn is how long a node waits for each live node ahead of it in line. It
 // covers the slowest way in which that node can learn of the vacancy.
 func (t Timing) turn() time.Duration { return t.slow() + 2*t.DownAfter }
+
+// yieldWithin is how long a holder waits for a junior rival to yield.
+func (t Timing) yieldWithin() time.Duration { return 3 * t.DownAfter }
 
 // startup is how long a starting node waits for peers that it has not heard.
 func (t Timing) startup() time.Duration { return max(2*time.Second, 2*t.DownAfter) }

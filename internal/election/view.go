@@ -45,7 +45,7 @@ func (e *Engine) View(now time.Time, key Key) View {
 		return View{}
 	}
 	v := View{
-		Role: a.role, Term: a.term, Ready: a.ready, Hushed: a.hushed, Muted: a.muted,
+		Role: a.role, Term: a.term, Ready: a.ready, Hushed: a.hushed || a.aside, Muted: a.muted || a.aside,
 		Announcements: a.announcements, Victories: a.victories, Inherited: a.inherited,
 		Probe: a.probe, Solicit: a.solicit, Holder: a.holder, Partner: a.partner,
 		Inquiry: a.inquiry, Handicap: a.handicap, Stuck: a.role == Holding && a.trail.stuck, Contested: e.contested(now, a),

@@ -199,7 +199,7 @@ func (w *world) probe(n *node, key election.Key) election.Use {
 		return election.ByStranger
 	}
 	for _, other := range w.nodes {
-		if other != n && other.answers(key) && linked(n, other) && linked(other, n) && !n.linkDead && !other.linkDead {
+		if other != n && other.answers(key) && linked(n, other) && linked(other, n) && !n.linkDead && !other.linkDead && !n.missesPeers {
 			return election.ByMember
 		}
 	}

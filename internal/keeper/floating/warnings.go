@@ -49,7 +49,7 @@ func (l *Loop) addressWarnings(e *entry, v election.View) (warnings notice.Warni
 	}
 	if v.Holder == l.self && v.Hushed && v.Claim.Deaf {
 		warnings.Add(notice.Isolated, "hears no other host on %s, so it holds %s without announcing it; check its link and its firewall", state.Interface, e.Name)
-	} else if v.Holder == 0 && state.Survey.Use == election.ByMember {
+	} else if (v.Holder == 0 || v.Muted) && state.Survey.Use == election.ByMember {
 		warnings.Add(notice.Isolated, "hears no heartbeat, though a member answers for %s; open UDP port %d", e.Name, l.link.number)
 	}
 	if state.Misrouted != "" {
