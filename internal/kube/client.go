@@ -10,7 +10,10 @@ import (
 	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
+	networkingv1 "k8s.io/api/networking/v1"
 	policyv1 "k8s.io/api/policy/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
+	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -30,6 +33,8 @@ type Client struct {
 	http                                *http.Client
 	parameters                          runtime.ParameterCodec
 	core, apps, discovery, coordination rest.Interface
+	networking, storage                 rest.Interface
+	scheme                              *runtime.Scheme
 }
 
 // New prepares a client, and sends nothing yet.
@@ -46,7 +51,8 @@ func New(from *rest.Config) (*Client, error) {
 	}
 	scheme := runtime.NewScheme()
 	groups := runtime.NewSchemeBuilder(
-		corev1.AddToScheme, appsv1.AddToScheme, policyv1.AddToScheme, discoveryv1.AddToScheme, coordinationv1.AddToScheme)
+		corev1.AddToScheme, appsv1.AddToScheme, policyv1.AddToScheme, discoveryv1.AddToScheme, coordinationv1.AddToScheme,
+		networkingv1.AddToScheme, rbacv1.AddToScheme, storagev1.AddToScheme)
 	if err := groups.AddToScheme(scheme); err != nil {
 		return nil, err
 	}
@@ -64,11 +70,13 @@ func New(from *rest.Config) (*Client, error) {
 		return client
 	}
 	c := &Client{
-		http: pool, parameters: runtime.NewParameterCodec(scheme),
+		http: pool, scheme: scheme, parameters: runtime.NewParameterCodec(scheme),
 		core:         group("/api", corev1.SchemeGroupVersion),
 		apps:         group("/apis", appsv1.SchemeGroupVersion),
 		discovery:    group("/apis", discoveryv1.SchemeGroupVersion),
 		coordination: group("/apis", coordinationv1.SchemeGroupVersion),
+		networking:   group("/apis", networkingv1.SchemeGroupVersion),
+		storage:      group("/apis", storagev1.SchemeGroupVersion),
 	}
 	if err := errors.Join(errs...); err != nil {
 		return nil, err

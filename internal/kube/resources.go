@@ -5,6 +5,8 @@ import (
 	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
+	networkingv1 "k8s.io/api/networking/v1"
+	storagev1 "k8s.io/api/storage/v1"
 )
 
 // Nodes reaches those of the cluster.
@@ -50,4 +52,39 @@ func (c *Client) StatefulSets(namespace string) *Resource[*appsv1.StatefulSet, *
 // Leases reaches those of a namespace.
 func (c *Client) Leases(namespace string) *Resource[*coordinationv1.Lease, *coordinationv1.LeaseList] {
 	return resource[coordinationv1.Lease, coordinationv1.LeaseList](c, c.coordination, "leases", namespace)
+}
+
+// Secrets reaches those of a namespace.
+func (c *Client) Secrets(namespace string) *Resource[*corev1.Secret, *corev1.SecretList] {
+	return resource[corev1.Secret, corev1.SecretList](c, c.core, "secrets", namespace)
+}
+
+// ConfigMaps reaches those of a namespace.
+func (c *Client) ConfigMaps(namespace string) *Resource[*corev1.ConfigMap, *corev1.ConfigMapList] {
+	return resource[corev1.ConfigMap, corev1.ConfigMapList](c, c.core, "configmaps", namespace)
+}
+
+// PersistentVolumeClaims reaches those of a namespace.
+func (c *Client) PersistentVolumeClaims(namespace string) *Resource[*corev1.PersistentVolumeClaim, *corev1.PersistentVolumeClaimList] {
+	return resource[corev1.PersistentVolumeClaim, corev1.PersistentVolumeClaimList](c, c.core, "persistentvolumeclaims", namespace)
+}
+
+// PersistentVolumes reaches those of the cluster.
+func (c *Client) PersistentVolumes() *Resource[*corev1.PersistentVolume, *corev1.PersistentVolumeList] {
+	return resource[corev1.PersistentVolume, corev1.PersistentVolumeList](c, c.core, "persistentvolumes", "")
+}
+
+// StorageClasses reaches those of the cluster.
+func (c *Client) StorageClasses() *Resource[*storagev1.StorageClass, *storagev1.StorageClassList] {
+	return resource[storagev1.StorageClass, storagev1.StorageClassList](c, c.storage, "storageclasses", "")
+}
+
+// Ingresses reaches those of a namespace.
+func (c *Client) Ingresses(namespace string) *Resource[*networkingv1.Ingress, *networkingv1.IngressList] {
+	return resource[networkingv1.Ingress, networkingv1.IngressList](c, c.networking, "ingresses", namespace)
+}
+
+// IngressClasses reaches those of the cluster.
+func (c *Client) IngressClasses() *Resource[*networkingv1.IngressClass, *networkingv1.IngressClassList] {
+	return resource[networkingv1.IngressClass, networkingv1.IngressClassList](c, c.networking, "ingressclasses", "")
 }
