@@ -13,6 +13,7 @@ import (
 
 	_ "drover/internal/cli" // so that a change to the product voids Go's cached results
 	"drover/internal/lab"
+	"drover/internal/lab/podlab"
 	"drover/internal/lab/torture"
 )
 
@@ -51,6 +52,9 @@ func runTests(m *testing.M) (int, error) {
 		}
 	}
 	if err := findPrevious(); err != nil {
+		return 1, err
+	}
+	if _, err := podlab.StartJanitor(); err != nil {
 		return 1, err
 	}
 	// Isolation leaves no process or file behind, even after a panic or a timeout.

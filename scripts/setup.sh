@@ -106,17 +106,43 @@ need_containers() {
 need_kubernetes() {
   local program missing=() into=$tools/kubernetes
   PATH=$into/bin:$PATH
-  for program in kube-apiserver kube-controller-manager kube-scheduler kube-proxy kubeadm kubectl; do
+  for program in kube-apiserver kube-controller-manager kube-scheduler kube-proxy kubelet kubeadm kubectl; do
     command -v "$program" >/dev/null || missing+=("$program")
   done
   ((${#missing[@]})) || return 0
   if command -v micromamba >/dev/null; then
     echo "Installing Kubernetes 1.34 into $tools" >&2
-    micromamba create -q -y -p "$into" -c conda-forge kubernetes-server=1.34 kubernetes-client=1.34 >&2
+    micromamba create -q -y -p "$into" -c conda-forge kubernetes-{server,node,client}=1.34 >&2
     hash -r
     return
   fi
   local why="not on PATH: ${missing[*]}. Install them, or micromamba, which then gets them from conda-forge."
   [[ ${CI:-} != true ]] || die "$why"
   printf '\n*** SKIPPING THE TESTS WITH KUBERNETES: %s\n\n' "$why" >&2
+}
+
+# need_pods gets what a machine needs to run pods, beside need_containers and
+# need_kubernetes. containerd is unpacked into .tools: installing it would start it.
+need_pods() {
+  local into=$tools/pods
+  PATH=$into/usr/bin:$PATH:$tools/coredns/bin
+  if [[ ! -x $into/usr/lib/cni/bridge ]] && command -v apt-get >/dev/null; then
+    echo "Unpacking containerd and the CNI plug-ins into $tools" >&2
+    as_root apt-get update -qq >&2
+    mkdir -p "$into"
+    (cd "$into" && apt-get download -qq containerd containernetworking-plugins >&2 && for deb in *.deb; do dpkg-deb -x "$deb" . && rm "$deb"; done)
+  fi
+  if ! command -v coredns >/dev/null && command -v micromamba >/dev/null; then
+    echo "Installing CoreDNS into $tools" >&2
+    micromamba create -q -y -p "$tools/coredns" -c conda-forge coredns >&2
+  fi
+  hash -r
+}
+
+# need_older_kubernetes installs the version that the upgrade trial starts from.
+need_older_kubernetes() {
+  [[ -x $tools/kubernetes-1.33/bin/kubelet ]] && return
+  command -v micromamba >/dev/null || die "install micromamba, or put Kubernetes 1.33's programs in $tools/kubernetes-1.33/bin"
+  echo "Installing Kubernetes 1.33 into $tools" >&2
+  micromamba create -q -y -p "$tools/kubernetes-1.33" -c conda-forge kubernetes-{server,node}=1.33 >&2
 }

@@ -27,7 +27,7 @@ type machine struct {
 func boot(hostname, etc string) (*machine, error) {
 	m := &machine{jobs: make(chan func()), halted: make(chan struct{})}
 	ready := make(chan error)
-	onDisposableThread(func() {
+	OnDisposableThread(func() {
 		err := m.unshare(hostname, etc)
 		ready <- err
 		for err == nil {
@@ -42,8 +42,8 @@ func boot(hostname, etc string) (*machine, error) {
 	return m, <-ready
 }
 
-// onDisposableThread starts fn on a thread that ends when fn returns.
-func onDisposableThread(fn func()) {
+// OnDisposableThread starts fn on a thread that ends when fn returns, so fn may change its namespaces.
+func OnDisposableThread(fn func()) {
 	go func() {
 		runtime.LockOSThread()
 		if unix.Gettid() != unix.Getpid() {
@@ -53,7 +53,7 @@ func onDisposableThread(fn func()) {
 		// The main thread never ends. Keep it busy until another is taken.
 		defer runtime.UnlockOSThread()
 		taken := make(chan struct{})
-		onDisposableThread(func() { close(taken); fn() })
+		OnDisposableThread(func() { close(taken); fn() })
 		<-taken
 	}()
 }
