@@ -30,7 +30,7 @@ func TestExampleKubernetes(t *testing.T) {
 	kubelab.Need(t)
 	labtest.Need(t, "kubeadm")
 	h, ctx := prepare(t, plan{}), t.Context()
-	example, err := os.ReadFile("../examples/kubernetes/drover.yaml")
+	example, err := os.ReadFile("testdata/kubernetes-long.yaml")
 	must(t, err)
 	p, err := controlplane.Install(binary(), []*lab.Host{h.nodes[0].Host.Host, h.nodes[1].Host.Host, h.nodes[2].Host.Host}, h.client.Host,
 		func(string) string {

@@ -33,11 +33,13 @@ Run it once, and copy both files to every node.
 With --preset, the config is complete for one way to run Kubernetes:
   kubeadm, k3s  the API on a floating address, with its DNS name
   okd           the four balancers and the names that OKD and OpenShift need
-  kubernetes    drover runs the control plane; its certificates are written too`,
+  kubernetes    drover runs the whole cluster; its certificates are written too`,
 		Example: `  drover init
   drover init /etc/drover --nodes 192.0.2.11,192.0.2.12,192.0.2.13 \
     --address 192.0.2.100 --backend 192.0.2.21:80 --backend 192.0.2.22:80
-  drover init /etc/drover --preset kubeadm --address 192.0.2.100`,
+  drover init /etc/drover --preset kubeadm --address 192.0.2.100
+  drover init /etc/drover --preset kubernetes --nodes 192.0.2.11,192.0.2.12,192.0.2.13 \
+    --address 192.0.2.100 --pool 192.0.2.110-192.0.2.119`,
 		Args: cobra.MaximumNArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			dir := "."

@@ -23,6 +23,7 @@ func presetFlags(cmd *cobra.Command, p *config.Preset) {
 	flags.StringVar(&p.Domain, "domain", "internal", "with a preset: the API is named api.CLUSTER.`DOMAIN`")
 	flags.StringSliceVar(&p.Forward, "forward", nil, "with a preset: the `IP` of a name server for all other names")
 	flags.StringSliceVar(&p.Machines, "machine", nil, "with a preset: a `HOST` or NAME=IP of Kubernetes, if that is not on drover's nodes; may be repeated")
+	flags.StringSliceVar(&p.Pool, "pool", nil, "with the preset kubernetes: a `RANGE` of free IPs for Services of type LoadBalancer, as FIRST-LAST or a subnet")
 	flags.StringVar(&p.Scan, "scan", "", "with the preset okd: the `RANGE` in which its machines get their addresses")
 	flags.BoolVar(&p.Unverified, "unverified", false, "with --scan: trust every host in the range to be one of the machines")
 	flags.StringSliceVar(&p.Apps, "apps-address", nil, "with the preset okd: a free `IP` for *.apps (default: that of --address)")
@@ -30,7 +31,7 @@ func presetFlags(cmd *cobra.Command, p *config.Preset) {
 }
 
 func refusePresetFlags(cmd *cobra.Command) error {
-	for _, name := range []string{"domain", "forward", "machine", "scan", "unverified", "apps-address"} {
+	for _, name := range []string{"domain", "forward", "machine", "pool", "scan", "unverified", "apps-address"} {
 		if cmd.Flags().Changed(name) {
 			return usageError{fmt.Errorf("--%s needs --preset", name)}
 		}
@@ -47,7 +48,7 @@ func initPreset(w io.Writer, dir string, p config.Preset) error {
 	}
 	withCerts, certs := p.Kind == config.PresetKubernetes, kubepki.Request{
 		Cluster: strings.TrimSpace(p.Cluster), Hosts: append(phrase.Each(p.Address, bareIP), "api."+p.Zone()),
-		Services: netip.MustParsePrefix(kubeServices), Valid: kubeCertsDays * 24 * time.Hour,
+		Services: netip.MustParsePrefix(config.DefaultKubeServices), Valid: kubeCertsDays * 24 * time.Hour,
 	}
 	if withCerts && examples {
 		return usageError{errors.New("the preset kubernetes needs --address, which goes into its certificates")}
@@ -64,8 +65,8 @@ func initPreset(w io.Writer, dir string, p config.Preset) error {
 	}
 	var certsReport strings.Builder
 	if withCerts {
-		files = "both files and " + kubeCertsFolder + "/"
-		if err := ensureKubeCerts(&certsReport, filepath.Join(dir, kubeCertsFolder), certs); err != nil {
+		files = "both files and " + config.KubePKI + "/"
+		if err := ensureKubeCerts(&certsReport, filepath.Join(dir, config.KubePKI), certs); err != nil {
 			return errors.Join(err, os.Remove(filepath.Join(dir, initConfigName))) // so that init can be run again
 		}
 	}
@@ -102,5 +103,5 @@ func presetStep(p config.Preset) string {
 	case config.PresetOKD:
 		return fmt.Sprintf("Have your name server pass %s on to %s, then boot OKD's machines.", p.Zone(), ip)
 	}
-	return "When the services are ready: kubectl get --raw /readyz"
+	return "When the services are ready: kubectl --kubeconfig /etc/drover/pki/admin.conf get nodes"
 }

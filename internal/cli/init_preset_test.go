@@ -60,7 +60,7 @@ func TestPresetLetsMachinesWithPublicAddressesForward(t *testing.T) {
 
 func TestTheKubernetesExampleIsThePreset(t *testing.T) {
 	dir := t.TempDir()
-	args := []string{"init", dir, "--preset=kubernetes", "--cluster=k8s", "--nodes=198.51.100.11,198.51.100.12,198.51.100.13", "--address=198.51.100.100"}
+	args := []string{"init", dir, "--preset=kubernetes", "--cluster=k8s", "--nodes=198.51.100.11,198.51.100.12,198.51.100.13", "--address=198.51.100.100", "--pool=198.51.100.110-198.51.100.119"}
 	runOffline(t, 0, args...)
 	if readWritten(t, filepath.Join(dir, "drover.yaml")) != readWritten(t, "../../examples/kubernetes/drover.yaml") {
 		t.Errorf("examples/kubernetes/drover.yaml is not what this writes: drover %s", strings.Join(args, " "))
@@ -70,25 +70,29 @@ func TestTheKubernetesExampleIsThePreset(t *testing.T) {
 func TestPresetsWriteNothingForBadFlags(t *testing.T) {
 	t.Chdir(t.TempDir())
 	for flags, want := range map[string]string{
-		"--preset=kubadm":                                          `did you mean "kubeadm"`,
-		"--preset=":                                                "no preset is named",
-		"--preset=parts":                                           "no preset is named",
-		"--scan=192.0.2.0/25":                                      "needs --preset",
-		"--preset=k3s --scan=192.0.2.0/25":                         "only the preset okd",
-		"--preset=k3s --backend=:6443":                             "--machine",
-		"--preset=k3s --address=192.0.2.100/33":                    "prefix length from 1 to 32",
-		"--preset=k3s --machine=192.0.2.9:8443":                    "port",
-		"--preset=k3s --domain=a..b":                               "dns.zones",
-		"--preset=okd --machine=api=192.0.2.9":                     "api",
-		"--preset=okd --scan=192.0.2.0/25":                         "add --unverified",
-		"--preset=okd --unverified":                                "needs --scan",
-		"--preset=okd --machine=cp0.example":                       "not IP or NAME=IP",
-		"--preset=okd --scan=nonsense --unverified":                "expected a subnet",
-		"--preset=okd --scan=10.0.0.0/8 --unverified":              "1024",
-		"--preset=okd --forward=x}":                                "dns.forward",
-		"--preset=kubernetes":                                      "needs --address",
-		"--preset=kubernetes --address=192.0.2.100 --machine=m":    "takes no --machine",
-		"--preset=kubernetes --address=192.0.2.100 --cluster=my_k": "DNS name",
+		"--preset=kubadm":                                                  `did you mean "kubeadm"`,
+		"--preset=":                                                        "no preset is named",
+		"--preset=parts":                                                   "no preset is named",
+		"--scan=192.0.2.0/25":                                              "needs --preset",
+		"--preset=k3s --scan=192.0.2.0/25":                                 "only the preset okd",
+		"--preset=k3s --backend=:6443":                                     "--machine",
+		"--preset=k3s --address=192.0.2.100/33":                            "prefix length from 1 to 32",
+		"--preset=k3s --machine=192.0.2.9:8443":                            "port",
+		"--preset=k3s --domain=a..b":                                       "dns.zones",
+		"--preset=okd --machine=api=192.0.2.9":                             "api",
+		"--preset=okd --scan=192.0.2.0/25":                                 "add --unverified",
+		"--preset=okd --unverified":                                        "needs --scan",
+		"--preset=okd --machine=cp0.example":                               "not IP or NAME=IP",
+		"--preset=okd --scan=nonsense --unverified":                        "expected a subnet",
+		"--preset=okd --scan=10.0.0.0/8 --unverified":                      "1024",
+		"--preset=okd --forward=x}":                                        "dns.forward",
+		"--preset=k3s --pool=192.0.2.110":                                  "only the preset kubernetes",
+		"--preset=kubernetes --address=192.0.2.100 --pool=192.0.2.110-119": "expected an IP, a range",
+		"--preset=kubernetes --address=10.244.0.9":                         "overlaps the address api",
+		"--preset=kubernetes --address=2001:db8::100":                      "needs an IPv4 address",
+		"--preset=kubernetes":                                              "needs --address",
+		"--preset=kubernetes --address=192.0.2.100 --machine=m":            "takes no --machine",
+		"--preset=kubernetes --address=192.0.2.100 --cluster=my_k":         "DNS name",
 	} {
 		if _, stderr := runOffline(t, 2, append([]string{"init", "new"}, strings.Fields(flags)...)...); !strings.Contains(stderr, want) {
 			t.Errorf("%q: got %q, want %q", flags, stderr, want)

@@ -14,8 +14,8 @@ func TestKubeCertsGoesOnFromThePreset(t *testing.T) {
 	}{
 		{0, "--address=192.0.2.100", "nothing was written"},
 		{0, "--address=192.0.2.100,k8s.example", "Wrote apiserver.key, apiserver.crt into pki"},
-		{0, "--address=192.0.2.100 --renew", "Wrote 17 files"},
-		{2, "", "needs an address"},
+		{0, "--address=192.0.2.100 --renew", "Wrote 20 files"},
+		{0, "", "nothing was written"},
 		{2, "--address=192.0.2.100:6443", "leave out any scheme, port"},
 		{2, "--address=192.0.2.100 --days=0", "--days is from 1"},
 		{2, "--address=192.0.2.100 --service-range=10.96.0.0", "service-range"},
@@ -25,5 +25,6 @@ func TestKubeCertsGoesOnFromThePreset(t *testing.T) {
 			t.Errorf("%q: got %q, want %q", step.flags, stdout+stderr, step.want)
 		}
 	}
+	runOffline(t, 2, "kube", "certs", "empty")
 	runOffline(t, 0, "check", "drover.yaml")
 }

@@ -9,7 +9,7 @@ import (
 )
 
 func (d *decoder) balancers(v value) {
-	for _, e := range v.optional().entries("a map from names to balancers") {
+	for _, e := range withBuiltins(d.builtins.balancers, v.optional().entries("a map from names to balancers"), "balancer") {
 		d.cfg.Balancers = append(d.cfg.Balancers, d.balancer(e))
 	}
 }

@@ -17,6 +17,9 @@ type decoder struct {
 	lacking    bool    // a file that it names is missing
 	tracer     *tracer // only while the schema is made
 	stored     bool    // the bundle may be a revision of an earlier release
+	excerpt    bool    // the services are known, and their settings and files are not
+	unwritten  bool    // no file exists yet
+	builtins   builtins
 
 	// These remember what was written, for checks across sections.
 	secretAt    value

@@ -30,6 +30,8 @@ var (
 		"cluster", "secret_file", "network", "nodes", "port", "drain_timeout", "labels", "addresses", "kubernetes", "balancers", "dns",
 	}
 	excerptAddressKeys = []string{"ip", "interface", "where"}
+	// These are emptied, as flags may hold credentials.
+	excerptlessKubernetesKeys = []string{"apiserver", "controller_manager", "scheduler", "kubelet", "kube_proxy"}
 )
 
 // Excerpt takes that part from the bundle that c was parsed from.
@@ -48,6 +50,8 @@ func (c *Config) Excerpt(b Bundle, base string) (Excerpt, error) {
 				item.keep(excerptAddressKeys)
 			case section.Key == "kubernetes" && item.Key == "kubeconfig":
 				item.Text = "/nonexistent/kubeconfig" // which is allowed to be missing
+			case section.Key == "kubernetes" && slices.Contains(excerptlessKubernetesKeys, item.Key):
+				*item = setting{Key: item.Key}
 			}
 		}
 	}
@@ -65,6 +69,7 @@ func (e Excerpt) Parse(base string) (*Config, error) { return e.decode(base).res
 
 func (e Excerpt) decode(base string) *decoder {
 	d := bundleDecoder(Bundle{Name: e.Name, Files: e.Files, Bare: e.Bare}, base)
+	d.excerpt = true
 	for _, name := range slices.Sorted(maps.Keys(e.Ports)) {
 		d.cfg.Services = append(d.cfg.Services, Service{Name: name, Workload: Workload{Program: Program{Ports: e.Ports[name]}}})
 	}

@@ -55,7 +55,7 @@ func servedBy(c *Config) served {
 	}
 	if c.Kubernetes != nil {
 		s.Kubernetes = *c.Kubernetes
-		s.Kubernetes.Kubeconfig = nil
+		s.Kubernetes.Kubeconfig, s.Kubernetes.Cluster = nil, nil
 	}
 	return s
 }

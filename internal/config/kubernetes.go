@@ -19,6 +19,8 @@ type Kubernetes struct {
 	Via       Via
 	Interface string // as in Address
 	Where     Selector
+
+	Cluster *KubeCluster // nil: something else runs Kubernetes
 }
 
 // Via is the way from a Service's address to its pods.

@@ -17,8 +17,8 @@ func (d *decoder) kubernetes(v value) {
 	if v = v.optional(); !v.given() {
 		return
 	}
-	f := v.fields("a map with kubeconfig")
-	k := &Kubernetes{Kubeconfig: f.require("kubeconfig").kubeconfig(), Class: "drover"}
+	f := v.fields("a map with api or kubeconfig")
+	k := &Kubernetes{Kubeconfig: f.get("kubeconfig").kubeconfig(), Class: "drover"}
 	d.cfg.Kubernetes = k
 	k.Context, _ = f.get("context").scalar("the name of a context in the kubeconfig")
 	k.Spread = f.get("spread").boolean(true)
@@ -36,7 +36,13 @@ func (d *decoder) kubernetes(v value) {
 			at.warnf("has no effect: without a pool, no Service is served")
 		}
 	}
-	f.done()
+	k.Cluster = f.kubeCluster(k)
+	if k.Kubeconfig == nil && k.Cluster != nil && !d.excerpt && !d.unwritten {
+		k.Kubeconfig, _ = d.bundled(kubeFile(kubeconfigName), MaxFileSize) // its lack has been reported
+	}
+	if f.done() && k.Cluster == nil && !f.peek("kubeconfig").given() {
+		f.errorf(`the key "kubeconfig" is missing, or "api" for a cluster that drover runs`)
+	}
 }
 
 // kubeconfig may name a file that is missing: an installer often writes it only

@@ -18,7 +18,7 @@ const (
 	PresetKubeadm    = "kubeadm"
 	PresetK3s        = "k3s"
 	PresetOKD        = "okd"
-	PresetKubernetes = "kubernetes" // drover runs the control plane
+	PresetKubernetes = "kubernetes" // drover runs all of it
 )
 
 // Presets lists them.
@@ -38,6 +38,7 @@ type Preset struct {
 	// Unverified is the user's word that every host in Scan is one of the machines.
 	Unverified bool
 	Forward    []string // name servers for all other names
+	Pool       []string // for Services of type LoadBalancer
 }
 
 // Zone is the DNS zone of the cluster's names.
@@ -66,7 +67,6 @@ type presetView struct {
 	Preset
 	NodeList, AppsName string
 	Hosts              []presetHost
-	OnlyTyped          bool // leave out what names files, and has nothing that the user typed
 }
 
 type presetHost struct{ Name, Address string }
@@ -81,7 +81,7 @@ func (p Preset) Text() ([]byte, error) {
 	if err := p.check(); err != nil {
 		return nil, err
 	}
-	view := presetView{Preset: p, NodeList: p.nodeList(), AppsName: "api", OnlyTyped: true}
+	view := presetView{Preset: p, NodeList: p.nodeList(), AppsName: "api"}
 	if len(p.Apps) > 0 {
 		view.AppsName = "apps"
 	}
@@ -99,8 +99,7 @@ func (p Preset) Text() ([]byte, error) {
 	if err = cmp.Or(err, checkStarter(text)); err != nil {
 		return nil, err
 	}
-	view.OnlyTyped = false
-	return view.render()
+	return text, nil
 }
 
 func (p Preset) check() error {
@@ -113,6 +112,8 @@ func (p Preset) check() error {
 		return errors.New("only the preset okd takes --apps-address and --scan")
 	case p.Kind == PresetKubernetes && len(p.Machines) > 0:
 		return errors.New("the preset kubernetes runs on drover's own nodes, and takes no --machine")
+	case p.Kind != PresetKubernetes && len(p.Pool) > 0:
+		return errors.New("only the preset kubernetes takes --pool")
 	case p.Scan != "" && !p.Unverified:
 		return errors.New("any host in the range of --scan can get clients, and fetch the machines' secrets from port 22623; " +
 			"list the machines with --machine, or add --unverified if the range holds nothing else")

@@ -46,7 +46,7 @@ func (v value) sighted(note func(*sightings)) {
 // have any value in the schema.
 var settings = []map[string]string{
 	{},
-	{"mode": "http", "https": "/", "image": "image", "service": "web", "client_ca": "file"},
+	{"mode": "http", "https": "/", "image": "image", "service": "web", "client_ca": "file", "api": "api"},
 	{"tcp": "1", "command": "program", "scan": "192.0.2.0/30", "version": "3"},
 	{"dns": "true", "network": "bridge", "version": "2"},
 	{"mysql": "user"},

@@ -36,6 +36,9 @@ type Service struct {
 	// MinReady is how long a new version must stay ready to prove itself.
 	MinReady time.Duration
 
+	// Follows names the services whose Versioned programs must never be older than its own.
+	Follows []string
+
 	Canary Canary
 	// Held says that this version has not been promoted from its Canary.
 	Held bool
@@ -61,6 +64,8 @@ type Workload struct {
 	Logs     LogLimits `json:"logs"`
 	Login    *Login    `json:"login,omitempty"`
 	Patience Patience  `json:"patience,omitzero"`
+	// Versioned is the program whose --version orders the rollouts of services that follow each other.
+	Versioned string `json:"versioned,omitempty"`
 }
 
 // Program is the part of a service that cannot change without a restart. Its

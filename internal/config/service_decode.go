@@ -14,7 +14,7 @@ import (
 const maxReplicas = 10_000
 
 func (d *decoder) services(v value) {
-	entries := v.optional().entries("a map from names to services")
+	entries := withBuiltins(d.builtins.services, v.optional().entries("a map from names to services"), "service")
 	var names []string
 	for _, e := range entries {
 		if slices.ContainsFunc(names, func(name string) bool { return strings.EqualFold(name, e.key) }) {
@@ -28,6 +28,7 @@ func (d *decoder) services(v value) {
 		s := Service{Name: e.keyName()}
 		with[s.Name] = f.placement(&s, names)
 		s.Workload = f.workload()
+		f.follow(&s)
 		s.Patience = f.get("restart_after").patience(s.ReadyTimeout)
 		s.Canary = f.get("canary").canary(s)
 		if f.done() && f.index("command") < 0 && f.index("image") < 0 {

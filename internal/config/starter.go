@@ -51,6 +51,7 @@ secret_file: %s
 
 func checkStarter(text []byte) error {
 	d := newDecoder("", "/")
+	d.unwritten = true
 	d.decode(text)
 	if d.errs.count == 0 {
 		return nil

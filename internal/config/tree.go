@@ -20,7 +20,8 @@ const (
 	scalarNode
 	listNode
 	mapNode
-	brokenNode // already reported
+	brokenNode  // already reported
+	contentNode // a file's content in place of its name, which only drover writes
 )
 
 // node is YAML with its aliases and merge keys resolved. A scalar stays text:
@@ -28,6 +29,7 @@ const (
 type node struct {
 	kind    nodeKind
 	text    string
+	plain   bool    // the text has no quotes
 	entries []entry // of a list or a map
 	// These measure the node as if every alias in it were written out.
 	count, bytes, depth int
@@ -121,7 +123,7 @@ func (b *treeBuilder) scalar(n ast.Node, text, path string) *node {
 	case plain && strings.Contains(strings.TrimSpace(tk.Origin), "\t"): // the library would drop it
 		return b.broken(n, path, "this value has a tab inside; use a space, or put it in quotes")
 	}
-	return &node{kind: scalarNode, text: text, bytes: len(text)}
+	return &node{kind: scalarNode, text: text, plain: plain, bytes: len(text)}
 }
 
 func (b *treeBuilder) mapping(n *ast.MappingNode, path string) *node {

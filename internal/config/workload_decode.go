@@ -147,7 +147,11 @@ func (v value) replicaFiles(container bool) (files map[string][]byte) {
 		if !ok {
 			continue
 		}
-		if file := e.file(); file != nil {
+		file := &File{Data: []byte(e.node.text)}
+		if !e.is(contentNode) {
+			file = e.file()
+		}
+		if file != nil {
 			if files == nil {
 				files = map[string][]byte{}
 			}

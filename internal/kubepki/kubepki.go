@@ -9,15 +9,11 @@ import (
 	"fmt"
 	"net/netip"
 	"regexp"
+	"slices"
 	"strings"
 	"time"
-)
 
-const (
-	// Port is where the API is served, on the floating address and on each node.
-	Port = 6443
-	// LocalPort is each node's balancer on loopback, which needs no floating address.
-	LocalPort = 7443
+	"drover/internal/config"
 )
 
 // Request describes a control plane.
@@ -27,6 +23,7 @@ type Request struct {
 	Services netip.Prefix // the API server's --service-cluster-ip-range
 	Valid    time.Duration
 	Renew    bool // replace also the certificates that are still good
+	Encrypt  bool // have a folder that OnlyDecrypts encrypt too
 }
 
 var dnsName = regexp.MustCompile(`^(?i)[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?(\.[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?)*$`)
@@ -63,7 +60,8 @@ type leaf struct {
 }
 
 const (
-	clusterCA = "ca"
+	droverUser = "drover"
+	clusterCA  = "ca"
 	// The API server believes any user name that a client of this authority states.
 	frontProxyCA = "front-proxy-ca"
 )
@@ -72,11 +70,12 @@ func (r Request) leaves() []leaf {
 	user := func(name string, groups ...string) pkix.Name {
 		return pkix.Name{CommonName: name, Organization: groups}
 	}
-	local := hostPort("127.0.0.1", LocalPort)
+	const local = config.KubeLocalAPI
 	hosts := append([]string{
 		"kubernetes", "kubernetes.default", "kubernetes.default.svc", "kubernetes.default.svc.cluster.local", "localhost",
 		"127.0.0.1", "::1", r.serviceIP().String(),
 	}, r.Hosts...)
+	hosts = slices.Compact(slices.Sorted(slices.Values(hosts)))
 	return []leaf{
 		{file: "apiserver", authority: clusterCA, subject: user("kube-apiserver"), hosts: hosts},
 		{file: "apiserver-kubelet-client", authority: clusterCA, subject: user("kube-apiserver-kubelet-client", "system:masters")},
@@ -84,13 +83,14 @@ func (r Request) leaves() []leaf {
 		{file: "check", authority: clusterCA, subject: user("drover:check")}, // any user may read /readyz
 		{file: "controller-manager", authority: clusterCA, subject: user("system:kube-controller-manager"), server: local},
 		{file: "scheduler", authority: clusterCA, subject: user("system:kube-scheduler"), server: local},
-		{file: "admin", authority: clusterCA, subject: user("kubernetes-admin", "system:masters"), server: hostPort(r.Hosts[0], Port)},
+		{file: droverUser, authority: clusterCA, subject: user("drover", "system:masters"), server: local},
+		{file: "admin", authority: clusterCA, subject: user("kubernetes-admin", "system:masters"), server: hostPort(r.Hosts[0], config.KubeAPIPort)},
 	}
 }
 
 // Ensure makes what the folder lacks, and replaces the certificates that no longer
-// fit the request or are near their end. It never replaces an authority or the key
-// of the service accounts, and writes nothing unless it can use all that is there.
+// fit the request or are near their end. It never replaces an authority, or the key
+// of the service accounts or the Secrets, and writes nothing unless it can use all that is there.
 // It returns the names of the files that it wrote.
 func Ensure(dir string, r Request, now time.Time) ([]string, error) {
 	if err := r.Check(); err != nil {
@@ -104,6 +104,9 @@ func Ensure(dir string, r Request, now time.Time) ([]string, error) {
 			return nil, err
 		}
 		authorities[name] = authority
+	}
+	if err := f.encryption(r.Encrypt); err != nil {
+		return nil, err
 	}
 	if err := f.signingKey(); err != nil {
 		return nil, err

@@ -48,7 +48,7 @@ func folderOf(t *testing.T, files map[string]string) string {
 func TestANewFolder(t *testing.T) {
 	dir, r := filepath.Join(t.TempDir(), "pki"), request("2001:db8::100", "API.lab.example")
 	for _, name := range must(Ensure(dir, r, time.Now())) {
-		secret := strings.Contains(contents(dir)[name], "PRIVATE KEY") || filepath.Ext(name) == ".conf"
+		secret := strings.Contains(contents(dir)[name], "PRIVATE KEY") || filepath.Ext(name) == ".conf" || name == encryptionFile
 		if mode := must(os.Stat(filepath.Join(dir, name))).Mode(); secret != (mode == 0o600) {
 			t.Errorf("%s has mode %v", name, mode)
 		}
@@ -80,7 +80,7 @@ func TestOnlyWhatNoLongerFitsIsReplaced(t *testing.T) {
 	must(Ensure(dir, r, now))
 	made := contents(dir)
 	leaves := slices.DeleteFunc(slices.Sorted(maps.Keys(made)), func(name string) bool {
-		return strings.Contains(name, "ca.") || strings.HasPrefix(name, "sa.")
+		return strings.Contains(name, "ca.") || strings.HasPrefix(name, "sa.") || name == encryptionFile
 	})
 	edited, holed := map[string]string{}, maps.Clone(made)
 	for name, text := range made {
@@ -105,7 +105,7 @@ func TestOnlyWhatNoLongerFitsIsReplaced(t *testing.T) {
 		"one more name":    {made, request("192.0.2.100", "api.example"), 0, []string{"apiserver.crt", "apiserver.key"}},
 		"another address":  {made, request("192.0.2.101"), 0, []string{"admin.conf", "apiserver.crt", "apiserver.key"}},
 		"damaged":          {holed, r, 0, []string{"check.crt", "check.key", "sa.pub"}},
-		"saved on Windows": {edited, r, 0, []string{"admin.conf", "controller-manager.conf", "scheduler.conf"}},
+		"saved on Windows": {edited, r, 0, []string{"admin.conf", "controller-manager.conf", "drover.conf", "scheduler.conf"}},
 	} {
 		if written := must(Ensure(folderOf(t, c.files), c.r, now.Add(c.later))); !slices.Equal(slices.Sorted(slices.Values(written)), c.want) {
 			t.Errorf("%s: wrote %v, want %v", name, written, c.want)
@@ -117,6 +117,7 @@ func TestOnlyWhatNoLongerFitsIsReplaced(t *testing.T) {
 		"ca.crt: no such file":     func(f map[string]string) { delete(f, "front-proxy-ca.crt"); delete(f, "front-proxy-ca.key") },
 		"does not match":           func(f map[string]string) { f["ca.key"] = f["admin.key"] },
 		"not an authority's":       func(f map[string]string) { f["ca.crt"], f["ca.key"] = f["admin.crt"], f["admin.key"] },
+		"no Secret can be read":    func(f map[string]string) { delete(f, encryptionFile) },
 		"sa.key: no such file":     func(f map[string]string) { delete(f, "sa.key") },
 		"tokens of all service ac": func(f map[string]string) { f["sa.key"] = "" },
 	} {

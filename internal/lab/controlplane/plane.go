@@ -29,8 +29,11 @@ type Plane struct {
 	config string
 }
 
+// runsIt is the line of the preset after which its other keys go.
+const runsIt = "  api: api\n"
+
 // Install runs `drover init --preset kubernetes` for the nodes, and gives each the
-// result, with its config passed through edit. It starts nothing.
+// result, with no kubelet and its config passed through edit. It starts nothing.
 func Install(binary string, nodes []*lab.Host, client *lab.Host, edit func(config string) string) (*Plane, error) {
 	ips := phrase.Each(nodes, func(host *lab.Host) string { return host.IP().String() })
 	dir := filepath.Join(client.Dir(), "k8s")
@@ -44,7 +47,7 @@ func Install(binary string, nodes []*lab.Host, client *lab.Host, edit func(confi
 	if err := errors.Join(err, unread); err != nil {
 		return nil, err
 	}
-	p := &Plane{Client: client, config: edit(string(config))}
+	p := &Plane{Client: client, config: edit(strings.Replace(string(config), runsIt, runsIt+"  kubelet: off\n", 1))}
 	for _, host := range nodes {
 		n, err := cluster.Install(host, binary, p.config, string(secret))
 		if err := errors.Join(err, os.CopyFS(filepath.Join(host.Dir(), "pki"), os.DirFS(filepath.Join(dir, "pki")))); err != nil {
@@ -120,6 +123,7 @@ func (p *Plane) Roll(ctx context.Context) error {
 	const program = "      - kube-apiserver\n"
 	p.config = strings.Replace(p.config, program, program+"      - --event-ttl=2h\n", 1)
 	p.config = strings.Replace(p.config, "  apiserver:\n    replicas:", "  apiserver:\n    min_ready: 1s\n    replicas:", 1)
+	p.config = strings.Replace(p.config, runsIt, runsIt+"  apiserver: {flags: {event-ttl: 2h}}\n", 1)
 	n := p.Nodes[0]
 	if err := n.Configure(p.config); err != nil {
 		return err
