@@ -22,7 +22,6 @@ const (
 	// ownCost repeats the deletion cost that drover wrote on a pod, to tell it
 	// from anybody else's.
 	ownCost            = "drover/deletion-cost"
-	safeToEvict        = "cluster-autoscaler.kubernetes.io/safe-to-evict"
 	deploymentRevision = "deployment.kubernetes.io/revision"
 
 	maxKeys = 8

@@ -12,6 +12,8 @@ import (
 	resources "k8s.io/component-helpers/resource"
 	scheduling "k8s.io/component-helpers/scheduling/corev1"
 	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
+
+	"drover/internal/kube"
 )
 
 // A rule says why a node would not get a pod's replacement, or nothing. Reasons
@@ -40,7 +42,7 @@ func pinned(w *workload) string {
 	}
 	for _, pod := range w.pods {
 		switch scheduler := pod.Spec.SchedulerName; {
-		case pod.Annotations[safeToEvict] == "false":
+		case pod.Annotations[kube.SafeToEvict] == "false":
 			return pod.Name + " is marked as not safe to evict"
 		case scheduler != "" && scheduler != corev1.DefaultSchedulerName:
 			return "its pods have a scheduler of their own"
@@ -48,6 +50,8 @@ func pinned(w *workload) string {
 			return "its pods claim devices"
 		case slices.ContainsFunc(pod.Spec.Volumes, mayBeLocal):
 			return "its pods have volumes that may not follow them"
+		case kube.LosesData(pod):
+			return "its pods would lose an emptyDir, and lack the annotation " + kube.EvictEmptyDir + `: "true"`
 		}
 	}
 	return ""

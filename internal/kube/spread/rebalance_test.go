@@ -11,6 +11,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"drover/internal/kube"
 )
 
 func TestSkewEndsInTheFewestMoves(t *testing.T) {
@@ -61,6 +63,7 @@ func TestNothingIsEvictedWhereNoBetterNodeFits(t *testing.T) {
 		w.node("b1").Spec.Taints = []corev1.Taint{{Key: key, Effect: corev1.TaintEffectNoSchedule}}
 	}
 	const moves, silent = "moves", "silent"
+	emptyDir := []corev1.Volume{{VolumeSource: corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{}}}}
 	for _, c := range []struct {
 		name, want string
 		arrange    func(*world)
@@ -120,7 +123,11 @@ func TestNothingIsEvictedWhereNoBetterNodeFits(t *testing.T) {
 		{"has a claim", "volumes that may not follow", func(w *world) {
 			w.pods[0].Spec.Volumes = []corev1.Volume{{VolumeSource: corev1.VolumeSource{PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{}}}}
 		}},
-		{"not safe", "not safe to evict", func(w *world) { w.pods[0].Annotations[safeToEvict] = "false" }},
+		{"has an emptyDir", "would lose an emptyDir", func(w *world) { w.pods[1].Spec.Volumes = emptyDir }},
+		{"can do without its emptyDir", moves, func(w *world) {
+			w.each(func(pod *corev1.Pod) { pod.Spec.Volumes, pod.Annotations[kube.EvictEmptyDir] = emptyDir, "true" })
+		}},
+		{"not safe", "not safe to evict", func(w *world) { w.pods[0].Annotations[kube.SafeToEvict] = "false" }},
 		{"other scheduler", "scheduler of their own", func(w *world) { w.pods[0].Spec.SchedulerName = "volcano" }},
 		{"costs only", silent, func(w *world) { w.deployments[0].Annotations[RebalanceAnnotation] = "false" }},
 		{"a mistyped refusal", silent, func(w *world) { w.deployments[0].Annotations[RebalanceAnnotation] = "off" }},

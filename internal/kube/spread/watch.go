@@ -65,7 +65,7 @@ func (m *mirrors) objects() objects {
 
 func trimAnnotations(meta *metav1.ObjectMeta) {
 	maps.DeleteFunc(meta.Annotations, func(key, _ string) bool {
-		return !strings.HasPrefix(key, "drover/") && key != corev1.PodDeletionCost && key != safeToEvict && key != deploymentRevision
+		return !strings.HasPrefix(key, "drover/") && key != corev1.PodDeletionCost && key != kube.SafeToEvict && key != deploymentRevision
 	})
 }
 
@@ -82,7 +82,7 @@ func trimPod(pod *corev1.Pod) {
 			containers[i] = corev1.Container{Ports: c.Ports, Resources: corev1.ResourceRequirements{Requests: c.Resources.Requests}, RestartPolicy: c.RestartPolicy}
 		}
 	}
-	pod.Spec.Volumes = slices.DeleteFunc(pod.Spec.Volumes, func(v corev1.Volume) bool { return !mayBeLocal(v) })
+	pod.Spec.Volumes = slices.DeleteFunc(pod.Spec.Volumes, func(v corev1.Volume) bool { return !mayBeLocal(v) && v.EmptyDir == nil })
 	pod.Spec.EphemeralContainers = nil
 	pod.Status = corev1.PodStatus{Phase: pod.Status.Phase, Conditions: pod.Status.Conditions}
 }
