@@ -303,7 +303,7 @@ func (m *Manager) state(now time.Time, f *float) State {
 		return state
 	}
 	l := f.sites[0].link
-	state.Interface, state.Index, state.Bridge, state.Via = l.name, l.index, l.bridge, election.Via{MAC: l.mac}
+	state.Interface, state.Index, state.Via = l.name, l.index, election.Via{MAC: l.mac}
 	state.Via.V4, state.Via.V6 = l.sources(f.want.IPs)
 	if r := f.want.VRRP; r != nil {
 		if l, err := named(m.links, cmp.Or(r.Interface, l.name)); err == nil {

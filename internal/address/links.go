@@ -22,7 +22,6 @@ type hostInterface struct {
 	mac      [6]byte
 	mtu      int
 	ethernet bool // it uses ARP and NDP
-	bridge   bool
 	up       bool // with a carrier
 	own      []netip.Prefix
 	floating []assigned
@@ -69,7 +68,7 @@ func scanLinks(h *netlink.Handle, isFloating func(netip.Addr) bool) ([]*hostInte
 			continue
 		}
 		const running = unix.IFF_UP | unix.IFF_LOWER_UP
-		l := &hostInterface{index: attrs.Index, name: attrs.Name, mtu: attrs.MTU, up: attrs.RawFlags&running == running, bridge: f.Type() == "bridge"}
+		l := &hostInterface{index: attrs.Index, name: attrs.Name, mtu: attrs.MTU, up: attrs.RawFlags&running == running}
 		if len(attrs.HardwareAddr) == len(l.mac) && attrs.RawFlags&unix.IFF_NOARP == 0 {
 			l.mac, l.ethernet = [6]byte(attrs.HardwareAddr), true
 		}

@@ -86,7 +86,6 @@ type State struct {
 	Interface string
 	Index     int
 	Via       election.Via
-	Bridge    bool // the interface is a bridge
 	Adverts   Adverts
 
 	Applied     Stage // what the kernel reflects

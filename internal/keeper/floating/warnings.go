@@ -2,14 +2,11 @@ package floating
 
 import (
 	"fmt"
-	"net/netip"
-	"os"
 	"slices"
 	"strings"
 	"time"
 
 	"drover/internal/election"
-	"drover/internal/netfilter"
 	"drover/internal/notice"
 )
 
@@ -55,10 +52,6 @@ func (l *Loop) addressWarnings(e *entry, v election.View) (warnings notice.Warni
 	if state.Misrouted != "" {
 		warnings.Add(notice.AddressMisrouted, "%s", state.Misrouted)
 	}
-	shared := func(s netfilter.Share) bool { return slices.Contains(e.IPs, s.Floating.Addr()) }
-	if state.Bridge && slices.ContainsFunc(l.plan.Shares, shared) && bridgesAreFiltered(e.IPs[0]) {
-		warnings.Add(notice.SharingOnBridge, "%s is a bridge and br_netfilter is on, so a shared port of %s is not balanced", state.Interface, e.Name)
-	}
 	return append(warnings, e.standing.Warnings...)
 }
 
@@ -91,13 +84,4 @@ func (l *Loop) moveWarnings(e *entry, v election.View) (warnings notice.Warnings
 		warnings.Add(notice.TwoHolders, "hears two nodes that hold %s", e.Name)
 	}
 	return warnings
-}
-
-func bridgesAreFiltered(ip netip.Addr) bool {
-	setting := "/proc/sys/net/bridge/bridge-nf-call-iptables"
-	if ip.Is6() {
-		setting = "/proc/sys/net/bridge/bridge-nf-call-ip6tables"
-	}
-	value, err := os.ReadFile(setting)
-	return err == nil && strings.TrimSpace(string(value)) == "1"
 }

@@ -121,7 +121,7 @@ func (s *Supervisor) Warnings() (warnings notice.Warnings) {
 		warnings.Add(notice.SelfCheckBlocked,
 			"cannot check its worker from TCP port %d on loopback, so a stuck one would go unnoticed: %v", s.selfCheck.Port, err)
 	}
-	warnings = slices.Concat(warnings, s.warnings, s.nat.warnings(), s.firewall.warnings())
+	warnings = slices.Concat(warnings, s.warnings, s.nat.warnings(), s.firewall.warnings(), bridgeWarnings(s.lookupFailure, s.sockets))
 	for _, l := range s.listens {
 		if err := s.unbound[l]; err != nil {
 			warnings = append(warnings, notice.ListenFailed.Warn("%v", err).About(l.Describe()))

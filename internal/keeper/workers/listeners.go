@@ -47,7 +47,9 @@ func (s *Supervisor) openSockets() {
 		}
 	}
 	s.spare, s.synced = append(s.spare, old...), s.synced && len(old) == 0
+	lookupFailure := s.lookup.add(sockets)
 	s.mu.Lock()
+	s.lookupFailure = lookupFailure
 	changed := !s.synced || len(unbound)+len(failed) > 0 || !slices.Equal(listens, s.listens)
 	s.sockets, s.unbound = sockets, unbound
 	s.listens, s.follows = listens, follows

@@ -58,6 +58,7 @@ type Supervisor struct {
 	synced    bool     // the current worker has the config and the sockets
 	excerpted string   // the digest of the bundle that the setup is from
 	spare     []Socket // no longer wanted, but it may still accept on them
+	lookup    lookup
 
 	mu      sync.Mutex // guards the rest, and is never held for long
 	cfg     *config.Config
@@ -78,6 +79,8 @@ type Supervisor struct {
 	listens  []config.Listen // what is wanted, bound or not
 	follows  bool            // they depend on the host's addresses
 	warnings notice.Warnings // the current worker's own
+
+	lookupFailure error
 }
 
 // NewSupervisor returns a supervisor that continues from a handoff, or starts

@@ -25,6 +25,7 @@ type Handoff struct {
 	Sockets   []Socket         `json:"sockets"`
 	Workers   []Child          `json:"workers"` // the current one first
 	Locker    *kernel.Locker   `json:"locker,omitempty"`
+	Lookup    int              `json:"lookup,omitempty"`
 }
 
 // Child is a running worker.
@@ -45,6 +46,9 @@ func (h *Handoff) FDs() []int {
 	}
 	if h.Locker != nil {
 		fds = append(fds, int(*h.Locker))
+	}
+	if h.Lookup != 0 {
+		fds = append(fds, h.Lookup)
 	}
 	return fds
 }
@@ -130,7 +134,7 @@ func (s *Supervisor) Suspend(exec func(*Handoff) error) error {
 	defer s.work.Unlock()
 	workers := s.workers()
 	s.mu.Lock()
-	h := &Handoff{Locker: &s.locker, SelfCheck: s.selfCheck, Private: s.private, Sockets: slices.Clone(s.sockets)}
+	h := &Handoff{Locker: &s.locker, SelfCheck: s.selfCheck, Private: s.private, Sockets: slices.Clone(s.sockets), Lookup: s.lookup.fd()}
 	serving := len(workers) > 0 && workers[0] == s.current
 	s.mu.Unlock()
 	if !serving {
@@ -159,6 +163,7 @@ func (s *Supervisor) Suspend(exec func(*Handoff) error) error {
 
 func (s *Supervisor) inherit(h *Handoff) error {
 	s.selfCheck, s.private, s.sockets = h.SelfCheck, h.Private, h.Sockets
+	s.lookup.inherited = h.Lookup
 	for i, w := range h.Workers {
 		running, err := os.FindProcess(w.PID)
 		if err != nil {
