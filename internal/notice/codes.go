@@ -34,7 +34,7 @@ var (
 	AddressInUse       = warning("address-in-use", SeverityProblem, "Find that machine by its MAC, and take the IP from it.")
 	AcquireFailed      = warning("acquire-failed", SeverityProblem, "Read its output in the warning.", inMessage, alsoEvent)
 	PacketFilter       = warning("packet-filter", SeverityWarning, "Give drover `CAP_NET_ADMIN` and a kernel with nftables.")
-	SharingOnBridge    = warning("sharing-on-bridge", SeverityWarning, "Give drover CAP_BPF and Linux 5.9 or later, or use another port.")
+	SharingOnBridge    = warning("sharing-on-bridge", SeverityWarning, "Give drover `CAP_BPF` and Linux 5.9 or later, or use another port.")
 	VRRPMismatch       = warning("vrrp-mismatch", SeverityProblem, "Make that router's settings and the address's agree.")
 	VRRPCollision      = warning("vrrp-collision", SeverityWarning, "Give one of the two another ID.", inMessage)
 	VRRPLink           = warning("vrrp-link", SeverityWarning, "Check that the interface is up with an address of its own, and that drover has `CAP_NET_RAW`.")
