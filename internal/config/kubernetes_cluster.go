@@ -1,7 +1,9 @@
 package config
 
 import (
+	"cmp"
 	"encoding/json"
+	"fmt"
 	"maps"
 	"net/netip"
 	"path/filepath"
@@ -53,6 +55,13 @@ type Kubelet struct {
 	Config json.RawMessage `json:",omitempty"` // fields of a KubeletConfiguration; null removes one
 }
 
+// RuntimeEndpoint is the container runtime's socket, or "" if the config names none.
+func (k *Kubelet) RuntimeEndpoint() string {
+	var fields struct{ ContainerRuntimeEndpoint string }
+	_ = json.Unmarshal(k.Config, &fields) // the kubelet judges its config
+	return cmp.Or(k.Flags.Last("container-runtime-endpoint"), fields.ContainerRuntimeEndpoint)
+}
+
 // KubeProxy is what the config says of kube-proxy. It has no defaults.
 type KubeProxy struct {
 	Flags Flags
@@ -64,6 +73,22 @@ func (c *Config) KubeCluster() *KubeCluster {
 		return nil
 	}
 	return c.Kubernetes.Cluster
+}
+
+// Hazard says what a running cluster would lose by becoming next, or is "". Either may be nil.
+func (c *KubeCluster) Hazard(next *KubeCluster) string {
+	switch {
+	case c == nil || next == nil:
+	case !covers(next.Pods, c.Pods):
+		return fmt.Sprintf("Kubernetes' nodes keep their parts of %s for good, so the range of pods can only grow", c.Pods)
+	case next.Services != c.Services:
+		return fmt.Sprintf("Kubernetes' Services keep their addresses in %s, so their range cannot change", c.Services)
+	}
+	return ""
+}
+
+func covers(wide, narrow netip.Prefix) bool {
+	return wide.Bits() <= narrow.Bits() && wide.Contains(narrow.Addr())
 }
 
 // Program is the command for one of Kubernetes' programs.

@@ -1,6 +1,7 @@
 package keeper
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"path/filepath"
@@ -85,6 +86,10 @@ func (h revisionHost) Try(cfg *config.Config) revisions.Verdict {
 	self := h.mesh.Self()
 	labels := revisions.Relabel(self, h.running().written, cfg)
 	verdict := revisions.Verdict{Node: self.Name, Unfit: floating.Ineligible(cfg, labels, h.opts.NoExec)}
+	ctx, cancel := context.WithTimeout(context.Background(), sendWithin/2)
+	defer cancel()
+	verdict.Refusal, verdict.Failure = h.services.Vet(ctx, cfg, labels)
+	verdict.Failure = cmp.Or(verdict.Failure, h.running().written.KubeCluster().Hazard(cfg.KubeCluster()))
 	if err := h.workers.TryListeners(cfg); err != nil {
 		verdict.Failure = strings.ReplaceAll(err.Error(), "\n", "; ")
 	}

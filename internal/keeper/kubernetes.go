@@ -10,6 +10,7 @@ import (
 	"drover/internal/keeper/kubelink"
 	"drover/internal/kube/agent"
 	"drover/internal/kube/lb"
+	"drover/internal/kube/plane"
 	"drover/internal/notice"
 )
 
@@ -42,7 +43,22 @@ func (n *node) kubernetesWorld(ctx context.Context) (cluster agent.Cluster, own 
 			cluster.Held = append(cluster.Held, a.IPs...)
 		}
 	}
+	cluster.Processes = n.electedProcesses(ctx)
 	return cluster, n.mesh.Self().Addr, err
+}
+
+// electedProcesses leaves out what it cannot tell, and those leases then run out by themselves.
+func (n *node) electedProcesses(ctx context.Context) map[string]plane.Processes {
+	if n.running().written.KubeCluster() == nil {
+		return nil
+	}
+	all := map[string]plane.Processes{}
+	for _, service := range agent.Elected() {
+		if pids, err := n.services.Processes(ctx, service); err == nil {
+			all[service] = pids
+		}
+	}
+	return all
 }
 
 func (n *node) serveKubernetes(ctx context.Context, snapshot lb.Snapshot) error {

@@ -291,7 +291,7 @@ func (n *node) leave(ctx context.Context) {
 	if err := n.loop.Leave(ctx); err != nil {
 		n.log.Warn("stopping before all connections have ended")
 	}
-	n.workers.WindDown(draining, cfg.Addresses)
+	n.workers.WindDown(draining, cfg)
 }
 
 func (n *node) runWorkers(ctx context.Context) error {

@@ -31,7 +31,7 @@ func (f *folder) encryption(begin bool) error {
 			f.put(encryptionFile, fmt.Append(nil, encryptionHead, string(rest), plainProvider), private)
 		}
 	case f.has(droverUser + ".crt"): // the two are made together
-		return fmt.Errorf("%s is missing, and without its key no Secret can be read; restore it from another node, or with `drover config`", f.path(encryptionFile))
+		return fmt.Errorf("%s is missing, and without its key no Secret can be read; copy it from another node, or from what `drover config --write` gives", f.path(encryptionFile))
 	case f.has(clusterCA+".crt") && f.has("sa.key") && begin:
 		return fmt.Errorf("the API servers must get %s before one encrypts; run this without --encrypt, and apply that first", encryptionFile)
 	case f.has(clusterCA+".crt") && f.has("sa.key"):

@@ -105,6 +105,7 @@ var (
 	KubernetesKubeconfig  = warning("kubernetes-kubeconfig", SeverityWarning, "Put a working kubeconfig there.", alsoEvent)
 	KubernetesUnreachable = warning("kubernetes-unreachable", SeverityWarning, "Try the same kubeconfig with kubectl on that node.", alsoEvent)
 	KubernetesStatus      = warning("kubernetes-status", SeverityWarning, "Check that the kubeconfig's user has the rights in packaging/kubernetes/rbac-services.yaml.", alsoEvent)
+	KubernetesEndpoints   = warning("kubernetes-endpoints", SeverityWarning, "Read the reason in the warning.", inMessage, alsoEvent)
 	KubernetesBehind      = warning("kubernetes-behind", SeverityWarning, "Bring the quorum back, or upgrade a node that is older than the state.", inMessage)
 	KubernetesProcess     = warning("kubernetes-process", SeverityWarning, "Read the reason in the warning, and the log.", inMessage)
 	KubernetesService     = warning("kubernetes-service", SeverityWarning, "Read the reason, and correct the Service or the config.", inMessage)

@@ -1,8 +1,10 @@
 package runner
 
 import (
+	"cmp"
 	"context"
 	"fmt"
+	"os/exec"
 	"sync"
 	"time"
 
@@ -38,13 +40,21 @@ func (r *Runner) Unable(ctx context.Context, services []config.Service) map[stri
 		case s.Image != "":
 			err = noEngine()
 		default:
-			err = r.sample(s).Runnable()
+			err = cmp.Or(r.sample(s).Runnable(), findVersioned(s))
 		}
 		if err != nil {
 			reasons[s.Name] = oneLine(err.Error())
 		}
 	}
 	return reasons
+}
+
+// findVersioned looks for the program that a service's command starts in its turn.
+func findVersioned(s config.Service) error {
+	if _, err := exec.LookPath(s.Versioned); s.Versioned != "" && err != nil {
+		return fmt.Errorf("%s is not installed, or not executable", s.Versioned)
+	}
+	return nil
 }
 
 // Unenforced says, by service name, which limits this node cannot set. It could run the service without them.

@@ -145,6 +145,8 @@ func (r *round) describe(s config.Service) api.Service {
 		d.State, d.Reason = api.ServiceHalted, r.halts[s.Name]
 	case rollout.failure != "" && !steps:
 		d.State, d.Reason = api.ServiceHalted, rollout.failure
+	case r.turn(s) != "":
+		d.State, d.Reason = api.ServiceChanging, r.turn(s)
 	case changing:
 		d.State = api.ServiceChanging
 	case rollout.proving != "":

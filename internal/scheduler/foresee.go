@@ -29,7 +29,7 @@ func (s *Scheduler) Plan(v View, services []config.Service, labels map[string]co
 		}
 	}
 	for i, service := range r.state.Services {
-		r.state.Services[i].Halted = service.Halted && service.Version == before.services[service.Name].Version
+		r.state.Services[i].Halted = r.halts[service.Name] != "" && service.Version == before.services[service.Name].Version
 	}
 	for _, old := range before.Services {
 		if _, kept := r.services[old.Name]; !kept {
@@ -47,7 +47,7 @@ func (s *Scheduler) Plan(v View, services []config.Service, labels map[string]co
 		case r.canary(service) > 0 && (old.Version != service.Version || old.Canary != service.Canary):
 			say("its new version waits at %s", sayCanary(service))
 		case old.Version != service.Version:
-			say("has a new version, which replaces one replica at a time")
+			say("has a new version, which replaces one replica at a time%s", sayOrder(service, before.services, r.services))
 		case !reflect.DeepEqual(old, service):
 			say("its settings change")
 		}

@@ -118,7 +118,7 @@ func (r *round) canary(s config.Service) int {
 
 // describeRollout tells placement what a service can fall back on, and whether it must.
 func (r *round) describeRollout(s config.Service, rules *placement.Service) {
-	rules.Halted, rules.Canary = r.halts[s.Name] != "", r.canary(s)
+	rules.Halted, rules.Canary = r.halts[s.Name] != "" || r.turn(s) != "", r.canary(s)
 	// The rules for data and leases are the service's own, and must suit both versions.
 	if g, known := r.good[s.Name]; known && g.Version != s.Version && g.Data == s.Data && g.Exclusive == s.Exclusive {
 		rules.Good = &placement.Shape{Version: g.Version, Resources: g.Resources, Ports: g.Ports}

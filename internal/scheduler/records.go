@@ -117,7 +117,8 @@ type Report struct {
 	Images     []Pin             `json:"images,omitempty"` // of the copies
 	// Unenforced says, by service, which limits it cannot set.
 	Unenforced map[string]string `json:"unenforced,omitempty"`
-	Data       *Survey           `json:"data,omitempty"` // nil from an earlier release
+	Data       *Survey           `json:"data,omitempty"`    // nil from an earlier release
+	Numbers    []Numbered        `json:"numbers,omitempty"` // only while a service that has one changes its version
 	// Layout is the newest way of storing the schedule that the node reads.
 	Layout int `json:"layout,omitempty"`
 }

@@ -111,6 +111,7 @@ func (a *Agent) begin(ctx context.Context, o opening) (exam, error) {
 		func(c *chart) { c.checkNames(ctx, s.self) },
 		func(c *chart) { c.checkPrograms(s.self) },
 		func(c *chart) { c.checkEngine(ctx, s.self) },
+		func(c *chart) { c.checkPodRuntime(ctx, s.self) },
 	}
 	charts := make([]chart, len(checks))
 	wakeup.All(checks, func(i int, check func(*chart)) { check(&charts[i]) })

@@ -174,7 +174,9 @@ func (c *chart) checkPrograms(self Self) {
 	}
 	for _, p := range programsOf(self) {
 		_, ownPath := p.Env["PATH"]
-		if p.Image == "" && !ownPath && p.Files[p.Command[0]] == nil {
+		if p.versioned != "" {
+			find("kubernetes", []string{p.versioned})
+		} else if p.Image == "" && !ownPath && p.Files[p.Command[0]] == nil {
 			find(p.kind+"s."+p.name+".command", p.Command)
 		}
 	}
@@ -183,18 +185,19 @@ func (c *chart) checkPrograms(self Self) {
 // program is a service or a job that may run on this node.
 type program struct {
 	kind, name string
+	versioned  string // as in config.Workload
 	config.Program
 }
 
 func programsOf(self Self) (programs []program) {
 	for _, s := range self.Config.Services {
 		if s.Where.Matches(self.Labels) {
-			programs = append(programs, program{"service", s.Name, s.Program})
+			programs = append(programs, program{"service", s.Name, s.Versioned, s.Program})
 		}
 	}
 	for _, job := range self.Config.Jobs {
 		if job.Where.Matches(self.Labels) {
-			programs = append(programs, program{"job", job.Name, job.Program})
+			programs = append(programs, program{"job", job.Name, "", job.Program})
 		}
 	}
 	return programs

@@ -26,6 +26,7 @@ type ability struct {
 	fallbacks  []Version // for which unableGood holds
 	unableGood map[string]string
 	unenforced map[string]string
+	numbers    []scheduler.Numbered
 }
 
 // configOf is empty without services, so that such a cluster's revisions cause no reports.
@@ -53,6 +54,9 @@ func (s *Services) probe(ctx context.Context) error {
 			s.opts.Log.Warn("the services' earlier versions are not all on the disk", "error", err)
 		}
 	}
+	if found.numbers, err = s.probeNumbers(ctx, v.Services); err != nil {
+		return err
+	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if !reflect.DeepEqual(s.ability, found) {
@@ -76,7 +80,7 @@ func (s *Services) ownReport(era string) scheduler.Report {
 		Format: scheduler.Format, Era: era, Seen: s.inForce.Serial, Drained: s.drained.Load(),
 		Config: s.ability.config, Capacity: s.ability.capacity, Unable: s.ability.unable, Unenforced: s.ability.unenforced,
 		Data: (*scheduler.Survey)(s.survey), Layout: byService,
-		Forced: s.forced.Load(), UnableGood: s.ability.unableGood,
+		Forced: s.forced.Load(), UnableGood: s.ability.unableGood, Numbers: s.ability.numbers,
 	}
 	replicas, waiting := s.runner.Replicas(), slices.Clone(s.withheld)
 	for _, w := range s.wanted {

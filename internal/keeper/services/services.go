@@ -52,6 +52,7 @@ type Services struct {
 	runner    *runner.Runner
 	scheduler *scheduler.Scheduler
 	shelf     *shelf
+	numbers   numbers
 	drained   atomic.Bool
 	store     *store
 	forced    atomic.Bool // the drain, which a restart makes a plain one

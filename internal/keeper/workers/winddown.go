@@ -16,15 +16,15 @@ const windDownPoll = 100 * time.Millisecond
 // WindDown is for a node that is stopping, and has given up its floating addresses. It
 // returns when the other listeners have no connection left, or ctx ends. Run must go on
 // meanwhile, since those connections need their checks.
-func (s *Supervisor) WindDown(ctx context.Context, addresses []config.Address) {
+func (s *Supervisor) WindDown(ctx context.Context, cfg *config.Config) {
 	var floating []netip.Addr
-	for _, a := range addresses {
+	for _, a := range cfg.Addresses {
 		floating = append(floating, a.IPs...)
 	}
 	if len(floating) > 0 {
 		s.Cut(floating) // nothing reaches them any more
 	}
-	if !s.hasClients(ctx) {
+	if !s.hasClients(ctx, cfg) {
 		return
 	}
 	s.opts.Log.Info("waiting up to drain_timeout for connections to end; a second signal ends the wait")
@@ -35,18 +35,21 @@ func (s *Supervisor) WindDown(ctx context.Context, addresses []config.Address) {
 	s.work.Unlock()
 	wakeup.Raise(s.wake)
 	for wakeup.Sleep(ctx, windDownPoll) {
-		if !s.hasClients(ctx) {
+		if !s.hasClients(ctx, cfg) {
 			return
 		}
 	}
 }
 
-// hasClients reports whether a worker that answers has clients.
-func (s *Supervisor) hasClients(ctx context.Context) bool {
+// hasClients reports whether a worker that answers has clients that are worth waiting for.
+// Kubernetes' own programs never hang up, and connect again by themselves.
+func (s *Supervisor) hasClients(ctx context.Context, cfg *config.Config) bool {
 	clients, _ := Ask(ctx, s, protocol.DNSClients)
 	balancers, _ := s.Status(ctx)
 	for _, b := range balancers {
-		clients += b.Connections
+		if cfg.KubeCluster() == nil || b.Name != config.BalancerKubeAPI {
+			clients += b.Connections
+		}
 	}
 	return clients > 0
 }

@@ -105,6 +105,7 @@ func (a *agent) connect(ctx context.Context) {
 			defer client.Close()
 			controllers.Go(func() { a.balance(ctx, client, o) })
 			controllers.Go(func() { a.keepSpread(ctx, client, o) })
+			controllers.Go(func() { a.tendPlane(ctx, client, o) })
 		} else {
 			a.warn(notice.KubernetesUnreachable, nil)
 			a.warn(notice.KubernetesStatus, nil)

@@ -12,6 +12,7 @@ import (
 
 	"drover/internal/kube"
 	"drover/internal/kube/lb"
+	"drover/internal/kube/plane"
 	"drover/internal/notice"
 )
 
@@ -48,6 +49,8 @@ type Cluster struct {
 	Alive   []string     `json:"alive"` // node names, in the same order everywhere
 	Members []netip.Addr `json:"members"`
 	Held    []netip.Addr `json:"held"` // the floating IPs that have a holder
+	// Processes are those of the Elected services, by service.
+	Processes map[string]plane.Processes `json:"processes,omitempty"`
 }
 
 // Message has one of its parts.
