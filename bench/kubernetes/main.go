@@ -1,5 +1,6 @@
 // Command kubernetes times what clients of drover's Kubernetes control plane meet
-// in faults and in planned work. It needs Kubernetes' programs in PATH.
+// in faults and in planned work. Trials with real pods run only when they are named.
+// It needs Kubernetes' programs in PATH, and for pods containerd's: see docs/testing.md.
 package main
 
 import (
@@ -14,6 +15,7 @@ import (
 	"drover/bench/internal/harness"
 	"drover/internal/lab"
 	"drover/internal/lab/controlplane"
+	"drover/internal/lab/podlab"
 )
 
 type trial struct {
@@ -37,16 +39,32 @@ func main() {
 		for _, t := range trials() {
 			fmt.Fprintf(os.Stderr, "  %-10s %s\n", t.name, t.about)
 		}
+		fmt.Fprint(os.Stderr, "\nWith real pods, only when named:\n\n")
+		for _, t := range podTrials() {
+			fmt.Fprintf(os.Stderr, "  %-10s %s\n", t.name, t.about)
+		}
 		fmt.Fprintln(os.Stderr)
 		flag.PrintDefaults()
 	}
 	flag.Parse()
 	chosen := slices.DeleteFunc(trials(), func(t trial) bool { return flag.NArg() > 0 && !slices.Contains(flag.Args(), t.name) })
-	if len(chosen) < flag.NArg() || *runs < 1 {
+	withPods := slices.DeleteFunc(podTrials(), func(t podTrial) bool { return !slices.Contains(flag.Args(), t.name) })
+	if len(chosen)+len(withPods) < flag.NArg() || *runs < 1 {
 		flag.Usage()
 		os.Exit(2)
 	}
+	if _, err := podlab.StartJanitor(); err != nil {
+		harness.Misused(err)
+	}
 	harness.Main(func(ctx context.Context, env harness.Env) error {
+		for _, t := range slices.Repeat(withPods, *runs) {
+			if err := t.runIn(ctx, env.Drover, env.Dir); err != nil {
+				return fmt.Errorf("%s: %w", t.name, err)
+			}
+		}
+		if len(chosen) == 0 {
+			return nil
+		}
 		return run(ctx, env.Drover, env.Dir, slices.Repeat(chosen, *runs))
 	})
 }

@@ -34,8 +34,8 @@ func (r *rig) rest(ctx context.Context) (api.Status, error) {
 	return status, err
 }
 
-func (r *rig) report(ctx context.Context, what string) (controlplane.Reading, error) {
-	reading, err := r.load.Read(ctx)
+func report(ctx context.Context, load *controlplane.Load, what string) (controlplane.Reading, error) {
+	reading, err := load.Read(ctx)
 	if err == nil {
 		fmt.Printf("%s: longest gap %.2f s with client-go, %.2f s with kubectl; %d writes acknowledged, %d failed\n",
 			what, reading.Gap.Seconds(), reading.KubectlGap.Seconds(), reading.Acknowledged, len(reading.Failures))
@@ -44,7 +44,7 @@ func (r *rig) report(ctx context.Context, what string) (controlplane.Reading, er
 }
 
 func (r *rig) unnoticed(ctx context.Context, what string) error {
-	reading, err := r.report(ctx, what)
+	reading, err := report(ctx, r.load, what)
 	if len(reading.Failures) > 0 {
 		r.missed = append(r.missed, fmt.Errorf("%s: %w", what, errors.Join(reading.Failures...)))
 	}
@@ -89,7 +89,7 @@ func (r *rig) powerCycle(ctx context.Context, n *cluster.Node) error {
 		return err
 	}
 	time.Sleep(watchFor)
-	reading, err := r.report(ctx, what)
+	reading, err := report(ctx, r.load, what)
 	if gap := max(reading.Gap, reading.KubectlGap); gap > resumeLimit {
 		r.missed = append(r.missed, errors.Join(fmt.Errorf("%s: writes paused for %s", what, gap), errors.Join(reading.Failures...)))
 	}

@@ -1,0 +1,45 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+
+	"drover/internal/lab"
+	"drover/internal/lab/podlab"
+)
+
+// A podTrial gets blank machines of its own.
+type podTrial struct {
+	name, about string
+	machines    int
+	run         func(context.Context, *podlab.Lab) error
+}
+
+func podTrials() []podTrial {
+	return []podTrial{
+		{"kubeadm", "kubeadm makes a cluster behind its preset, and the address's holder loses power", 3, kubeadm},
+	}
+}
+
+func (t podTrial) runIn(ctx context.Context, binary, parent string) error {
+	dir, err := os.MkdirTemp(parent, t.name)
+	if err != nil {
+		return err
+	}
+	network, err := lab.New(dir)
+	if err != nil {
+		return err
+	}
+	defer network.Close()
+	l, err := podlab.New(ctx, network, binary, t.machines)
+	if err != nil {
+		return err
+	}
+	err = t.run(ctx, l)
+	if err != nil {
+		fmt.Fprintln(os.Stderr, l.Describe(context.WithoutCancel(ctx)))
+	}
+	return errors.Join(err, l.Close())
+}
