@@ -11,6 +11,7 @@ import (
 
 	"drover/internal/api"
 	"drover/internal/lab/kubelab"
+	"drover/internal/lab/pki"
 )
 
 // preset returns what `drover init --preset` writes for these nodes, with a slow election.
@@ -25,22 +26,53 @@ func (h *herd) preset(name string, flags ...string) string {
 	return h.read(name+"/drover.yaml") + relaxed
 }
 
-// The server is set up as k3s does it: on every address, and closed to anonymous clients.
-func TestPresetsFollowAServerWithoutAnonymousAccess(t *testing.T) {
+// awaitAPIServer waits for the health of the one backend, and for whether its readiness is unknown.
+func (h *herd) awaitAPIServer(health string, unknown bool) {
+	h.t.Helper()
+	h.awaitBackends("api", health, 1)
+	h.nodes[0].awaitStatus(fmt.Sprint("readiness-unknown: ", unknown), func(s api.Status) bool { return warned(s, "readiness-unknown", nil) == unknown })
+}
+
+// The server is set up as k3s does it: on every address, closed to anonymous clients, and with an
+// authority of its own for clients. drover starts first, and nobody touches it afterwards.
+func TestK3sPresetFollowsReadinessByItself(t *testing.T) {
+	kubelab.Need(t)
+	h := prepare(t, plan{size: 1})
+	n := h.nodes[0]
+	agent := filepath.Join(n.Dir(), "agent")
+	must(t, n.drover.Configure(strings.ReplaceAll(h.preset("k3s"), "/var/lib/rancher/k3s/agent", agent)))
+	n.start()
+	h.settle()
+
+	clients, clientCA := pki.NewAuthority("k3s-client-ca"), filepath.Join(n.Dir(), "client-ca.crt")
+	must(t, os.WriteFile(clientCA, clients.CertPEM(), 0o600))
+	kube := kubelab.ForTest(t, n.Host, kubelab.Options{APIServerFlags: []string{
+		"--anonymous-auth=false", "--client-ca-file=" + clientCA, "--shutdown-delay-duration=10m",
+	}})
+	h.awaitAPIServer("up", true) // this machine has yet to join, through the balancer
+
+	issue := func(authority pki.Identity) {
+		t.Helper()
+		identity := authority.Issue("system:kube-proxy")
+		must(t, os.MkdirAll(agent, 0o700))
+		must(t, os.WriteFile(filepath.Join(agent, "client-kube-proxy.crt"), identity.CertPEM(), 0o600))
+		must(t, os.WriteFile(filepath.Join(agent, "client-kube-proxy.key"), identity.PEM(), 0o600))
+	}
+	issue(clients)
+	h.awaitAPIServer("up", false)
+	must(t, kube.ShutDownAPIServer())
+	h.awaitAPIServer("not-ready", false)
+
+	// What a former cluster has left must not keep this machine from joining the next.
+	issue(pki.NewAuthority("k3s-client-ca"))
+	h.awaitAPIServer("up", true)
+}
+
+func TestKubeadmPresetFollowsAServerWithoutAnonymousAccess(t *testing.T) {
 	kubelab.Need(t)
 	h, ctx := prepare(t, plan{size: 1}), t.Context()
 	n := h.nodes[0]
-	state := func(health string, unknown bool) {
-		t.Helper()
-		h.awaitBackends("api", health, 1)
-		n.awaitStatus(fmt.Sprint("readiness-unknown: ", unknown), func(s api.Status) bool { return warned(s, "readiness-unknown", nil) == unknown })
-	}
-	apply := func(config string) {
-		t.Helper()
-		must(t, n.drover.Configure(config))
-		n.cli("apply", n.drover.ConfigFile())
-	}
-	kubeadm, k3s := h.preset("kubeadm"), h.preset("k3s")
+	kubeadm := h.preset("kubeadm")
 	must(t, n.drover.Configure(kubeadm))
 	n.start()
 	h.settle()
@@ -52,19 +84,19 @@ func TestPresetsFollowAServerWithoutAnonymousAccess(t *testing.T) {
 		must(t, err)
 		return out
 	}
-	state("up", true)
+	h.awaitAPIServer("up", true)
 	kubectl("--namespace=kube-system", "create", "serviceaccount", "drover-check")
 
 	h.awaitStore(1, 0)
-	apply(k3s)
 	token := kubectl("--namespace=kube-system", "create", "token", "drover-check", "--duration=87600h")
 	must(t, os.WriteFile(filepath.Join(n.Dir(), "check.token"), []byte(token), 0o600))
 	must(t, os.WriteFile(filepath.Join(n.Dir(), "ca.crt"), kube.Config().CAData, 0o600))
-	apply(regexp.MustCompile(`#(token_file|ca|host):`).ReplaceAllString(k3s, "$1:"))
-	state("up", false)
+	must(t, n.drover.Configure(regexp.MustCompile(`#(token_file|ca|host):`).ReplaceAllString(kubeadm, "$1:")))
+	n.cli("apply", n.drover.ConfigFile())
+	h.awaitAPIServer("up", false)
 
 	must(t, kube.ShutDownAPIServer())
-	state("not-ready", false)
+	h.awaitAPIServer("not-ready", false)
 }
 
 func TestOKDPresetFindsEachMachinesRole(t *testing.T) {

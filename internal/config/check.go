@@ -51,6 +51,9 @@ type Check struct {
 	CA        *File // nil: the server is not verified, and gets no credential; see Guarded
 	Cert, Key *File // client certificate
 	Token     *File // bearer token
+	// NodeCert marks Cert and Key as files that another program keeps on each node. They have no
+	// Data, and may be missing or out of date there, which says nothing of the backend.
+	NodeCert bool `json:",omitempty"`
 
 	Interval   time.Duration
 	Timeout    time.Duration

@@ -59,6 +59,7 @@ func (v value) checkFields(want string) checkFields {
 		c.CA = &File{} // a stand-in, so that a bad file is not also reported as no ca
 	}
 	c.Cert, c.Key = keyPair(only(f.get("cert"), "tls", "https"), only(f.get("key"), "tls", "https"))
+	c.readNodeCert(only(f.get("node_cert"), "https"), only(f.get("node_key"), "https"))
 	c.Token = only(f.get("token_file"), "http", "https").token()
 	c.expectations(f, only)
 	c.Interval = f.get("interval").duration(c.Interval, 10*time.Millisecond, time.Hour)
@@ -67,6 +68,30 @@ func (v value) checkFields(want string) checkFields {
 	c.Fall = f.get("fall").integer(c.Fall, 1, 100)
 	c.sound = f.done() && v.d.errs.count == before
 	return c
+}
+
+// readNodeCert takes only the paths: the files stay out of the bundle.
+func (c *checkFields) readNodeCert(certAt, keyAt value) {
+	switch {
+	case !certAt.given() && !keyAt.given():
+	case !keyAt.given():
+		certAt.errorf("a certificate needs its private key; add node_key, which may name the same file")
+	case !certAt.given():
+		keyAt.errorf("a private key needs its certificate; add node_cert")
+	case c.Cert != nil:
+		certAt.errorf("a check has one certificate; keep either cert or node_cert")
+	default:
+		c.Cert, c.Key, c.NodeCert = certAt.nodeFile(), keyAt.nodeFile(), true
+	}
+}
+
+func (v value) nodeFile() *File {
+	name, ok := v.filePath()
+	path := v.d.resolve(name)
+	if ok && path == v.d.cfg.SecretFile {
+		v.errorf("%s %v", path, errIsSecret)
+	}
+	return &File{Path: path}
 }
 
 // setPort takes a port that was written in the target.

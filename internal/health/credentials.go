@@ -16,6 +16,7 @@ import (
 // good one in use.
 type credentials struct {
 	ca, cert, key, token *followed
+	certOptional         bool
 
 	roots *x509.CertPool
 	pair  *tls.Certificate
@@ -48,7 +49,7 @@ func (f *followed) refresh() bool {
 func newCredentials(check config.Check) *credentials {
 	return &credentials{
 		ca: follow(check.CA, check.Delegate), token: follow(check.Token, check.Delegate),
-		cert: follow(check.Cert, check.Delegate), key: follow(check.Key, check.Delegate),
+		cert: follow(check.Cert, check.Delegate), key: follow(check.Key, check.Delegate), certOptional: check.NodeCert,
 	}
 }
 
@@ -75,9 +76,13 @@ func (c *credentials) certificate() (*tls.Certificate, error) {
 	newCert, newKey := c.cert.refresh(), c.key.refresh()
 	if newCert || newKey || c.pair == nil {
 		pair, err := tls.X509KeyPair(c.cert.data, c.key.data)
-		if err == nil {
+		switch {
+		case err == nil:
 			c.pair = &pair
-		} else if c.pair == nil {
+		case c.pair != nil:
+		case c.certOptional:
+			return &tls.Certificate{}, nil
+		default:
 			return nil, fmt.Errorf("the check's client certificate: %w", err)
 		}
 	}

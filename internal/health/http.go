@@ -55,7 +55,7 @@ func (p *probe) converse(conn net.Conn) (Result, error) {
 		result, err = p.follow(secure)
 	}
 	expects := p.check.Expects() || p.check.Body != "" || p.check.BodyMD5 != "" || len(p.check.Status) > 0
-	if askedForCertificate && p.check.Cert == nil && isAlert(err) && !expects {
+	if askedForCertificate && (p.check.Cert == nil || p.check.NodeCert) && isAlert(err) && !expects {
 		return readinessUnknown("it wants a client certificate"), nil
 	}
 	if askedForCertificate && p.check.Cert != nil && isAlert(err) {
@@ -170,11 +170,25 @@ func (p *probe) judge(status int) Result {
 		return Result{State: Up}
 	case denied && p.check.Token == nil && p.check.Cert == nil:
 		return readinessUnknown(answer)
+	case denied && p.check.Token == nil && p.check.NodeCert:
+		return p.judgeNodeCert(status, answer)
 	case denied:
 		return unanswered("%s: the check's credentials were refused", answer)
 	default:
 		return notReady("%s", answer)
 	}
+}
+
+// judgeNodeCert does not hold this node's missing or outdated certificate against the server.
+// An API server that knows the certificate and still forbids is starting: it has not read its roles yet.
+func (p *probe) judgeNodeCert(status int, answer string) Result {
+	switch {
+	case p.credentials.pair == nil:
+		return readinessUnknown("this node has no certificate at " + p.check.Cert.Path)
+	case status == http.StatusUnauthorized:
+		return readinessUnknown("the server does not accept " + p.check.Cert.Path)
+	}
+	return notReady("%s", answer)
 }
 
 func readinessUnknown(why string) Result {
