@@ -39,9 +39,10 @@ type KubeCluster struct {
 	Programs       string         // an absolute folder; empty: PATH
 	Pods, Services netip.Prefix
 	ControlPlane   Selector
-	Kubelet        *Kubelet   // nil: no drover node runs pods
-	KubeProxy      *KubeProxy // nil: off
-	Network        bool       // drover routes the pods' subnets
+	Kubelet        *Kubelet    // nil: no drover node runs pods
+	KubeProxy      *KubeProxy  // nil: off
+	ClusterDNS     *ClusterDNS // nil: off
+	Network        bool        // drover routes the pods' subnets
 	// KeepsEndpoints says that drover, and not the API servers, tells pods where the API is.
 	KeepsEndpoints bool
 

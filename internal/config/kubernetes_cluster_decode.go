@@ -27,6 +27,7 @@ func (f *fields) kubeCluster(k *Kubernetes) *KubeCluster {
 	podsAt, servicesAt := only(f.get("pods")), only(f.get("services"))
 	c.Pods = podsAt.kubeRange(DefaultKubePods, 8, 24)
 	c.Services = servicesAt.kubeRange(DefaultKubeServices, 12, 28)
+	c.ClusterDNS = only(f.get("cluster_dns")).clusterDNS()
 	c.Network = only(f.get("network")).boolean(true)
 
 	plane := only(f.get("control_plane")).optional().fields("a map such as {where: {role: control}}")

@@ -109,6 +109,7 @@ var (
 	KubernetesBehind      = warning("kubernetes-behind", SeverityWarning, "Bring the quorum back, or upgrade a node that is older than the state.", inMessage)
 	KubernetesProcess     = warning("kubernetes-process", SeverityWarning, "Read the reason in the warning, and the log.", inMessage)
 	KubernetesService     = warning("kubernetes-service", SeverityWarning, "Read the reason, and correct the Service or the config.", inMessage)
+	KubernetesAddons      = warning("kubernetes-addons", SeverityWarning, "Read the reason. If an older object is in the way, delete it.", inMessage, alsoEvent)
 	KubernetesSpread      = warning("kubernetes-spread", SeverityWarning, "If its user may not hold the Lease, apply `rbac-spread.yaml` or set `spread: false`.", inMessage, alsoEvent)
 	KubernetesUneven      = warning("kubernetes-uneven", SeverityWarning, "Read the reason.", inMessage, alsoEvent)
 

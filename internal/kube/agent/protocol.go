@@ -11,6 +11,7 @@ import (
 	"net/netip"
 
 	"drover/internal/kube"
+	"drover/internal/kube/addons"
 	"drover/internal/kube/lb"
 	"drover/internal/kube/plane"
 	"drover/internal/notice"
@@ -29,9 +30,10 @@ type Order struct {
 
 // Setup is the process's part of the node's config.
 type Setup struct {
-	Node   string    `json:"node"`
-	Digest string    `json:"digest"`
-	Rules  *lb.Rules `json:"rules"`
+	Node   string        `json:"node"`
+	Digest string        `json:"digest"`
+	Rules  *lb.Rules     `json:"rules"`
+	Stubs  []addons.Stub `json:"stubs,omitempty"`
 }
 
 // Credentials are what the keeper has made of the kubeconfig of the config with this Digest.

@@ -1,0 +1,26 @@
+package agent
+
+import (
+	"context"
+
+	"drover/internal/kube"
+	"drover/internal/kube/addons"
+	"drover/internal/notice"
+)
+
+// keepAddons keeps the objects of a cluster that drover runs, until ctx ends.
+func (a *agent) keepAddons(ctx context.Context, client *kube.Client, setup orders) {
+	if setup.Rules.Kubernetes.Cluster == nil {
+		return
+	}
+	addons.Run(ctx, client, addons.Options{
+		Node:   setup.Node,
+		Wanted: func(view addons.View) addons.Wanted { return wanted(setup.Setup, view) },
+		Report: func(err error) { a.warn(notice.KubernetesAddons, err) },
+	})
+}
+
+func wanted(setup Setup, view addons.View) (w addons.Wanted) {
+	w.DNS(setup.Rules.Kubernetes.Cluster, setup.Stubs, view)
+	return w
+}
