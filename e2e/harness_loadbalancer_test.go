@@ -160,7 +160,7 @@ func (b *balanced) awaitNodePorts(balancer string, nodes ...*node) {
 	b.t.Helper()
 	b.nodes[0].awaitStatus(fmt.Sprintf("the node ports of %v up in %s", nodes, balancer), func(s api.Status) bool {
 		return slices.ContainsFunc(s.Balancers, func(described api.Balancer) bool {
-			up := slices.DeleteFunc(described.Backends, func(b api.Backend) bool { return b.Backup || b.State != "up" })
+			up := slices.DeleteFunc(described.Backends, func(b api.Backend) bool { return b.Address.Port() < 30000 || b.State != "up" })
 			return described.Name == balancer && slices.EqualFunc(up, nodes, func(b api.Backend, n *node) bool { return b.Name == n.Name })
 		})
 	})

@@ -48,11 +48,14 @@ func TestLoadBalancerServices(t *testing.T) {
 	}{
 		{"the kubeconfig comes after drover", b.lateKubeconfig},
 		{"without kube-proxy", b.withoutKubeProxy},
+		{"two Services share an IP", b.sharedIP},
 		{"backends from nodes", b.nodesByLabel},
 		{"with kube-proxy", b.withKubeProxy},
 		{"the node that writes is stuck", b.stuckWriter},
 		{"the API is down", b.withoutAPI},
 		{"the API is back", b.apiReturns},
+		{"a machine dies", b.deadMachine},
+		{"there is no pool", b.noPool},
 	} {
 		t.Log(step.name)
 		step.run()
@@ -113,6 +116,70 @@ func (b *balanced) withoutKubeProxy() {
 	says(b.t, described, refusal, "198.51.100.110 (Proxy)")
 }
 
+func (b *balanced) sharedIP() {
+	n1, n2, n3 := b.nodes[0], b.nodes[1], b.nodes[2]
+	sharer := func(port int32) func(*corev1.Service) {
+		return func(s *corev1.Service) {
+			s.Annotations["metallb.io/allow-shared-ip"], s.Spec.LoadBalancerIP = "front", lastIP.String()
+			s.Spec.Ports = s.Spec.Ports[:1]
+			s.Spec.Ports[0].Port = port
+		}
+	}
+	b.expose("first", sharer(80), n1)
+	b.expectIngress("first", lb.ReasonServed, lastIP)
+	b.expose("second", sharer(81), n2)
+	b.expose("third", sharer(80), n3)
+	b.expectIngress("second", lb.ReasonServed, lastIP)
+	b.expectIngress("third", lb.ReasonAddressRefused)
+	says(b.t, n1.cli("status"), "belongs to the Service default/first, and both have the port 80/tcp")
+	b.spreadOver(b.from(b.client, lastIP), "n1")
+	second := b.fromTo(b.client, lastIP, 81)
+	b.spreadOver(second, "n2")
+
+	noneFailed, noneBroke := b.probe(second), b.hold(second)
+	b.do(http.MethodDelete, servicesPath+"first", nil)
+	b.expectIngress("third", lb.ReasonServed, lastIP)
+	b.spreadOver(b.from(b.client, lastIP), "n3")
+	noneFailed()
+	noneBroke()
+	b.do(http.MethodDelete, servicesPath+"second", nil)
+	b.do(http.MethodDelete, servicesPath+"third", nil)
+}
+
+// No controller runs here, so the slices, and with them kube-proxy, keep the dead pod.
+func (b *balanced) deadMachine() {
+	n1, n2, n3 := b.nodes[0], b.nodes[1], b.nodes[2]
+	b.movePods("web", n1, n2, n3)
+	b.expose("ported", func(s *corev1.Service) { s.Annotations[lb.AnnotationVia] = "node-ports" }, n1, n2, n3)
+	b.expectIngress("ported", lb.ReasonServed, guardedIP)
+	// Its drover has been down since the step before last, and its pod is still used.
+	b.reachesPods(webIP, n1, n2, n3)
+	b.spreadOver(b.from(b.client, guardedIP), "n1", "n2", "n3")
+
+	n3.PowerOff()
+	onN3 := func(backend api.Backend) bool { return backend.Address.Addr() == n3.IP() }
+	n1.awaitStatus("the dead machine to leave the backends", func(s api.Status) bool {
+		return !slices.ContainsFunc(s.Balancers, func(described api.Balancer) bool {
+			return described.Name == "default/web:53-udp" && slices.ContainsFunc(described.Backends, onN3)
+		})
+	})
+	for range 30 {
+		for _, ip := range []netip.Addr{webIP, guardedIP} {
+			_, err := b.from(b.client, ip).Get()
+			must(b.t, err)
+		}
+	}
+	b.reachesPods(webIP, n1, n2)
+}
+
+func (b *balanced) noPool() {
+	n1 := b.nodes[0]
+	n1.cli("apply", b.file(b.render("kubernetes: {kubeconfig: kubeconfig, spread: false}")))
+	b.expose("early", func(*corev1.Service) {}, n1)
+	b.expectIngress("early", lb.ReasonNoPool)
+	b.warns(n1, "the Service default/early: drover has no addresses to give")
+}
+
 func (b *balanced) nodesByLabel() {
 	label := func(n *node, value string) {
 		b.do(http.MethodPatch, "/api/v1/nodes/"+n.Name, json.RawMessage(`{"metadata": {"labels": {"role": "`+value+`"}}}`))
@@ -132,7 +199,7 @@ func (b *balanced) withKubeProxy() {
 	b.expose("direct", func(s *corev1.Service) {
 		s.Annotations[lb.AnnotationVia], s.Spec.ExternalTrafficPolicy = "kube-proxy", corev1.ServiceExternalTrafficPolicyLocal
 	}, n2)
-	// Pods are backups, so while a node port is up they are reached through it.
+	b.do(http.MethodPatch, servicesPath+"local", json.RawMessage(`{"metadata": {"annotations": {"drover/via": "node-ports"}}}`))
 	b.awaitNodePorts("default/web:80", n1, n2, n3)
 	b.awaitNodePorts("default/web:53-udp", n1, n2, n3)
 	b.awaitNodePorts("default/local:80", n3)

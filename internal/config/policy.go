@@ -11,6 +11,14 @@ type Policy struct {
 	// not only when its host is gone.
 	CutWhenDown bool
 	Passive     Passive
+
+	// No key sets the rest, which is for Kubernetes.
+
+	// Redial tries the backends for a client again and again, until the connect timeout. Pods
+	// end before their successors are listed, and a node port leads to another pod each time.
+	Redial bool
+	// Affinity is how long balancing by source remembers a client's backend.
+	Affinity time.Duration
 }
 
 // Limits bound a balancer's connections.

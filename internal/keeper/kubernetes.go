@@ -22,7 +22,7 @@ func (n *node) openKubernetes(name string) {
 			now := n.running()
 			return now.written, now.digest
 		},
-		Cluster: n.kubernetesWorld, Serve: n.serveKubernetes,
+		Cluster: n.kubernetesWorld, Down: n.downAddresses, Serve: n.serveKubernetes,
 	})
 }
 
@@ -59,6 +59,15 @@ func (n *node) electedProcesses(ctx context.Context) map[string]plane.Processes 
 		}
 	}
 	return all
+}
+
+func (n *node) downAddresses(ctx context.Context) (down []netip.Addr) {
+	for _, m := range n.cluster.all(ctx) {
+		if !m.Alive && m.Addr.IsValid() {
+			down = append(down, m.Addr)
+		}
+	}
+	return down
 }
 
 func (n *node) serveKubernetes(ctx context.Context, snapshot lb.Snapshot) error {

@@ -128,6 +128,8 @@ func (r *Race) advance() {
 	case len(r.starved) > 0:
 		r.awaitMeans()
 	case r.wait():
+	case r.startOver():
+		r.Loop.Schedule(&r.timer, max(redialPause, (r.Loop.Now()-r.started)/2), r)
 	case r.forgiveSilence():
 		r.advance()
 	case pending && r.Loop.Now()-r.started-checking < r.Timeout:
@@ -221,7 +223,10 @@ func (a *attempt) Expire() {
 		a.backend.Overdue()
 	}
 	// Only the newest attempt hedges, or their number would double each time.
-	if a == r.running[len(r.running)-1] {
+	if a == r.running[len(r.running)-1] && !r.launch() && r.startOver() {
+		if len(r.running) == maxParallel {
+			a.abandon() // the older ones are nearer to an answer from a slow backend
+		}
 		r.launch()
 	}
 }

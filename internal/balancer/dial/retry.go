@@ -11,6 +11,9 @@ const (
 	// shortagePoll is how often a client tries again while the node lacks ports or memory.
 	shortagePoll = 50 * time.Millisecond
 
+	// redialPause is the least time between two rounds in which every backend has refused.
+	redialPause = 50 * time.Millisecond
+
 	// These count in connect timeouts. A silent backend is waited for the shorter time
 	// unless its check has given it up, and the longer while it takes other connections.
 	shortWait = 4
@@ -52,6 +55,15 @@ func (r *Race) forgiveSilence() bool {
 	r.silent = nil
 	r.forget(alive)
 	return len(alive) > 0
+}
+
+// startOver lets all backends be tried again if the pool asks for that, and there is time.
+func (r *Race) startOver() bool {
+	if len(r.tried) == 0 || r.short || r.Loop.Now()-r.started >= r.Timeout || !r.Pool.Redials() {
+		return false
+	}
+	r.tried, r.attempts = r.tried[:0], 0
+	return true
 }
 
 func (r *Race) forget(backends []*pool.Backend) {

@@ -5,6 +5,7 @@ import (
 	"math"
 	"net/netip"
 	"slices"
+	"time"
 
 	"drover/internal/config"
 	"drover/internal/health"
@@ -103,6 +104,8 @@ func (p *Pool) pick(client netip.Addr, tried, waiting []*Backend) (chosen *Backe
 
 func (p *Pool) choose(candidates []*Backend, client netip.Addr) *Backend {
 	switch {
+	case p.balance == config.Source && p.policy.Affinity > 0:
+		return p.affinity.choose(candidates, client, p.policy.Affinity, time.Now())
 	case p.balance == config.Source:
 		return bySource(candidates, client)
 	case p.hasCanary:

@@ -74,6 +74,7 @@ type Pool struct {
 	pending    bool
 	balance    config.Balance
 	sweeper    *time.Timer
+	affinity   affinity
 
 	hasCanary bool
 	scratch   []*Backend // of chooseWithCanaries
@@ -206,6 +207,13 @@ func (p *Pool) QueueTimeout() time.Duration {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	return p.policy.Limits.QueueTimeout
+}
+
+// Redials reports whether a client is to try the backends again once it has tried them all.
+func (p *Pool) Redials() bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.policy.Redial
 }
 
 // Close ends the checks and waits for them. Connections may outlive it.

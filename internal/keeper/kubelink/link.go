@@ -45,6 +45,8 @@ type Options struct {
 	Config func() (cfg *config.Config, digest string)
 	// Cluster leaves out Quorum. It also returns the node's own address.
 	Cluster func(context.Context) (agent.Cluster, netip.Addr, error)
+	// Down lists the addresses of the nodes that the election does not hear.
+	Down func(context.Context) []netip.Addr
 	// Serve puts a snapshot into effect.
 	Serve func(context.Context, lb.Snapshot) error
 	Event notice.Recorder
@@ -57,6 +59,7 @@ type Integration struct {
 	ordered chan struct{} // order
 	child   *child.Supervisor[agent.Message]
 	refused atomic.Bool // by the API, since the credentials were last looked at
+	dead    atomic.Pointer[[]netip.Addr]
 
 	mu          sync.Mutex  // guards the rest
 	order       agent.Order // empty without the key kubernetes; its parts are replaced, never changed
@@ -86,6 +89,7 @@ func (l *Integration) Run(ctx context.Context, serving lb.Snapshot) error {
 	var supervisor sync.WaitGroup
 	defer supervisor.Wait()
 	supervisor.Go(func() { l.child.Run(ctx) })
+	supervisor.Go(func() { l.watchMachines(ctx) })
 	f := follower{Integration: l, state: serving.State, serving: serving, stopRenewing: func() {}}
 	for ctx.Err() == nil {
 		wakeup.Wait(ctx, l.changed, f.follow(ctx))
@@ -134,9 +138,12 @@ func (f *follower) follow(ctx context.Context) time.Duration {
 	// A store that is new or restored may lack the record. That ends no Service.
 	stored := states.All(f.opts.Control)[stateName]
 	if stored.Serial != 0 {
+		if stored.Stamp != f.state.Stamp {
+			f.routes.forget() // a new pod may have a new route
+		}
 		f.state = stored
 	}
-	if next := f.state.On(own, f.routes.to); !reflect.DeepEqual(next, f.serving) {
+	if next := f.state.Without(f.deadMachines()).On(own, f.routes.to); !reflect.DeepEqual(next, f.serving) {
 		if err := f.opts.Serve(ctx, next); err != nil {
 			return tick
 		}

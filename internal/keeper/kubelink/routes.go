@@ -32,6 +32,8 @@ func (r *routes) to(ip netip.Addr) lb.Route {
 	return lb.NoRoute
 }
 
+func (r *routes) forget() { r.read = time.Time{} }
+
 func (r *routes) load() {
 	r.read = time.Now()
 	all, err := netlink.RouteList(nil, netlink.FAMILY_ALL)

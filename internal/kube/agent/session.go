@@ -27,6 +27,8 @@ const (
 	// writerGrace is how long the node that wrote last has the work to itself.
 	// Then the others step in, one in each turn.
 	writerGrace, turn, maxTurns = 3 * time.Second, time.Second, 10
+	// pendingFor lets another balancer serve a Service before drover tells it that there is no pool.
+	pendingFor = 3 * time.Second
 	// A watch that breaks and is soon back is not worth a warning.
 	warnAfter = 2 * time.Second
 )
@@ -43,7 +45,7 @@ type session struct {
 	id     string
 	basis  lb.Stamp
 
-	services *kube.Mirror[*corev1.Service] // nil if there is no pool
+	services *kube.Mirror[*corev1.Service] // these two may be nil
 	slices   *kube.Mirror[*discoveryv1.EndpointSlice]
 	nodes    *kube.Mirror[*corev1.Node]
 	mirrors  []mirror
@@ -63,29 +65,41 @@ type mirror interface {
 
 // balance keeps the State and the Services' statuses current until ctx ends.
 func (a *agent) balance(ctx context.Context, client *kube.Client, setup orders) {
-	if !setup.Rules.Kubernetes.ServesLoadBalancers() && len(setup.Rules.NodeSelectors) == 0 {
+	watchServices := true
+	for ctx.Err() == nil && (watchServices || len(setup.Rules.NodeSelectors) > 0) {
+		s := &session{agent: a, client: client, setup: setup, id: rand.Text(), basis: a.current().state.Stamp, written: map[string]string{}}
+		s.openMirrors(watchServices)
+		s.run(ctx)
+		watchServices = watchServices && !s.barred()
+	}
+	if ctx.Err() == nil {
 		a.warn(notice.KubernetesUnreachable, nil)
 		a.warn(notice.KubernetesStatus, nil)
 		a.note(Report{})
-		return
-	}
-	for ctx.Err() == nil {
-		s := &session{agent: a, client: client, setup: setup, id: rand.Text(), basis: a.current().state.Stamp, written: map[string]string{}}
-		s.run(ctx)
 	}
 }
+
+// barred reports whether the Services cannot be read, and need not be. With no
+// pool, they are watched only to tell those that wait for one.
+func (s *session) barred() bool {
+	return !s.hasPool() && s.services != nil && apierrors.IsForbidden(s.services.Err())
+}
+
+func (s *session) hasPool() bool { return s.setup.Rules.Kubernetes.ServesLoadBalancers() }
 
 func (s *session) run(ctx context.Context) {
 	var running sync.WaitGroup
 	defer running.Wait()
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	s.openMirrors()
 	for _, m := range s.mirrors {
 		running.Go(func() { m.Run(ctx) })
 	}
-	for wakeup.Sleep(ctx, gather) {
+	for wakeup.Sleep(ctx, gather) && !s.barred() {
 		retry := wakeup.Never
+		if !s.hasPool() {
+			retry = pendingFor
+		}
 		switch s.step(ctx) {
 		case takeOver:
 			return
@@ -96,17 +110,20 @@ func (s *session) run(ctx context.Context) {
 	}
 }
 
-func (s *session) openMirrors() {
+func (s *session) openMirrors(watchServices bool) {
 	s.nodes = kube.NewMirror(s.client.Nodes(), kube.MirrorOptions[*corev1.Node]{Changed: s.changed, Trim: func(n *corev1.Node) {
 		n.Annotations, n.Status = nil, corev1.NodeStatus{Addresses: n.Status.Addresses, Conditions: n.Status.Conditions}
 	}})
 	s.mirrors = []mirror{s.nodes}
-	if s.setup.Rules.Kubernetes.ServesLoadBalancers() {
+	if watchServices {
 		s.services = kube.NewMirror(s.client.Services(kube.AllNamespaces), kube.MirrorOptions[*corev1.Service]{Changed: s.changed})
+		s.mirrors = append(s.mirrors, s.services)
+	}
+	if s.hasPool() {
 		s.slices = kube.NewMirror(s.client.EndpointSlices(kube.AllNamespaces), kube.MirrorOptions[*discoveryv1.EndpointSlice]{
 			Changed: s.changed, Labels: "!" + corev1.IsHeadlessService,
 		})
-		s.mirrors = append(s.mirrors, s.services, s.slices)
+		s.mirrors = append(s.mirrors, s.slices)
 	}
 }
 
@@ -124,9 +141,12 @@ func (s *session) step(ctx context.Context) outcome {
 		s.dueSince = time.Time{}
 		return unfinished
 	}
-	view := lb.View{Nodes: s.nodes.List(), Members: o.Members}
+	view := lb.View{Nodes: s.nodes.List(), Members: o.Members, Overdue: now.Add(-pendingFor)}
 	if s.services != nil {
-		view.Services, view.Slices = s.services.List(), s.slices.List()
+		view.Services = s.services.List()
+	}
+	if s.slices != nil {
+		view.Slices = s.slices.List()
 	}
 	next := lb.Plan(s.setup.Rules, view, o.state.Content)
 	behind := o.state.Serial == 0 || !next.Equal(o.state.Content)

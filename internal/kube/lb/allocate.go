@@ -2,8 +2,10 @@ package lb
 
 import (
 	"fmt"
+	"maps"
 	"net/netip"
 	"slices"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -19,8 +21,8 @@ const (
 // allocator hands out the pool's IPs.
 type allocator struct {
 	rules    *Rules
-	owners   map[netip.Addr]string // the Services that have been given them
-	foreign  map[netip.Addr]string // who else is seen to use them
+	owners   map[netip.Addr][]*claim // the Services that have been given them
+	foreign  map[netip.Addr]string   // who else is seen to use them
 	released []Release
 	// What is left of the limits.
 	addresses, listeners int
@@ -32,7 +34,7 @@ type allocator struct {
 // the loss or the restore of either, and a change from another balancer.
 func allocate(rules *Rules, view View, last Content, claims []*claim) []Release {
 	a := &allocator{
-		rules: rules, owners: map[netip.Addr]string{}, foreign: foreignIPs(rules, view), released: slices.Clone(last.Released),
+		rules: rules, owners: map[netip.Addr][]*claim{}, foreign: foreignIPs(rules, view), released: slices.Clone(last.Released),
 		addresses: config.MaxAddresses - rules.Addresses, listeners: MaxListeners,
 	}
 	each := func(pass func(c *claim, w wish)) {
@@ -44,11 +46,13 @@ func allocate(rules *Rules, view View, last Content, claims []*claim) []Release 
 			}
 		}
 	}
-	each(func(c *claim, w wish) {
-		if a.suits(c, w, w.had) && (w.shown == w.had || !a.suits(c, w, w.shown)) {
-			a.give(c, w.had)
-		}
-	})
+	for _, regrouped := range []bool{false, true} {
+		each(func(c *claim, w wish) {
+			if c.regrouped == regrouped && a.suits(c, w, w.had) && (w.shown == w.had || !a.suits(c, w, w.shown)) {
+				a.give(c, w.had)
+			}
+		})
+	}
 	each(func(c *claim, w wish) {
 		if a.suits(c, w, w.shown) {
 			a.give(c, w.shown)
@@ -82,7 +86,7 @@ func allocate(rules *Rules, view View, last Content, claims []*claim) []Release 
 			return slices.Index(c.families, familyOf(x)) - slices.Index(c.families, familyOf(y))
 		})
 	}
-	a.released = slices.DeleteFunc(a.released, func(r Release) bool { return a.owners[r.IP] != "" })
+	a.released = slices.DeleteFunc(a.released, func(r Release) bool { return a.owners[r.IP] != nil })
 	return append([]Release(nil), a.released[max(0, len(a.released)-maxReleased):]...)
 }
 
@@ -119,8 +123,8 @@ func (a *allocator) refusal(c *claim, ip netip.Addr) string {
 		return "is under neither `pool` nor `on_request`"
 	case a.rules.isFloating(ip):
 		return "is under `addresses`"
-	case a.owners[ip] != "":
-		return "belongs to the Service " + a.owners[ip]
+	case a.owners[ip] != nil:
+		return unwelcome(c, ip, a.owners[ip])
 	case a.foreign[ip] != "" && !slices.Contains(c.had, ip): // a kubelet may take a held IP for its node's
 		return "belongs to " + a.foreign[ip]
 	}
@@ -151,21 +155,23 @@ func (a *allocator) give(c *claim, ip netip.Addr) {
 		a.addresses--
 	}
 	a.listeners -= len(c.Ports)
-	a.owners[ip], c.IPs = c.Name, append(c.IPs, ip)
+	a.owners[ip], c.IPs = append(a.owners[ip], c), append(c.IPs, ip)
+	// A refusal names the same owner, in whichever order they came.
+	slices.SortFunc(a.owners[ip], func(x, y *claim) int { return strings.Compare(x.Name, y.Name) })
 }
 
 func (a *allocator) noteReleased(last Content) {
 	for _, s := range last.Services {
 		for _, ip := range s.IPs {
-			if a.owners[ip] == "" {
+			if a.owners[ip] == nil {
 				a.released = append(a.released, Release{s.Name, ip})
 			}
 		}
 	}
 }
 
-// giveFree prefers the IP that a Service of this name had, and takes another's
-// last, as clients and DNS caches may still go there.
+// giveFree prefers an IP that the claim may share, and then the one that a Service of this
+// name had. It takes another's last, as clients and DNS caches may still go there.
 func (a *allocator) giveFree(c *claim, w wish) {
 	if c.unclear || w.asked.IsValid() {
 		return
@@ -176,6 +182,9 @@ func (a *allocator) giveFree(c *claim, w wish) {
 			a.give(c, ip)
 		}
 		return ok
+	}
+	if c.Group != "" && slices.ContainsFunc(slices.SortedFunc(maps.Keys(a.owners), netip.Addr.Compare), try) {
+		return
 	}
 	for _, r := range slices.Backward(a.released) {
 		if r.Service == c.Name && try(r.IP) {

@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 
 	"drover/internal/config"
+	"drover/internal/kube"
 )
 
 // Every drover node checks every backend, so a large cluster is used in part.
@@ -139,7 +140,7 @@ func (c *claim) findNodes(rules *Rules, nodes []*corev1.Node, podsOn map[string]
 		}
 		switch _, barred := node.Labels[corev1.LabelNodeExcludeBalancers]; {
 		case !host.Addr.IsValid(), c.Local && len(podsOn) > 0 && host.Pods == 0:
-		case barred:
+		case barred, kube.Drained(node): // whose kube-proxy may have stopped
 			excluded = append(excluded, host)
 		default:
 			included = append(included, host)

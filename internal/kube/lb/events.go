@@ -17,7 +17,7 @@ import (
 func Events(last, next Content) (events notice.Events) {
 	for _, was := range last.Services {
 		if len(was.IPs) > 0 && next.service(was.Name).Name == "" {
-			events.Add(notice.ServiceAddressReleased, was.Name, "the Service %s is gone or no longer drover's, so %s is free", was.Name, listIPs(was.IPs))
+			events.Add(notice.ServiceAddressReleased, was.Name, "the Service %s is gone or no longer drover's, and gives up %s", was.Name, listIPs(was.IPs))
 		}
 	}
 	for _, is := range next.Services {

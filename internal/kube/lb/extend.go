@@ -8,6 +8,8 @@ import (
 	"strings"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
+
 	"drover/internal/config"
 )
 
@@ -35,7 +37,7 @@ const (
 	Bridged
 )
 
-// On narrows the State to one node. Pods stand in for node ports only where the
+// On narrows the State to one node. Under `via: auto`, pods are used only where the
 // node has a route to them: checks must not leave through its default gateway.
 func (s State) On(own netip.Addr, route func(netip.Addr) Route) Snapshot {
 	var bridged []netip.Addr
@@ -43,9 +45,13 @@ func (s State) On(own netip.Addr, route func(netip.Addr) Route) Snapshot {
 	for i, service := range s.Services {
 		ports := slices.Clone(service.Ports)
 		for j, p := range ports {
-			if service.standsIn(p) {
-				ports[j].Pods = slices.DeleteFunc(slices.Clone(p.Pods), func(pod Pod) bool { return route(pod.Addr()) == NoRoute })
+			if service.Via != config.ViaAuto || p.NodePort == 0 {
+				continue
 			}
+			routed := slices.DeleteFunc(slices.Clone(p.Pods), func(pod Pod) bool { return route(pod.Addr()) == NoRoute })
+			// A full list may be a part of the pods, while node ports lead to all. But they keep no client on its pod.
+			partial := len(routed) < len(p.Pods) || len(routed) == MaxPods && !service.Affinity
+			ports[j].Pods, ports[j].Indirect = routed, partial
 		}
 		s.Services[i].Ports = ports
 		for _, ip := range service.IPs {
@@ -57,14 +63,13 @@ func (s State) On(own netip.Addr, route func(netip.Addr) Route) Snapshot {
 	return Snapshot{s, own, bridged}
 }
 
-// standsIn reports whether the port's pods are only backups.
-func (s Service) standsIn(p Port) bool { return s.Via == config.ViaAuto && p.NodePort != 0 }
-
 // Served lists the Services with the IPs that they have under cfg. The config may
 // be newer than the State, and wins over it.
 func (s State) Served(cfg *config.Config) (served []Service) {
-	if !cfg.Kubernetes.ServesLoadBalancers() {
+	if cfg.Kubernetes == nil {
 		return nil
+	} else if !cfg.Kubernetes.ServesLoadBalancers() {
+		return s.unserved()
 	}
 	room := config.MaxAddresses - len(cfg.Addresses)
 	for _, service := range s.Services {
@@ -91,14 +96,22 @@ func (s Snapshot) Extend(cfg *config.Config) *config.Config {
 	if cfg.DNS != nil {
 		next.DNS = new(*cfg.DNS)
 	}
+	floating := map[netip.Addr]string{} // the name of each IP's address, which is that of its oldest Service
 	for _, service := range served {
 		if len(service.IPs) == 0 {
 			continue
 		}
-		next.Addresses = append(next.Addresses, service.address(cfg.Kubernetes, s.Own))
+		address := service.address(cfg.Kubernetes, s.Own)
+		address.IPs = slices.DeleteFunc(address.IPs, func(ip netip.Addr) bool { return floating[ip] != "" })
+		for _, ip := range address.IPs {
+			floating[ip] = address.Name
+		}
+		if len(address.IPs) > 0 {
+			next.Addresses = append(next.Addresses, address)
+		}
 		for _, p := range service.Ports {
 			if service.Via != config.ViaKubeProxy && service.refusal(rules, p) == "" {
-				next.Balancers = append(next.Balancers, service.balancer(p, s.Bridged))
+				next.Balancers = append(next.Balancers, service.balancer(p, floating, s.Bridged))
 			}
 		}
 		if hosts := service.Hosts(cfg); hosts != nil {
@@ -134,7 +147,7 @@ func (s Service) healthCheck() config.Check {
 	return check
 }
 
-func (s Service) balancer(p Port, bridged []netip.Addr) config.Balancer {
+func (s Service) balancer(p Port, floating map[netip.Addr]string, bridged []netip.Addr) config.Balancer {
 	b := config.DefaultBalancer(p.Protocol)
 	b.Name, b.Clients, b.Check.Interval = fmt.Sprintf("%s:%d", s.Name, p.Number), s.Allow, checkInterval
 	if p.Protocol == config.UDP {
@@ -144,17 +157,20 @@ func (s Service) balancer(p Port, bridged []netip.Addr) config.Balancer {
 	}
 	if s.Affinity {
 		b.Balance = config.Source
+		b.Policy.Affinity = time.Duration(cmp.Or(s.AffinitySeconds, corev1.DefaultClientIPServiceAffinitySeconds)) * time.Second
 	}
+	b.Policy.Redial = p.Protocol == config.TCP && (len(p.Pods) > 0 || p.Indirect || s.Via == config.ViaNodePorts)
 	for _, ip := range s.IPs {
 		// A Service must not take a port away from the servers on the machine.
 		shared := p.Protocol == config.TCP && !slices.Contains(bridged, ip)
 		endpoint := config.Endpoint{Protocol: p.Protocol, Addr: netip.AddrPortFrom(ip, p.Number)}
-		b.Listen = append(b.Listen, config.Listen{Endpoint: endpoint, Floating: s.Name, Shared: shared})
+		b.Listen = append(b.Listen, config.Listen{Endpoint: endpoint, Floating: floating[ip], Shared: shared})
 	}
 	if p.NodePort != 0 && len(s.Nodes) > 0 {
 		for _, node := range s.Nodes {
 			b.Backends = append(b.Backends, config.Backend{
 				Kind: config.BackendStatic, Name: node.Name, IP: node.Addr, Port: p.NodePort, Weight: min(max(node.Pods, 1), maxWeight),
+				Backup: len(p.Pods) > 0 && !p.Indirect,
 			})
 		}
 		// A pool has one check, and pods have no health port.
@@ -163,7 +179,7 @@ func (s Service) balancer(p Port, bridged []netip.Addr) config.Balancer {
 		}
 	}
 	for _, pod := range p.Pods {
-		b.Backends = append(b.Backends, config.Backend{Kind: config.BackendStatic, IP: pod.Addr(), Port: pod.Port(), Weight: 1, Backup: s.standsIn(p)})
+		b.Backends = append(b.Backends, config.Backend{Kind: config.BackendStatic, IP: pod.Addr(), Port: pod.Port(), Weight: 1, Backup: p.Indirect})
 	}
 	return b
 }

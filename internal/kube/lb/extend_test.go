@@ -6,12 +6,14 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"drover/internal/config"
+	"drover/internal/kube"
 )
 
 func (w *world) node(name string, ips ...string) *corev1.Node {
@@ -95,6 +97,46 @@ func TestTheWayToThePods(t *testing.T) {
 	web.Annotations[AnnotationVia] = "kube-proxy"
 	if cfg := w.extended(); len(cfg.Balancers) > 0 || cfg.Addresses[0].Check.Target != "192.0.2.1:32000" {
 		t.Errorf("via kube-proxy there are %+v and %+v", cfg.Balancers, cfg.Addresses[0].Check)
+	}
+}
+
+func TestPodsComeFirstWhereAllOfThemAreRouted(t *testing.T) {
+	w := newWorld(t, pools)
+	w.node("w1", "192.0.2.21")
+	w.node("w2", "192.0.2.22").Labels[kube.DrainLabel] = kube.DrainDone
+	web := w.add("web")
+	w.pods("web", "10.244.1.1@w1", "10.244.1.2@w1")
+	w.expectBackends("tcp:0 192.0.2.21:30080*1? 10.244.1.1:8080*1 10.244.1.2:8080*1")
+	for i := range 100 {
+		w.pods("web", fmt.Sprintf("10.244.1.%d@w1", i+3))
+	}
+	if w.extended().Balancers[0].Backends[0].Backup {
+		t.Error("some of many pods take all the traffic")
+	}
+	web.Spec.SessionAffinity = corev1.ServiceAffinityClientIP
+	if b := w.extended().Balancers[0]; !b.Backends[0].Backup || b.Policy.Affinity != 3*time.Hour {
+		t.Errorf("with affinity, node ports come first, or the policy is %+v", b.Policy)
+	}
+}
+
+func TestADeadMachineLeavesTheBackends(t *testing.T) {
+	w := newWorld(t, pools)
+	first, second := netip.MustParseAddr("192.0.2.21"), netip.MustParseAddr("192.0.2.22")
+	w.Members = []netip.Addr{first, second}
+	w.node("w1", first.String())
+	w.node("w2", "10.0.0.2", second.String())
+	w.add("web")
+	w.pods("web", "10.244.1.1@w1", "10.244.1.2@w2")
+	w.plan()
+	const all = "[{w1 192.0.2.21 0} {w2 10.0.0.2 0}] [10.244.1.1:8080 10.244.1.2:8080]"
+	for _, c := range []struct {
+		dead []netip.Addr
+		want string
+	}{{w.Members[1:], "[{w1 192.0.2.21 0}] [10.244.1.1:8080]"}, {w.Members, all}, {nil, all}} {
+		s := State{Content: w.Content}.Without(c.dead).Services[0]
+		if got := fmt.Sprint(s.Nodes, s.Ports[0].Pods); got != c.want {
+			t.Errorf("without %v there are %s, want %s", c.dead, got, c.want)
+		}
 	}
 }
 

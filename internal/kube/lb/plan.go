@@ -6,6 +6,7 @@ import (
 	"net/netip"
 	"slices"
 	"strings"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
@@ -34,11 +35,17 @@ type View struct {
 	Slices   []*discoveryv1.EndpointSlice
 	Nodes    []*corev1.Node
 	Members  []netip.Addr // the addresses of drover's own nodes
+	// Overdue is the time before which a Service must have been made, to be told that there is no pool.
+	Overdue time.Time
 }
 
 // Plan returns what is to follow last. Given its own result, it changes nothing.
 func Plan(rules *Rules, view View, last Content) Content {
 	next := Content{Selected: selectNodes(rules, view.Nodes)}
+	if !rules.Kubernetes.ServesLoadBalancers() {
+		next.Services = unserved(rules, view, last)
+		return next
+	}
 	slicesOf := map[string][]*discoveryv1.EndpointSlice{}
 	for _, slice := range view.Slices {
 		owner := slice.Namespace + "/" + slice.Labels[discoveryv1.LabelServiceName]
@@ -54,6 +61,7 @@ func Plan(rules *Rules, view View, last Content) Content {
 		return a.object.CreationTimestamp.Compare(b.object.CreationTimestamp.Time)
 	})
 	next.Released = allocate(rules, view, last, claims)
+	settlePorts(claims, last)
 	waiting := 0
 	for _, c := range claims {
 		if len(c.IPs) == 0 {
@@ -70,6 +78,7 @@ func Plan(rules *Rules, view View, last Content) Content {
 		}
 		next.Services = append(next.Services, c.Service)
 	}
+	next.Hosted = hosted(view, next.backendIPs())
 	return next
 }
 
@@ -82,7 +91,11 @@ func serves(k *config.Kubernetes, s *corev1.Service) bool {
 func classOf(s *corev1.Service) string { return *cmp.Or(s.Spec.LoadBalancerClass, new("")) }
 
 func servesClass(k *config.Kubernetes, class string) bool {
-	return k.ServesLoadBalancers() && (class == k.Class || class == "" && k.Classless)
+	return k.ServesLoadBalancers() && matchesClass(k, class)
+}
+
+func matchesClass(k *config.Kubernetes, class string) bool {
+	return class == k.Class || class == "" && k.Classless
 }
 
 // claim is a Service on its way to an address.
@@ -96,6 +109,8 @@ type claim struct {
 	// unclear means that a setting cannot be read. The Service then keeps what it
 	// has, and gets nothing new.
 	unclear bool
+	// regrouped means that it has just changed whom it shares with, and so is the one to give way.
+	regrouped bool
 }
 
 func read(rules *Rules, object *corev1.Service, last Service) *claim {
@@ -121,6 +136,11 @@ func read(rules *Rules, object *corev1.Service, last Service) *claim {
 		}
 		c.complain(ReasonInvalid, "%v", err)
 	}
+	if affinity := spec.SessionAffinityConfig; c.Affinity && affinity != nil && affinity.ClientIP != nil {
+		c.AffinitySeconds = *cmp.Or(affinity.ClientIP.TimeoutSeconds, new(int32))
+	}
+	c.Group = c.group()
+	c.regrouped = c.Group != last.Group
 	if c.asked, err = readRequest(object, c.families); err != nil {
 		c.unclear = true
 		c.complain(ReasonInvalid, "%v", err)
@@ -171,9 +191,9 @@ func splitList(text string) []string { return strings.Fields(strings.ReplaceAll(
 
 // readRequest returns the IPs that a Service asks for: at most one of each family.
 func readRequest(object *corev1.Service, families []corev1.IPFamily) (asked []netip.Addr, err error) {
-	key, text := "spec.loadBalancerIP", object.Spec.LoadBalancerIP
-	if i := slices.IndexFunc(addressAnnotations, func(a string) bool { return strings.TrimSpace(object.Annotations[a]) != "" }); i >= 0 {
-		key, text = addressAnnotations[i], object.Annotations[addressAnnotations[i]]
+	key, text := firstAnnotation(object, addressAnnotations)
+	if text == "" {
+		key, text = "spec.loadBalancerIP", object.Spec.LoadBalancerIP
 	}
 	for _, word := range splitList(text) {
 		ip, err := netip.ParseAddr(word)
@@ -222,6 +242,8 @@ func (s Service) refusal(rules *Rules, p Port) string {
 			slices.ContainsFunc(s.IPs, func(ip netip.Addr) bool { return l.Addr.Addr() == ip || p.Protocol == config.UDP && l.Covers(ip) })
 	}
 	switch first := uint16(rules.Ports); {
+	case p.TakenBy != "":
+		return "the Service " + p.TakenBy + " has it on the same IP"
 	case s.Via == config.ViaKubeProxy:
 	case p.Protocol != config.TCP && p.Protocol != config.UDP:
 		return "its protocol works only via kube-proxy"

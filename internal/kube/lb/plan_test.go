@@ -201,6 +201,26 @@ func TestClasses(t *testing.T) {
 	}
 }
 
+func TestWithNoPoolAServiceIsToldUntilAnotherServesIt(t *testing.T) {
+	w := newWorld(t, pools)
+	moved := w.add("moved")
+	w.expect("moved 192.0.2.110")
+	w.configure("kubernetes: {kubeconfig: k}")
+	web := w.add("web")
+	w.add("other").Spec.LoadBalancerClass = new("example.com/other")
+	w.expect()
+	w.Overdue = time.Unix(w.clock+1, 0)
+	w.expect("web NoPool")
+	if served := (State{Content: w.Content}).Served(w.cfg); reasonOf(web) != ReasonNoPool || len(served) != 1 {
+		t.Errorf("the Service has %+v, and the status %+v", web.Status, served)
+	}
+	web.Status.LoadBalancer.Ingress = []corev1.LoadBalancerIngress{{IP: "203.0.113.1"}}
+	w.expect()
+	if reasonOf(web) != "" || len(web.Status.LoadBalancer.Ingress) != 1 || len(moved.Status.LoadBalancer.Ingress) != 1 {
+		t.Errorf("beside another balancer, the statuses are %+v and %+v", web.Status, moved.Status)
+	}
+}
+
 func TestDualStack(t *testing.T) {
 	w := newWorld(t, pools)
 	for _, policy := range []corev1.IPFamilyPolicy{corev1.IPFamilyPolicyPreferDualStack, corev1.IPFamilyPolicyRequireDualStack} {

@@ -49,6 +49,8 @@ type Content struct {
 	Services []Service         `json:"services,omitempty"` // the oldest first
 	Selected map[string][]Host `json:"selected,omitempty"` // Kubernetes nodes, by selector
 	Released []Release         `json:"released,omitempty"` // the oldest first
+	// Hosted has the backends' IPs on each of drover's own nodes, by its address.
+	Hosted map[netip.Addr][]netip.Addr `json:"hosted,omitempty"`
 }
 
 // Equal reports whether nothing differs.
@@ -68,12 +70,15 @@ type Service struct {
 	// Outdated are other IPs that its status has yet to be rid of.
 	Outdated []netip.Addr `json:"outdated,omitempty"`
 	Problem  Problem      `json:"problem,omitzero"`
+	Group    string       `json:"group,omitempty"` // of the Services that may share an IP
 	Options
 	Local      bool   `json:"local,omitempty"` // externalTrafficPolicy
 	HealthPort uint16 `json:"health_port,omitempty"`
 	Affinity   bool   `json:"affinity,omitempty"`
 	Ports      []Port `json:"ports,omitempty"`
 	Nodes      []Host `json:"nodes,omitempty"` // whose node ports are used
+
+	AffinitySeconds int32 `json:"affinity_seconds,omitempty"`
 }
 
 // Options are the settings of a Service that may be written wrongly.
@@ -96,6 +101,7 @@ const (
 	ReasonInvalid        = "InvalidSetting"
 	ReasonAddressRefused = "AddressRefused"
 	ReasonPoolExhausted  = "PoolExhausted"
+	ReasonNoPool         = "NoPool"
 	ReasonLimit          = "LimitReached"
 	ReasonPortRefused    = "PortRefused"
 )
@@ -113,6 +119,9 @@ type Port struct {
 	Number   uint16          `json:"number"`
 	NodePort uint16          `json:"node_port,omitempty"`
 	Pods     []Pod           `json:"pods,omitempty"`
+	TakenBy  string          `json:"taken_by,omitempty"` // another Service on the same IP
+	// Indirect says that the node reaches too few of the pods, so that node ports come first. On sets it.
+	Indirect bool `json:"indirect,omitempty"`
 }
 
 func (p Port) String() string { return fmt.Sprintf("%d/%s", p.Number, p.Protocol) }

@@ -37,6 +37,9 @@ func Statuses(c Content, services []*corev1.Service, held []netip.Addr, now time
 }
 
 func (s Service) writeStatus(object *corev1.Service, held []netip.Addr, now time.Time) (changed bool) {
+	if s.Problem.Reason == ReasonNoPool && reasonOf(object) != "" {
+		return false // it has been told, or another drover cluster, which has a pool, knows better
+	}
 	// In the mode VIP, kube-proxy takes the traffic before drover's listeners get it.
 	mode := corev1.LoadBalancerIPModeProxy
 	if s.Via == config.ViaKubeProxy {
@@ -72,7 +75,8 @@ func (c Content) clearStatus(object *corev1.Service) (changed bool) {
 		return slices.Contains(c.Released, Release{nameOf(object), ip})
 	}
 	status := &object.Status
-	if object.Spec.Type == corev1.ServiceTypeLoadBalancer && !slices.ContainsFunc(status.LoadBalancer.Ingress, ours) {
+	servedByAnother := reasonOf(object) == ReasonNoPool && len(status.LoadBalancer.Ingress) > 0
+	if object.Spec.Type == corev1.ServiceTypeLoadBalancer && !servedByAnother && !slices.ContainsFunc(status.LoadBalancer.Ingress, ours) {
 		return false
 	}
 	status.LoadBalancer.Ingress = slices.DeleteFunc(status.LoadBalancer.Ingress, ours)
