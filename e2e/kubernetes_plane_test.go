@@ -1,15 +1,21 @@
 package e2e
 
 import (
+	"bytes"
 	"crypto/x509/pkix"
+	"encoding/base64"
+	"fmt"
 	"net/http"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
+	clientv3 "go.etcd.io/etcd/client/v3"
 	certificatesv1 "k8s.io/api/certificates/v1"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -19,13 +25,15 @@ import (
 	"k8s.io/client-go/util/cert"
 	"k8s.io/client-go/util/keyutil"
 
+	"drover/internal/api"
 	"drover/internal/lab"
 	"drover/internal/lab/controlplane"
 	"drover/internal/lab/kubelab"
 	"drover/internal/lab/labtest"
 )
 
-// This follows docs/guides/kubernetes.md. It is one story, since a control plane is slow to start.
+// This follows docs/guides/kubernetes.md from the long file of earlier releases to the short one,
+// with no kubelets. It is one story, since a control plane is slow to start.
 func TestExampleKubernetes(t *testing.T) {
 	kubelab.Need(t)
 	labtest.Need(t, "kubeadm")
@@ -39,6 +47,9 @@ func TestExampleKubernetes(t *testing.T) {
 	must(t, err)
 	for i, n := range h.nodes {
 		n.drover = p.Nodes[i]
+		for _, newer := range []string{"drover.crt", "drover.key", "drover.conf", "encryption.yaml"} {
+			must(t, os.Remove(filepath.Join(n.Dir(), "pki", newer)))
+		}
 	}
 
 	first := h.nodes[0]
@@ -72,8 +83,16 @@ func TestExampleKubernetes(t *testing.T) {
 	must(t, err)
 	unnoticed("growing to three nodes")
 
-	must(t, p.Roll(ctx))
-	unnoticed("the rolling restart")
+	shorten(h, p)
+	unnoticed("the way to the short file")
+	refuseBadPrograms(first)
+	replaceLeader(h, p)
+	watcher := h.except(h.holder(front))[0]
+	watcher.stop() // which would take all of drain_timeout, if it waited for the watches
+	watcher.start()
+	_, err = p.Await(ctx, p.Nodes)
+	must(t, err)
+	read("a stop of drover")
 
 	watch, err := p.Watch(ctx)
 	must(t, err)
@@ -88,13 +107,109 @@ func TestExampleKubernetes(t *testing.T) {
 
 	leader.PowerOff()
 	read("the loss of the node that holds the address and leads the store")
+	awaitControllers(t, "a controller manager that leads from another node", func() bool {
+		successor := p.Leader(ctx, "kube-controller-manager")
+		return successor != "" && !strings.HasPrefix(successor, leader.Name+"_")
+	})
 	lost, of, err := load.Lost(ctx)
 	if err != nil || len(lost) > 0 {
 		t.Errorf("of %d acknowledged writes, these are lost: %v (%v)", of, lost, err)
 	}
 }
 
-// joinWorker runs the guide's kubeadm commands, the worker's only as far as it has
+// shortKeys stand in place of the long file's balancer and services. Within the test, a lease ends only if drover frees it.
+const shortKeys = `
+kubernetes:
+  api: api
+  kubelet: off
+  kube_proxy: off
+  network: off
+  controller_manager: {flags: {leader-elect-lease-duration: 1h, leader-elect-renew-deadline: 30m}}
+`
+
+// shorten takes the guide's steps to the short file, and to encrypted Secrets.
+func shorten(h *herd, p *controlplane.Plane) {
+	t, ctx, first := h.t, h.t.Context(), h.nodes[0]
+	kubectl := func(args string) string {
+		t.Helper()
+		out, err := p.Admin.Kubectl(ctx, strings.Fields(args)...)
+		must(t, err)
+		return out
+	}
+	certs := func(flags ...string) string {
+		t.Helper()
+		out, err := first.Host.Host.Run(exec.Command(binary(), append([]string{"kube", "certs", filepath.Join(first.Dir(), "pki")}, flags...)...))
+		must(t, err)
+		return out
+	}
+	credentials, err := first.drover.CredentialsIn(filepath.Join(first.Dir(), "etcd"))
+	must(t, err)
+	store := h.outsider(credentials, h.nodes...)
+	legible := func(secret string) bool {
+		stored := store.do(clientv3.OpGet("/registry/secrets/default/" + secret)).Get().Kvs
+		return bytes.Contains(stored[0].Value, []byte("hunter2"))
+	}
+	const objects = "get secrets,nodes,deployments,daemonsets,services -A -o jsonpath={.items[*].metadata.uid}"
+	kubectl("create secret generic old --from-literal=password=hunter2")
+	before := strings.Fields(kubectl(objects))
+
+	says(t, certs(), "not encrypted yet")
+	must(t, p.Apply(ctx, func(long string) string {
+		head, _, _ := strings.Cut(long, "x-ready:")
+		return head + shortKeys + relaxed
+	}))
+	if !legible("old") {
+		t.Fatal("a Secret is encrypted before all API servers have the key")
+	}
+	awaitControllers(t, "the floating address as the API's only endpoint", func() bool {
+		return kubectl("get endpointslice/kubernetes endpoints/kubernetes -o jsonpath={..addresses}") == fmt.Sprintf(`["%s"] [{"ip":"%[1]s"}]`, front)
+	})
+
+	certs("--encrypt")
+	must(t, p.Apply(ctx, func(short string) string { return short }))
+	kubectl("create secret generic new --from-literal=password=hunter2")
+	rewrite := p.Admin.Command(ctx, "replace", "-f", "-")
+	rewrite.Stdin = strings.NewReader(kubectl("get secrets -A -o json"))
+	_, err = h.client.Host.Run(rewrite)
+	must(t, err)
+	if legible("old") || legible("new") {
+		t.Error("the store has a Secret in the clear")
+	}
+	says(t, kubectl("get secret old -o jsonpath={.data.password}"), base64.StdEncoding.EncodeToString([]byte("hunter2")))
+	says(t, kubectl(objects), before...)
+}
+
+// refuseBadPrograms applies folders that lack a program, and whose API server is many versions ahead.
+func refuseBadPrograms(n *node) {
+	folder, file := filepath.Join(n.Dir(), "programs"), filepath.Join(n.Dir(), "next.yaml")
+	must(n.t, os.Mkdir(folder, 0o755))
+	must(n.t, os.WriteFile(file, []byte(strings.Replace(n.cli("config"), "  network: off\n", "  network: off\n  programs: "+folder+"\n", 1)), 0o644))
+	revision := n.status().Revision
+	says(n.t, n.refuses("apply", file), "is not installed")
+	must(n.t, os.WriteFile(filepath.Join(folder, "kube-apiserver"), []byte("#!/bin/sh\necho Kubernetes v1.99.0\n"), 0o755))
+	says(n.t, n.refuses("apply", "--force", file), "nothing was changed", "has version 1.99.0", "one minor version at a time")
+	if now := n.status().Revision; now != revision {
+		n.t.Errorf("the cluster went from revision %d to %d", revision, now)
+	}
+}
+
+// replaceLeader kills the controller manager that leads.
+func replaceLeader(h *herd, p *controlplane.Plane) {
+	const program = "kube-controller-manager"
+	var leader string
+	awaitControllers(h.t, "a controller manager that leads", func() bool {
+		leader = p.Leader(h.t.Context(), program)
+		return leader != ""
+	})
+	for _, r := range h.nodes[0].awaitService("controller-manager", "known", func(api.Service) bool { return true }).Replicas {
+		if strings.HasPrefix(leader, r.Node+"_") {
+			must(h.t, syscall.Kill(r.PID, syscall.SIGKILL))
+		}
+	}
+	awaitControllers(h.t, "its successor", func() bool { return !slices.Contains([]string{"", leader}, p.Leader(h.t.Context(), program)) })
+}
+
+// joinWorker runs the kubeadm commands of earlier releases' guide, the worker's only as far as it has
 // found the cluster and read its settings, and then does what its kubelet would.
 // The controllers must place a pod on it.
 func joinWorker(h *herd, admin *kubelab.Client) {

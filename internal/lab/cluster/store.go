@@ -80,7 +80,11 @@ func wholeStore(s, first api.Status, voters, learners int, nodes []*Node) error 
 
 // Credentials runs `drover store credentials` into the node's folder "pki".
 func (n *Node) Credentials() (*tls.Config, error) {
-	dir := filepath.Join(n.Dir(), "pki")
+	return n.CredentialsIn(filepath.Join(n.Dir(), "pki"))
+}
+
+// CredentialsIn is Credentials with another folder.
+func (n *Node) CredentialsIn(dir string) (*tls.Config, error) {
 	if _, err := n.CLI("store", "credentials", dir); err != nil {
 		return nil, err
 	}

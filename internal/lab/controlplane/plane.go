@@ -9,9 +9,12 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"time"
+
+	coordinationv1 "k8s.io/api/coordination/v1"
 
 	"drover/internal/api"
 	"drover/internal/lab"
@@ -59,10 +62,9 @@ func Install(binary string, nodes []*lab.Host, client *lab.Host, edit func(confi
 	return p, err
 }
 
-// Await waits until the nodes are all the store's voters, each runs all the
-// services and has all API servers up as backends, and none of the replicas is
-// one of the gone processes.
-func (p *Plane) Await(ctx context.Context, nodes []*cluster.Node, gone ...int) (api.Status, error) {
+// Await waits until the nodes are all the store's voters, and each runs the wanted
+// version of all the services and has all API servers up as backends.
+func (p *Plane) Await(ctx context.Context, nodes []*cluster.Node) (api.Status, error) {
 	ctx, cancel := context.WithTimeout(ctx, kubelab.Patience)
 	defer cancel()
 	var missing error
@@ -71,20 +73,20 @@ func (p *Plane) Await(ctx context.Context, nodes []*cluster.Node, gone ...int) (
 		if err != nil {
 			return status, errors.Join(missing, err)
 		}
-		if missing = errors.Join(running(status, len(nodes), gone), balanced(ctx, nodes)); missing == nil {
+		if missing = errors.Join(running(status, len(nodes)), balanced(ctx, nodes)); missing == nil {
 			_, err := cluster.Settle(ctx, nodes...)
 			return status, err
 		}
 	}
 }
 
-func running(status api.Status, count int, gone []int) error {
+func running(status api.Status, count int) error {
 	if len(status.Services) == 0 {
 		return errors.New("no service is known")
 	}
 	for _, s := range status.Services {
 		if len(s.Replicas) != count || slices.ContainsFunc(s.Replicas, func(r api.Replica) bool {
-			return r.State != "ready" || slices.Contains(gone, r.PID)
+			return r.State != "ready" || r.Version != s.Version
 		}) {
 			return fmt.Errorf("%s is %s: %+v", s.Name, s.State, s.Replicas)
 		}
@@ -106,24 +108,9 @@ func balanced(ctx context.Context, nodes []*cluster.Node) error {
 	return nil
 }
 
-// Roll restarts all API servers by changing a flag, and waits for the new ones.
-func (p *Plane) Roll(ctx context.Context) error {
-	status, err := p.Await(ctx, p.Nodes)
-	if err != nil {
-		return err
-	}
-	var old []int
-	for _, s := range status.Services {
-		for _, r := range s.Replicas {
-			if s.Name == "apiserver" {
-				old = append(old, r.PID)
-			}
-		}
-	}
-	const program = "      - kube-apiserver\n"
-	p.config = strings.Replace(p.config, program, program+"      - --event-ttl=2h\n", 1)
-	p.config = strings.Replace(p.config, "  apiserver:\n    replicas:", "  apiserver:\n    min_ready: 1s\n    replicas:", 1)
-	p.config = strings.Replace(p.config, runsIt, runsIt+"  apiserver: {flags: {event-ttl: 2h}}\n", 1)
+// Apply applies an edited config, and waits until all replicas run it.
+func (p *Plane) Apply(ctx context.Context, edit func(config string) string) error {
+	p.config = edit(p.config)
 	n := p.Nodes[0]
 	if err := n.Configure(p.config); err != nil {
 		return err
@@ -131,6 +118,23 @@ func (p *Plane) Roll(ctx context.Context) error {
 	if _, err := n.CLI("apply", n.ConfigFile()); err != nil {
 		return err
 	}
-	_, err = p.Await(ctx, p.Nodes, old...)
+	_, err := p.Await(ctx, p.Nodes)
 	return err
+}
+
+// Roll restarts all API servers by changing a flag, and waits for the new ones.
+func (p *Plane) Roll(ctx context.Context) error {
+	return p.Apply(ctx, func(config string) string {
+		others := regexp.MustCompile(`(?m)^  apiserver: .*\n`).ReplaceAllString(config, "")
+		return strings.Replace(others, runsIt, fmt.Sprintf("%s  apiserver: {flags: {event-ttl: %ds}}\n", runsIt, time.Now().Unix()), 1)
+	})
+}
+
+// Leader returns the identity of the leader of a program, which starts with its host's name. It is "" while there is none.
+func (p *Plane) Leader(ctx context.Context, program string) string {
+	var lease coordinationv1.Lease
+	if p.Admin.Get(ctx, "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases/"+program, &lease) != nil || lease.Spec.HolderIdentity == nil {
+		return ""
+	}
+	return *lease.Spec.HolderIdentity
 }
