@@ -25,3 +25,4 @@ func newWebProcessCommand() *cobra.Command        { return linuxOnly("web-proces
 func newStopReplicasCommand() *cobra.Command      { return linuxOnly("stop-replicas") }
 func newGuardCommand() *cobra.Command             { return linuxOnly("guard") }
 func newKubeProcessCommand() *cobra.Command       { return linuxOnly("kube-process") }
+func newKubeNodeCommand() *cobra.Command          { return linuxOnly("kube-node") }

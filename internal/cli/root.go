@@ -66,6 +66,6 @@ func newRootCommand() *cobra.Command {
 		newDrainCommand(), newResumeCommand(), newStopReplicasCommand(), newForgetCommand(), newAbandonCommand(), newDataCommand(), newBackendCommand())
 	group("Store and Kubernetes", newStoreCommand(), newKubeCommand())
 	root.AddCommand(newLoginCommand(), newLogoutCommand(), newVersionCommand(), newSchemaCommand(), newManCommand())
-	root.AddCommand(newWorkerCommand(), newPrivilegedProcessCommand(), newStoreProcessCommand(), newWebProcessCommand(), newKubeProcessCommand(), newGuardCommand())
+	root.AddCommand(newWorkerCommand(), newPrivilegedProcessCommand(), newStoreProcessCommand(), newWebProcessCommand(), newKubeProcessCommand(), newKubeNodeCommand(), newGuardCommand())
 	return root
 }

@@ -32,7 +32,9 @@ func (n *node) runKubernetes(ctx context.Context) error {
 
 func (n *node) kubernetesWorld(ctx context.Context) (cluster agent.Cluster, own netip.Addr, err error) {
 	seen, err := n.loop.Outline(ctx)
+	cluster.Addresses = map[string]netip.Addr{}
 	for _, m := range n.cluster.members(seen) {
+		cluster.Addresses[m.Name] = m.Addr
 		cluster.Members = append(cluster.Members, m.Addr)
 		if m.Alive {
 			cluster.Alive = append(cluster.Alive, m.Name)
@@ -44,6 +46,9 @@ func (n *node) kubernetesWorld(ctx context.Context) (cluster agent.Cluster, own 
 		}
 	}
 	cluster.Processes = n.electedProcesses(ctx)
+	if now := n.running(); now.written.KubeCluster() != nil && n.services.Settled(ctx, now.written.KubeServices()) {
+		cluster.Settled = now.digest
+	}
 	return cluster, n.mesh.Self().Addr, err
 }
 

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
+	certificatesv1 "k8s.io/api/certificates/v1"
 	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
@@ -33,7 +34,7 @@ type Client struct {
 	http                                *http.Client
 	parameters                          runtime.ParameterCodec
 	core, apps, discovery, coordination rest.Interface
-	networking, storage                 rest.Interface
+	networking, storage, certificates   rest.Interface
 	scheme                              *runtime.Scheme
 }
 
@@ -52,7 +53,7 @@ func New(from *rest.Config) (*Client, error) {
 	scheme := runtime.NewScheme()
 	groups := runtime.NewSchemeBuilder(
 		corev1.AddToScheme, appsv1.AddToScheme, policyv1.AddToScheme, discoveryv1.AddToScheme, coordinationv1.AddToScheme,
-		networkingv1.AddToScheme, rbacv1.AddToScheme, storagev1.AddToScheme)
+		certificatesv1.AddToScheme, networkingv1.AddToScheme, rbacv1.AddToScheme, storagev1.AddToScheme)
 	if err := groups.AddToScheme(scheme); err != nil {
 		return nil, err
 	}
@@ -75,6 +76,7 @@ func New(from *rest.Config) (*Client, error) {
 		apps:         group("/apis", appsv1.SchemeGroupVersion),
 		discovery:    group("/apis", discoveryv1.SchemeGroupVersion),
 		coordination: group("/apis", coordinationv1.SchemeGroupVersion),
+		certificates: group("/apis", certificatesv1.SchemeGroupVersion),
 		networking:   group("/apis", networkingv1.SchemeGroupVersion),
 		storage:      group("/apis", storagev1.SchemeGroupVersion),
 	}

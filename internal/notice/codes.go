@@ -110,6 +110,7 @@ var (
 	KubernetesProcess     = warning("kubernetes-process", SeverityWarning, "Read the reason in the warning, and the log.", inMessage)
 	KubernetesService     = warning("kubernetes-service", SeverityWarning, "Read the reason, and correct the Service or the config.", inMessage)
 	KubernetesAddons      = warning("kubernetes-addons", SeverityWarning, "Read the reason. If an older object is in the way, delete it.", inMessage, alsoEvent)
+	KubernetesNode        = warning("kubernetes-node", SeverityWarning, "Read the reason. `kubectl describe node` has all of a node's.", inMessage, alsoEvent)
 	KubernetesSpread      = warning("kubernetes-spread", SeverityWarning, "If its user may not hold the Lease, apply `rbac-spread.yaml` or set `spread: false`.", inMessage, alsoEvent)
 	KubernetesUneven      = warning("kubernetes-uneven", SeverityWarning, "Read the reason.", inMessage, alsoEvent)
 

@@ -19,6 +19,7 @@ import (
 	"drover/internal/keeper/control"
 	"drover/internal/kube/addons"
 	"drover/internal/kube/agent"
+	"drover/internal/kube/enrol"
 	"drover/internal/kube/lb"
 	"drover/internal/notice"
 	"drover/internal/wakeup"
@@ -114,6 +115,7 @@ func (f *follower) configure(ctx context.Context, cfg *config.Config, digest str
 	f.setup = agent.Setup{Node: f.opts.Node, Digest: digest}
 	if cfg.Kubernetes != nil {
 		f.setup.Rules = lb.RulesOf(cfg)
+		f.setup.Enrol = enrol.SetupOf(cfg)
 		f.setup.Stubs = addons.StubsOf(cfg)
 		ctx, f.stopRenewing = context.WithCancel(ctx)
 		go f.renewCredentials(ctx, cfg.Kubernetes, digest)

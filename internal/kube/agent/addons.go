@@ -5,6 +5,7 @@ import (
 
 	"drover/internal/kube"
 	"drover/internal/kube/addons"
+	"drover/internal/kube/enrol"
 	"drover/internal/notice"
 )
 
@@ -14,13 +15,19 @@ func (a *agent) keepAddons(ctx context.Context, client *kube.Client, setup order
 		return
 	}
 	addons.Run(ctx, client, addons.Options{
-		Node:   setup.Node,
-		Wanted: func(view addons.View) addons.Wanted { return wanted(setup.Setup, view) },
+		Node: setup.Node,
+		Wanted: func(view addons.View) addons.Wanted {
+			return wanted(setup.Setup, a.current().Settled == setup.Digest, view)
+		},
 		Report: func(err error) { a.warn(notice.KubernetesAddons, err) },
 	})
 }
 
-func wanted(setup Setup, view addons.View) (w addons.Wanted) {
+func wanted(setup Setup, settled bool, view addons.View) (w addons.Wanted) {
+	w.Add(true, enrol.Rights()...)
+	if settled { // until then, workers keep the settings that they have
+		w.Add(true, setup.Enrol.Settings())
+	}
 	w.DNS(setup.Rules.Kubernetes.Cluster, setup.Stubs, view)
 	return w
 }

@@ -104,6 +104,7 @@ func (a *agent) connect(ctx context.Context) {
 		if err == nil {
 			defer client.Close()
 			controllers.Go(func() { a.balance(ctx, client, o) })
+			controllers.Go(func() { a.enrolNodes(ctx, client, o) })
 			controllers.Go(func() { a.keepAddons(ctx, client, o) })
 			controllers.Go(func() { a.keepSpread(ctx, client, o) })
 			controllers.Go(func() { a.tendPlane(ctx, client, o) })

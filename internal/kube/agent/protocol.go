@@ -12,6 +12,7 @@ import (
 
 	"drover/internal/kube"
 	"drover/internal/kube/addons"
+	"drover/internal/kube/enrol"
 	"drover/internal/kube/lb"
 	"drover/internal/kube/plane"
 	"drover/internal/notice"
@@ -33,6 +34,7 @@ type Setup struct {
 	Node   string        `json:"node"`
 	Digest string        `json:"digest"`
 	Rules  *lb.Rules     `json:"rules"`
+	Enrol  enrol.Setup   `json:"enrol,omitzero"`
 	Stubs  []addons.Stub `json:"stubs,omitempty"`
 }
 
@@ -51,6 +53,10 @@ type Cluster struct {
 	Alive   []string     `json:"alive"` // node names, in the same order everywhere
 	Members []netip.Addr `json:"members"`
 	Held    []netip.Addr `json:"held"` // the floating IPs that have a holder
+	// Addresses are those of all members, by their names.
+	Addresses map[string]netip.Addr `json:"addresses,omitempty"`
+	// Settled is the digest of the config, once the members run all of Kubernetes' programs as it says.
+	Settled string `json:"settled,omitempty"`
 	// Processes are those of the Elected services, by service.
 	Processes map[string]plane.Processes `json:"processes,omitempty"`
 }

@@ -1,0 +1,100 @@
+// Package enrol lets machines into a cluster that drover runs. It decides on kubelets' serving
+// certificates and on workers that join, and publishes what workers need to know.
+//
+// Only controller.go and token.go do I/O or read the clock.
+package enrol
+
+import (
+	"encoding/json"
+
+	corev1 "k8s.io/api/core/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"drover/internal/config"
+	"drover/internal/kube"
+)
+
+const (
+	// SettingsMap is the ConfigMap in kube-system that workers follow. SettingsKey has their WorkerSettings.
+	SettingsMap, SettingsKey = "drover-workers", "settings.json"
+	// SettingsFormat is the newest format of WorkerSettings.
+	SettingsFormat = 1
+	// AuthorityMap is the ConfigMap in which Kubernetes keeps its authority. That in kube-public is open to all.
+	AuthorityMap = "kube-root-ca.crt"
+
+	// joinGroup is the group of drover's tokens.
+	joinGroup = "system:bootstrappers:drover"
+)
+
+// WorkerSettings are what a worker runs.
+type WorkerSettings struct {
+	Format int `json:"format"`
+	// Services has the files of the kubelet and, unless it is off, of kube-proxy.
+	Services map[string]map[string][]byte `json:"services"`
+}
+
+// Setup is this package's part of the config.
+type Setup struct {
+	Workers        WorkerSettings `json:"workers"`
+	APICertificate []byte         `json:"api_certificate"` // PEM
+}
+
+// SetupOf is zero unless drover runs the cluster.
+func SetupOf(cfg *config.Config) Setup {
+	if cfg.KubeCluster() == nil {
+		return Setup{}
+	}
+	server, _ := cfg.Service(config.ServiceAPIServer)
+	return Setup{WorkerSettings{SettingsFormat, cfg.KubeWorkerFiles()}, server.Files["apiserver.crt"]}
+}
+
+// Settings is the object from which workers learn their settings.
+func (s Setup) Settings() kube.Object {
+	text, _ := json.Marshal(s.Workers) // plain data
+	return &corev1.ConfigMap{
+		ObjectMeta: metav1.ObjectMeta{Namespace: metav1.NamespaceSystem, Name: SettingsMap}, Data: map[string]string{SettingsKey: string(text)},
+	}
+}
+
+// nodeRules are what a node's agent needs beyond the rights of its kubelet and of kube-proxy.
+func nodeRules() []rbacv1.PolicyRule {
+	return []rbacv1.PolicyRule{
+		{APIGroups: []string{""}, Resources: []string{"nodes", "persistentvolumes"}, Verbs: []string{"list", "watch"}},
+	}
+}
+
+// Rights are the roles and bindings of nodes, and of machines that want to become one.
+func Rights() []kube.Object {
+	const nodeRole = "drover:node"
+	objects := []kube.Object{
+		bind("drover:kube-proxy", "system:node-proxier", kube.NodeGroup),
+		&rbacv1.ClusterRole{ObjectMeta: metav1.ObjectMeta{Name: nodeRole}, Rules: nodeRules()},
+		bind(nodeRole, nodeRole, kube.NodeGroup),
+		// With this, the controller manager renews a kubelet's client certificate.
+		bind("drover:renew", "system:certificates.k8s.io:certificatesigningrequests:selfnodeclient", kube.NodeGroup),
+		bind("drover:join", "system:node-bootstrapper", joinGroup),
+	}
+	objects = append(objects, show(metav1.NamespaceSystem, SettingsMap, kube.NodeGroup, "get", "list", "watch")...)
+	return append(objects, show(metav1.NamespacePublic, AuthorityMap, "system:unauthenticated", "get")...)
+}
+
+func group(name string) []rbacv1.Subject {
+	return []rbacv1.Subject{{APIGroup: rbacv1.GroupName, Kind: rbacv1.GroupKind, Name: name}}
+}
+
+func bind(name, role, to string) kube.Object {
+	return &rbacv1.ClusterRoleBinding{
+		ObjectMeta: metav1.ObjectMeta{Name: name}, Subjects: group(to), RoleRef: rbacv1.RoleRef{APIGroup: rbacv1.GroupName, Kind: "ClusterRole", Name: role},
+	}
+}
+
+// show lets a group read one ConfigMap.
+func show(namespace, configMap, to string, verbs ...string) []kube.Object {
+	meta := metav1.ObjectMeta{Namespace: namespace, Name: "drover:" + configMap}
+	rule := rbacv1.PolicyRule{APIGroups: []string{""}, Resources: []string{"configmaps"}, ResourceNames: []string{configMap}, Verbs: verbs}
+	return []kube.Object{
+		&rbacv1.Role{ObjectMeta: meta, Rules: []rbacv1.PolicyRule{rule}},
+		&rbacv1.RoleBinding{ObjectMeta: meta, Subjects: group(to), RoleRef: rbacv1.RoleRef{APIGroup: rbacv1.GroupName, Kind: "Role", Name: meta.Name}},
+	}
+}
