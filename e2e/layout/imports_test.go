@@ -26,7 +26,7 @@ const (
 // layerOf places a folder of internal. A new folder is a part until it is listed.
 func layerOf(folder string) layer {
 	switch folder {
-	case "api", "child", "config", "disk", "rawpoll", "election", "health", "inbox", "escape", "netfilter", "notice", "order", "phrase", "pki", "placement", "proxyproto", "sandbox", "shortage", "socket", "version", "wakeup":
+	case "api", "child", "config", "disk", "rawpoll", "election", "health", "inbox", "lease", "escape", "netfilter", "notice", "order", "phrase", "pki", "placement", "proxyproto", "sandbox", "shortage", "socket", "version", "wakeup":
 		return leaf
 	case "keeper", "worker":
 		return node
@@ -58,7 +58,7 @@ func TestImportsPointOneWay(t *testing.T) {
 func TestDecidingCodeDoesNoIO(t *testing.T) {
 	forbidden := []string{"net", "net/http", "os", "os/exec", "syscall", "log", "log/slog", "golang.org/x/sys/unix"}
 	eachImport(t, func(file, from, imported string) {
-		if (from == "election" || from == "placement" || from == "jobs" || strings.HasPrefix(file, "internal/kube/lb/")) && slices.Contains(forbidden, imported) {
+		if (from == "election" || from == "placement" || from == "jobs" || from == "lease" || strings.HasPrefix(file, "internal/kube/lb/")) && slices.Contains(forbidden, imported) {
 			t.Errorf("%s imports %s, but must stay pure", file, imported)
 		}
 	})

@@ -8,12 +8,8 @@ import (
 	"drover/internal/notice"
 )
 
-const (
-	// leaseSlack covers clocks that run at different rates, and the kill itself.
-	leaseSlack = time.Second
-	// beatsPerLease is how often a claim is renewed within its lease.
-	beatsPerLease = 8
-)
+// beatsPerLease is how often a claim is renewed within its lease.
+const beatsPerLease = 8
 
 // View is one job as one node knows it, while that has a quorum.
 type View struct {

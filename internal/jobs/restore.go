@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"drover/internal/api"
+	"drover/internal/lease"
 )
 
 // restoreSlack covers nodes that hear of a restore late, and clocks that differ a little.
@@ -25,7 +26,7 @@ func (s *step) adopt() bool {
 			return true
 		}
 	}
-	if s.EraAge < s.Job.LostAfter+leaseSlack+restoreSlack {
+	if s.EraAge < lease.Wait(s.Job.LostAfter)+restoreSlack {
 		return false
 	}
 	s.next.Era, s.changed = s.Era, true

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"drover/internal/api"
+	"drover/internal/lease"
 	"drover/internal/notice"
 )
 
@@ -113,7 +114,7 @@ func (s *step) tendClaim() {
 	case run.State != api.RunRunning:
 	case s.holds(*run):
 		s.changed = s.changed || s.agent.mustRenew(run.Claim, s.Uptime)
-	case s.quiet >= run.Claim.Lease+leaseSlack:
+	case s.quiet >= lease.Wait(run.Claim.Lease):
 		run.State = api.RunLost
 		run.Reason = fmt.Sprintf("nothing was heard of it for %s; it no longer runs, and may or may not have finished", run.Claim.Lease)
 		s.close(run)

@@ -24,6 +24,7 @@ import (
 	"drover/internal/config"
 	"drover/internal/lab"
 	"drover/internal/lab/labtest"
+	"drover/internal/lease"
 	"drover/internal/notice"
 	"drover/internal/runner"
 	"drover/internal/runner/guard"
@@ -217,8 +218,8 @@ func get(t *testing.T, port uint16, path string) string {
 func (n *node) lease(w runner.Wanted, state runner.State) (deadline time.Time) {
 	n.t.Helper()
 	labtest.Eventually(n.t, fmt.Sprintf("%s to be %s under a lease", w.Name(), state), func() bool {
-		const length = runner.LeaseMargin + 2*time.Second
-		w.Lease, deadline = guard.Now().Add(length), time.Now().Add(length)
+		const length = lease.StopMargin + 2*time.Second
+		w.Lease, deadline = lease.Grant(guard.Now(), length), time.Now().Add(length)
 		n.set(w)
 		r := n.replica(w)
 		return r.State == state && r.Fence == w.Fence

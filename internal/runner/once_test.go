@@ -10,6 +10,7 @@ import (
 
 	"drover/internal/lab/labtest"
 	"drover/internal/lab/podman"
+	"drover/internal/lease"
 	"drover/internal/runner"
 	"drover/internal/runner/guard"
 )
@@ -17,7 +18,7 @@ import (
 // once is an attempt that notes its start and its guard, and then runs a script.
 func (n *node) once(timeout time.Duration, text string) runner.Wanted {
 	w := n.app("user: root", "exclusive: true", script("echo ${RUN} >>$DIR/starts; "+text))
-	w.Fence, w.Lease = 1, guard.Now().Add(time.Hour)
+	w.Fence, w.Lease = 1, lease.Grant(guard.Now(), time.Hour)
 	w.Once = &guard.Once{Timeout: timeout, Variables: map[string]string{"RUN": "7"}}
 	return w
 }

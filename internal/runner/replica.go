@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"drover/internal/config"
+	"drover/internal/lease"
 	"drover/internal/runner/guard"
 )
 
@@ -41,10 +42,10 @@ type Wanted struct {
 	// Lease is the time by which an exclusive replica has ended, whatever
 	// becomes of the keeper. Derive it from a guard.Now() taken before the
 	// renewal was asked for, and extend it by calling Set again. The replica is
-	// told to stop LeaseMargin earlier, and starts again if the lease is
+	// told to stop lease.StopMargin earlier, and starts again if the lease is
 	// extended after that. Zero extends nothing. A time.Time would not do: its
 	// clock stands still while the machine is suspended.
-	Lease guard.Instant `json:"-"`
+	Lease lease.End `json:"-"`
 	// Once is set exactly for the Wanted of a runner of jobs.
 	Once *guard.Once `json:"once,omitempty"`
 }

@@ -16,12 +16,8 @@ import (
 
 	"drover/internal/config"
 	"drover/internal/notice"
-	"drover/internal/runner/guard"
 	"drover/internal/wakeup"
 )
-
-// LeaseMargin is how long before the end of its lease a replica is told to stop.
-const LeaseMargin = guard.TermMargin
 
 // Options are what a Runner needs from its node.
 type Options struct {

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"drover/internal/config"
+	"drover/internal/lease"
 	"drover/internal/notice"
 	"drover/internal/runner/guard"
 	"drover/internal/wakeup"
@@ -27,7 +28,7 @@ const (
 // goal is a Wanted with its lease set apart, so that a renewal changes no record.
 type goal struct {
 	Wanted
-	lease guard.Instant
+	lease lease.End
 }
 
 // slot is the keeper's side of one replica.

@@ -6,13 +6,12 @@ import (
 	"time"
 
 	"drover/internal/config"
+	"drover/internal/lease"
 	"drover/internal/notice"
 	"drover/internal/placement"
 )
 
 const (
-	// leaseSlack covers clocks that run at different rates, and the kill itself.
-	leaseSlack = time.Second
 	// reportWait is how long decisions wait for a node to report on a new config.
 	reportWait = 15 * time.Second
 	// deafAfter is how long a node may ignore an assignment, or be unable to renew
@@ -59,7 +58,7 @@ func newRound(v View, t timers) *round {
 	if r.paused == "" && r.next.Era != r.Era {
 		r.adopt()
 	}
-	if r.lasted(condition{what: "restored as " + r.Era}, Lease+leaseSlack, r.Schedule.Restored && r.Schedule.Era == r.Era) {
+	if r.lasted(condition{what: "restored as " + r.Era}, lease.Wait(Lease), r.Schedule.Restored && r.Schedule.Era == r.Era) {
 		r.next.Restored = false
 	}
 	r.judgeNodes()
@@ -123,7 +122,7 @@ func (r *round) lost(a Assignment) bool {
 
 // revoked reports whether a copy is known to have no lease left.
 func (r *round) revoked(a Assignment) bool {
-	return a.Fence == 0 || r.lasted(condition{"revoked", a.ID, a.Key, a.Serial}, Lease+leaseSlack, a.Phase == placement.Stopping && a.Serial != unnumbered)
+	return a.Fence == 0 || r.lasted(condition{"revoked", a.ID, a.Key, a.Serial}, lease.Wait(Lease), a.Phase == placement.Stopping && a.Serial != unnumbered)
 }
 
 // readReports moves the copies on by what their nodes say.

@@ -6,6 +6,7 @@ import (
 
 	"drover/internal/config"
 	"drover/internal/jobs"
+	"drover/internal/lease"
 	"drover/internal/runner"
 	"drover/internal/runner/guard"
 )
@@ -49,7 +50,7 @@ func (as attempts) take(v jobs.View, grant jobs.Grant) {
 			}},
 		}
 	}
-	w.Lease = guard.Instant(grant.Until)
+	w.Lease = lease.End(grant.Until)
 	as[run.Claim.Fence] = w
 }
 

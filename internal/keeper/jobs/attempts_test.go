@@ -7,6 +7,7 @@ import (
 	"drover/internal/api"
 	"drover/internal/config"
 	"drover/internal/jobs"
+	"drover/internal/lease"
 	"drover/internal/runner"
 	"drover/internal/runner/guard"
 )
@@ -18,7 +19,7 @@ func TestAnAttemptStaysUntilItsOutcomeIsRecorded(t *testing.T) {
 	held.take(v, jobs.Grant{Run: run, Until: time.Hour})
 	v.Job = &config.Job{Timeout: time.Second}
 	held.take(v, jobs.Grant{Run: run, Until: 2 * time.Hour})
-	if w := held[9]; w.Once.Timeout != time.Minute || w.Lease != guard.Instant(2*time.Hour) || fenceOf(w.Key) != 9 || held.due(v) {
+	if w := held[9]; w.Once.Timeout != time.Minute || w.Lease != lease.End(2*time.Hour) || fenceOf(w.Key) != 9 || held.due(v) {
 		t.Fatalf("a renewal under another config gives %+v", w)
 	}
 

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"drover/internal/config"
+	"drover/internal/lease"
 	"drover/internal/runner"
 	"drover/internal/runner/guard"
 	"drover/internal/scheduler"
@@ -27,9 +28,9 @@ type follower struct {
 	withdrawn map[scheduler.Key]time.Time
 }
 
-type lease struct {
+type grant struct {
 	fence uint64
-	until guard.Instant
+	until lease.End
 }
 
 // follow puts the schedule into effect. It never waits for the store.
@@ -182,9 +183,9 @@ func (s *Services) renew(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	leases := map[scheduler.Key]lease{}
+	leases := map[scheduler.Key]grant{}
 	for key, fence := range stored.Leased(s.opts.Self) {
-		leases[key] = lease{fence, asked.Add(scheduler.Lease)}
+		leases[key] = grant{fence, lease.Grant(asked, scheduler.Lease)}
 	}
 	s.mu.Lock()
 	s.leases = leases

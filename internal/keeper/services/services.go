@@ -66,7 +66,7 @@ type Services struct {
 	rest     time.Duration // after each step
 	inForce  scheduler.Schedule
 	wanted   []runner.Wanted
-	leases   map[scheduler.Key]lease
+	leases   map[scheduler.Key]grant
 	ability  ability
 	survey   *runner.Survey
 	withheld []runner.Replica // assigned, and kept from running without their data

@@ -10,6 +10,8 @@ import (
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"drover/internal/lease"
 )
 
 // The kernel ends a replica's processes when their guard cannot: a backstop
@@ -34,7 +36,7 @@ func newBackstop() *backstop {
 	return b
 }
 
-func (b *backstop) set(at Instant) {
+func (b *backstop) set(at lease.Instant) {
 	if b != nil {
 		spec := unix.ItimerSpec{Value: unix.NsecToTimespec(int64(at))}
 		_, _, _ = unix.Syscall6(unix.SYS_TIMER_SETTIME, uintptr(b.id), unix.TIMER_ABSTIME, uintptr(unsafe.Pointer(&spec)), 0, 0, 0)

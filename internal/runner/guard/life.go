@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"drover/internal/lease"
 	"drover/internal/runner/logs"
 	"drover/internal/runner/proc"
 	"drover/internal/wakeup"
@@ -82,7 +83,7 @@ func (l life) enter(phase Phase, reason string) {
 }
 
 func (o orders) leased() bool {
-	return !o.launch.Workload.Exclusive || Now() < o.lease.Add(-TermMargin)
+	return !o.launch.Workload.Exclusive || o.lease.StageAt(Now()) == lease.Held
 }
 
 // awaitLease returns false once the guard is to stop.
@@ -115,11 +116,11 @@ func (l life) backOff(pause time.Duration, tried *Launch) {
 // term is the right of one run to go on.
 type term struct {
 	launch *Launch
-	lease  Instant
-	began  Instant
-	run    int     // its number, once it has started
-	ended  string  // why it must end; empty: it need not
-	killAt Instant // once ended
+	lease  lease.End
+	began  lease.Instant
+	run    int           // its number, once it has started
+	ended  string        // why it must end; empty: it need not
+	killAt lease.Instant // once ended
 }
 
 func (t *term) update(o orders) {
@@ -146,7 +147,7 @@ func (t *term) update(o orders) {
 }
 
 func (t *term) overdue() bool {
-	return t.ended != "" && (Now() >= t.killAt || t.launch.Workload.Exclusive && Now() >= t.lease.Add(-killMargin))
+	return t.ended != "" && (Now() >= t.killAt || t.launch.Workload.Exclusive && t.lease.StageAt(Now()) == lease.Kill)
 }
 
 // ticks is nil while no deadline stands.
@@ -212,7 +213,7 @@ func (l life) start(t *term, backstop *backstop) (replica instance, err error) {
 	ctx, cancel := context.WithCancel(context.Background())
 	defer cancel()
 	done := make(chan struct{})
-	backstop.set(t.lease.Add(-lastMargin))
+	backstop.set(t.lease.Backstop())
 	go func() {
 		defer close(done)
 		replica, err = l.launchOnce(ctx, t.launch)
@@ -231,7 +232,7 @@ func (l life) start(t *term, backstop *backstop) (replica instance, err error) {
 		if t.overdue() {
 			proc.KillMarked(t.launch.mark()) // an engine may stall with the container running
 		}
-		backstop.set(t.lease.Add(-lastMargin))
+		backstop.set(t.lease.Backstop())
 	}
 }
 
@@ -240,7 +241,7 @@ func (l life) watch(t *term, replica instance, backstop *backstop) (exit string)
 	go func() { ended <- replica.Wait() }()
 	for terminated := false; ; {
 		t.update(l.orders())
-		backstop.set(t.lease.Add(-lastMargin))
+		backstop.set(t.lease.Backstop())
 		if t.ended != "" && !terminated {
 			terminated = true
 			l.note("stopping, as %s", t.ended)

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"drover/internal/disk"
+	"drover/internal/lease"
 )
 
 // Once makes a Launch the attempt of a job: its program starts at most once,
@@ -115,7 +116,7 @@ func (l life) runOnce(o orders) Outcome {
 }
 
 // end says why the program must end now, if it must. A nil Once has no such reason.
-func (once *Once) end(o orders, began Instant) string {
+func (once *Once) end(o orders, began lease.Instant) string {
 	switch {
 	case once == nil:
 		return ""

@@ -10,11 +10,11 @@ package guard
 
 import (
 	"net/netip"
-	"time"
 
 	"golang.org/x/sys/unix"
 
 	"drover/internal/config"
+	"drover/internal/lease"
 )
 
 // Protocol is the version of Order and Report.
@@ -30,29 +30,12 @@ const SandboxesFrom = 2
 // ListenerFD is where a guard finds its listening socket.
 const ListenerFD = 3
 
-// The steps before the end of a lease.
-const (
-	// TermMargin is when the replica is told to stop.
-	TermMargin = 2 * time.Second
-	// killMargin is when it is killed.
-	killMargin = time.Second
-	// lastMargin is when the kernel kills a guard that has not done so.
-	lastMargin = 500 * time.Millisecond
-)
-
-// Instant is a time on the clock that all processes of a machine share, which
-// cannot be set and goes on while the machine is suspended.
-type Instant time.Duration
-
-// Now reads that clock.
-func Now() Instant {
+// Now reads the clock of leases, which all processes of a machine share.
+func Now() lease.Instant {
 	var ts unix.Timespec
 	_ = unix.ClockGettime(unix.CLOCK_BOOTTIME, &ts) // fails only for an unknown clock
-	return Instant(ts.Nano())
+	return lease.Instant(ts.Nano())
 }
-
-// Add returns the instant d later.
-func (i Instant) Add(d time.Duration) Instant { return i + Instant(d) }
 
 // Launch is all that it takes to start a replica.
 type Launch struct {
@@ -99,7 +82,7 @@ type Order struct {
 	// Launch counts from the next start. Another Fence brings that about.
 	Launch *Launch `json:"launch,omitempty"`
 	// Lease is that of the latest Launch's Fence. It never goes back.
-	Lease Instant `json:"lease,omitempty"`
+	Lease lease.End `json:"lease,omitempty"`
 	// ReadyRun is the run that passes its check, kept for the next keeper.
 	ReadyRun int `json:"ready_run,omitempty"`
 	// End ends one run, after which the replica starts again.

@@ -15,6 +15,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"drover/internal/lease"
 	"drover/internal/socket"
 	"drover/internal/wakeup"
 )
@@ -25,7 +26,7 @@ type guard struct {
 
 	mu      sync.Mutex
 	launch  *Launch
-	lease   Instant // of launch.Fence
+	lease   lease.End // of launch.Fence
 	stop    bool
 	end     End
 	report  Report
@@ -144,7 +145,7 @@ func (g *guard) obey(order Order) {
 // orders is what has been ordered so far.
 type orders struct {
 	launch *Launch
-	lease  Instant
+	lease  lease.End
 	stop   bool
 	end    End
 }
