@@ -19,6 +19,8 @@ type podTrial struct {
 
 func podTrials() []podTrial {
 	return []podTrial{
+		{"power-cuts", "each node in turn loses power; requests must work again within 3 s, and pods be back within 45 s", 3, powerCuts},
+		{"never-twice", "partitions, SIGKILL and SIGSTOP; two pods of one identity must never run at once", 3, neverTwice},
 		{"kubeadm", "kubeadm makes a cluster behind its preset, and the address's holder loses power", 3, kubeadm},
 	}
 }

@@ -46,6 +46,7 @@ func (c peerClient) keepConnections() {
 func (n *node) electionEvent(kind notice.Kind, subject, message string) {
 	n.journal.Record(kind, subject, message)
 	n.orphans.Changed()
+	n.kubernetes.Changed()
 }
 
 func (n *node) receiveWill(_ context.Context, will orphans.Will) (api.None, error) {

@@ -25,7 +25,9 @@ func (c clock) when(i Instant) time.Duration {
 	return time.Duration(float64(time.Duration(i)-c.offset) / c.rate)
 }
 
-func upTo(r *rand.Rand, most time.Duration) time.Duration { return time.Duration(r.Int64N(int64(most))) }
+func upTo(r *rand.Rand, most time.Duration) time.Duration {
+	return time.Duration(r.Int64N(int64(most)))
+}
 
 // delay is mostly next to nothing, which is the hard case, and now and then longer than a lease.
 func delay(r *rand.Rand, length time.Duration) time.Duration {

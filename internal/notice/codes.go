@@ -111,6 +111,7 @@ var (
 	KubernetesService     = warning("kubernetes-service", SeverityWarning, "Read the reason, and correct the Service or the config.", inMessage)
 	KubernetesAddons      = warning("kubernetes-addons", SeverityWarning, "Read the reason. If an older object is in the way, delete it.", inMessage, alsoEvent)
 	KubernetesNode        = warning("kubernetes-node", SeverityWarning, "Read the reason. `kubectl describe node` has all of a node's.", inMessage, alsoEvent)
+	KubernetesNodeDown    = warning("kubernetes-node-down", SeverityWarning, "Bring the node back, or remove it for good with `kubectl delete node` once it is off.")
 	KubernetesSpread      = warning("kubernetes-spread", SeverityWarning, "If its user may not hold the Lease, apply `rbac-spread.yaml` or set `spread: false`.", inMessage, alsoEvent)
 	KubernetesUneven      = warning("kubernetes-uneven", SeverityWarning, "Read the reason.", inMessage, alsoEvent)
 

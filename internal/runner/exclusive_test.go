@@ -2,6 +2,7 @@ package runner_test
 
 import (
 	"os"
+	"strconv"
 	"strings"
 	"syscall"
 	"testing"
@@ -66,4 +67,23 @@ func TestANewFenceIsANewRun(t *testing.T) {
 		}
 		return strings.HasSuffix(string(beats), "2\n2\n")
 	})
+}
+
+func TestTheNodeAgentsWatchdogOutlivesIt(t *testing.T) {
+	needRoot(t)
+	t.Parallel()
+	n := newNode(t)
+	const agent = `setsid sh -c 'env -i sleep 60 >&- 2>&- & echo $! >>$DIR/pids'; echo $$ >>$DIR/pids; exec sleep 60`
+	n.set(wanted(n.config("services: {kubelet: {user: root, command: [sh, -c, " + strconv.Quote(agent) + ", kube-node]}}")))
+	pids := n.pids(2)
+	must(t, syscall.Kill(pids[1], syscall.SIGKILL))
+	second := n.pids(4)[2]
+	n.set()
+	n.awaitNone()
+	for _, watchdog := range []int{pids[0], second} {
+		if !alive(watchdog) {
+			t.Fatal("a watchdog has ended with its agent")
+		}
+		must(t, syscall.Kill(watchdog, syscall.SIGKILL))
+	}
 }

@@ -106,6 +106,7 @@ func (a *agent) connect(ctx context.Context) {
 			controllers.Go(func() { a.balance(ctx, client, o) })
 			controllers.Go(func() { a.enrolNodes(ctx, client, o) })
 			controllers.Go(func() { a.keepAddons(ctx, client, o) })
+			controllers.Go(func() { a.failOver(ctx, client, o) })
 			controllers.Go(func() { a.keepSpread(ctx, client, o) })
 			controllers.Go(func() { a.tendPlane(ctx, client, o) })
 		} else {

@@ -17,6 +17,7 @@ import (
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"drover/internal/kube"
+	"drover/internal/kube/fence"
 	"drover/internal/wakeup"
 )
 
@@ -34,6 +35,7 @@ type Agent struct {
 
 	runtime runtimeSettings
 	network *network
+	fence   *fence.Fence
 	fail    context.CancelCauseFunc // ends the agent, which is then started again
 }
 
@@ -50,18 +52,28 @@ func (a *Agent) parts() []func(context.Context) {
 // RunKubelet runs the agent until ctx ends or the kubelet exits. It leaves the pods and
 // their network as they are.
 func RunKubelet(ctx context.Context, log *slog.Logger, settings Settings) error {
-	a, err := newAgent(ctx, log, settings)
+	a, err := newAgent(log, settings)
 	if err != nil {
 		return err
 	}
 	defer a.Client.Close()
+	stopFence, err := a.runFence(ctx)
+	if err != nil {
+		return err
+	}
+	defer stopFence()
+	if err := a.prepare(ctx); err != nil {
+		return err
+	}
 	var parts sync.WaitGroup
 	running, fail := context.WithCancelCause(ctx)
 	a.fail = fail
 	for _, part := range a.parts() {
 		parts.Go(func() { part(running) })
 	}
-	fail(a.Kubelet.run(running))
+	if a.awaitFence(running) {
+		fail(a.Kubelet.run(running))
+	}
 	parts.Wait()
 	if ctx.Err() != nil {
 		return nil
@@ -69,7 +81,7 @@ func RunKubelet(ctx context.Context, log *slog.Logger, settings Settings) error 
 	return context.Cause(running)
 }
 
-func newAgent(ctx context.Context, log *slog.Logger, settings Settings) (a *Agent, err error) {
+func newAgent(log *slog.Logger, settings Settings) (a *Agent, err error) {
 	a = &Agent{Settings: settings, Log: log}
 	if err := os.MkdirAll(StateDir, 0o755); err != nil {
 		return nil, err
@@ -81,15 +93,20 @@ func newAgent(ctx context.Context, log *slog.Logger, settings Settings) (a *Agen
 		return nil, err
 	}
 	a.problems = newProblems(log, a.Client, settings.Name)
-	if a.Runtime, a.runtime, err = connectRuntime(ctx, settings.runtimeEndpoint()); err != nil {
-		return nil, err
+	return a, nil
+}
+
+// prepare does what must come before the kubelet.
+func (a *Agent) prepare(ctx context.Context) (err error) {
+	if a.Runtime, a.runtime, err = connectRuntime(ctx, a.Settings.runtimeEndpoint()); err != nil {
+		return err
 	}
-	if a.Kubelet, err = newKubelet(settings, a.runtime); err != nil {
-		return nil, err
+	if a.Kubelet, err = newKubelet(a.Settings, a.runtime); err != nil {
+		return err
 	}
 	a.network = newNetwork(a)
 	a.network.prepare(ctx)
-	return a, nil
+	return nil
 }
 
 // watchAddress ends the agent once the machine has lost its address. The next one is told the new one.

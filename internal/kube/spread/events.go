@@ -6,7 +6,6 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 )
 
@@ -61,13 +60,7 @@ func (t *term) tell(ctx context.Context, problems []Problem) {
 func (t *term) record(ctx context.Context, about corev1.ObjectReference, eventType string, reason Reason, message string) {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
-	now := metav1.Now()
-	_, err := t.client.Events(about.Namespace).Create(ctx, &corev1.Event{
-		ObjectMeta:     metav1.ObjectMeta{GenerateName: "drover-spread-"},
-		InvolvedObject: about, Type: eventType, Reason: string(reason), Message: message,
-		Source: corev1.EventSource{Component: "drover"}, FirstTimestamp: now, LastTimestamp: now, Count: 1,
-	}, metav1.CreateOptions{})
-	if err != nil {
+	if err := t.client.Record(ctx, about, eventType, string(reason), message); err != nil {
 		t.options.Log.Debug("could not record an event", "error", err)
 	}
 }

@@ -77,6 +77,11 @@ func (l *Launch) sweep() {
 	cgroup.Find().Remove(l.name())
 }
 
+// isNodeAgent reports whether this is the parent of a kubelet. The watchdog that it starts must outlive it.
+func (l *Launch) isNodeAgent() bool {
+	return l.Service == config.ServiceKubelet && l.Workload.User == "root" && slices.Contains(l.Workload.Command, config.KubeNodeCommand)
+}
+
 // Variables returns the values of the replica's ${VARIABLES}.
 func (l *Launch) Variables() map[string]string {
 	values := map[string]string{

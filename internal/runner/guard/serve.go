@@ -46,10 +46,6 @@ func Main() error {
 	}
 	file.Close()
 	closeInherited()
-	// Orphans become this process's children, so no part of the replica escapes.
-	if err := unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0); err != nil {
-		return err
-	}
 	g := &guard{wake: make(chan struct{}, 1), changed: make(chan struct{}), report: Report{Protocol: Protocol, Guard: os.Getpid(), Phase: Starting}}
 	signals := make(chan os.Signal, 1)
 	signal.Notify(signals, syscall.SIGTERM, syscall.SIGINT)
@@ -68,6 +64,12 @@ func Main() error {
 			}
 		case <-patience:
 			return errors.New("the keeper gave no order")
+		}
+	}
+	// Orphans become this process's children, so no part of the replica escapes.
+	if !g.orders().launch.isNodeAgent() {
+		if err := unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0); err != nil {
+			return err
 		}
 	}
 	g.live()
