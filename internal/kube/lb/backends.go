@@ -140,7 +140,7 @@ func (c *claim) findNodes(rules *Rules, nodes []*corev1.Node, podsOn map[string]
 		}
 		switch _, barred := node.Labels[corev1.LabelNodeExcludeBalancers]; {
 		case !host.Addr.IsValid(), c.Local && len(podsOn) > 0 && host.Pods == 0:
-		case barred, kube.Drained(node): // whose kube-proxy may have stopped
+		case barred, kube.Drained(node), kube.MachineDown(node): // whose kube-proxy may have stopped
 			excluded = append(excluded, host)
 		default:
 			included = append(included, host)
