@@ -141,7 +141,8 @@ func (c *Controller) follow(ctx context.Context, running *sync.WaitGroup, nodes 
 			running.Go(func() { c.keepKnocking(ctx, s) })
 			running.Go(func() { c.tend(ctx, s) })
 		}
-		s.node, s.evidence.drained = node, kube.Drained(node)
+		s.node = node
+		s.evidence.drain(kube.Drained(node), time.Now())
 		if mark := kube.DownOf(node); mark != s.evidence.mark {
 			s.evidence.marked(mark, time.Now())
 			wakeup.Raise(s.news)

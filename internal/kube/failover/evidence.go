@@ -52,7 +52,8 @@ type evidence struct {
 
 	mark     kube.Down
 	markedBy time.Time
-	drained  bool // so its kubelet may be stopped
+	drained  bool      // so its kubelet may be stopped
+	resumed  time.Time // when it was last seen drained
 }
 
 func (e *evidence) knocked(at time.Time, answered bool) {
@@ -69,7 +70,10 @@ func (e *evidence) knocked(at time.Time, answered bool) {
 // read takes a kubelet's Lease. before is the contact up to the read that has found it.
 func (e *evidence) read(report time.Time, every time.Duration, before contact, now time.Time) {
 	if !report.Equal(e.report) {
-		e.report, e.reportedAfter, e.reportedBy = report, before.asked, now
+		if !e.report.IsZero() {
+			e.reportedAfter = before.asked
+		}
+		e.report, e.reportedBy = report, now
 	}
 	e.reportEvery = every
 }
@@ -96,7 +100,18 @@ func (e evidence) doubted() bool {
 }
 
 func (e evidence) mute(api contact) bool {
-	return !e.drained && api.lasted(e.reportedBy) >= 2*e.grace()
+	return e.inServiceFor(api, e.reportedBy) >= 2*e.grace()
+}
+
+// inServiceFor is contact.lasted, for a node that was not drained meanwhile.
+func (e evidence) inServiceFor(api contact, since time.Time) time.Duration {
+	return min(api.lasted(since), api.lasted(e.resumed))
+}
+
+func (e *evidence) drain(drained bool, now time.Time) {
+	if e.drained = drained; drained {
+		e.resumed = now
+	}
 }
 
 // setting is what holds for all nodes.
@@ -149,5 +164,5 @@ func (e evidence) givenUp(s setting) bool {
 	if !e.unreached() {
 		wait *= 3
 	}
-	return e.mark == kube.DownMachine && e.verdict(s) == e.mark && !s.wary && s.api.lasted(e.markedBy) >= wait
+	return e.mark == kube.DownMachine && e.verdict(s) == e.mark && !s.wary && e.inServiceFor(s.api, e.markedBy) >= wait
 }

@@ -17,7 +17,7 @@ type story struct {
 	worker             bool
 	unreached, noWord  span // no knock is answered; the kubelet does not report
 	noAPI, outnumbered span
-	drained            bool
+	drained            span
 }
 
 // outcome is when each thing first happened; 0 is never.
@@ -25,7 +25,7 @@ type outcome struct{ machine, kubelet, givenUp, lifted float64 }
 
 func (s story) play() (o outcome) {
 	start := time.Unix(1_000_000, 0)
-	e := evidence{member: !s.worker, drained: s.drained}
+	e := evidence{member: !s.worker}
 	var api contact
 	var report time.Time
 	first := func(when *float64, at float64, happens bool) {
@@ -35,6 +35,7 @@ func (s story) play() (o outcome) {
 	}
 	for step := range 4 * 120 {
 		at, now := float64(step)/4, start.Add(time.Duration(step)*knockEvery)
+		e.drain(s.drained.has(at), now)
 		e.knocked(now, !s.unreached.has(at))
 		if step%16 == 0 && !s.noWord.has(at) && !s.noAPI.has(at) {
 			report = now
@@ -71,7 +72,8 @@ func TestVerdicts(t *testing.T) {
 		"it dies after that":           {story{unreached: from21, noWord: span{from: 41}}, outcome{machine: 21.25, lifted: 24, givenUp: 70}},
 		"its kubelet restarts":         {story{noWord: span{21, 35}}, outcome{}},
 		"its kubelet stops":            {story{noWord: from21}, outcome{kubelet: 40}},
-		"a drain stops its kubelet":    {story{noWord: from21, drained: true}, outcome{}},
+		"a drain stops its kubelet":    {story{noWord: span{21, 90}, drained: span{20, 80}}, outcome{}},
+		"it reboots while drained":     {story{unreached: span{30, 70}, noWord: span{21, 90}, drained: span{20, 80}}, outcome{machine: 30.25, lifted: 92}},
 		"it reboots, and runs nothing": {story{unreached: span{21, 25}, noWord: from21}, outcome{machine: 21.25, givenUp: 52}},
 		"the control plane is away":    {story{noAPI: span{21, 90}}, outcome{}},
 		"the judge is cut off":         {story{unreached: span{21, 90}, noAPI: span{21, 90}, outnumbered: span{21, 90}}, outcome{}},
