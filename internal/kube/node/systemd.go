@@ -2,9 +2,11 @@ package node
 
 import (
 	"context"
+	"crypto/rand"
 	"fmt"
 	"io"
 	"os"
+	"strings"
 	"time"
 
 	"github.com/coreos/go-systemd/v22/util"
@@ -18,8 +20,6 @@ import (
 // tiedVariable is set for the agent in its own unit, whose standard input is that pipe.
 const tiedVariable = "DROVER_KUBELET_UNIT"
 
-const unitName = "drover-kubelet.service"
-
 // NeedsOwnUnit reports whether this process has inherited limits that systemd can lift.
 func NeedsOwnUnit() bool {
 	noNewPrivileges, _ := unix.PrctlRetInt(unix.PR_GET_NO_NEW_PRIVS, 0, 0, 0, 0)
@@ -30,11 +30,13 @@ func NeedsOwnUnit() bool {
 
 // RunInOwnUnit runs this same command there, until ctx ends or it exits.
 func RunInOwnUnit(ctx context.Context) error {
+	// What the agent leaves behind, such as a fence's watchdog, runs on and keeps its unit's name taken.
+	unitName := "drover-kubelet-" + strings.ToLower(rand.Text()[:6]) + ".service"
 	args := []string{
 		"systemd-run", "--quiet", "--pipe", "--wait", "--collect", "--same-dir", "--unit=" + unitName, "--description=drover: the kubelet",
 		// At a shutdown it is stopped as a replica, while containerd is still up.
 		"--property=Wants=containerd.service", "--property=After=containerd.service", "--property=Before=drover-replicas.service",
-		"--property=TasksMax=infinity", "--property=OOMPolicy=continue", "--setenv=" + tiedVariable + "=" + unitName,
+		"--property=KillMode=process", "--property=TasksMax=infinity", "--property=OOMPolicy=continue", "--setenv=" + tiedVariable + "=" + unitName,
 	}
 	for _, variable := range os.Environ() {
 		args = append(args, "--setenv="+variable)
