@@ -21,6 +21,9 @@ func podTrials() []podTrial {
 	return []podTrial{
 		{"power-cuts", "each node in turn loses power; requests must work again within 3 s, and pods be back within 45 s", 3, powerCuts},
 		{"never-twice", "partitions, SIGKILL and SIGSTOP; two pods of one identity must never run at once", 3, neverTwice},
+		{"start", "from blank machines to a Deployment that answers behind a LoadBalancer, within " + startLimit.String() + "; then their memory", 3, start},
+		{"grow", "one node becomes three, and the pods spread; no request may fail", 3, grow},
+		{"upgrade", "one apply brings the next version of Kubernetes; no request may fail", 3, upgrade},
 		{"kubeadm", "kubeadm makes a cluster behind its preset, and the address's holder loses power", 3, kubeadm},
 	}
 }

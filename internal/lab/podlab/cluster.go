@@ -2,6 +2,7 @@ package podlab
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"net/netip"
@@ -14,6 +15,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"drover/internal/api"
 	"drover/internal/lab/kubelab"
 	"drover/internal/lab/traffic"
 	"drover/internal/phrase"
@@ -85,6 +87,45 @@ func (m *Machine) Edit(ctx context.Context, path string, edit func(text string) 
 	return m.WriteFile(ctx, path, edit(text))
 }
 
+// AwaitServices waits until every machine runs the present version of each service.
+func (l *Lab) AwaitServices(ctx context.Context) error {
+	return Await(ctx, "the services", func() error {
+		status, err := l.Machines[0].Status(ctx)
+		if err != nil {
+			return err
+		}
+		if len(status.Services) == 0 {
+			return errors.New("no service is known")
+		}
+		for _, s := range status.Services {
+			if s.State != api.ServiceSteady || s.Ready != len(l.Machines) {
+				return fmt.Errorf("%s is %s: %+v", s.Name, s.State, s.Replicas)
+			}
+		}
+		return nil
+	})
+}
+
+// Status is the cluster as the machine's drover sees it.
+func (m *Machine) Status(ctx context.Context) (status api.Status, err error) {
+	text, err := m.Run(ctx, "drover", "status", "--json")
+	if err == nil {
+		err = json.Unmarshal([]byte(text), &status)
+	}
+	return status, err
+}
+
+// DNSPods selects the pods of the cluster's name server.
+const DNSPods = "k8s-app=kube-dns"
+
+// AwaitDNS waits until a pod of AppImage can look a Service of the default namespace up.
+func (c *Cluster) AwaitDNS(ctx context.Context, pod, service string) error {
+	return Await(ctx, "DNS in "+pod, func() error {
+		_, err := c.Kubectl(ctx, "exec", pod, "--", "nslookup", "-type=a", service+".default.svc.cluster.local")
+		return err
+	})
+}
+
 // AwaitNodes waits until at least so many nodes are ready and have no taint.
 func (c *Cluster) AwaitNodes(ctx context.Context, count int) error {
 	return Await(ctx, phrase.Count(count, "ready node"), func() error {
@@ -147,7 +188,11 @@ spec:
           readinessProbe: {tcpSocket: {port: 8080}, periodSeconds: 1, timeoutSeconds: 10}
           lifecycle: {preStop: {sleep: {seconds: 5}}}
       topologySpreadConstraints:
-        - {maxSkew: 1, topologyKey: kubernetes.io/hostname, whenUnsatisfiable: ScheduleAnyway, labelSelector: {matchLabels: {app: %[1]s}}}
+        - labelSelector: {matchLabels: {app: %[1]s}}
+          topologyKey: kubernetes.io/hostname
+          maxSkew: 1
+          nodeTaintsPolicy: Honor
+          whenUnsatisfiable: DoNotSchedule
 ---
 apiVersion: v1
 kind: Service

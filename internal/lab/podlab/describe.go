@@ -8,7 +8,7 @@ import (
 )
 
 // describeScript shows a node's view, and the end of each log on its disk: those of replicas and of pods.
-const describeScript = `drover status; find /var/lib/drover /var/log -name '*.log' -size +0 -exec tail -v -n 25 {} + | cut -c -400`
+const describeScript = `drover status; drover events | tail -n 40; find /var/lib/drover /var/log -name '*.log' -size +0 -exec tail -v -n 15 {} + | cut -c -300`
 
 // Describe is what helps to explain a failure: the objects, and each machine's status and logs.
 func (l *Lab) Describe(ctx context.Context) string {
