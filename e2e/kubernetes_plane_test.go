@@ -123,6 +123,7 @@ kubernetes:
   api: api
   kubelet: off
   kube_proxy: off
+  cluster_dns: off
   network: off
   controller_manager: {flags: {leader-elect-lease-duration: 1h, leader-elect-renew-deadline: 30m}}
 `
