@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"os"
 	"strings"
 	"testing"
 )
@@ -26,5 +27,18 @@ func TestKubeCertsGoesOnFromThePreset(t *testing.T) {
 		}
 	}
 	runOffline(t, 2, "kube", "certs", "empty")
+	runOffline(t, 0, "check", "drover.yaml")
+}
+
+func TestCheckNamesTheCommandThatFitsTheCertificatesToARange(t *testing.T) {
+	t.Chdir(t.TempDir())
+	runOffline(t, 0, "init", "--preset=kubernetes", "--address=192.0.2.100")
+	edited := strings.Replace(readWritten(t, "drover.yaml"), "  api: api\n", "  api: api\n  services: 172.20.0.0/16\n", 1)
+	if err := os.WriteFile("drover.yaml", []byte(edited), 0o644); err != nil {
+		t.Fatal(err)
+	}
+	_, stderr := runOffline(t, 1, "check", "drover.yaml")
+	_, advice, _ := strings.Cut(stderr, "run `drover ")
+	runOffline(t, 0, strings.Fields(strings.Trim(advice, "`\n"))...)
 	runOffline(t, 0, "check", "drover.yaml")
 }

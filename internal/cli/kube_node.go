@@ -43,6 +43,8 @@ func newKubeNodeCommand() *cobra.Command {
 		switch {
 		case args[0] == config.ServiceKubeProxy:
 			err = node.RunProxy(ctx, settings)
+		case args[0] == config.ServicePodRoutes:
+			err = node.RunRoutes(ctx, log.Logger, settings)
 		case args[0] != config.ServiceKubelet:
 			err = usageError{fmt.Errorf("there is no program %q", args[0])}
 		case node.NeedsOwnUnit():

@@ -17,6 +17,7 @@ const (
 	ServiceScheduler         = "scheduler"
 	ServiceKubelet           = "kubelet"
 	ServiceKubeProxy         = "kube-proxy"
+	ServicePodRoutes         = "pod-routes"
 	BalancerKubeAPI          = "api"
 )
 
@@ -29,6 +30,8 @@ const (
 	KubeDomain = "cluster.local"
 	// KubePKI is the folder of the certificates, beside the config.
 	KubePKI = "pki"
+	// KubeconfigFile is drover's own, in that folder.
+	KubeconfigFile = "drover.conf"
 	// DefaultKubePods and DefaultKubeServices are the ranges where the config names none.
 	DefaultKubePods, DefaultKubeServices = "10.244.0.0/16", "10.96.0.0/16"
 )

@@ -1,6 +1,7 @@
 package config
 
 import (
+	"bytes"
 	"slices"
 	"strings"
 	"testing"
@@ -106,5 +107,25 @@ func TestTheRangesOfARunningCluster(t *testing.T) {
 		if hazard := running.KubeCluster().Hazard(next.KubeCluster()); (hazard != "") != harms {
 			t.Errorf("%s: %q", key, hazard)
 		}
+	}
+}
+
+// Nodes of two releases must agree on what a revision runs, or each would replace the other's replicas.
+// So these digests never change: give a new default a key that asks for it.
+func TestARevisionGivesTheSameKubernetesInEveryRelease(t *testing.T) {
+	cfg, bundle, err := decodeCluster(t, clusterHead+"  kubelet: {where: {role: pods}}\n")
+	must(t, err)
+	got := map[string]string{}
+	for _, s := range cfg.Services {
+		for target, content := range s.Files {
+			if bytes.Equal(content, bundle.Files["pki/ca.crt"]) { // as all of pki/ is here
+				s.Files[target] = nil
+			}
+		}
+		got[s.Name] = s.Digest()
+	}
+	want := map[string]string{}
+	if d := diff(want, got); d != "" {
+		t.Error(d)
 	}
 }

@@ -56,7 +56,7 @@ func (v value) expandKubernetes(c *KubeCluster, tunings map[string]tuning) {
 		return
 	}
 	if !d.excerpt {
-		components := slices.Concat(c.controlPlane(tunings), c.nodeComponents())
+		components := slices.Concat(c.controlPlane(tunings), c.nodeComponents(), c.podRoutes())
 		if !v.hasKubeFiles(components) {
 			return
 		}
@@ -89,7 +89,7 @@ func withBuiltins(own, written []value, kind string) []value {
 
 // hasKubeFiles reports only the first file that is lacking, as one command makes them all.
 func (v value) hasKubeFiles(components []component) bool {
-	names := []string{kubeFile(kubeconfigName), kubeFile("check.crt"), kubeFile("check.key")}
+	names := []string{kubeFile(KubeconfigFile), kubeFile("check.crt"), kubeFile("check.key")}
 	for _, p := range components {
 		names = append(names, slices.Sorted(maps.Values(p.files))...)
 	}
@@ -125,8 +125,6 @@ func (v value) checkAPICertificate(c *KubeCluster, t tuning) {
 	}
 }
 
-const kubeconfigName = "drover.conf"
-
 func kubeFile(name string) string { return path.Join(KubePKI, name) }
 
 // kubeFiles gives a component files of the folder KubePKI, under their own names.
@@ -146,7 +144,9 @@ func (v value) service(p component, own []value) *node {
 		command.put("", v.at, textNode(word))
 	}
 	s.put("command", v.at, command)
-	s.put(versionedKey, v.at, textNode(p.program))
+	if p.program != "" {
+		s.put(versionedKey, v.at, textNode(p.program))
+	}
 	if p.port != "" {
 		s.put("port", v.at, textNode(p.port))
 	}

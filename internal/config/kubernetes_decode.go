@@ -38,7 +38,7 @@ func (d *decoder) kubernetes(v value) {
 	}
 	k.Cluster = f.kubeCluster(k)
 	if k.Kubeconfig == nil && k.Cluster != nil && !d.excerpt && !d.unwritten {
-		k.Kubeconfig, _ = d.bundled(kubeFile(kubeconfigName), MaxFileSize) // its lack has been reported
+		k.Kubeconfig, _ = d.bundled(kubeFile(KubeconfigFile), MaxFileSize) // its lack has been reported
 	}
 	if f.done() && k.Cluster == nil && !f.peek("kubeconfig").given() {
 		f.errorf(`the key "kubeconfig" is missing, or "api" for a cluster that drover runs`)

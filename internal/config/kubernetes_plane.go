@@ -2,6 +2,7 @@ package config
 
 import (
 	"cmp"
+	"encoding/json"
 	"fmt"
 	"slices"
 	"strconv"
@@ -57,6 +58,19 @@ func (c *KubeCluster) planeComponent(name string, port int, defaults Flags, tuni
 		name: name, command: slices.Concat([]string{program}, flags.Args()), program: program,
 		where: c.ControlPlane, port: cmp.Or(flags.Last("secure-port"), strconv.Itoa(port)), settings: "min_ready: 10s\n",
 	}
+}
+
+// podRoutes lets the API servers reach pods, where one may be on a node that runs none.
+func (c *KubeCluster) podRoutes() []component {
+	if !c.Network || c.Kubelet != nil && c.Kubelet.Where.Matches(Labels(c.ControlPlane)) {
+		return nil
+	}
+	settings, _ := json.Marshal(KubeNode{API: c.API, Pods: c.Pods, Services: c.Services}) // plain data
+	return []component{{
+		name: ServicePodRoutes, command: []string{"/proc/self/exe", KubeNodeCommand, ServicePodRoutes, "${NODE}", "${ADDRESS}"},
+		where: c.ControlPlane, files: kubeFiles(KubeconfigFile), made: map[string]string{KubeNodeFile: string(settings)},
+		settings: "user: root\nmin_ready: 10s\n",
+	}}
 }
 
 // refuseIdleRemovals catches a switch that is written without its value.

@@ -74,9 +74,7 @@ func (n *network) keep(ctx context.Context) {
 		return
 	}
 	changed := make(chan struct{}, 1)
-	nodes := kube.NewMirror(n.agent.Client.Nodes(), kube.MirrorOptions[*corev1.Node]{Changed: changed, Trim: func(node *corev1.Node) {
-		node.Annotations, node.Labels, node.Status = nil, nil, corev1.NodeStatus{Addresses: node.Status.Addresses}
-	}})
+	nodes := kube.NewMirror(n.agent.Client.Nodes(), kube.MirrorOptions[*corev1.Node]{Changed: changed, Trim: keepAddresses})
 	var watching sync.WaitGroup
 	defer watching.Wait()
 	watching.Go(func() { nodes.Run(ctx) })
