@@ -39,7 +39,7 @@ spec:
             - -c
             - |
               exec 9>>/journal/$HOSTNAME.lock
-              busybox flock -n 9 || echo "$HOSTNAME" >>/journal/overlaps
+              flock -n 9 || echo "$HOSTNAME" >>/journal/overlaps
               until [ -s /fence/number ]; do usleep 100000; done
               echo "$HOSTNAME $UID $(cat /fence/number)" >>/journal/starts
               exec httpd -f -p 0.0.0.0:8080 -h /www
@@ -70,7 +70,13 @@ func (l *Lab) NewWitness(ctx context.Context) (*Witness, error) {
 	if err := os.Mkdir(w.Journal, 0o755); err != nil {
 		return nil, err
 	}
-	return w, w.Apply(ctx, fmt.Sprintf(statefulSet, AppImage, w.Journal))
+	images := baseImages()
+	image := images[slices.IndexFunc(images, func(i Image) bool { return i.Name == AppImage })]
+	image.Name, image.Programs["/bin/flock"] = "lab.example/witness:1", "flock"
+	if err := Each(l.Machines, func(m *Machine) error { return m.Import(ctx, image) }); err != nil {
+		return nil, err
+	}
+	return w, w.Apply(ctx, fmt.Sprintf(statefulSet, image.Name, w.Journal))
 }
 
 // Lines reads a file of the journal. The file "starts" has a line for each start of a container.
