@@ -44,6 +44,7 @@ func (a *Agent) parts() []func(context.Context) {
 	return []func(context.Context){
 		a.problems.publish,
 		a.network.keep,
+		a.keepVolumes,
 		a.watchAddress,
 		a.cleanUpProxy,
 	}
