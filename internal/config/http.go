@@ -6,6 +6,9 @@ type HTTP struct {
 	ErrorPages map[int]Page // by the status that they replace
 	Retries    int
 	AccessLog  bool // also in mode tcp
+	// Literal has routes match as Kubernetes defines it for an Ingress: a path only as it
+	// is spelled, and a wildcard for one label. Only their Hosts and Paths count.
+	Literal bool
 }
 
 // Forwarded is what becomes of the X-Forwarded-* headers.

@@ -12,11 +12,13 @@ import (
 	"drover/internal/escape"
 )
 
+const defaultRetries = 2
+
 func (f *fields) http(b *Balancer) HTTP {
 	h := HTTP{
 		Forwarded:  choice(f.get("forwarded").onlyIn(b, ModeHTTP), ForwardedReplace, ForwardedAppend, ForwardedOff),
 		ErrorPages: f.get("error_pages").optional().onlyIn(b, ModeHTTP).errorPages(),
-		Retries:    f.get("retries").onlyIn(b, ModeHTTP).integer(2, 0, 10),
+		Retries:    f.get("retries").onlyIn(b, ModeHTTP).integer(defaultRetries, 0, 10),
 		AccessLog:  f.get("access_log").onlyIn(b, ModeHTTP, ModeTCP).boolean(false),
 	}
 	if b.Mode != ModeHTTP {

@@ -19,6 +19,7 @@ type Kubernetes struct {
 	Via       Via
 	Interface string // as in Address
 	Where     Selector
+	Ingress   *Ingress // nil: off
 
 	Cluster *KubeCluster // nil: something else runs Kubernetes
 }

@@ -37,6 +37,7 @@ func (d *decoder) kubernetes(v value) {
 		}
 	}
 	k.Cluster = f.kubeCluster(k)
+	k.Ingress = f.get("ingress").ingress(k)
 	if k.Kubeconfig == nil && k.Cluster != nil && !d.excerpt && !d.unwritten {
 		k.Kubeconfig, _ = d.bundled(kubeFile(KubeconfigFile), MaxFileSize) // its lack has been reported
 	}

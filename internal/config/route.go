@@ -8,6 +8,7 @@ type Route struct {
 	Name  string
 	Hosts []string // in lower case; "*.NAME" is every name below NAME
 	Paths []string // prefixes of whole segments, with no final slash
+	Exact bool     // Paths are whole ones; only with HTTP.Literal
 	ALPN  []string
 	From  Subnets
 	When  *Condition
@@ -59,6 +60,14 @@ func HostMatches(pattern, name string) bool {
 		return len(name) > len(suffix) && strings.HasSuffix(name, suffix)
 	}
 	return name == pattern
+}
+
+// WildcardFor is the wildcard that stands for a name's first label, or "" if it has only one.
+func WildcardFor(name string) string {
+	if dot := strings.IndexByte(name, '.'); dot > 0 {
+		return "*" + name[dot:]
+	}
+	return ""
 }
 
 // PathMatches reports whether a path lies at or below one of Route.Paths.

@@ -7,10 +7,13 @@ import (
 
 // TLS is how a balancer terminates TLS.
 type TLS struct {
-	Certificates           []KeyPair // the first is the default
-	Ports                  []uint16  // of the listeners that speak TLS; none: all
-	MinVersion, MaxVersion uint16    // as in crypto/tls
-	Ciphers                []uint16  // none: those of crypto/tls
+	Certificates []KeyPair // the first is the default
+	// ByName stands in place of Certificates, and the names in those do not count. Its keys are
+	// names, wildcards for one label, and "" for all others. An empty pair refuses the client.
+	ByName                 map[string]KeyPair
+	Ports                  []uint16 // of the listeners that speak TLS; none: all
+	MinVersion, MaxVersion uint16   // as in crypto/tls
+	Ciphers                []uint16 // none: those of crypto/tls
 	ALPN                   []string
 	StrictSNI              bool
 	ClientCA               *File // nil: no client certificate is asked for

@@ -9,6 +9,7 @@ import (
 	"drover/internal/config"
 	"drover/internal/keeper/kubelink"
 	"drover/internal/kube/agent"
+	"drover/internal/kube/ingress"
 	"drover/internal/kube/lb"
 	"drover/internal/kube/plane"
 	"drover/internal/notice"
@@ -45,12 +46,15 @@ func (n *node) kubernetesWorld(ctx context.Context) (cluster agent.Cluster, own 
 			cluster.Held = append(cluster.Held, a.IPs...)
 		}
 	}
+	cluster.SealKeys = n.sealKeys()
 	cluster.Processes = n.electedProcesses(ctx)
 	if now := n.running(); now.written.KubeCluster() != nil && n.services.Settled(ctx, now.written.KubeServices()) {
 		cluster.Settled = now.digest
 	}
 	return cluster, n.mesh.Self().Addr, err
 }
+
+func (n *node) sealKeys() ingress.Keys { return n.keys.DeriveAll(ingress.KeyPurpose) }
 
 // electedProcesses leaves out what it cannot tell, and those leases then run out by themselves.
 func (n *node) electedProcesses(ctx context.Context) map[string]plane.Processes {

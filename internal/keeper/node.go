@@ -125,6 +125,7 @@ func (n *node) open(from *handoff) (err error) {
 	if n.keys, err = mesh.DeriveKeys(cfg.Cluster, origin.Secrets...); err != nil {
 		return err
 	}
+	kubernetes = kubernetes.Opened(n.sealKeys(), kubernetes)
 	n.upgraded = from != nil
 	if from == nil {
 		from = &handoff{Lock: -1, Control: -1, Binary: binaryPath()}

@@ -109,6 +109,8 @@ var (
 	KubernetesBehind      = warning("kubernetes-behind", SeverityWarning, "Bring the quorum back, or upgrade a node that is older than the state.", inMessage)
 	KubernetesProcess     = warning("kubernetes-process", SeverityWarning, "Read the reason in the warning, and the log.", inMessage)
 	KubernetesService     = warning("kubernetes-service", SeverityWarning, "Read the reason, and correct the Service or the config.", inMessage)
+	KubernetesIngress     = warning("kubernetes-ingress", SeverityWarning, "Read the reason, and correct the Ingress or its Secret.", inMessage)
+	KubernetesVolumes     = warning("kubernetes-volumes", SeverityWarning, "Read the reason.", inMessage, alsoEvent)
 	KubernetesAddons      = warning("kubernetes-addons", SeverityWarning, "Read the reason. If an older object is in the way, delete it.", inMessage, alsoEvent)
 	KubernetesNode        = warning("kubernetes-node", SeverityWarning, "Read the reason. `kubectl describe node` has all of a node's.", inMessage, alsoEvent)
 	KubernetesNodeDown    = warning("kubernetes-node-down", SeverityWarning, "Bring the node back, or remove it for good with `kubectl delete node` once it is off.")

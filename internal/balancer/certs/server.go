@@ -5,6 +5,7 @@ import (
 	"errors"
 	"slices"
 	"strings"
+	"sync"
 
 	"drover/internal/config"
 )
@@ -22,6 +23,9 @@ func Server(settings *config.TLS) *tls.Config {
 			return choose(pairs, hello, settings.StrictSNI)
 		},
 	}
+	if settings.ByName != nil {
+		server.GetCertificate = byName(settings.ByName)
+	}
 	if settings.ClientCA == nil {
 		return server
 	}
@@ -32,6 +36,27 @@ func Server(settings *config.TLS) *tls.Config {
 	server.ClientCAs = authorities(settings.ClientCA)
 	return server
 }
+
+// byName parses a pair when it is first asked for, as these change with every pod.
+func byName(pairs map[string]config.KeyPair) func(*tls.ClientHelloInfo) (*tls.Certificate, error) {
+	parsed := map[string]func() *tls.Certificate{}
+	for name, pair := range pairs {
+		parsed[name] = sync.OnceValue(func() *tls.Certificate { return keyPair(pair) })
+	}
+	return func(hello *tls.ClientHelloInfo) (*tls.Certificate, error) {
+		asked := strings.ToLower(hello.ServerName)
+		for _, name := range []string{asked, config.WildcardFor(asked), ""} {
+			if pair, listed := pairs[name]; pair.Cert != nil {
+				return parsed[name](), nil
+			} else if listed {
+				break
+			}
+		}
+		return nil, errNoCertificate
+	}
+}
+
+var errNoCertificate = errors.New("no certificate has the name that the client asked for")
 
 // choose prefers an exact name to a wildcard, and then the first certificate whose
 // key the client can use.
@@ -51,7 +76,7 @@ func choose(pairs []*tls.Certificate, hello *tls.ClientHelloInfo, strict bool) (
 		}
 	}
 	if strict {
-		return nil, errors.New("no certificate has the name that the client asked for")
+		return nil, errNoCertificate
 	}
 	return pairs[0], nil
 }

@@ -20,6 +20,9 @@ func (s *Site) match(r *Request) (*Route, error) {
 	}
 	var hostRoom [256]byte
 	host := strings.TrimSuffix(view(appendLower(hostRoom[:0], bytes.Trim(http1.Hostname(r.Host), "[]"))), ".")
+	if s.literal {
+		return s.matchLiterally(r, host)
+	}
 	if !s.byPrefix && !s.byCondition {
 		return &s.routes[s.next(0, r, host, reading{})], nil
 	}

@@ -37,6 +37,7 @@ type Site struct {
 	inspects    bool
 	byPrefix    bool // some route has a path
 	byCondition bool // some route has a condition on the path
+	literal     bool // see config.HTTP
 	leniency    leniency
 	pages       map[int]config.Page
 	compressors compressors
@@ -61,7 +62,7 @@ type Live struct {
 
 // New prepares a balancer's rules. backends finds a pool by its name.
 func New(b config.Balancer, backends func(name string) Backends, log *slog.Logger) *Site {
-	s := &Site{Timeouts: b.Timeouts, Retries: b.HTTP.Retries, name: b.Name, pages: b.HTTP.ErrorPages}
+	s := &Site{Timeouts: b.Timeouts, Retries: b.HTTP.Retries, name: b.Name, pages: b.HTTP.ErrorPages, literal: b.HTTP.Literal}
 	if b.HTTP.AccessLog {
 		s.log = log
 	}

@@ -145,7 +145,7 @@ func (f *follower) follow(ctx context.Context) time.Duration {
 		}
 		f.state = stored
 	}
-	if next := f.state.Without(f.deadMachines()).On(own, f.routes.to); !reflect.DeepEqual(next, f.serving) {
+	if next := f.state.Without(f.deadMachines()).On(own, f.routes.to).Opened(cluster.SealKeys, f.serving); !reflect.DeepEqual(next, f.serving) {
 		if err := f.opts.Serve(ctx, next); err != nil {
 			return tick
 		}

@@ -2,11 +2,14 @@ package kubelink
 
 import (
 	"cmp"
+	"fmt"
 	"net/netip"
 	"strings"
+	"time"
 
 	"drover/internal/api"
 	"drover/internal/config"
+	"drover/internal/kube"
 	"drover/internal/kube/lb"
 	"drover/internal/notice"
 )
@@ -54,7 +57,7 @@ func Describe(status *api.Status, cfg *config.Config, state lb.State, watching [
 		for _, p := range s.Ports {
 			described.Ports = append(described.Ports, p.String())
 		}
-		for _, host := range s.Hosts(cfg) {
+		for _, host := range state.Names(cfg, s) {
 			described.DNS = append(described.DNS, strings.TrimSuffix(host.Name, "."))
 		}
 		k.Services = append(k.Services, described)
@@ -62,4 +65,18 @@ func Describe(status *api.Status, cfg *config.Config, state lb.State, watching [
 			status.Warnings.Add(notice.KubernetesService, "the Service %s: %s", s.Name, described.Reason)
 		}
 	}
+	if cfg.Kubernetes.Ingress != nil {
+		warnOfIngresses(status, state.Ingress.ComplaintsAt(time.Now()))
+	}
+}
+
+func warnOfIngresses(status *api.Status, all []kube.Complaint) {
+	if len(all) == 0 {
+		return
+	}
+	more := ""
+	if len(all) > 1 {
+		more = fmt.Sprintf("; `kubectl get events -A --field-selector source=drover` has %d more", len(all)-1)
+	}
+	status.Warnings.Add(notice.KubernetesIngress, "the Ingress %s/%s: %s%s", all[0].About.Namespace, all[0].About.Name, all[0].Message, more)
 }

@@ -41,7 +41,7 @@ const (
 type View struct {
 	Nodes          []*corev1.Node
 	Deployments    []*appsv1.Deployment // of cluster DNS
-	Corefiles      []*corev1.ConfigMap  // likewise
+	ConfigMaps     []*corev1.ConfigMap  // of kube-system
 	StorageClasses []*storagev1.StorageClass
 	IngressClasses []*networkingv1.IngressClass
 }
@@ -82,25 +82,27 @@ func Run(ctx context.Context, client *kube.Client, options Options) {
 func lead(ctx context.Context, client *kube.Client, options Options) {
 	defer options.Report(nil)
 	changed := make(chan struct{}, 1)
-	const dns = "metadata.name=" + dnsName
 	nodes := kube.NewMirror(client.Nodes(), kube.MirrorOptions[*corev1.Node]{Changed: changed, Trim: func(n *corev1.Node) { n.Status = corev1.NodeStatus{} }})
-	deployments := kube.NewMirror(client.Deployments(metav1.NamespaceSystem), kube.MirrorOptions[*appsv1.Deployment]{Changed: changed, Fields: dns})
-	corefiles := kube.NewMirror(client.ConfigMaps(metav1.NamespaceSystem), kube.MirrorOptions[*corev1.ConfigMap]{Changed: changed, Fields: dns})
+	deployments := kube.NewMirror(client.Deployments(metav1.NamespaceSystem), kube.MirrorOptions[*appsv1.Deployment]{Changed: changed, Fields: "metadata.name=" + dnsName})
+	configMaps := kube.NewMirror(client.ConfigMaps(metav1.NamespaceSystem), kube.MirrorOptions[*corev1.ConfigMap]{Changed: changed})
 	storage := kube.NewMirror(client.StorageClasses(), kube.MirrorOptions[*storagev1.StorageClass]{Changed: changed})
 	ingress := kube.NewMirror(client.IngressClasses(), kube.MirrorOptions[*networkingv1.IngressClass]{Changed: changed})
-	mirrors := kube.Mirrors{nodes, deployments, corefiles, storage, ingress}
+	mirrors := kube.Mirrors{nodes, deployments, configMaps, storage, ingress}
 	var running sync.WaitGroup
 	defer running.Wait()
 	running.Go(func() { mirrors.Run(ctx) })
 
 	var applied Wanted
 	var due time.Time
+	var present int
 	for wakeup.Wait(ctx, changed, retryEvery) {
 		if !mirrors.Current() {
 			continue
 		}
-		wanted := options.Wanted(View{nodes.List(), deployments.List(), corefiles.List(), storage.List(), ingress.List()})
-		if time.Now().Before(due) && reflect.DeepEqual(wanted, applied) {
+		view := View{nodes.List(), deployments.List(), configMaps.List(), storage.List(), ingress.List()}
+		wanted, before := options.Wanted(view), present
+		present = len(view.Deployments) + len(view.ConfigMaps) + len(view.StorageClasses) + len(view.IngressClasses)
+		if time.Now().Before(due) && present >= before && reflect.DeepEqual(wanted, applied) {
 			continue
 		}
 		err := apply(ctx, client, wanted)

@@ -103,7 +103,6 @@ func corefile(cluster *config.KubeCluster, stubs []Stub) string {
         max_concurrent 1000
     }
     cache 30
-    reload
     loadbalance
     import ` + customFolder + `/*.override
 }

@@ -49,17 +49,29 @@ func (w *Wanted) DNS(cluster *config.KubeCluster, stubs []Stub, view View) {
 		w.Add(true, formerCorefiles(view)...)
 	}
 	text := corefile(cluster, stubs)
-	sum := map[string]string{corefileSum: fmt.Sprintf("%.8x", sha256.Sum256([]byte(text)))}
+	sum := map[string]string{corefileSum: checksum(text, view)}
 	configMap := &corev1.ConfigMap{ObjectMeta: dnsMeta(dnsName), Data: map[string]string{corefileKey: text}}
 	configMap.Annotations = sum
 	w.Add(on, dnsAccount()...)
 	w.Add(on, configMap, dnsDeployment(image, sum, view), dnsFront(cluster), dnsBudget(view))
 }
 
+// checksum covers the user's lines too. The pods do not reload, so lines that CoreDNS
+// refuses stop a rollout at its first pod, and leave the others serving.
+func checksum(corefile string, view View) string {
+	var custom map[string]string
+	for _, found := range view.ConfigMaps {
+		if found.Name == customName {
+			custom = found.Data
+		}
+	}
+	return fmt.Sprintf("%.8x", sha256.Sum256(fmt.Appendf(nil, "%q %q", corefile, custom)))
+}
+
 // formerCorefiles saves one that somebody else wrote, as it may have lines of theirs.
 func formerCorefiles(view View) (copies []kube.Object) {
-	for _, found := range view.Corefiles {
-		if found.Annotations[corefileSum] == "" {
+	for _, found := range view.ConfigMaps {
+		if found.Name == dnsName && found.Annotations[corefileSum] == "" {
 			copies = append(copies, &corev1.ConfigMap{ObjectMeta: dnsMeta(formerName), Data: found.Data})
 		}
 	}

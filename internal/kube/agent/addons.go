@@ -2,10 +2,12 @@ package agent
 
 import (
 	"context"
+	"sync"
 
 	"drover/internal/kube"
 	"drover/internal/kube/addons"
 	"drover/internal/kube/enrol"
+	"drover/internal/kube/volumes"
 	"drover/internal/notice"
 )
 
@@ -14,6 +16,11 @@ func (a *agent) keepAddons(ctx context.Context, client *kube.Client, setup order
 	if setup.Rules.Kubernetes.Cluster == nil {
 		return
 	}
+	var provisioner sync.WaitGroup
+	defer provisioner.Wait()
+	provisioner.Go(func() {
+		volumes.Provision(ctx, client, setup.Node, func(err error) { a.warn(notice.KubernetesVolumes, err) })
+	})
 	addons.Run(ctx, client, addons.Options{
 		Node: setup.Node,
 		Wanted: func(view addons.View) addons.Wanted {
@@ -29,5 +36,8 @@ func wanted(setup Setup, settled bool, view addons.View) (w addons.Wanted) {
 		w.Add(true, setup.Enrol.Settings())
 	}
 	w.DNS(setup.Rules.Kubernetes.Cluster, setup.Stubs, view)
+	w.Add(true, volumes.Class(view.StorageClasses))
+	w.Add(true, volumes.Rights()...)
+	w.IngressClass(setup.Rules.Kubernetes.Ingress, view)
 	return w
 }

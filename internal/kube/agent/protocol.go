@@ -13,6 +13,7 @@ import (
 	"drover/internal/kube"
 	"drover/internal/kube/addons"
 	"drover/internal/kube/enrol"
+	"drover/internal/kube/ingress"
 	"drover/internal/kube/lb"
 	"drover/internal/kube/plane"
 	"drover/internal/notice"
@@ -57,6 +58,8 @@ type Cluster struct {
 	Addresses map[string]netip.Addr `json:"addresses,omitempty"`
 	// Settled is the digest of the config, once the members run all of Kubernetes' programs as it says.
 	Settled string `json:"settled,omitempty"`
+	// SealKeys are for the Secrets of Ingresses.
+	SealKeys ingress.Keys `json:"seal_keys,omitempty"`
 	// Processes are those of the Elected services, by service.
 	Processes map[string]plane.Processes `json:"processes,omitempty"`
 }

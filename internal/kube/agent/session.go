@@ -11,6 +11,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
+	networkingv1 "k8s.io/api/networking/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"drover/internal/kube"
@@ -45,10 +46,11 @@ type session struct {
 	id     string
 	basis  lb.Stamp
 
-	services *kube.Mirror[*corev1.Service] // these two may be nil
-	slices   *kube.Mirror[*discoveryv1.EndpointSlice]
-	nodes    *kube.Mirror[*corev1.Node]
-	mirrors  []mirror
+	services  *kube.Mirror[*corev1.Service] // these two may be nil
+	slices    *kube.Mirror[*discoveryv1.EndpointSlice]
+	nodes     *kube.Mirror[*corev1.Node]
+	ingresses *ingresses
+	mirrors   []mirror
 
 	// These say since when the State with this stamp has left work undone.
 	stamp             lb.Stamp
@@ -118,11 +120,14 @@ func (s *session) openMirrors(watchServices bool) {
 	if watchServices {
 		s.services = kube.NewMirror(s.client.Services(kube.AllNamespaces), kube.MirrorOptions[*corev1.Service]{Changed: s.changed})
 		s.mirrors = append(s.mirrors, s.services)
+		s.watchIngresses()
 	}
 	if s.hasPool() {
-		s.slices = kube.NewMirror(s.client.EndpointSlices(kube.AllNamespaces), kube.MirrorOptions[*discoveryv1.EndpointSlice]{
-			Changed: s.changed, Labels: "!" + corev1.IsHeadlessService,
-		})
+		options := kube.MirrorOptions[*discoveryv1.EndpointSlice]{Changed: s.changed}
+		if s.ingresses == nil { // only those can lead to a headless Service
+			options.Labels = "!" + corev1.IsHeadlessService
+		}
+		s.slices = kube.NewMirror(s.client.EndpointSlices(kube.AllNamespaces), options)
 		s.mirrors = append(s.mirrors, s.slices)
 	}
 }
@@ -141,7 +146,7 @@ func (s *session) step(ctx context.Context) outcome {
 		s.dueSince = time.Time{}
 		return unfinished
 	}
-	view := lb.View{Nodes: s.nodes.List(), Members: o.Members, Overdue: now.Add(-pendingFor)}
+	view := lb.View{Nodes: s.nodes.List(), Members: o.Members, Overdue: now.Add(-pendingFor), Ingress: s.ingresses.view(o.SealKeys)}
 	if s.services != nil {
 		view.Services = s.services.List()
 	}
@@ -152,10 +157,12 @@ func (s *session) step(ctx context.Context) outcome {
 	behind := o.state.Serial == 0 || !next.Equal(o.state.Content)
 	s.note(Report{Watching: true, Behind: behind})
 	var due []*corev1.Service
+	var dueIngresses []*networkingv1.Ingress
 	if !behind {
-		due = lb.Statuses(next, view.Services, o.Held, now)
+		due, dueIngresses = lb.Statuses(next, view.Services, o.Held, now), lb.IngressStatuses(next, view.Ingress, o.Held)
+		s.ingresses.complain(ctx, o)
 	}
-	if !behind && len(due) == 0 || !o.Quorum || o.state.Format > lb.Format {
+	if !behind && len(due)+len(dueIngresses) == 0 || !o.Quorum || o.state.Format > lb.Format {
 		s.dueSince = time.Time{}
 		s.warn(notice.KubernetesStatus, nil)
 		return settled
@@ -169,7 +176,7 @@ func (s *session) step(ctx context.Context) outcome {
 			return takeOver
 		}
 	case !behind:
-		s.writeStatuses(ctx, due)
+		s.writeStatuses(ctx, due, dueIngresses)
 	case now.Sub(s.offered) >= time.Second:
 		s.offered = now
 		stamp := lb.Stamp{Serial: o.state.Serial + 1, Node: o.Node, Session: s.id, Unix: now.Unix()}

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	networkingv1 "k8s.io/api/networking/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -20,10 +21,10 @@ const writeWithin = 5 * time.Second
 
 // writeStatuses writes each over the version that it was made from, so a lagging
 // node changes nothing.
-func (s *session) writeStatuses(ctx context.Context, due []*corev1.Service) {
+func (s *session) writeStatuses(ctx context.Context, due []*corev1.Service, ingresses []*networkingv1.Ingress) {
 	round, cancel := context.WithTimeout(ctx, writeWithin)
 	defer cancel()
-	var failure error
+	failure := s.writeIngresses(round, ingresses)
 	written := map[string]string{}
 	for _, service := range due {
 		id := string(service.UID)

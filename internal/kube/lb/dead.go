@@ -1,6 +1,7 @@
 package lb
 
 import (
+	"maps"
 	"net/netip"
 	"slices"
 )
@@ -47,6 +48,11 @@ func (c Content) backendIPs() map[netip.Addr]bool {
 			}
 		}
 	}
+	for _, pods := range c.Ingress.Pools {
+		for _, pod := range pods {
+			ips[pod.Addr()] = true
+		}
+	}
 	return ips
 }
 
@@ -68,6 +74,10 @@ func (s State) Without(dead []netip.Addr) State {
 		for j, p := range service.Ports {
 			service.Ports[j].Pods = surviving(p.Pods, lost, Pod.Addr)
 		}
+	}
+	s.Ingress.Pools = maps.Clone(s.Ingress.Pools)
+	for name, pods := range s.Ingress.Pools {
+		s.Ingress.Pools[name] = surviving(pods, lost, Pod.Addr)
 	}
 	return s
 }

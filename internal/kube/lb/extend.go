@@ -11,6 +11,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"drover/internal/config"
+	"drover/internal/kube/ingress"
 )
 
 const (
@@ -25,6 +26,8 @@ type Snapshot struct {
 	// Bridged are the Services' IPs that the node would hold on a bridge. Ports
 	// cannot be shared there, as Kubernetes turns on br_netfilter.
 	Bridged []netip.Addr `json:"bridged,omitempty"`
+	// Secrets are for the worker and the next keeper. They never reach a disk.
+	Secrets ingress.Opened `json:"secrets,omitempty"`
 }
 
 // Route is how a node reaches an IP.
@@ -60,7 +63,7 @@ func (s State) On(own netip.Addr, route func(netip.Addr) Route) Snapshot {
 			}
 		}
 	}
-	return Snapshot{s, own, bridged}
+	return Snapshot{State: s, Own: own, Bridged: bridged}
 }
 
 // Served lists the Services with the IPs that they have under cfg. The config may
@@ -73,6 +76,9 @@ func (s State) Served(cfg *config.Config) (served []Service) {
 	}
 	room := config.MaxAddresses - len(cfg.Addresses)
 	for _, service := range s.Services {
+		if service.Name == IngressName && cfg.Kubernetes.Ingress == nil {
+			continue
+		}
 		service.IPs = slices.DeleteFunc(slices.Clone(service.IPs), func(ip netip.Addr) bool {
 			return room <= 0 || !cfg.Kubernetes.Grants(ip) || cfg.IsFloating(ip)
 		})
@@ -109,12 +115,17 @@ func (s Snapshot) Extend(cfg *config.Config) *config.Config {
 		if len(address.IPs) > 0 {
 			next.Addresses = append(next.Addresses, address)
 		}
+		var balancers []config.Balancer
 		for _, p := range service.Ports {
 			if service.Via != config.ViaKubeProxy && service.refusal(rules, p) == "" {
-				next.Balancers = append(next.Balancers, service.balancer(p, floating, s.Bridged))
+				balancers = append(balancers, service.balancer(p, floating, s.Bridged))
 			}
 		}
-		if hosts := service.Hosts(cfg); hosts != nil {
+		if service.Name == IngressName {
+			balancers = s.ingressBalancer(balancers)
+		}
+		next.Balancers = append(next.Balancers, balancers...)
+		if hosts := s.Names(cfg, service); hosts != nil {
 			next.DNS.Hosts = slices.Concat(next.DNS.Hosts, hosts)
 		}
 	}
@@ -123,7 +134,7 @@ func (s Snapshot) Extend(cfg *config.Config) *config.Config {
 
 // Hosts lists the Service's DNS names.
 func (s Service) Hosts(cfg *config.Config) []config.DNSHost {
-	if len(s.IPs) == 0 {
+	if len(s.IPs) == 0 || s.Name == IngressName {
 		return nil
 	}
 	namespace, name, _ := strings.Cut(s.Name, "/")

@@ -12,6 +12,7 @@ import (
 	discoveryv1 "k8s.io/api/discovery/v1"
 
 	"drover/internal/config"
+	"drover/internal/kube/ingress"
 )
 
 // The annotations of a Service.
@@ -34,6 +35,7 @@ type View struct {
 	Services []*corev1.Service
 	Slices   []*discoveryv1.EndpointSlice
 	Nodes    []*corev1.Node
+	Ingress  IngressView
 	Members  []netip.Addr // the addresses of drover's own nodes
 	// Overdue is the time before which a Service must have been made, to be told that there is no pool.
 	Overdue time.Time
@@ -41,16 +43,28 @@ type View struct {
 
 // Plan returns what is to follow last. Given its own result, it changes nothing.
 func Plan(rules *Rules, view View, last Content) Content {
+	services := view.Services
+	if len(view.Ingress.Ours) > 0 {
+		view.Services = append(slices.Clip(services), standIn(rules.Kubernetes, view.Ingress.Ours, last))
+	}
+	next := planServices(rules, view, last)
+	if len(view.Ingress.Ours) > 0 {
+		next.Ingress = ingress.Plan(ingress.View{
+			Ingresses: view.Ingress.Ours, Services: services, Secrets: view.Ingress.Secrets, Keys: view.Ingress.Keys,
+			Pods: podFinder(rules, view.Slices), NoAddress: next.service(IngressName).lack(),
+		}, last.Ingress)
+	}
+	next.Hosted = hosted(view, next.backendIPs())
+	return next
+}
+
+func planServices(rules *Rules, view View, last Content) Content {
 	next := Content{Selected: selectNodes(rules, view.Nodes)}
 	if !rules.Kubernetes.ServesLoadBalancers() {
 		next.Services = unserved(rules, view, last)
 		return next
 	}
-	slicesOf := map[string][]*discoveryv1.EndpointSlice{}
-	for _, slice := range view.Slices {
-		owner := slice.Namespace + "/" + slice.Labels[discoveryv1.LabelServiceName]
-		slicesOf[owner] = append(slicesOf[owner], slice)
-	}
+	slicesOf := slicesByService(view.Slices)
 	var claims []*claim
 	for _, object := range view.Services {
 		if serves(rules.Kubernetes, object) {
@@ -78,8 +92,16 @@ func Plan(rules *Rules, view View, last Content) Content {
 		}
 		next.Services = append(next.Services, c.Service)
 	}
-	next.Hosted = hosted(view, next.backendIPs())
 	return next
+}
+
+func slicesByService(all []*discoveryv1.EndpointSlice) map[string][]*discoveryv1.EndpointSlice {
+	slicesOf := map[string][]*discoveryv1.EndpointSlice{}
+	for _, slice := range all {
+		owner := slice.Namespace + "/" + slice.Labels[discoveryv1.LabelServiceName]
+		slicesOf[owner] = append(slicesOf[owner], slice)
+	}
+	return slicesOf
 }
 
 func nameOf(s *corev1.Service) string { return s.Namespace + "/" + s.Name }

@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"drover/internal/config"
+	"drover/internal/kube/ingress"
 	"drover/internal/phrase"
 )
 
@@ -50,7 +51,8 @@ type Content struct {
 	Selected map[string][]Host `json:"selected,omitempty"` // Kubernetes nodes, by selector
 	Released []Release         `json:"released,omitempty"` // the oldest first
 	// Hosted has the backends' IPs on each of drover's own nodes, by its address.
-	Hosted map[netip.Addr][]netip.Addr `json:"hosted,omitempty"`
+	Hosted  map[netip.Addr][]netip.Addr `json:"hosted,omitempty"`
+	Ingress ingress.Table               `json:"ingress,omitzero"`
 }
 
 // Equal reports whether nothing differs.
