@@ -12,6 +12,7 @@ type Kubernetes struct {
 	Watching []string            `json:"watching"`
 	Changed  time.Time           `json:"changed,omitzero"`
 	Services []KubernetesService `json:"services"`
+	Drains   []KubernetesDrain   `json:"drains,omitempty"`
 }
 
 // KubernetesService is a Service of type LoadBalancer. Its address and its
@@ -24,4 +25,13 @@ type KubernetesService struct {
 	Via    string       `json:"via"`
 	DNS    []string     `json:"dns,omitempty"`
 	Reason string       `json:"reason,omitempty"` // why it is not served as it asks
+}
+
+// KubernetesDrain is a Kubernetes node that `drover drain` has cordoned.
+type KubernetesDrain struct {
+	Node    string `json:"node"`
+	Done    bool   `json:"done"`
+	Pods    int    `json:"pods"` // that have yet to leave
+	Reason  string `json:"reason,omitempty"`
+	Blocked bool   `json:"blocked,omitempty"` // an eviction is refused, as by a disruption budget
 }

@@ -21,6 +21,9 @@ type DrainRequest struct {
 	Node   string `json:"node"`
 	Resume bool   `json:"resume,omitempty"`
 	Force  bool   `json:"force,omitempty"` // even if a service cannot spare its replicas
+
+	DeleteEmptyDirs bool `json:"delete_emptydir_data,omitempty"`
+	KeepPods        bool `json:"keep_pods,omitempty"` // leave Kubernetes alone
 }
 
 // DrainResult says where a drained node's addresses went.
@@ -28,6 +31,11 @@ type DrainResult struct {
 	Node  string   `json:"node"`
 	Moves []Move   `json:"moves"`
 	Kept  []string `json:"kept"` // addresses that no other node could serve as well
+
+	KubernetesNode string `json:"kubernetes_node,omitempty"` // whose pods leave, or that is uncordoned
+	Worker         bool   `json:"worker,omitempty"`          // it is a node of Kubernetes alone
+	Vote           bool   `json:"vote,omitempty"`            // the store cannot do without its vote, which is to move
+	Note           string `json:"note,omitempty"`            // what has been left undone
 }
 
 // Process describes the keeper that answers.

@@ -51,6 +51,8 @@ type Node struct {
 	Store   StoreRole         `json:"store"`
 	Version string            `json:"version,omitempty"`
 	Labels  map[string]string `json:"labels,omitempty"`
+	// Evicting says that its drain waits for pods to leave.
+	Evicting bool `json:"evicting,omitempty"`
 }
 
 // Store is the state of the store's quorum.

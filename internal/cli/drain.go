@@ -45,18 +45,25 @@ Replicas with data stop in place. If a service cannot spare its replica, wait
 for others that are starting, or else refuse and leave the node as it was.
 The node stays drained, also across a restart, until "drover resume". It still
 takes an address that no other node can serve. A run of a job goes on to its
-end, and the command waits for it.`,
+end, and the command waits for it.
+
+A Kubernetes node, also one that is only a worker, is cordoned, and its pods are
+evicted as their disruption budgets allow, before any replica stops. A node that
+has the store's only vote hands that over.`,
 		Args: cobra.ExactArgs(1),
 	}
 	wait := cmd.Flags().Bool("wait", false, "also wait until its connections have ended")
-	force := cmd.Flags().Bool("force", false, "stop its replicas even if that takes a service down")
-	timeout := cmd.Flags().Duration("timeout", time.Minute, "how long to wait until the services can spare its replicas, and then for the runs of jobs")
+	force := cmd.Flags().Bool("force", false, "stop its replicas and delete its pods, even if that takes a service down or loses a pod")
+	emptyDirs := cmd.Flags().Bool("delete-emptydir-data", false, "also evict pods that lose an emptyDir by it")
+	keepPods := cmd.Flags().Bool("keep-pods", false, "leave a Kubernetes that drover does not run alone")
+	timeout := cmd.Flags().Duration("timeout", time.Minute, "how long to wait until the services can spare its replicas, and then for each pod, the store's vote and the runs of jobs")
 	return action(cmd, func(args []string) (string, error) {
 		before, err := clientOf(cmd).Status(cmd.Context())
 		if err != nil {
 			return "", err
 		}
-		result, err := beginDrain(cmd, api.DrainRequest{Node: args[0], Force: *force}, nameOf(before, args[0]), *timeout)
+		request := api.DrainRequest{Node: args[0], Force: *force, DeleteEmptyDirs: *emptyDirs, KeepPods: *keepPods}
+		result, err := beginDrain(cmd, request, nameOf(before, args[0]), *timeout)
 		if err != nil {
 			return "", err
 		}
@@ -66,12 +73,22 @@ end, and the command waits for it.`,
 		for _, name := range result.Kept {
 			say(cmd.ErrOrStderr(), "%s stays on %s, as no other node can serve it", name, result.Node)
 		}
+		sayNote(cmd, result)
+		if result.KubernetesNode != "" {
+			err = awaitPods(cmd, result, *timeout)
+		}
+		if err != nil || result.Worker {
+			return result.Node + " is drained", err
+		}
 		obstacles, err := awaitEviction(cmd, result.Node, *force)
 		if err == nil && len(obstacles) == 0 && !*force {
 			obstacles, err = awaitSuccessors(cmd, before.ServicesOn(result.Node))
 		}
 		if len(obstacles) > 0 {
 			return "", undoDrain(cmd, before, result.Node, obstacles)
+		}
+		if err == nil && result.Vote {
+			err = awaitVote(cmd, result.Node, *timeout)
 		}
 		if err == nil {
 			err = awaitRuns(cmd, result.Node, *force, *timeout)
@@ -81,6 +98,12 @@ end, and the command waits for it.`,
 		}
 		return result.Node + " is drained", err
 	})
+}
+
+func sayNote(cmd *cobra.Command, result api.DrainResult) {
+	if result.Note != "" {
+		say(cmd.ErrOrStderr(), "%s", result.Note)
+	}
 }
 
 // nameOf is the name of a node that may be given by its address.
@@ -236,13 +259,15 @@ func newResumeCommand() *cobra.Command {
 		Use:   "resume NODE",
 		Short: "Let a drained node take part again",
 		Long: `Let a drained node take part again, and wait until its replicas are ready. If one
-will not be, fail with the reason; the node takes part all the same.`,
+will not be, fail with the reason; the node takes part all the same. It is
+uncordoned in Kubernetes, unless it was cordoned before its drain.`,
 		Args: cobra.ExactArgs(1),
 	}
 	detach := cmd.Flags().Bool("no-wait", false, "do not wait for the replicas")
 	return action(cmd, func(args []string) (string, error) {
 		result, err := ask(cmd, api.PostDrain, api.DrainRequest{Node: args[0], Resume: true})
-		if err == nil && !*detach {
+		sayNote(cmd, result)
+		if err == nil && !*detach && !result.Worker {
 			err = awaitReturn(cmd, result.Node)
 		}
 		return result.Node + " takes part again", err

@@ -67,6 +67,7 @@ func writeStatus(w io.Writer, s api.Status, now time.Time) {
 	section(jobRows(s.Jobs, now), nil)
 	if s.Kubernetes != nil {
 		section(kubernetesRows(s.Kubernetes), nil)
+		section(drainRows(s.Kubernetes.Drains), nil)
 	}
 	if len(s.Warnings) > 0 {
 		writeWarnings(w, s.Warnings)

@@ -31,3 +31,11 @@ func kubernetesRows(k *api.Kubernetes) [][]string {
 	}
 	return rows
 }
+
+func drainRows(drains []api.KubernetesDrain) [][]string {
+	rows := [][]string{{"KUBERNETES NODE", "DRAIN"}}
+	for _, d := range drains {
+		rows = append(rows, []string{d.Node, describeEviction(d)})
+	}
+	return rows
+}

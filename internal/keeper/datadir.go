@@ -87,7 +87,14 @@ const (
 type state struct {
 	Format  int  `json:"format"`
 	Drained bool `json:"drained"`
+	// Evicting says that the drain waits for Kubernetes' pods to leave.
+	Evicting bool `json:"evicting,omitempty"`
+	// Cordoned says that Kubernetes has yet to hear of a resume.
+	Cordoned bool `json:"cordoned,omitempty"`
 }
+
+// stopsReplicas is false while pods leave, as that takes the kubelet, and perhaps the control plane.
+func (s state) stopsReplicas() bool { return s.Drained && !s.Evicting }
 
 // readState fails only for a file that a newer drover wrote. Other faults are warnings.
 func (d *dataDir) readState(log *slog.Logger) (s state, err error) {

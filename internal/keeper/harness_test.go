@@ -14,6 +14,7 @@ import (
 
 	"drover/internal/api"
 	"drover/internal/keeper/floating"
+	"drover/internal/kube/drain"
 	"drover/internal/mesh"
 	"drover/internal/notice"
 )
@@ -54,6 +55,9 @@ type testNode struct {
 	obstacles                []api.Obstacle
 	unfit                    string
 	events                   notice.Events
+
+	apiError       error // of Kubernetes
+	runsKubernetes bool
 }
 
 func newHerd(t *testing.T) (h *herd, n1, n2, n3 *testNode) {
@@ -67,6 +71,10 @@ func newHerd(t *testing.T) (h *herd, n1, n2, n3 *testNode) {
 			record:        func(kind notice.Kind, subject, message string) { n.events.Add(kind, subject, "%s", message) },
 			drainServices: func(drained, _ bool) { n.servicesDrained = drained },
 			obstacles:     func(context.Context, string) ([]api.Obstacle, error) { return n.obstacles, nil },
+
+			drainStore: func(bool) {}, decisiveVote: func() bool { return false },
+			kubernetes:     func(context.Context, drain.Request) (drain.Answer, error) { return drain.Answer{}, n.apiError },
+			runsKubernetes: func() bool { return n.runsKubernetes },
 		}
 		peerMove.Serve(n.routes, n.handOver)
 		peerDrain.Serve(n.routes, n.drainSelf)

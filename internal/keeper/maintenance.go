@@ -7,9 +7,12 @@ import (
 	"net/netip"
 	"slices"
 	"strings"
+	"sync"
+	"sync/atomic"
 	"time"
 
 	"drover/internal/api"
+	"drover/internal/kube/drain"
 	"drover/internal/mesh"
 	"drover/internal/notice"
 )
@@ -30,6 +33,27 @@ type maintenance struct {
 	drainServices func(drained, forced bool)
 	obstacles     func(ctx context.Context, node string) ([]api.Obstacle, error)
 	status        func(context.Context, api.None) (api.Status, error)
+
+	drainStore     func(drained bool)
+	decisiveVote   func() bool // the store has no quorum without this node
+	kubernetes     func(context.Context, drain.Request) (drain.Answer, error)
+	runsKubernetes func() bool
+
+	mu      sync.Mutex // held across each change of the state, and guards forced
+	state   atomic.Pointer[state]
+	forced  bool          // which a restart forgets
+	changed chan struct{} // the state
+}
+
+func (n *node) openMaintenance(s state) {
+	n.maintenance = &maintenance{
+		cluster: n.cluster, election: n.loop, data: n.data, record: n.journal.Record, status: n.status,
+		drainServices: n.services.SetDrained, obstacles: n.services.Obstacles,
+		drainStore: n.plane.SetDrained, decisiveVote: n.plane.HasDecisiveVote,
+		kubernetes: n.kubernetes.Drain, runsKubernetes: func() bool { return n.running().written.KubeCluster() != nil },
+		changed: make(chan struct{}, 1),
+	}
+	n.maintenance.state.Store(&s)
 }
 
 // handOver asks the holder of an address to move it.
@@ -110,43 +134,4 @@ func (m *maintenance) catchUp(ctx context.Context, moves ...api.Move) {
 			return
 		}
 	}
-}
-
-func (m *maintenance) drain(ctx context.Context, req api.DrainRequest) (result api.DrainResult, err error) {
-	node, err := m.find(ctx, req.Node)
-	if err != nil {
-		return result, err
-	}
-	// Placement keeps the replicas in any case. This keeps a drain that cannot end from beginning.
-	if !req.Resume && !req.Force && node.Alive {
-		obstacles, err := m.obstacles(ctx, node.Name)
-		if err != nil {
-			return result, err
-		}
-		if len(obstacles) > 0 {
-			return result, api.RefuseDrain(node.Name, obstacles)
-		}
-	}
-	result, err = ask(ctx, m.cluster, node, peerDrain, req, m.drainSelf)
-	m.catchUp(ctx, result.Moves...)
-	return result, err
-}
-
-func (m *maintenance) drainSelf(ctx context.Context, req api.DrainRequest) (api.DrainResult, error) {
-	name := m.Self().Name
-	switch {
-	case req.Resume:
-		m.record(notice.NodeResumed, name, "resumed by an operator")
-	case req.Force:
-		m.record(notice.NodeDrained, name, "drained by an operator, with force")
-	default:
-		m.record(notice.NodeDrained, name, "drained by an operator")
-	}
-	m.drainServices(!req.Resume, req.Force)
-	// A node with a failing disk is one that must still be drainable.
-	result, err := m.election.SetDrained(ctx, !req.Resume)
-	if failed := m.data.writeState(state{Drained: !req.Resume}); failed != nil {
-		err = errors.Join(err, fmt.Errorf("done, but %s will forget it at a restart: %w", name, failed))
-	}
-	return result, err
 }

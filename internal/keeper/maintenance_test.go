@@ -2,6 +2,7 @@ package keeper
 
 import (
 	"context"
+	"errors"
 	"os"
 	"path/filepath"
 	"testing"
@@ -47,6 +48,26 @@ func TestADrainThatAServiceCannotSpareMovesNothingUnlessForced(t *testing.T) {
 		t.Error("the refused drain has begun")
 	}
 	_, err = n2.drain(t.Context(), api.DrainRequest{Node: "n1", Force: true})
+	if err != nil || !n1.servicesDrained {
+		t.Errorf("the forced drain has not begun: %v", err)
+	}
+}
+
+func TestWithoutTheAPIOnlyDroversOwnKubernetesHoldsADrainUp(t *testing.T) {
+	_, n1, n2, _ := newHerd(t)
+	n1.apiError, n2.apiError, n1.runsKubernetes = errors.New("no route"), errors.New("no route"), true
+	result, err := n2.drain(t.Context(), api.DrainRequest{Node: "n2"})
+	if err != nil || result.Note != "any pods stay on n2: no route" || !n2.servicesDrained {
+		t.Errorf("beside somebody else's Kubernetes, the drain gives %+v and %v", result, err)
+	}
+	_, err = n1.drain(t.Context(), api.DrainRequest{Node: "n1"})
+	refuses(t, err, "its pods cannot be evicted: no route")
+	_, err = n1.drain(t.Context(), api.DrainRequest{Node: "n1", KeepPods: true})
+	refuses(t, err, "it stops their kubelet")
+	if n1.drained || n1.servicesDrained {
+		t.Error("a refused drain has begun")
+	}
+	_, err = n1.drain(t.Context(), api.DrainRequest{Node: "n1", Force: true})
 	if err != nil || !n1.servicesDrained {
 		t.Errorf("the forced drain has not begun: %v", err)
 	}

@@ -143,6 +143,8 @@ func (n *node) open(from *handoff) (err error) {
 		if state, err = n.data.readState(n.log.Logger); err != nil {
 			return err
 		}
+	} else if saved, err := n.data.readState(n.log.Logger); err == nil && saved.Drained == state.Drained {
+		state = saved
 	}
 	host, err := os.Hostname()
 	if err != nil {
@@ -195,7 +197,7 @@ func (n *node) open(from *handoff) (err error) {
 	n.cluster = &cluster{membership: n.mesh, outline: n.loop.Outline, client: newPeerClient(n.keys, cfg.Ports, dialPeerWithin)}
 	n.plane, err = control.New(control.Options{
 		Log: n.log.Logger, DataDir: n.data.path, Origin: origin, Keys: n.keys, Mesh: n.mesh, Event: n.journal.Record,
-		Host: revisionHost{n}, Peers: revisionPeers{n.cluster, n.report}, Recorded: n.recorded,
+		Host: revisionHost{n}, Peers: revisionPeers{n.cluster, n.report}, Recorded: n.recorded, Drained: state.Drained,
 		Changed: func() {
 			n.services.Changed()
 			n.jobs.Changed()
@@ -203,7 +205,7 @@ func (n *node) open(from *handoff) (err error) {
 		},
 	})
 	if err == nil {
-		err = n.openServices(name, state.Drained)
+		err = n.openServices(name, state.stopsReplicas())
 	}
 	if err == nil {
 		err = n.openJobs(n.runnerOptions(name))
@@ -211,14 +213,11 @@ func (n *node) open(from *handoff) (err error) {
 	if err != nil {
 		return err
 	}
-	n.maintenance = &maintenance{
-		cluster: n.cluster, election: n.loop, data: n.data, record: n.journal.Record, status: n.status,
-		drainServices: n.services.SetDrained, obstacles: n.services.Obstacles,
-	}
 	n.doctor = n.newDoctor()
 	n.openUpgrader(from)
 	n.openBackends(from)
 	n.openKubernetes(name)
+	n.openMaintenance(state)
 	n.openWeb()
 	if n.peerPort, err = net.Listen("tcp", fmt.Sprintf(":%d", cfg.Ports.Peer())); err != nil {
 		return fmt.Errorf("opening the node-to-node port (`port` moves drover's ports): %w", err)
@@ -252,6 +251,7 @@ func (n *node) run(ctx context.Context) error {
 	start(n.services.Run)
 	start(n.jobs.Run)
 	start(n.runKubernetes)
+	start(n.maintenance.followDrain)
 	start(n.serveControl)
 	start(n.servePeers)
 	start(n.serveAdmin)

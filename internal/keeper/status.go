@@ -22,6 +22,7 @@ type report struct {
 	ID        mesh.ID                 `json:"id"`
 	Digest    string                  `json:"digest"`
 	Drained   bool                    `json:"drained"`
+	Evicting  bool                    `json:"evicting,omitempty"`
 	Addresses map[string]floating.Own `json:"addresses"`
 	Balancers []balancer.Status       `json:"balancers"`
 	Warnings  notice.Warnings         `json:"warnings"`
@@ -38,7 +39,7 @@ func (n *node) report(ctx context.Context, _ api.None) (report, error) {
 	seen, err := n.loop.Snapshot(ctx)
 	r := report{
 		ID: n.mesh.Self().ID, Digest: n.running().digest, Drained: seen.Drained, Addresses: seen.Own,
-		Services: n.services.Report(), Broken: revisionHost{n}.Broken(),
+		Services: n.services.Report(), Broken: revisionHost{n}.Broken(), Evicting: n.maintenance.state.Load().Evicting,
 	}
 	r.JobRefusals = n.jobs.Refusals(jobMember(n.mesh.Self()), seen.Drained)
 	r.Watching, r.Warnings = n.kubernetes.Report()
@@ -108,7 +109,7 @@ func (n *node) describe(ctx context.Context, status *api.Status, members []mesh.
 		r, reported := reports[m.Name]
 		status.Nodes = append(status.Nodes, api.Node{
 			Name: m.Name, ID: m.ID.String(), Address: m.Addr, State: nodeState(m, r), Store: api.StoreNone,
-			Version: m.Version, Labels: m.Labels,
+			Version: m.Version, Labels: m.Labels, Evicting: r.Evicting,
 		})
 		if !reported || r.ID != m.ID {
 			continue
@@ -124,6 +125,9 @@ func (n *node) describe(ctx context.Context, status *api.Status, members []mesh.
 	n.plane.Describe(status)
 	current := n.running()
 	kubelink.Describe(status, current.written, current.kubernetes.State, watching)
+	if status.Kubernetes != nil {
+		status.Kubernetes.Drains = n.kubernetes.Drains()
+	}
 	err := n.services.Describe(ctx, status, services)
 	n.describeJobs(ctx, status, reports)
 	for i, node := range status.Nodes {
@@ -141,6 +145,8 @@ func nodeState(m mesh.Member, r report) api.NodeState {
 		return api.NodeDown
 	case !r.Drained:
 		return api.NodeUp
+	case r.Evicting:
+		return api.NodeDraining
 	}
 	for _, own := range r.Addresses {
 		if own.Draining {

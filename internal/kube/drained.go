@@ -13,8 +13,11 @@ const (
 	DrainDone     = "done"
 )
 
-// Drained reports whether a drain has emptied the node. Its kubelet may then be stopped on purpose.
-func Drained(node *corev1.Node) bool { return node.Labels[DrainLabel] == DrainDone }
+// Drained reports whether a drain has emptied the node, and it is still cordoned. Its
+// kubelet may then be stopped on purpose.
+func Drained(node *corev1.Node) bool {
+	return node.Labels[DrainLabel] == DrainDone && node.Spec.Unschedulable
+}
 
 // SafeToEvict is the cluster autoscaler's annotation of a pod, "true" or "false".
 const SafeToEvict = "cluster-autoscaler.kubernetes.io/safe-to-evict"

@@ -11,6 +11,7 @@ import (
 	"errors"
 	"log/slog"
 	"path/filepath"
+	"slices"
 	"sync"
 	"time"
 
@@ -43,6 +44,7 @@ type Options struct {
 	Mesh    Mesh
 	Host    revisions.Host
 	Peers   revisions.Peers
+	Drained bool
 	// Recorded puts changed Records into effect.
 	Recorded func(context.Context)
 	// Changed follows any change of Standing. It must not block.
@@ -62,11 +64,12 @@ type Control struct {
 	records  wire.Records
 	recorded int64  // the index of the records in effect
 	unsaved  string // why they could not be written
+	drained  bool
 }
 
 // New makes a Control that has the records which the node had last.
 func New(opts Options) (*Control, error) {
-	c := &Control{opts: opts, wakeRecorder: make(chan struct{}, 1)}
+	c := &Control{opts: opts, drained: opts.Drained, wakeRecorder: make(chan struct{}, 1)}
 	var err error
 	if c.records.Values, err = loadRecords(opts.DataDir); errors.Is(err, disk.ErrNewer) {
 		return nil, err
@@ -141,7 +144,7 @@ func (c *Control) inputs() wire.Inputs {
 	inputs := wire.Inputs{
 		Dir: filepath.Join(c.opts.DataDir, "store"), Ports: cfg.Ports, Founders: cfg.Nodes, Settings: cfg.Store,
 		Self: node(c.opts.Mesh.Self()), Disputed: c.opts.Mesh.HasClone(),
-		Running: running,
+		Running: running, Drained: c.drained,
 	}
 	for _, member := range c.opts.Mesh.Members() {
 		inputs.Nodes = append(inputs.Nodes, node(member))
@@ -203,6 +206,15 @@ func (c *Control) Describe(status *api.Status) {
 
 // Voters lists the store's voters.
 func (c *Control) Voters() []wire.Voter { return c.store.Report().Voters }
+
+// SetDrained says whether this node is to pass on the store's only vote.
+func (c *Control) SetDrained(drained bool) { c.update(func() { c.drained = drained }) }
+
+// HasDecisiveVote reports whether this node is one of too few voters for the store to spare any.
+func (c *Control) HasDecisiveVote() bool {
+	voters, self := c.Voters(), c.opts.Mesh.Self().ID.String()
+	return len(voters) <= 2 && slices.ContainsFunc(voters, func(v wire.Voter) bool { return v.ID == self })
+}
 
 // Space says how full this node's copy of the store is.
 func (c *Control) Space() api.StoreSpace { return c.store.Report().Space }

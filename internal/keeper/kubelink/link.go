@@ -62,9 +62,15 @@ type Integration struct {
 	refused atomic.Bool // by the API, since the credentials were last looked at
 	dead    atomic.Pointer[[]netip.Addr]
 
+	calling sync.Mutex // held across a call, and guards their count
+	calls   int64
+	replied chan struct{}
+
 	mu          sync.Mutex  // guards the rest
 	order       agent.Order // empty without the key kubernetes; its parts are replaced, never changed
 	credentials *agent.Credentials
+	call        *agent.Call // that awaits its reply
+	reply       agent.Reply
 	report      agent.Report
 	crash       string // why the process last ended, until the next one reports
 	refusal     string // why the last proposal was not stored
@@ -72,7 +78,7 @@ type Integration struct {
 
 // New makes an Integration. Nothing runs yet.
 func New(opts Options) *Integration {
-	l := &Integration{opts: opts, changed: make(chan struct{}, 1), ordered: make(chan struct{}, 1)}
+	l := &Integration{opts: opts, changed: make(chan struct{}, 1), ordered: make(chan struct{}, 1), replied: make(chan struct{}, 1)}
 	l.child = l.newSupervisor()
 	return l
 }

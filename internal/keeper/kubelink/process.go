@@ -48,7 +48,7 @@ func (l *Integration) sendOrders(ctx context.Context, orders *json.Encoder, _ *n
 	for awake := true; awake; awake = wakeup.Next(ctx, l.ordered) {
 		l.mu.Lock()
 		order := l.order
-		order.Credentials = l.credentials
+		order.Credentials, order.Call = l.credentials, l.call
 		l.mu.Unlock()
 		news := order
 		if order.Setup != nil {
@@ -63,6 +63,9 @@ func (l *Integration) sendOrders(ctx context.Context, orders *json.Encoder, _ *n
 			}
 			if sent.Credentials == order.Credentials {
 				news.Credentials = nil
+			}
+			if sent.Call == order.Call {
+				news.Call = nil
 			}
 			sent = order
 			if news != (agent.Order{}) && orders.Encode(news) != nil {
@@ -83,6 +86,8 @@ func (l *Integration) receive(ctx context.Context, m agent.Message) {
 		l.mu.Unlock()
 	case m.Event != nil:
 		l.opts.Event(m.Event.Kind, m.Event.Subject, m.Event.Message)
+	case m.Reply != nil:
+		l.hearReply(*m.Reply)
 	case m.Proposal != nil:
 		l.store(ctx, *m.Proposal)
 	}

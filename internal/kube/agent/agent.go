@@ -14,6 +14,7 @@ import (
 
 	"drover/internal/child"
 	"drover/internal/kube"
+	"drover/internal/kube/drain"
 	"drover/internal/kube/lb"
 	"drover/internal/notice"
 	"drover/internal/wakeup"
@@ -28,6 +29,7 @@ type agent struct {
 
 	renewed chan struct{} // the setup or the credentials
 	refused atomic.Bool   // see Report
+	drainer atomic.Pointer[drain.Drainer]
 
 	sending sync.Mutex
 	out     *json.Encoder
@@ -84,6 +86,9 @@ func (a *agent) receive(order Order) {
 	if order.Setup != nil || order.Credentials != nil {
 		wakeup.Raise(a.renewed)
 	}
+	if order.Call != nil {
+		go a.reply(*order.Call)
+	}
 }
 
 func (a *agent) current() orders {
@@ -107,6 +112,7 @@ func (a *agent) connect(ctx context.Context) {
 			controllers.Go(func() { a.enrolNodes(ctx, client, o) })
 			controllers.Go(func() { a.keepAddons(ctx, client, o) })
 			controllers.Go(func() { a.failOver(ctx, client, o) })
+			controllers.Go(func() { a.keepDraining(ctx, client) })
 			controllers.Go(func() { a.keepSpread(ctx, client, o) })
 			controllers.Go(func() { a.tendPlane(ctx, client, o) })
 		} else {
@@ -185,5 +191,8 @@ func (a *agent) sendReport() {
 	report.Watching = report.Watching || a.spreading
 	report.Warnings = a.warnings.Warnings()
 	a.mu.Unlock()
+	if drainer := a.drainer.Load(); drainer != nil {
+		report.Drains = drainer.Progress()
+	}
 	a.send(Message{Report: &report})
 }

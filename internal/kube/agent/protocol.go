@@ -10,6 +10,7 @@ package agent
 import (
 	"net/netip"
 
+	"drover/internal/api"
 	"drover/internal/kube"
 	"drover/internal/kube/addons"
 	"drover/internal/kube/enrol"
@@ -28,6 +29,7 @@ type Order struct {
 	State       *lb.State    `json:"state,omitempty"`
 	Cluster     *Cluster     `json:"world,omitempty"`
 	Credentials *Credentials `json:"credentials,omitempty"`
+	Call        *Call        `json:"call,omitempty"`
 }
 
 // Setup is the process's part of the node's config.
@@ -69,6 +71,7 @@ type Message struct {
 	Report   *Report       `json:"report,omitempty"` // also as a sign of life
 	Event    *notice.Event `json:"event,omitempty"`
 	Proposal *Proposal     `json:"proposal,omitempty"`
+	Reply    *Reply        `json:"reply,omitempty"`
 }
 
 // Report is how the node stands with Kubernetes.
@@ -77,6 +80,8 @@ type Report struct {
 	Behind   bool            `json:"behind"`  // the State differs from what the API says
 	Refused  bool            `json:"refused"` // the API has turned the user away since the last report
 	Warnings notice.Warnings `json:"warnings,omitempty"`
+
+	Drains []api.KubernetesDrain `json:"drains,omitempty"`
 }
 
 // Proposal asks the keeper to store Next if the store still has Last, and the

@@ -84,7 +84,7 @@ func (a *agent) balance(ctx context.Context, client *kube.Client, setup orders) 
 // barred reports whether the Services cannot be read, and need not be. With no
 // pool, they are watched only to tell those that wait for one.
 func (s *session) barred() bool {
-	return !s.hasPool() && s.services != nil && apierrors.IsForbidden(s.services.Err())
+	return !s.hasPool() && s.services != nil && !s.services.Synced() && apierrors.IsForbidden(s.services.Err())
 }
 
 func (s *session) hasPool() bool { return s.setup.Rules.Kubernetes.ServesLoadBalancers() }

@@ -103,7 +103,8 @@ func TestTheWayToThePods(t *testing.T) {
 func TestPodsComeFirstWhereAllOfThemAreRouted(t *testing.T) {
 	w := newWorld(t, pools)
 	w.node("w1", "192.0.2.21")
-	w.node("w2", "192.0.2.22").Labels[kube.DrainLabel] = kube.DrainDone
+	drained := w.node("w2", "192.0.2.22")
+	drained.Labels[kube.DrainLabel], drained.Spec.Unschedulable = kube.DrainDone, true
 	web := w.add("web")
 	w.pods("web", "10.244.1.1@w1", "10.244.1.2@w1")
 	w.expectBackends("tcp:0 192.0.2.21:30080*1? 10.244.1.1:8080*1 10.244.1.2:8080*1")

@@ -81,7 +81,9 @@ func (k *instanceKeeper) step(ctx context.Context) error {
 	}
 	if k.removed(s, v) {
 		k.event(notice.StoreLeft, k.inputs.Load().Self.Name, "this node is no longer a member of the store; its data is kept in %s", filepath.Join(k.dir, keptFolder))
-		return k.switchTo(k.freshState(s.Cluster), "removed")
+		fresh := k.freshState(s.Cluster)
+		fresh.Left = true
+		return k.switchTo(fresh, keptRemoved)
 	}
 	if etcd := k.etcd.Load(); etcd != nil && !etcd.Stopped() {
 		if err := k.relay.Serve(ctx, instancesOf(etcd.Entries(), v.entries)); err != nil {
@@ -217,7 +219,7 @@ func (k *instanceKeeper) start(ctx context.Context, s state, leader *profile) er
 		if i < 0 {
 			return nil
 		} else if leader.Entries[i].Name != "" { // the folder has been rolled back
-			return k.switchTo(k.freshState(s.Cluster), "removed")
+			return k.switchTo(k.freshState(s.Cluster), keptRemoved)
 		}
 		s.Member, s.Term, options.Join = leader.Entries[i].ID, leader.Term, instancesOf(leader.Entries)
 	}

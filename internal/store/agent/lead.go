@@ -68,7 +68,7 @@ func (a *Agent) members(v view, shared *shared, wasDown map[uint64]time.Time) (m
 			}
 		}
 		if c, answers := v.profile(entry.Instance); answers {
-			m.Answers = c.Faults[notice.StoreUnable] == ""
+			m.Answers, m.Drained = c.Faults[notice.StoreUnable] == "", c.Drained
 		}
 		if !m.Healthy {
 			if down[m.ID] = wasDown[m.ID]; down[m.ID].IsZero() {

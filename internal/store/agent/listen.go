@@ -124,6 +124,12 @@ type router struct {
 func (r *router) choose(v view) *profile {
 	outvoted := v.verdict().Outvoted
 	sound := func(c profile) bool { return c.hasVote() && !slices.Contains(outvoted, string(c.Instance)) }
+	// Requests leave a drained voter before its vote does, so that none is under way then.
+	if heir := v.heir(); heir != nil && sound(*heir) {
+		r.upstream.SetLeader(true)
+		r.served = time.Time{}
+		return heir
+	}
 	var best *profile
 	for i, c := range v.profiles { // this node's comes first
 		if c.Serving && sound(c) && (best == nil || (best.ID != v.own.ID && c.ID == r.node)) {

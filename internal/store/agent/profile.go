@@ -28,6 +28,7 @@ type profile struct {
 	Unknown  bool          `json:"unknown,omitempty"` // whether it is blank
 	Seeds    []string      `json:"seeds,omitempty"`
 	Eligible bool          `json:"eligible,omitempty"`
+	Drained  bool          `json:"drained,omitempty"`
 	Keys     []string      `json:"keys"` // the IDs of its secrets, the one in use first
 	Running  wire.Running  `json:"running"`
 	Faults   notice.Faults `json:"faults,omitempty"`
@@ -109,8 +110,8 @@ func (a *Agent) profile() profile {
 	c := profile{
 		Format: profileFormat, ID: inputs.Self.ID, Name: inputs.Self.Name,
 		Standing: s.Standing, Unknown: s.unreadable != nil, Seeds: a.seeds.get(),
-		Eligible: inputs.Settings.Where.Matches(inputs.Self.Labels),
-		Running:  inputs.Running, Faults: a.faults.all(), Awaits: a.peers.awaits, Instance: s.Instance, HasData: s.Started,
+		Eligible: inputs.Settings.Where.Matches(inputs.Self.Labels), Drained: inputs.Drained,
+		Running: inputs.Running, Faults: a.faults.all(), Awaits: a.peers.awaits, Instance: s.Instance, HasData: s.Started,
 		Compares: true, Origin: s.Origin, Epochs: progress.Epochs, Digest: a.digest.get().of(s.Instance),
 		Used:    progress.outside || inputs.Running.Revision > 1,
 		Closing: a.closing.get().of(s.Instance).After(time.Now()), Held: a.heldAt.get().of(s.Instance) > 0,

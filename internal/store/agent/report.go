@@ -91,7 +91,7 @@ func (s *survey) report() wire.Report {
 		r.Store.Quorum, r.Store.Leader = true, s.leader.Name
 		s.warnings = append(s.warnings, tally(&r)...)
 		if all == 1 && len(s.entries) == 2 && s.eligible() == 2 {
-			s.warnings.Add(notice.StoreTwoNodes, "two nodes cannot outvote each other: if %s fails, traffic fails over but changes freeze. A third node fixes that", s.leader.Name)
+			s.warnings.Add(notice.StoreTwoNodes, "two nodes cannot outvote each other: if %s fails, traffic fails over but changes freeze. A drain moves the vote for a planned reboot, and a third node fixes the rest", s.leader.Name)
 		}
 		if s.eligible() == 0 {
 			s.warnings.Add(notice.StoreWhere, "store.where selects no node, so the store stays where it is")

@@ -61,7 +61,7 @@ func (a *Agent) recoverStore(ctx context.Context, request api.Confirmation) (res
 		return result, errorf("the store has a quorum and needs no recovery; `drover forget NODE` removes a dead node")
 	}
 	err = a.replace(ctx, request.Confirmed, func(s *state) error {
-		data, err := a.stage(func(w io.Writer) error { return a.snapshotOwn(ctx, s, w) })
+		data, err := a.stageFullest(ctx, s)
 		if err != nil {
 			return err
 		}
@@ -93,6 +93,24 @@ func (a *Agent) recoverStore(ctx context.Context, request api.Confirmation) (res
 		return nil
 	})
 	return result, err
+}
+
+// stageFullest takes this node's data, or what it had when it left the store if that has more
+// writes. A node that has passed on the only vote has nothing else, until it has caught up.
+func (a *Agent) stageFullest(ctx context.Context, s *state) (staged, error) {
+	own, ownErr := a.stage(func(w io.Writer) error { return a.snapshotOwn(ctx, s, w) })
+	folder := filepath.Join(a.dir, keptFolder)
+	names := stamped(folder, "-"+keptRemoved)
+	if !s.Left || len(names) == 0 {
+		return own, ownErr
+	}
+	former, err := a.stage(func(w io.Writer) error { return member.Salvage(filepath.Join(folder, names[len(names)-1]), w) })
+	if err != nil || ownErr == nil && own.Revision >= former.Revision {
+		os.Remove(former.path)
+		return own, ownErr
+	}
+	os.Remove(own.path)
+	return former, nil
 }
 
 // Restore starts the next generation from a snapshot.

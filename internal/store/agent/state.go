@@ -20,6 +20,7 @@ const (
 	stateFormat = 1
 	stateFile   = "state.json"
 	keptFolder  = "kept"
+	keptRemoved = "removed"
 	// keptCopies is how many copies are kept for each reason.
 	keptCopies = 3
 )
@@ -36,6 +37,7 @@ type state struct {
 	Member   uint64          `json:"member,omitempty"`  // etcd's ID for an instance that joined
 	Term     uint64          `json:"term,omitempty"`    // in which it joined
 	Addr     netip.Addr      `json:"address,omitzero"`  // where the folder is at home
+	Left     bool            `json:"left,omitempty"`    // it was a member of this generation before, and has kept that data
 
 	Origin lineage.Origin `json:"origin,omitzero"` // of the generation
 

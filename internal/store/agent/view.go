@@ -83,6 +83,16 @@ func (v view) quorum() bool {
 	return healthy >= voters.Majority(all)
 }
 
+// heir is the leader that takes the only vote from a drained node, or nil. That node may not yet know that it has lost it.
+func (v view) heir() *profile {
+	all, _ := v.voters()
+	leaving := slices.ContainsFunc(v.profiles, func(c profile) bool { return c.Drained && c.hasVote() })
+	if all > 2 || !leaving || v.leader == nil || v.leader.Drained {
+		return nil
+	}
+	return v.leader
+}
+
 // quorumWithout reports whether the others could replace an instance.
 func (v view) quorumWithout(instance member.Instance) bool {
 	if v.leader == nil {

@@ -27,6 +27,7 @@ type Member struct {
 	Answers    bool // its node does, and reports no fault
 	Eligible   bool
 	Healthy    bool
+	Drained    bool
 	DownFor    time.Duration
 	// Gone says why the member can never return or must leave; empty if neither.
 	Gone string
@@ -77,7 +78,7 @@ func Next(members []Member, spares []Spare, grace time.Duration) Step {
 		return Step{}
 	}
 	size := target(pool, count(members, func(m Member) bool { return !m.Learner }))
-	ranked := rank(pool, grace)
+	ranked := rank(pool, size, grace)
 	wanted, learners := ranked[:size], ranked[:size]
 	// Below five voters, one more node stands by with a copy of the data.
 	if i := slices.IndexFunc(ranked[size:], func(m Member) bool { return m.Learner }); i >= 0 && size < 5 {
@@ -131,6 +132,8 @@ func exchange(members, wanted []Member, grace time.Duration) Step {
 		return remove(members, m, "it has been down for "+grace.String())
 	case !m.Eligible:
 		return remove(members, m, "store.where does not select it")
+	case m.Drained && len(wanted) == 1:
+		return remove(members, m, "it is drained")
 	case len(incoming) > 0:
 		return remove(members, m, "another node spreads the voters better")
 	default:
@@ -163,14 +166,17 @@ func target(pool []Member, voters int) int {
 	return max(odd(living), min(odd(len(pool)), voters|1))
 }
 
-// rank orders the pool by who should vote first.
-func rank(pool []Member, grace time.Duration) []Member {
+// rank orders the pool by who should vote first. Of three voters, any may reboot; an
+// only one must first pass its vote on, and a drain announces the reboot.
+func rank(pool []Member, size int, grace time.Duration) []Member {
+	stays := func(m Member) bool { return size == 1 && m.Healthy && !m.Drained }
 	inZone := map[string]int{}
 	for i := range pool {
 		best := slices.MinFunc(pool[i:], func(a, b Member) int {
 			return cmp.Or(
 				order.TrueFirst(a.Learner || a.DownFor < grace, b.Learner || b.DownFor < grace),
 				inZone[a.Zone]-inZone[b.Zone],
+				order.TrueFirst(stays(a), stays(b)),
 				order.TrueFirst(!a.Learner, !b.Learner),
 				order.TrueFirst(a.Healthy, b.Healthy),
 				order.TrueFirst(a.Leader, b.Leader),

@@ -20,7 +20,7 @@ type cluster struct {
 
 // parse reads nodes as NAME[@ZONE]:FLAGS. L leads, v votes, l learns, s is spare;
 // d is down, D for longer than the grace; x is not eligible, g gone, u never started;
-// a answers although it does not serve.
+// a answers although it does not serve; m is drained for maintenance.
 func parse(text string) *cluster {
 	c := &cluster{}
 	for _, word := range strings.Fields(text) {
@@ -33,7 +33,7 @@ func parse(text string) *cluster {
 		}
 		c.nextID++
 		m := Member{ID: c.nextID, Node: name, Name: name, Zone: zone, Learner: has("l"), Leader: has("L"),
-			Answers: has("a"), Started: !has("u"), Eligible: !has("x"), Healthy: !has("dD")}
+			Answers: has("a"), Drained: has("m"), Started: !has("u"), Eligible: !has("x"), Healthy: !has("dD")}
 		if has("D") {
 			m.DownFor = grace
 		}
@@ -115,6 +115,12 @@ func TestStories(t *testing.T) {
 		"five with two dead stay five":          {"a:L b:v c:v d:vD e:vD", "a b c d e", ""},
 		"forgetting one of five leaves three":   {"a:L b:v c:v d:v e:vgd", "a b c", "d"},
 		"the leader can be forgotten":           {"a:Lg b:l", "b", ""},
+		"a drain moves the only vote":           {"a@1:Lm b@2:l", "b", "a"},
+		"also after a break midway":             {"a:vm b:L", "b", "a"},
+		"or a resume midway":                    {"a:L b:v", "a", "b"},
+		"not to a learner that is down":         {"a:Lm b:ld", "a", "b"},
+		"nor to one that is drained":            {"a:Lm b:lm", "a", "b"},
+		"a drain leaves one of three its vote":  {"a:Lm b:v c:v d:l", "a b c", "d"},
 		"a wiped node returns":                  {"a:L b:v c:vgd c:s", "a b c", ""},
 		"a death between promotions is undone":  {"a:L b:v c:ld", "a", "b c"},
 		"where moves everything":                {"a:Lx b:vx c:vx d:s e:s f:s", "d e f", ""},

@@ -50,6 +50,7 @@ type Inputs struct {
 	Settings config.Store
 	Keys     []seal.Key // one for each installed secret, the one in use first
 	Running  Running
+	Drained  bool
 	// Disputed says that another live machine has this node's ID.
 	Disputed bool
 	// GatewayAddr narrows the gateway to one address.
