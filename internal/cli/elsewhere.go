@@ -26,3 +26,5 @@ func newStopReplicasCommand() *cobra.Command      { return linuxOnly("stop-repli
 func newGuardCommand() *cobra.Command             { return linuxOnly("guard") }
 func newKubeProcessCommand() *cobra.Command       { return linuxOnly("kube-process") }
 func newKubeNodeCommand() *cobra.Command          { return linuxOnly("kube-node") }
+func newKubeJoinCommand() *cobra.Command          { return linuxOnly("join") }
+func newKubeLeaveCommand() *cobra.Command         { return linuxOnly("leave") }

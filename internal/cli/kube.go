@@ -15,8 +15,8 @@ import (
 )
 
 func newKubeCommand() *cobra.Command {
-	return parent("kube", "Audit a Kubernetes cluster, keep its workloads spread, or make its certificates", "kube needs one of audit and run",
-		newKubeAuditCommand(), newKubeRunCommand(), newKubeCertsCommand())
+	return parent("kube", "Audit a Kubernetes cluster, keep its workloads spread, or add workers", "kube needs one of audit, run, certs, token, join and leave",
+		newKubeAuditCommand(), newKubeRunCommand(), newKubeCertsCommand(), newKubeTokenCommand(), newKubeJoinCommand(), newKubeLeaveCommand())
 }
 
 // kubeFlags adds --kubeconfig and --context, and returns what makes their client.

@@ -34,6 +34,8 @@ var longCommands = map[string]string{
 	"backend drain":  "waiting for every node to take it in",
 	"job run":        "asking for the run",
 	"job cancel":     "ending the run",
+	"kube join":      "waiting for the cluster to issue a certificate",
+	"kube leave":     "ending the pods",
 	"store found":    "founding the store",
 	"store recover":  "recovering the store",
 	"store restore":  "restoring the store",

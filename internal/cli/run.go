@@ -33,7 +33,7 @@ func newRunCommand() *cobra.Command {
 		Short: "Run this machine's node",
 		Long: `Run this machine's node until SIGTERM or SIGINT, which hand its addresses to
 other nodes and wait for its connections. A second signal stops it at once.
-SIGHUP reloads the config.`,
+SIGHUP reloads the config. After "drover kube join", it runs a Kubernetes worker.`,
 		Args: cobra.NoArgs,
 	}
 	cmd.Flags().StringVar(&opts.ConfigPath, "config", defaultConfig, "the config `file`")
@@ -51,6 +51,9 @@ SIGHUP reloads the config.`,
 		}
 		if opts.Logging, err = logging(); err != nil {
 			return err
+		}
+		if isKubeWorker(opts.ConfigPath) {
+			return runKubeWorker(cmd, opts)
 		}
 		err = keeper.Run(cmd.Context(), opts)
 		if mistakes := config.Errors(nil); errors.As(err, &mistakes) {

@@ -151,6 +151,7 @@ func (f *fields) tuning() tuning {
 func (v value) kubelet() (*Kubelet, tuning) {
 	f := v.optional().fields("off, or a map such as {config: {maxPods: 200}}")
 	t := f.tuning()
+	t.refuseIdentityFlags()
 	kubelet := &Kubelet{Where: f.get("where").selector(), Flags: t.flags}
 	configAt := f.get("config").optional()
 	if len(configAt.entries("fields of a KubeletConfiguration, such as {maxPods: 200}")) > 0 {

@@ -6,6 +6,7 @@ import (
 	"net/netip"
 	"path/filepath"
 	"slices"
+	"strconv"
 )
 
 const (
@@ -39,6 +40,14 @@ type KubeNode struct {
 // Program is the command for one of Kubernetes' programs.
 func (n KubeNode) Program(name string) string { return filepath.Join(n.Programs, name) }
 
+// KubeHealth is where the service kubelet or kube-proxy is checked, by HTTP.
+func KubeHealth(service string) (port uint16, path string) {
+	if service == ServiceKubeProxy {
+		return 10256, "/livez"
+	}
+	return 10248, "/healthz"
+}
+
 // nodeFiles gives the KubeNodeFile of each service that a machine with pods runs.
 func (c *KubeCluster) nodeFiles() map[string][]byte {
 	shared := KubeNode{API: c.API, Programs: c.Programs, Pods: c.Pods}
@@ -63,17 +72,18 @@ func (c *KubeCluster) nodeComponents() []component {
 	}
 	files := c.nodeFiles()
 	// A check that fails for want of the API, or while a fence holds the kubelet, must restart nothing.
-	service := func(name, port, health string, pki ...string) component {
+	service := func(name string, pki ...string) component {
+		port, health := KubeHealth(name)
 		return component{
 			name: name, command: []string{"/proc/self/exe", KubeNodeCommand, name, "${NODE}", "${ADDRESS}"},
-			where: c.Kubelet.Where, port: port, program: c.Program(name), follows: controlPlaneServices(),
+			where: c.Kubelet.Where, port: strconv.Itoa(int(port)), program: c.Program(name), follows: controlPlaneServices(),
 			files: kubeFiles(pki...), made: map[string]string{KubeNodeFile: string(files[name])},
 			settings: "user: root\nrestart_after: never\nmin_ready: 10s\nstop_timeout: 15s\ncheck: {http: " + health + ", interval: 2s}\n",
 		}
 	}
-	components := []component{service(ServiceKubelet, "10248", "/healthz", KubeAuthorityFile, KubeAuthorityKeyFile)}
+	components := []component{service(ServiceKubelet, KubeAuthorityFile, KubeAuthorityKeyFile)}
 	if c.KubeProxy != nil {
-		components = append(components, service(ServiceKubeProxy, "10256", "/livez", KubeAuthorityFile))
+		components = append(components, service(ServiceKubeProxy, KubeAuthorityFile))
 	}
 	return components
 }
@@ -95,4 +105,13 @@ func (c *Config) KubeWorkerFiles() map[string]map[string][]byte {
 // KubeServices are those of Kubernetes' programs.
 func (c *Config) KubeServices() []Service {
 	return slices.DeleteFunc(slices.Clone(c.Services), func(s Service) bool { return s.Versioned == "" })
+}
+
+// refuseIdentityFlags keeps the two flags of the kubelet on which its agent and kube-proxy rely.
+func (t tuning) refuseIdentityFlags() {
+	for _, name := range []string{"cert-dir", "hostname-override"} {
+		if _, set := t.flags[name]; set {
+			t.flagsAt.errorf("%s cannot be set, as drover gives each kubelet its name and certificate; leave it out", name)
+		}
+	}
 }

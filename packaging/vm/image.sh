@@ -68,7 +68,8 @@ make_disk() {
   echo "StrictHostKeyChecking accept-new" >"$root/root/.ssh/config"
   cp "$1" "$root/root/drover_old.deb"
   cp "$2" "$root/var/tmp/new.deb"
+  add_kubernetes "$root"
   touch "$root"/{etc,var}/.updated
-  mke2fs -q -t ext4 -d "$root" "$work/disk" 3G >/dev/null
+  mke2fs -q -t ext4 -d "$root" "$work/disk" 6G >/dev/null
   umount "$root"
 }

@@ -3,7 +3,7 @@
 
 nodes=(n1 n2 n3)
 # The client runs no drover. It is a machine too, as it must speak VLAN.
-declare -A numbers=([n1]=11 [n2]=12 [n3]=13 [client]=14)
+declare -A numbers=([n1]=11 [n2]=12 [n3]=13 [client]=14 [k1]=15)
 # The switch of each network card, from eth0 on. rc.local makes the other ends.
 switches=(lan bonded bonded tagged bridged)
 
@@ -63,7 +63,7 @@ Host *
 END
 }
 
-# boot MACHINE [KERNEL OPTION...] starts a machine on a copy of the disk.
+# boot MACHINE [KERNEL OPTION...] starts a machine on a copy of the disk. It heeds $memory and $cores.
 boot() {
   local card tap cards=()
   for card in "${!switches[@]}"; do
@@ -76,7 +76,7 @@ boot() {
   mkfifo "$work/$1.monitor.in"
   touch "$work/$1.monitor.out"
   # Where the kernel shares the cores out by session, one machine cannot starve the next.
-  TMPDIR=$work setsid qemu-system-x86_64 -accel tcg -m 1024 -nodefaults -display none "${cards[@]}" \
+  TMPDIR=$work setsid qemu-system-x86_64 -accel tcg -m "${memory:-1024}" -smp "${cores:-1}" -nodefaults -display none "${cards[@]}" \
     -serial "file:$work/$1.console" -monitor "pipe:$work/$1.monitor" \
     -drive "file=$work/disk,format=raw,if=virtio,snapshot=on" \
     -kernel "$debian"/boot/vmlinuz-* -initrd "$debian"/boot/initrd.img-* \

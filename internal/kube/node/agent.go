@@ -9,20 +9,17 @@ import (
 	"log/slog"
 	"net"
 	"net/netip"
-	"os"
 	"slices"
 	"sync"
 	"time"
 
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
+	"drover/internal/disk"
 	"drover/internal/kube"
 	"drover/internal/kube/fence"
 	"drover/internal/wakeup"
 )
-
-// StateDir holds what must survive a reboot.
-const StateDir = "/var/lib/drover-kubernetes"
 
 // Agent is what the parts of the agent share.
 type Agent struct {
@@ -53,6 +50,11 @@ func (a *Agent) parts() []func(context.Context) {
 // RunKubelet runs the agent until ctx ends or the kubelet exits. It leaves the pods and
 // their network as they are.
 func RunKubelet(ctx context.Context, log *slog.Logger, settings Settings) error {
+	held, err := lock(kubeletLock)
+	if err != nil {
+		return err
+	}
+	defer held.Close()
 	a, err := newAgent(log, settings)
 	if err != nil {
 		return err
@@ -84,9 +86,6 @@ func RunKubelet(ctx context.Context, log *slog.Logger, settings Settings) error 
 
 func newAgent(log *slog.Logger, settings Settings) (a *Agent, err error) {
 	a = &Agent{Settings: settings, Log: log}
-	if err := os.MkdirAll(StateDir, 0o755); err != nil {
-		return nil, err
-	}
 	if err := settings.ensureCertificate(certDir, time.Now()); err != nil {
 		return nil, err
 	}
@@ -104,6 +103,9 @@ func (a *Agent) prepare(ctx context.Context) (err error) {
 	}
 	if a.Kubelet, err = newKubelet(a.Settings, a.runtime); err != nil {
 		return err
+	}
+	if err := disk.Save(lastFile, lastSettings{lastFormat, a.Settings.KubeNode}); err != nil {
+		a.Log.Warn("cannot note the settings", "error", err) // on a full disk, the kubelet must start and make room
 	}
 	a.network = newNetwork(a)
 	a.network.prepare(ctx)

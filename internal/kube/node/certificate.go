@@ -8,11 +8,7 @@ import (
 	"crypto/tls"
 	"crypto/x509"
 	"crypto/x509/pkix"
-	"errors"
 	"fmt"
-	"io"
-	"io/fs"
-	"os"
 	"path/filepath"
 	"time"
 
@@ -20,7 +16,6 @@ import (
 	"k8s.io/client-go/util/cert"
 
 	"drover/internal/config"
-	"drover/internal/disk"
 	"drover/internal/kube"
 	"drover/internal/pki"
 )
@@ -95,7 +90,7 @@ func installCertificate(dir string, certificate []byte, key crypto.Signer) error
 	if err != nil {
 		return err
 	}
-	if err := os.Remove(filepath.Join(dir, serverCertificate)); err != nil && !errors.Is(err, fs.ErrNotExist) {
+	if err := remove(filepath.Join(dir, serverCertificate)); err != nil {
 		return err
 	}
 	path := filepath.Join(dir, "kubelet-client-first.pem")
@@ -103,12 +98,4 @@ func installCertificate(dir string, certificate []byte, key crypto.Signer) error
 		return err
 	}
 	return renameio.Symlink(path, filepath.Join(dir, clientCertificate))
-}
-
-// save writes a file that is root's alone, and survives a power cut.
-func save(path string, data []byte) error {
-	return disk.Replace(path, func(w io.Writer) error {
-		_, err := w.Write(data)
-		return err
-	})
 }
