@@ -47,7 +47,7 @@ func TestAWorkerJoinsOnlyWithAGoodTokenAndAFreeName(t *testing.T) {
 	refused(join, "has joined already")
 	_, err = worker.Shell(ctx, `pem=/var/lib/kubelet/pki/kubelet-client-current.pem
 		k() { kubectl --server https://`+strings.Fields(join)[3]+` --insecure-skip-tls-verify --client-certificate $pem --client-key $pem "$@"; }
-		k auth whoami | grep system:node:n2 && k -n kube-system get configmap drover-workers && ! k get secrets -A`)
+		k auth whoami | grep system:node:n2 && k -n kube-system get secret drover-workers && ! k get secrets -A`)
 	must(t, err)
 
 	_, err = worker.Run(ctx, "drover", "kube", "leave")

@@ -5,6 +5,7 @@ import (
 	"net/netip"
 	"slices"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
@@ -17,9 +18,10 @@ import (
 // podsRig is three machines that run Kubernetes, with one pod of the Deployment web on each.
 type podsRig struct {
 	*podlab.Lab
-	t    *testing.T // of the step
-	kube *podlab.Cluster
-	web  netip.AddrPort // the LoadBalancer of web
+	t       *testing.T // of the step
+	kube    *podlab.Cluster
+	web     netip.AddrPort // the LoadBalancer of web
+	witness *podlab.Witness
 }
 
 // This follows docs/guides/kubernetes.md with real kubelets. It is one story, since a cluster is
@@ -34,7 +36,8 @@ func TestPods(t *testing.T) {
 		{"found", (*podsRig).found},
 		{"network", (*podsRig).network},
 		{"logs", (*podsRig).logs},
-		{"power cut", (*podsRig).powerCut},
+		{"volume and Ingress", (*podsRig).shop},
+		{"failover", (*podsRig).failover},
 	} {
 		passed := t.Run(step.name, func(t *testing.T) {
 			r.t = t
@@ -49,6 +52,13 @@ func TestPods(t *testing.T) {
 func (r *podsRig) await(what string, try func() error) {
 	r.t.Helper()
 	must(r.t, podlab.Await(r.t.Context(), what, try))
+}
+
+func (r *podsRig) kubectl(args ...string) string {
+	r.t.Helper()
+	out, err := r.kube.Kubectl(r.t.Context(), args...)
+	must(r.t, err)
+	return out
 }
 
 // pods waits for so many ready pods of an app.
@@ -102,6 +112,8 @@ func (r *podsRig) found() {
 	must(r.t, err)
 	r.answeredBy(r.pods("web", 3))
 	must(r.t, r.AwaitServices(ctx))
+	r.witness, err = r.NewWitness(ctx)
+	must(r.t, err)
 }
 
 func (r *podsRig) network() {
@@ -130,42 +142,28 @@ func (r *podsRig) logs() {
 	}
 }
 
-// holder is the machine that has a floating address.
-func (r *podsRig) holder(ip netip.Addr) (holder *podlab.Machine) {
-	r.t.Helper()
-	r.await("one holder of "+ip.String(), func() error {
-		hosts, err := r.Holders(ip)
-		if err != nil || len(hosts) != 1 {
-			return fmt.Errorf("there are %v, %w", hosts, err)
-		}
-		holder = r.Machines[slices.IndexFunc(r.Machines, func(m *podlab.Machine) bool { return m.Host == hosts[0] })]
-		return nil
-	})
-	return holder
-}
-
-// Kubernetes by itself would take longer than the lab's patience to replace the pod.
-func (r *podsRig) powerCut() {
+// The holder is cut off, and all of drover there is killed: the worst case for a pod that must not run twice.
+// Then it loses power. Kubernetes by itself would take longer than the lab's patience to replace a pod.
+func (r *podsRig) failover() {
 	ctx := r.t.Context()
-	dead := r.holder(r.web.Addr())
+	dead, err := r.Holder(ctx, r.web.Addr())
+	must(r.t, err)
+	must(r.t, r.witness.Settle(ctx, dead, "web", "db"))
+	must(r.t, dead.Block())
+	must(r.t, dead.SignalAll(ctx, "drover", syscall.SIGKILL))
+	must(r.t, r.witness.AwaitElsewhere(ctx, "web", dead))
+	must(r.t, r.witness.AwaitElsewhere(ctx, "db", dead))
+	must(r.t, r.witness.Verify())
 	must(r.t, dead.PowerOff())
-	var pods []corev1.Pod
-	r.await("three pods on the other machines", func() (err error) {
-		pods, err = r.kube.Pods(ctx, "app=web")
-		pods = slices.DeleteFunc(pods, func(p corev1.Pod) bool { return p.Spec.NodeName == dead.Name })
-		if err == nil && len(pods) < 3 {
-			return fmt.Errorf("there are %d", len(pods))
-		}
-		return err
-	})
+	pods := r.pods("web", 3)
 	r.answeredBy(pods)
 	r.fetch(pods[0], "web", "80", "web-")
 
+	must(r.t, dead.Unblock())
 	must(r.t, dead.PowerOn(ctx))
-	must(r.t, r.AwaitServices(ctx))
 	must(r.t, r.kube.AwaitNodes(ctx, 3))
-	_, err := r.kube.Kubectl(ctx, "run", "back", "--labels=app=back", "--image="+podlab.AppImage,
+	r.kubectl("run", "back", "--labels=app=back", "--image="+podlab.AppImage,
 		fmt.Sprintf(`--overrides={"spec": {"nodeSelector": {"kubernetes.io/hostname": %q}}}`, dead.Name))
-	must(r.t, err)
 	r.fetch(r.pods("back", 1)[0], "web", "80", "web-")
+	must(r.t, r.witness.Verify())
 }

@@ -53,11 +53,10 @@ var joinCommand = regexp.MustCompile(`kubeadm join [^\n]*\\\n[^\n]*\\\n\s*--cont
 // kubeadm follows docs/guides/kubeadm.md.
 func kubeadm(ctx context.Context, l *podlab.Lab) error {
 	first, address := l.Machines[0], l.LAN.Addr(100)
-	version, err := first.Run(ctx, "kubeadm", "version", "--output=short")
+	version, err := kubeadmVersion(ctx, first)
 	if err != nil {
 		return err
 	}
-	version = strings.TrimSpace(version)
 	if err := prepareForKubeadm(ctx, l, version); err != nil {
 		return err
 	}
@@ -121,13 +120,18 @@ func prepareForKubeadm(ctx context.Context, l *podlab.Lab, version string) error
 		if err := m.StartDrover(); err != nil {
 			return err
 		}
-		return startKubelet(m)
+		_, err := startKubelet(m)
+		return err
 	})
 }
 
-func startKubelet(m *podlab.Machine) error {
-	_, err := m.Start("sh", "-c", kubeletUnit, m.IP().String())
-	return err
+func kubeadmVersion(ctx context.Context, m *podlab.Machine) (string, error) {
+	version, err := m.Run(ctx, "kubeadm", "version", "--output=short")
+	return strings.TrimSpace(version), err
+}
+
+func startKubelet(m *podlab.Machine) (*podlab.Process, error) {
+	return m.Start("sh", "-c", kubeletUnit, m.IP().String())
 }
 
 func kubeadmImages(names []string) ([]podlab.Image, error) {
@@ -212,11 +216,10 @@ func runPodOnKubeadm(ctx context.Context, l *podlab.Lab, c *podlab.Cluster) erro
 }
 
 func cutKubeadmsHolder(ctx context.Context, l *podlab.Lab, c *podlab.Cluster) error {
-	holders, err := l.Holders(l.LAN.Addr(100))
-	if err != nil || len(holders) != 1 {
-		return errors.Join(fmt.Errorf("the address's holders are %v", holders), err)
+	holder, err := l.Holder(ctx, l.LAN.Addr(100))
+	if err != nil {
+		return err
 	}
-	holder := l.Machines[slices.IndexFunc(l.Machines, func(m *podlab.Machine) bool { return m.Host == holders[0] })]
 	load, err := startAPILoad(c)
 	if err != nil {
 		return err
@@ -232,7 +235,10 @@ func cutKubeadmsHolder(ctx context.Context, l *podlab.Lab, c *podlab.Cluster) er
 	if _, err := report(ctx, load, "kubeadm: the holder loses power"); err != nil {
 		return err
 	}
-	if err := errors.Join(holder.PowerOn(ctx), startKubelet(holder)); err != nil {
+	if err := holder.PowerOn(ctx); err != nil {
+		return err
+	}
+	if _, err := startKubelet(holder); err != nil {
 		return err
 	}
 	err = podlab.Await(ctx, "all API servers to get clients", func() error {

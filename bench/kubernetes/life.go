@@ -67,13 +67,7 @@ func grow(ctx context.Context, l *podlab.Lab) error {
 		return err
 	}
 	return underLoad(ctx, c, web, "grow", func() error {
-		err := podlab.Each(l.Machines[1:], func(m *podlab.Machine) error {
-			if err := first.CopyTo(ctx, m, podlab.ConfigDir); err != nil {
-				return err
-			}
-			return m.StartDrover()
-		})
-		if err != nil {
+		if err := podlab.Each(l.Machines[1:], func(m *podlab.Machine) error { return addMember(ctx, first, m) }); err != nil {
 			return err
 		}
 		for _, selector := range []string{"app=web", podlab.DNSPods} {
@@ -109,7 +103,7 @@ func upgrade(ctx context.Context, l *podlab.Lab) error {
 	}
 	first := l.Machines[0]
 	c, err := l.Found(ctx, func(config string) string {
-		return strings.Replace(config, "\nkubernetes:\n", "\nkubernetes:\n  programs: "+older+"\n", 1)
+		return strings.Replace(config, kubernetesKey, kubernetesKey+"  programs: "+older+"\n", 1)
 	}, l.Machines...)
 	if err != nil {
 		return err
@@ -126,10 +120,7 @@ func upgrade(ctx context.Context, l *podlab.Lab) error {
 		return err
 	}
 	return underLoad(ctx, c, web, "upgrade from "+before[0], func() error {
-		if err := first.Edit(ctx, podlab.ConfigFile, strings.NewReplacer(older, newer).Replace); err != nil {
-			return err
-		}
-		if _, err := first.Run(ctx, "drover", "apply", "--wait", podlab.ConfigFile); err != nil {
+		if err := rollOut(ctx, first, older, newer); err != nil {
 			return err
 		}
 		err := podlab.Await(ctx, "the new version", func() error {

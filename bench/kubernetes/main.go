@@ -37,11 +37,11 @@ func main() {
 	flag.Usage = func() {
 		fmt.Fprint(os.Stderr, "Usage: kubernetes [flags] [TRIAL...]\n\n")
 		for _, t := range trials() {
-			fmt.Fprintf(os.Stderr, "  %-10s %s\n", t.name, t.about)
+			fmt.Fprintf(os.Stderr, "  %-11s %s\n", t.name, t.about)
 		}
 		fmt.Fprint(os.Stderr, "\nWith real pods, only when named:\n\n")
 		for _, t := range podTrials() {
-			fmt.Fprintf(os.Stderr, "  %-10s %s\n", t.name, t.about)
+			fmt.Fprintf(os.Stderr, "  %-11s %s\n", t.name, t.about)
 		}
 		fmt.Fprintln(os.Stderr)
 		flag.PrintDefaults()

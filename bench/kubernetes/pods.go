@@ -24,6 +24,10 @@ func podTrials() []podTrial {
 		{"start", "from blank machines to a Deployment that answers behind a LoadBalancer, within " + startLimit.String() + "; then their memory", 3, start},
 		{"grow", "one node becomes three, and the pods spread; no request may fail", 3, grow},
 		{"upgrade", "one apply brings the next version of Kubernetes; no request may fail", 3, upgrade},
+		{"day", "rollouts and a planned reboot under load, with no failed request; then all but one node lose power", 3, day},
+		{"two", "two nodes are rebooted in turn, and then the control plane moves to one of its own; the API must stay up", 2, two},
+		{"shorten", "a cluster with the long file and kubeadm's nodes takes each step to the short file", 2, shorten},
+		{"worker", "a worker joins, follows the settings, loses power, leaves, and renews its certificates", 2, workerLife},
 		{"kubeadm", "kubeadm makes a cluster behind its preset, and the address's holder loses power", 3, kubeadm},
 	}
 }

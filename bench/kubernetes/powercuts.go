@@ -29,7 +29,7 @@ const callEvery = 200 * time.Millisecond
 
 var cuts = flag.Int("cuts", 10, "how many power cuts the trial power-cuts makes")
 
-// A caller on each node asks the Service web and cluster DNS, and notes when it began each request.
+// A caller on each node without the label quiet asks the Service web and cluster DNS, and notes when it began each request.
 const callers = `
 apiVersion: apps/v1
 kind: DaemonSet
@@ -39,6 +39,11 @@ spec:
   template:
     metadata: {labels: {app: caller}}
     spec:
+      terminationGracePeriodSeconds: 1
+      affinity:
+        nodeAffinity:
+          requiredDuringSchedulingIgnoredDuringExecution:
+            nodeSelectorTerms: [{matchExpressions: [{key: quiet, operator: DoesNotExist}]}]
       containers:
         - name: app
           image: %[1]s
@@ -59,8 +64,9 @@ spec:
 // witnessed is a cluster with the StatefulSet db.
 type witnessed struct {
 	*podlab.Witness
-	lab *podlab.Lab
-	web netip.AddrPort
+	lab     *podlab.Lab
+	web     netip.AddrPort
+	callers int
 }
 
 func newWitnessed(ctx context.Context, l *podlab.Lab) (*witnessed, error) {
@@ -73,6 +79,20 @@ func newWitnessed(ctx context.Context, l *podlab.Lab) (*witnessed, error) {
 	}
 	witness, err := l.NewWitness(ctx)
 	return &witnessed{Witness: witness, lab: l}, err
+}
+
+// newCalled adds the Deployment web, and its callers.
+func newCalled(ctx context.Context, l *podlab.Lab) (*witnessed, error) {
+	w, err := newWitnessed(ctx, l)
+	if err != nil {
+		return nil, err
+	}
+	w.web, err = w.Deploy(ctx, "web", len(l.Machines))
+	if err != nil {
+		return nil, err
+	}
+	w.callers = len(l.Machines)
+	return w, w.Apply(ctx, fmt.Sprintf(callers, podlab.AppImage, w.Journal, callEvery.Microseconds()))
 }
 
 // uptime is the callers' clock, in seconds.
@@ -102,7 +122,8 @@ func (w *witnessed) callFromOutside(ctx context.Context) error {
 }
 
 // lastFailures says for each kind of request how long after a time the last one began that failed.
-func (w *witnessed) lastFailures(since float64) (map[string]float64, error) {
+// Each of these kinds must have had an answer.
+func (w *witnessed) lastFailures(since float64, kinds ...string) (map[string]float64, error) {
 	lines, err := w.Lines("calls")
 	last, answered := map[string]float64{}, map[string]bool{}
 	for _, line := range lines {
@@ -117,7 +138,7 @@ func (w *witnessed) lastFailures(since float64) (map[string]float64, error) {
 			last[kind] = max(last[kind], began-since)
 		}
 	}
-	if !answered["balancer"] || !answered["service"] || !answered["dns"] {
+	if slices.ContainsFunc(kinds, func(kind string) bool { return !answered[kind] }) {
 		err = errors.Join(err, fmt.Errorf("not every kind of request was answered: %v", answered))
 	}
 	return last, err
@@ -125,13 +146,7 @@ func (w *witnessed) lastFailures(since float64) (map[string]float64, error) {
 
 // powerCuts cuts the power of each node in turn.
 func powerCuts(ctx context.Context, l *podlab.Lab) error {
-	w, err := newWitnessed(ctx, l)
-	if err == nil {
-		w.web, err = w.Deploy(ctx, "web", 3)
-	}
-	if err == nil {
-		err = w.Apply(ctx, fmt.Sprintf(callers, podlab.AppImage, w.Journal, callEvery.Microseconds()))
-	}
+	w, err := newCalled(ctx, l)
 	results := map[string][]float64{}
 	for run := 0; err == nil && run < *cuts; run++ {
 		m := l.Machines[run%len(l.Machines)]
@@ -182,25 +197,15 @@ func (w *witnessed) cut(ctx context.Context, m *podlab.Machine) (map[string]floa
 	})
 	hangUp()
 	running.Wait()
-	result, err := w.lastFailures(began)
+	result, err := w.lastFailures(began, "balancer", "service", "dns")
 	result["web"], result["db"] = ready[0], ready[1]
 	return result, errors.Join(append(failures[:], err)...)
 }
 
 // awaitRedundancy waits until the cluster has recovered so far that it can lose any node.
 func (w *witnessed) awaitRedundancy(ctx context.Context) error {
-	if _, err := w.AwaitPods(ctx, "app=caller", len(w.lab.Machines)); err != nil {
+	if _, err := w.AwaitPods(ctx, "app=caller", w.callers); err != nil {
 		return err
 	}
-	return podlab.Await(ctx, "DNS pods on two nodes", func() error {
-		pods, err := w.Pods(ctx, "k8s-app=kube-dns")
-		nodes := map[string]bool{}
-		for _, pod := range pods {
-			nodes[pod.Spec.NodeName] = true
-		}
-		if err == nil && len(nodes) < 2 {
-			return fmt.Errorf("they are on %v", nodes)
-		}
-		return err
-	})
+	return podlab.Await(ctx, "DNS pods on two nodes", func() error { return spread(ctx, w.Cluster, podlab.DNSPods) })
 }

@@ -12,76 +12,41 @@ import (
 // workerTrial is a member and a worker.
 type workerTrial struct {
 	*podlab.Lab
-	kube           *podlab.Cluster
 	member, worker *podlab.Machine
 }
 
-func workerLife(ctx context.Context, l *podlab.Lab) (err error) {
+func workerLife(ctx context.Context, l *podlab.Lab) error {
 	w := &workerTrial{Lab: l, member: l.Machines[0], worker: l.Machines[1]}
-	if w.kube, err = l.Found(ctx, nil, w.member); err != nil {
+	if _, err := l.Found(ctx, nil, w.member); err != nil {
 		return err
 	}
-	for _, step := range []struct {
-		about string
-		run   func(context.Context) error
-	}{
-		{"a worker joins", w.join},
-		{"pods reach each other, and the worker has no key", w.runPods},
-		{"a restart of drover, and of the kubelets with new settings, disturbs no pod", w.change},
-		{"the worker comes back from a power cut", w.powerCut},
-		{"`network: off` and `kube_proxy: off` remove what drover made", w.turnOff},
-		{"the worker leaves and joins again, and its certificates rotate", w.rotate},
-	} {
-		if err := step.run(ctx); err != nil {
-			return fmt.Errorf("%s: %w", step.about, err)
-		}
-		fmt.Println(step.about)
-	}
-	return nil
+	return tell(ctx, "worker",
+		step{"a worker joins", func(ctx context.Context) error { return join(ctx, w.member, w.worker) }},
+		step{"pods reach each other, and the worker has no key", w.runPods},
+		step{"a restart of drover, and of the kubelets with new settings, disturbs no pod", w.change},
+		step{"the worker comes back from a power cut", w.powerCut},
+		step{"`network: off` and `kube_proxy: off` remove what drover made", w.turnOff},
+		step{"the worker leaves and joins again, and its certificates rotate", w.rotate},
+	)
 }
 
-// until waits for a script to succeed. Its k is kubectl on the member.
-func until(ctx context.Context, m *podlab.Machine, scripts ...string) error {
-	for _, script := range scripts {
-		err := podlab.Await(ctx, script, func() error {
-			_, err := m.Shell(ctx, `k() { kubectl --kubeconfig /etc/drover/pki/admin.conf --request-timeout 20s "$@"; }; `+script)
-			return err
-		})
-		if err != nil {
-			return err
-		}
+func join(ctx context.Context, member, worker *podlab.Machine) error {
+	if err := until(ctx, member, "drover kube token >/run/join"); err != nil {
+		return err
 	}
-	return nil
-}
-
-// apply adds keys under `kubernetes`, and does not wait for their rollout.
-func (w *workerTrial) apply(ctx context.Context, keys ...string) error {
-	err := w.member.Edit(ctx, podlab.ConfigFile, func(text string) string {
-		return strings.Replace(text, "\nkubernetes:\n", "\nkubernetes:\n  "+strings.Join(keys, "\n  ")+"\n", 1)
-	})
+	command, err := member.ReadFile(ctx, "/run/join")
 	if err != nil {
 		return err
 	}
-	return until(ctx, w.member, "drover apply "+podlab.ConfigFile)
-}
-
-func (w *workerTrial) join(ctx context.Context) error {
-	if err := until(ctx, w.member, "drover kube token >/run/join"); err != nil {
+	if _, err := worker.Shell(ctx, command); err != nil {
 		return err
 	}
-	command, err := w.member.ReadFile(ctx, "/run/join")
-	if err != nil {
-		return err
-	}
-	if _, err := w.worker.Shell(ctx, command); err != nil {
-		return err
-	}
-	return w.worker.StartDrover()
+	return worker.StartDrover()
 }
 
 func (w *workerTrial) runPods(ctx context.Context) error {
 	for _, m := range w.Machines {
-		err := until(ctx, w.member, fmt.Sprintf(`k run on-%[1]s --image %[2]s --overrides '{"spec": {"nodeSelector": {"kubernetes.io/hostname": "%[1]s"}}}'`, m.Name, podlab.AppImage))
+		err := until(ctx, w.member, runOn(m))
 		if err != nil {
 			return err
 		}
@@ -97,10 +62,15 @@ func (w *workerTrial) runPods(ctx context.Context) error {
 	return err
 }
 
+// runOn is the script that runs the pod on-NAME on a machine.
+func runOn(m *podlab.Machine) string {
+	return fmt.Sprintf(`k run on-%[1]s --image %[2]s --overrides '{"spec": {"nodeSelector": {"kubernetes.io/hostname": "%[1]s"}}}'`, m.Name, podlab.AppImage)
+}
+
 // reaches needs the worker's serving certificate, its kube-proxy, its routes and the cluster's DNS.
 const reaches = `k exec on-n2 -- sh -c "printf 'GET / HTTP/1.0\r\n\r\n' | nc -w 3 on-n1 80" | grep 'on-n1 10.244'`
 
-func (w *workerTrial) stop(ctx context.Context, m *podlab.Machine) error {
+func stop(ctx context.Context, m *podlab.Machine) error {
 	if err := m.Drover.Signal(syscall.SIGTERM); err != nil {
 		return err
 	}
@@ -116,10 +86,10 @@ func (w *workerTrial) change(ctx context.Context) error {
 	const install = "mkdir -p /opt/next && ln -sf /usr/local/bin/kube* /opt/next/"
 	const capacity = "k get node n2 -o jsonpath={.status.capacity.pods} | grep -x "
 	return inTurn(
-		func() error { return podlab.Each(w.Machines, func(m *podlab.Machine) error { return w.stop(ctx, m) }) },
+		func() error { return podlab.Each(w.Machines, func(m *podlab.Machine) error { return stop(ctx, m) }) },
 		func() error { return podlab.Each(w.Machines, (*podlab.Machine).StartDrover) },
 		func() error { return until(ctx, w.member, install) },
-		func() error { return w.apply(ctx, "programs: /opt/next", "kubelet: {config: {maxPods: 77}}") },
+		func() error { return addKeys(ctx, w.member, "programs: /opt/next", "kubelet: {config: {maxPods: 77}}") },
 		func() error { return until(ctx, w.member, "drover status | grep 'n2: .*/opt/next'", capacity+"110") },
 		func() error { return until(ctx, w.worker, install) },
 		func() error {
@@ -135,8 +105,7 @@ func (w *workerTrial) powerCut(ctx context.Context) error {
 		w.worker.PowerOff,
 		func() error { return w.worker.PowerOn(ctx) },
 		func() error {
-			return until(ctx, w.member, "k delete pod on-n2 --ignore-not-found --now",
-				`k run on-n2 --image `+podlab.AppImage+` --overrides '{"spec": {"nodeSelector": {"kubernetes.io/hostname": "n2"}}}'`, reaches)
+			return until(ctx, w.member, "k delete pod on-n2 --ignore-not-found --now", runOn(w.worker), reaches)
 		},
 	)
 }
@@ -144,7 +113,7 @@ func (w *workerTrial) powerCut(ctx context.Context) error {
 const noTrace = `! { ip route; ip link; ls /etc/cni/net.d; nft list ruleset; } | grep -E 'cni0|proto 118|drover-pods|drover.conflist|KUBE-SERVICES'`
 
 func (w *workerTrial) turnOff(ctx context.Context) error {
-	err := w.apply(ctx, "network: off", "kube_proxy: off", "controller_manager: {flags: {cluster-signing-duration: 3m}}")
+	err := addKeys(ctx, w.member, "network: off", "kube_proxy: off", "controller_manager: {flags: {cluster-signing-duration: 3m}}")
 	if err != nil {
 		return err
 	}
@@ -155,23 +124,13 @@ func (w *workerTrial) rotate(ctx context.Context) error {
 	const twice = "ls /var/lib/kubelet/pki | grep -c 'kubelet-%s-[0-9f]' | grep -vx '[01]'"
 	return inTurn(
 		func() error { return until(ctx, w.worker, "drover kube leave 2>&1 | grep 'still runs'") },
-		func() error { return w.stop(ctx, w.worker) },
+		func() error { return stop(ctx, w.worker) },
 		func() error {
 			return until(ctx, w.worker, "drover kube leave", `test -z "$(ctr -n k8s.io tasks list -q)"`)
 		},
 		func() error { return until(ctx, w.member, "k delete node n2") },
-		func() error { return w.join(ctx) },
+		func() error { return join(ctx, w.member, w.worker) },
 		func() error { return until(ctx, w.worker, fmt.Sprintf(twice, "client"), fmt.Sprintf(twice, "server")) },
 		func() error { return until(ctx, w.member, "k get --raw /api/v1/nodes/n2/proxy/healthz") },
 	)
-}
-
-// inTurn stops at the first step that fails.
-func inTurn(steps ...func() error) error {
-	for _, step := range steps {
-		if err := step(); err != nil {
-			return err
-		}
-	}
-	return nil
 }

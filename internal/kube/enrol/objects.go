@@ -16,8 +16,10 @@ import (
 )
 
 const (
-	// SettingsMap is the ConfigMap in kube-system that workers follow. SettingsKey has their WorkerSettings.
-	SettingsMap, SettingsKey = "drover-workers", "settings.json"
+	// SettingsName is that of the Secret in kube-system that workers follow. Their files may hold a registry's credentials.
+	SettingsName = "drover-workers"
+	// settingsKey has the WorkerSettings.
+	settingsKey = "settings.json"
 	// SettingsFormat is the newest format of WorkerSettings.
 	SettingsFormat = 1
 	// AuthorityMap is the ConfigMap in which Kubernetes keeps its authority. That in kube-public is open to all.
@@ -52,8 +54,8 @@ func SetupOf(cfg *config.Config) Setup {
 // Settings is the object from which workers learn their settings.
 func (s Setup) Settings() kube.Object {
 	text, _ := json.Marshal(s.Workers) // plain data
-	return &corev1.ConfigMap{
-		ObjectMeta: metav1.ObjectMeta{Namespace: metav1.NamespaceSystem, Name: SettingsMap}, Data: map[string]string{SettingsKey: string(text)},
+	return &corev1.Secret{
+		ObjectMeta: metav1.ObjectMeta{Namespace: metav1.NamespaceSystem, Name: SettingsName}, Data: map[string][]byte{settingsKey: text},
 	}
 }
 
@@ -75,8 +77,8 @@ func Rights() []kube.Object {
 		bind("drover:renew", "system:certificates.k8s.io:certificatesigningrequests:selfnodeclient", kube.NodeGroup),
 		bind("drover:join", "system:node-bootstrapper", joinGroup),
 	}
-	objects = append(objects, show(metav1.NamespaceSystem, SettingsMap, kube.NodeGroup, "get", "list", "watch")...)
-	return append(objects, show(metav1.NamespacePublic, AuthorityMap, "system:unauthenticated", "get")...)
+	objects = append(objects, show(metav1.NamespaceSystem, "secrets", SettingsName, kube.NodeGroup, "get", "list", "watch")...)
+	return append(objects, show(metav1.NamespacePublic, "configmaps", AuthorityMap, "system:unauthenticated", "get")...)
 }
 
 func group(name string) []rbacv1.Subject {
@@ -89,10 +91,10 @@ func bind(name, role, to string) kube.Object {
 	}
 }
 
-// show lets a group read one ConfigMap.
-func show(namespace, configMap, to string, verbs ...string) []kube.Object {
-	meta := metav1.ObjectMeta{Namespace: namespace, Name: "drover:" + configMap}
-	rule := rbacv1.PolicyRule{APIGroups: []string{""}, Resources: []string{"configmaps"}, ResourceNames: []string{configMap}, Verbs: verbs}
+// show lets a group read one object.
+func show(namespace, resource, name, to string, verbs ...string) []kube.Object {
+	meta := metav1.ObjectMeta{Namespace: namespace, Name: "drover:" + name}
+	rule := rbacv1.PolicyRule{APIGroups: []string{""}, Resources: []string{resource}, ResourceNames: []string{name}, Verbs: verbs}
 	return []kube.Object{
 		&rbacv1.Role{ObjectMeta: meta, Rules: []rbacv1.PolicyRule{rule}},
 		&rbacv1.RoleBinding{ObjectMeta: meta, Subjects: group(to), RoleRef: rbacv1.RoleRef{APIGroup: rbacv1.GroupName, Kind: "Role", Name: meta.Name}},

@@ -36,10 +36,10 @@ func Pin(authority *x509.Certificate) string {
 	return fmt.Sprintf("sha256:%x", sha256.Sum256(authority.RawSubjectPublicKeyInfo))
 }
 
-// ReadSettings decodes the ConfigMap SettingsMap.
-func ReadSettings(stored *corev1.ConfigMap) (settings WorkerSettings, err error) {
-	if err := disk.Decode([]byte(stored.Data[SettingsKey]), SettingsFormat, &settings); err != nil {
-		return settings, fmt.Errorf("the ConfigMap %s: %w", SettingsMap, err)
+// ReadSettings decodes the Secret SettingsName.
+func ReadSettings(stored *corev1.Secret) (settings WorkerSettings, err error) {
+	if err := disk.Decode(stored.Data[settingsKey], SettingsFormat, &settings); err != nil {
+		return settings, fmt.Errorf("the Secret %s: %w", SettingsName, err)
 	}
 	_, err = settings.Node(config.ServiceKubelet)
 	return settings, err
@@ -55,7 +55,7 @@ func (s WorkerSettings) Node(service string) (node config.KubeNode, err error) {
 
 // Invite makes a bootstrap token, which is good for any number of workers until it expires.
 func Invite(ctx context.Context, client *kube.Client, valid time.Duration) (Invitation, error) {
-	stored, err := client.ConfigMaps(metav1.NamespaceSystem).Get(ctx, SettingsMap, metav1.GetOptions{})
+	stored, err := client.Secrets(metav1.NamespaceSystem).Get(ctx, SettingsName, metav1.GetOptions{})
 	if apierrors.IsNotFound(err) {
 		return Invitation{}, errors.New("this cluster has no settings for workers yet; it needs `api` under `kubernetes`, and its programs ready in `drover status`")
 	} else if err != nil {

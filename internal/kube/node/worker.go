@@ -75,7 +75,7 @@ func RunWorker(ctx context.Context, log *slog.Logger, file string, started func(
 	started()
 
 	changed := make(chan struct{}, 1)
-	stored := kube.NewMirror(client.ConfigMaps(metav1.NamespaceSystem), kube.MirrorOptions[*corev1.ConfigMap]{Changed: changed, Fields: "metadata.name=" + enrol.SettingsMap})
+	stored := kube.NewMirror(client.Secrets(metav1.NamespaceSystem), kube.MirrorOptions[*corev1.Secret]{Changed: changed, Fields: "metadata.name=" + enrol.SettingsName})
 	f.problems = newProblems(log, client, f.Name)
 	var running sync.WaitGroup
 	defer running.Wait()
@@ -98,7 +98,7 @@ func (f *follower) connect() (*kube.Client, error) {
 	return s.client()
 }
 
-func (f *follower) follow(ctx context.Context, stored *kube.Mirror[*corev1.ConfigMap], changed <-chan struct{}) {
+func (f *follower) follow(ctx context.Context, stored *kube.Mirror[*corev1.Secret], changed <-chan struct{}) {
 	var failed enrol.WorkerSettings
 	var failedAt time.Time
 	for reached := true; wakeup.Wait(ctx, changed, 5*time.Second); {
@@ -107,8 +107,8 @@ func (f *follower) follow(ctx context.Context, stored *kube.Mirror[*corev1.Confi
 			f.log.Warn("cannot reach the API; pods that run go on", "error", err)
 		}
 		reached = err == nil
-		for _, configMap := range stored.List() {
-			wanted, err := enrol.ReadSettings(configMap)
+		for _, secret := range stored.List() {
+			wanted, err := enrol.ReadSettings(secret)
 			switch {
 			case err != nil || reflect.DeepEqual(wanted, f.good):
 			case reflect.DeepEqual(wanted, failed) && time.Since(failedAt) < retrialAfter:

@@ -106,6 +106,19 @@ func (l *Lab) AwaitServices(ctx context.Context) error {
 	})
 }
 
+// Holder waits until one machine has a floating address.
+func (l *Lab) Holder(ctx context.Context, ip netip.Addr) (holder *Machine, err error) {
+	err = Await(ctx, "one holder of "+ip.String(), func() error {
+		hosts, err := l.Holders(ip)
+		if err != nil || len(hosts) != 1 {
+			return errors.Join(err, fmt.Errorf("there are %v", hosts))
+		}
+		holder = l.Machines[slices.IndexFunc(l.Machines, func(m *Machine) bool { return m.Host == hosts[0] })]
+		return nil
+	})
+	return holder, err
+}
+
 // Status is the cluster as the machine's drover sees it.
 func (m *Machine) Status(ctx context.Context) (status api.Status, err error) {
 	text, err := m.Run(ctx, "drover", "status", "--json")
@@ -224,12 +237,22 @@ func (c *Cluster) Deploy(ctx context.Context, name string, replicas int) (addres
 }
 
 func (c *Cluster) loadBalancer(ctx context.Context, name string) (netip.AddrPort, error) {
-	var service corev1.Service
-	if err := c.Get(ctx, "/api/v1/namespaces/default/services/"+name, &service); err != nil {
+	return c.shownAddress(ctx, "/api/v1/namespaces/default/services/"+name)
+}
+
+// IngressAddress is where an Ingress of the default namespace takes plain requests.
+func (c *Cluster) IngressAddress(ctx context.Context, name string) (netip.AddrPort, error) {
+	return c.shownAddress(ctx, "/apis/networking.k8s.io/v1/namespaces/default/ingresses/"+name)
+}
+
+// shownAddress reads the status of a Service or an Ingress, which have one form.
+func (c *Cluster) shownAddress(ctx context.Context, path string) (netip.AddrPort, error) {
+	var object struct{ Status corev1.ServiceStatus }
+	if err := c.Get(ctx, path, &object); err != nil {
 		return netip.AddrPort{}, err
 	}
-	if len(service.Status.LoadBalancer.Ingress) == 0 {
-		return netip.AddrPort{}, errors.New("the Service has no address")
+	if len(object.Status.LoadBalancer.Ingress) == 0 {
+		return netip.AddrPort{}, errors.New("it has no address")
 	}
-	return netip.ParseAddrPort(service.Status.LoadBalancer.Ingress[0].IP + ":80")
+	return netip.ParseAddrPort(object.Status.LoadBalancer.Ingress[0].IP + ":80")
 }
