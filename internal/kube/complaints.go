@@ -1,13 +1,11 @@
 package kube
 
 import (
-	"cmp"
 	"context"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
 const (
@@ -40,14 +38,9 @@ func (c *Complainer) Tell(ctx context.Context, complaints []Complaint) {
 			told[complaint] = at
 			continue
 		}
-		now := metav1.Now()
-		_, err := c.Client.Events(cmp.Or(complaint.About.Namespace, metav1.NamespaceDefault)).Create(ctx, &corev1.Event{
-			ObjectMeta:     metav1.ObjectMeta{GenerateName: "drover-"},
-			InvolvedObject: complaint.About, Type: corev1.EventTypeWarning, Reason: complaint.Reason, Message: complaint.Message,
-			Source: corev1.EventSource{Component: "drover"}, FirstTimestamp: now, LastTimestamp: now, Count: 1,
-		}, metav1.CreateOptions{})
+		err := c.Client.Record(ctx, complaint.About, corev1.EventTypeWarning, complaint.Reason, complaint.Message)
 		if err == nil || apierrors.IsForbidden(err) { // as in a namespace that is being deleted
-			told[complaint] = now.Time
+			told[complaint] = time.Now()
 		}
 	}
 	c.told = told

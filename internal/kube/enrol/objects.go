@@ -59,20 +59,11 @@ func (s Setup) Settings() kube.Object {
 	}
 }
 
-// nodeRules are what a node's agent needs beyond the rights of its kubelet and of kube-proxy.
-func nodeRules() []rbacv1.PolicyRule {
-	return []rbacv1.PolicyRule{
-		{APIGroups: []string{""}, Resources: []string{"nodes", "persistentvolumes"}, Verbs: []string{"list", "watch"}},
-	}
-}
-
 // Rights are the roles and bindings of nodes, and of machines that want to become one.
 func Rights() []kube.Object {
-	const nodeRole = "drover:node"
 	objects := []kube.Object{
+		// This also shows the pod network the other Nodes.
 		bind("drover:kube-proxy", "system:node-proxier", kube.NodeGroup),
-		&rbacv1.ClusterRole{ObjectMeta: metav1.ObjectMeta{Name: nodeRole}, Rules: nodeRules()},
-		bind(nodeRole, nodeRole, kube.NodeGroup),
 		// With this, the controller manager renews a kubelet's client certificate.
 		bind("drover:renew", "system:certificates.k8s.io:certificatesigningrequests:selfnodeclient", kube.NodeGroup),
 		bind("drover:join", "system:node-bootstrapper", joinGroup),

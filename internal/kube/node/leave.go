@@ -44,15 +44,18 @@ func removePods(ctx context.Context, s Settings) error {
 	if err != nil {
 		return err
 	}
-	list, err := runtime.ListPodSandbox(ctx, &runtimeapi.ListPodSandboxRequest{})
-	ids := phrase.Each(list.GetItems(), (*runtimeapi.PodSandbox).GetId)
-	errs := []error{err, stopSandboxes(ctx, runtime, ids)}
-	for _, id := range ids {
-		_, err := runtime.RemovePodSandbox(ctx, &runtimeapi.RemovePodSandboxRequest{PodSandboxId: id})
-		errs = append(errs, err)
+	all, err := runtime.ListPodSandbox(ctx, &runtimeapi.ListPodSandboxRequest{})
+	if err != nil {
+		return err
 	}
-	if err := errors.Join(errs...); err != nil {
-		return fmt.Errorf("ending the pods: %w", err)
+	ids := phrase.Each(all.GetItems(), (*runtimeapi.PodSandbox).GetId)
+	unstopped := stopSandboxes(ctx, runtime, ids)
+	// A runtime that has no network ends a pod, and then fails to clear it away. The next kubelet does that.
+	if running, err := runningSandboxes(ctx, runtime); err != nil || len(running) > 0 {
+		return fmt.Errorf("cannot end the pods: %w", errors.Join(err, unstopped))
+	}
+	for _, id := range ids {
+		_, _ = runtime.RemovePodSandbox(ctx, &runtimeapi.RemovePodSandboxRequest{PodSandboxId: id}) // likewise
 	}
 	return errors.Join(removeNetwork(ctx, runtime), s.removeProxy(ctx))
 }

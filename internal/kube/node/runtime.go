@@ -78,11 +78,16 @@ func parseRuntimeSettings(text string) runtimeSettings {
 	return settings
 }
 
-// sandboxesIn lists the running pods that have an address of their own within a range.
-func sandboxesIn(ctx context.Context, runtime runtimeapi.RuntimeServiceClient, within netip.Prefix) (ids []string, err error) {
+func runningSandboxes(ctx context.Context, runtime runtimeapi.RuntimeServiceClient) ([]*runtimeapi.PodSandbox, error) {
 	ready := &runtimeapi.PodSandboxFilter{State: &runtimeapi.PodSandboxStateValue{State: runtimeapi.PodSandboxState_SANDBOX_READY}}
 	list, err := runtime.ListPodSandbox(ctx, &runtimeapi.ListPodSandboxRequest{Filter: ready})
-	for _, sandbox := range list.GetItems() {
+	return list.GetItems(), err
+}
+
+// sandboxesIn lists the running pods that have an address of their own within a range.
+func sandboxesIn(ctx context.Context, runtime runtimeapi.RuntimeServiceClient, within netip.Prefix) (ids []string, err error) {
+	running, err := runningSandboxes(ctx, runtime)
+	for _, sandbox := range running {
 		answer, _ := runtime.PodSandboxStatus(ctx, &runtimeapi.PodSandboxStatusRequest{PodSandboxId: sandbox.GetId()}) // it may have ended
 		ip, _ := netip.ParseAddr(answer.GetStatus().GetNetwork().GetIp())
 		if within.Contains(ip) {
