@@ -162,7 +162,7 @@ func (s *shortenTrial) takeTheRest(ctx context.Context) error {
 		func() error { return once(ctx, s.member, "k delete node n2") },
 		func() error { return join(ctx, s.member, s.worker) },
 		func() error {
-			return until(ctx, s.member, "k get node n2", "k -n kube-system delete daemonset kube-proxy --cascade foreground")
+			return until(ctx, s.member, "k get node n2", "k -n kube-system delete daemonset kube-proxy --cascade=foreground")
 		},
 		func() error { return s.drop(ctx, "kube_proxy: off") },
 		func() error {

@@ -32,8 +32,10 @@ const (
 	KubePKI = "pki"
 	// KubeconfigFile is drover's own, in that folder.
 	KubeconfigFile = "drover.conf"
-	// DefaultKubePods and DefaultKubeServices are the ranges where the config names none.
-	DefaultKubePods, DefaultKubeServices = "10.244.0.0/16", "10.96.0.0/16"
+	// DefaultKubePods is the range of pods where the config names none.
+	DefaultKubePods = "10.244.0.0/16"
+	// DefaultKubeServices is that of Services.
+	DefaultKubeServices = "10.96.0.0/16"
 )
 
 // KubeCluster is the Kubernetes cluster that drover runs. It holds no key and no file.

@@ -22,7 +22,7 @@ func Drained(node *corev1.Node) bool {
 // SafeToEvict is the cluster autoscaler's annotation of a pod, "true" or "false".
 const SafeToEvict = "cluster-autoscaler.kubernetes.io/safe-to-evict"
 
-// EvictEmptyDir, with the value "true", is how a pod says that it can do without what is in its emptyDirs.
+// EvictEmptyDir is the annotation by whose value "true" a pod says that it can do without what is in its emptyDirs.
 const EvictEmptyDir = "drover/evict-emptydir"
 
 // LosesData reports whether a pod's eviction would delete an emptyDir without its consent.

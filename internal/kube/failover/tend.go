@@ -56,7 +56,8 @@ func (c *Controller) tend(ctx context.Context, s *subject) {
 		}
 		v := c.view(s)
 		verdict := v.verdict(v.setting)
-		if verdict == last && verdict == v.mark && time.Now().Before(resting) {
+		unchanged := verdict == last && last == v.mark
+		if unchanged && time.Now().Before(resting) {
 			continue
 		}
 		done, err := o.act(ctx, v, verdict)

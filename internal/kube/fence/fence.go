@@ -113,9 +113,10 @@ func (f *Fence) Run(ctx context.Context) {
 	defer running.Wait()
 	running.Go(func() { f.keepRenewing(ctx) })
 	stages := map[types.UID]lease.Stage{}
-	for pause := tick; ; {
+	for {
 		stages = f.enforce(stages)
-		if pause = tick; len(stages) == 0 {
+		pause := tick
+		if len(stages) == 0 {
 			pause = wakeup.Never
 		}
 		if !wakeup.Wait(ctx, f.armed, pause) {

@@ -13,8 +13,10 @@ import (
 const (
 	// BalancerName has a colon, which the names in a config cannot have.
 	BalancerName = "ingress:http"
-	// The ports of the address.
-	PlainPort, TLSPort = 80, 443
+	// PlainPort takes HTTP.
+	PlainPort = 80
+	// TLSPort takes HTTPS.
+	TLSPort = 443
 
 	checkInterval = 2 * time.Second
 )

@@ -39,7 +39,7 @@ type Agent struct {
 // parts run beside the kubelet until their context ends.
 func (a *Agent) parts() []func(context.Context) {
 	return []func(context.Context){
-		a.problems.publish,
+		a.publish,
 		a.network.keep,
 		a.keepVolumes,
 		a.watchAddress,
