@@ -38,6 +38,8 @@ func (b Balancer) NeedsProxy() string {
 		return "limits on connections are kept by the proxy"
 	case b.Policy.Passive.Errors > 0:
 		return "the passive check is made by the proxy"
+	case b.Policy.Redial, b.Policy.Affinity > 0:
+		return "a client is kept waiting for a pod, or with its pod, by the proxy"
 	}
 	return ""
 }

@@ -14,7 +14,7 @@ func TestEverySettingIsJudgedForTheKernelPath(t *testing.T) {
 			"Name", "Listen", "Backends", "Balance", "Check", "Timeouts", "Policy", "Mode", "Path", "TLS", "AcceptProxy", "Greeting",
 			"Routes", "Handling", "HTTP", "RouteOf", "Clients",
 		},
-		reflect.TypeFor[Policy](): {"Limits", "SlowStart", "CutWhenDown", "Passive"},
+		reflect.TypeFor[Policy](): {"Limits", "SlowStart", "CutWhenDown", "Passive", "Redial", "Affinity"},
 		reflect.TypeFor[Limits](): {"Connections", "PerBackend", "Queue", "QueueTimeout"},
 	}
 	for kind, names := range judged {
@@ -37,6 +37,7 @@ func TestNeedsProxy(t *testing.T) {
 		{Mode: ModeHTTP}, {TLS: &TLS{}}, {Greeting: Greeting{TLS: &BackendTLS{}}}, {Greeting: Greeting{SendProxy: ProxyV2}}, {AcceptProxy: Subnets{{}}},
 		{Routes: []Route{{}}}, {Handling: Handling{Reject: true}}, {Clients: Subnets{}}, {Mode: ModeTCP, Policy: limit},
 		{Backends: []Backend{{MaxConnections: 1}}}, {Policy: Policy{Passive: Passive{Errors: 1}}},
+		{Policy: Policy{Redial: true}}, {Policy: Policy{Affinity: 1}},
 	} {
 		if b.NeedsProxy() == "" {
 			t.Errorf("%+v would take the kernel path", b)

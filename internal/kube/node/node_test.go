@@ -149,7 +149,9 @@ func TestAHeldKubeletIsDeadUntilTheLastRelease(t *testing.T) {
 	labtest.Eventually(t, "another start", func() bool { return len(pids()) == 2 })
 	k.Hold()
 	cancel()
-	<-ended
+	if err := <-ended; err != nil {
+		t.Errorf("a stop while it is held gives %v", err)
+	}
 
 	k = &Kubelet{command: []string{"false"}}
 	if err := k.run(t.Context()); !errors.Is(err, ErrExited) {

@@ -165,11 +165,11 @@ func (c *Cluster) AwaitNodes(ctx context.Context, count int) error {
 func (c *Cluster) Pods(ctx context.Context, selector string) ([]corev1.Pod, error) {
 	var pods corev1.PodList
 	err := c.Get(ctx, "/api/v1/pods?labelSelector="+url.QueryEscape(selector), &pods)
-	return slices.DeleteFunc(pods.Items, func(p corev1.Pod) bool {
-		return p.DeletionTimestamp != nil || !slices.ContainsFunc(p.Status.Conditions, func(c corev1.PodCondition) bool {
-			return c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue
-		})
-	}), err
+	return slices.DeleteFunc(pods.Items, func(p corev1.Pod) bool { return p.DeletionTimestamp != nil || !holds(p, corev1.PodReady) }), err
+}
+
+func holds(pod corev1.Pod, condition corev1.PodConditionType) bool {
+	return slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool { return c.Type == condition && c.Status == corev1.ConditionTrue })
 }
 
 // AwaitPods waits until Pods lists so many.

@@ -12,8 +12,6 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-
-	"drover/internal/kube"
 )
 
 // The machines share one kernel, so a file lock tells exactly whether another pod of one identity
@@ -115,7 +113,7 @@ func (w *Witness) bring(ctx context.Context, app string, m *Machine) error {
 			return errors.Join(err, fmt.Errorf("%s has no pod of %s", m.Name, app))
 		}
 		seen[pod.Spec.NodeName] = true
-		if kube.OptsIn(&pod) && kube.PodCondition(&pod, kube.PodLeased).Status != corev1.ConditionTrue {
+		if pod.Labels["drover/failover"] == "true" && !holds(pod, "drover/Leased") {
 			return fmt.Errorf("%s has no lease", pod.Name)
 		}
 	}
