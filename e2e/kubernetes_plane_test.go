@@ -223,7 +223,7 @@ func joinWorker(h *herd, admin *kubelab.Client) {
 		must(t, err)
 		return out
 	}
-	settings, err := filepath.Abs("../examples/kubernetes/kubeadm.yml")
+	settings, err := filepath.Abs("testdata/kubeadm.yml")
 	must(t, err)
 	for _, phase := range []string{"upload-config all", "bootstrap-token", "addon all"} {
 		kubeadm(h.client, append(strings.Fields("init phase "+phase), "--config", settings, "--kubeconfig", admin.Kubeconfig)...)

@@ -1,5 +1,4 @@
-# What kubeadm must know to let workers join the control plane of drover.yaml.
-# Put in your address, twice, and your version.
+# What kubeadm must know to let workers join the control plane of kubernetes-long.yaml.
 apiVersion: kubeadm.k8s.io/v1beta4
 kind: InitConfiguration
 localAPIEndpoint: {advertiseAddress: 198.51.100.100}
