@@ -32,12 +32,12 @@ pod_process() { on k1 "pgrep -f '^/bin/busybox httpd'"; }
 
 pods() {
   local pid
-  say "a pod runs under the unit, with swap, systemd's cgroups and a firewall that forwards nothing"
+  say "a pod runs under the unit, with swap, systemd's cgroups and two firewalls that forward nothing"
   nodes=(k1)
   memory=3072 cores=2 boot k1
   booted k1
   on k1 "busybox dd if=/dev/zero of=/swap bs=1M count=16 status=none && chmod 600 /swap && mkswap -q /swap && swapon /swap"
-  on k1 "iptables -P FORWARD DROP && dpkg -i /var/tmp/new.deb >/dev/null"
+  on k1 "systemctl start firewalld && iptables -P FORWARD DROP && dpkg -i /var/tmp/new.deb >/dev/null"
   on k1 "systemctl start containerd && ctr -n k8s.io images import busybox.tar >/dev/null && systemctl stop containerd"
   on k1 "drover init /etc/drover --preset kubernetes --nodes 192.0.2.15 --address $front >/dev/null"
   # An emulated machine can stand still for longer than a leader's lease.
@@ -66,6 +66,8 @@ END
   eventually apply
   eventually pod_answers
   eventually curl -fsS --noproxy '*' -m 10 http://192.0.2.15:30080/mode
+  ip route add 10.244.0.0/16 via 192.0.2.15 # as another node has it
+  eventually curl -fsS --noproxy '*' -m 10 "http://$(k get pod web -o 'jsonpath={.status.podIP}' </dev/null):8080/mode"
   eventually k logs web </dev/null
   on k1 "systemctl is-active -q 'drover-kubelet-*' && grep -q kubepods.slice /proc/$(pod_process)/cgroup && test -e /proc/sys/net/bridge"
 

@@ -3,6 +3,7 @@ package doctor
 import (
 	"net"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -39,4 +40,13 @@ func TestANodeThatRunsPodsNeedsItsProgramsAndARuntime(t *testing.T) {
 	}
 	defer listener.Close()
 	expect("pods", "program-missing")
+}
+
+func TestTheKubeletsPortIsTriedOnlyWhereDroverRunsKubelets(t *testing.T) {
+	for kubelet, want := range map[*config.Kubelet]bool{nil: false, {}: true} {
+		cfg := &config.Config{Kubernetes: &config.Kubernetes{Cluster: &config.KubeCluster{Kubelet: kubelet}}}
+		if tried := slices.ContainsFunc(nodeFlows(cfg), func(f flow) bool { return f.Port == 10250 }); tried != want {
+			t.Errorf("with the kubelet %v, its port is tried: %t", kubelet, tried)
+		}
+	}
 }

@@ -16,6 +16,8 @@ const (
 	// maxClientPorts is how many of the balancers' and DNS ports are tried.
 	maxClientPorts = 16
 	largestMTU     = 9216
+	// kubeletPort is where the API servers ask for logs and run commands.
+	kubeletPort = 10250
 )
 
 // flow is a kind of traffic that a firewall must let in.
@@ -67,6 +69,9 @@ func nodeFlows(cfg *config.Config) []flow {
 	}
 	if cfg.UsesKernel() {
 		flows = append(flows, flow{Protocol: unix.IPPROTO_TCP, Port: cfg.Ports.Copies(), purpose: "copies of connections"})
+	}
+	if cluster := cfg.KubeCluster(); cluster != nil && cluster.Kubelet != nil {
+		flows = append(flows, flow{Protocol: unix.IPPROTO_TCP, Port: kubeletPort, purpose: "the kubelet"})
 	}
 	return flows
 }

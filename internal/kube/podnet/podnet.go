@@ -32,7 +32,8 @@ type Network struct {
 
 // Forward makes the kernel pass the pods' packets on. It needs to know no other node.
 func (n Network) Forward(ctx context.Context) error {
-	return errors.Join(turnOn("net/ipv4/ip_forward"), filterBridges(ctx), masquerade(n.Pods), admit(n.Pods), admitLegacy(ctx, n.Pods))
+	return errors.Join(turnOn("net/ipv4/ip_forward"), filterBridges(ctx), masquerade(n.Pods), admit(n.Pods), admitLegacy(ctx, n.Pods),
+		admitFirewalld(ctx, n.Pods))
 }
 
 // Remove takes away all that the other functions have made. Forwarding stays on, as
@@ -48,7 +49,7 @@ func (n Network) Remove(ctx context.Context) error {
 	} else if errors.As(err, new(netlink.LinkNotFoundError)) {
 		err = nil
 	}
-	return errors.Join(conf, err, os.RemoveAll(leasesDir), setRoutes(nil), removeRules(), removeLegacy(ctx, n.Pods))
+	return errors.Join(conf, err, os.RemoveAll(leasesDir), setRoutes(nil), removeRules(), removeLegacy(ctx, n.Pods), removeFirewalld(ctx))
 }
 
 // filterBridges lets Services work between two pods of one bridge.
