@@ -13,7 +13,7 @@ import (
 	"drover/internal/wakeup"
 )
 
-// silentPause is the time between two calls of Hooks.Silent for one backend.
+// silentPause is the time between two calls of Hooks.Silent for a backend that is down.
 const silentPause = time.Second
 
 // Change is a backend's new check result.
@@ -73,8 +73,13 @@ func (b *Backend) recordTry(ctx context.Context, try health.Result, took time.Du
 	case try.State != health.Unreachable:
 		b.heardAt = now
 	case try.Silent:
-		// If a client has connected meanwhile, the check's packets were lost.
-		return now.Sub(b.heardAt) >= took
+		if now.Sub(b.heardAt) < took {
+			return false // a client has connected meanwhile, so the check's packets were lost
+		}
+		if b.result.State == health.Up && b.active > 0 {
+			// With a quick check, the verdict is in when the connections have been probed.
+			b.pool.workers.Go(func() { b.pool.hooks.Silent(ctx, b) })
+		}
 	}
 	return true
 }

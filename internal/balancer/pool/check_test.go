@@ -1,6 +1,7 @@
 package pool
 
 import (
+	"context"
 	"net/netip"
 	"testing"
 	"time"
@@ -8,6 +9,20 @@ import (
 	"drover/internal/config"
 	"drover/internal/health"
 )
+
+func TestConnectionsAreProbedBeforeTheVerdict(t *testing.T) {
+	probes := 0
+	b := newBackend(New(Hooks{Silent: func(context.Context, *Backend) { probes++ }}), netip.MustParseAddrPort("192.0.2.1:80"))
+	b.check.Kind, b.result.State = config.CheckTCP, health.Up
+	for connections := range 2 {
+		b.active = connections
+		b.recordTry(t.Context(), health.Result{State: health.Unreachable, Silent: true}, time.Hour)
+		b.pool.workers.Wait()
+		if probes != connections {
+			t.Errorf("%d connections were probed %d times", connections, probes)
+		}
+	}
+}
 
 func TestSilenceDoesNotCountIfAClientGotThrough(t *testing.T) {
 	b := newBackend(New(Hooks{}), netip.MustParseAddrPort("192.0.2.1:80"))
