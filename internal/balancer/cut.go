@@ -19,7 +19,7 @@ import (
 const (
 	probeSample = 32 // connections, on each data path
 	probeRounds = 3
-	probePause  = 400 * time.Millisecond
+	probePause  = loop.ProbeIdle / probeRounds
 )
 
 // CutBackend resets all connections to a backend, as an operator asks.
@@ -71,7 +71,8 @@ func (b *balancer) cutIf(backend *pool.Backend, why string, doomed func(*loop.So
 // answers probes a sample of the TCP connections to a backend, and reports whether
 // it was heard on any.
 func (s *Set) answers(ctx context.Context, backend *pool.Backend) (heard bool) {
-	since := time.Now().Add(-loop.ProbeIdle)
+	// A connection that was last heard before this is probed at least twice.
+	since := time.Now().Add(probePause - loop.ProbeIdle)
 	flows := s.kernel.Sample(backend, probeSample)
 	probed := map[*loop.Socket]bool{}
 	for round := 0; round < probeRounds && ctx.Err() == nil; round++ {

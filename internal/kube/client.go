@@ -22,6 +22,7 @@ import (
 	utilnet "k8s.io/apimachinery/pkg/util/net"
 	"k8s.io/client-go/gentype"
 	"k8s.io/client-go/rest"
+	"k8s.io/client-go/util/connrotation"
 
 	"drover/internal/version"
 )
@@ -32,6 +33,7 @@ const AllNamespaces = metav1.NamespaceAll
 // Client reaches one cluster. All its resources share one connection pool.
 type Client struct {
 	http                                *http.Client
+	dialer                              *connrotation.Dialer
 	parameters                          runtime.ParameterCodec
 	core, apps, discovery, coordination rest.Interface
 	networking, storage, certificates   rest.Interface
@@ -50,6 +52,8 @@ func New(from *rest.Config) (*Client, error) {
 		probes := net.KeepAliveConfig{Enable: true, Idle: 3 * time.Second, Interval: 2 * time.Second, Count: 4}
 		cfg.Dial = (&net.Dialer{Timeout: 10 * time.Second, KeepAliveConfig: probes}).DialContext
 	}
+	dialer := connrotation.NewDialer(cfg.Dial)
+	cfg.Dial = dialer.DialContext
 	scheme := runtime.NewScheme()
 	groups := runtime.NewSchemeBuilder(
 		corev1.AddToScheme, appsv1.AddToScheme, policyv1.AddToScheme, discoveryv1.AddToScheme, coordinationv1.AddToScheme,
@@ -71,7 +75,7 @@ func New(from *rest.Config) (*Client, error) {
 		return client
 	}
 	c := &Client{
-		http: pool, scheme: scheme, parameters: runtime.NewParameterCodec(scheme),
+		http: pool, dialer: dialer, scheme: scheme, parameters: runtime.NewParameterCodec(scheme),
 		core:         group("/api", corev1.SchemeGroupVersion),
 		apps:         group("/apis", appsv1.SchemeGroupVersion),
 		discovery:    group("/apis", discoveryv1.SchemeGroupVersion),
@@ -88,6 +92,9 @@ func New(from *rest.Config) (*Client, error) {
 
 // Close ends the connections that are not in use.
 func (c *Client) Close() { utilnet.CloseIdleConnectionsFor(c.http.Transport) }
+
+// Reconnect ends all connections, as their server may have died. Requests that are under way fail.
+func (c *Client) Reconnect() { c.dialer.CloseAll() }
 
 // Object is a pointer to an API type, such as *corev1.Pod.
 type Object interface {

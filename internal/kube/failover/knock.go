@@ -42,6 +42,9 @@ func (c *Controller) keepKnocking(ctx context.Context, s *subject) {
 		if known {
 			s.evidence.knocked(began, answered)
 		}
+		if known && member && s.evidence.misses == 1 {
+			c.client.Reconnect() // the verdict must not be sent to that member's API server
+		}
 		if s.evidence.mark != kube.DownMachine {
 			c.alert(s)
 		}

@@ -28,6 +28,8 @@ const (
 	mendEvery = 3 * time.Second
 	// reloadTime lets the runtime notice a new network.
 	reloadTime = time.Second
+	// A client repeats its SYN after a second.
+	forgetEvery, forgetRounds = 500 * time.Millisecond, 10
 )
 
 // networkRecord is what a start without the API, and a removal, need to know.
@@ -78,15 +80,31 @@ func (n *network) keep(ctx context.Context) {
 	var watching sync.WaitGroup
 	defer watching.Wait()
 	watching.Go(func() { nodes.Run(ctx) })
+	var known []podnet.Peer
 	for wakeup.Wait(ctx, changed, mendEvery) {
 		errs := []error{n.kernel.Forward(ctx)}
 		if nodes.Synced() {
 			own, peers, err := subnets(n.agent.Settings.Name, n.kernel.Pods, nodes.List())
 			errs = append(errs, err, n.kernel.Route(peers), n.moveTo(ctx, own))
+			for _, peer := range peers {
+				if peer.Down && !slices.Contains(known, peer) {
+					watching.Go(func() { n.forget(ctx, peer) })
+				}
+			}
+			known = peers
 		}
 		errs = append(errs, n.kernel.Attach(n.subnet), n.kernel.Rival())
 		if ctx.Err() == nil {
 			n.agent.Report(networkTopic, errors.Join(errs...))
+		}
+	}
+}
+
+// forget frees the clients that wait for a dead node's pods, until kube-proxy has surely stopped sending them there.
+func (n *network) forget(ctx context.Context, dead podnet.Peer) {
+	for round := 0; round < forgetRounds && wakeup.Sleep(ctx, forgetEvery); round++ {
+		if err := podnet.ForgetAttempts(dead.Subnet); err != nil {
+			n.agent.Log.Warn("cannot forget the attempts to reach the pods of "+dead.Name, "error", err)
 		}
 	}
 }
@@ -125,7 +143,7 @@ func subnets(self string, pods netip.Prefix, nodes []*corev1.Node) (own netip.Pr
 		case node.Name == self && subnet.IsValid():
 			err = fmt.Errorf("its Node has the pod subnet %s, which is outside `pods`, %s; set that range back, or delete the Node and restart its kubelet", subnet, pods)
 		case inside && ip >= 0:
-			peers = append(peers, podnet.Peer{Name: node.Name, Address: ips[ip], Subnet: subnet})
+			peers = append(peers, podnet.Peer{Name: node.Name, Address: ips[ip], Subnet: subnet, Down: kube.MachineDown(node)})
 		}
 	}
 	return own, peers, err

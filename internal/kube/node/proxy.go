@@ -59,6 +59,8 @@ func (s Settings) proxyFlags(installed func(program string) bool) (config.Flags,
 		"kubeconfig": {s.path(kubeconfigFile)}, "hostname-override": {s.Name}, "cluster-cidr": {s.Pods.String()},
 		"conntrack-max-per-core": {"0"}, "conntrack-tcp-timeout-established": {"0"}, "conntrack-tcp-timeout-close-wait": {"0"},
 		"iptables-localhost-nodeports": {"false"},
+		// For nftables too. By default, a dead node's pods would leave a second Service a second later.
+		"iptables-min-sync-period": {"100ms"},
 	}
 	switch {
 	case installed("iptables") && installed("iptables-restore"):

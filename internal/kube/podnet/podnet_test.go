@@ -2,6 +2,7 @@ package podnet
 
 import (
 	"errors"
+	"fmt"
 	"net/netip"
 	"os"
 	"path/filepath"
@@ -30,9 +31,9 @@ func wantText(t *testing.T, text string, counts map[string]int) {
 func TestRoutesFollowTheNodes(t *testing.T) {
 	host := labtest.New(t).AddHost("n1")
 	n := testNetwork(t, host)
-	near := Peer{"n2", host.IP().Next(), netip.MustParsePrefix("10.244.1.0/24")}
-	gone := Peer{"n3", near.Address.Next(), netip.MustParsePrefix("10.244.2.0/24")}
-	far := Peer{"far", netip.MustParseAddr("203.0.113.9"), netip.MustParsePrefix("10.244.3.0/24")}
+	near := Peer{Name: "n2", Address: host.IP().Next(), Subnet: netip.MustParsePrefix("10.244.1.0/24")}
+	gone := Peer{Name: "n3", Address: near.Address.Next(), Subnet: netip.MustParsePrefix("10.244.2.0/24")}
+	far := Peer{Name: "far", Address: netip.MustParseAddr("203.0.113.9"), Subnet: netip.MustParsePrefix("10.244.3.0/24")}
 	host.Run("sh", "-c", "ip route flush default; ip route add 10.244.9.0/24 dev lo")
 	host.Do(func() error { return n.Route([]Peer{near, gone}) })
 	wantText(t, host.Run("ip", "route"), map[string]int{"10.244.2.0/24 via " + gone.Address.String(): 1, "10.96.0.0/16": 1})
@@ -48,6 +49,16 @@ func TestRoutesFollowTheNodes(t *testing.T) {
 		t.Errorf("a node behind a router gives %v", err)
 	}
 	wantText(t, host.Run("ip", "route"), map[string]int{"10.244.1.0/24 via " + near.Address.String(): 1, "proto 118": 1, "10.244.9.0/24": 1})
+}
+
+func TestOnlyAttemptsToReachTheDeadAreForgotten(t *testing.T) {
+	host := labtest.New(t).AddHost("n1")
+	for port, flow := range []struct{ pod, state string }{{"10.244.1.5", "SYN_SENT"}, {"10.244.1.6", "ESTABLISHED"}, {"10.244.2.5", "SYN_SENT"}} {
+		host.Run("sh", "-c", fmt.Sprintf("conntrack -I -p tcp -t 100 --state %s -s 10.244.0.2 -d 10.96.0.9 --sport 4000%[3]d --dport 80 "+
+			"-r %[2]s -q 10.244.0.2 --reply-port-src 80 --reply-port-dst 4000%[3]d", flow.state, flow.pod, port))
+	}
+	host.Do(func() error { return ForgetAttempts(netip.MustParsePrefix("10.244.1.0/24")) })
+	wantText(t, host.Run("conntrack", "-L"), map[string]int{"10.244.1.5": 0, "10.244.1.6": 1, "10.244.2.5": 1})
 }
 
 func TestPodsPassAPolicyOfDropAndLeaveNoTrace(t *testing.T) {

@@ -21,6 +21,7 @@ type Peer struct {
 	Name    string
 	Address netip.Addr
 	Subnet  netip.Prefix
+	Down    bool
 }
 
 // Route keeps a route to each peer's pods, and to no others. The error names the peers
