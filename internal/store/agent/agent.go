@@ -109,6 +109,9 @@ func (a *Agent) run(ctx context.Context) error {
 	go a.reportDiverged(ctx)
 	err := a.keepInstance(ctx)
 	a.own.Lock() // for good
+	if etcd := a.etcd.Load(); etcd != nil && etcd.Leads() {
+		a.pauseVoters(lasting)
+	}
 	a.stopEtcd()
 	return err
 }

@@ -120,6 +120,7 @@ func (a *Agent) take(ctx context.Context, etcd *member.Member, v view, step vote
 			a.event(notice.StoreRemoved, m.Name, "%s leaves the store: %s", m.Name, step.Reason)
 		}
 	case voters.HandOver:
+		a.pauseVoters(ctx)
 		if err = etcd.HandOver(ctx, m.ID); err == nil {
 			a.event(notice.StoreLeader, m.Name, "%s leads the store, because %s must leave it: %s", m.Name, v.own.Name, step.Reason)
 		}

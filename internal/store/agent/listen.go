@@ -24,6 +24,7 @@ import (
 func (a *Agent) servePeers(ctx context.Context) {
 	mux := http.NewServeMux()
 	mux.HandleFunc("POST "+profilePath, a.answerProfile)
+	mux.HandleFunc("POST "+pausePath, a.answerPause)
 	mux.HandleFunc("POST "+defragmentPath, func(w http.ResponseWriter, _ *http.Request) {
 		if err := a.defragment(); err != nil {
 			http.Error(w, err.Error(), http.StatusInternalServerError)

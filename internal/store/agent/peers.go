@@ -22,6 +22,7 @@ import (
 const (
 	profilePath    = "/drover/v1/card"
 	defragmentPath = "/drover/v1/defragment"
+	pausePath      = "/drover/v1/pause"
 	maxProfile     = 1 << 20
 	askTimeout     = 2500 * time.Millisecond
 	// retryAfter is the pause before a node that failed to answer is asked again.

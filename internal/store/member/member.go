@@ -22,6 +22,7 @@ import (
 	"go.etcd.io/etcd/server/v3/etcdserver/api/v3rpc"
 	"go.etcd.io/etcd/server/v3/features"
 	"go.etcd.io/etcd/server/v3/storage/wal"
+	"golang.org/x/sync/semaphore"
 	"google.golang.org/grpc"
 
 	"drover/internal/inbox"
@@ -58,6 +59,7 @@ type Member struct {
 	clients *inbox.Listener
 	quota   func() int64
 	gate    gate
+	writes  *semaphore.Weighted // those under way, or a pause
 	own     ownSizes
 	replay  uint64 // the index up to which it applies its own log at the start
 }
@@ -118,9 +120,11 @@ func Start(o Options, created func() error) (*Member, error) {
 	m := &Member{
 		Instance: o.Instance, Handler: etcdhttp.NewPeerHandler(logger, server),
 		server: server, clients: inbox.New(), quota: o.Quota, gate: gate{turn: make(chan struct{}, 1)}, replay: replay,
+		writes: semaphore.NewWeighted(allWrites),
 	}
 	m.grpc = v3rpc.Server(server, nil, fence.unary,
-		grpc.ChainUnaryInterceptor(m.enforceQuota, padLog(server), failLostWrites(server)), grpc.ChainStreamInterceptor(fence.stream))
+		grpc.ChainUnaryInterceptor(m.awaitPause, m.enforceQuota, padLog(server), failLostWrites(server)),
+		grpc.ChainStreamInterceptor(fence.stream))
 	go func() { _ = m.grpc.Serve(m.clients) }() // until Stop
 	return m, nil
 }
