@@ -147,7 +147,8 @@ func versions(ctx context.Context, c *podlab.Cluster) ([]string, error) {
 }
 
 // underLoad makes a change while clients write to the API and ask the application, and fails if one of their requests does.
-func underLoad(ctx context.Context, c *podlab.Cluster, web netip.AddrPort, what string, change func() error) error {
+// A write that meets an excused error is only counted.
+func underLoad(ctx context.Context, c *podlab.Cluster, web netip.AddrPort, what string, change func() error, excused ...error) error {
 	load, err := startAPILoad(c)
 	if err != nil {
 		return err
@@ -165,5 +166,11 @@ func underLoad(ctx context.Context, c *podlab.Cluster, web netip.AddrPort, what 
 	requests := probe.Stop()
 	fmt.Printf("%s, the application: longest gap %.2f s; %d requests answered, %d failed\n",
 		what, requests.Gap().Seconds(), len(requests.Answers), len(requests.Failures))
+	for _, kind := range excused {
+		writes.Failures = slices.DeleteFunc(writes.Failures, func(err error) bool { return errors.Is(err, kind) })
+	}
+	if writes.Gap > resumeLimit {
+		err = errors.Join(err, fmt.Errorf("writes paused for %s", writes.Gap))
+	}
 	return errors.Join(slices.Concat([]error{err}, writes.Failures, requests.Failures)...)
 }

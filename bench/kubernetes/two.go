@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
+	"syscall"
 
 	"drover/internal/lab/podlab"
 )
@@ -44,10 +45,11 @@ func (t *twoTrial) grow(ctx context.Context) (err error) {
 	return errors.Join(err, once(ctx, t.first, "k create pdb web --selector app=web --min-available 1"), t.AwaitServices(ctx))
 }
 
+// reboot excuses resets: the writers never hang up, so theirs are the connections that a former holder ends at drain_timeout.
 func (t *twoTrial) reboot(ctx context.Context, m, from *podlab.Machine) error {
 	return underLoad(ctx, t.kube, t.web, "a planned reboot of "+m.Name, func() error {
 		return errors.Join(reboot(ctx, m, from), t.kube.AwaitNodes(ctx, 2))
-	})
+	}, syscall.ECONNRESET)
 }
 
 // part takes the guide's steps. The last reboot has left all pods on the first machine, and the vote too.
