@@ -121,6 +121,7 @@ func TestExampleKubernetes(t *testing.T) {
 const shortKeys = `
 kubernetes:
   api: api
+  own_keys_only: true
   kubelet: off
   kube_proxy: off
   cluster_dns: off

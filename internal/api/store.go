@@ -1,6 +1,10 @@
 package api
 
-import "time"
+import (
+	"errors"
+	"slices"
+	"time"
+)
 
 // The roles of a node that runs the store.
 const (
@@ -53,6 +57,8 @@ type CredentialsRequest struct {
 	Name   string        `json:"name"`
 	Valid  time.Duration `json:"valid"`
 	Revoke bool          `json:"revoke,omitempty"` // all earlier ones
+	// Prefixes confine the client to the keys that begin with one of them.
+	Prefixes []string `json:"prefixes,omitempty"`
 }
 
 // Credentials let an outside client use the store's gateway. They are in PEM.
@@ -61,4 +67,13 @@ type Credentials struct {
 	Cert      []byte   `json:"cert"`
 	Key       []byte   `json:"key"`
 	Endpoints []string `json:"endpoints"`
+	Prefixes  []string `json:"prefixes,omitempty"`
+}
+
+// Meet fails if the credentials are for more keys than was asked, as those of an earlier release are.
+func (c Credentials) Meet(request CredentialsRequest) error {
+	if !slices.Equal(c.Prefixes, request.Prefixes) {
+		return errors.New("the drover that runs on this node cannot confine a client to a prefix; run `drover upgrade` first")
+	}
+	return nil
 }

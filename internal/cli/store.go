@@ -13,6 +13,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"drover/internal/api"
+	"drover/internal/config"
 	"drover/internal/escape"
 )
 
@@ -170,20 +171,27 @@ func newCredentialsCommand() *cobra.Command {
 		Use:   "credentials DIR",
 		Short: "Let an outside client, such as kube-apiserver, use the store",
 		Long: `Write ca.crt, client.crt and client.key into DIR, and print the endpoints at
-which they work. Outside clients share one key space, apart from drover's own.`,
-		Example: `  drover store credentials /etc/kubernetes/pki/etcd
-  cd /etc/kubernetes/pki/etcd
-  etcdctl --endpoints https://127.0.0.1:7644 --cacert ca.crt --cert client.crt --key client.key put a b`,
+which they work. Outside clients share one key space, apart from drover's own.
+With --prefix a client has only the keys that begin so, and only its own leases.
+Without it, a client can read and change all that the others store.`,
+		Example: `  drover store credentials /etc/kubernetes/pki/store --prefix /registry/ --prefix compact_rev_key
+  drover store credentials /etc/app/etcd --prefix /app/
+  cd /etc/app/etcd
+  etcdctl --endpoints https://127.0.0.1:7644 --cacert ca.crt --cert client.crt --key client.key put /app/a b`,
 		Args: cobra.ExactArgs(1),
 	}
 	var request api.CredentialsRequest
 	cmd.Flags().StringVar(&request.Name, "name", "client", "the `name` in the certificate")
 	cmd.Flags().BoolVar(&request.Revoke, "revoke-others", false, "make a new authority, which locks out every earlier client")
+	cmd.Flags().StringArrayVar(&request.Prefixes, "prefix", nil, "confine the client to the keys that begin with this `text`; may be repeated")
 	days := cmd.Flags().Int("days", 3650, "how long the certificate is valid")
 	confirm := yesFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		if *days < 1 || *days > 36500 {
 			return usageError{fmt.Errorf("--days is from 1 to 36500, not %d", *days)}
+		}
+		if err := config.KeyPrefixes(request.Prefixes).Check(); err != nil {
+			return usageError{fmt.Errorf("--prefix: %w", err)}
 		}
 		request.Valid = time.Duration(*days) * 24 * time.Hour
 		var effects []string
@@ -203,11 +211,17 @@ which they work. Outside clients share one key space, apart from drover's own.`,
 		if err != nil {
 			return err
 		}
+		if err := issued.Meet(request); err != nil {
+			return err
+		}
 		write := func(name string, data []byte, mode os.FileMode) error {
 			return renameio.WriteFile(filepath.Join(args[0], name), data, mode, renameio.WithTempDir(args[0]), renameio.WithStaticPermissions(mode))
 		}
 		if err := errors.Join(write("ca.crt", issued.CA, 0o644), write("client.crt", issued.Cert, 0o644), write("client.key", issued.Key, 0o600)); err != nil {
 			return err
+		}
+		if len(request.Prefixes) == 0 {
+			say(cmd.ErrOrStderr(), "This client can read and change the keys of every other; --prefix confines one to its own.")
 		}
 		fmt.Fprintln(cmd.ErrOrStderr(), escape.Printable("Wrote ca.crt, client.crt and client.key into "+args[0]+". They work at these endpoints, the first on any node:"))
 		fmt.Fprintln(cmd.OutOrStdout(), strings.Join(issued.Endpoints, "\n"))

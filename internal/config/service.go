@@ -87,6 +87,7 @@ type Program struct {
 	Exclusive bool              `json:"exclusive,omitempty"`
 	// StoreCredentials is the folder, among Files, of its credentials for the store.
 	StoreCredentials string        `json:"store_credentials,omitempty"`
+	StorePrefixes    KeyPrefixes   `json:"store_prefixes,omitempty"` // to which those confine it
 	Limits           ProcessLimits `json:"limits,omitempty"`
 	// SecretEnv are the variables that come from files. Nothing is filled in within them.
 	SecretEnv map[string]string `json:"secret_env,omitempty"`

@@ -32,7 +32,7 @@ func (f *fields) workload() (w Workload) {
 	}
 	w.Env, w.SecretEnv = f.get("env").environment(w.Program)
 	w.Files = f.get("files").replicaFiles(imageAt.given())
-	w.StoreCredentials = f.get("store_credentials").credentialsFolder(w.Files, imageAt.given())
+	w.StoreCredentials, w.StorePrefixes = f.get("store_credentials").storeCredentials(w.Files, imageAt.given())
 	for _, item := range only(f.get("volumes")).list() {
 		w.Volumes = append(w.Volumes, item.volume(w.Program))
 	}
@@ -159,6 +159,17 @@ func (v value) replicaFiles(container bool) (files map[string][]byte) {
 		}
 	}
 	return files
+}
+
+func (v value) storeCredentials(files map[string][]byte, container bool) (folder string, prefixes KeyPrefixes) {
+	if !v.is(mapNode) {
+		return v.credentialsFolder(files, container), nil
+	}
+	f := v.fields("a map such as {folder: etcd, prefix: /service/}")
+	folder = f.require("folder").credentialsFolder(files, container)
+	prefixes = f.require("prefix").keyPrefixes()
+	f.done()
+	return folder, prefixes
 }
 
 func (v value) credentialsFolder(files map[string][]byte, container bool) (folder string) {

@@ -129,8 +129,9 @@ func must[T any](value T, err error) T {
 	return value
 }
 
-func (n *node) credentials(t *testing.T, revoke bool) *tls.Config {
-	issued := must(ask(t.Context(), n, api.PostCredentials, api.CredentialsRequest{Name: "test", Valid: time.Hour, Revoke: revoke}))
+func (n *node) credentials(t *testing.T, revoke bool, prefixes ...string) *tls.Config {
+	request := api.CredentialsRequest{Name: "test", Valid: time.Hour, Revoke: revoke, Prefixes: prefixes}
+	issued := must(ask(t.Context(), n, api.PostCredentials, request))
 	config := &tls.Config{RootCAs: x509.NewCertPool(), Certificates: []tls.Certificate{must(tls.X509KeyPair(issued.Cert, issued.Key))}}
 	config.RootCAs.AppendCertsFromPEM(issued.CA)
 	return config

@@ -83,9 +83,13 @@ func (n *Node) Credentials() (*tls.Config, error) {
 	return n.CredentialsIn(filepath.Join(n.Dir(), "pki"))
 }
 
-// CredentialsIn is Credentials with another folder.
-func (n *Node) CredentialsIn(dir string) (*tls.Config, error) {
-	if _, err := n.CLI("store", "credentials", dir); err != nil {
+// CredentialsIn is Credentials with another folder, and for the keys with some prefixes if any are given.
+func (n *Node) CredentialsIn(dir string, prefixes ...string) (*tls.Config, error) {
+	args := []string{"store", "credentials", dir}
+	for _, prefix := range prefixes {
+		args = append(args, "--prefix", prefix)
+	}
+	if _, err := n.CLI(args...); err != nil {
 		return nil, err
 	}
 	return transport.TLSInfo{

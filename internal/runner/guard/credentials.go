@@ -16,11 +16,14 @@ const credentialsValid = 3650 * 24 * time.Hour
 // withCredentials adds new credentials for the store to a Launch's files. It waits
 // until the node gives them out.
 func (l life) withCredentials(ctx context.Context, launch *Launch) (*Launch, error) {
-	request := api.CredentialsRequest{Name: launch.Service, Valid: credentialsValid}
+	request := api.CredentialsRequest{Name: launch.Service, Valid: credentialsValid, Prefixes: launch.Workload.StorePrefixes}
 	for {
 		attempt, cancel := context.WithTimeout(ctx, 30*time.Second)
 		issued, err := api.Do(attempt, api.NewClient(launch.Folders.Root), api.PostCredentials, request)
 		cancel()
+		if err == nil {
+			err = issued.Meet(request)
+		}
 		if err == nil {
 			launch = new(*launch)
 			folder := launch.Workload.StoreCredentials

@@ -139,6 +139,7 @@ func (a *Agent) credentials(ctx context.Context, request api.CredentialsRequest)
 			c.Endpoints = append(c.Endpoints, a.endpoint(node.Addr))
 		}
 	}
-	c.CA, c.Cert, c.Key, err = a.authority.Issue(request.Name, time.Now().Add(request.Valid))
+	c.Prefixes = request.Prefixes
+	c.CA, c.Cert, c.Key, err = a.authority.Issue(request.Name, request.Prefixes, time.Now().Add(request.Valid))
 	return c, err
 }

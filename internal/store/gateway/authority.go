@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"drover/internal/api"
+	"drover/internal/config"
 	"drover/internal/pki"
 	"drover/internal/store/seal"
 	"drover/internal/store/transport"
@@ -35,6 +36,10 @@ type Authority struct {
 	root    pki.Identity
 	servers map[serverName]*tls.Certificate
 	conns   map[*trackedConn]bool
+
+	// confining issues the certificates that have prefixes. A release that would
+	// not heed them does not know it, and so refuses those clients.
+	confining pki.Identity
 }
 
 // serverName is how a client addressed the gateway.
@@ -64,20 +69,28 @@ func (a *Authority) Use(seed seal.Key) error {
 	if err != nil {
 		return err
 	}
+	template.Subject.CommonName += " with prefixes"
+	confining, err := pki.SelfSign(template, key)
+	if err != nil {
+		return err
+	}
 	for conn := range a.conns {
 		go conn.Conn.Close()
 	}
-	a.seed, a.root = seed, root
+	a.seed, a.root, a.confining = seed, root, confining
 	a.servers, a.conns = map[serverName]*tls.Certificate{}, map[*trackedConn]bool{}
 	return nil
 }
 
-// Issue makes a client's credentials, in PEM.
-func (a *Authority) Issue(name string, until time.Time) (ca, cert, key []byte, err error) {
+// Issue makes a client's credentials, in PEM. With prefixes, they are for those keys only.
+func (a *Authority) Issue(name string, prefixes config.KeyPrefixes, until time.Time) (ca, cert, key []byte, err error) {
+	if err := prefixes.Check(); err != nil {
+		return nil, nil, nil, err
+	}
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	issued, err := a.sign(&x509.Certificate{
-		Subject: pkix.Name{CommonName: name}, NotBefore: pki.Epoch, NotAfter: until,
+		Subject: pkix.Name{CommonName: name, OrganizationalUnit: prefixes}, NotBefore: pki.Epoch, NotAfter: until,
 		ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth},
 	})
 	if err != nil {
@@ -96,7 +109,11 @@ func (a *Authority) sign(template *x509.Certificate) (*tls.Certificate, error) {
 		return nil, err
 	}
 	template.KeyUsage = x509.KeyUsageDigitalSignature
-	issued, err := a.root.Issue(template, key)
+	issuer := a.root
+	if len(template.Subject.OrganizationalUnit) > 0 {
+		issuer = a.confining
+	}
+	issued, err := issuer.Issue(template, key)
 	if err != nil {
 		return nil, err
 	}
@@ -133,6 +150,7 @@ func (a *Authority) configFor(hello *tls.ClientHelloInfo) (*tls.Config, error) {
 	}
 	clients := x509.NewCertPool()
 	clients.AddCert(a.root.Cert)
+	clients.AddCert(a.confining.Cert)
 	return &tls.Config{
 		MinVersion: tls.VersionTLS12, Certificates: []tls.Certificate{*cert},
 		ClientAuth: tls.RequireAndVerifyClientCert, ClientCAs: clients, SessionTicketsDisabled: true,

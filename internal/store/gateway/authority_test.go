@@ -39,7 +39,7 @@ func TestTheGatewayRenewsItsCertificateAsItRuns(t *testing.T) {
 		if err := errors.Join(issuer.Use(seed), gateway.Use(seed)); err != nil {
 			t.Fatal(err)
 		}
-		ca, cert, key, err := issuer.Issue("client", time.Now().Add(10*serverLifetime))
+		ca, cert, key, err := issuer.Issue("client", nil, time.Now().Add(10*serverLifetime))
 		pair, pairErr := tls.X509KeyPair(cert, key)
 		if err := errors.Join(err, pairErr); err != nil {
 			t.Fatal(err)

@@ -17,38 +17,38 @@ const (
 	prefixEnd = "outside0"
 )
 
-// confine rewrites a request so that it touches only the outside's keys and
-// leases. etcd numbers leases from 1 up; those below 0 are kept for drover.
-func confine(request proto.Message) error {
+// confine rewrites a request so that it touches only the keys and leases in its client's scope.
+func (s *scope) confine(request proto.Message) error {
 	switch r := request.(type) {
 	case *pb.RangeRequest:
-		return confineRange(&r.Key, &r.RangeEnd)
+		return s.confineRange(&r.Key, &r.RangeEnd)
 	case *pb.DeleteRangeRequest:
-		return confineRange(&r.Key, &r.RangeEnd)
+		return s.confineRange(&r.Key, &r.RangeEnd)
 	case *pb.PutRequest:
-		if err := confineLease(r.Lease); err != nil {
+		if err := s.checkLease(r.Lease); err != nil {
 			return err
 		}
-		return confineRange(&r.Key, new([]byte))
+		return s.confineRange(&r.Key, new([]byte))
 	case *pb.TxnRequest:
-		return confineTxn(r)
+		return s.confineTxn(r)
 	case *pb.WatchRequest:
 		if create := r.GetCreateRequest(); create != nil {
 			if len(create.Key) == 0 {
 				create.Key = []byte{0} // as etcd reads it
 			}
-			return confineRange(&create.Key, &create.RangeEnd)
+			s.divertWatch(create)
+			return s.confineRange(&create.Key, &create.RangeEnd)
 		}
 	case *pb.LeaseGrantRequest:
-		if r.ID < 0 {
-			return refusal("negative lease IDs")
-		}
+		return s.nameLease(r)
 	case *pb.LeaseRevokeRequest:
-		return confineLease(r.ID)
+		return s.checkLease(r.ID)
 	case *pb.LeaseKeepAliveRequest:
-		return confineLease(r.ID)
+		s.divertKeepAlive(r)
 	case *pb.LeaseTimeToLiveRequest:
-		return confineLease(r.ID)
+		if r.ID < 0 { // of any other, reveal hides the keys that are not the client's
+			return rpctypes.ErrGRPCLeaseNotFound
+		}
 	case *pb.AlarmRequest:
 		if r.Action != pb.AlarmRequest_GET {
 			return refusal("alarms, except to list them")
@@ -57,9 +57,9 @@ func confine(request proto.Message) error {
 	return nil
 }
 
-func confineTxn(txn *pb.TxnRequest) error {
+func (s *scope) confineTxn(txn *pb.TxnRequest) error {
 	for _, compare := range txn.Compare {
-		if err := confineRange(&compare.Key, &compare.RangeEnd); err != nil {
+		if err := s.confineRange(&compare.Key, &compare.RangeEnd); err != nil {
 			return err
 		}
 	}
@@ -67,13 +67,13 @@ func confineTxn(txn *pb.TxnRequest) error {
 		err := errors.ErrUnsupported
 		switch r := op.Request.(type) {
 		case *pb.RequestOp_RequestRange:
-			err = confine(r.RequestRange)
+			err = s.confine(r.RequestRange)
 		case *pb.RequestOp_RequestPut:
-			err = confine(r.RequestPut)
+			err = s.confine(r.RequestPut)
 		case *pb.RequestOp_RequestDeleteRange:
-			err = confine(r.RequestDeleteRange)
+			err = s.confine(r.RequestDeleteRange)
 		case *pb.RequestOp_RequestTxn:
-			err = confine(r.RequestTxn)
+			err = s.confine(r.RequestTxn)
 		}
 		if err != nil {
 			return err
@@ -82,9 +82,12 @@ func confineTxn(txn *pb.TxnRequest) error {
 	return nil
 }
 
-func confineRange(key, end *[]byte) error {
+func (s *scope) confineRange(key, end *[]byte) error {
 	if len(*key) == 0 {
 		return rpctypes.ErrGRPCEmptyKey
+	}
+	if err := s.checkRange(*key, *end); err != nil {
+		return err
 	}
 	*key = append([]byte(prefix), *key...)
 	if bytes.Equal(*end, []byte{0}) { // every key from here on
@@ -95,41 +98,38 @@ func confineRange(key, end *[]byte) error {
 	return nil
 }
 
-func confineLease(id int64) error {
-	if id < 0 {
-		return rpctypes.ErrGRPCLeaseNotFound
-	}
-	return nil
-}
-
 // reveal rewrites a response into the outside's terms.
-func (g *Gateway) reveal(response proto.Message) {
+func (g *Gateway) reveal(s *scope, response proto.Message) {
 	switch r := response.(type) {
 	case *pb.RangeResponse:
 		strip(r.GetKvs()...)
 	case *pb.RangeStreamResponse:
-		g.reveal(r.RangeResponse)
+		g.reveal(s, r.RangeResponse)
 	case *pb.PutResponse:
 		strip(r.GetPrevKv())
 	case *pb.DeleteRangeResponse:
 		strip(r.GetPrevKvs()...)
 	case *pb.TxnResponse:
 		for _, op := range r.GetResponses() {
-			g.reveal(op.GetResponseRange())
-			g.reveal(op.GetResponsePut())
-			g.reveal(op.GetResponseDeleteRange())
-			g.reveal(op.GetResponseTxn())
+			g.reveal(s, op.GetResponseRange())
+			g.reveal(s, op.GetResponsePut())
+			g.reveal(s, op.GetResponseDeleteRange())
+			g.reveal(s, op.GetResponseTxn())
 		}
 	case *pb.WatchResponse:
+		s.explainWatch(r)
 		for _, event := range r.Events {
 			strip(event.Kv, event.PrevKv)
 		}
+	case *pb.LeaseKeepAliveResponse:
+		s.explainKeepAlive(r)
 	case *pb.LeaseTimeToLiveResponse:
 		for i, key := range r.Keys {
 			r.Keys[i] = bytes.TrimPrefix(key, []byte(prefix))
 		}
+		r.Keys = slices.DeleteFunc(r.Keys, func(key []byte) bool { return !s.prefixes.Cover(key) })
 	case *pb.LeaseLeasesResponse:
-		r.Leases = slices.DeleteFunc(r.Leases, func(lease *pb.LeaseStatus) bool { return lease.ID < 0 })
+		r.Leases = slices.DeleteFunc(r.Leases, func(lease *pb.LeaseStatus) bool { return !s.ownsLease(lease.ID) })
 	case *pb.MemberListResponse:
 		for _, member := range r.Members {
 			url := g.Endpoint(member.PeerURLs[0])

@@ -39,7 +39,7 @@ type Gateway struct {
 // Serve serves clients until the listener closes.
 func (g *Gateway) Serve(ctx context.Context, listener net.Listener) {
 	calls, pages := inbox.New(), inbox.New()
-	server := grpc.NewServer(grpc.UnknownServiceHandler(g.forward),
+	server := grpc.NewServer(grpc.UnknownServiceHandler(g.forward), grpc.Creds(newHandshaken()),
 		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: 5 * time.Second, PermitWithoutStream: true}))
 	defer server.Stop()
 	web := &http.Server{Handler: g.pages(), ReadHeaderTimeout: 10 * time.Second, IdleTimeout: time.Minute,
@@ -75,17 +75,24 @@ func (g *Gateway) forward(_ any, client grpc.ServerStream) error {
 	if !ok {
 		return refusal(method)
 	}
+	own, err := scopeOf(client.Context())
+	if err != nil {
+		return err
+	}
 	ctx, cancel := context.WithCancelCause(client.Context())
 	defer cancel(nil)
 	for _, value := range metadata.ValueFromIncomingContext(ctx, rpctypes.MetadataRequireLeaderKey) {
 		ctx = metadata.AppendToOutgoingContext(ctx, rpctypes.MetadataRequireLeaderKey, value)
+	}
+	if method == pb.KV_Compact_FullMethodName && own.confined() {
+		return g.skipCompaction(ctx, client)
 	}
 	voter, err := g.Upstream.NewStream(ctx, &grpc.StreamDesc{ClientStreams: true, ServerStreams: true}, method)
 	if err != nil {
 		return outcome(ctx, err)
 	}
 	go func() {
-		if err := sendRequests(client, voter, types.request); err != nil {
+		if err := sendRequests(own, client, voter, types.request); err != nil {
 			cancel(err)
 		}
 	}()
@@ -94,14 +101,14 @@ func (g *Gateway) forward(_ any, client grpc.ServerStream) error {
 		if err := voter.RecvMsg(message); err != nil {
 			return outcome(ctx, err)
 		}
-		g.reveal(message)
+		g.reveal(own, message)
 		if err := client.SendMsg(message); err != nil {
 			return err
 		}
 	}
 }
 
-func sendRequests(client grpc.ServerStream, voter grpc.ClientStream, kind proto.Message) error {
+func sendRequests(own *scope, client grpc.ServerStream, voter grpc.ClientStream, kind proto.Message) error {
 	for {
 		message := kind.ProtoReflect().New().Interface()
 		if err := client.RecvMsg(message); errors.Is(err, io.EOF) {
@@ -109,7 +116,7 @@ func sendRequests(client grpc.ServerStream, voter grpc.ClientStream, kind proto.
 		} else if err != nil {
 			return err
 		}
-		if err := confine(message); err != nil {
+		if err := own.confine(message); err != nil {
 			return err
 		}
 		if err := voter.SendMsg(message); errors.Is(err, io.EOF) {
