@@ -12,7 +12,7 @@ func TestTheGatewayHasANewAuthorityBeforeTheNodeSaysItHasCaughtUp(t *testing.T) 
 	a := leading(t)
 	must(a.kv.Put(t.Context(), ringKey, encode(seal.Ring{}.Add(seal.Outside, a.inputs.Load().Keys))))
 	must((&follower{Agent: a, cluster: a.state.Load().Cluster}).read(t.Context()))
-	if _, _, _, err := a.authority.Issue("test", time.Now()); err != nil {
+	if _, _, _, err := a.authority.Issue("test", nil, time.Now()); err != nil {
 		t.Error(err)
 	}
 }
