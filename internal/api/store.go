@@ -4,6 +4,8 @@ import (
 	"errors"
 	"slices"
 	"time"
+
+	"drover/internal/config"
 )
 
 // The roles of a node that runs the store.
@@ -47,6 +49,14 @@ type Lag struct {
 type Upheaval struct {
 	Effects []string `json:"effects"`        // in words
 	Kept    string   `json:"kept,omitempty"` // a snapshot of what was replaced
+	// Needless, if set, says why there is nothing to do.
+	Needless string `json:"needless,omitempty"`
+}
+
+// ImportRequest goes with a stock etcd's snapshot.
+type ImportRequest struct {
+	Prefixes  config.KeyPrefixes // of the keys to take
+	Confirmed bool
 }
 
 // StoreAuthority begins the name of the authority of outside clients.
@@ -58,16 +68,16 @@ type CredentialsRequest struct {
 	Valid  time.Duration `json:"valid"`
 	Revoke bool          `json:"revoke,omitempty"` // all earlier ones
 	// Prefixes confine the client to the keys that begin with one of them.
-	Prefixes []string `json:"prefixes,omitempty"`
+	Prefixes config.KeyPrefixes `json:"prefixes,omitempty"`
 }
 
 // Credentials let an outside client use the store's gateway. They are in PEM.
 type Credentials struct {
-	CA        []byte   `json:"ca"`
-	Cert      []byte   `json:"cert"`
-	Key       []byte   `json:"key"`
-	Endpoints []string `json:"endpoints"`
-	Prefixes  []string `json:"prefixes,omitempty"`
+	CA        []byte             `json:"ca"`
+	Cert      []byte             `json:"cert"`
+	Key       []byte             `json:"key"`
+	Endpoints []string           `json:"endpoints"`
+	Prefixes  config.KeyPrefixes `json:"prefixes,omitempty"`
 }
 
 // Meet fails if the credentials are for more keys than was asked, as those of an earlier release are.

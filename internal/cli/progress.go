@@ -37,6 +37,8 @@ var longCommands = map[string]string{
 	"kube join":      "waiting for the cluster to issue a certificate",
 	"kube leave":     "ending the pods",
 	"store found":    "founding the store",
+	"store import":   "importing the keys",
+	"store export":   "exporting the keys",
 	"store recover":  "recovering the store",
 	"store restore":  "restoring the store",
 	"store snapshot": "saving the store",

@@ -13,13 +13,12 @@ import (
 	"github.com/spf13/cobra"
 
 	"drover/internal/api"
-	"drover/internal/config"
 	"drover/internal/escape"
 )
 
 func newStoreCommand() *cobra.Command {
-	return parent("store", "Found, back up, restore and recover the store", "store needs one of found, snapshot, restore, recover and credentials",
-		newFoundCommand(), newSnapshotCommand(), newRestoreCommand(), newRecoverCommand(), newCredentialsCommand())
+	return parent("store", "Found, back up, restore and recover the store", "store needs one of found, snapshot, restore, recover, import, export and credentials",
+		newFoundCommand(), newSnapshotCommand(), newRestoreCommand(), newRecoverCommand(), newStoreImportCommand(), newStoreExportCommand(), newCredentialsCommand())
 }
 
 func newForgetCommand() *cobra.Command {
@@ -49,6 +48,10 @@ func upheaval(cmd *cobra.Command, done string, call func(args []string, c api.Co
 		result, err := call(args, api.Confirmation{})
 		if err != nil {
 			return err
+		}
+		if result.Needless != "" {
+			say(cmd.OutOrStdout(), "%s", result.Needless)
+			return nil
 		}
 		if *dry {
 			confirm.tell(result.Effects)
@@ -137,33 +140,46 @@ FILE is replaced; any other file only after a question, or with --yes.`,
 		return nil
 	}
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		path := args[0]
 		if *from != "" && !*plain {
 			return usageError{errors.New("--from needs --plain; to have a sealed snapshot twice, copy the file")}
-		} else if path == "-" {
-			return save(cmd.OutOrStdout())
-		} else if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {
-			return fmt.Errorf("%s is not a regular file; name a file, or - for standard output", path)
 		}
-		if hasContent(path) && !isSnapshot(path) {
-			if err := confirm.require(path + " is not a snapshot, and is overwritten."); err != nil {
-				return err
+		mayReplace := func(path string) error {
+			if isSnapshot(path) {
+				return nil
 			}
+			return confirm.require(path + " is not a snapshot, and is overwritten.")
 		}
-		file, err := renameio.NewPendingFile(path, renameio.WithTempDir(filepath.Dir(path)), renameio.WithStaticPermissions(0o600))
-		if err != nil {
-			return fmt.Errorf("cannot write %s: %w", path, err)
-		}
-		defer func() { _ = file.Cleanup() }() // of a temporary file
-		if err := save(file); err != nil {
-			return err
-		} else if err := file.CloseAtomicallyReplace(); err != nil {
-			return err
-		}
-		fmt.Fprintln(cmd.OutOrStdout(), escape.Printable("saved "+path))
-		return nil
+		return saveTo(cmd, args[0], mayReplace, save)
 	}
 	return onNode(cmd)
+}
+
+// saveTo makes a whole file that only its owner can read, or for - writes to standard output.
+func saveTo(cmd *cobra.Command, path string, mayReplace func(path string) error, save func(io.Writer) error) error {
+	if path == "-" {
+		return save(cmd.OutOrStdout())
+	}
+	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {
+		return fmt.Errorf("%s is not a regular file; name a file, or - for standard output", path)
+	}
+	if hasContent(path) {
+		if err := mayReplace(path); err != nil {
+			return err
+		}
+	}
+	file, err := renameio.NewPendingFile(path, renameio.WithTempDir(filepath.Dir(path)), renameio.WithStaticPermissions(0o600))
+	if err != nil {
+		return fmt.Errorf("cannot write %s: %w", path, err)
+	}
+	defer func() { _ = file.Cleanup() }() // of a temporary file
+	if err := save(file); err != nil {
+		return err
+	}
+	if err := file.CloseAtomicallyReplace(); err != nil {
+		return err
+	}
+	fmt.Fprintln(cmd.OutOrStdout(), escape.Printable("saved "+path))
+	return nil
 }
 
 func newCredentialsCommand() *cobra.Command {
@@ -183,16 +199,18 @@ Without it, a client can read and change all that the others store.`,
 	var request api.CredentialsRequest
 	cmd.Flags().StringVar(&request.Name, "name", "client", "the `name` in the certificate")
 	cmd.Flags().BoolVar(&request.Revoke, "revoke-others", false, "make a new authority, which locks out every earlier client")
-	cmd.Flags().StringArrayVar(&request.Prefixes, "prefix", nil, "confine the client to the keys that begin with this `text`; may be repeated")
+	chosen := prefixFlag(cmd, "confine the client to")
 	days := cmd.Flags().Int("days", 3650, "how long the certificate is valid")
 	confirm := yesFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		if *days < 1 || *days > 36500 {
 			return usageError{fmt.Errorf("--days is from 1 to 36500, not %d", *days)}
 		}
-		if err := config.KeyPrefixes(request.Prefixes).Check(); err != nil {
-			return usageError{fmt.Errorf("--prefix: %w", err)}
+		prefixes, err := chosen()
+		if err != nil {
+			return err
 		}
+		request.Prefixes = prefixes
 		request.Valid = time.Duration(*days) * 24 * time.Hour
 		var effects []string
 		if request.Revoke {

@@ -71,6 +71,7 @@ var (
 	StoreRestarted    = event("store-restarted", SeverityWarning, "")
 	StoreRecovered    = event("store-recovered", SeverityNote, "")
 	StoreRestored     = event("store-restored", SeverityNote, "")
+	StoreImported     = event("store-imported", SeverityNote, "")
 	StoreSettled      = event("store-settled", SeverityNote, "")
 	StoreSuperseded   = event("store-superseded", SeverityNote, "")
 	StoreReopened     = event("store-reopened", SeverityGood, "")

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"drover/internal/api"
+	"drover/internal/config"
 	"drover/internal/store/wire"
 )
 
@@ -88,6 +89,20 @@ func (s *Store) Snapshot(ctx context.Context, w io.Writer, plain bool) error {
 // Unseal implements api.Snapshots.
 func (s *Store) Unseal(ctx context.Context, w io.Writer, snapshot io.Reader) error {
 	return s.request(ctx, func(ctx context.Context, c *api.Client) error { return c.Unseal(ctx, w, snapshot) })
+}
+
+// Import implements api.Snapshots.
+func (s *Store) Import(ctx context.Context, snapshot io.Reader, request api.ImportRequest) (result api.Upheaval, err error) {
+	err = s.request(ctx, func(ctx context.Context, c *api.Client) (err error) {
+		result, err = c.Import(ctx, snapshot, request)
+		return err
+	})
+	return result, err
+}
+
+// Export implements api.Snapshots.
+func (s *Store) Export(ctx context.Context, w io.Writer, prefixes config.KeyPrefixes) error {
+	return s.request(ctx, func(ctx context.Context, c *api.Client) error { return c.Export(ctx, w, prefixes) })
 }
 
 func call[Request, Answer any](ctx context.Context, s *Store, route api.Route[Request, Answer], request Request) (answer Answer, err error) {

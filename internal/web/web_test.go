@@ -60,6 +60,7 @@ func TestTheRestOfTheKeeperIsOutOfReach(t *testing.T) {
 	r := newRig(t)
 	admin := r.as("alice")
 	for _, route := range []string{
+		"POST /v1/store/import", "GET /v1/store/export",
 		"POST /v1/upgrade", "GET /v1/store/snapshot", "POST /v1/store/restore", "POST /v1/store/unseal", "POST /v1/store/credentials", "POST /v1/store/recover",
 		"POST /web/logout", "GET /v1/move", "GET /files/..%2fpage.go", "GET /files/",
 	} {

@@ -15,6 +15,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"syscall"
 	"testing"
@@ -95,10 +96,13 @@ func Start(ctx context.Context, host *lab.Host, options Options) (*Cluster, erro
 
 func (c *Cluster) file(name string) string { return filepath.Join(c.Host.Dir(), "kubernetes", name) }
 
+// EtcdDir is etcd's data folder.
+func (c *Cluster) EtcdDir() string { return c.file("etcd") }
+
 // Boot starts all the programs. Start has called it; call it again after Close or
 // a loss of power, and the cluster has its objects back.
 func (c *Cluster) Boot(ctx context.Context) error {
-	err := c.start("etcd", "--data-dir="+c.file("etcd"), "--unsafe-no-fsync", "--heartbeat-interval=10", "--election-timeout=100",
+	err := c.start("etcd", "--data-dir="+c.EtcdDir(), "--unsafe-no-fsync", "--heartbeat-interval=10", "--election-timeout=100",
 		"--listen-client-urls=http://127.0.0.1:2379", "--advertise-client-urls=http://127.0.0.1:2379", "--listen-peer-urls=http://127.0.0.1:2380")
 	if err == nil {
 		err = c.StartAPIServer(ctx)
@@ -123,16 +127,21 @@ func (c *Cluster) start(program string, args ...string) error {
 }
 
 // StartAPIServer undoes StopAPIServer, and waits until the server is ready.
-func (c *Cluster) StartAPIServer(ctx context.Context) (err error) {
-	c.server, err = c.Host.Start(exec.Command("kube-apiserver", append([]string{
-		"--etcd-servers=http://127.0.0.1:2379", "--secure-port=" + strconv.Itoa(int(c.Address.Port())),
+func (c *Cluster) StartAPIServer(ctx context.Context) error {
+	return c.StartAPIServerOn(ctx, "http://127.0.0.1:2379")
+}
+
+// StartAPIServerOn is StartAPIServer with another etcd, and the flags that this needs.
+func (c *Cluster) StartAPIServerOn(ctx context.Context, etcd string, flags ...string) (err error) {
+	c.server, err = c.Host.Start(exec.Command("kube-apiserver", slices.Concat([]string{
+		"--etcd-servers=" + etcd, "--secure-port=" + strconv.Itoa(int(c.Address.Port())),
 		"--advertise-address=" + c.Address.Addr().String(), "--service-cluster-ip-range=10.96.0.0/16",
 		"--tls-cert-file=" + c.file("server.pem"), "--tls-private-key-file=" + c.file("server.pem"),
 		"--token-auth-file=" + c.file("tokens"), "--authorization-mode=RBAC", "--service-account-issuer=https://lab.example",
 		"--service-account-key-file=" + c.file("signer.pem"), "--service-account-signing-key-file=" + c.file("signer.pem"),
 		// Both wait for controllers that may not run.
 		"--disable-admission-plugins=ServiceAccount,TaintNodesByCondition",
-	}, c.options.APIServerFlags...)...))
+	}, flags, c.options.APIServerFlags)...))
 	if err != nil {
 		return err
 	}

@@ -31,13 +31,16 @@ const (
 func (a *Agent) closeGeneration(ctx context.Context) (reopen func()) {
 	a.closing.set(ofInstance[time.Time]{a.state.Load().Instance, time.Now().Add(closeFor)})
 	a.changed.notify()
-	a.changed.within(ctx, closeWithin, func() bool {
-		return !slices.ContainsFunc(a.view().profiles, func(c profile) bool { return c.history().Known() && c.Entries != nil && !c.Held })
-	})
+	a.changed.within(ctx, closeWithin, func() bool { return a.view().held() })
 	return func() {
 		a.closing.set(ofInstance[time.Time]{})
 		a.changed.notify()
 	}
+}
+
+// held reports whether no member that answers confirms writes.
+func (v view) held() bool {
+	return !slices.ContainsFunc(v.profiles, func(c profile) bool { return c.history().Known() && c.Entries != nil && !c.Held })
 }
 
 // nextCluster returns a generation above all that this node's store has, as far

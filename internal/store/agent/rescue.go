@@ -163,11 +163,17 @@ func (a *Agent) keepPresent(ctx context.Context, s *state) (path string, present
 		return "", present, err
 	}
 	defer os.Remove(data.path)
+	path, err = a.keepStaged(data)
+	return path, copyOf(s.Cluster.Token, data.Contents), err
+}
+
+// keepStaged saves a snapshot whose restore undoes what is about to happen.
+func (a *Agent) keepStaged(data staged) (path string, err error) {
 	err = a.keep("before-restore.db", func(kept string) error {
 		path = kept
 		return disk.Replace(kept, a.sealed(data.copyTo))
 	})
-	return path, copyOf(s.Cluster.Token, data.Contents), err
+	return path, err
 }
 
 func soleVoter(cluster founding.Cluster) string {
@@ -198,7 +204,7 @@ func (a *Agent) replace(ctx context.Context, confirmed bool, change func(*state)
 	case !up:
 		return errors.New("the new store has not come up; see `drover status`")
 	case v.own.Origin.Source != source:
-		return errorf("another node founded, restored or recovered the store at the same time, with other data, and all nodes have joined that one; see `drover status`")
+		return errorf("another node founded, restored, recovered or imported into the store at the same time, with other data, and all nodes have joined that one; see `drover status`")
 	case len(v.rivals()) > 0:
 		return errorf("this node has the new store, but %s has another; see `drover status`", v.strangers[0].Name)
 	}
@@ -243,8 +249,11 @@ func (a *Agent) Unseal(_ context.Context, w io.Writer, snapshot io.Reader) error
 	return data.copyTo(w)
 }
 
+// stagingPath names a new file in a folder that each start empties.
+func (a *Agent) stagingPath() string { return filepath.Join(a.dir, "run", "staged-"+random()+".db") }
+
 func (a *Agent) stage(write func(io.Writer) error) (data staged, err error) {
-	data.path = filepath.Join(a.dir, "run", "staged-"+random()+".db")
+	data.path = a.stagingPath()
 	if err := disk.Replace(data.path, write); err != nil {
 		return data, err
 	}
@@ -286,11 +295,15 @@ func describe(contents member.Contents) string {
 
 // snapshot writes a voter's data, or without a quorum this node's.
 func (a *Agent) snapshot(ctx context.Context, w io.Writer) error {
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
 	if !a.view().quorum() {
 		return a.snapshotOwn(ctx, a.state.Load(), w)
 	}
+	return a.snapshotVoter(ctx, w)
+}
+
+func (a *Agent) snapshotVoter(ctx context.Context, w io.Writer) error {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
 	// After a read, the voter has every write that was acknowledged before it.
 	if err := a.retry(ctx, func(ctx context.Context) error {
 		_, err := a.kv.Get(ctx, headKey)

@@ -9,11 +9,13 @@ import (
 	"go.etcd.io/etcd/api/v3/mvccpb"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	"google.golang.org/protobuf/proto"
+
+	"drover/internal/store/member"
 )
 
 // Every outside key is stored under prefix; prefixEnd is the first key after them.
 const (
-	prefix    = "outside/"
+	prefix    = member.OutsidePrefix
 	prefixEnd = "outside0"
 )
 

@@ -94,7 +94,7 @@ func Start(o Options, created func() error) (*Member, error) {
 		MaxLearners:         64, // must be the same on every member, for ever
 
 		QuotaBackendBytes: -1, // see enforceQuota
-		MaxTxnOps:         128, MaxRequestBytes: maxRequest, MaxConcurrentStreams: math.MaxUint32,
+		MaxTxnOps:         128, MaxRequestBytes: MaxRequest, MaxConcurrentStreams: math.MaxUint32,
 		WatchProgressNotifyInterval: 5 * time.Second, // what kube-apiserver is usually given
 		WarningApplyDuration:        time.Second, WarningUnaryRequestDuration: time.Second,
 		AuthToken: "simple", BcryptCost: 10, TokenTTL: 300, Metrics: "basic",

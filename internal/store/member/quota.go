@@ -21,10 +21,10 @@ import (
 // member admits outside clients' writes, before they reach the log.
 
 const (
-	// maxRequest bounds a request, and so a value.
-	maxRequest = 2 << 20
-	// writeOverhead is about what the database needs beside a key and its value.
-	writeOverhead = 256
+	// MaxRequest bounds a request, and so a value.
+	MaxRequest = 2 << 20
+	// WriteOverhead is about what the database needs beside a key and its value.
+	WriteOverhead = 256
 	// maxUnmeasured also bounds how much of the log can be ahead of drover's own writes.
 	maxUnmeasured = 4 << 20
 	// compactRounds are tried while other members' writes add history meanwhile.
@@ -225,14 +225,14 @@ func outsideCost(request any) int64 {
 		if bytes.HasPrefix(r.Key, []byte(OwnPrefix)) {
 			return 0
 		} else if r.IgnoreValue { // stores the present value once more
-			return maxRequest
+			return MaxRequest
 		}
-		return int64(writeOverhead + len(r.Key) + len(r.Value))
+		return int64(WriteOverhead + len(r.Key) + len(r.Value))
 	case *pb.TxnRequest:
 		return max(branchCost(r.Success), branchCost(r.Failure))
 	case *pb.LeaseGrantRequest:
 		if r.ID >= 0 { // the others are drover's
-			return writeOverhead
+			return WriteOverhead
 		}
 	}
 	return 0

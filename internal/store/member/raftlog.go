@@ -29,7 +29,7 @@ func padLog(server *etcdserver.EtcdServer) grpc.UnaryServerInterceptor {
 		if !ok || !isWrite(request) {
 			return handler(ctx, request)
 		}
-		for range min(proto.Size(message), maxRequest) / entrySize {
+		for range min(proto.Size(message), MaxRequest) / entrySize {
 			// etcd puts even this question into the log. It fails only where the write may too.
 			go func() { _, _ = server.Alarm(context.Background(), &pb.AlarmRequest{Action: pb.AlarmRequest_GET}) }()
 		}

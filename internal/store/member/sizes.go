@@ -10,8 +10,12 @@ import (
 	"go.etcd.io/etcd/server/v3/storage/mvcc"
 )
 
-// OwnPrefix begins drover's keys. All others are outside clients'.
-const OwnPrefix = "drover/"
+const (
+	// OwnPrefix begins drover's keys. All others are outside clients'.
+	OwnPrefix = "drover/"
+	// OutsidePrefix is put before each of those.
+	OutsidePrefix = "outside/"
+)
 
 // ownSizes remembers how large drover's values are, so that each is read once.
 type ownSizes struct {
@@ -46,7 +50,7 @@ func (m *Member) OwnSizes(ctx context.Context) (map[string]int64, error) {
 				} else if len(read.KVs) == 0 {
 					continue // it has just been deleted
 				}
-				size = int64(writeOverhead + len(kv.Key) + len(read.KVs[0].Value))
+				size = int64(WriteOverhead + len(kv.Key) + len(read.KVs[0].Value))
 			}
 			sizes[version.key], known[version] = size, size
 			total += size

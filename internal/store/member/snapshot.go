@@ -50,12 +50,18 @@ func Salvage(dir string, w io.Writer) error {
 }
 
 func withChecksum(w io.Writer, data io.WriterTo) error {
-	sum := sha256.New()
-	if _, err := data.WriteTo(io.MultiWriter(w, sum)); err != nil {
-		return err
+	sum, err := Checksum(w, data)
+	if err == nil {
+		_, err = w.Write(sum)
 	}
-	_, err := w.Write(sum.Sum(nil))
 	return err
+}
+
+// Checksum copies a database to w, and returns what follows it in a snapshot.
+func Checksum(w io.Writer, data io.WriterTo) ([]byte, error) {
+	sum := sha256.New()
+	_, err := data.WriteTo(io.MultiWriter(w, sum))
+	return sum.Sum(nil), err
 }
 
 // Contents is what Inspect finds in a snapshot.
@@ -73,7 +79,7 @@ type Version struct {
 
 // Inspect checks a snapshot file and reads the keys with a prefix.
 func Inspect(path, prefix string) (Contents, error) {
-	if err := verify(path); err != nil {
+	if err := Verify(path); err != nil {
 		return Contents{}, err
 	}
 	return inspect(path, prefix)
@@ -82,39 +88,20 @@ func Inspect(path, prefix string) (Contents, error) {
 // InspectFolder is Inspect for the folder of a member that does not run.
 func InspectFolder(dir, prefix string) (Contents, error) { return inspect(Database(dir), prefix) }
 
-func inspect(path, prefix string) (c Contents, err error) {
-	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true)) // a bad page may point outside the file
-	defer func() {
-		if damage := recover(); damage != nil { // how bbolt reports a bad page
-			err = fmt.Errorf("the database is damaged: %v", damage)
-		}
-	}()
-	db, err := bolt.Open(path, 0o400, &bolt.Options{ReadOnly: true, Timeout: time.Second})
-	if err != nil {
-		return c, fmt.Errorf("the database is damaged: %w", err)
-	}
-	defer db.Close()
-	c.Values, c.Live = map[string][]byte{}, map[string]Version{}
-	err = db.View(func(tx *bolt.Tx) error {
-		history := tx.Bucket(schema.Key.Name())
-		if history == nil {
-			return errors.New("it is not a database of etcd")
-		}
-		return history.ForEach(func(revision, record []byte) error {
-			var kv mvccpb.KeyValue
-			if err := proto.Unmarshal(record, &kv); err != nil {
-				return fmt.Errorf("the database is damaged: %w", err)
-			}
-			c.Revision = mvcc.BytesToRev(revision).Main
-			switch key := string(kv.Key); {
+func inspect(path, prefix string) (Contents, error) {
+	c := Contents{Values: map[string][]byte{}, Live: map[string]Version{}}
+	err := View(path, func(tx *bolt.Tx) error {
+		return EachWrite(tx, func(w Write) error {
+			c.Revision = w.At.Main
+			switch key := string(w.Key); {
 			case key == "": // the mark of an earlier restore
-			case mvcc.IsTombstone(revision):
+			case w.Deletes:
 				delete(c.Live, key)
 				delete(c.Values, key)
 			default:
-				c.Live[key] = Version{kv.ModRevision, sha256.Sum256(kv.Value)}
-				if bytes.HasPrefix(kv.Key, []byte(prefix)) {
-					c.Values[key] = kv.Value
+				c.Live[key] = Version{w.ModRevision, sha256.Sum256(w.Value)}
+				if bytes.HasPrefix(w.Key, []byte(prefix)) {
+					c.Values[key] = w.Value
 				}
 			}
 			return nil
@@ -123,7 +110,49 @@ func inspect(path, prefix string) (c Contents, err error) {
 	return c, err
 }
 
-func verify(path string) error {
+// ErrNotEtcd says that a database lacks what every etcd writes.
+var ErrNotEtcd = errors.New("it is not a database of etcd")
+
+// View reads the file of a database, which may be damaged.
+func View(path string, read func(*bolt.Tx) error) (err error) {
+	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true)) // a bad page may point outside the file
+	defer func() {
+		if damage := recover(); damage != nil { // how bbolt reports a bad page
+			err = fmt.Errorf("the database is damaged: %v", damage)
+		}
+	}()
+	db, err := bolt.Open(path, 0o400, &bolt.Options{ReadOnly: true, Timeout: time.Second})
+	if err != nil {
+		return fmt.Errorf("the database is damaged: %w", err)
+	}
+	defer db.Close()
+	return db.View(read)
+}
+
+// Write is an entry in a database's history.
+type Write struct {
+	*mvccpb.KeyValue
+	At      mvcc.Revision
+	Deletes bool
+}
+
+// EachWrite visits a database's history, oldest first.
+func EachWrite(tx *bolt.Tx, visit func(Write) error) error {
+	history := tx.Bucket(schema.Key.Name())
+	if history == nil {
+		return ErrNotEtcd
+	}
+	return history.ForEach(func(revision, record []byte) error {
+		kv := new(mvccpb.KeyValue)
+		if err := proto.Unmarshal(record, kv); err != nil {
+			return fmt.Errorf("the database is damaged: %w", err)
+		}
+		return visit(Write{KeyValue: kv, At: mvcc.BytesToRev(revision), Deletes: mvcc.IsTombstone(revision)})
+	})
+}
+
+// Verify checks the checksum of a snapshot file.
+func Verify(path string) error {
 	file, err := os.Open(path)
 	if err != nil {
 		return err
