@@ -32,6 +32,7 @@ func trials() []trial {
 		{"idle", "memory and processor time of an idle node of three", 1, idle},
 		{"slow-disk", "the leader's disk, then every disk, stalls for ten seconds; needs root and loop devices", 1, slowDisk},
 		{"kube", "kube-apiserver, which must be in PATH, uses the store while its leader dies", 1, kube},
+		{"import", "100,000 keys of 5 kB are imported into three nodes under writes, and exported", 1, largeImport},
 	}
 }
 

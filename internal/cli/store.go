@@ -63,7 +63,7 @@ func upheaval(cmd *cobra.Command, done string, call func(args []string, c api.Co
 			return err
 		}
 		if result.Kept != "" {
-			done += "; what it replaced is kept in " + result.Kept
+			done += "; the earlier data is kept in " + result.Kept
 		}
 		say(cmd.OutOrStdout(), "%s", done)
 		return nil

@@ -266,7 +266,7 @@ func (a *Agent) stage(write func(io.Writer) error) (data staged, err error) {
 // readable checks that this node could run the config in a snapshot.
 func (a *Agent) readable(contents member.Contents) error {
 	if contents.Values[headKey] == nil {
-		return errorf("it has no config revision, so it is not a snapshot of a drover cluster")
+		return errorf("it has no config revision, so it is not a snapshot of a drover cluster; `drover store import` takes one of etcd's")
 	}
 	head, err := decode[api.Revision](headKey, contents.Values[headKey])
 	if err != nil {
