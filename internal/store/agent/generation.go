@@ -71,8 +71,13 @@ func (a *Agent) beginGeneration(ctx context.Context, cluster founding.Cluster, o
 	}
 	fresh := a.freshState(cluster)
 	fresh.Founder, fresh.Started, fresh.Origin = true, true, origin
-	if err := member.Restore(a.log, data.path, a.dataDir(fresh.Instance), fresh.Instance, cluster.Token, highest-data.Revision+revisionBump); err != nil {
-		return errors.Join(fmt.Errorf("nothing was changed: %w", err), os.RemoveAll(a.dataDir(fresh.Instance)))
+	unfinished := a.stagingPath() // so that a crash leaves nothing
+	err := member.Restore(a.log, data.path, unfinished, fresh.Instance, cluster.Token, highest-data.Revision+revisionBump)
+	if err == nil {
+		err = os.Rename(unfinished, a.dataDir(fresh.Instance))
+	}
+	if err != nil {
+		return errors.Join(fmt.Errorf("nothing was changed: %w", err), os.RemoveAll(unfinished))
 	}
 	return a.moveOn(ctx, fresh)
 }

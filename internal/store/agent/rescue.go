@@ -249,7 +249,7 @@ func (a *Agent) Unseal(_ context.Context, w io.Writer, snapshot io.Reader) error
 	return data.copyTo(w)
 }
 
-// stagingPath names a new file in a folder that each start empties.
+// stagingPath is a new name in a folder that each start empties.
 func (a *Agent) stagingPath() string { return filepath.Join(a.dir, "run", "staged-"+random()+".db") }
 
 func (a *Agent) stage(write func(io.Writer) error) (data staged, err error) {
