@@ -17,8 +17,8 @@ import (
 )
 
 func newStoreCommand() *cobra.Command {
-	return parent("store", "Found, back up, restore and recover the store", "store needs one of found, snapshot, restore, recover and credentials",
-		newFoundCommand(), newSnapshotCommand(), newRestoreCommand(), newRecoverCommand(), newCredentialsCommand())
+	return parent("store", "Found, back up, restore and recover the store", "store needs one of found, snapshot, restore, recover, import, export and credentials",
+		newFoundCommand(), newSnapshotCommand(), newRestoreCommand(), newRecoverCommand(), newStoreImportCommand(), newStoreExportCommand(), newCredentialsCommand())
 }
 
 func newForgetCommand() *cobra.Command {
@@ -49,6 +49,10 @@ func upheaval(cmd *cobra.Command, done string, call func(args []string, c api.Co
 		if err != nil {
 			return err
 		}
+		if result.Needless != "" {
+			say(cmd.OutOrStdout(), "%s", result.Needless)
+			return nil
+		}
 		if *dry {
 			confirm.tell(result.Effects)
 			return nil
@@ -59,7 +63,7 @@ func upheaval(cmd *cobra.Command, done string, call func(args []string, c api.Co
 			return err
 		}
 		if result.Kept != "" {
-			done += "; what it replaced is kept in " + result.Kept
+			done += "; the earlier data is kept in " + result.Kept
 		}
 		say(cmd.OutOrStdout(), "%s", done)
 		return nil
@@ -136,33 +140,46 @@ FILE is replaced; any other file only after a question, or with --yes.`,
 		return nil
 	}
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		path := args[0]
 		if *from != "" && !*plain {
 			return usageError{errors.New("--from needs --plain; to have a sealed snapshot twice, copy the file")}
-		} else if path == "-" {
-			return save(cmd.OutOrStdout())
-		} else if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {
-			return fmt.Errorf("%s is not a regular file; name a file, or - for standard output", path)
 		}
-		if hasContent(path) && !isSnapshot(path) {
-			if err := confirm.require(path + " is not a snapshot, and is overwritten."); err != nil {
-				return err
+		mayReplace := func(path string) error {
+			if isSnapshot(path) {
+				return nil
 			}
+			return confirm.require(path + " is not a snapshot, and is overwritten.")
 		}
-		file, err := renameio.NewPendingFile(path, renameio.WithTempDir(filepath.Dir(path)), renameio.WithStaticPermissions(0o600))
-		if err != nil {
-			return fmt.Errorf("cannot write %s: %w", path, err)
-		}
-		defer func() { _ = file.Cleanup() }() // of a temporary file
-		if err := save(file); err != nil {
-			return err
-		} else if err := file.CloseAtomicallyReplace(); err != nil {
-			return err
-		}
-		fmt.Fprintln(cmd.OutOrStdout(), escape.Printable("saved "+path))
-		return nil
+		return saveTo(cmd, args[0], mayReplace, save)
 	}
 	return onNode(cmd)
+}
+
+// saveTo makes a whole file that only its owner can read, or for - writes to standard output.
+func saveTo(cmd *cobra.Command, path string, mayReplace func(path string) error, save func(io.Writer) error) error {
+	if path == "-" {
+		return save(cmd.OutOrStdout())
+	}
+	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {
+		return fmt.Errorf("%s is not a regular file; name a file, or - for standard output", path)
+	}
+	if hasContent(path) {
+		if err := mayReplace(path); err != nil {
+			return err
+		}
+	}
+	file, err := renameio.NewPendingFile(path, renameio.WithTempDir(filepath.Dir(path)), renameio.WithStaticPermissions(0o600))
+	if err != nil {
+		return fmt.Errorf("cannot write %s: %w", path, err)
+	}
+	defer func() { _ = file.Cleanup() }() // of a temporary file
+	if err := save(file); err != nil {
+		return err
+	}
+	if err := file.CloseAtomicallyReplace(); err != nil {
+		return err
+	}
+	fmt.Fprintln(cmd.OutOrStdout(), escape.Printable("saved "+path))
+	return nil
 }
 
 func newCredentialsCommand() *cobra.Command {
@@ -170,21 +187,30 @@ func newCredentialsCommand() *cobra.Command {
 		Use:   "credentials DIR",
 		Short: "Let an outside client, such as kube-apiserver, use the store",
 		Long: `Write ca.crt, client.crt and client.key into DIR, and print the endpoints at
-which they work. Outside clients share one key space, apart from drover's own.`,
-		Example: `  drover store credentials /etc/kubernetes/pki/etcd
-  cd /etc/kubernetes/pki/etcd
-  etcdctl --endpoints https://127.0.0.1:7644 --cacert ca.crt --cert client.crt --key client.key put a b`,
+which they work. Outside clients share one key space, apart from drover's own.
+With --prefix a client has only the keys that begin so, and only its own leases.
+Without it, a client can read and change all that the others store.`,
+		Example: `  drover store credentials /etc/kubernetes/pki/store --prefix /registry/ --prefix compact_rev_key
+  drover store credentials /etc/app/etcd --prefix /app/
+  cd /etc/app/etcd
+  etcdctl --endpoints https://127.0.0.1:7644 --cacert ca.crt --cert client.crt --key client.key put /app/a b`,
 		Args: cobra.ExactArgs(1),
 	}
 	var request api.CredentialsRequest
 	cmd.Flags().StringVar(&request.Name, "name", "client", "the `name` in the certificate")
 	cmd.Flags().BoolVar(&request.Revoke, "revoke-others", false, "make a new authority, which locks out every earlier client")
+	chosen := prefixFlag(cmd, "confine the client to")
 	days := cmd.Flags().Int("days", 3650, "how long the certificate is valid")
 	confirm := yesFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		if *days < 1 || *days > 36500 {
 			return usageError{fmt.Errorf("--days is from 1 to 36500, not %d", *days)}
 		}
+		prefixes, err := chosen()
+		if err != nil {
+			return err
+		}
+		request.Prefixes = prefixes
 		request.Valid = time.Duration(*days) * 24 * time.Hour
 		var effects []string
 		if request.Revoke {
@@ -203,11 +229,17 @@ which they work. Outside clients share one key space, apart from drover's own.`,
 		if err != nil {
 			return err
 		}
+		if err := issued.Meet(request); err != nil {
+			return err
+		}
 		write := func(name string, data []byte, mode os.FileMode) error {
 			return renameio.WriteFile(filepath.Join(args[0], name), data, mode, renameio.WithTempDir(args[0]), renameio.WithStaticPermissions(mode))
 		}
 		if err := errors.Join(write("ca.crt", issued.CA, 0o644), write("client.crt", issued.Cert, 0o644), write("client.key", issued.Key, 0o600)); err != nil {
 			return err
+		}
+		if len(request.Prefixes) == 0 {
+			say(cmd.ErrOrStderr(), "This client can read and change the keys of every other; --prefix confines one to its own.")
 		}
 		fmt.Fprintln(cmd.ErrOrStderr(), escape.Printable("Wrote ca.crt, client.crt and client.key into "+args[0]+". They work at these endpoints, the first on any node:"))
 		fmt.Fprintln(cmd.OutOrStdout(), strings.Join(issued.Endpoints, "\n"))

@@ -31,13 +31,16 @@ const (
 func (a *Agent) closeGeneration(ctx context.Context) (reopen func()) {
 	a.closing.set(ofInstance[time.Time]{a.state.Load().Instance, time.Now().Add(closeFor)})
 	a.changed.notify()
-	a.changed.within(ctx, closeWithin, func() bool {
-		return !slices.ContainsFunc(a.view().profiles, func(c profile) bool { return c.history().Known() && c.Entries != nil && !c.Held })
-	})
+	a.changed.within(ctx, closeWithin, func() bool { return a.view().held() })
 	return func() {
 		a.closing.set(ofInstance[time.Time]{})
 		a.changed.notify()
 	}
+}
+
+// held reports whether no member that answers confirms writes.
+func (v view) held() bool {
+	return !slices.ContainsFunc(v.profiles, func(c profile) bool { return c.history().Known() && c.Entries != nil && !c.Held })
 }
 
 // nextCluster returns a generation above all that this node's store has, as far
@@ -68,8 +71,13 @@ func (a *Agent) beginGeneration(ctx context.Context, cluster founding.Cluster, o
 	}
 	fresh := a.freshState(cluster)
 	fresh.Founder, fresh.Started, fresh.Origin = true, true, origin
-	if err := member.Restore(a.log, data.path, a.dataDir(fresh.Instance), fresh.Instance, cluster.Token, highest-data.Revision+revisionBump); err != nil {
-		return errors.Join(fmt.Errorf("nothing was changed: %w", err), os.RemoveAll(a.dataDir(fresh.Instance)))
+	unfinished := a.stagingPath() // so that a crash leaves nothing
+	err := member.Restore(a.log, data.path, unfinished, fresh.Instance, cluster.Token, highest-data.Revision+revisionBump)
+	if err == nil {
+		err = os.Rename(unfinished, a.dataDir(fresh.Instance))
+	}
+	if err != nil {
+		return errors.Join(fmt.Errorf("nothing was changed: %w", err), os.RemoveAll(unfinished))
 	}
 	return a.moveOn(ctx, fresh)
 }
