@@ -10,6 +10,7 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"net/netip"
 	"path/filepath"
 	"slices"
 	"sync"
@@ -146,9 +147,12 @@ func (c *Control) inputs() wire.Inputs {
 		Self: node(c.opts.Mesh.Self()), Disputed: c.opts.Mesh.HasClone(),
 		Running: running, Drained: c.drained,
 	}
+	var addrs []netip.Addr
 	for _, member := range c.opts.Mesh.Members() {
 		inputs.Nodes = append(inputs.Nodes, node(member))
+		addrs = append(addrs, member.Addr)
 	}
+	inputs.GatewayFronts = cfg.GatewayFronts(addrs)
 	keys := c.opts.Keys.DeriveAll("store")
 	if name := origin.FormerName(); name != "" { // keys derive from the name too, so a new name is a rotation
 		if former, err := mesh.DeriveKeys(name, origin.Secrets...); err == nil {

@@ -94,6 +94,7 @@ func (a *Agent) serveGateway(ctx context.Context) {
 			Endpoint: func(peerURL string) string { return a.endpoint(a.node(member.InstanceOf(peerURL).Node()).Addr) },
 			Quorum:   func() bool { return a.view().quorum() },
 		}
+		go a.changed.repeat(ctx, time.Minute, func() { a.authority.SetFronts(a.inputs.Load().GatewayFronts) })
 		g.Serve(ctx, listener)
 	}
 }

@@ -11,6 +11,8 @@ import (
 	"errors"
 	"math/big"
 	"net"
+	"net/netip"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -35,6 +37,7 @@ type Authority struct {
 	root    pki.Identity
 	servers map[serverName]*tls.Certificate
 	conns   map[*trackedConn]bool
+	fronts  []netip.Addr
 }
 
 // serverName is how a client addressed the gateway.
@@ -103,6 +106,17 @@ func (a *Authority) sign(template *x509.Certificate) (*tls.Certificate, error) {
 	return issued.TLS(), nil
 }
 
+// SetFronts says at which IPs balancers lead to the gateway. A client that comes
+// that way does not show which it used, so every certificate names them all.
+func (a *Authority) SetFronts(fronts []netip.Addr) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if !slices.Equal(fronts, a.fronts) {
+		a.fronts = fronts
+		clear(a.servers)
+	}
+}
+
 func (a *Authority) secure(conn net.Conn) *tls.Conn {
 	return tls.Server(conn, &tls.Config{GetConfigForClient: a.configFor})
 }
@@ -122,6 +136,9 @@ func (a *Authority) configFor(hello *tls.ClientHelloInfo) (*tls.Config, error) {
 		}
 		ip, _, _ = strings.Cut(ip, "%") // a zone is no part of a certificate
 		pki.AddHosts(template, "localhost", "127.0.0.1", "::1", ip, name.host)
+		for _, front := range a.fronts {
+			template.IPAddresses = append(template.IPAddresses, front.AsSlice())
+		}
 		var err error
 		if cert, err = a.sign(template); err != nil {
 			return nil, err
@@ -152,6 +169,11 @@ func (a *Authority) track(conn net.Conn) net.Conn {
 	tracked := &trackedConn{conn, a}
 	a.conns[tracked] = true
 	return tracked
+}
+
+// ConnectionState is where net/http finds the client's certificate.
+func (c *trackedConn) ConnectionState() tls.ConnectionState {
+	return c.Conn.(*tls.Conn).ConnectionState()
 }
 
 func (c *trackedConn) Close() error {

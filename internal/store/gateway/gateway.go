@@ -47,12 +47,15 @@ func (g *Gateway) Serve(ctx context.Context, listener net.Listener) {
 	defer web.Close()
 	go func() { _ = server.Serve(calls) }()
 	go func() { _ = web.Serve(pages) }()
-	transport.Split(ctx, listener, g.Authority.secure, pages.Put, func(conn net.Conn) { calls.Put(g.Authority.track(conn)) })
+	transport.Split(ctx, listener, g.Authority.secure,
+		func(conn net.Conn) { pages.Put(g.Authority.track(conn)) },
+		func(conn net.Conn) { calls.Put(g.Authority.track(conn)) })
 }
 
-// pages are what installers and probes ask of an etcd over plain HTTPS.
+// pages are what clients, installers and probes ask of an etcd over plain HTTPS.
 func (g *Gateway) pages() http.Handler {
 	mux := http.NewServeMux()
+	mux.Handle("/v3/", g.jsonAPI())
 	mux.HandleFunc("GET /version", func(w http.ResponseWriter, _ *http.Request) {
 		w.Header().Set("Content-Type", "application/json")
 		fmt.Fprintf(w, `{"etcdserver":%q,"etcdcluster":%q}`, version.Version, version.Cluster(version.Version)+".0")

@@ -55,6 +55,8 @@ type Inputs struct {
 	Disputed bool
 	// GatewayAddr narrows the gateway to one address.
 	GatewayAddr netip.Addr
+	// GatewayFronts are the IPs at which balancers lead to the gateways.
+	GatewayFronts []netip.Addr
 
 	// The supervisor fills these in.
 	Crashes   int // in a row

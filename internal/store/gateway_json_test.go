@@ -1,0 +1,149 @@
+package store_test
+
+import (
+	"bytes"
+	"crypto/tls"
+	"encoding/json"
+	"net/http"
+	"net/netip"
+	"strings"
+	"testing"
+
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/protobuf/encoding/protojson"
+	"google.golang.org/protobuf/proto"
+
+	"drover/internal/store/wire"
+)
+
+// jsonClient speaks etcd's JSON API over HTTP/1.1, as Patroni does.
+type jsonClient struct {
+	t    *testing.T
+	http *http.Client
+	base string
+}
+
+func (n *node) jsonClient(t *testing.T, config *tls.Config) jsonClient {
+	transport := &http.Transport{TLSClientConfig: config.Clone()}
+	t.Cleanup(transport.CloseIdleConnections)
+	return jsonClient{t, &http.Client{Transport: transport}, "https://" + n.address(17644) + "/v3"}
+}
+
+func (c jsonClient) post(path string, body []byte) *json.Decoder {
+	response := must(c.http.Post(c.base+path, "application/json", bytes.NewReader(body))) //nolint:bodyclose // with the test
+	c.t.Cleanup(func() { response.Body.Close() })
+	return json.NewDecoder(response.Body)
+}
+
+func (c jsonClient) open(path string, request proto.Message) *json.Decoder {
+	return c.post(path, must(protojson.Marshal(request)))
+}
+
+func decode[T any](t *testing.T, from *json.Decoder) (value T) {
+	t.Helper()
+	if err := from.Decode(&value); err != nil {
+		t.Fatal(err)
+	}
+	return value
+}
+
+func (c jsonClient) parse(text json.RawMessage, response proto.Message) {
+	c.t.Helper()
+	if err := protojson.Unmarshal(text, response); err != nil {
+		c.t.Fatalf("%s: %v", text, err)
+	}
+}
+
+func (c jsonClient) call(path string, request, response proto.Message) {
+	c.t.Helper()
+	c.parse(decode[json.RawMessage](c.t, c.open(path, request)), response)
+}
+
+func (c jsonClient) next(stream *json.Decoder, response proto.Message) {
+	c.t.Helper()
+	c.parse(decode[struct{ Result json.RawMessage }](c.t, stream).Result, response)
+}
+
+// jsonError has the fields that clients of etcd 3.5 read.
+type jsonError struct {
+	Error string
+	Code  codes.Code
+}
+
+func TestJSONClientsWatchAndHoldLeasesInTheOutsideKeySpace(t *testing.T) {
+	nodes := newNodes(t, 2, settings())
+	must(nodes[0].Put(t.Context(), wire.Record{Key: "k", Value: []byte("1")}))
+	c, everything := nodes[1].jsonClient(t, nodes[0].credentials(t, false)), []byte{0}
+
+	var all pb.RangeResponse
+	c.call("/kv/range", &pb.RangeRequest{Key: everything, RangeEnd: everything}, &all)
+	if all.Count != 0 {
+		t.Fatalf("a new client sees %v", all.Kvs)
+	}
+	var seen pb.WatchResponse
+	watch := c.open("/watch", &pb.WatchRequest{RequestUnion: &pb.WatchRequest_CreateRequest{
+		CreateRequest: &pb.WatchCreateRequest{Key: everything, RangeEnd: everything},
+	}})
+	c.next(watch, &seen)
+	var lease pb.LeaseGrantResponse
+	c.call("/lease/grant", &pb.LeaseGrantRequest{TTL: 600}, &lease)
+	c.call("/kv/put", &pb.PutRequest{Key: []byte("leader"), Lease: lease.ID}, &pb.PutResponse{})
+	c.next(watch, &seen)
+	if len(seen.Events) != 1 || string(seen.Events[0].Kv.Key) != "leader" {
+		t.Errorf("the watch sees %v", &seen)
+	}
+	var renewed pb.LeaseKeepAliveResponse
+	renewal := c.open("/lease/keepalive", &pb.LeaseKeepAliveRequest{ID: lease.ID})
+	c.next(renewal, &renewed)
+	if renewed.TTL != 600 || renewal.More() {
+		t.Errorf("the renewal gives %v, or does not end", &renewed)
+	}
+	var members pb.MemberListResponse
+	c.call("/cluster/member/list", &pb.MemberListRequest{}, &members)
+	if len(members.Members) != 2 || !strings.HasSuffix(members.Members[0].ClientURLs[0], ":17644") {
+		t.Errorf("the members are %v", &members)
+	}
+
+	for _, bad := range []struct {
+		path, body string
+		want       codes.Code
+		says       string
+	}{
+		{"/kv/put", `{"key": "aw==", "lease": 7}`, codes.NotFound, "etcdserver: requested lease not found"},
+		{"/kv/put", `{"key": `, codes.InvalidArgument, "unexpected EOF"},
+		{"/kv/put", strings.Repeat(" ", 4<<20+1), codes.InvalidArgument, "at most 4 MiB"},
+		{"/cluster/member/remove", `{"ID": 1}`, codes.PermissionDenied, "may not use"},
+		{"/auth/enable", `{}`, codes.PermissionDenied, "may not use"},
+	} {
+		got := decode[jsonError](t, c.post(bad.path, []byte(bad.body)))
+		if got.Code != bad.want || !strings.Contains(got.Error, bad.says) {
+			t.Errorf("%s answers %+v, want %v and %q", bad.path, got, bad.want, bad.says)
+		}
+	}
+	type streamError struct {
+		Error struct {
+			Code codes.Code `json:"grpc_code"`
+		}
+	}
+	if got := decode[streamError](t, c.post("/maintenance/snapshot", nil)); got.Error.Code != codes.PermissionDenied {
+		t.Errorf("a snapshot is answered with %+v", got)
+	}
+
+	nodes[0].credentials(t, true)
+	if err := watch.Decode(new(json.RawMessage)); err == nil {
+		t.Error("a watch outlasts its credentials")
+	}
+}
+
+func TestTheGatewaysCertificateNamesItsBalancers(t *testing.T) {
+	n := newNodes(t, 1, settings())[0]
+	credentials := n.credentials(t, false)
+	credentials.ServerName = "192.0.2.100"
+	verifies := func(wire.Report) bool { return second(fetch(credentials, n.address(17644), "/version")) == nil }
+	if verifies(n.Report()) {
+		t.Fatal("it names an IP at which no balancer listens")
+	}
+	n.change(func(w *wire.Inputs) { w.GatewayFronts = []netip.Addr{netip.MustParseAddr("192.0.2.100")} })
+	n.await(t, "a certificate for the balancer's IP", verifies)
+}
