@@ -213,7 +213,7 @@ func serverStatus(b api.BackendStats) string {
 	switch {
 	case b.Admin == api.AdminMaint || b.Removed:
 		return "MAINT"
-	case b.Health == "not-ready" || b.Health == "unreachable" || b.Ejected:
+	case b.Health == "not-ready" || b.Health == "other-role" || b.Health == "unreachable" || b.Ejected:
 		return "DOWN"
 	case b.Admin == api.AdminDrain:
 		return "DRAIN"
@@ -239,6 +239,8 @@ func checkStatus(b api.BackendStats) string {
 		return "L4TOUT"
 	case b.Health == "unreachable":
 		return "L4CON"
+	case b.Health == "other-role":
+		return "L7STS"
 	case b.Health != "not-ready":
 		return "INI"
 	case layer == "PROC":

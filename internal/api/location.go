@@ -13,6 +13,9 @@ type Location struct {
 	// Ready is false for a replica that is planned, failing or leaving. It gets
 	// no new connection, and keeps those it has and its own DNS name.
 	Ready bool `json:"ready"`
+	// Unheard marks a replica that was ready when its node was last heard. It may
+	// have outlived its keeper.
+	Unheard bool `json:"unheard,omitempty"`
 	// Canary marks a replica of a version on trial. It is the percentage, from 1 to 99,
 	// of the service's traffic that those replicas take together.
 	Canary int `json:"canary,omitempty"`

@@ -50,6 +50,7 @@ func (b *balancer) update(found discovery.Found) {
 
 var backendEvents = map[health.State]notice.Kind{
 	health.Up: notice.BackendUp, health.NotReady: notice.BackendNotReady, health.Unreachable: notice.BackendUnreachable,
+	health.OtherRole: notice.BackendOtherRole,
 }
 
 func (b *balancer) checked(change pool.Change) {
@@ -57,7 +58,7 @@ func (b *balancer) checked(change pool.Change) {
 	if now.State == health.Unreachable && change.Member.Host != "" {
 		b.set.names.Doubt(change.Member.Host)
 	}
-	if expected := was.State == "" && now.State == health.Up; !expected && was.State != now.State {
+	if expected := was.State == "" && (now.State == health.Up || now.State == health.OtherRole); !expected && was.State != now.State {
 		message := fmt.Sprintf("backend %s is %s", describe(change.Member), now.State)
 		if now.Reason != "" {
 			message += ": " + now.Reason

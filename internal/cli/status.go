@@ -133,10 +133,14 @@ func addressRows(addresses []api.Address, now time.Time) (rows [][]string, notes
 func balancerRows(balancers []api.Balancer, now time.Time) (rows [][]string, notes []string) {
 	rows = [][]string{{"BALANCER", "LISTEN", "ON", "BACKENDS", "CONNECTIONS"}}
 	for _, b := range balancers {
-		up := 0
+		up, otherRole := 0, 0
 		for _, backend := range b.Backends {
-			if backend.State == "up" {
+			switch backend.State {
+			case "up":
 				up++
+				continue
+			case "other-role":
+				otherRole++
 				continue
 			}
 			note := fmt.Sprintf("%s: %s is %s", b.Name, backend.Name, backend.State)
@@ -148,7 +152,11 @@ func balancerRows(balancers []api.Balancer, now time.Time) (rows [][]string, not
 			}
 			notes = append(notes, note)
 		}
-		rows = append(rows, []string{b.Name, strings.Join(b.Listen, " "), b.Node, fmt.Sprintf("%d of %d up", up, len(b.Backends)), strconv.Itoa(b.Connections)})
+		backends := fmt.Sprintf("%d of %d up", up, len(b.Backends))
+		if otherRole > 0 {
+			backends = fmt.Sprintf("%d of %d up, %d in another role", up, len(b.Backends)-otherRole, otherRole)
+		}
+		rows = append(rows, []string{b.Name, strings.Join(b.Listen, " "), b.Node, backends, strconv.Itoa(b.Connections)})
 	}
 	return rows, notes
 }

@@ -45,6 +45,9 @@ type Check struct {
 	Steps    []Step        // tcp, tls and udp
 	Question string        // dns: a name that must be found; empty: any answer passes
 	User     string        // mysql
+	// OtherRole is a second path, for http and https. A backend that says no to Path
+	// and passes this one gets no client, and is not at fault.
+	OtherRole string `json:",omitempty"`
 
 	SendProxy ProxyVersion // of the header that begins each connection; empty: none
 

@@ -18,6 +18,7 @@ type checkFields struct {
 	Check
 	target value // of the key that gave the kind
 	portAt value
+	roleAt value
 	sound  bool // no key was unknown or mistaken
 }
 
@@ -62,6 +63,7 @@ func (v value) checkFields(want string) checkFields {
 	c.readNodeCert(only(f.get("node_cert"), "https"), only(f.get("node_key"), "https"))
 	c.Token = only(f.get("token_file"), "http", "https").token()
 	c.expectations(f, only)
+	c.roleAt = only(f.get("other_role"), "http", "https")
 	c.Interval = f.get("interval").duration(c.Interval, 10*time.Millisecond, time.Hour)
 	c.Timeout = f.get("timeout").duration(c.Timeout, 10*time.Millisecond, time.Hour)
 	c.Rise = f.get("rise").integer(c.Rise, 1, 100)
@@ -124,12 +126,8 @@ func (v value) backendCheck() Check {
 	case c.Kind == CheckMySQL:
 		c.readUser()
 	case c.Kind == CheckHTTP || c.Kind == CheckHTTPS:
-		const want = "a path such as /healthz"
-		if text, ok := t.scalar(want); ok && !strings.HasPrefix(text, "/") {
-			t.errorf("expected %s, not %s; the check goes to each backend, and `port` and `host` set the rest", want, escape.Quote(text))
-		} else if ok {
-			c.Path = t.requestPath(text)
-		}
+		c.Path = t.backendPath()
+		c.OtherRole = c.roleAt.backendPath()
 	case !t.given(), t.is(nullNode), t.isWord("true"), t.isWord("yes"), t.isWord("on"), t.is(mapNode) && len(t.node.entries) == 0:
 	case t.is(scalarNode) && isDigits(t.node.text):
 		c.setPort(t.port())
@@ -140,12 +138,27 @@ func (v value) backendCheck() Check {
 	return c.Check
 }
 
+// backendPath reads the path that a check asks of each backend.
+func (v value) backendPath() string {
+	const want = "a path such as /healthz"
+	text, ok := v.scalar(want)
+	if !ok {
+		return ""
+	}
+	if !strings.HasPrefix(text, "/") {
+		v.errorf("expected %s, not %s; the check goes to each backend, and `port` and `host` set the rest", want, escape.Quote(text))
+		return ""
+	}
+	return v.requestPath(text)
+}
+
 // addressCheck reads a check that each node runs to learn if it may hold a.
 func (v value) addressCheck(a Address) *Check {
 	if !v.given() {
 		return nil
 	}
 	c := v.checkFields(`a map such as {http: "http://127.0.0.1:8080/healthz"}`)
+	c.roleAt.only(false, "applies only to a balancer's check")
 	name, ok := "", false
 	switch {
 	case !c.target.given():

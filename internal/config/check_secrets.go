@@ -40,10 +40,11 @@ func (c Check) Guarded() (guarded Check, withheld string) {
 	if i := slices.IndexFunc(c.Steps, Step.logsIn); i >= 0 {
 		c.Steps, withheld = c.Steps[:i], "the login in its steps"
 	}
-	if path, query, ok := strings.Cut(c.Path, "?"); ok {
+	for _, target := range []*string{&c.Path, &c.OtherRole} {
+		path, query, ok := strings.Cut(*target, "?")
 		parameters := strings.Split(query, "&")
-		if slices.ContainsFunc(parameters, holdsCredential) {
-			c.Path = path + "?" + strings.Join(slices.DeleteFunc(parameters, holdsCredential), "&")
+		if ok && slices.ContainsFunc(parameters, holdsCredential) {
+			*target = path + "?" + strings.Join(slices.DeleteFunc(parameters, holdsCredential), "&")
 			withheld = "the credential in its query"
 		}
 	}

@@ -321,6 +321,9 @@ func (v value) serviceCheck(p Program) (*Check, string) {
 	}
 	before := v.d.errs.count
 	check := v.backendCheck()
+	if check.OtherRole != "" {
+		v.errorf("other_role applies only to a balancer's check; a replica's must pass in every role")
+	}
 	if len(check.Command) > 0 {
 		check.Command[0] = cmp.Or(v.checkProgram(), check.Command[0])
 	}

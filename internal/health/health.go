@@ -22,6 +22,8 @@ const (
 	// NotReady is a target that takes the connection and then says no, or
 	// nothing. A command that fails is also NotReady.
 	NotReady State = "not-ready"
+	// OtherRole is a target that says no, and passes the check's OtherRole.
+	OtherRole State = "other-role"
 	// Unreachable is a target that cannot be connected to.
 	Unreachable State = "unreachable"
 )
@@ -47,7 +49,7 @@ type Result struct {
 }
 
 // SaysNo reports whether the target has answered, and not with a yes.
-func (r Result) SaysNo() bool { return r.State == NotReady && !r.Unanswered }
+func (r Result) SaysNo() bool { return r.State == OtherRole || r.State == NotReady && !r.Unanswered }
 
 // Watch checks a target until ctx ends. It reports the first result at once,
 // and a change once check.Rise or check.Fall results in a row agree on it.

@@ -24,7 +24,7 @@ import (
 const maxResponse = 64 << 10
 
 // converse runs what a check does on an open connection.
-func (p *probe) converse(conn net.Conn) (Result, error) {
+func (p *probe) converse(conn net.Conn, path string) (Result, error) {
 	if err := p.greet(conn); err != nil {
 		return Result{}, err
 	}
@@ -34,7 +34,7 @@ func (p *probe) converse(conn net.Conn) (Result, error) {
 	case config.CheckMySQL:
 		return p.logIn(conn)
 	case config.CheckHTTP:
-		return p.get(conn)
+		return p.get(conn, path)
 	}
 	settings, err := p.credentials.tlsConfig(hostOnly(p.host()))
 	if err != nil {
@@ -50,7 +50,7 @@ func (p *probe) converse(conn net.Conn) (Result, error) {
 
 	var result Result
 	if err = secure.Handshake(); err == nil && p.check.Kind == config.CheckHTTPS {
-		result, err = p.get(secure)
+		result, err = p.get(secure, path)
 	} else if err == nil {
 		result, err = p.follow(secure)
 	}
@@ -83,8 +83,8 @@ func endOf(addr net.Addr) netip.AddrPort {
 	return netip.AddrPortFrom(end.Addr().Unmap(), end.Port())
 }
 
-func (p *probe) get(conn net.Conn) (Result, error) {
-	target, err := url.ParseRequestURI(cmp.Or(p.check.Path, "/"))
+func (p *probe) get(conn net.Conn, path string) (Result, error) {
+	target, err := url.ParseRequestURI(cmp.Or(path, "/"))
 	if err != nil {
 		return Result{}, err
 	}

@@ -75,7 +75,7 @@ func (i Identifier) Identify(ctx context.Context) Finding {
 	if p.check.CA != nil {
 		return i.byCertificate(conn)
 	}
-	if result, err := p.converse(conn); err == nil && result.State == Up && !result.ReadinessUnknown {
+	if result, err := p.converse(conn, p.check.Path); err == nil && result.State == Up && !result.ReadinessUnknown {
 		return Genuine
 	}
 	return Unproven

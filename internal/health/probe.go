@@ -81,13 +81,25 @@ func (p *probe) run(ctx context.Context) Result {
 		}
 		return p.followed()
 	}
+	result := p.ask(ctx, p.check.Path)
+	if p.check.OtherRole == "" || !result.SaysNo() {
+		return result
+	}
+	if other := p.ask(ctx, p.check.OtherRole); other.State == Up && !other.ReadinessUnknown {
+		return Result{State: OtherRole}
+	}
+	return result
+}
+
+// ask holds one conversation on a new connection. Only HTTP has a path.
+func (p *probe) ask(ctx context.Context, path string) Result {
 	conn, err := shortage.Dialer{}.Dial(ctx, "tcp", p.address)
 	if err != nil {
 		return p.unreachable(err)
 	}
 	defer conn.Close()
 	defer context.AfterFunc(ctx, func() { conn.Close() })()
-	result, err := p.converse(conn)
+	result, err := p.converse(conn, path)
 	switch {
 	case err == nil:
 		return result

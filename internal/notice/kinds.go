@@ -39,6 +39,7 @@ var (
 	// Balancers and DNS
 	BackendUp          = event("backend-up", SeverityGood, "")
 	BackendNotReady    = event("backend-not-ready", SeverityWarning, "")
+	BackendOtherRole   = event("backend-other-role", SeverityNote, "")
 	BackendUnreachable = event("backend-unreachable", SeverityProblem, "")
 	BackendCut         = event("backend-cut", SeverityProblem, "")
 	BackendEjected     = event("backend-ejected", SeverityWarning, "")

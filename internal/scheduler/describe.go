@@ -51,7 +51,7 @@ func (v View) Locations() (locations []api.Location) {
 		}
 		locations = append(locations, api.Location{
 			Service: a.Service, Index: a.Index, Node: m.Name, Addr: m.Addr, Ports: c.Ports, Canary: a.Canary,
-			Ready: rate(a) == max(best[a.Service], unheard),
+			Ready: rate(a) == max(best[a.Service], unheard), Unheard: rate(a) == unheard,
 		})
 	}
 	return locations

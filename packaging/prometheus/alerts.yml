@@ -94,7 +94,10 @@ groups:
           summary: "No backend of {{ $labels.balancer }} is up"
           description: No node finds one that passes its check and is not drained.
       - alert: DroverBackendDown
-        expr: max by (job, balancer, backend) (drover_backend_up) == 0 unless max by (job, balancer, backend) (drover_backend_drained) == 1
+        expr: >-
+          max by (job, balancer, backend) (drover_backend_up) == 0
+          unless max by (job, balancer, backend) (drover_backend_drained) == 1
+          unless max by (job, balancer, backend) (drover_backend_other_role) == 1
         for: 5m
         labels: {severity: warning}
         annotations:

@@ -13,13 +13,15 @@ tests:
         eval_time: 7m
         exp_samples: [{labels: '{alertname="DroverAddressHasTwoHolders"}', value: 1}]
 
-  - name: a backend is down only if no node reaches it and nobody drained it
+  - name: a backend is down only if no node reaches it, nobody drained it, and it has no other role
     interval: 1m
     input_series:
       - {series: 'drover_backend_up{job="drover",instance="n1",balancer="b",backend="half"}', values: 0x10}
       - {series: 'drover_backend_up{job="drover",instance="n2",balancer="b",backend="half"}', values: 1x10}
       - {series: 'drover_backend_up{job="drover",instance="n1",balancer="b",backend="planned"}', values: 0x10}
       - {series: 'drover_backend_drained{job="drover",instance="n1",balancer="b",backend="planned"}', values: 1x10}
+      - {series: 'drover_backend_up{job="drover",instance="n1",balancer="b",backend="standby"}', values: 0x10}
+      - {series: 'drover_backend_other_role{job="drover",instance="n1",balancer="b",backend="standby"}', values: 1x10}
       - {series: 'drover_backend_up{job="drover",instance="n1",balancer="b",backend="dead"}', values: 0x10}
       - {series: 'drover_backend_drained{job="drover",instance="n1",balancer="b",backend="dead"}', values: 0x10}
     promql_expr_test:

@@ -27,7 +27,7 @@ func (b *Backend) tier() tier {
 	switch {
 	case b.result.State == health.Unreachable:
 		return tierUnreachable
-	case b.result.State == health.NotReady:
+	case b.result.State == health.NotReady, b.result.State == health.OtherRole:
 		return tierNotReady
 	case b.trouble == failing, b.ejected != "":
 		return tierFailing

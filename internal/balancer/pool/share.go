@@ -106,15 +106,15 @@ func (b *Backend) throttle() int {
 // noteVerdict follows a change of state. A backend that the pool began with and
 // that is up at once is not new to its clients, and starts at its full share.
 func (b *Backend) noteVerdict(was, now health.State) {
-	wasDown := was != "" && was != health.Up
-	if wasDown {
+	if isFault(was) {
 		b.downtime += time.Since(b.since)
-	}
-	if now != health.Up && !wasDown {
+	} else if isFault(now) {
 		b.downs++
 	}
-	if now == health.Up && (wasDown || b.newcomer) {
+	if now == health.Up && (was != "" || b.newcomer) {
 		b.warmUp()
 	}
 	b.since = time.Now()
 }
+
+func isFault(state health.State) bool { return state == health.NotReady || state == health.Unreachable }

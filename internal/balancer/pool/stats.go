@@ -5,7 +5,6 @@ import (
 	"time"
 
 	"drover/internal/api"
-	"drover/internal/health"
 )
 
 // Stats returns the pool's counters. The caller adds what only it knows.
@@ -33,7 +32,7 @@ func (b *Backend) stats() api.BackendStats {
 		Check: string(b.check.Kind), Rise: b.check.Rise, Fall: b.check.Fall, Silent: b.result.Silent, Downs: b.downs, Downtime: b.downtime,
 		LastCheck: b.lastCheck.Load(),
 	}
-	if b.result.State != "" && b.result.State != health.Up {
+	if isFault(b.result.State) {
 		stats.Downtime += time.Since(b.since)
 	}
 	return stats

@@ -45,7 +45,7 @@ func (p *Pool) Status() Status {
 		}
 		status.LastResort = status.LastResort || !p.policy.CutWhenDown && !b.vetoed()
 		switch b.result.State {
-		case health.Up, health.NotReady:
+		case health.Up, health.NotReady, health.OtherRole:
 			status.Reachable = true
 		case health.Unreachable:
 		default:
@@ -80,7 +80,7 @@ func (b *Backend) status() api.Backend {
 		status.Reason += "; it gets no client, as its last answer was no"
 	case b.ejected != "" && b.result.State == health.Up:
 		status.Reason = "passed over for now: " + b.ejected
-	case b.inDoubt() && b.result.State != health.NotReady:
+	case b.inDoubt() && b.result.State != health.NotReady && b.result.State != health.OtherRole:
 		status.Reason = "passed over for now: " + b.troubleReason
 	}
 	return status

@@ -39,6 +39,7 @@ func (s scrape) balancers(w writer) {
 func backend(w writer, mode string, b api.BackendStats) {
 	w = w.with("backend", b.Name).with("backend_address", b.Address.String())
 	w.flag("backend_up", "Whether the backend passes its check from this node.", b.Health == "up")
+	w.flag("backend_other_role", "Whether it is healthy, in a role that is not this balancer's.", b.Health == "other-role")
 	w.flag("backend_drained", "Whether an operator has drained it.", b.Admin != api.AdminReady)
 	w.count("backend_weight", "Its weight.", b.Weight)
 	w.count("backend_connections", "Its open connections.", b.Connections)

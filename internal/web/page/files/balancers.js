@@ -42,7 +42,7 @@ function lastCheck(view, stats, backend) {
   if (!last) return h('span.faint', 'none yet');
   const ms = last.took_ns / 1e6;
   return [
-    h('span.nowrap', `${stats.check} ${last.state === 'up' ? 'passed' : 'failed'}`),
+    h('span.nowrap', `${stats.check} ${{'up': 'passed', 'other-role': 'answered'}[last.state] ?? 'failed'}`),
     h('span.sub.nowrap', `${ms.toFixed(ms < 10 ? 1 : 0)} ms, ${age(view, last.time)} ago`),
     last.reason && last.reason !== backend.reason && h('span.sub', last.reason),
   ];

@@ -12,8 +12,9 @@ function measures({nodes, store, addresses, balancers, services}) {
     tone: faults.length === 0 ? 'good' : grave ? 'bad' : 'warn',
   };
   const amiss = (items) => items.filter((item) => item.state !== 'up').map((item) => `${item.name} is ${item.state.replace('-', ' ')}`);
-  const backends = balancers.flatMap((b) => b.backends).filter((b) => b.state !== 'removed');
-  const unserved = balancers.some((b) => b.backends.length > 0 && amiss(b.backends).length === b.backends.length);
+  const backends = balancers.flatMap((b) => b.backends).filter((b) => b.state !== 'removed' && b.state !== 'other-role');
+  const unserved = balancers.filter((b) => b.backends.length > 0 && amiss(b.backends).length === b.backends.length);
+  const backendFaults = [...amiss(backends), ...unserved.filter((b) => b.backends.every((s) => s.state === 'other-role')).map((b) => `${b.name} has none`)];
   const unheld = addresses.filter((a) => !a.holder).map((a) => `nobody holds ${a.name}`);
   const alone = nodes.length > 1 ? addresses.filter((a) => a.holder && !a.standbys?.length).map((a) => `${a.name} has no standby`) : [];
   const sum = (part) => services.reduce((total, s) => total + part(s), 0);
@@ -27,7 +28,7 @@ function measures({nodes, store, addresses, balancers, services}) {
     },
     measure('Addresses', 'held', addresses.length - unheld.length, addresses.length, [...unheld, ...alone],
       nodes.length > 1 ? 'each has a standby' : 'by the only node', unheld.length > 0),
-    measure('Backends', 'up', backends.length - amiss(backends).length, backends.length, amiss(backends), `in ${count(balancers.length, 'balancer')}`, unserved),
+    measure('Backends', 'up', backends.length - amiss(backends).length, backends.length, backendFaults, `in ${count(balancers.length, 'balancer')}`, unserved.length > 0),
     measure('Replicas', 'ready', sum((s) => Math.min(s.ready, s.wanted)), sum((s) => s.wanted), short.map((s) => `${s.name} lacks ${s.wanted - s.ready}`),
       `in ${count(services.length, 'service')}`, short.some((s) => s.ready === 0)),
   ].filter(Boolean);
