@@ -139,6 +139,19 @@ need_pods() {
   hash -r
 }
 
+# need_postgres installs PostgreSQL and Patroni. With no cluster and no config,
+# neither has anything to start on this machine's own addresses.
+need_postgres() {
+  local none=/etc/postgresql-common/createcluster.d/drover-tests.conf
+  need patroni:patroni
+  compgen -G '/usr/lib/postgresql/*/bin/postgres' >/dev/null && return
+  need pg_createcluster:postgresql-common
+  as_root mkdir -p "${none%/*}"
+  echo 'create_main_cluster = false' | as_root tee "$none" >/dev/null
+  need postgres:postgresql
+  as_root rm "$none"
+}
+
 # need_older_kubernetes installs the version that the upgrade trial starts from.
 need_older_kubernetes() {
   [[ -x $tools/kubernetes-1.33/bin/kubelet ]] && return

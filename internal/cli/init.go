@@ -30,10 +30,11 @@ func newInitCommand() *cobra.Command {
 current one. Nothing is overwritten: a secret that is already there is kept.
 Run it once, and copy both files to every node.
 
-With --preset, the config is complete for one way to run Kubernetes:
+With --preset, the config is complete for PostgreSQL or one way to run Kubernetes:
   kubeadm, k3s  the API on a floating address, with its DNS name
   okd           the four balancers and the names that OKD and OpenShift need
-  kubernetes    drover runs the whole cluster; its certificates are written too`,
+  kubernetes    drover runs the whole cluster; its certificates are written too
+  postgres      PostgreSQL that fails over, with Patroni's settings and passwords`,
 		Example: `  drover init
   drover init /etc/drover --nodes 192.0.2.11,192.0.2.12,192.0.2.13 \
     --address 192.0.2.100 --backend 192.0.2.21:80 --backend 192.0.2.22:80

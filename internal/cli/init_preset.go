@@ -41,6 +41,9 @@ func refusePresetFlags(cmd *cobra.Command) error {
 
 func initPreset(w io.Writer, dir string, p config.Preset) error {
 	p.Kind, p.Address = strings.ToLower(p.Kind), phrase.Each(p.Address, strings.TrimSpace)
+	if p.Kind == config.PresetPostgres {
+		return initPostgres(w, dir, p)
+	}
 	p, examples := p.WithExamples()
 	text, err := p.Text()
 	if err != nil {

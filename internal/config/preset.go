@@ -19,15 +19,18 @@ const (
 	PresetK3s        = "k3s"
 	PresetOKD        = "okd"
 	PresetKubernetes = "kubernetes" // drover runs all of it
+	PresetPostgres   = "postgres"
 )
 
 // Presets lists them.
-func Presets() []string { return []string{PresetKubeadm, PresetK3s, PresetOKD, PresetKubernetes} }
+func Presets() []string {
+	return []string{PresetKubeadm, PresetK3s, PresetOKD, PresetKubernetes, PresetPostgres}
+}
 
 //go:embed presets/*.tmpl
 var presetFiles embed.FS
 
-// Preset is a first config for one way to run Kubernetes, as the user typed it.
+// Preset is a first config for PostgreSQL or for one way to run Kubernetes, as the user typed it.
 type Preset struct {
 	Starter  // with no Backends or Port
 	Kind     string
@@ -103,6 +106,11 @@ func (p Preset) Text() ([]byte, error) {
 }
 
 func (p Preset) check() error {
+	if p.Kind == PresetPostgres {
+		if err := p.checkPostgres(); err != nil {
+			return err
+		}
+	}
 	switch {
 	case !slices.Contains(Presets(), p.Kind):
 		return fmt.Errorf("no preset is named %s; there are %s%s", escape.Quote(p.Kind), strings.Join(Presets(), ", "), didYouMean(p.Kind, Presets()))

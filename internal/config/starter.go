@@ -52,6 +52,7 @@ secret_file: %s
 func checkStarter(text []byte) error {
 	d := newDecoder("", "/")
 	d.unwritten = true
+	d.read = func(string) ([]byte, error) { return nil, nil }
 	d.decode(text)
 	if d.errs.count == 0 {
 		return nil

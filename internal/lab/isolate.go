@@ -64,7 +64,7 @@ func Isolate(stdout, stderr io.Writer, run func(dir string) int, files ...*os.Fi
 
 func isolation() *syscall.SysProcAttr {
 	attr := &syscall.SysProcAttr{
-		Cloneflags: unix.CLONE_NEWPID | unix.CLONE_NEWNS | unix.CLONE_NEWNET,
+		Cloneflags: unix.CLONE_NEWPID | unix.CLONE_NEWNS | unix.CLONE_NEWNET | unix.CLONE_NEWIPC,
 		Pdeathsig:  unix.SIGKILL,
 	}
 	if os.Geteuid() != 0 {
