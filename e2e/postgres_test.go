@@ -1,8 +1,10 @@
 package e2e
 
 import (
+	"encoding/base64"
 	"fmt"
 	"os/exec"
+	"path/filepath"
 	"slices"
 	"testing"
 
@@ -14,7 +16,7 @@ import (
 
 // This follows docs/guides/postgres.md. It is one story, since a database is slow to start.
 func TestPostgres(t *testing.T) {
-	labtest.Need(t, "patroni", "patronictl", "psql")
+	labtest.Need(t, "patroni", "patronictl", "psql", "etcdctl", "curl")
 	h, ctx := prepare(t, plan{}), t.Context()
 	db, err := pglab.Init(binary(), labHosts(h.nodes), h.client.Host)
 	must(t, err)
@@ -55,6 +57,7 @@ func TestPostgres(t *testing.T) {
 		_, err := h.client.Host.Run(exec.Command("psql", "-w", fmt.Sprintf("host=%s user=postgres %s", front, login)))
 		says(t, fmt.Sprint(err), refusal)
 	}
+	expectConfinedPatroni(h, primary)
 	must(t, pglab.Admit(primary.drover))
 	list, err := pglab.Patronictl(ctx, primary.Host.Host, "list")
 	must(t, err)
@@ -89,6 +92,25 @@ func TestPostgres(t *testing.T) {
 	must(t, err)
 	if audit.Lost+audit.Twice > 0 {
 		t.Errorf("the rows do not add up: %+v", audit)
+	}
+}
+
+// expectConfinedPatroni asks for Kubernetes' Secrets with the credentials of a node's replica.
+func expectConfinedPatroni(h *herd, n *node) {
+	folders, err := filepath.Glob(filepath.Join(n.drover.DataDir(), "replicas", "*", "files", "store"))
+	if err != nil || len(folders) != 1 {
+		h.t.Fatalf("the replica's credentials are in %v: %v", folders, err)
+	}
+	const secret, gateway = "/registry/secrets/a", "https://127.0.0.1:7644"
+	request := fmt.Sprintf(`{"key": %q}`, base64.StdEncoding.EncodeToString([]byte(secret)))
+	for _, client := range [][]string{
+		{"etcdctl", "--endpoints", gateway, "--command-timeout=1m", "get", secret},
+		{"curl", "-s", gateway + "/v3/kv/range", "-d", request},
+	} {
+		cmd := exec.Command(client[0], append(client[1:], "--cacert", "ca.crt", "--cert", "client.crt", "--key", "client.key")...)
+		cmd.Dir = folders[0]
+		out, err := n.Host.Host.Run(cmd)
+		says(h.t, fmt.Sprint(out, err), "permission denied")
 	}
 }
 

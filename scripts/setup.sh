@@ -144,6 +144,8 @@ need_pods() {
 need_postgres() {
   local none=/etc/postgresql-common/createcluster.d/drover-tests.conf
   need patroni:patroni
+  # Patroni's TLS needs this where python3-openssl is installed, and no package says so.
+  [[ -d /usr/lib/python3/dist-packages/idna ]] || need python3-idna:python3-idna
   compgen -G '/usr/lib/postgresql/*/bin/postgres' >/dev/null && return
   need pg_createcluster:postgresql-common
   as_root mkdir -p "${none%/*}"

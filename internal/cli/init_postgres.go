@@ -43,7 +43,7 @@ func initPostgres(w io.Writer, dir string, p config.Preset) error {
 		fmt.Fprintf(w, "This machine has no PostgreSQL. If the nodes' is not %d, correct bin_dir in patroni.yml.\n", version)
 	}
 	printNextSteps(w, dir, "Look over the config", "both files and "+patroni.Folder+"/")
-	fmt.Fprintf(w, `  5. The nodes need: apt install postgresql-%d patroni python3-etcd
+	fmt.Fprintf(w, `  5. The nodes need: apt install postgresql-%d patroni python3-etcd python3-idna
      When the service is ready: psql -h %s -U postgres
      Its password is the superuser's in passwords.yml.
      The guide is docs/guides/postgres.md.

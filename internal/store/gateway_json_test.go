@@ -136,6 +136,27 @@ func TestJSONClientsWatchAndHoldLeasesInTheOutsideKeySpace(t *testing.T) {
 	}
 }
 
+func TestAPrefixHoldsForJSON(t *testing.T) {
+	n, secret := newNodes(t, 1, settings())[0], []byte("/registry/secrets/a")
+	must(n.client(t, n.credentials(t, false)).Put(t.Context(), string(secret), "hidden"))
+	c := n.jsonClient(t, n.credentials(t, false, "/patroni/"))
+
+	c.call("/kv/put", &pb.PutRequest{Key: []byte("/patroni/leader")}, &pb.PutResponse{})
+	read := &pb.RangeRequest{Key: secret}
+	for path, request := range map[string]proto.Message{
+		"/kv/range":       read,
+		"/kv/deleterange": &pb.DeleteRangeRequest{Key: secret, PrevKv: true},
+		"/kv/txn":         &pb.TxnRequest{Success: []*pb.RequestOp{{Request: &pb.RequestOp_RequestRange{RequestRange: read}}}},
+		"/watch": &pb.WatchRequest{RequestUnion: &pb.WatchRequest_CreateRequest{
+			CreateRequest: &pb.WatchCreateRequest{Key: secret, StartRevision: 1},
+		}},
+	} {
+		if answer := decode[json.RawMessage](t, c.open(path, request)); !bytes.Contains(answer, []byte("permission denied")) {
+			t.Errorf("%s answers %s", path, answer)
+		}
+	}
+}
+
 func TestTheGatewaysCertificateNamesItsBalancers(t *testing.T) {
 	n := newNodes(t, 1, settings())[0]
 	credentials := n.credentials(t, false)

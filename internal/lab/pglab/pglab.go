@@ -103,7 +103,7 @@ func (d *Database) Install(host *lab.Host, more string) (*cluster.Node, error) {
 
 // Admit gives patronictl on a node its credentials for the store.
 func Admit(n *cluster.Node) error {
-	_, err := n.CLI("store", "credentials", filepath.Join(n.Dir(), patroni.Folder, "store"))
+	_, err := n.CLI("store", "credentials", "--prefix=/patroni/", filepath.Join(n.Dir(), patroni.Folder, "store"))
 	return err
 }
 
