@@ -15,6 +15,8 @@ func (t *turn) shrink() {
 		for _, r := range slots {
 			if kept[r.node] {
 				t.remove(r, "every node runs one")
+			} else if r.Lost && r.node.Former {
+				t.remove(r, "its node has left the cluster")
 			} else if r.Lost && !t.where.has[r.node.id] {
 				t.remove(r, "`where` leaves out "+r.Node)
 			}

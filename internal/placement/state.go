@@ -22,6 +22,7 @@ type Node struct {
 	Labels   config.Labels
 	Capacity config.Resources
 	Down     bool
+	Former   bool // it is down, and no member any more
 	Drained  bool
 	Forced   bool // its drain also takes the replicas that their services cannot spare
 	// Unsteady is a node that has only just returned. It gets a replica only if

@@ -218,6 +218,20 @@ func TestEveryNodeKeepsTheIndexOfItsFolder(t *testing.T) {
 	s.runsAt("1@n3")
 }
 
+func TestFormerNodeIsNotAmongAllButItsFolderStillCounts(t *testing.T) {
+	s := withData(t)
+	s.Services[0].Everywhere = true
+	s.puts("n3", 7)
+	s.scaleTo(0)
+	s.runsAt("0@n1 1@n2 7@n3")
+	s.Members = s.Members[:2]
+	s.run(time.Minute)
+	s.runsAt("0@n1 1@n2")
+	s.puts("n2", 7)
+	s.run(5 * time.Second)
+	s.runsAt("0@n1 7@n2")
+}
+
 func TestNodeWithholdsAReplicaWhoseFolderHasVanished(t *testing.T) {
 	s := withData(t)
 	s.puts("n1", 0)

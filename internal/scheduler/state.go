@@ -54,7 +54,7 @@ func (r *round) nodeName(h Host) string {
 			name += " " + h.ID
 		}
 		r.hosts[name], r.names[h.ID] = h, name
-		r.state.Nodes = append(r.state.Nodes, placement.Node{Name: name, Down: true})
+		r.state.Nodes = append(r.state.Nodes, placement.Node{Name: name, Down: true, Former: true})
 	}
 	return r.names[h.ID]
 }
