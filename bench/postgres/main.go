@@ -34,6 +34,7 @@ func main() {
 		harness.Misused(errors.New("it takes no arguments, and -only is drover or conventional"))
 	}
 	harness.Main(func(ctx context.Context, env harness.Env) error {
+		go reapServers(ctx)
 		var errs []error
 		if *only != "conventional" {
 			errs = append(errs, measure(ctx, env, "drover", &withDrover{}, *async))
