@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"drover/internal/election"
+	"drover/internal/lease"
 	"drover/internal/notice"
 )
 
@@ -160,7 +161,7 @@ func (m *Manager) inspect(f *float, s site) {
 func (m *Manager) apply(now time.Time) {
 	for _, f := range m.floats {
 		switch {
-		case f.want.Mode == Released:
+		case f.want.Mode == Released, m.outOfLease(f):
 			m.withdraw(f, nil, nil)
 		case f.trouble(now) != "":
 			// TCP outlasts a short loss of the link, so connections are kept.
@@ -178,11 +179,7 @@ func (m *Manager) apply(now time.Time) {
 		if f.want.Mode != Released && f.trouble(now) == "" {
 			m.stepAt(m.renewed.Add(renewEvery))
 			if renew || f.mend || f.applied != f.want.Stage || len(f.placed) != len(f.sites) {
-				if err := m.place(f); err != nil {
-					f.failure, f.failed = fmt.Sprintf("it cannot add the address: %v%s", err, needs(err, "CAP_NET_ADMIN")), now
-					f.penalty = min(max(2*f.penalty, firstPenalty), lastPenalty)
-					m.stale = true
-					m.stepAt(now)
+				if !m.renewLeased(now, f) {
 					continue
 				}
 			}
@@ -193,6 +190,18 @@ func (m *Manager) apply(now time.Time) {
 			f.applied, f.draining = f.want.Stage, draining{began: now, used: now}
 		}
 	}
+}
+
+// renew is place, and reports whether that has worked.
+func (m *Manager) renew(now time.Time, f *float) bool {
+	err := m.place(f)
+	if err != nil {
+		f.failure, f.failed = fmt.Sprintf("it cannot add the address: %v%s", err, needs(err, "CAP_NET_ADMIN")), now
+		f.penalty = min(max(2*f.penalty, firstPenalty), lastPenalty)
+		m.stale = true
+		m.stepAt(now)
+	}
+	return err == nil
 }
 
 // place adds or renews the IPs of an address.
@@ -261,6 +270,7 @@ func (m *Manager) withdraw(f *float, keep []site, serve []netip.Addr) {
 	for _, s := range gone {
 		if err := removeAddress(m.handle, s.link, assigned{prefix: s.prefix}); err != nil {
 			m.opts.Log.Warn("cannot remove an address; it will expire", "ip", s.ip(), "error", err)
+			m.lingering = time.Now().Add(lease.Wait(lease.AddressLength))
 		}
 		if i := slices.IndexFunc(f.routed, s.same); i >= 0 {
 			localRoute(s).remove()
@@ -274,11 +284,11 @@ func (m *Manager) withdraw(f *float, keep []site, serve []netip.Addr) {
 	}
 	switch {
 	case len(ips) == 0:
-	case f.want.Failed:
+	case f.want.Failed, f.want.Exclusive:
 		// A client that was reset may have come back before the address was gone.
 		cut += m.reset(ips)
 		go forgetForwarded(ips) // a large table takes long to read
-		if cut > 0 {
+		if cut > 0 && f.want.Failed {
 			m.opts.Event(notice.DrainCut, f.want.Name, fmt.Sprintf("reset its connections (%d): the check has failed on this node", cut))
 		}
 	case silently:

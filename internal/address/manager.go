@@ -14,6 +14,7 @@ import (
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
+	"drover/internal/lease"
 	"drover/internal/netfilter"
 	"drover/internal/notice"
 	"drover/internal/wakeup"
@@ -21,10 +22,10 @@ import (
 
 const (
 	// Lifetime is how long the kernel keeps an address that is not renewed.
-	Lifetime   = time.Second
+	Lifetime   = lease.AddressLifetime
 	renewEvery = Lifetime / 3
-	// lease is how long a Set or Vouch lets the manager renew and announce.
-	lease     = 600 * time.Millisecond
+	// vouchFor is how long a Set or Vouch lets the manager renew and announce.
+	vouchFor  = 600 * time.Millisecond
 	scanEvery = 5 * time.Second
 	// scanPause keeps a host with ever-changing interfaces from being read
 	// without rest.
@@ -41,6 +42,8 @@ type Options struct {
 	// Cut resets the balancer's connections on the IPs. It is called where the
 	// kernel cannot reset them.
 	Cut func([]netip.Addr)
+	// Clock is that of the leases.
+	Clock func() lease.Instant
 }
 
 // Manager makes the kernel follow a Plan. It has a goroutine of its own, because
@@ -57,7 +60,8 @@ type Manager struct {
 
 	mu     sync.Mutex // guards the next group
 	next   *Plan
-	until  time.Time // end of the lease
+	until  time.Time // end of vouchFor
+	leases map[uint64]lease.End
 	news   []change
 	report Report
 
@@ -72,6 +76,8 @@ type Manager struct {
 	wires      map[int]*wire
 	restore    map[string]func() // by interface: undoes accept_local
 	rulesError error
+	serial     uint64    // as in Report
+	lingering  time.Time // until when an IP that it could not remove may stay
 	renewed    time.Time
 	counted    time.Time
 	resolved   time.Time
@@ -94,7 +100,7 @@ func New(opts Options) (*Manager, error) {
 // Set replaces the plan, which the caller must not change afterwards.
 func (m *Manager) Set(now time.Time, p Plan) {
 	m.mu.Lock()
-	m.next, m.until = &p, now.Add(lease)
+	m.next, m.until = &p, now.Add(vouchFor)
 	m.mu.Unlock()
 	wakeup.Raise(m.wake)
 }
@@ -104,7 +110,7 @@ func (m *Manager) Set(now time.Time, p Plan) {
 func (m *Manager) Vouch(now time.Time) {
 	m.mu.Lock()
 	lapsed := now.After(m.until)
-	m.until = now.Add(lease)
+	m.until = now.Add(vouchFor)
 	m.mu.Unlock()
 	if lapsed {
 		wakeup.Raise(m.wake)
@@ -189,6 +195,9 @@ func (m *Manager) step(now time.Time) {
 	}
 	if vouched {
 		m.apply(now)
+		if m.isDue(now, m.lingering) {
+			m.serial = m.plan.Serial
+		}
 		m.speak(now)
 		m.drain(now)
 	}
@@ -248,10 +257,13 @@ func (m *Manager) adopt(p Plan) {
 		if i := slices.IndexFunc(old, func(f *float) bool { return f.want.SharesIP(want.Address) }); i >= 0 {
 			f = old[i]
 			old = slices.Delete(old, i, i+1)
+		} else if want.Exclusive {
+			f.served = want.IPs // what a killed keeper left must not resume under a later lease
+			f.applied.Fence = want.Fence
 		}
 		if !slices.Equal(f.want.IPs, want.IPs) || f.want.Interface != want.Interface ||
 			!maps.Equal(f.want.Interfaces, want.Interfaces) || !maps.Equal(f.want.Lengths, want.Lengths) ||
-			!slices.Equal(tracked(f.want.Address), tracked(want.Address)) {
+			!slices.Equal(tracked(f.want.Address), tracked(want.Address)) || f.leavesUnplaced(want) {
 			m.stale, m.scanned = true, time.Time{}
 		}
 		f.want, m.floats = want, append(m.floats, f)
@@ -265,12 +277,13 @@ func (m *Manager) adopt(p Plan) {
 }
 
 func (m *Manager) publish(now time.Time) {
-	report := Report{States: make(map[string]State, len(m.floats)), RulesError: m.rulesError}
+	report := Report{States: make(map[string]State, len(m.floats)), Serial: m.serial, RulesError: m.rulesError}
 	for _, f := range m.floats {
 		report.States[f.want.Name] = m.state(now, f)
 	}
 	m.mu.Lock()
 	same := maps.Equal(report.States, m.report.States) && fmt.Sprint(report.RulesError) == fmt.Sprint(m.report.RulesError)
+	same = same && report.Serial == m.report.Serial
 	m.report = report
 	m.mu.Unlock()
 	if !same {
@@ -278,10 +291,16 @@ func (m *Manager) publish(now time.Time) {
 	}
 }
 
-// Bequeath gives the held addresses a longer life, for a process that is about
-// to execute its successor. It returns the socket that owns the rules, or -1.
+// Bequeath gives the held addresses, but for exclusive ones, a longer life, for a process that is
+// about to execute its successor. It returns the socket that owns the rules, or -1.
 func (m *Manager) Bequeath(lifetime time.Duration) (table int, err error) {
 	for _, f := range m.floats {
+		if f.want.Exclusive {
+			if len(f.placed) > 0 {
+				m.renewLeased(time.Now(), f)
+			}
+			continue
+		}
 		for _, s := range f.placed {
 			if err := errors.Join(putAddress(m.handle, s, lifetime), putSubnet(s, lifetime)); err != nil {
 				return -1, fmt.Errorf("renewing %s: %w", s.ip(), err)

@@ -27,6 +27,8 @@ const (
 type Stage struct {
 	Mode Mode
 	Term uint64
+	// Fence names the lease under which an exclusive address is here.
+	Fence uint64
 }
 
 // Want is the state in which one address should be.
@@ -63,6 +65,7 @@ type Peer struct {
 
 // Plan is all that is wanted of the kernel.
 type Plan struct {
+	Serial       uint64 // rises with each
 	Wants        []Want
 	Shares       []netfilter.Share
 	Peers        []Peer
@@ -102,6 +105,8 @@ type State struct {
 // Report is the state of all addresses.
 type Report struct {
 	States map[string]State // by name
+	// Serial is that of the last plan beyond which the kernel is known to have no IP.
+	Serial uint64
 	// RulesError is why the packet filter's rules could not be loaded.
 	RulesError error
 }

@@ -14,6 +14,8 @@ type Move struct {
 	Address string `json:"address"`
 	From    string `json:"from"`
 	To      string `json:"to"`
+	// Reason, in a WhatIf, is why there is no To although a node may be fit.
+	Reason string `json:"reason,omitempty"`
 }
 
 // DrainRequest asks a node to give up its addresses, or to take part again.

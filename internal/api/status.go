@@ -72,6 +72,9 @@ type Address struct {
 	Standbys []string     `json:"standbys"`         // fit nodes, the next holder first
 	Draining []Drain      `json:"draining,omitempty"`
 	Unfit    []Unfit      `json:"unfit,omitempty"`
+
+	Exclusive bool     `json:"exclusive,omitempty"`
+	Voters    []string `json:"voters,omitempty"` // of an exclusive address's lease
 }
 
 // Drain is a former holder that still serves its connections.

@@ -24,7 +24,8 @@ func awaitVote(cmd *cobra.Command, node string, timeout time.Duration) error {
 			return slices.ContainsFunc(status.Nodes, func(n api.Node) bool { return n.Name == node && n.Store == role })
 		}
 		heir := slices.ContainsFunc(status.Nodes, func(n api.Node) bool { return n.State == api.NodeUp && n.Store != api.StoreNone })
-		moved, late := status.Store.Quorum && !has(api.StoreVoter), time.Now().After(deadline)
+		leases := slices.ContainsFunc(status.Addresses, func(a api.Address) bool { return slices.Contains(a.Voters, node) })
+		moved, late := status.Store.Quorum && !has(api.StoreVoter) && !leases, time.Now().After(deadline)
 		hopeless := alone.lasts(!moved && !heir, lastingAfter)
 		hopeless = frozen.lasts(!status.Store.Quorum, unheardFor) || hopeless
 		switch {

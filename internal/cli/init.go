@@ -40,7 +40,8 @@ With --preset, the config is complete for one way to run Kubernetes:
   drover init /etc/drover --preset kubeadm --address 192.0.2.100
   drover init /etc/drover --preset kubernetes --nodes 192.0.2.11,192.0.2.12,192.0.2.13 \
     --address 192.0.2.100 --pool 192.0.2.110-192.0.2.119`,
-		Args: cobra.MaximumNArgs(1),
+		Args:    cobra.MaximumNArgs(1),
+		PostRun: func(cmd *cobra.Command, _ []string) { adviseWitness(cmd.OutOrStdout(), *starter) },
 		RunE: func(cmd *cobra.Command, args []string) error {
 			dir := "."
 			if len(args) == 1 {
@@ -72,11 +73,22 @@ With --preset, the config is complete for one way to run Kubernetes:
 	flags := cmd.Flags()
 	flags.StringVar(&starter.Cluster, "cluster", "drover", "the cluster's `NAME`")
 	flags.StringSliceVar(&starter.Nodes, "nodes", []string{"3"}, "a `LIST` of IP addresses or DNS names, or a count of nodes that find each other on the LAN")
+	flags.StringVar(&starter.Witness, "witness", "", "a third `HOST` beside two nodes, which only votes; its IP address or its name")
 	flags.StringSliceVar(&starter.Address, "address", nil, "a free `IP` to float between the nodes; several move together")
 	flags.StringSliceVar(&starter.Backends, "backend", nil, "a `HOST:PORT` to balance over, or :PORT for a server on every node; may be repeated")
 	flags.Uint16Var(&starter.Port, "listen-port", 0, "the `PORT` that the balancer listens on (default: the first backend's)")
 	presetFlags(cmd, &preset)
 	return cmd
+}
+
+func adviseWitness(w io.Writer, s config.Starter) {
+	if s.Pair() && s.Witness == "" {
+		fmt.Fprint(w, `
+Of two nodes only one votes. If it fails, traffic fails over but changes freeze,
+and all that is exclusive stops. Any small third machine mends that: add it to
+"nodes" and name it under "witness", as --witness does, and it only votes.
+`)
+	}
 }
 
 // writeStarter writes both files, or leaves no file behind.

@@ -133,9 +133,12 @@ func newWhatIfCommand() *cobra.Command {
 func writeWhatIf(w io.Writer, result api.WhatIf) error {
 	say(w, "Without %s:", strings.Join(result.Nodes, ", "))
 	for _, move := range result.Addresses {
-		if move.To == "" {
+		switch {
+		case move.Reason != "":
+			say(w, "  address %s has no holder: %s", move.Address, move.Reason)
+		case move.To == "":
 			say(w, "  address %s has no fit node left", move.Address)
-		} else {
+		default:
 			say(w, "  address %s moves from %s to %s", move.Address, move.From, move.To)
 		}
 	}

@@ -26,8 +26,10 @@ type Address struct {
 	Graceful bool
 	// Release gives the address up when no node is fit (when_all_fail: release).
 	Release bool
-	Acquire []string // a command, tried again until it succeeds
-	Notify  []string // a command, run on each change of role
+	// Exclusive keeps it from ever being on two machines, and from any without a majority.
+	Exclusive bool
+	Acquire   []string // a command, tried again until it succeeds
+	Notify    []string // a command, run on each change of role
 	// OnMaster and its like run before Notify on a change to that one role.
 	OnMaster, OnBackup, OnFault, OnStop []string
 	VRRP                                *VRRP

@@ -41,6 +41,7 @@ func (d *decoder) address(v value) Address {
 		a.OnMaster, a.OnBackup = f.get("on_master").command(), f.get("on_backup").command()
 		a.OnFault, a.OnStop = f.get("on_fault").command(), f.get("on_stop").command()
 		a.VRRP = f.get("vrrp").vrrp(a)
+		a.Exclusive = f.get("exclusive").exclusive(a)
 		f.done()
 	} else {
 		d.floatingIPs(v, &a)
@@ -50,6 +51,21 @@ func (d *decoder) address(v value) Address {
 		v.errorf("a link-local address fits every interface; name one with `interface`")
 	}
 	return a
+}
+
+// exclusive reads that key, once the rest of the address is known.
+func (v value) exclusive(a Address) bool {
+	exclusive := v.boolean(false)
+	switch {
+	case !exclusive:
+	case a.VRRP != nil:
+		v.errorf("cannot go with `vrrp`, whose other routers take the address without a lease; remove one of the two")
+	case len(a.Acquire) > 0:
+		v.errorf("cannot go with `acquire`, as no lease binds the provider that routes the address; remove one of the two")
+	case v.d.cfg.Nodes.Count == 2:
+		v.warnf("of two nodes only one votes, and the address is down while that one is; add a third machine as a `witness`")
+	}
+	return exclusive
 }
 
 func (d *decoder) floatingIPs(v value, a *Address) {

@@ -18,6 +18,7 @@ type Config struct {
 	Network    []netip.Prefix // where nodes talk; empty: found out
 	Ports      Ports
 	Labels     LabelRules
+	Witness    string // as written; Labels has its rule
 	Election   Election
 	Store      Store
 	// DrainTimeout bounds how long connections stay with a former holder, or a node that is stopping.

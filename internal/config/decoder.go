@@ -52,6 +52,7 @@ func (d *decoder) sections(top *fields) {
 	d.drainTimeout(top.get("drain_timeout"))
 	d.adminSocket(top.get("admin_socket"))
 	d.labels(top.get("labels"))
+	d.witness(top.get("witness"))
 	d.store(top.get("store"))
 	if d.bundle.Bare {
 		return

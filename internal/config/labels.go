@@ -10,7 +10,7 @@ import (
 type Labels map[string]string
 
 // Selector picks the nodes that have all of its labels. An empty one picks
-// every node.
+// every node. None picks a witness.
 type Selector Labels
 
 // Matches reports whether a node with these labels is picked.
@@ -20,7 +20,7 @@ func (s Selector) Matches(labels Labels) bool {
 			return false
 		}
 	}
-	return true
+	return !labels.Witness()
 }
 
 // LabelRule gives labels to the nodes with a matching name, or in a subnet.

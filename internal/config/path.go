@@ -1,6 +1,10 @@
 package config
 
-import "slices"
+import (
+	"slices"
+
+	"drover/internal/escape"
+)
 
 // Path is what carries a balancer's traffic.
 type Path string
@@ -49,6 +53,12 @@ func (v value) dataPath(b Balancer) Path {
 	path := choice(v, PathProxy, PathKernel)
 	if reason := b.NeedsProxy(); path == PathKernel && reason != "" {
 		v.warnf("has no effect: %s", reason)
+	}
+	for _, a := range v.d.cfg.Addresses {
+		reaches := func(l Listen) bool { return l.Floating == a.Name || slices.ContainsFunc(a.IPs, l.Covers) }
+		if path == PathKernel && a.Exclusive && slices.ContainsFunc(b.Listen, reaches) {
+			v.errorf("the kernel path keeps connections beyond their holder's lease, and the address %s is exclusive; use `path: proxy`", escape.Quote(a.Name))
+		}
 	}
 	return path
 }

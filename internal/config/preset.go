@@ -96,6 +96,7 @@ func (p Preset) Text() ([]byte, error) {
 		view.Hosts = append(view.Hosts, presetHost{name, address})
 	}
 	text, err := view.render()
+	text = append(text, p.witness()...)
 	if err = cmp.Or(err, checkStarter(text)); err != nil {
 		return nil, err
 	}

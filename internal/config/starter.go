@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -17,6 +18,7 @@ type Starter struct {
 	Cluster    string
 	SecretFile string
 	Nodes      []string // hosts, or one count
+	Witness    string   // a host that only votes; it joins two Nodes by itself
 	Address    []string // the IPs of one floating address; may be empty
 	Backends   []string // HOST:PORT, or :PORT for every node; may be empty
 	Port       uint16   // the balancer's; 0: that of the first backend
@@ -43,6 +45,7 @@ secret_file: %s
 %s
 # A balancer spreads TCP connections over the backends that pass its check.
 %s`, yamlText(s.Cluster), s.nodeList(), yamlText(s.SecretFile), s.addresses(), s.balancers())
+	text = append(text, s.witness()...)
 	if err := checkStarter(text); err != nil {
 		return nil, err
 	}
@@ -64,11 +67,33 @@ func checkStarter(text []byte) error {
 	return errors.Join(errs...)
 }
 
+// Pair reports whether Nodes are two.
+func (s Starter) Pair() bool { return len(s.Nodes) == 2 || slices.Equal(s.Nodes, []string{"2"}) }
+
 func (s Starter) nodeList() string {
-	if len(s.Nodes) == 1 && isDigits(s.Nodes[0]) {
+	counted := len(s.Nodes) == 1 && isDigits(s.Nodes[0])
+	joins := s.Witness != "" && s.Pair()
+	switch {
+	case counted && joins:
+		return "3"
+	case counted:
 		return s.Nodes[0]
+	case joins:
+		return yamlList(append(slices.Clone(s.Nodes), s.Witness))
 	}
 	return yamlList(s.Nodes)
+}
+
+// witness is the last lines of the config.
+func (s Starter) witness() string {
+	name := strings.TrimSpace(s.Witness)
+	if name == "" {
+		return ""
+	}
+	if _, isIP := parseIP(name); !isIP {
+		name, _, _ = strings.Cut(name, ".")
+	}
+	return "\n# This node only votes: it holds no address, replica or traffic.\nwitness: " + yamlText(name) + "\n"
 }
 
 func (s Starter) addresses() string {

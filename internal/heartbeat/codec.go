@@ -26,6 +26,7 @@ import (
 	"strings"
 
 	"drover/internal/election"
+	"drover/internal/lease/majority"
 )
 
 // Why a packet is dropped.
@@ -61,6 +62,8 @@ type Message struct {
 	// Heartbeat is set only in a fresh message, and not in every one. Its
 	// claims are the codec's, and last until it opens the next packet.
 	Heartbeat *election.Heartbeat
+	// Lease is set likewise, in place of a heartbeat.
+	Lease *majority.Message
 	// Reply, if any, is to be sent to the packet's source.
 	Reply []byte
 }
@@ -179,7 +182,7 @@ func (c *Codec) judge(h packet) (Message, error) {
 	switch {
 	case mine && current && h.mark.count <= s.last.count:
 		return Message{}, ErrStale
-	case mine && (proven || current && h.kind.beats()):
+	case mine && (proven || current && (h.kind.beats() || h.kind == kindLease)):
 		// A rising count is not enough for a handshake packet: anyone can draw
 		// one by a replay, and pass it on from an address of their own.
 	case h.kind == kindHello || h.kind.beats():
@@ -196,7 +199,10 @@ func (c *Codec) judge(h packet) (Message, error) {
 		s = session{}
 	}
 	s.last, s.floor = h.mark, c.sent.count
-	m.Fresh, m.Heartbeat = true, s.read(h, c.sent.boot)
+	m.Fresh, m.Lease = true, h.lease
+	if h.kind != kindLease {
+		m.Heartbeat = s.read(h, c.sent.boot)
+	}
 	c.sessions[h.from.ID] = s
 	if h.kind == kindChallenge {
 		m.Reply = c.sign(c.begin(kindAnswer, h.from.ID, h.mark))

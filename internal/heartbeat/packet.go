@@ -5,6 +5,7 @@ import (
 	"fmt"
 
 	"drover/internal/election"
+	"drover/internal/lease/majority"
 )
 
 // A packet is laid out as below. Fixed-size numbers are big-endian; "v" is an
@@ -20,6 +21,7 @@ import (
 //	1 + sender's MACs: number, 6 bytes each
 //	... in a heartbeat, its body (body.go) and its edition (edition.go)
 //	... in a full heartbeat, its findings (findings.go)
+//	... in a message about leases, its body (lease.go)
 //	... whatever later releases append; skipped
 //	16  the first half of the HMAC-SHA256 of all the above
 //
@@ -39,6 +41,7 @@ const (
 	kindChallenge
 	kindAnswer
 	kindBrief // a heartbeat that leaves out what the receiver has confirmed
+	kindLease
 )
 
 func (k kind) beats() bool { return k == kindHeartbeat || k == kindBrief }
@@ -56,6 +59,7 @@ type packet struct {
 	header
 	heartbeat *election.Heartbeat
 	stamp     stamp
+	lease     *majority.Message
 }
 
 func appendHeader(b []byte, h header) []byte {
@@ -82,7 +86,7 @@ func appendMark(b []byte, m mark) []byte {
 func decode(signed []byte) (packet, error) {
 	r := &reader{rest: signed}
 	v, k := r.byte(), kind(r.byte())
-	if r.err == nil && (v != version || k > kindBrief) {
+	if r.err == nil && (v != version || k > kindLease) {
 		return packet{}, fmt.Errorf("%w: format %d, kind %d", ErrVersion, v, k)
 	}
 	h := header{kind: k}
@@ -96,6 +100,9 @@ func decode(signed []byte) (packet, error) {
 	}
 	r.require(h.from.ID != 0 && h.mark.boot != 0, "no sender")
 	p := packet{header: h}
+	if k == kindLease {
+		p.lease = r.lease()
+	}
 	if !k.beats() {
 		return p, r.err
 	}

@@ -82,7 +82,7 @@ func TestLaterReleases(t *testing.T) {
 	if err != nil || !reflect.DeepEqual(*m.Heartbeat, sample()) {
 		t.Errorf("with appended fields: %+v, %v", m, err)
 	}
-	for _, head := range [][]byte{{version + 1, 0}, {version, byte(kindBrief) + 1}} {
+	for _, head := range [][]byte{{version + 1, 0}, {version, byte(kindLease) + 1}} {
 		if _, err := c.Open(c.sign(head)); !errors.Is(err, ErrVersion) {
 			t.Errorf("%x: %v", head, err)
 		}

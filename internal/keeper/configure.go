@@ -45,6 +45,7 @@ type configs struct {
 	changing sync.Mutex
 	current  atomic.Pointer[loaded]
 	broke    atomic.Pointer[[]string] // the failed listeners that came with the last config
+	witness  atomic.Bool              // the worker has been given no traffic
 }
 
 func (c *configs) running() loaded { return *c.current.Load() }
@@ -90,6 +91,9 @@ func (h revisionHost) Try(cfg *config.Config) revisions.Verdict {
 	defer cancel()
 	verdict.Refusal, verdict.Failure = h.services.Vet(ctx, cfg, labels)
 	verdict.Failure = cmp.Or(verdict.Failure, h.running().written.KubeCluster().Hazard(cfg.KubeCluster()))
+	if labels.Witness() {
+		cfg = cfg.WithoutTraffic()
+	}
 	if err := h.workers.TryListeners(cfg); err != nil {
 		verdict.Failure = strings.ReplaceAll(err.Error(), "\n", "; ")
 	}
@@ -158,5 +162,21 @@ func (n *node) configure(ctx context.Context, next loaded) error {
 }
 
 func (n *node) configureWorker(ctx context.Context, with loaded) error {
+	n.witness.Store(revisions.Relabel(n.mesh.Self(), n.running().written, with.written).Witness())
+	if n.witness.Load() {
+		with.bundle.Bare = true
+		with.cfg = with.written.WithoutTraffic()
+		with.kubernetes = lb.Snapshot{}
+	}
 	return n.workers.Configure(ctx, with.cfg, with.bundle, n.base(), with.kubernetes)
+}
+
+// followWitness starts or ends the traffic of a node that a new address has made a witness, or no longer one.
+func (n *node) followWitness(ctx context.Context) {
+	if n.mesh.Self().Labels.Witness() == n.witness.Load() {
+		return
+	}
+	n.changing.Lock()
+	defer n.changing.Unlock()
+	_ = n.configureWorker(ctx, n.running()) // its supervisor keeps trying
 }

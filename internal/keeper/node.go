@@ -23,6 +23,7 @@ import (
 	"drover/internal/keeper/jobs"
 	"drover/internal/keeper/journal"
 	"drover/internal/keeper/kubelink"
+	"drover/internal/keeper/leases"
 	"drover/internal/keeper/orphans"
 	"drover/internal/keeper/privileged"
 	"drover/internal/keeper/services"
@@ -30,6 +31,7 @@ import (
 	"drover/internal/mesh"
 	"drover/internal/netfilter"
 	"drover/internal/notice"
+	"drover/internal/runner/guard"
 	"drover/internal/version"
 	"drover/internal/wakeup"
 	"drover/internal/worker/protocol"
@@ -57,6 +59,8 @@ type node struct {
 	mesh           *mesh.Mesh
 	workers        *workers.Supervisor
 	loop           *floating.Loop
+	clerk          *leases.Clerk
+	steward        *leases.Steward
 	orphans        *orphans.Executor
 	cluster        *cluster
 	doctor         *doctor.Agent
@@ -187,18 +191,26 @@ func (n *node) open(from *handoff) (err error) {
 		return err
 	}
 	n.orphans = n.newOrphans(id)
+	ledger, err := n.data.readLedger(n.log.Logger)
+	if err != nil {
+		return err
+	}
 	n.loop, err = floating.New(floating.Options{
 		Log: n.log.Logger, Config: cfg, Keys: n.keys.DeriveAll("heartbeat"), Mesh: n.mesh, Workers: n.workers, Inbox: inbox,
-		Event: n.electionEvent, NoExec: n.opts.NoExec, Drained: state.Drained, From: from.Floating,
+		Event: n.electionEvent, NoExec: n.opts.NoExec, Drained: state.Drained, From: from.Floating, Clock: guard.Now, Ledger: ledger,
 	})
 	if err != nil {
 		return err
 	}
+	n.clerk = &leases.Clerk{DataDir: n.data.path, Loop: n.loop}
+	n.steward = leases.NewSteward(n.log.Logger, n.loop)
 	n.cluster = &cluster{membership: n.mesh, outline: n.loop.Outline, client: newPeerClient(n.keys, cfg.Ports, dialPeerWithin)}
 	n.plane, err = control.New(control.Options{
 		Log: n.log.Logger, DataDir: n.data.path, Origin: origin, Keys: n.keys, Mesh: n.mesh, Event: n.journal.Record,
 		Host: revisionHost{n}, Peers: revisionPeers{n.cluster, n.report}, Recorded: n.recorded, Drained: state.Drained,
+		Reported: n.steward.Changed,
 		Changed: func() {
+			n.steward.Changed()
 			n.services.Changed()
 			n.jobs.Changed()
 			n.kubernetes.Changed()
@@ -244,6 +256,8 @@ func (n *node) run(ctx context.Context) error {
 	}
 	start(n.loop.Run)
 	start(n.mesh.Run)
+	start(n.clerk.Run)
+	start(n.runSteward)
 	start(n.orphans.Run)
 	start(n.runWorkers)
 	start(n.plane.Run)
@@ -307,6 +321,7 @@ func (n *node) runWorkers(ctx context.Context) error {
 		for wakeup.Next(ctx, n.membersChanged) {
 			n.plane.MembersChanged()
 			n.tellNodes()
+			n.followWitness(ctx)
 		}
 	}()
 	n.workers.Run(ctx)

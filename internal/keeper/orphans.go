@@ -74,7 +74,7 @@ func (n *node) succession(ctx context.Context) (orphans.Election, error) {
 	view, self := orphans.Election{Alive: map[mesh.ID]bool{}}, n.mesh.Self().ID
 	var heirs []string
 	for _, a := range seen.Addresses {
-		holds := seen.Holders[a.Name] == self
+		holds := seen.Holders[a.Name] == self && (!a.Exclusive || a.Holder != "")
 		if holds {
 			view.Held = append(view.Held, a.IPs...)
 		}

@@ -43,7 +43,7 @@ func (n *node) report(ctx context.Context, _ api.None) (report, error) {
 	}
 	r.JobRefusals = n.jobs.Refusals(jobMember(n.mesh.Self()), seen.Drained)
 	r.Watching, r.Warnings = n.kubernetes.Report()
-	r.Warnings = slices.Concat(n.data.warnings, n.plane.Warnings(), n.mesh.Warnings(), seen.Warnings,
+	r.Warnings = slices.Concat(n.data.warnings, n.clerk.Warnings(), n.plane.Warnings(), n.mesh.Warnings(), seen.Warnings,
 		n.workers.Warnings(), n.admin.Warnings(), n.web.Warnings(), r.Warnings)
 	r.Balancers, _ = n.workers.Status(ctx) // the self-check tells of a worker that does not answer
 	for _, b := range r.Balancers {
@@ -95,6 +95,9 @@ func (n *node) status(ctx context.Context, _ api.None) (api.Status, error) {
 		for _, pool := range b.Pools() {
 			status.Balancers = append(status.Balancers, describeBalancer(pool, status, reports))
 		}
+	}
+	if witness := current.cfg.Witness; witness != "" && !slices.ContainsFunc(members, func(m mesh.Member) bool { return m.Labels.Witness() }) {
+		status.Warnings.Add(notice.WitnessUnknown, "the witness is to be %s, but no node has that name or address", witness)
 	}
 	err = n.describe(ctx, &status, members, reports)
 	return status, err

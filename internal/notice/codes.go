@@ -19,6 +19,7 @@ var (
 	NewerProtocol       = warning("newer-protocol", SeverityWarning, "Upgrade this node.", inMessage)
 	IncompatibleVersion = warning("incompatible-version", SeverityWarning, "Upgrade one release at a time.", inMessage)
 	ForgottenNodeRuns   = warning("node-forgotten", SeverityWarning, "Stop it.", inMessage)
+	WitnessUnknown      = warning("witness-unknown", SeverityWarning, "Correct `witness`, or start that machine.")
 	ClockSkew           = warning("clock-skew", SeverityWarning, "Run NTP on both.")
 	DataFolder          = warning("data-folder", SeverityWarning, "Repair the disk, and restart drover.")
 	MembersNotSaved     = warning("members-not-saved", SeverityWarning, "Free some disk space, or upgrade if the file is from a newer drover.")
@@ -32,6 +33,9 @@ var (
 	GatewayUnreachable = warning("gateway-unreachable", SeverityProblem, "Check the gateway. No node reaches it better, so no address moves.")
 	MovesStopped       = warning("moves-stopped", SeverityProblem, "Remove the cause on any node; a NAT rule is often a container's host port. `drover move` still works.")
 	AddressInUse       = warning("address-in-use", SeverityProblem, "Find that machine by its MAC, and take the IP from it.")
+	NoMajority         = warning("no-majority", SeverityProblem, "Bring voters back, or mend the network. If most are gone for good, run `drover store recover`.")
+	LeaseRefused       = warning("lease-refused", SeverityProblem, "Upgrade those voters, free some space on their disks, or check the network to them.")
+	LeasesNotSaved     = warning("leases-not-saved", SeverityWarning, "Free some disk space.")
 	AcquireFailed      = warning("acquire-failed", SeverityProblem, "Read its output in the warning.", inMessage, alsoEvent)
 	PacketFilter       = warning("packet-filter", SeverityWarning, "Give drover `CAP_NET_ADMIN` and a kernel with nftables.")
 	SharingOnBridge    = warning("sharing-on-bridge", SeverityWarning, "Give drover `CAP_BPF` and Linux 5.9 or later, or use another port.")
@@ -74,7 +78,7 @@ var (
 	StoreUnfounded = warning("store-unfounded", SeverityWarning, "Start the missing founders, or run `drover store found`.", inMessage)
 	StoreNoQuorum  = warning("store-no-quorum", SeverityProblem, "Bring voters back, or run `drover store recover`.", inMessage)
 	StoreVoterDown = warning("store-voter-down", SeverityWarning, "Bring it back or add a machine. If it is gone for good, `drover forget` it.")
-	StoreTwoNodes  = warning("store-two-nodes", SeverityNote, "Add a third.", inMessage)
+	StoreTwoNodes  = warning("store-two-nodes", SeverityNote, "Add a third, which may be a witness.", inMessage)
 	StoreWhere     = warning("store-where", SeverityWarning, "Correct it, or the nodes' labels.")
 	StoreSplit     = warning("store-split", SeverityProblem, "Nothing, if it passes. Else upgrade all nodes, or give the store that is to survive a quorum, as it says.", inMessage)
 	StoreDiverged  = warning("store-diverged", SeverityWarning, "Look at what was kept, then move it away.", inMessage, alsoEvent)
@@ -131,7 +135,7 @@ var symptoms = map[Code][]Code{
 	GossipPort:            {GossipFiltered},
 	DuplicateID:           {ClonedData},
 	NewerProtocol:         {IncompatibleVersion},
-	DataFolder:            {ConfigNotSaved, MembersNotSaved},
+	DataFolder:            {ConfigNotSaved, MembersNotSaved, LeasesNotSaved},
 	PacketFilter:          {SharingOnBridge},
 	OutOfDescriptors:      {BackendNameStale},
 	OutOfPorts:            {BackendNameStale},

@@ -31,6 +31,8 @@ var (
 	AddressAcquired   = event("address-acquired", SeverityNote, "")
 	AddressRestored   = event("address-restored", SeverityNote, "")
 	AddressSwept      = event("address-swept", SeverityNote, "")
+	LeaseAsked        = event("lease-asked", SeverityNote, "")
+	LeaseLost         = event("lease-lost", SeverityProblem, "")
 	DrainCut          = event("drain-cut", SeverityProblem, "")
 	NotifyFailed      = event("notify-failed", SeverityProblem, "")
 	VRRPMaster        = event("vrrp-master", SeverityNote, "")

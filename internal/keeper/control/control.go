@@ -10,6 +10,7 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"maps"
 	"path/filepath"
 	"slices"
 	"sync"
@@ -49,7 +50,9 @@ type Options struct {
 	Recorded func(context.Context)
 	// Changed follows any change of Standing. It must not block.
 	Changed func()
-	Event   notice.Recorder
+	// Reported follows any change of Leads or Voters. It must not block.
+	Reported func()
+	Event    notice.Recorder
 }
 
 // Control is one node's control plane.
@@ -78,7 +81,10 @@ func New(opts Options) (*Control, error) {
 	}
 	c.store = store.New(store.Options{
 		Log: opts.Log, Event: opts.Event,
-		Changed: func() { c.revisions.Wake() },
+		Changed: func() {
+			c.revisions.Wake()
+			opts.Reported()
+		},
 		Head:    func(head api.Revision) { c.revisions.Announce(head) },
 		Records: c.receive,
 	}, wire.Inputs{})
@@ -206,6 +212,12 @@ func (c *Control) Describe(status *api.Status) {
 
 // Voters lists the store's voters.
 func (c *Control) Voters() []wire.Voter { return c.store.Report().Voters }
+
+// Leads reports whether this node is the store's leader.
+func (c *Control) Leads() bool { return c.store.Report().Leads }
+
+// Forgotten lists the IDs that `drover forget` has named.
+func (c *Control) Forgotten() []string { return slices.Collect(maps.Keys(forgotten.All(c))) }
 
 // SetDrained says whether this node is to pass on the store's only vote.
 func (c *Control) SetDrained(drained bool) { c.update(func() { c.drained = drained }) }

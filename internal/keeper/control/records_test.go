@@ -56,7 +56,8 @@ func open(t *testing.T, dataDir string) (r *rig, err error) {
 	must(t, err)
 	r = &rig{t: t, versions: map[string]int64{}, members: []mesh.Member{{ID: 1, Name: "n1", Alive: true}, {ID: 2, Name: "n2", Alive: true}, {ID: 3, Name: "n3"}}}
 	r.Control, err = New(Options{
-		Log: slog.New(slog.DiscardHandler), DataDir: dataDir, Origin: origin, Keys: keys, Mesh: r, Changed: func() {},
+		Reported: func() {},
+		Log:      slog.New(slog.DiscardHandler), DataDir: dataDir, Origin: origin, Keys: keys, Mesh: r, Changed: func() {},
 		Recorded: func(context.Context) {
 			all := weights.All(r.Control)
 			r.locked(func() { r.inEffect = all })

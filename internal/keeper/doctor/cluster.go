@@ -67,6 +67,15 @@ func (c *chart) judgePeers(v Visit, cfg *config.Config, patients []*patient, pro
 	}
 }
 
+// judgeSize says before the start what the status of two nodes says afterwards.
+func (c *chart) judgeSize(v Visit, cfg *config.Config) {
+	if cfg.Nodes.Count == 2 && v.Status == nil {
+		f := c.add(notice.SeverityNote, topicNodes, notice.StoreTwoNodes.String(),
+			"of two nodes only one votes: if it fails, traffic fails over but changes freeze, and all that is exclusive stops")
+		f.Advice = "Add any small third machine to `nodes`, and name it under `witness`. It then only votes."
+	}
+}
+
 // undialled reports whether a call failed before it had a connection.
 func undialled(err error) bool {
 	failure, ok := errors.AsType[*net.OpError](err)

@@ -105,6 +105,7 @@ func (v Visit) Run(ctx context.Context) (api.Diagnosis, error) {
 	}
 	notes.judgePaths(patients, probes)
 	notes.judgePeers(v, self.Config, patients, probes)
+	notes.judgeSize(v, self.Config)
 	notes.judgeClocks(examined)
 	notes.judgeAddresses(self.Config, patients, probes)
 	notes.judgeStatus(v.Status, self.Config)

@@ -25,6 +25,9 @@ type claim struct {
 
 func claims(self Self) (all []claim) {
 	cfg := self.Config
+	if self.Labels.Witness() {
+		cfg = cfg.WithoutTraffic()
+	}
 	block := func(protocol config.Protocol, port uint16, purpose string) {
 		at := netip.IPv6Unspecified()
 		if port == cfg.Ports.Store() && self.Addr.IsValid() {

@@ -18,6 +18,7 @@ func (l *Loop) act(now time.Time) {
 	plan.Peers, members = l.neighbours()
 	plan.Large = l.engine.Large()
 	misrouted := false
+	l.claimLeases(now)
 	for _, e := range l.entries {
 		state, known := l.report.States[e.Name]
 		handicap := e.view.Handicap
@@ -30,11 +31,11 @@ func (l *Loop) act(now time.Time) {
 		handingOver := e.view.Role == election.Offering || e.view.Role == election.Draining
 		e.failed = e.checkFails() && !e.Graceful || e.failed && handingOver
 		want := e.want()
-		if want.Stage != e.stage || e.local.Ceded != e.standing.Ceded {
+		if want.Stage != e.stage || e.local.Ceded != e.ceded() {
 			e.stage, l.stale = want.Stage, true
 		}
 		plan.Wants = append(plan.Wants, want)
-		holding := want.Mode == address.Held && state.Applied.Mode == address.Held && state.Problem == ""
+		holding := want.Mode == address.Held && state.Applied.Mode == address.Held && state.Applied.Fence == want.Fence && state.Problem == ""
 		if holding {
 			held = append(held, e.IPs...)
 		}
@@ -43,6 +44,7 @@ func (l *Loop) act(now time.Time) {
 	l.opts.Workers.SetHeld(held)
 	l.opts.Workers.SuspectNAT(misrouted)
 	if l.reconfigured || !plan.Same(l.plan) {
+		plan.Serial = l.plan.Serial + 1
 		l.plan, l.reconfigured = plan, false
 		l.kernel.Set(now, plan)
 	}
@@ -79,8 +81,14 @@ func (e *entry) want() address.Want {
 	default:
 		want.Mode = address.Draining
 	}
+	if e.Exclusive {
+		return e.underLease(want)
+	}
 	return want
 }
+
+// ceded reports whether this node would be without the address even while in charge of it.
+func (e *entry) ceded() bool { return e.standing.Ceded || e.unleased() }
 
 // record tells the story of a change of role.
 func (l *Loop) record(c election.Change) {
@@ -101,9 +109,10 @@ func (l *Loop) record(c election.Change) {
 	case c.From == election.Offering && c.To == election.Holding:
 		l.opts.Event(notice.AddressKept, e.Name, fmt.Sprintf("kept %s: %s did not take over", e.Name, other))
 	case c.To == election.Holding && c.Peer != 0:
-		l.opts.Event(notice.AddressTaken, e.Name, fmt.Sprintf("took %s from %s: %s", e.Name, other, why))
+		l.recordTaking(e, fmt.Sprintf("took %s from %s: %s", e.Name, other, why))
 	case c.To == election.Holding:
-		l.opts.Event(notice.AddressTaken, e.Name, fmt.Sprintf("took %s: %s", e.Name, why))
+		l.recordTaking(e, fmt.Sprintf("took %s: %s", e.Name, why))
+	case c.From == election.Draining && e.Exclusive: // it has had no drain
 	case c.From == election.Draining:
 		l.opts.Event(notice.AddressDrained, e.Name, fmt.Sprintf("let go of %s: %s", e.Name, why))
 	case c.Peer != 0:
@@ -111,4 +120,14 @@ func (l *Loop) record(c election.Change) {
 	default:
 		l.opts.Event(notice.AddressReleased, e.Name, fmt.Sprintf("gave up %s: %s", e.Name, why))
 	}
+}
+
+// recordTaking tells of an exclusive address only once it has its lease.
+func (l *Loop) recordTaking(e *entry, story string) {
+	if !e.Exclusive {
+		l.opts.Event(notice.AddressTaken, e.Name, story)
+		return
+	}
+	e.taking = story
+	l.opts.Event(notice.LeaseAsked, e.Name, fmt.Sprintf("is next to hold %s, once any earlier lease on it has run out", e.Name))
 }

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"drover/internal/address"
+	"drover/internal/config"
 	"drover/internal/election"
 	"drover/internal/notice"
 )
@@ -30,6 +31,7 @@ const (
 // notifier runs an address's notify command, one call at a time and in order.
 type notifier struct {
 	last    Notice
+	fence   uint64            // that came with last
 	queue   chan []invocation // nil until there is a command to run
 	pending atomic.Int32      // calls queued or running
 }
@@ -61,6 +63,9 @@ func (l *Loop) notification(e *entry, state Notice) (calls []invocation) {
 		priority = int(e.VRRP.Priority)
 	}
 	env := append(address.Environment(e.Address, l.report.States[e.Name], l.name(l.self)), "DROVER_STATE="+string(state), "DROVER_REASON="+e.reason)
+	if e.Exclusive {
+		env = append(env, "DROVER_"+config.EnvFence+"="+strconv.FormatUint(e.latest, 10))
+	}
 	own := map[Notice][]string{noticeMaster: e.OnMaster, noticeBackup: e.OnBackup, noticeFault: e.OnFault, noticeStop: e.OnStop}
 	if argv := own[state]; len(argv) > 0 {
 		calls = append(calls, invocation{"on_" + strings.ToLower(string(state)), argv, env})
@@ -74,10 +79,11 @@ func (l *Loop) notification(e *entry, state Notice) (calls []invocation) {
 
 func (l *Loop) tell(e *entry, state Notice) {
 	n := &e.notifier
-	if state == n.last {
+	if state == n.last && (state != noticeMaster || e.latest == n.fence) {
 		return
 	}
 	n.last = state
+	n.fence = e.latest
 	calls := l.notification(e, state)
 	if len(calls) == 0 || l.opts.NoExec {
 		return

@@ -23,6 +23,8 @@ func Ineligible(cfg *config.Config, labels config.Labels, noExec bool) map[strin
 // excluded says why the config itself keeps a node from holding an address, if it does.
 func excluded(a config.Address, labels config.Labels, noExec bool) string {
 	switch {
+	case labels.Witness():
+		return "it is a witness"
 	case !a.Where.Matches(labels):
 		return "its labels do not match `where`"
 	case noExec && (len(a.Acquire) > 0 || a.Check != nil && a.Check.Kind == config.CheckCommand):

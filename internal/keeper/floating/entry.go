@@ -33,10 +33,12 @@ type entry struct {
 	announcers address.Announcers
 	standing   address.Standing // as they last told it
 	notifier   notifier
+	leasehold
 }
 
 // configure takes a config. Addresses that stay keep their state.
 func (l *Loop) configure(cfg *config.Config) {
+	l.pauseLeases(cfg)
 	old := l.entries
 	l.cfg, l.entries, l.stale, l.reconfigured = cfg, nil, true, true
 	settings := election.Settings{Timing: election.Timing(cfg.Election), Nodes: cfg.Nodes.Count}

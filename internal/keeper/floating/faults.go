@@ -42,6 +42,8 @@ func (l *Loop) ownFault(e *entry, labels config.Labels, state address.State, pat
 		f.reason = "it is stopping"
 	case exclusion != "":
 		f.reason = exclusion
+	case e.unleased() && l.shortfall != "":
+		f.reason = l.shortfall
 	case state.Problem != "" && e.view.Role == election.Holding:
 		// It may be a moment's loss of the link, or one that all nodes share.
 		f.fitness, f.patience, f.reason = election.Broken, l.cfg.Election.DownAfter, state.Problem

@@ -41,7 +41,8 @@ func (l *Loop) assess(now time.Time) {
 		}
 		l.engine.SetLocal(e.key, e.local)
 		l.engine.SetSurvey(e.key, state.Survey)
-		if state.Applied == e.stage && (e.stage.Mode != address.Held || !e.standing.Pending) {
+		pending := e.stage.Mode == address.Held && e.standing.Pending || e.view.Role == election.Holding && e.unleased()
+		if state.Applied == e.stage && !pending {
 			l.engine.Applied(now, e.key, e.stage.Term)
 			if state.Drained || e.stage.Mode == address.Released {
 				l.engine.Drained(now, e.key, e.stage.Term)
@@ -60,7 +61,7 @@ func (l *Loop) assess(now time.Time) {
 // judge works out how well this node would serve an address, and why.
 func (l *Loop) judge(e *entry, self mesh.Member, state address.State, path workers.Health) {
 	e.local = election.Local{
-		Fitness: election.Fit, Preference: preference(e.Prefer, self.Name), Ceded: e.standing.Ceded,
+		Fitness: election.Fit, Preference: preference(e.Prefer, self.Name), Ceded: e.ceded(),
 		Via: state.Via, Unplugged: state.Problem != "", Reach: state.Reach,
 	}
 	e.reason = ""

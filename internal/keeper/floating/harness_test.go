@@ -15,12 +15,15 @@ import (
 	"drover/internal/config"
 	"drover/internal/election"
 	"drover/internal/keeper/workers"
+	"drover/internal/lease"
 	"drover/internal/mesh"
 	"drover/internal/netfilter"
 	"drover/internal/notice"
 )
 
 const oneAddress = "addresses: {front: 198.51.100.100}\n"
+
+var boot = time.Now()
 
 // cluster is real loops, with a model of the network, the kernel and the worker.
 type cluster struct {
@@ -85,6 +88,7 @@ func start(t *testing.T, size int, text string) *cluster {
 func (n *node) run(cfg *config.Config, from *Handoff) {
 	loop := newLoop(Options{
 		Log: slog.New(slog.DiscardHandler), Config: cfg, Keys: [][]byte{[]byte("key")}, Mesh: n, Workers: n, Inbox: n.inbox, From: from,
+		Clock: func() lease.Instant { return lease.Instant(time.Since(boot)) },
 		Event: func(kind notice.Kind, _, message string) {
 			n.change(func() { n.events = append(n.events, kind.String()+": "+message) })
 		},
@@ -250,6 +254,7 @@ func (n *node) Report() address.Report {
 
 func (n *node) Start()                              {}
 func (n *node) Stop()                               {}
+func (n *node) Extend(map[uint64]lease.End)         {}
 func (n *node) Vouch(time.Time)                     {}
 func (n *node) Bequeath(time.Duration) (int, error) { return -1, nil }
 

@@ -18,6 +18,8 @@ import (
 	"drover/internal/address"
 	"drover/internal/config"
 	"drover/internal/election"
+	"drover/internal/lease"
+	"drover/internal/lease/majority"
 	"drover/internal/netfilter"
 	"drover/internal/notice"
 )
@@ -31,6 +33,8 @@ type Options struct {
 	Workers Workers
 	Inbox   *Inbox
 	Event   notice.Recorder
+	Clock   func() lease.Instant
+	Ledger  majority.Ledger
 	NoExec  bool
 	Drained bool
 	From    *Handoff // nil on a fresh start
@@ -48,6 +52,7 @@ type Loop struct {
 	ctx     context.Context // of the background work
 	cfg     *config.Config
 	engine  *election.Engine
+	leases  *majority.Node
 	link    *transport
 	kernel  kernel
 	entries []*entry // in the config's order
@@ -59,7 +64,8 @@ type Loop struct {
 	drained bool
 	leaving bool
 
-	reconfigured bool // since the kernel got the plan
+	reconfigured bool   // since the kernel got the plan
+	shortfall    string // why this node could get no lease
 }
 
 // New opens the heartbeat port. It changes nothing on the host.
@@ -69,7 +75,9 @@ func New(opts Options) (*Loop, error) {
 		return nil, fmt.Errorf("opening the heartbeat port (is another drover running? `port` moves drover's ports): %w", err)
 	}
 	table := netfilter.New(netfilter.Name(opts.Config.Ports), cmp.Or(opts.From, &Handoff{Table: -1}).Table)
-	manager, err := address.New(address.Options{Log: opts.Log, Table: table, Event: opts.Event, Changed: opts.Inbox.Poke, Cut: opts.Workers.Cut})
+	manager, err := address.New(address.Options{
+		Log: opts.Log, Table: table, Event: opts.Event, Changed: opts.Inbox.Poke, Cut: opts.Workers.Cut, Clock: opts.Clock,
+	})
 	if err != nil {
 		socket.close()
 		return nil, err
@@ -92,6 +100,8 @@ func (l *Loop) Run(ctx context.Context) error {
 	l.ctx, stopBackground = context.WithCancel(context.WithoutCancel(ctx))
 	l.started = time.Now()
 	l.engine = election.New(l.started, l.self, election.Settings{})
+	l.leases = firstLeases(l.opts, l.self)
+	l.shortfall = l.findShortfall()
 	l.configure(l.opts.Config)
 	if l.opts.From != nil {
 		l.resume(l.started, l.opts.From)
@@ -144,16 +154,17 @@ func (l *Loop) step() time.Time {
 		l.watchPeers(now)
 		l.act(now)
 	}
+	wake := l.renewLeases(now, out.Wake)
 	l.kernel.Vouch(now)
 	l.opts.Workers.Glance(now)
 	l.waiters = slices.DeleteFunc(l.waiters, func(done waiter) bool { return done(now) })
 	if l.stale {
 		return now
 	}
-	if hello := l.link.greet(now, l.started); hello.Before(out.Wake) {
+	if hello := l.link.greet(now, l.started); hello.Before(wake) {
 		return hello
 	}
-	return out.Wake
+	return wake
 }
 
 var errStopped = errors.New("the node is stopping")

@@ -7,6 +7,7 @@ import (
 	"drover/internal/address"
 	"drover/internal/config"
 	"drover/internal/keeper/workers"
+	"drover/internal/lease"
 	"drover/internal/mesh"
 	"drover/internal/netfilter"
 )
@@ -36,6 +37,7 @@ type kernel interface {
 	Stop()
 	Set(now time.Time, p address.Plan)
 	Vouch(now time.Time)
+	Extend(leases map[uint64]lease.End)
 	Report() address.Report
 	Bequeath(lifetime time.Duration) (table int, err error)
 	Close() error

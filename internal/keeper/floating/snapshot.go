@@ -68,7 +68,8 @@ func (l *Loop) snapshot(ctx context.Context, everyNode bool) (s Snapshot, err er
 			})
 			s.Addresses, s.Holders[e.Name] = append(s.Addresses, l.describe(now, e, v, weighed)), mesh.ID(v.Holder)
 			s.Own[e.Name] = Own{e.reason, v.Role.InCharge(), v.Role == election.Draining, l.report.States[e.Name].Connections}
-			s.Warnings = append(s.Warnings, slices.Concat(l.addressWarnings(e, v), l.moveWarnings(e, v)).Since(s.Warnings)...)
+			warnings := slices.Concat(l.addressWarnings(e, v), l.moveWarnings(e, v), l.leaseWarnings(now, e, v))
+			s.Warnings = append(s.Warnings, warnings.Since(s.Warnings)...)
 		}
 		return true
 	})
@@ -76,9 +77,14 @@ func (l *Loop) snapshot(ctx context.Context, everyNode bool) (s Snapshot, err er
 }
 
 func (l *Loop) describe(now time.Time, e *entry, v election.View, peers []election.Peer) api.Address {
-	a := api.Address{Name: e.Name, IPs: e.IPs, Standbys: []string{}}
+	a := api.Address{Name: e.Name, IPs: e.IPs, Standbys: []string{}, Exclusive: e.Exclusive}
+	if e.Exclusive {
+		a.Voters = l.names(l.leases.Roll().All())
+	}
 	state := l.report.States[e.Name]
 	switch {
+	case v.Claim.Ceded && e.Exclusive:
+		a.Reason = "its next holder waits for a lease"
 	case v.Claim.Ceded && e.standing.Outsider != "":
 		a.Reason = e.standing.Outsider + " has it"
 	case v.Claim.Ceded:
@@ -90,6 +96,8 @@ func (l *Loop) describe(now time.Time, e *entry, v election.View, peers []electi
 		a.Since = now.Add(-v.Claim.Tenure).Round(time.Millisecond)
 	case l.engine.Phase() != election.Running:
 		a.Reason = "this node is starting"
+	case e.Exclusive && l.shortfall != "":
+		a.Reason = l.shortfall
 	case state.Stranger != "":
 		a.Reason = "a machine outside the cluster uses it"
 	default:

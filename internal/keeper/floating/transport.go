@@ -8,6 +8,7 @@ import (
 
 	"drover/internal/election"
 	"drover/internal/heartbeat"
+	"drover/internal/lease/majority"
 	"drover/internal/mesh"
 )
 
@@ -62,6 +63,15 @@ func (t *transport) sendAll(sends []election.Send) {
 	for _, s := range sends {
 		if p := t.peers[s.To]; p != nil && p.addr.IsValid() {
 			t.sendTo(p.addr, t.codec.Seal(s.To, s.Heartbeat), s.Urgent)
+		}
+	}
+}
+
+// sendLeases takes both paths, as a lease cannot wait to find out that one is blocked or slow.
+func (t *transport) sendLeases(sends []majority.Send) {
+	for _, s := range sends {
+		if p := t.peers[s.To]; p != nil && p.addr.IsValid() {
+			t.sendTo(p.addr, t.codec.SealLease(s.To, s.Message), true)
 		}
 	}
 }
@@ -163,10 +173,13 @@ func (l *Loop) receive(now time.Time, data []byte, source netip.Addr) {
 	if !slices.Equal(p.macs, m.From.MACs) {
 		p.macs, l.stale = m.From.MACs, true
 	}
-	if m.Heartbeat != nil {
+	switch {
+	case m.Heartbeat != nil:
 		l.followKeys(m.Heartbeat.Claims)
 		l.engine.Receive(now, *m.Heartbeat)
-	} else {
+	case m.Lease != nil:
+		l.receiveLease(m.From.ID, *m.Lease)
+	default:
 		l.engine.Meet(m.From.ID)
 	}
 }

@@ -8,6 +8,7 @@ import (
 
 	"drover/internal/address"
 	"drover/internal/election"
+	"drover/internal/lease/majority"
 )
 
 // holdFor is how long peers bear with the silence of a keeper that re-executes
@@ -20,13 +21,14 @@ type Handoff struct {
 	Notices map[string]Notice `json:"notices"`
 	Drained bool              `json:"drained"`
 	Table   int               `json:"table"` // the socket that owns the nftables tables, or -1
+	Leases  *majority.Memory  `json:"leases,omitempty"`
 }
 
 // settled reports whether this node takes part in no handover, and runs no
 // command that an exec would cut short.
 func (l *Loop) settled(time.Time) bool {
 	return l.engine.Phase() == election.Running && !slices.ContainsFunc(l.entries, func(e *entry) bool {
-		holding := e.view.Role == election.Holding && e.view.Ready && len(e.view.PassTo) == 0
+		holding := e.view.Role == election.Holding && (e.view.Ready || e.unleased()) && len(e.view.PassTo) == 0
 		return e.view.Role != election.Standby && !holding || e.notifier.pending.Load() > 0
 	})
 }
@@ -57,6 +59,7 @@ func (l *Loop) Suspend(ctx context.Context, exec func(*Handoff) error) (err erro
 		l.kernel.Stop()
 		defer l.kernel.Start()
 		h := &Handoff{Tenures: l.engine.Tenures(now), Drained: l.drained, Notices: map[string]Notice{}}
+		h.Leases = new(l.leases.Memory())
 		for _, e := range l.entries {
 			h.Notices[e.Name] = e.notifier.last
 		}
@@ -78,6 +81,7 @@ func (l *Loop) resume(now time.Time, from *Handoff) {
 			e.local = election.Local{Fitness: election.Fit, Ceded: from.Tenures[i].Ceded}
 			l.engine.SetLocal(e.key, e.local)
 			e.standing = address.Standing{Ceded: e.local.Ceded, OnLink: true}
+			l.resumeLease(e)
 			if !e.local.Ceded {
 				e.stage.Mode = address.Held
 			}

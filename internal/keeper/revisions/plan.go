@@ -101,10 +101,10 @@ func consequences(before, after *config.Config, members []mesh.Member) (said []s
 	if !reflect.DeepEqual(before.Nodes, after.Nodes) {
 		say("the founders change; a new machine joins when it starts, and a node leaves only by `drover forget`")
 	}
-	selected := func(cfg *config.Config, where config.Selector) string {
+	selected := func(cfg *config.Config, picks func(config.Labels) bool) string {
 		var names []string
 		for _, m := range members {
-			if where.Matches(Relabel(m, before, cfg)) {
+			if picks(Relabel(m, before, cfg)) {
 				names = append(names, m.Name)
 			}
 		}
@@ -113,19 +113,24 @@ func consequences(before, after *config.Config, members []mesh.Member) (said []s
 		}
 		return strings.Join(names, ", ")
 	}
-	if was, is := selected(before, before.Store.Where), selected(after, after.Store.Where); was != is {
+	if was, is := selected(before, before.Store.Admits), selected(after, after.Store.Admits); was != is {
 		say("the store may run on %s instead of %s, and moves while it runs", is, was)
+	}
+	if was, is := selected(before, config.Labels.Witness), selected(after, config.Labels.Witness); was != is {
+		say("the witness, which only votes, is %s instead of %s", is, was)
 	}
 	compare(before.Addresses, after.Addresses, func(a config.Address) string { return a.Name }, func(name string, was, is *config.Address) {
 		switch {
 		case was == nil:
-			say("address %s: %s is taken by one of %s", name, phrase.Join(is.IPs, ", "), selected(after, is.Where))
+			say("address %s: %s is taken by one of %s", name, phrase.Join(is.IPs, ", "), selected(after, is.Where.Matches))
 		case is == nil:
 			say("address %s: %s is released, and connections to it end", name, phrase.Join(was.IPs, ", "))
 		case !slices.Equal(was.IPs, is.IPs):
 			say("address %s: %s becomes %s, and connections to a dropped IP end", name, phrase.Join(was.IPs, ", "), phrase.Join(is.IPs, ", "))
-		case selected(before, was.Where) != selected(after, is.Where):
-			say("address %s: may be held by %s, and moves if its holder is not among them", name, selected(after, is.Where))
+		case is.Exclusive && !was.Exclusive:
+			say("address %s: becomes exclusive; its connections end, and no node has it until the first lease, for about 3 s", name)
+		case selected(before, was.Where.Matches) != selected(after, is.Where.Matches):
+			say("address %s: may be held by %s, and moves if its holder is not among them", name, selected(after, is.Where.Matches))
 		case !reflect.DeepEqual(was, is):
 			say("address %s: %s change, which may move it", name, differing(*was, *is))
 		}
@@ -149,6 +154,7 @@ func consequences(before, after *config.Config, members []mesh.Member) (said []s
 	a, b := *before, *after
 	b.Cluster, b.Ports, b.Nodes, b.Store.Where = a.Cluster, a.Ports, a.Nodes, a.Store.Where
 	b.Addresses, b.Balancers, b.Services, b.Warnings = a.Addresses, a.Balancers, a.Services, a.Warnings
+	b.Witness = a.Witness
 	b.Web, b.Jobs, b.EnvFiles = a.Web, a.Jobs, a.EnvFiles
 	if rest := differing(a, b); rest != "" {
 		say("%s change", rest)

@@ -83,7 +83,10 @@ func (s *Services) WhatIf(ctx context.Context, status api.Status, request api.Wh
 	result.Store.Voters, result.Store.Quorum = status.Store.Voters, status.Store.Quorum && result.Store.Left > status.Store.Voters/2
 	for _, a := range status.Addresses {
 		move := (api.Move{Address: a.Name, From: a.Holder})
-		if lost(a.Holder) {
+		if a.Exclusive && !keepsMajority(status.Nodes, a.Voters, result.Nodes) {
+			move.Reason = "it is exclusive, and no majority of the voters is left"
+			result.Addresses = append(result.Addresses, move)
+		} else if lost(a.Holder) {
 			if left := slices.DeleteFunc(slices.Clone(a.Standbys), lost); len(left) > 0 {
 				move.To = left[0]
 			}
@@ -102,6 +105,14 @@ func (s *Services) WhatIf(ctx context.Context, status api.Status, request api.Wh
 func (s *Services) Obstacles(ctx context.Context, node string) ([]api.Obstacle, error) {
 	v, _, err := s.view(ctx)
 	return s.scheduler.Obstacles(v, node), err
+}
+
+// keepsMajority reports whether most voters of a lease are up and not among the lost. They need no store.
+func keepsMajority(nodes []api.Node, voters, lost []string) bool {
+	left := slices.DeleteFunc(slices.Clone(nodes), func(n api.Node) bool {
+		return n.State == api.NodeDown || !slices.Contains(voters, n.Name) || slices.Contains(lost, n.Name)
+	})
+	return len(left) > len(voters)/2
 }
 
 // votesLeft counts the voters that work and are not among the lost. A node can be

@@ -59,7 +59,7 @@ func (a *Agent) members(v view, shared *shared, wasDown map[uint64]time.Time) (m
 		m := voters.Member{
 			ID: entry.ID, Node: node.ID, Name: node.Name, Zone: node.Labels[zoneLabel],
 			Learner: entry.Learner, Leader: entry.Instance == v.own.Instance, Started: entry.Name != "",
-			Eligible: inputs.Settings.Where.Matches(node.Labels), Healthy: slices.Contains(v.own.Healthy, entry.Instance),
+			Eligible: inputs.Settings.Admits(node.Labels), Healthy: slices.Contains(v.own.Healthy, entry.Instance),
 		}
 		if !node.Addr.IsValid() { // unknown to the keeper, and so are its labels
 			m.Eligible = true
@@ -90,11 +90,11 @@ func (a *Agent) members(v view, shared *shared, wasDown map[uint64]time.Time) (m
 }
 
 func (a *Agent) spares(v view, shared *shared) (spares []voters.Spare) {
-	where := a.inputs.Load().Settings.Where
+	settings := a.inputs.Load().Settings
 	for _, c := range v.profiles {
 		node := a.node(c.ID)
 		isMember := slices.ContainsFunc(v.entries, func(e member.Entry) bool { return e.Instance == c.Instance })
-		if !isMember && c.Instance != "" && !c.HasData && c.Faults[notice.StoreUnable] == "" && where.Matches(node.Labels) && !shared.forgotten(c.ID) {
+		if !isMember && c.Instance != "" && !c.HasData && c.Faults[notice.StoreUnable] == "" && settings.Admits(node.Labels) && !shared.forgotten(c.ID) {
 			spares = append(spares, voters.Spare{Node: node.ID, Name: node.Name, Zone: node.Labels[zoneLabel]})
 		}
 	}

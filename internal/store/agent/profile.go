@@ -110,7 +110,7 @@ func (a *Agent) profile() profile {
 	c := profile{
 		Format: profileFormat, ID: inputs.Self.ID, Name: inputs.Self.Name,
 		Standing: s.Standing, Unknown: s.unreadable != nil, Seeds: a.seeds.get(),
-		Eligible: inputs.Settings.Where.Matches(inputs.Self.Labels), Drained: inputs.Drained,
+		Eligible: inputs.Settings.Admits(inputs.Self.Labels), Drained: inputs.Drained,
 		Running: inputs.Running, Faults: a.faults.all(), Awaits: a.peers.awaits, Instance: s.Instance, HasData: s.Started,
 		Compares: true, Origin: s.Origin, Epochs: progress.Epochs, Digest: a.digest.get().of(s.Instance),
 		Used:    progress.outside || inputs.Running.Revision > 1,

@@ -91,7 +91,8 @@ func (s *survey) report() wire.Report {
 		r.Store.Quorum, r.Store.Leader = true, s.leader.Name
 		s.warnings = append(s.warnings, tally(&r)...)
 		if all == 1 && len(s.entries) == 2 && s.eligible() == 2 {
-			s.warnings.Add(notice.StoreTwoNodes, "two nodes cannot outvote each other: if %s fails, traffic fails over but changes freeze. A drain moves the vote for a planned reboot, and a third node fixes the rest", s.leader.Name)
+			s.warnings.Add(notice.StoreTwoNodes, "two nodes cannot outvote each other: if %s fails, traffic fails over but changes freeze, and all that is exclusive stops. "+
+				"A drain moves the vote for a planned reboot. A third node fixes the rest; name it under `witness`, and it only votes", s.leader.Name)
 		}
 		if s.eligible() == 0 {
 			s.warnings.Add(notice.StoreWhere, "store.where selects no node, so the store stays where it is")
@@ -110,7 +111,7 @@ func (s *survey) report() wire.Report {
 
 func (s *survey) eligible() (n int) {
 	for _, node := range s.inputs.Nodes {
-		if s.inputs.Settings.Where.Matches(node.Labels) && !s.shared.forgotten(node.ID) {
+		if s.inputs.Settings.Admits(node.Labels) && !s.shared.forgotten(node.ID) {
 			n++
 		}
 	}

@@ -58,7 +58,7 @@ export function whatIf(lose) {
     const voters = `${store.left} of ${count(store.voters, 'voter')}`;
     return [h('p.faint', `Without ${nodes.join(', ')}:`), h('ul.effects',
       addresses?.length > 0
-        ? addresses.map((m) => m.to ? effect('good', `Address ${m.address} moves from ${m.from} to ${m.to}.`) : effect('bad', `Address ${m.address} has no fit node left.`))
+        ? addresses.map((m) => m.to ? effect('good', `Address ${m.address} moves from ${m.from} to ${m.to}.`) : effect('bad', m.reason ? `Address ${m.address} has no holder: ${m.reason}.` : `Address ${m.address} has no fit node left.`))
         : effect('good', 'No address moves.'),
       store.quorum
         ? effect('good', `The store keeps its quorum, with ${voters}.`)
