@@ -91,3 +91,27 @@ func TestInitWritesNothingForBadFlags(t *testing.T) {
 		t.Errorf("left %v (%v)", entries, err)
 	}
 }
+
+func TestInitLeadsTwoNodesToAWitness(t *testing.T) {
+	const pair = "--nodes=192.0.2.1,192.0.2.2"
+	for _, flag := range []string{pair, "--nodes=2"} {
+		if stdout, _ := runOffline(t, 0, "init", t.TempDir(), flag); !strings.Contains(stdout, "--witness") {
+			t.Errorf("%s: got %q", flag, stdout)
+		}
+	}
+	for witness, flags := range map[string][]string{
+		"192.0.2.3": {pair, "--witness=192.0.2.3"},
+		"pi":        {"--nodes=2", "--witness=pi"},
+		"w":         {pair, "--witness=w.lab.example", "--preset=kubeadm"},
+	} {
+		dir := t.TempDir()
+		stdout, _ := runOffline(t, 0, append([]string{"init", dir}, flags...)...)
+		cfg, errs, warnings := config.Verify(filepath.Join(dir, "drover.yaml"), "")
+		if len(errs)+len(warnings) > 0 {
+			t.Fatal(errs, warnings)
+		}
+		if cfg.Witness != witness || cfg.Nodes.Count != 3 || strings.Contains(stdout, "--witness") {
+			t.Errorf("%v: the witness is %q of %+v, and it says %q", flags, cfg.Witness, cfg.Nodes, stdout)
+		}
+	}
+}

@@ -33,7 +33,7 @@ var (
 	GatewayUnreachable = warning("gateway-unreachable", SeverityProblem, "Check the gateway. No node reaches it better, so no address moves.")
 	MovesStopped       = warning("moves-stopped", SeverityProblem, "Remove the cause on any node; a NAT rule is often a container's host port. `drover move` still works.")
 	AddressInUse       = warning("address-in-use", SeverityProblem, "Find that machine by its MAC, and take the IP from it.")
-	NoMajority         = warning("no-majority", SeverityProblem, "Bring voters back, or mend the network. If most are gone for good, run `drover store recover`.")
+	NoMajority         = warning("no-majority", SeverityProblem, "Bring voters back, or mend the network. If they are gone for good, `drover forget` them or, without a quorum, run `drover store recover`.")
 	LeaseRefused       = warning("lease-refused", SeverityProblem, "Upgrade those voters, free some space on their disks, or check the network to them.")
 	LeasesNotSaved     = warning("leases-not-saved", SeverityWarning, "Free some disk space.")
 	AcquireFailed      = warning("acquire-failed", SeverityProblem, "Read its output in the warning.", inMessage, alsoEvent)

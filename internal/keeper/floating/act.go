@@ -31,7 +31,7 @@ func (l *Loop) act(now time.Time) {
 		handingOver := e.view.Role == election.Offering || e.view.Role == election.Draining
 		e.failed = e.checkFails() && !e.Graceful || e.failed && handingOver
 		want := e.want()
-		if want.Stage != e.stage || e.local.Ceded != e.ceded() {
+		if want.Stage != e.stage || known && e.local.Ceded != e.ceded() {
 			e.stage, l.stale = want.Stage, true
 		}
 		plan.Wants = append(plan.Wants, want)

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -23,13 +24,13 @@ import (
 
 const oneAddress = "addresses: {front: 198.51.100.100}\n"
 
-var boot = time.Now()
-
 // cluster is real loops, with a model of the network, the kernel and the worker.
 type cluster struct {
 	t     *testing.T
 	nodes []*node
 	mu    sync.Mutex // guards the nodes' models
+	// uptime is the clock of the leases. It stands still unless a test moves it.
+	uptime atomic.Int64
 }
 
 // node is one loop, and every part that it needs.
@@ -68,6 +69,12 @@ func (c *cluster) parse(text string) *config.Config {
 
 // start returns a cluster in which all know the first address's holder.
 func start(t *testing.T, size int, text string) *cluster {
+	c := launch(t, size, text)
+	c.holder()
+	return c
+}
+
+func launch(t *testing.T, size int, text string) *cluster {
 	t.Parallel()
 	c := &cluster{t: t}
 	for i := 1; i <= size; i++ {
@@ -81,14 +88,13 @@ func start(t *testing.T, size int, text string) *cluster {
 	for _, n := range c.nodes {
 		n.run(c.parse(text), nil)
 	}
-	c.holder()
 	return c
 }
 
 func (n *node) run(cfg *config.Config, from *Handoff) {
 	loop := newLoop(Options{
 		Log: slog.New(slog.DiscardHandler), Config: cfg, Keys: [][]byte{[]byte("key")}, Mesh: n, Workers: n, Inbox: n.inbox, From: from,
-		Clock: func() lease.Instant { return lease.Instant(time.Since(boot)) },
+		Clock: func() lease.Instant { return lease.Instant(n.c.uptime.Load()) },
 		Event: func(kind notice.Kind, _, message string) {
 			n.change(func() { n.events = append(n.events, kind.String()+": "+message) })
 		},
@@ -248,7 +254,7 @@ func (n *node) Report() address.Report {
 			}
 			states[want.Name] = state
 		}
-		return address.Report{States: states}
+		return address.Report{States: states, Serial: n.plan.Serial}
 	})
 }
 
