@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -15,6 +16,7 @@ import (
 	"drover/internal/config"
 	"drover/internal/election"
 	"drover/internal/keeper/workers"
+	"drover/internal/lease"
 	"drover/internal/mesh"
 	"drover/internal/netfilter"
 	"drover/internal/notice"
@@ -27,6 +29,8 @@ type cluster struct {
 	t     *testing.T
 	nodes []*node
 	mu    sync.Mutex // guards the nodes' models
+	// uptime is the clock of the leases. It stands still unless a test moves it.
+	uptime atomic.Int64
 }
 
 // node is one loop, and every part that it needs.
@@ -65,6 +69,12 @@ func (c *cluster) parse(text string) *config.Config {
 
 // start returns a cluster in which all know the first address's holder.
 func start(t *testing.T, size int, text string) *cluster {
+	c := launch(t, size, text)
+	c.holder()
+	return c
+}
+
+func launch(t *testing.T, size int, text string) *cluster {
 	t.Parallel()
 	c := &cluster{t: t}
 	for i := 1; i <= size; i++ {
@@ -78,13 +88,13 @@ func start(t *testing.T, size int, text string) *cluster {
 	for _, n := range c.nodes {
 		n.run(c.parse(text), nil)
 	}
-	c.holder()
 	return c
 }
 
 func (n *node) run(cfg *config.Config, from *Handoff) {
 	loop := newLoop(Options{
 		Log: slog.New(slog.DiscardHandler), Config: cfg, Keys: [][]byte{[]byte("key")}, Mesh: n, Workers: n, Inbox: n.inbox, From: from,
+		Clock: func() lease.Instant { return lease.Instant(n.c.uptime.Load()) },
 		Event: func(kind notice.Kind, _, message string) {
 			n.change(func() { n.events = append(n.events, kind.String()+": "+message) })
 		},
@@ -244,12 +254,13 @@ func (n *node) Report() address.Report {
 			}
 			states[want.Name] = state
 		}
-		return address.Report{States: states}
+		return address.Report{States: states, Serial: n.plan.Serial}
 	})
 }
 
 func (n *node) Start()                              {}
 func (n *node) Stop()                               {}
+func (n *node) Extend(map[uint64]lease.End)         {}
 func (n *node) Vouch(time.Time)                     {}
 func (n *node) Bequeath(time.Duration) (int, error) { return -1, nil }
 
