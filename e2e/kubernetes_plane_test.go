@@ -121,7 +121,6 @@ func TestExampleKubernetes(t *testing.T) {
 const shortKeys = `
 kubernetes:
   api: api
-  own_keys_only: true
   kubelet: off
   kube_proxy: off
   cluster_dns: off

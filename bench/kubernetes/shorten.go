@@ -15,7 +15,6 @@ var longFile = flag.String("long", "e2e/testdata/kubernetes-long.yaml", "for sho
 
 // shortKeys are those of the guide. Each line but the first two keeps drover away from a part of kubeadm's.
 const shortKeys = kubernetesKey + `  api: api
-  own_keys_only: true
   kubelet: off
   kube_proxy: off
   cluster_dns: off

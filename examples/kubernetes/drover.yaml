@@ -7,7 +7,6 @@ addresses:
   api: 198.51.100.100 # a free IP in the nodes' subnet
 kubernetes:
   api: api
-  own_keys_only: true # Kubernetes cannot touch what other clients keep in the store
   pool: [198.51.100.110-198.51.100.119] # for Services of type LoadBalancer
 dns:
   listen: api:53

@@ -51,8 +51,7 @@ type KubeCluster struct {
 	// KeepsEndpoints says that drover, and not the API servers, tells pods where the API is.
 	KeepsEndpoints bool
 
-	gateway     uint16 // the store's port
-	ownKeysOnly bool   // the API servers' credentials for the store have prefixes
+	gateway uint16 // the store's port
 }
 
 // Kubelet is what the config says of the kubelets. It has no defaults.

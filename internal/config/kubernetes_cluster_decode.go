@@ -29,7 +29,6 @@ func (f *fields) kubeCluster(k *Kubernetes) *KubeCluster {
 	c.Services = servicesAt.kubeRange(DefaultKubeServices, 12, 28)
 	c.ClusterDNS = only(f.get("cluster_dns")).clusterDNS()
 	c.Network = only(f.get("network")).boolean(true)
-	c.ownKeysOnly = only(f.get("own_keys_only")).boolean(false)
 
 	plane := only(f.get("control_plane")).optional().fields("a map such as {where: {role: control}}")
 	c.ControlPlane = plane.get("where").selector()

@@ -33,7 +33,7 @@ check: {%s, interval: 500ms, timeout: 750ms}
 func (c *KubeCluster) controlPlane(tunings map[string]tuning) []component {
 	// The API server's clients never hang up, and it sends them on by itself. A request may take a minute.
 	apiServer := c.planeComponent(ServiceAPIServer, KubeAPIPort, c.apiServerFlags(), tunings)
-	apiServer.settings += "store_credentials: " + c.storeCredentials(tunings[ServiceAPIServer]) + "\n"
+	apiServer.settings += "store_credentials: " + storeCredentials(tunings[ServiceAPIServer]) + "\n"
 	apiServer.settings += "drain_timeout: 1s\nstop_timeout: 70s\ncheck: {" + apiReady + "}\n"
 	apiServer.files = kubeFiles("ca.crt", "apiserver.crt", "apiserver.key", "apiserver-kubelet-client.crt", "apiserver-kubelet-client.key",
 		"front-proxy-ca.crt", "front-proxy-client.crt", "front-proxy-client.key", "sa.key", "sa.pub", "encryption.yaml")
@@ -52,10 +52,7 @@ func (c *KubeCluster) controlPlane(tunings map[string]tuning) []component {
 }
 
 // storeCredentials is the value of the API server's key store_credentials.
-func (c *KubeCluster) storeCredentials(t tuning) string {
-	if !c.ownKeysOnly {
-		return "etcd"
-	}
+func storeCredentials(t tuning) string {
 	// kube-apiserver cleans its prefix in this way, and has one key outside it.
 	objects := path.Join("/", cmp.Or(t.flags.Last("etcd-prefix"), "/registry"))
 	objects = strings.TrimSuffix(objects, "/") + "/"

@@ -35,7 +35,7 @@ func TestACoveredRangeHoldsNoKeyOfOthers(t *testing.T) {
 
 func TestTheAPIServerIsConfinedToThePrefixThatItUses(t *testing.T) {
 	for flags, want := range map[string]string{"{}": "/registry/", "{etcd-prefix: 'a, b//c/'}": "/a, b/c/", "{etcd-prefix: /}": "/"} {
-		cfg, _, err := decodeCluster(t, clusterHead+"  own_keys_only: true\n  apiserver: {flags: "+flags+"}\n")
+		cfg, _, err := decodeCluster(t, clusterHead+"  apiserver: {flags: "+flags+"}\n")
 		must(t, err)
 		server, _ := cfg.Service(ServiceAPIServer)
 		if server.StoreCredentials != "etcd" || !slices.Equal(server.StorePrefixes, KeyPrefixes{want, "compact_rev_key"}) {
