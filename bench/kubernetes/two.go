@@ -67,7 +67,7 @@ func (t *twoTrial) part(ctx context.Context) error {
 				return keys("store: {where: {role: control}}", "control_plane: {where: {role: control}}")
 			},
 			func() error {
-				return until(ctx, t.first, "! pgrep -x kube-apiserver", "drover status | grep '^"+t.second.Name+" .* leader'",
+				return until(ctx, t.first, "! pgrep -x kube-apiserver", "drover status | grep '^"+t.second.Name+" .* voter'",
 					"k get --raw /api/v1/namespaces/default/services/web:80/proxy/ | grep web-")
 			},
 		)
