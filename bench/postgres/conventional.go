@@ -17,7 +17,7 @@ import (
 
 // Patroni reads this after the preset's files, so all but the store is the same.
 const patroniOverride = `name: %[1]s
-etcd3: {hosts: "%[3]s", protocol: http, cacert: null, cert: null, key: null}
+etcd3: {hosts: "%[3]s", use_proxies: false, protocol: http, cacert: null, cert: null, key: null}
 restapi: {listen: "%[2]s:8008", connect_address: "%[2]s:8008"}
 postgresql:
   data_dir: %[4]s/pgdata

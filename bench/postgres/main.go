@@ -8,9 +8,8 @@ import (
 	"flag"
 	"fmt"
 	"os"
-	"path/filepath"
 	"slices"
-	"time"
+	"strings"
 
 	"drover/bench/internal/harness"
 	"drover/internal/lab"
@@ -26,55 +25,58 @@ type system interface {
 	prepare(ctx context.Context) error
 }
 
+var systems = map[string]func() system{
+	"drover":       func() system { return &withDrover{} },
+	"conventional": func() system { return &conventional{} },
+}
+
 func main() {
-	only := flag.String("only", "", "run only `drover` or `conventional`")
+	only := flag.String("only", "drover,conventional", "the `systems` to run")
+	chosen := flag.String("faults", "switchover,power-cut,partition,freeze", "the `faults` to deal")
+	rounds := flag.Int("rounds", 1, "how often to deal each")
 	async := flag.Bool("async", false, "turn synchronous replication off before the partition, to see the audit fail")
 	flag.Parse()
-	if !slices.Contains([]string{"", "drover", "conventional"}, *only) || flag.NArg() > 0 {
-		harness.Misused(errors.New("it takes no arguments, and -only is drover or conventional"))
+	names, faultNames := strings.Split(*only, ","), strings.Split(*chosen, ",")
+	dealt := slices.DeleteFunc(faults, func(f fault) bool { return !slices.Contains(faultNames, f.name) })
+	if slices.ContainsFunc(names, func(name string) bool { return systems[name] == nil }) || len(dealt) != len(faultNames) || flag.NArg() > 0 {
+		harness.Misused(errors.New("it takes no arguments, and only the systems and faults that -help lists"))
 	}
 	harness.Main(func(ctx context.Context, env harness.Env) error {
 		go reapServers(ctx)
 		var errs []error
-		if *only != "conventional" {
-			errs = append(errs, measure(ctx, env, "drover", &withDrover{}, *async))
-		}
-		if *only != "drover" {
-			errs = append(errs, measure(ctx, env, "conventional", &conventional{}, *async))
+		for _, f := range slices.Repeat(dealt, *rounds) {
+			for _, name := range names {
+				o, err := measure(ctx, env, trial{system: systems[name](), async: *async}, f)
+				if err != nil {
+					return fmt.Errorf("%s, %s: %w", name, f.name, err)
+				}
+				fmt.Printf("%-12s  %-10s  outage %4.1f s; rejoined: %t; %d rows confirmed, %d lost, %d confirmed twice\n",
+					name, f.name, o.outage.Seconds(), o.rejoined, o.Confirmed, o.Lost, o.Twice)
+				if name == "drover" && !o.sound() {
+					errs = append(errs, fmt.Errorf("drover has broken its promise in a %s", f.name))
+				}
+			}
 		}
 		return errors.Join(errs...)
 	})
 }
 
-func measure(ctx context.Context, env harness.Env, name string, s system, async bool) error {
-	dir := filepath.Join(env.Dir, name)
-	if err := os.Mkdir(dir, 0o755); err != nil {
-		return err
-	}
-	l, err := lab.New(dir)
+// measure deals one fault to new machines, as it may leave a database beyond repair.
+func measure(ctx context.Context, env harness.Env, t trial, f fault) (outcome, error) {
+	dir, err := os.MkdirTemp(env.Dir, "")
 	if err != nil {
-		return err
+		return outcome{}, err
 	}
-	defer l.Close()
-	t := trial{lab: l, system: s, async: async}
+	if err := os.Chmod(dir, 0o755); err != nil { // PostgreSQL does not run as root
+		return outcome{}, err
+	}
+	if t.lab, err = lab.New(dir); err != nil {
+		return outcome{}, err
+	}
+	defer t.lab.Close()
 	if err := t.start(ctx, env.Drover); err != nil {
-		return fmt.Errorf("%s: %w", name, err)
+		return outcome{}, err
 	}
 	defer t.ledger.Stop()
-	for _, f := range faults {
-		outage, held, err := t.suffer(ctx, f)
-		if err != nil {
-			return fmt.Errorf("%s, %s: %w", name, f.name, err)
-		}
-		fmt.Printf("%-12s  %-10s  outage %5.1f s  (the primary held the address: %t)\n", name, f.name, outage.Round(100*time.Millisecond).Seconds(), held)
-	}
-	audit, err := t.ledger.Audit(ctx)
-	if err != nil {
-		return err
-	}
-	fmt.Printf("%-12s  %d rows confirmed, %d lost, %d confirmed twice\n", name, audit.Confirmed, audit.Lost, audit.Twice)
-	if audit.Lost+audit.Twice > 0 {
-		return fmt.Errorf("%s has broken its promise", name)
-	}
-	return nil
+	return t.suffer(ctx, f)
 }

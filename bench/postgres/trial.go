@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"syscall"
 	"time"
 
 	"drover/internal/lab"
@@ -28,8 +29,13 @@ type fault struct {
 
 var faults = []fault{
 	{"switchover", switchOver, func(*trial, *lab.Host) error { return nil }},
-	{"power cut", cutPower, restorePower},
+	{"power-cut", cutPower, restorePower},
 	{"partition", cutOff, func(t *trial, _ *lab.Host) error { return t.lab.Heal() }},
+	{"freeze", freeze, func(_ *trial, victim *lab.Host) error { return victim.SignalAll(syscall.SIGCONT) }},
+}
+
+func freeze(_ context.Context, _ *trial, roles pglab.Roles) error {
+	return roles.Primary.SignalAll(syscall.SIGSTOP)
 }
 
 func switchOver(ctx context.Context, _ *trial, roles pglab.Roles) error {
@@ -90,39 +96,55 @@ func (t *trial) start(ctx context.Context, binary string) (err error) {
 	return err
 }
 
-// suffer returns the longest time with no confirmed row, from the fault until all three
-// machines are back, and whether the primary held the floating address.
-func (t *trial) suffer(ctx context.Context, f fault) (outage time.Duration, held bool, err error) {
+// rejoinLimit is how long a former primary gets to stream again.
+const rejoinLimit = 90 * time.Second
+
+// outcome is what a fault has done.
+type outcome struct {
+	outage   time.Duration // the longest time with no confirmed row, until all machines are back
+	rejoined bool          // if not, the outage is that of the takeover alone
+	pglab.Audit
+}
+
+func (o outcome) sound() bool { return o.rejoined && o.Lost+o.Twice == 0 }
+
+func (t *trial) suffer(ctx context.Context, f fault) (o outcome, err error) {
 	if err := t.system.prepare(ctx); err != nil {
-		return 0, false, err
+		return o, err
 	}
 	before, err := t.db.Await(ctx)
 	if err != nil {
-		return 0, false, err
-	}
-	addresses, err := before.Primary.Addresses()
-	if err != nil {
-		return 0, false, err
+		return o, err
 	}
 	if _, err := t.ledger.Outage(ctx); err != nil {
-		return 0, false, err
+		return o, err
 	}
 	if err := f.strike(ctx, t, before); err != nil {
-		return 0, false, err
+		return o, err
 	}
 	if err := t.db.AwaitPrimary(ctx, t.except(before.Primary)...); err != nil {
-		return 0, false, fmt.Errorf("no standby has taken over: %w", err)
+		return o, fmt.Errorf("no standby has taken over: %w", err)
 	}
-	during, err := t.ledger.Outage(ctx)
-	if err != nil {
-		return 0, false, err
+	if o.outage, err = t.ledger.Outage(ctx); err != nil {
+		return o, err
 	}
 	if err := f.mend(t, before.Primary); err != nil {
-		return 0, false, err
+		return o, err
 	}
+	if after, err := t.rejoin(ctx); err == nil {
+		o.outage = max(o.outage, after)
+		o.rejoined = true
+	}
+	o.Audit, err = t.ledger.Audit(ctx)
+	return o, err
+}
+
+// rejoin waits until all three machines serve again, and returns the outage on the way.
+func (t *trial) rejoin(ctx context.Context) (time.Duration, error) {
+	ctx, cancel := context.WithTimeout(ctx, rejoinLimit)
+	defer cancel()
 	if _, err := t.db.Await(ctx); err != nil {
-		return 0, false, fmt.Errorf("the former primary has not rejoined: %w", err)
+		return 0, err
 	}
-	after, err := t.ledger.Outage(ctx)
-	return max(during, after), slices.Contains(addresses, t.db.Address), err
+	return t.ledger.Outage(ctx)
 }

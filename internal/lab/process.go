@@ -3,6 +3,7 @@ package lab
 import (
 	"bytes"
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -86,6 +87,25 @@ func (h *Host) PIDs() ([]int, error) {
 		return m.pids()
 	}
 	return nil, nil
+}
+
+// SignalAll signals every process on the host. SIGSTOP pauses it as a whole, but for its kernel.
+func (h *Host) SignalAll(sig syscall.Signal) error {
+	pids, err := h.PIDs()
+	if err != nil {
+		return err
+	}
+	return SignalEach(pids, sig)
+}
+
+// SignalEach signals those of the processes that still run.
+func SignalEach(pids []int, sig syscall.Signal) error {
+	for _, pid := range pids {
+		if err := syscall.Kill(pid, sig); err != nil && !errors.Is(err, syscall.ESRCH) {
+			return err
+		}
+	}
+	return nil
 }
 
 // PID is the process's ID.

@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+	"go.etcd.io/etcd/api/v3/mvccpb"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/protobuf/encoding/protojson"
 	"google.golang.org/protobuf/proto"
@@ -19,19 +20,22 @@ import (
 
 // jsonClient speaks etcd's JSON API over HTTP/1.1, as Patroni does.
 type jsonClient struct {
-	t    *testing.T
-	http *http.Client
-	base string
+	t     *testing.T
+	http  *http.Client
+	base  string
+	agent string
 }
 
 func (n *node) jsonClient(t *testing.T, config *tls.Config) jsonClient {
 	transport := &http.Transport{TLSClientConfig: config.Clone()}
 	t.Cleanup(transport.CloseIdleConnections)
-	return jsonClient{t, &http.Client{Transport: transport}, "https://" + n.address(17644) + "/v3"}
+	return jsonClient{t: t, http: &http.Client{Transport: transport}, base: "https://" + n.address(17644) + "/v3"}
 }
 
 func (c jsonClient) post(path string, body []byte) *json.Decoder {
-	response := must(c.http.Post(c.base+path, "application/json", bytes.NewReader(body))) //nolint:bodyclose // with the test
+	request := must(http.NewRequestWithContext(c.t.Context(), http.MethodPost, c.base+path, bytes.NewReader(body)))
+	request.Header.Set("User-Agent", c.agent)
+	response := must(c.http.Do(request)) //nolint:bodyclose // with the test
 	c.t.Cleanup(func() { response.Body.Close() })
 	return json.NewDecoder(response.Body)
 }
@@ -155,6 +159,33 @@ func TestAPrefixHoldsForJSON(t *testing.T) {
 			t.Errorf("%s answers %s", path, answer)
 		}
 	}
+}
+
+func TestAFormerPatroniPrimaryCannotWriteOverTheLock(t *testing.T) {
+	n, lock := newNodes(t, 1, settings())[0], []byte("/patroni/db/leader")
+	other := n.jsonClient(t, n.credentials(t, false, "/patroni/"))
+	patroni := other
+	patroni.agent = "Patroni/3.0.2 Python/3.11.2 Linux"
+	expect := func(when string, c jsonClient, name string, want codes.Code, holder string) {
+		t.Helper()
+		var lease pb.LeaseGrantResponse
+		c.call("/lease/grant", &pb.LeaseGrantRequest{TTL: 600}, &lease)
+		got := decode[jsonError](t, c.open("/kv/put", &pb.PutRequest{Key: lock, Value: []byte(name), Lease: lease.ID}))
+		var now pb.RangeResponse
+		c.call("/kv/range", &pb.RangeRequest{Key: lock}, &now)
+		stored := append(now.Kvs, &mvccpb.KeyValue{})[0]
+		if got.Code != want || string(stored.Value) != holder || (stored.Lease == lease.ID) != (want == codes.OK) {
+			t.Errorf("%s, %s is answered with %+v, and the lock is %v", when, name, got, stored)
+		}
+	}
+	expect("at the first start", patroni, "n1", codes.OK, "n1")
+	expect("beside the first primary", patroni, "n2", codes.FailedPrecondition, "n1")
+	patroni.call("/kv/put", &pb.PutRequest{Key: []byte("/patroni/db/status")}, &pb.PutResponse{})
+	expect("after its own restart", patroni, "n1", codes.OK, "n1")
+	expect("as another program", other, "n2", codes.OK, "n2")
+	expect("beside its successor", patroni, "n1", codes.FailedPrecondition, "n2")
+	patroni.call("/kv/deleterange", &pb.DeleteRangeRequest{Key: lock}, &pb.DeleteRangeResponse{})
+	expect("between two successors", patroni, "n1", codes.FailedPrecondition, "")
 }
 
 func TestTheGatewaysCertificateNamesItsBalancers(t *testing.T) {

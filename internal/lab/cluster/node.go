@@ -5,7 +5,6 @@ package cluster
 import (
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -130,25 +129,7 @@ func (n *Node) SignalWorkers(sig syscall.Signal) error {
 	if len(pids) == 0 {
 		return fmt.Errorf("%s has no worker", n.Name)
 	}
-	return signalAll(pids, sig)
-}
-
-// SignalAll signals every process on the host. SIGSTOP pauses drover as a whole.
-func (n *Node) SignalAll(sig syscall.Signal) error {
-	pids, err := n.PIDs()
-	if err != nil {
-		return err
-	}
-	return signalAll(pids, sig)
-}
-
-func signalAll(pids []int, sig syscall.Signal) error {
-	for _, pid := range pids {
-		if err := syscall.Kill(pid, sig); err != nil && !errors.Is(err, syscall.ESRCH) {
-			return err
-		}
-	}
-	return nil
+	return lab.SignalEach(pids, sig)
 }
 
 // CLI runs a drover command against this node and returns its standard output.

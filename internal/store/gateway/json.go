@@ -33,7 +33,7 @@ func (g *Gateway) jsonAPI() http.Handler {
 	mux := runtime.NewServeMux(runtime.WithMarshalerOption(runtime.MIMEWildcard, codec))
 	ctx, conn := context.Background(), localConn{g.forward}
 	// These only add routes, and cannot fail.
-	_ = gw.RegisterKVHandlerClient(ctx, mux, pb.NewKVClient(conn))
+	_ = gw.RegisterKVHandlerClient(ctx, mux, patroniKV{pb.NewKVClient(conn)})
 	_ = gw.RegisterWatchHandlerClient(ctx, mux, pb.NewWatchClient(conn))
 	_ = gw.RegisterLeaseHandlerClient(ctx, mux, pb.NewLeaseClient(conn))
 	_ = gw.RegisterClusterHandlerClient(ctx, mux, pb.NewClusterClient(conn))
