@@ -26,7 +26,7 @@ const (
 // layerOf places a folder of internal. A new folder is a part until it is listed.
 func layerOf(folder string) layer {
 	switch folder {
-	case "api", "child", "config", "disk", "rawpoll", "election", "health", "inbox", "lease", "escape", "netfilter", "notice", "order", "phrase", "pki", "placement", "proxyproto", "sandbox", "shortage", "socket", "version", "wakeup":
+	case "api", "child", "config", "disk", "rawpoll", "election", "health", "inbox", "lease", "escape", "netfilter", "notice", "order", "patroni", "phrase", "pki", "placement", "proxyproto", "sandbox", "shortage", "socket", "version", "wakeup":
 		return leaf
 	case "keeper", "worker":
 		return node

@@ -4,10 +4,13 @@ package cli
 
 import (
 	"fmt"
+	"os"
 	"runtime"
 
 	"github.com/spf13/cobra"
 )
+
+func lockedByOther(*os.File) bool { return false }
 
 // linuxOnly stands in for a command that needs a node's kernel.
 func linuxOnly(name string) *cobra.Command {

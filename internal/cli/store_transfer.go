@@ -7,7 +7,6 @@ import (
 	"os"
 
 	"github.com/spf13/cobra"
-	"golang.org/x/sys/unix"
 
 	"drover/internal/api"
 	"drover/internal/config"
@@ -65,7 +64,7 @@ func checkAtRest(file *os.File) error {
 		return err
 	case !info.Mode().IsRegular():
 		return errors.New("it is not a regular file; name a snapshot, or member/snap/db in etcd's data folder")
-	case errors.Is(unix.Flock(int(file.Fd()), unix.LOCK_SH|unix.LOCK_NB), unix.EWOULDBLOCK):
+	case lockedByOther(file):
 		return errors.New("a running etcd is using it; stop that, or import a file of `etcdctl snapshot save`")
 	}
 	return nil

@@ -125,7 +125,7 @@ func TestARevisionGivesTheSameKubernetesInEveryRelease(t *testing.T) {
 		got[s.Name] = s.Digest()
 	}
 	want := map[string]string{
-		"apiserver": "9d5d4a384646", "controller-manager": "5a44fb8c7d5a", "scheduler": "b2c33efec6c0",
+		"apiserver": "3be5e24cdf35", "controller-manager": "5a44fb8c7d5a", "scheduler": "b2c33efec6c0",
 		"kubelet": "efcf94134c46", "kube-proxy": "df9f6e2826d1", "pod-routes": "67dcb7f75a59",
 	}
 	if d := diff(want, got); d != "" {

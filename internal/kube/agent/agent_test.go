@@ -27,6 +27,15 @@ func (forbidding) RoundTrip(*http.Request) (*http.Response, error) {
 	return &http.Response{StatusCode: http.StatusForbidden, Body: http.NoBody}, nil
 }
 
+func forbiddenClient(t *testing.T) *kube.Client {
+	t.Helper()
+	client, err := kube.New(&rest.Config{Host: "http://api.example", Transport: forbidding{}})
+	if err != nil {
+		t.Fatal(err)
+	}
+	return client
+}
+
 func quietAgent() *agent {
 	return &agent{log: slog.New(slog.DiscardHandler), out: json.NewEncoder(io.Discard)}
 }
@@ -39,13 +48,9 @@ func (a *agent) warning(code notice.Code) string {
 
 func TestAUserThatMayNotHoldTheLeaseIsAWarning(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		client, err := kube.New(&rest.Config{Host: "http://api.example", Transport: forbidding{}})
-		if err != nil {
-			t.Fatal(err)
-		}
 		a := quietAgent()
 		ctx, stop := context.WithCancel(t.Context())
-		go a.keepSpread(ctx, client, orders{Setup: Setup{Rules: &lb.Rules{Kubernetes: &config.Kubernetes{Spread: true}}}})
+		go a.keepSpread(ctx, forbiddenClient(t), orders{Setup: Setup{Rules: &lb.Rules{Kubernetes: &config.Kubernetes{Spread: true}}}})
 		time.Sleep(spreadGrace / 2)
 		if a.warning(notice.KubernetesSpread) != "" {
 			t.Error("it warns of what an API server that has just started may also answer")
@@ -66,7 +71,7 @@ func TestWarningsAboutServicesEndWithThePool(t *testing.T) {
 	a := quietAgent()
 	a.warn(notice.KubernetesUnreachable, errors.New("no route"))
 	a.warn(notice.KubernetesStatus, errors.New("forbidden"))
-	a.balance(t.Context(), nil, orders{Setup: Setup{Rules: &lb.Rules{Kubernetes: &config.Kubernetes{}}}})
+	a.balance(t.Context(), forbiddenClient(t), orders{Setup: Setup{Rules: &lb.Rules{Kubernetes: &config.Kubernetes{}}}})
 	if len(a.warnings) > 0 {
 		t.Errorf("these are left: %v", a.warnings)
 	}
