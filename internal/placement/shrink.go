@@ -13,11 +13,12 @@ func (t *turn) shrink() {
 	if t.Everywhere {
 		kept := map[*node]bool{}
 		for _, r := range slots {
-			if kept[r.node] {
+			switch {
+			case kept[r.node]:
 				t.remove(r, "every node runs one")
-			} else if r.Lost && r.node.Former {
+			case r.Lost && r.node.Former:
 				t.remove(r, "its node has left the cluster")
-			} else if r.Lost && !t.where.has[r.node.id] {
+			case r.Lost && !t.where.has[r.node.id]:
 				t.remove(r, "`where` leaves out "+r.Node)
 			}
 			kept[r.node] = true
