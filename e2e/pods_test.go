@@ -112,6 +112,10 @@ func (r *podsRig) found() {
 	must(r.t, err)
 	r.answeredBy(r.pods("web", 3))
 	must(r.t, r.AwaitServices(ctx))
+	r.await("a doctor that finds no problem", func() error {
+		_, err := r.Machines[0].Run(ctx, "drover", "doctor")
+		return err
+	})
 	r.witness, err = r.NewWitness(ctx)
 	must(r.t, err)
 }

@@ -18,12 +18,17 @@ const (
 	runtimeTimeout   = 2 * time.Second
 )
 
+func runsKubelet(self Self) bool {
+	cluster := self.Config.KubeCluster()
+	return cluster != nil && cluster.Kubelet != nil && cluster.Kubelet.Where.Matches(self.Labels) && !self.NoExec
+}
+
 // checkPodRuntime looks for what the kubelet needs on a node that is to run pods.
 func (c *chart) checkPodRuntime(ctx context.Context, self Self) {
-	cluster := self.Config.KubeCluster()
-	if cluster == nil || cluster.Kubelet == nil || !cluster.Kubelet.Where.Matches(self.Labels) || self.NoExec {
+	if !runsKubelet(self) {
 		return
 	}
+	cluster := self.Config.KubeCluster()
 	c.checked(topicEngine)
 	endpoint := cmp.Or(cluster.Kubelet.RuntimeEndpoint(), containerdSocket)
 	conn, err := (&net.Dialer{Timeout: runtimeTimeout}).DialContext(ctx, "unix", strings.TrimPrefix(endpoint, "unix://"))

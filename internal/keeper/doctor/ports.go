@@ -36,7 +36,9 @@ func claims(self Self) (all []claim) {
 		all = append(all, claim{Listen: config.Listen{Endpoint: config.Endpoint{Protocol: protocol, Addr: netip.AddrPortFrom(at, port)}}, purpose: purpose, own: true})
 	}
 	for _, f := range nodeFlows(cfg) {
-		block(config.Protocol(f.transport()), f.Port, f.purpose)
+		if f.Port != kubeletPort || runsKubelet(self) {
+			block(config.Protocol(f.transport()), f.Port, f.purpose)
+		}
 	}
 	block(config.TCP, cfg.Ports.SelfCheck(), "the self-check")
 	block(config.TCP, cfg.Ports.Gateway(), "the store's gateway")
@@ -53,6 +55,12 @@ func claims(self Self) (all []claim) {
 	}
 	add("the dashboard or metrics", cfg.Web.Listens(), false)
 	return all
+}
+
+func (c claim) isKubelet() bool { return c.own && c.Addr.Port() == kubeletPort }
+
+func isDrover(process string) bool {
+	return process == "drover" || strings.HasPrefix(process, "drover-")
 }
 
 // clashes reports whether the socket keeps drover from serving as configured.
@@ -77,7 +85,9 @@ func (c *chart) checkPorts(self Self) {
 	for _, need := range needs {
 		i := slices.IndexFunc(sockets, func(l proc.Listener) bool {
 			o := owners[l.Inode]
-			return need.clashes(l) && (!self.Running || o.pid != os.Getpid() && o.parent != os.Getpid())
+			keepers := self.Running && (o.pid == os.Getpid() || o.parent == os.Getpid())
+			ownKubelet := need.isKubelet() && isDrover(o.parentName) // it outlasts the keeper
+			return need.clashes(l) && !keepers && !ownKubelet
 		})
 		if i >= 0 {
 			c.reportClash(need, owners[sockets[i].Inode])
@@ -92,10 +102,12 @@ func (c *chart) reportClash(need claim, o owner) {
 	}
 	advice := "Stop that program, bind it to an address of its own, or change `listen`."
 	switch {
-	case o.name == "drover" || strings.HasPrefix(o.name, "drover-"):
+	case isDrover(o.name):
 		c.problem(topicPorts, "port-taken", "another drover is running here, and has the ports").Advice =
 			"Name its data folder with --data, or give one of the two another `port`."
 		return
+	case need.isKubelet():
+		advice = "drover runs the kubelet itself. Stop the other, as with `systemctl disable --now kubelet`, or set `kubernetes.kubelet` to `off`."
 	case need.own:
 		advice = "Stop that program, or move drover's ports with `port`."
 	case need.shareable:
@@ -135,8 +147,8 @@ func (c *chart) checkNAT(self Self) {
 }
 
 type owner struct {
-	pid, parent int
-	name        string
+	pid, parent      int
+	name, parentName string
 }
 
 // ownersOf finds a process for each socket's inode, as far as they can be seen.
@@ -166,7 +178,7 @@ func ownersOf(sockets []proc.Listener) map[uint64]owner {
 		for _, target := range targets {
 			if inode, ok := wanted[target]; ok {
 				stat := stats[processes[i].PID]
-				owners[inode] = owner{processes[i].PID, stat.PPID, stat.Comm}
+				owners[inode] = owner{processes[i].PID, stat.PPID, stat.Comm, stats[stat.PPID].Comm}
 				delete(wanted, target)
 			}
 		}
