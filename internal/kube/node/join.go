@@ -13,6 +13,7 @@ import (
 	"time"
 
 	certificatesv1 "k8s.io/api/certificates/v1"
+	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/rest"
@@ -30,7 +31,8 @@ const (
 	callTimeout = 15 * time.Second
 	pollEvery   = 300 * time.Millisecond
 	// tokenPatience is for an API server that has not yet heard of a new token.
-	tokenPatience = 3 * time.Second
+	tokenPatience     = 3 * time.Second
+	authorityPatience = time.Minute
 )
 
 // Join gets this machine a node's identity, and writes the file that makes `drover run` a worker.
@@ -92,8 +94,10 @@ func findAuthority(ctx context.Context, invitation enrol.Invitation) ([]byte, er
 		return nil, err
 	}
 	defer client.Close()
-	stored, err := client.ConfigMaps(metav1.NamespacePublic).Get(ctx, enrol.AuthorityMap, metav1.GetOptions{})
+	stored, err := awaitAuthority(ctx, client)
 	switch {
+	case apierrors.IsNotFound(err):
+		return nil, fmt.Errorf("the API at %s has not published its authority; see in `drover status` on a member whether a controller-manager runs", invitation.API)
 	case apierrors.IsForbidden(err) || apierrors.IsUnauthorized(err):
 		return nil, fmt.Errorf("the API at %s does not show its authority; a cluster takes workers if drover runs it, and its apiserver allows anonymous-auth", invitation.API)
 	case err != nil:
@@ -105,6 +109,16 @@ func findAuthority(ctx context.Context, invitation enrol.Invitation) ([]byte, er
 		return nil, fmt.Errorf("the API at %s is not that of the cluster that made this command, as its authority does not match --pin; the token was not sent", invitation.API)
 	}
 	return pki.CertPEM(offered[i]), nil
+}
+
+// awaitAuthority bears with a new cluster, whose controller manager has yet to publish it.
+func awaitAuthority(ctx context.Context, client *kube.Client) (*corev1.ConfigMap, error) {
+	for began := time.Now(); ; {
+		stored, err := client.ConfigMaps(metav1.NamespacePublic).Get(ctx, enrol.AuthorityMap, metav1.GetOptions{})
+		if !apierrors.IsNotFound(err) || time.Since(began) > authorityPatience || !wakeup.Sleep(ctx, pollEvery) {
+			return stored, err
+		}
+	}
 }
 
 // ask files the request. One of that name that was denied goes away by itself.

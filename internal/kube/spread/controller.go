@@ -178,7 +178,7 @@ func (t *term) review(c *cluster, obstacles map[*workload]string) (prices []pric
 			report(Invalid, w.invalid.Error())
 			continue
 		}
-		if key := c.unknownKey(w); key != "" {
+		if key := c.unknownKey(w); key != "" && len(c.nodes) > 0 {
 			report(Invalid, Annotation+" names the label "+key+", which no node has")
 		}
 		if obstacle := obstacles[w]; obstacle != "" {
