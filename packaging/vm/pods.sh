@@ -27,7 +27,7 @@ END
 }
 
 k() { ssh -F "$work/ssh" k1 kubectl --kubeconfig /etc/drover/pki/admin.conf "$@"; }
-pod_answers() { has k1 "busybox wget -qO- http://10.96.0.80:8080/mode" "^2777 7$"; }
+pod_answers() { has k1 "busybox wget -qO- http://10.96.0.80:8080/mode" "^3777 7$"; }
 pod_process() { on k1 "pgrep -f '^/bin/busybox httpd'"; }
 
 pods() {
