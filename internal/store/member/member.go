@@ -83,8 +83,8 @@ func Start(o Options, created func() error) (*Member, error) {
 		PeerURLs: own, ClientURLs: own,
 		InitialPeerURLsMap: peers, InitialClusterToken: o.Token, NewCluster: len(o.Join) == 0,
 
-		// An election after 1 to 2.25 s, at two fifths of etcd's usual idle traffic.
-		TickMs: 250, ElectionTicks: 5, InitialElectionTickAdvance: true, PreVote: true,
+		// An election after 1 to 1.8 s, at half of etcd's usual idle traffic. A dead node's pods leave their Services only after it.
+		TickMs: 200, ElectionTicks: 5, InitialElectionTickAdvance: true, PreVote: true,
 		BackendBatchInterval: time.Second, // the log is synced on every write
 		BackendFreelistType:  bolt.FreelistMapType,
 		SnapshotCount:        2000, SnapshotCatchUpEntries: 1000, MaxSnapFiles: 2,
