@@ -42,6 +42,7 @@ func (b *balancer) update(found discovery.Found) {
 	b.pool.Update(pool.Spec{
 		Members: found.Members, Pending: found.Pending, Balance: b.config.Balance, Check: b.config.Check,
 		Protocol: b.config.Protocol(), Policy: b.config.Policy, Overrides: b.set.overridesOf(b.name), Vetoes: b.set.vetoes[b.name],
+		Unattended: found.Unattended,
 	})
 	for _, warning := range found.Warnings.Since(known) {
 		b.set.options.Event(warning.Code.Kind(), b.name, warning.Message)

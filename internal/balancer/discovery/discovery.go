@@ -43,6 +43,8 @@ type Found struct {
 	Members  []pool.Member
 	Pending  bool // a source has yet to give its first answer
 	Warnings notice.Warnings
+	// Unattended are the replicas whose nodes' keepers are not heard, whether members or not.
+	Unattended []netip.AddrPort
 }
 
 // Find lists a balancer's hosts in the order of its entries. Of two entries that

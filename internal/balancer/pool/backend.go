@@ -25,7 +25,8 @@ type Backend struct {
 	member   Member
 	override override
 	removed  bool
-	newcomer bool // it joined a pool that was serving
+	attend   context.CancelFunc // ends the watch over one that is unattended; nil for any other
+	newcomer bool               // it joined a pool that was serving
 
 	warmingSince time.Time // zero outside a slow start
 	ejected      string    // why the passive check has taken it out, if it has

@@ -38,6 +38,9 @@ type Member struct {
 
 // Spec is what a pool should be.
 type Spec struct {
+	// Unattended are backends, also removed ones, that no keeper would restart.
+	Unattended []netip.AddrPort
+
 	Members []Member // each address once
 	Pending bool     // more members may be found shortly
 	Balance config.Balance
@@ -142,6 +145,9 @@ func (p *Pool) Update(spec Spec) {
 		}
 	}
 	p.backends = next
+	for _, b := range p.backends {
+		b.setUnattended(slices.Contains(spec.Unattended, b.addr))
+	}
 	if sharesChanged {
 		p.restartRound()
 	}
@@ -167,6 +173,7 @@ func (p *Pool) sweep() {
 	p.backends = slices.DeleteFunc(p.backends, func(b *Backend) bool {
 		if b.removed && b.active == 0 {
 			b.stop()
+			b.setUnattended(false)
 			addTraffic(&p.departed, b.traffic())
 			return true
 		}
