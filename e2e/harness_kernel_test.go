@@ -141,6 +141,9 @@ func (x *exchange) dialKernel(from *labtest.Host, network string, sourcePort uin
 			return true
 		}
 		c.hangUp()
+		if network == "udp" && sourcePort != 0 {
+			sourcePort = 30000 + (sourcePort+200)%2000 // the proxy keeps this port's session
+		}
 		return false
 	})
 	return c
